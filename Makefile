@@ -1,0 +1,56 @@
+# make features DATA=path/to/memes
+# make train DATA=path/to/memes HEAD=mlp
+#
+# Without DATA, the synthetic demo is used. ARGS passes any other flags on.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+PACKAGES := cache classifiers features pipeline
+
+# Values are quoted, so that a path may hold spaces, quotes or a dollar sign. Only those on
+# make's command line count: the environment may well have a DATA or an OUT of its own.
+given = $(if $(filter command line,$(origin $1)),$(value $1))
+word_of = $(if $(call given,$1),$2 '$(subst ','\'',$(call given,$1))')
+COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
+TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
+unexport DATA RECIPE CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
+
+.PHONY: all install inspect features train test lint bench
+.NOTPARALLEL:
+
+all: features train
+
+install: $(READY)
+
+inspect: $(READY)
+	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
+
+features: $(READY)
+	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--stages) $(ARGS)
+
+train: $(READY)
+	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+# mypy cannot follow the mapping from the four folders to one package, so it is given links.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p .typecheck/memefuse && touch .typecheck/memefuse/__init__.py
+	@for name in $(PACKAGES); do ln -sfn ../../$$name .typecheck/memefuse/$$name; done
+	MYPYPATH=.typecheck $(BIN)/mypy -p memefuse
+	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
+
+bench: $(READY)
+	$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "Installing into $(VENV); the first time takes a few minutes." >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --editable '.[dev]' >&2
+	@touch $@

@@ -1,0 +1,29 @@
+"""Content-addressed, immutable HDF5 shards. Knows numpy and h5py, and no model."""
+
+from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.files import write_atomically, write_json
+from memefuse.cache.keys import digest_bytes, digest_json, row_key
+from memefuse.cache.memo import DigestMemo
+from memefuse.cache.pins import read_pin, write_pin
+from memefuse.cache.store import StageStore
+from memefuse.cache.upkeep import find_damage, find_waste, list_stages, remove_files
+from memefuse.cache.writer import ShardWriter
+
+__all__ = [
+    "CacheError",
+    "DamagedShardError",
+    "DigestMemo",
+    "ShardWriter",
+    "StageStore",
+    "digest_bytes",
+    "digest_json",
+    "find_damage",
+    "find_waste",
+    "list_stages",
+    "read_pin",
+    "remove_files",
+    "row_key",
+    "write_atomically",
+    "write_json",
+    "write_pin",
+]

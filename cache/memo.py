@@ -1,0 +1,45 @@
+"""A disposable memo of file digests, which spares hashing unchanged files again."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from memefuse.cache.files import write_json
+from memefuse.cache.keys import digest_file, digest_json
+
+# Some file systems keep times to two seconds, so a younger file can change again unseen.
+SETTLED_SECONDS = 2.0
+
+
+class DigestMemo:
+    """The digests of the files of one `subject` (a dataset or a model), saved on exit."""
+
+    def __init__(self, root: Path, subject: Path) -> None:
+        self._path = root / "memo" / f"{digest_json(str(subject))}.json"
+        self._changed = False
+        self._entries: dict[str, str] = {}
+        with suppress(OSError, ValueError, AttributeError):
+            saved = json.loads(self._path.read_bytes())
+            self._entries = {name: str(entry) for name, entry in saved.items()}
+
+    def digest(self, path: Path) -> str:
+        status = path.stat()
+        # The change time catches a replacement that keeps size and modification time.
+        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        known_stamp, _, digest = self._entries.get(str(path), "").partition(" ")
+        if known_stamp != stamp:
+            digest = digest_file(path)
+            if time.time() - status.st_ctime > SETTLED_SECONDS:
+                self._entries[str(path)] = f"{stamp} {digest}"
+                self._changed = True
+        return digest
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._changed:
+            with suppress(OSError):  # A read-only cache still serves its rows.
+                write_json(self._path, self._entries, indent=None)

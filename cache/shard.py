@@ -1,0 +1,124 @@
+"""One shard: an HDF5 file that is written once. docs/cache.md gives the layout."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.files import publish, temporary_file
+from memefuse.cache.keys import KEY_LENGTH, digest_file
+
+FORMAT = 1
+SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{32}\.h5")
+CHUNK_BYTES = 256 * 1024
+
+Array = NDArray[Any]
+# One array of shape (rows, ...), or one (length, ...) array per row where lengths differ.
+Column = Array | list[Array]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a shard holds, less the values."""
+
+    keys: list[str]
+    columns: list[str]
+    failures: dict[str, str]
+
+
+def write_shard(
+    folder: Path,
+    keys: Sequence[str],
+    columns: Mapping[str, Column],
+    failures: Mapping[str, str],
+    provenance: Mapping[str, object],
+) -> Path:
+    """Write a new shard, named by its time (for order) and its digest (for `verify`)."""
+    with temporary_file(folder) as temporary:
+        with h5py.File(temporary, "w", locking=False) as file:
+            file.attrs["format"] = FORMAT
+            file.attrs["provenance"] = json.dumps(provenance)
+            _put(file, "keys", np.array(keys, dtype=f"S{KEY_LENGTH}"))
+            _put(file, "failed/keys", np.array(list(failures), dtype=f"S{KEY_LENGTH}"))
+            reasons = [reason.encode(errors="replace") for reason in failures.values()]
+            _put(file, "failed/reasons", np.array(reasons, dtype="S"))
+            group = file.create_group("columns")
+            for name, column in columns.items():
+                if isinstance(column, list):
+                    _put(group, f"{name}/values", np.concatenate(column))
+                    _put(group, f"{name}/offsets", np.cumsum([0, *map(len, column)]))
+                else:
+                    _put(group, name, column)
+        path = folder / f"{time.time_ns():016x}-{digest_file(temporary)}.h5"
+        publish(temporary, path)
+    return path
+
+
+def find_shards(folder: Path) -> list[Path]:
+    """A stage's shards, oldest first."""
+    return sorted(path for path in folder.glob("*.h5") if SHARD_NAME.fullmatch(path.name))
+
+
+def read_contents(path: Path) -> Contents:
+    with _open(path) as file:
+        reasons = [reason.decode() for reason in file["failed/reasons"][:]]
+        return Contents(
+            keys=file["keys"][:].astype(str).tolist(),
+            columns=list(file["columns"]),
+            failures=dict(zip(file["failed/keys"][:].astype(str).tolist(), reasons, strict=True)),
+        )
+
+
+def read_rows(path: Path, column: str, rows: Sequence[int]) -> Column:
+    with _open(path) as file:
+        node = file["columns"][column]
+        if isinstance(node, h5py.Group):
+            values, offsets = node["values"], node["offsets"][:]
+            return [values[offsets[row] : offsets[row + 1]] for row in rows]
+        # One slice is far faster than h5py's selection of single rows.
+        first = min(rows)
+        chosen: Array = node[first : max(rows) + 1][np.asarray(rows) - first]
+        return chosen
+
+
+def is_intact(path: Path) -> bool:
+    """Whether the file's bytes still have the digest in its name."""
+    return path.stem.endswith(digest_file(path))
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise CacheError(
+            f"{path} has cache format {version}, and this memefuse reads up to {FORMAT}. "
+            "Upgrade memefuse, or choose another --cache."
+        )
+
+
+def _put(group: h5py.Group, name: str, array: Array) -> None:
+    if array.size == 0:  # HDF5 cannot chunk, and so cannot checksum, an empty array.
+        group.create_dataset(name, data=array)
+        return
+    rows = max(1, min(len(array), CHUNK_BYTES * len(array) // array.nbytes))
+    group.create_dataset(name, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[h5py.File]:
+    # A finished shard never changes, and locks fail on many network file systems.
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            check_format(int(file.attrs["format"]), path)
+            yield file
+    except (PermissionError, FileNotFoundError):
+        raise
+    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+        raise DamagedShardError(path) from error

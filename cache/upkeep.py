@@ -1,0 +1,102 @@
+"""Listing, checking and pruning a cache. Only files named as the cache names them are touched."""
+
+import re
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.files import TEMPORARY_NAME
+from memefuse.cache.shard import check_format, find_shards, is_intact, read_contents
+from memefuse.cache.store import SPEC_FILE, read_spec
+
+STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")
+# Writing a shard takes under a second, so a temporary file this old has lost its writer.
+ABANDONED_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    folder: str
+    weights: str
+    columns: list[str]
+    rows: int
+    failed: int
+    shards: int
+    bytes: int
+
+
+def list_stages(root: Path) -> list[StageSummary]:
+    return [_summarise(folder) for folder in _stage_folders(root)]
+
+
+def find_damage(root: Path) -> tuple[int, list[Path]]:
+    """Hash every shard. Returns how many there are, and the damaged ones."""
+    shards = [path for folder in _stage_folders(root) for path in find_shards(folder)]
+    return len(shards), [path for path in shards if not is_intact(path)]
+
+
+def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
+    """The files to prune, each with its reason. `stages` are stage or folder names to drop."""
+    folders = _stage_folders(root)
+    waste = dict.fromkeys(find_damage(root)[1], "damaged")
+    for folder in [*folders, root / "memo", root / "pins"]:
+        for path in folder.glob(".*.tmp"):
+            with suppress(FileNotFoundError):  # Its writer has just finished.
+                age = time.time() - path.stat().st_mtime
+                if TEMPORARY_NAME.fullmatch(path.name) and age > ABANDONED_SECONDS:
+                    waste[path] = "left by an interrupted run"
+    for name in stages:
+        named = [
+            folder for folder in folders if name in (folder.name, folder.name.rsplit("-", 1)[0])
+        ]
+        if not named:
+            raise CacheError(f"{root} holds no stage {name!r}. See `memefuse cache list`.")
+        for folder in named:
+            spec = [folder / SPEC_FILE] if (folder / SPEC_FILE).exists() else []
+            waste.update(dict.fromkeys([*find_shards(folder), *spec], "asked for"))
+    return waste
+
+
+def remove_files(paths: Iterable[Path]) -> None:
+    """Remove files, and each folder that this leaves empty."""
+    for path in paths:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.parent.rmdir()
+
+
+def _stage_folders(root: Path) -> list[Path]:
+    folders = []
+    for folder in sorted(root.glob("*-*")):
+        if STAGE_FOLDER.fullmatch(folder.name):
+            if spec := read_spec(folder):
+                check_format(spec["format"], folder)
+            if spec or find_shards(folder):
+                folders.append(folder)
+    return folders
+
+
+def _summarise(folder: Path) -> StageSummary:
+    shards = find_shards(folder)
+    keys: set[str] = set()
+    failed: set[str] = set()
+    columns: set[str] = set()
+    for path in shards:
+        with suppress(DamagedShardError):  # Reporting it is the job of `verify`.
+            contents = read_contents(path)
+            keys.update(contents.keys)
+            failed.update(contents.failures)
+            columns.update(contents.columns)
+    spec = read_spec(folder)
+    return StageSummary(
+        folder=folder.name,
+        weights=spec["identity"].get("weights", "") if spec else "",
+        columns=sorted(columns),
+        rows=len(keys),
+        failed=len(failed - keys),
+        shards=len(shards),
+        bytes=sum(path.stat().st_size for path in shards),
+    )

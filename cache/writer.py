@@ -1,0 +1,58 @@
+"""Gathers batches into shards, often enough that a kill loses little."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from memefuse.cache.shard import Column
+from memefuse.cache.store import StageStore
+
+FLUSH_SECONDS = 20.0
+FLUSH_BYTES = 64 * 2**20
+
+
+class ShardWriter:
+    """Writes when enough has gathered, and on leaving its `with` block for any reason."""
+
+    def __init__(self, store: StageStore, provenance: Mapping[str, object]) -> None:
+        self._store = store
+        self._provenance = provenance
+        self._reset()
+
+    def add(self, keys: Sequence[str], columns: Mapping[str, Column]) -> None:
+        self._batches.append((keys, columns))
+        self._bytes += sum(row.nbytes for column in columns.values() for row in column)
+        if self._bytes >= FLUSH_BYTES or time.monotonic() - self._started >= FLUSH_SECONDS:
+            self.flush()
+
+    def fail(self, key: str, reason: str) -> None:
+        self._failures[key] = reason
+
+    def flush(self) -> None:
+        batches, failures = self._batches, self._failures
+        self._reset()
+        if batches or failures:
+            keys = [key for batch_keys, _ in batches for key in batch_keys]
+            names = batches[0][1] if batches else ()
+            columns = {name: _join([batch[name] for _, batch in batches]) for name in names}
+            self._store.write(keys, columns, failures, self._provenance)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.flush()
+
+    def _reset(self) -> None:
+        self._batches: list[tuple[Sequence[str], Mapping[str, Column]]] = []
+        self._failures: dict[str, str] = {}
+        self._bytes = 0
+        self._started = time.monotonic()
+
+
+def _join(parts: list[Column]) -> Column:
+    if isinstance(parts[0], list):
+        return [row for part in parts for row in part]
+    return np.concatenate(parts)
