@@ -1,0 +1,86 @@
+"""Where a model runs, and the fastest exact way to run it there."""
+
+import gc
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from memefuse.features.base import ModelError
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Device:
+    """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+
+    def __init__(self, name: str = "auto") -> None:
+        present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        present = ["cuda", *present] if present and torch.cuda.is_available() else []
+        present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+        if name not in ("auto", *present):
+            raise ModelError(f"no device {name!r} here. Use --device auto, {', '.join(present)}.")
+        self.name = present[0] if name == "auto" else name
+        self.is_cuda = self.name.startswith("cuda")
+        # A CPU gains nothing from larger batches, which only take memory.
+        self.batch_size = 64 if self.is_cuda else 8 if self.name == "cpu" else 32
+
+    def place(self, model: Module) -> Module:
+        """Move a model here and make it ready for inference."""
+        if self.name == "cpu" and _onednn_is_faster():
+            for module in model.modules():
+                if type(module) is nn.Linear:
+                    module.__class__ = _OneDnnLinear
+        return model.to(self.name).eval()
+
+    def run(
+        self, forward: Callable[..., Sequence[Tensor]], **inputs: Tensor
+    ) -> list[NDArray[np.float32]]:
+        """Call `forward` on tensors moved here, and return its outputs as finite arrays."""
+        if self.is_cuda:
+            inputs = {name: tensor.pin_memory() for name, tensor in inputs.items()}
+        inputs = {
+            name: tensor.to(self.name, non_blocking=self.is_cuda) for name, tensor in inputs.items()
+        }
+        # Some models overflow in half precision; such a batch is run again in full.
+        for half in (True, False) if self.is_cuda else (False,):
+            with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=half):
+                # A copy, since a view would keep all the hidden states alive.
+                outputs = [output.cpu().float().numpy().copy() for output in forward(**inputs)]
+            if all(np.isfinite(output).all() for output in outputs):
+                return outputs
+        raise ModelError("the model gave values that are not finite. Check its weights.")
+
+    def release(self) -> None:
+        """Give back the memory of models and batches that are no longer referred to."""
+        gc.collect()
+        if self.is_cuda:
+            torch.cuda.empty_cache()
+        elif self.name == "mps":
+            torch.mps.empty_cache()
+
+    @staticmethod
+    def is_out_of_memory(error: RuntimeError) -> bool:
+        # MPS has no exception type of its own for this.
+        return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+    def describe(self) -> dict[str, Any]:
+        name = torch.cuda.get_device_name(self.name) if self.is_cuda else self.name
+        return {"device": name, "compute": "float16" if self.is_cuda else "float32"}
+
+
+class _OneDnnLinear(nn.Linear):
+    """The same float32 product through oneDNN."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.contiguous().to_mkldnn()).to_dense()
+
+
+def _onednn_is_faster() -> bool:
+    # torch multiplies with MKL, which leaves AVX-512 unused on AMD processors.
+    return (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )

@@ -1,0 +1,74 @@
+"""The two towers of a SigLIP or SigLIP 2 checkpoint, whose embeddings share one space."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError
+from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.weights import from_pretrained, load_model
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+
+class SiglipImage(Extractor):
+    """Gives `embedding` (width,) and `grid` (patches, width)."""
+
+    reads = ("image",)
+    sequences = ("grid",)
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        import torch
+        from transformers import AutoImageProcessor, SiglipVisionModel
+
+        model = device.place(_load_tower(SiglipVisionModel, self))
+        processor = from_pretrained(AutoImageProcessor, self)
+
+        def prepare(inputs: Inputs) -> Any:
+            return processor(images=inputs["image"], return_tensors="pt").pixel_values
+
+        def forward(pixels: "Tensor") -> "list[Tensor]":
+            output = model(pixel_values=pixels)
+            return [output.pooler_output, *([output.last_hidden_state] if sequences else [])]
+
+        def run(batch: Sequence["Tensor"]) -> Columns:
+            embedding, *grid = device.run(forward, pixels=torch.cat(list(batch)))
+            return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
+
+        return Encoder(prepare, run)
+
+
+class SiglipText(Extractor):
+    """Gives `embedding` (width,)."""
+
+    reads = ("text",)
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        from transformers import SiglipTextModel
+
+        model = device.place(_load_tower(SiglipTextModel, self))
+        tokenizer = Tokenizer(self, model.config.max_position_embeddings)
+
+        def run(texts: Sequence[str]) -> Columns:
+            # The tower was trained on lower case padded to full length, with no mask, and
+            # pools the last position. Any other input gives poor features and no error.
+            tokens = tokenizer(texts, padding="max_length")["input_ids"]
+            [embedding] = device.run(lambda ids: [model(input_ids=ids).pooler_output], ids=tokens)
+            tokenizer.count_cut(texts)
+            return {"embedding": embedding}
+
+        return Encoder(lambda inputs: inputs["text"].lower(), run, notes=tokenizer.notes)
+
+
+def _load_tower(kind: Any, extractor: Extractor) -> Any:
+    from transformers import AutoConfig
+
+    model_type = from_pretrained(AutoConfig, extractor).model_type
+    if model_type not in ("siglip", kind.config_class.model_type):
+        raise ModelError(
+            f"{extractor.model} is a {model_type} model, and not a fixed-resolution SigLIP. "
+            'For other models, set the stage\'s `extractor` to "timm" or "text-encoder".'
+        )
+    return load_model(kind, extractor)

@@ -1,0 +1,75 @@
+"""Any transformers text encoder: BERT, XLM-R, Bangla-BERT and their kin."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.weights import from_pretrained, load_model
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+
+class TextEncoder(Extractor):
+    """Gives `embedding` (width,) and `tokens` (length, width), from the last layer."""
+
+    reads = ("text",)
+    sequences = ("tokens",)
+
+    max_tokens: int = Field(default=128, ge=3)
+    # A frozen model's first token was not trained to sum up a text, so the mean is the default.
+    pooling: Literal["mean", "first"] = "mean"
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        model = device.place(self._load_model())
+        tokenizer = Tokenizer(self, self.max_tokens)
+
+        def forward(**tokens: "Tensor") -> "list[Tensor]":
+            states = model(**tokens).last_hidden_state.float()  # (batch, length, width)
+            mask = tokens["attention_mask"].unsqueeze(-1)
+            mean = (states * mask).sum(1) / mask.sum(1).clamp(min=1)
+            return [
+                mean if self.pooling == "mean" else states[:, 0],
+                *([states] if sequences else []),
+            ]
+
+        def run(texts: Sequence[str]) -> Columns:
+            tokens = tokenizer(texts, padding="longest")
+            embedding, *states = device.run(forward, **tokens)
+            tokenizer.count_cut(texts)
+            columns: Columns = {"embedding": embedding}
+            if states:
+                lengths = tokens["attention_mask"].sum(1).tolist()
+                columns["tokens"] = [row[:n] for row, n in zip(states[0], lengths, strict=True)]
+            return columns
+
+        return Encoder(
+            prepare=lambda inputs: inputs["text"],
+            run=run,
+            length=lambda inputs: tokenizer.length(inputs["text"]),
+            notes=tokenizer.notes,
+        )
+
+    def _load_model(self) -> Any:
+        from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding
+
+        config = from_pretrained(AutoConfig, self)
+        if not hasattr(config, "vocab_size"):
+            raise ModelError(f"{self.model} is a {config.model_type} model, not a text encoder.")
+        kind = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
+        model = load_model(kind, self, unused=("pooler.",))
+        positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+        if positions is not None:
+            # RoBERTa's positions start after its padding index.
+            start = 0 if positions.padding_idx is None else positions.padding_idx + 1
+            if self.max_tokens > (most := positions.num_embeddings - start):
+                raise ModelError(
+                    f"{self.model} reads at most {most} tokens, and `max_tokens` is "
+                    f"{self.max_tokens}. Lower it in the recipe."
+                )
+        return model

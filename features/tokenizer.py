@@ -1,0 +1,48 @@
+"""Turning texts into a batch of tokens, and counting those that did not fit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from memefuse.features.base import Extractor
+from memefuse.features.weights import from_pretrained, unavailable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Tokenizer:
+    """A model's own tokenizer, cutting at `limit` tokens."""
+
+    def __init__(self, extractor: Extractor, limit: int) -> None:
+        from transformers import AutoTokenizer
+
+        # Padding on the left would shift positions, and so leak into results.
+        self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
+        self._limit = limit
+        self.notes: Counter[str] = Counter()
+        # Given no tokenizer files, transformers builds one that knows no word.
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
+            raise unavailable(extractor, "it has no tokenizer files")
+        if self._tokenizer.pad_token is None:
+            raise unavailable(extractor, "its tokenizer has no padding token")
+
+    def __call__(self, texts: Sequence[str], padding: str) -> "dict[str, Tensor]":
+        """The model's inputs, each of shape (batch, length)."""
+        return dict(
+            self._tokenizer(
+                list(texts),
+                padding=padding,
+                truncation=True,
+                max_length=self._limit,
+                return_tensors="pt",
+            )
+        )
+
+    def length(self, text: str) -> int:
+        """The number of tokens, or one past the limit for a text that is cut."""
+        return len(self._tokenizer(text, truncation=True, max_length=self._limit + 1).input_ids)
+
+    def count_cut(self, texts: Sequence[str]) -> None:
+        if cut := sum(self.length(text) > self._limit for text in texts):
+            self.notes[f"texts cut to {self._limit} tokens"] += cut

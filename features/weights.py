@@ -1,0 +1,65 @@
+"""Finding pretrained weights and loading them strictly."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from memefuse.features.base import Extractor, ModelError
+
+
+@contextmanager
+def loading(extractor: Extractor) -> Iterator[None]:
+    """Turn whatever the hub, transformers or timm raise into one message that names the model."""
+    try:
+        yield
+    except (ModelError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise unavailable(extractor, cause) from error
+
+
+def unavailable(extractor: Extractor, cause: str) -> ModelError:
+    return ModelError(
+        f"cannot load the model {extractor.model} ({cause}). Check its name and the connection "
+        "to huggingface.co, or set the stage's `model` in a recipe to a folder that holds it."
+    )
+
+
+def find_commit(extractor: Extractor) -> tuple[str, str]:
+    """The repository and the commit that a model's name and revision now stand for."""
+    from huggingface_hub import hf_hub_download
+
+    with loading(extractor):
+        repository = extractor.repository()
+        config = hf_hub_download(repository, "config.json", revision=extractor.revision)
+    return repository, Path(config).parent.name
+
+
+def from_pretrained(kind: Any, extractor: Extractor, **options: Any) -> Any:
+    """`kind.from_pretrained`, without its reports: `load_model` checks what they would say."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    # Only the bar for reading weights from disk: a download's bar comes from the hub client.
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        with loading(extractor):
+            return kind.from_pretrained(
+                extractor.model, revision=extractor.revision, trust_remote_code=False, **options
+            )
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
+
+
+def load_model(kind: Any, extractor: Extractor, unused: tuple[str, ...] = ()) -> Any:
+    """A transformers model in float32. Only weights under an `unused` prefix may be absent."""
+    import torch
+
+    model, report = from_pretrained(kind, extractor, dtype=torch.float32, output_loading_info=True)
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
+        raise unavailable(extractor, f"it lacks {len(missing)} weights, such as {missing[0]}")
+    return model
