@@ -1,0 +1,39 @@
+"""Heads, fusion and metrics. Knows named input blocks, and no dataset or cache.
+
+torch, scikit-learn and LightGBM are imported only by the functions that use them.
+"""
+
+import json
+from pathlib import Path
+
+from memefuse.classifiers.base import MODEL_FILE, Head, Validation
+from memefuse.classifiers.blocks import Block, Inputs, Sequences, Texts, Vectors, take
+from memefuse.classifiers.boosting import LightGbmHead
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.linear import LinearHead
+from memefuse.classifiers.mlp import MlpHead
+
+HEADS: dict[str, type[Head]] = {"mlp": MlpHead, "lightgbm": LightGbmHead, "linear": LinearHead}
+
+__all__ = [
+    "HEADS",
+    "Block",
+    "Head",
+    "HeadError",
+    "Inputs",
+    "Sequences",
+    "Texts",
+    "Validation",
+    "Vectors",
+    "load_head",
+    "take",
+]
+
+
+def load_head(folder: Path) -> Head:
+    """The head that was saved in a folder, of whichever kind."""
+    try:
+        name = json.loads((folder / MODEL_FILE).read_bytes())["head"]
+        return HEADS[name].load(folder)
+    except (OSError, ValueError, KeyError) as error:
+        raise HeadError(f"cannot read the model in {folder} ({error}). Train it again.") from error

@@ -1,0 +1,80 @@
+"""What a head reads: named blocks, each with one entry per meme."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+
+PIECE = 256
+
+
+@dataclass(frozen=True)
+class Vectors:
+    values: Floats  # (memes, width)
+
+    def __post_init__(self) -> None:
+        if self.values.ndim != 2:
+            raise ValueError(f"vectors have the shape (memes, width), not {self.values.shape}")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Integers) -> "Vectors":
+        return Vectors(self.values[rows])
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Grids, tokens or regions, which are too large to hold, and so are read in pieces.
+
+    `fetch` gives a (length, width) array for each of some `rows` of the source.
+    """
+
+    fetch: Callable[[list[int]], Sequence[Floats]]
+    rows: Integers
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Integers) -> "Sequences":
+        return Sequences(self.fetch, self.rows[rows])
+
+    def read(self, rows: Integers | slice) -> tuple[Floats, NDArray[np.bool_]]:
+        """Zero-padded values (rows, longest, width), and a mask (rows, longest) of real ones."""
+        items = self.fetch(self.rows[rows].tolist())
+        lengths = np.array([len(item) for item in items])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        values = np.zeros((*mask.shape, items[0].shape[1]), np.float32)
+        values[mask] = np.concatenate(items)
+        return values, mask
+
+    def mean(self) -> Vectors:
+        """Each meme's mean over its real positions."""
+        pieces = (self.read(slice(start, start + PIECE)) for start in range(0, len(self), PIECE))
+        means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in pieces]
+        return Vectors(np.concatenate(means, dtype=np.float32))
+
+
+@dataclass(frozen=True)
+class Texts:
+    values: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Integers) -> "Texts":
+        return Texts([self.values[row] for row in rows])
+
+
+Block = Vectors | Sequences | Texts
+Inputs = Mapping[str, Block]
+
+
+def take(inputs: Inputs, rows: Integers) -> Inputs:
+    """The same rows of every block."""
+    return {name: block.take(rows) for name, block in inputs.items()}

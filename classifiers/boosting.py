@@ -1,0 +1,80 @@
+"""Gradient-boosted trees through LightGBM."""
+
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers import boosting_worker
+from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.blocks import Floats
+
+Result = TypeVar("Result")
+
+# On macOS, torch and LightGBM each bring an OpenMP runtime, and the two crash one process.
+OWN_PROCESS = sys.platform == "darwin"
+# Trees that see only a few of a narrow input's columns cannot combine them.
+FEWEST_COLUMNS = 32
+
+
+class LightGbmHead(FusedHead):
+    name = "lightgbm"
+
+    learning_rate: float = Field(default=0.05, gt=0)
+    leaves: int = Field(default=15, ge=2, le=4096)
+    feature_fraction: float = Field(default=0.1, gt=0, le=1)
+    bagging_fraction: float = Field(default=0.8, gt=0, le=1)
+    max_rounds: int = Field(default=1000, ge=1)
+    patience: int = Field(default=40, ge=1)
+
+    def _fit(self, task: Task) -> Arrays:
+        assert task.validation is not None
+        rows, columns = task.train.x.shape
+        parameters: dict[str, Any] = {
+            "objective": "binary" if task.classes == 2 else "multiclass",
+            "num_class": 1 if task.classes == 2 else task.classes,
+            "num_iterations": self.max_rounds,
+            "early_stopping_round": self.patience,
+            "early_stopping_min_delta": 1e-4,
+            "learning_rate": self.learning_rate,
+            "num_leaves": self.leaves,
+            "feature_fraction": min(1, max(self.feature_fraction, FEWEST_COLUMNS / columns)),
+            "bagging_fraction": self.bagging_fraction,
+            "bagging_freq": 1,
+            # LightGBM's own 20 would leave a tiny dataset with no split at all.
+            "min_data_in_leaf": min(20, max(1, rows // 20)),
+            "max_bin": 31,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+        seeds = range(self.seed, self.seed + self.seeds)
+        samples = [(part.x, part.y, part.weight) for part in (task.train, task.validation)]
+        models = _call(boosting_worker.fit, parameters, seeds, *samples)
+        # LightGBM's text format, as bytes among the other arrays.
+        return {
+            f"trees.{i}": np.frombuffer(text.encode(), np.uint8) for i, text in enumerate(models)
+        }
+
+    def _predict(self, arrays: Arrays, x: Floats) -> Floats:
+        models = [arrays[f"trees.{index}"].tobytes().decode() for index in range(self.seeds)]
+        return _call(boosting_worker.predict, models, x)
+
+
+def _call(function: Callable[..., Result], *arguments: object) -> Result:
+    if not OWN_PROCESS:
+        return function(*arguments)
+    # Not multiprocessing, whose child imports the user's script, and with it torch.
+    child = subprocess.run(
+        [sys.executable, "-P", boosting_worker.__file__],
+        input=pickle.dumps((function.__name__, arguments)),
+        capture_output=True,
+    )
+    if child.returncode:
+        raise RuntimeError(f"LightGBM's process failed:\n{child.stderr.decode(errors='replace')}")
+    result: Result = pickle.loads(child.stdout)
+    return result

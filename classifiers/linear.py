@@ -1,0 +1,68 @@
+"""Logistic regression, with its penalty chosen by grouped cross-validation."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import Arrays, FusedHead, Sample, Task
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.folds import most_folds
+
+# Inverse penalties, strongest first, half a decade apart.
+PATH = np.logspace(-4, 2, 13)
+FOLDS = 3
+# For too few memes to cross-validate.
+FALLBACK_C = 0.01
+
+
+class LinearHead(FusedHead):
+    """Its optimum is unique, so one model stands for every seed."""
+
+    name = "linear"
+    stops_early = False  # The search along the penalties stops early, inside the training rows.
+
+    c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
+
+    def _fit(self, task: Task) -> Arrays:
+        c = self.c or self._choose_c(task)
+        model = _regress(_new_model(), c, task.train, slice(None))
+        weight, bias = model.coef_, model.intercept_
+        if task.classes == 2:  # scikit-learn gives only the second class's logit.
+            weight, bias = np.vstack([0 * weight, weight]), np.hstack([0 * bias, bias])
+        return {"weight": weight, "bias": bias, "c": np.array([c])}
+
+    def _predict(self, arrays: Arrays, x: Floats) -> Floats:
+        from scipy.special import softmax
+
+        probabilities: Floats = softmax(x @ arrays["weight"].T + arrays["bias"], axis=-1)
+        return probabilities[None]
+
+    def _choose_c(self, task: Task) -> float:
+        """Weaken the penalty until the held-out loss stops falling."""
+        train = task.train
+        folds = most_folds(train.y, task.groups, FOLDS, self.seed)
+        if not folds:
+            return FALLBACK_C
+        models = [_new_model() for _ in folds]
+        best_c, best_loss = PATH[0], np.inf
+        for c in PATH:
+            loss = 0.0
+            for model, (kept, held) in zip(models, folds, strict=True):
+                proba = _regress(model, c, train, kept).predict_proba(train.x[held])
+                right = proba[np.arange(len(held)), train.y[held]]
+                loss -= train.weight[held] @ np.log(right.clip(min=1e-12))
+            if loss >= best_loss:
+                break
+            best_c, best_loss = c, loss
+        return float(best_c)
+
+
+def _new_model() -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(max_iter=1000, warm_start=True)
+
+
+def _regress(model: Any, c: float, sample: Sample, rows: Integers | slice) -> Any:
+    return model.set_params(C=c).fit(sample.x[rows], sample.y[rows], sample.weight[rows])
