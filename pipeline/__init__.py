@@ -1,0 +1,23 @@
+"""memefuse's Python API: the command line's operations as functions. See docs/python.md."""
+
+from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
+from memefuse.pipeline.data.summary import inspect
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.stages import StageResult, export, extract
+from memefuse.pipeline.training import Run, train
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Meme",
+    "Options",
+    "Run",
+    "StageResult",
+    "demo_dataset",
+    "export",
+    "extract",
+    "inspect",
+    "read_dataset",
+    "train",
+]

@@ -1,0 +1,51 @@
+"""The command line. Results go to stdout; progress, warnings and errors go to stderr."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import click
+from tqdm import tqdm
+
+from memefuse.pipeline.cli.cache_commands import cache
+from memefuse.pipeline.cli.commands import features, inspect, train
+from memefuse.pipeline.cli.output import printable
+from memefuse.pipeline.errors import InputError, as_input_errors
+
+
+@click.group(
+    commands=[inspect, features, train, cache],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="memefuse")
+def memefuse() -> None:
+    """Detect hateful memes: run heavy models once, then train cheap heads on the cache.
+
+    DATA is a dataset folder or a manifest file. Without it, the synthetic demo is used.
+    """
+
+
+class _Messages(logging.Handler):
+    """Prints log records without breaking a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        tqdm.write(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with 0 on success, 2 for a mistake in the input, and 1 otherwise."""
+    log, handler = logging.getLogger("memefuse"), _Messages()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with as_input_errors():
+            memefuse.main(arguments, prog_name="memefuse")
+    except InputError as error:
+        log.error("%s", error)
+        sys.exit(2)
+    except (OSError, MemoryError) as error:
+        log.error("%s (finished work is kept)", str(error) or "out of memory")
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,117 @@
+"""`cache list`, `verify`, `prune` and `export`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from memefuse import pipeline
+from memefuse.cache import find_damage, find_waste, list_stages, remove_files
+from memefuse.pipeline import Dataset, InputError, Options
+from memefuse.pipeline.cli.flags import (
+    cache_flag,
+    json_flag,
+    names_flag,
+    takes_dataset,
+    takes_options,
+)
+from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.options import cache_root
+
+
+@click.group()
+def cache() -> None:
+    """Look after the feature cache."""
+
+
+@cache.command("list")
+@cache_flag
+@json_flag
+def list_(cache: str | None, as_json: bool) -> None:
+    """Show what is stored."""
+    root = cache_root(cache)
+    stages = list_stages(root)
+    if as_json:
+        print_json({"cache": str(root), "stages": [asdict(stage) for stage in stages]})
+        return
+    say(f"{root}:" if stages else f"{root} holds no features.")
+    if stages:
+        print_table(
+            ["folder", "columns", "rows", "failed", "shards", "MB", "weights"],
+            (
+                [
+                    s.folder,
+                    ",".join(s.columns),
+                    s.rows,
+                    s.failed,
+                    s.shards,
+                    s.bytes / 1e6,
+                    s.weights,
+                ]
+                for s in stages
+            ),
+        )
+
+
+@cache.command()
+@cache_flag
+@json_flag
+def verify(cache: str | None, as_json: bool) -> None:
+    """Check every shard against its digest. Exits with 1 if any is damaged."""
+    shards, damaged = find_damage(_existing_root(cache))
+    if as_json:
+        print_json({"shards": shards, "damaged": [str(path) for path in damaged]})
+    else:
+        for path in damaged:
+            say(f"damaged: {path}")
+        advice = " `memefuse cache prune` removes the others." if damaged else ""
+        say(f"{shards - len(damaged)} of {shards} shards are sound.{advice}")
+    sys.exit(1 if damaged else 0)
+
+
+@cache.command()
+@names_flag("--stages", "Also remove these stages, or these folders of `cache list`.")
+@click.option("--yes", is_flag=True, help="Remove without asking.")
+@cache_flag
+@json_flag
+def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool) -> None:
+    """Remove damaged shards and what interrupted runs left. Shows them first."""
+    waste = find_waste(_existing_root(cache), stages or ())
+    if not as_json:
+        for path, reason in waste.items():
+            say(f"{reason}: {path}")
+        if waste and not yes and sys.stdin.isatty():
+            yes = click.confirm("Remove these files?", err=True)
+    if yes:
+        remove_files(waste)
+    if as_json:
+        print_json({"files": {str(path): why for path, why in waste.items()}, "removed": yes})
+    elif waste:
+        say(f"Files removed: {len(waste)}" if yes else "Nothing was removed. --yes removes these.")
+    else:
+        say("Nothing to remove.")
+
+
+@cache.command()
+@takes_dataset
+@takes_options
+@names_flag("--stages", "STAGE or STAGE.COLUMN. [default: the recipe's features]")
+@click.option("--out", metavar="FILE", required=True, help="A .npz or .jsonl file.")
+@json_flag
+def export(
+    dataset: Dataset, options: Options, stages: list[str] | None, out: str, as_json: bool
+) -> None:
+    """Write a dataset's features to one file, in manifest order."""
+    written = pipeline.export(dataset, out, stages, options=options)
+    if as_json:
+        print_json({"out": out, "memes": written, "left_out": len(dataset.memes) - written})
+    else:
+        say(f"Wrote {written} of {len(dataset.memes)} memes to {out}")
+
+
+def _existing_root(cache: str | None) -> Path:
+    root = cache_root(cache)
+    if not root.is_dir():
+        raise InputError(f"no cache at {root}. Check --cache and $MEMEFUSE_CACHE.")
+    return root

@@ -1,0 +1,83 @@
+"""`inspect`, `features` and `train`."""
+
+from typing import Any
+
+import click
+
+from memefuse import pipeline
+from memefuse.classifiers import HEADS
+from memefuse.pipeline import Dataset, Options
+from memefuse.pipeline.cli.flags import json_flag, names_flag, takes_dataset, takes_options
+from memefuse.pipeline.cli.output import print_json, print_metrics, print_summary, print_table, say
+
+
+@click.command()
+@takes_dataset
+@click.option("--rows", is_flag=True, help="Print each meme as a line of JSON.")
+@json_flag
+def inspect(dataset: Dataset, rows: bool, as_json: bool, cache: str | None) -> None:
+    """Show a dataset's statistics and problems."""
+    if not rows:
+        (print_json if as_json else print_summary)(pipeline.inspect(dataset))
+        return
+    for meme in dataset.memes:
+        image = meme.image and str(meme.image)
+        print_json(
+            {
+                "id": meme.id,
+                "split": meme.split,
+                "image": image,
+                "text": meme.text,
+                "label": meme.label,
+            }
+        )
+
+
+@click.command()
+@takes_dataset
+@takes_options
+@names_flag("--stages", "The stages to run. [default: the recipe's features]")
+@click.option("--retry-failed", is_flag=True, help="Try again the images that did not decode.")
+@json_flag
+def features(
+    dataset: Dataset, options: Options, stages: list[str] | None, retry_failed: bool, as_json: bool
+) -> None:
+    """Compute the features that the cache lacks."""
+    results = pipeline.extract(dataset, stages, options=options, retry_failed=retry_failed)
+    counts = {
+        name: {"computed": result.computed, "cached": result.cached, "failed": result.failed}
+        for name, result in results.items()
+    }
+    if as_json:
+        failures = [
+            {"stage": name, "id": meme.id, "split": meme.split, "reason": reason}
+            for name, result in results.items()
+            for meme, reason in result.failures
+        ]
+        print_json({"stages": counts, "failures": failures})
+    else:
+        rows = ([name, *numbers.values()] for name, numbers in counts.items())
+        print_table(["stage", "computed", "cached", "failed"], rows)
+
+
+@click.command()
+@takes_dataset
+@takes_options
+@click.option("--head", metavar="NAME", default="mlp", help=f"{', '.join(HEADS)}. [default: mlp]")
+@names_flag("--features", "STAGE or STAGE.COLUMN. [default: the recipe's features]")
+@click.option("--fusion", metavar="NAME", help="How features are joined. [default: concat]")
+@click.option("--folds", type=int, metavar="K", help="Also cross-validate, in K grouped folds.")
+@click.option("--seeds", type=int, metavar="N", help="The models to average. [default: 5]")
+@click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
+@click.option("--val", metavar="SPLIT", help="The split to validate on.")
+@click.option("--test", metavar="SPLIT", help="The split to test on.")
+@click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
+@json_flag
+def train(as_json: bool, **arguments: Any) -> None:
+    """Train a head on cached features, and write a run folder."""
+    run = pipeline.train(**arguments)
+    if as_json:
+        print_json({"run": str(run.folder), **run.metrics})
+    else:
+        print_metrics(run.metrics)
+        say(f"Saved in {run.folder}")

@@ -1,0 +1,95 @@
+"""The flags that several commands share, gathered into the objects that the API takes."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from memefuse.pipeline.data import demo_dataset, read_dataset
+from memefuse.pipeline.data.columns import KNOWN_NAMES
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options
+
+Command = Callable[..., None]
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+cache_flag = click.option(
+    "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"
+)
+
+_DATASET_FLAGS = {
+    "images": click.option("--images", metavar="DIR", help="The folder that holds the pictures."),
+    **{
+        f"{role}_column": click.option(
+            f"--{role}-column", metavar="NAME", help=f"The column that holds the {role}."
+        )
+        for role in KNOWN_NAMES
+    },
+    "hateful": click.option(
+        "--hateful", metavar="A,B", multiple=True, help="The labels that count as hateful."
+    ),
+    "multiclass": click.option("--multiclass", is_flag=True, help="Keep each label as a class."),
+}
+_MODEL_FLAGS = {
+    "recipe": click.option(
+        "--recipe", metavar="NAME|FILE", default="default", help="A built-in recipe or a TOML file."
+    ),
+    "device": click.option(
+        "--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N."
+    ),
+    "precision": click.option(
+        "--precision", metavar="NAME", default="exact", help="exact: the weights as released."
+    ),
+    "batch_size": click.option(
+        "--batch-size", type=int, metavar="N", help="Memes per batch. [default: by device]"
+    ),
+}
+
+
+def names_flag(flag: str, help: str) -> Callable[[Command], Command]:
+    """A comma-separated list, or None when the flag is not given."""
+
+    def split(_context: object, _flag: object, values: tuple[str, ...]) -> list[str] | None:
+        names = [name.strip() for name in ",".join(values).split(",") if name.strip()]
+        if values and not names:
+            raise InputError(f"{flag} is empty. Give names separated by commas.")
+        return names or None
+
+    return click.option(flag, metavar="A,B", multiple=True, callback=split, help=help)
+
+
+def takes_dataset(command: Command) -> Command:
+    """Adds DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
+
+    @wraps(command)
+    def wrapper(data: str | None, **values: Any) -> None:
+        overrides = {name: values.pop(name) for name in _DATASET_FLAGS}
+        if data == "" or (data is None and any(overrides.values())):
+            raise InputError("no DATA was given. Name a dataset folder or a manifest file.")
+        dataset = read_dataset(data, **overrides) if data else demo_dataset(values["cache"])
+        command(dataset=dataset, **values)
+
+    return _decorate(
+        wrapper, click.argument("data", required=False), *_DATASET_FLAGS.values(), cache_flag
+    )
+
+
+def takes_options(command: Command) -> Command:
+    """Adds the flags for running models. It stands below `takes_dataset`, and gives `options`."""
+
+    @wraps(command)
+    def wrapper(cache: str | None, **values: Any) -> None:
+        options = Options(cache=cache, **{name: values.pop(name) for name in _MODEL_FLAGS})
+        command(options=options, **values)
+
+    return _decorate(wrapper, *_MODEL_FLAGS.values())
+
+
+def _decorate(command: Command, *flags: Callable[[Command], Command]) -> Command:
+    # click lists flags from the last applied to the first; a command's own should lead.
+    own = vars(command).pop("__click_params__", [])
+    for flag in reversed(flags):
+        command = flag(command)
+    vars(command)["__click_params__"] += own
+    return command

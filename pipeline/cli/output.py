@@ -1,0 +1,96 @@
+"""Results as text for people, or as JSON for programs."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+EXAMPLES_SHOWN = 5
+METRIC_TITLES = {
+    "auroc": "AUROC",
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "recall": "recall",
+    "f1_weighted": "weighted F1",
+    "f1_macro": "macro F1",
+}
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that would steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def say(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text is set to the left and numbers to the right; None is a dash."""
+    body = list(rows)
+    lines = [list(header), *([_cell(value) for value in row] for row in body)]
+    for column in range(len(header)):
+        width = max(len(line[column]) for line in lines)
+        align = str.ljust if all(isinstance(row[column], str) for row in body) else str.rjust
+        for line in lines:
+            line[column] = align(line[column], width)
+    for line in lines:
+        say("  ".join(line).rstrip())
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    say(f"{summary['dataset']}: {summary['memes']} memes, from {', '.join(summary['manifests'])}")
+    say()
+    print_table(
+        ["split", "memes", "with image", "with text", *summary["classes"], "unlabelled"],
+        (
+            [split, n["memes"], n["with_image"], n["with_text"], *n["per_class"], n["unlabelled"]]
+            for split, n in summary["splits"].items()
+        ),
+    )
+    kinds = defaultdict(list)
+    for problem in summary["problems"]:
+        kinds[problem["problem"]].append(problem)
+    for kind, problems in kinds.items():
+        say()
+        say(f"{kind}: {len(problems)}")
+        for problem in problems[:EXAMPLES_SHOWN]:
+            say(f"  {problem['id']} ({problem['split']}): {problem['detail']}")
+        if len(problems) > EXAMPLES_SHOWN:
+            say("  ... --json lists all")
+    if not kinds:
+        say()
+        say("No problems found.")
+
+
+def print_metrics(metrics: Mapping[str, Any]) -> None:
+    parts = [metrics[role] for role in ("train", "val", "test") if role in metrics]
+    say(f"{metrics['head']} on {metrics['dataset']}, from {', '.join(metrics['features'])}")
+    say()
+    print_table(
+        ["split", "used", "left out", *METRIC_TITLES.values()],
+        ([p["split"], p["used"], p["left_out"], *map(p.get, METRIC_TITLES)] for p in parts),
+    )
+    last = next(part for part in reversed(parts) if "confusion" in part)
+    say()
+    print_table(
+        [f"{last['split']}: true \\ predicted", *metrics["classes"]],
+        ([name, *row] for name, row in zip(metrics["classes"], last["confusion"], strict=True)),
+    )
+    say()
+    if metrics["threshold"] is not None:
+        say(f"Threshold: {metrics['threshold']:.3f}, chosen on {metrics['val']['split']}")
+    if cv := metrics.get("cv"):
+        spread = f"from {min(cv['auroc_folds']):.3f} to {max(cv['auroc_folds']):.3f}"
+        say(f"Cross-validated AUROC: {cv['auroc']:.3f} ({cv['folds']} folds, {spread})")
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)

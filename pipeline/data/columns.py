@@ -1,0 +1,65 @@
+"""Which of a manifest's columns hold the id, image, text, label and split."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.errors import InputError, listing
+
+# Folded names, in tiers: a name in an earlier tier wins, and two in one tier are ambiguous.
+KNOWN_NAMES = {
+    "id": ["id", "meme id, image id, post id, uid"],
+    "image": [
+        "image, img, images, image name, image path, image file, image filename, img name, "
+        "img path, imagename, file name, filename, file path, filepath, picture, photo",
+        "file, path, meme",
+        "name",
+    ],
+    "text": [
+        "text corrected",
+        "text, texts, meme text, text transcription, transcription, transcript",
+        "caption, captions, sentence",
+        "text ocr, ocr text, ocr",
+    ],
+    "label": [
+        "label, labels, class, hate, hateful, is hate, is hateful, hate speech, offensive, "
+        "harmful, misogynous"
+    ],
+    "split": ["split", "set, subset, partition"],
+}
+_TIERS = {role: [set(tier.split(", ")) for tier in tiers] for role, tiers in KNOWN_NAMES.items()}
+_ALL_NAMES = {name for tiers in _TIERS.values() for tier in tiers for name in tier}
+
+
+def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
+    """How many cells are names of useful columns. This tells a header from other rows."""
+    return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
+
+
+def find_columns(header: Sequence[str], chosen: Mapping[str, str], place: str) -> dict[str, str]:
+    """The header's name for each role that it has. `chosen` holds the user's own choices."""
+    columns = {}
+    taken = set(map(fold, chosen.values()))
+    for role, tiers in _TIERS.items():
+        wanted = [{fold(chosen[role])}] if role in chosen else [tier - taken for tier in tiers]
+        for tier in wanted:
+            found = [name for name in header if fold(name) in tier]
+            if len(found) > 1 and chosen.get(role) in found:
+                found = [name for name in found if name == chosen[role]]
+            if len(found) > 1:
+                way = "Rename one" if len(set(found)) == 1 else f"Choose with --{role}-column"
+                raise InputError(f"{place}: the {role} could be in any of {listing(found)}. {way}.")
+            if found:
+                columns[role] = found[0]
+                break
+        # A test file often comes without labels; the reader checks that some file has them.
+        if role in chosen and role not in columns and role != "label":
+            raise InputError(
+                f"{place}: no column {chosen[role]!r} for --{role}-column. "
+                f"The columns are {listing(header)}."
+            )
+    if "image" not in columns and "text" not in columns:
+        raise InputError(
+            f"{place}: found no image or text column among {listing(header)}. "
+            "Name one with --image-column or --text-column."
+        )
+    return columns

@@ -1,0 +1,102 @@
+"""The one image loader: any common file's bytes to the RGB picture that a viewer would show."""
+
+import io
+import logging
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+log = logging.getLogger(__name__)
+
+# Part of every image stage's key. Raise it when a file that loaded before gives other pixels.
+LOADER_VERSION = 1
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
+MAX_PIXELS = 64_000_000
+MAX_BYTES = 256 * 2**20
+BACKGROUND = (255, 255, 255)
+MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
+
+
+class ImageError(Exception):
+    """A picture cannot be used. The message is the reason."""
+
+
+def check_file(path: Path) -> None:
+    """Refuse a path that is not worth reading."""
+    try:
+        if not path.is_file():
+            raise ImageError(f"no image file {path}")
+        if path.stat().st_size > MAX_BYTES:
+            raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
+    except OSError as error:
+        raise ImageError(f"cannot read {path}: {error.strerror}") from error
+
+
+def decode_image(data: bytes, name: str) -> Image.Image:
+    """Decode in full, by content. Of an animation, this is the first frame."""
+    if not data:
+        raise ImageError("the image file is empty")
+    try:
+        return _to_rgb(_upright(_decode(data, name)))
+    except (ImageError, MemoryError):
+        raise
+    except UnidentifiedImageError as error:
+        raise ImageError(f"not an image in a known format ({', '.join(FORMATS)})") from error
+    except Image.DecompressionBombError as error:
+        raise _too_large() from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise ImageError(f"the image is damaged: {error}") from error
+
+
+def _decode(data: bytes, name: str) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large()
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        return _decode_truncated_jpeg(data, name)
+    return image
+
+
+def _decode_truncated_jpeg(data: bytes, name: str) -> Image.Image:
+    # Given an end marker, the decoder fills what is missing with flat grey. Pillow's own
+    # switch for this is global, and would let through files with nothing left in them.
+    image = Image.open(io.BytesIO(data + b"\xff\xd9"), formats=FORMATS)
+    pixels = np.asarray(image)
+    drawn = np.flatnonzero((pixels != pixels[-1, -1]).reshape(image.height, -1).any(axis=1))
+    filled = (np.abs(pixels[-1, -1].astype(int) - 128) <= 1).all()
+    lost = 1 - (drawn[-1] + 1 if len(drawn) else 0) / image.height if filled else 0.0
+    if lost > MOST_LOST:
+        raise ImageError(f"the image is truncated: {lost:.0%} of it is missing")
+    log.warning("%s is slightly truncated, and is used as far as it goes", name)
+    return image
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Viewers show a picture whose EXIF data is damaged as it is stored.
+    with suppress(OSError, SyntaxError, ValueError, TypeError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow clips 16-bit grey where it should scale it.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F" and np.asarray(image).max() <= 1:
+        image = image.point(lambda value: value * 255)
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    image = image.convert("RGBA")
+    flat = Image.new("RGB", image.size, BACKGROUND)
+    flat.paste(image, mask=image)
+    return flat
+
+
+def _too_large() -> ImageError:
+    return ImageError(f"the image has more than {MAX_PIXELS // 10**6} million pixels")

@@ -1,0 +1,77 @@
+"""From the labels that a manifest holds to class indices. Nothing is guessed from their order."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+
+from memefuse.pipeline.data.text import fold, normalise_text
+from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+BINARY_CLASSES = ("not hateful", "hateful")
+
+_WORD = "(hate ?speech|hate|hateful|offensive?|harmful|misogynous|misogynistic)"
+_GRADE = "(somewhat|partially|slightly|very|hateful)"
+# "slight" is a grade of Memotion's, and MultiOFF spells "Non-offensiv" so.
+_HATEFUL = re.compile(f"1|true|yes|slight|({_GRADE} )?{_WORD}")
+_BENIGN = re.compile(f"0|false|no|benign|harmless|inoffensive|(not|non|no) ?{_WORD}")
+_INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?")
+
+
+def fold_label(label: str) -> str:
+    """One spelling for `1`, `1.0` and ` 1`, and one for `Not_Hate` and `not-hate`."""
+    number = _INTEGER.fullmatch(normalise_text(label))
+    return str(int(number[1])) if number else fold(label)
+
+
+def assign_classes(
+    places: Mapping[str, str], hateful: Collection[str], multiclass: bool
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The class names, and each label's index. `places` has each folded label's first place."""
+    if hateful and multiclass:
+        raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
+    if hateful:
+        return BINARY_CLASSES, _as_told(places, hateful)
+    meanings = {label: _meaning(label) for label in places}
+    known = {label: meaning for label, meaning in meanings.items() if meaning is not None}
+    unknown = [label for label in places if label not in known]
+    both_known = set(known.values()) == {0, 1}
+    if multiclass and len(places) > 2:
+        return _as_classes(places)
+    if not unknown and (both_known or len(places) < 2):
+        return BINARY_CLASSES, known
+    # Beside labels for both classes, an unknown word is more likely a slip than a class.
+    if len(places) > 2 and (all(map(str.isdecimal, places)) or not both_known):
+        log.info("the labels make %d classes; --hateful LABELS would make two", len(places))
+        return _as_classes(places)
+    label = (unknown or list(places))[0]
+    raise InputError(
+        f"{places[label]}: is the label {label!r} hateful? Name the hateful ones of "
+        f"{listing(map(repr, places))} with --hateful"
+        + (", or keep them all as classes with --multiclass." if len(places) > 2 else ".")
+    )
+
+
+def _meaning(label: str) -> int | None:
+    return 1 if _HATEFUL.fullmatch(label) else 0 if _BENIGN.fullmatch(label) else None
+
+
+def _as_told(labels: Collection[str], hateful: Collection[str]) -> dict[str, int]:
+    named: set[str] = set()
+    for value in hateful:
+        # A label may itself hold a comma.
+        parts = [value] if fold_label(value) in labels else value.split(",")
+        named.update(map(fold_label, parts))
+    if labels and (absent := sorted(named - set(labels))):
+        raise InputError(
+            f"--hateful names {absent[0]!r}, which no meme has. "
+            f"The labels are {listing(map(repr, labels))}."
+        )
+    return {label: int(label in named) for label in labels}
+
+
+def _as_classes(labels: Collection[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    numbers = all(_INTEGER.fullmatch(label) for label in labels)
+    classes = sorted(labels, key=int) if numbers else sorted(labels)
+    return tuple(classes), {label: index for index, label in enumerate(classes)}

@@ -1,0 +1,180 @@
+"""The one dataset reader: a folder or a manifest in, memes out."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.columns import count_known, find_columns
+from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.image_folder import ImageFinder
+from memefuse.pipeline.data.labels import assign_classes, fold_label
+from memefuse.pipeline.data.layout import find_manifests, role_of, split_name, split_of_file
+from memefuse.pipeline.data.tables import Table, as_text, read_tables
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    """A manifest's row, before its image is found and its label is given a class."""
+
+    table: Table
+    line: int
+    split: str
+    id: str | None
+    image: str | None
+    text: str | None
+    label: str | None
+
+    @property
+    def place(self) -> str:
+        return self.table.place(self.line)
+
+
+def read_dataset(
+    path: str | Path,
+    *,
+    images: str | Path | None = None,
+    id_column: str | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    hateful: Collection[str] = (),
+    multiclass: bool = False,
+) -> Dataset:
+    """Read a dataset folder or one manifest. The keywords override what is found."""
+    path = Path(path).expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    root = path if path.is_dir() else path.parent
+    given = {
+        "id": id_column,
+        "image": image_column,
+        "text": text_column,
+        "label": label_column,
+        "split": split_column,
+    }
+    chosen = {role: name for role, name in given.items() if name is not None}
+
+    rows: list[_Row] = []
+    digests = {}
+    for manifest in find_manifests(root) if path.is_dir() else [path]:
+        try:
+            data = manifest.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {manifest}: {error.strerror}.") from error
+        digests[manifest.relative_to(root).as_posix()] = digest_bytes(data)
+        for table, split in _choose_tables(read_tables(manifest, data, chosen), chosen):
+            rows += _read_rows(table, split, chosen)
+
+    places: dict[str, str] = {}
+    for row in rows:
+        if row.label is not None and row.label not in places:
+            places[row.label] = row.place
+    if label_column is not None and not places:
+        raise InputError(
+            f"{path}: no labels in a column {label_column!r}. "
+            f"Choose a --label-column from {listing(rows[0].table.header)}."
+        )
+    hateful = [hateful] if isinstance(hateful, str) else hateful
+    classes, indices = assign_classes(places, hateful, multiclass)
+    memes = tuple(
+        Meme(name, row.split, image, row.text, None if row.label is None else indices[row.label])
+        for row, name, image in zip(rows, _ids(rows), _images(rows, root, images), strict=True)
+    )
+    return Dataset(path.name if path.is_dir() else path.stem, path, memes, classes, digests)
+
+
+def _choose_tables(tables: list[Table], chosen: Mapping[str, str]) -> list[tuple[Table, str]]:
+    """The tables of one file that hold memes, each with the split that its name gives it."""
+    usable = [table for table in tables if count_known(table.header, chosen)] or tables
+    if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
+        return [(table, split_name(table.sheet or "")) for table in usable]
+    first = max(usable, key=lambda table: count_known(table.header, chosen))
+    if len(usable) > 1:
+        log.warning("%s has several sheets, and only %r is read", first.path, first.sheet)
+    return [(first, split_of_file(first.path) or "train")]
+
+
+def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
+    columns = find_columns(table.header, chosen, table.place())
+    for line, values in table.rows:
+        cells = {}
+        for role, column in columns.items():
+            value = values.get(column)
+            if role == "label" and isinstance(value, list):
+                value = value[0] if value else None  # HarMeme lists the grade, then the target.
+            if isinstance(value, list | dict):
+                raise InputError(
+                    f"{table.place(line)}: {column!r} holds several values where one {role} "
+                    f"belongs. Mend the row, or choose another --{role}-column."
+                )
+            if value is not None and value == value:  # pandas writes NaN for no value.
+                cells[role] = normalise_text(as_text(value))
+        if "split" in columns and not cells.get("split"):
+            raise InputError(f"{table.place(line)}: no split in {columns['split']!r}. Fill it in.")
+        yield _Row(
+            table=table,
+            line=line,
+            split=split_name(cells["split"]) if "split" in cells else split,
+            id=cells.get("id") or None,
+            image=cells.get("image", "").replace("\\", "/") or None,
+            text=cells.get("text"),
+            label=fold_label(cells["label"]) if cells.get("label") else None,
+        )
+
+
+def _ids(rows: Sequence[_Row]) -> Iterator[str]:
+    """Each row's own id, or else its image's name, or else its number within its split."""
+    first: dict[tuple[str, str], _Row] = {}
+    uses: Counter[tuple[str, str]] = Counter()
+    sizes: Counter[str] = Counter()
+    for row in rows:
+        sizes[row.split] += 1
+        if row.id is not None:
+            twin = first.setdefault((row.split, row.id), row)
+            if (twin.image, twin.text, twin.label) != (row.image, row.text, row.label):
+                raise InputError(
+                    f"{row.place}: the id {row.id!r} already stands for another meme, at "
+                    f"{twin.place}. Give each its own id, or choose another --id-column."
+                )
+            yield row.id
+        elif row.image is not None:
+            uses[row.split, row.image] += 1
+            count = uses[row.split, row.image]
+            yield row.image if count == 1 else f"{row.image}#{count}"
+        else:
+            yield f"{row.split}-{sizes[row.split]}"
+
+
+def _images(rows: Sequence[_Row], root: Path, given: str | Path | None) -> list[Path | None]:
+    """Each row's image file. If not one can be found, the dataset is read as text alone."""
+    folder = Path(given).expanduser().resolve() if given else None
+    if folder and not folder.is_dir():
+        raise InputError(f"no folder {folder}. Give --images the folder that holds the pictures.")
+    finder = ImageFinder(root, folder)
+    names: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    for row in rows:
+        if row.image is not None:
+            names[row.table.path, row.split].append(row.image)
+    folders = {part: finder.folder_for(names[part], *part) for part in names}
+    usual = next(filter(None, folders.values()), None)
+    if usual is None:
+        if names:
+            example = next(iter(names.values()))[0]
+            problem = f"none of the images, such as {example}, is in {folder or root}"
+            if folder or all(row.text is None for row in rows):
+                raise InputError(f"{problem}. Give their folder with --images.")
+            log.warning("%s, so only the text is used. --images gives their folder.", problem)
+        return [None] * len(rows)
+    return [
+        finder.path(folders[row.table.path, row.split] or usual, row.image) if row.image else None
+        for row in rows
+    ]

@@ -1,0 +1,79 @@
+"""A dataset's statistics and problems, found without any model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.workers import MOST_WORKERS, map_ahead, progress_bar
+
+
+def inspect(dataset: Dataset) -> dict[str, Any]:
+    """Counts per split and class, and each problem with the meme that has it."""
+    paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
+    checks = map_ahead(_check_image, paths, ahead=2 * MOST_WORKERS)
+    shown = progress_bar("checking", len(paths), "image", iterable=checks, delay=1, leave=False)
+    images = dict(zip(paths, shown, strict=True))
+
+    has_images, has_texts = dataset.has("image"), dataset.has("text")
+    labelled_splits = {meme.split for meme in dataset.memes if meme.label is not None}
+    first_copies: dict[object, Meme] = {}
+    problems = []
+    for meme in dataset.memes:
+        found = {}
+        image = images[meme.image] if meme.image else None
+        if isinstance(image, ImageError):
+            found["unusable image"] = str(image)
+        elif image is None and has_images:
+            found["no image"] = "the manifest gives no image"
+        if meme.text is None and has_texts:
+            found["no text"] = "the manifest gives no text"
+        if meme.label is None and meme.split in labelled_splits:
+            found["no label"] = "it is left out of training and of metrics"
+        if not found and (image or meme.text):
+            twin = first_copies.setdefault((image, meme.text), meme)
+            if twin.split != meme.split:
+                found["copy in another split"] = f"the same as {twin.id} in {twin.split}"
+            if None not in (twin.label, meme.label) and twin.label != meme.label:
+                found["copy with another label"] = f"the same as {twin.id} in {twin.split}"
+        problems += [
+            {"id": meme.id, "split": meme.split, "problem": problem, "detail": detail}
+            for problem, detail in found.items()
+        ]
+
+    by_split = defaultdict(list)
+    for meme in dataset.memes:
+        by_split[meme.split].append(meme)
+    return {
+        "dataset": dataset.name,
+        "memes": len(dataset.memes),
+        "manifests": list(dataset.manifests),
+        "classes": list(dataset.classes),
+        "splits": {split: _count(memes, len(dataset.classes)) for split, memes in by_split.items()},
+        "problems": problems,
+    }
+
+
+def _check_image(path: Path) -> str | ImageError:
+    """A usable picture's digest, or what is wrong with it."""
+    try:
+        check_file(path)
+        data = path.read_bytes()
+        decode_image(data, str(path))
+    except (ImageError, OSError) as error:
+        return ImageError(str(error))
+    return digest_bytes(data)
+
+
+def _count(memes: Sequence[Meme], classes: int) -> dict[str, Any]:
+    labels = Counter(meme.label for meme in memes)
+    return {
+        "memes": len(memes),
+        "with_image": sum(meme.image is not None for meme in memes),
+        "with_text": sum(bool(meme.text) for meme in memes),
+        "per_class": [labels[index] for index in range(classes)],
+        "unlabelled": labels[None],
+    }

@@ -1,0 +1,41 @@
+"""Where features are kept and how they are computed."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from memefuse.pipeline.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options that every operation on features shares."""
+
+    cache: str | Path | None = None
+    recipe: str | Path = "default"
+    device: str = "auto"
+    precision: str = "exact"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision != "exact":
+            raise InputError(f"no precision {self.precision!r}. The only one is exact.")
+        if self.batch_size is not None and self.batch_size < 1:
+            raise InputError(f"the batch size must be at least 1, not {self.batch_size}.")
+
+
+def cache_root(given: str | Path | None = None) -> Path:
+    """The given folder, else `$MEMEFUSE_CACHE`, else the user's cache folder."""
+    root = Path(given or os.environ.get("MEMEFUSE_CACHE") or user_cache_path("memefuse"))
+    root = root.expanduser().absolute()
+    require_folder(root, "--cache")
+    return root
+
+
+def require_folder(path: Path, flag: str) -> None:
+    """Refuse a path that neither is a folder nor can become one."""
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, and {flag} needs a folder.")

@@ -1,0 +1,154 @@
+"""Reading, extending and validating a recipe."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from memefuse.classifiers import HEADS, Head
+from memefuse.features import EXTRACTORS, Extractor
+from memefuse.pipeline.errors import InputError, listing
+
+FORMAT = 1
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+# A stage's name goes into folder names, and before the dot of STAGE.COLUMN.
+STAGE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+class Feature(NamedTuple):
+    """One column of one stage."""
+
+    stage: str
+    column: str
+
+    def __str__(self) -> str:
+        return f"{self.stage}.{self.column}"
+
+
+@dataclass(frozen=True)
+class StageRecipe:
+    kind: str
+    extractor: Extractor
+    store: tuple[str, ...]  # Sequence columns to keep even when nothing asks for them.
+    base: Path  # Where a relative `model` folder starts from.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    features: list[str]
+    stages: dict[str, StageRecipe]
+    heads: dict[str, dict[str, Any]]
+
+    def select(self, names: Iterable[str]) -> list[Feature]:
+        """The features that names stand for: STAGE.COLUMN, or STAGE for all its vectors."""
+        selected = []
+        for name in names:
+            stage, _, column = name.partition(".")
+            if stage not in self.stages:
+                raise InputError(f"no stage {stage!r}. The recipe has {', '.join(self.stages)}.")
+            extractor = self.stages[stage].extractor
+            columns = (*extractor.vectors, *extractor.sequences)
+            if column and column not in columns:
+                raise InputError(f"stage {stage} gives no {column!r}, only {listing(columns)}.")
+            selected += [Feature(stage, c) for c in ([column] if column else extractor.vectors)]
+        return list(dict.fromkeys(selected))
+
+    def head(self, name: str, **overrides: object) -> Head:
+        """A new head with the recipe's settings, and with the overrides that are not None."""
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return _make_head(name, {**self.heads.get(name, {}), **given})
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    format: int = FORMAT
+    extends: str | None = None
+    features: list[str] | None = None
+    stages: dict[str, dict[str, Any]] = {}
+    heads: dict[str, dict[str, Any]] = {}
+
+
+def read_recipe(name: str | Path) -> Recipe:
+    """Read a built-in recipe by its name, or a file."""
+    return _read(_find(name, Path()), ())
+
+
+def _find(name: str | Path, base: Path) -> Path:
+    path = BUILT_IN.get(str(name)) or base / Path(name).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"no recipe {str(name)!r}. Give a TOML file or one of: {listing(BUILT_IN)}."
+        )
+    return path.resolve()
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
+    if path in children:
+        raise InputError("the recipe extends itself.")
+    with _at(str(path)):
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if isinstance(version := content.get("format"), int) and version > FORMAT:
+            raise InputError(f"recipe format {version} needs a newer memefuse.")
+        file = _File(**content)
+        parent = Recipe([], {}, {})
+        if file.extends is not None:
+            parent = _read(_find(file.extends, path.parent), (*children, path))
+        stages, heads = dict(parent.stages), dict(parent.heads)
+        for name, table in file.stages.items():
+            with _at(f"[stages.{name}]"):
+                stages[name] = _make_stage(name, table, stages.get(name), path.parent)
+        for name, table in file.heads.items():
+            heads[name] = {**heads.get(name, {}), **table}
+            _make_head(name, heads[name])
+        recipe = Recipe(file.features or parent.features or list(stages), stages, heads)
+        if not recipe.select(recipe.features):
+            raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
+    return recipe
+
+
+def _make_stage(
+    name: str, table: Mapping[str, Any], parent: StageRecipe | None, base: Path
+) -> StageRecipe:
+    if not STAGE_NAME.fullmatch(name):
+        raise InputError("a stage's name may hold only letters, digits, - and _.")
+    settings = dict(table)
+    kind = str(settings.pop("extractor", parent.kind if parent else ""))
+    if kind not in EXTRACTORS:
+        problem = f"no extractor {kind!r}" if kind else "a new stage needs an `extractor`"
+        raise InputError(f"{problem}. Choose from {listing(EXTRACTORS)}.")
+    if parent and parent.kind == kind:
+        inherited = {**parent.extractor.model_dump(), "store": list(parent.store)}
+        if settings.get("model", parent.extractor.model) != parent.extractor.model:
+            inherited["revision"] = None  # It was a revision of the other model.
+        base = base if "model" in settings else parent.base
+        settings = inherited | settings
+    store, sequences = settings.pop("store", []), EXTRACTORS[kind].sequences
+    if not isinstance(store, list) or any(column not in sequences for column in store):
+        raise InputError(f"`store` must be a list of columns out of {list(sequences)}.")
+    return StageRecipe(kind, EXTRACTORS[kind](**settings), tuple(store), base)
+
+
+def _make_head(name: str, settings: Mapping[str, Any]) -> Head:
+    if name not in HEADS:
+        raise InputError(f"no head {name!r}. Choose from {listing(HEADS)}.")
+    with _at(f"head {name}"):
+        return HEADS[name](**settings)
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    """Put the place in front of whatever is wrong there."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].lower()
+        raise InputError(f"{place}: `{'.'.join(map(str, first['loc']))}`: {problem}.") from error
+    except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{place}: {error}") from error

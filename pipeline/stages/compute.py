@@ -1,0 +1,130 @@
+"""Running one stage's model over the memes that its cache lacks."""
+
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from memefuse.cache import ShardWriter
+from memefuse.features import Encoder
+from memefuse.features.device import Device
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.images import ImageError
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.stages.inputs import Unreadable, load_inputs
+from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.workers import map_ahead, progress_bar
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = ("memefuse", "torch", "transformers", "timm", "pillow")
+HALF_MAX = float(np.finfo(np.float16).max)
+
+
+def compute_rows(
+    stage: Stage, work: Mapping[str, Meme], sequences: Collection[str], options: Options
+) -> dict[str, str]:
+    """Store a row for each key of `work`. Returns the reason for each key that got none."""
+    stage.require_weights()
+    device = Device(options.device)
+    log.info("%s: loading %s on %s", stage.name, stage.extractor.model, device.name)
+    try:
+        # No name holds the encoder here, so it is gone before the next stage loads its own.
+        return _encode(stage, stage.extractor.load(device, sequences), work, device, options)
+    finally:
+        device.release()
+
+
+def _encode(
+    stage: Stage, encoder: Encoder, work: Mapping[str, Meme], device: Device, options: Options
+) -> dict[str, str]:
+    def prepare(key: str) -> Any:
+        try:
+            inputs = load_inputs(work[key], stage.extractor.reads, key)
+        except ImageError as error:
+            return ImageError(str(error))  # A new one, whose traceback holds no pixels.
+        return inputs if isinstance(inputs, Unreadable) else encoder.prepare(inputs)
+
+    keys = list(work)
+    if length := encoder.length:
+        # Longest first, so that a batch too large for the device shows at once.
+        keys.sort(key=lambda key: -length({"text": work[key].text}))
+    size = options.batch_size or device.batch_size
+    provenance = {
+        **device.describe(),
+        "batch_size": size,
+        "libraries": {name: version(name) for name in LIBRARIES},
+    }
+    failures = {}
+    with (
+        ShardWriter(stage.store, provenance) as writer,
+        closing(map_ahead(prepare, keys, ahead=2 * size)) as prepared,
+        progress_bar(stage.name, len(keys), "meme") as bar,
+    ):
+        batcher = _Batcher(encoder, device, writer, size)
+        for key, item in zip(keys, prepared, strict=True):
+            if isinstance(item, Unreadable):
+                failures[key] = item.reason
+                bar.update()
+            elif isinstance(item, ImageError):
+                failures[key] = str(item)
+                writer.fail(key, str(item))
+                bar.update()
+            else:
+                bar.update(batcher.add(key, item))
+        bar.update(batcher.drain())
+    for note, count in encoder.notes.items():
+        log.info("%s: %s: %d of %d", stage.name, note, count, len(keys))
+    return failures
+
+
+class _Batcher:
+    """Runs prepared memes in batches, which shrink when the device runs out of memory.
+
+    Only good memes fill a batch, and shards end between batches. So a resumed run forms the
+    batches that an unbroken one would have, and stores the same bits.
+    """
+
+    def __init__(self, encoder: Encoder, device: Device, writer: ShardWriter, size: int) -> None:
+        self._encoder = encoder
+        self._device = device
+        self._writer = writer
+        self._size = size
+        self._waiting: list[tuple[str, Any]] = []
+
+    def add(self, key: str, item: Any) -> int:
+        """Take one meme. Returns how many were finished."""
+        self._waiting.append((key, item))
+        return self.drain() if len(self._waiting) >= self._size else 0
+
+    def drain(self) -> int:
+        count = len(self._waiting)
+        while self._waiting:
+            batch = self._waiting[: self._size]
+            if self._try(batch):
+                del self._waiting[: len(batch)]
+            else:
+                self._size = len(batch) // 2
+                self._device.release()
+                log.warning("out of memory; going on with batches of %d", self._size)
+        return count
+
+    def _try(self, batch: list[tuple[str, Any]]) -> bool:
+        try:
+            columns = self._encoder.run([item for _, item in batch])
+        except RuntimeError as error:
+            if not self._device.is_out_of_memory(error):
+                raise
+            if len(batch) == 1:
+                raise MemoryError(
+                    f"{self._device.name} has too little memory for one meme. Try --device cpu."
+                ) from error
+            return False
+        for name, column in columns.items():
+            if isinstance(column, list):  # Sequences are large, so they are kept in half precision.
+                columns[name] = [row.clip(-HALF_MAX, HALF_MAX).astype(np.float16) for row in column]
+        self._writer.add([key for key, _ in batch], columns)
+        return True

@@ -1,0 +1,92 @@
+"""Cached features as one `.npz` or `.jsonl` file, for use outside memefuse."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from memefuse.cache import write_atomically
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.options import Options, require_folder
+from memefuse.pipeline.recipes import Feature, read_recipe
+from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+
+log = logging.getLogger(__name__)
+
+PIECE = 256  # Rows read at a time: a dataset's grids need not fit in memory.
+
+
+@as_input_errors()
+def export(
+    dataset: Dataset,
+    out: str | Path,
+    stages: Sequence[str] | None = None,
+    *,
+    options: Options | None = None,
+) -> int:
+    """Write `id` and each STAGE.COLUMN in manifest order. Returns the number of memes written."""
+    options = options or Options()
+    out = Path(out).expanduser().absolute()
+    writers = {".npz": _write_npz, ".jsonl": _write_jsonl}
+    if out.suffix not in writers or out.is_dir():
+        raise InputError(f"cannot export to {out}. Give --out a file ending in .npz or .jsonl.")
+    require_folder(out.parent, "--out")
+    root = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
+        raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
+    cached = fill_cache(dataset, read_recipe(options.recipe), stages, options)
+    ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
+    if not ids:
+        raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")
+    if cached.failures:
+        log.warning("memes that failed and are left out of %s: %d", out, len(cached.failures))
+    with write_atomically(out) as temporary:
+        writers[out.suffix](temporary, cached, ids)
+    return len(ids)
+
+
+def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
+    columns = {str(feature): _each_row(cached, feature, list(ids)) for feature in cached.features}
+    with path.open("w", encoding="utf-8") as file:
+        for name in ids.values():
+            values = {column: next(rows).tolist() for column, rows in columns.items()}
+            file.write(json.dumps({"id": name, **values}, ensure_ascii=False) + "\n")
+
+
+def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
+    """Like `numpy.savez`, a row at a time. Uneven sequences are padded, and get their lengths."""
+    rows = list(ids)
+    with zipfile.ZipFile(path, "w") as archive:
+
+        def put(name: str, array: NDArray[Any]) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array)
+
+        put("id", np.array(list(ids.values())))
+        for feature in cached.features:
+            first = cached.read(feature, rows[:1])[0]
+            lengths = [len(first)]
+            if cached.is_sequence(feature):
+                lengths = [len(row) for row in _each_row(cached, feature, rows)]
+                put(f"{feature}.length", np.array(lengths))
+            longest = max(lengths)
+            shape = (len(rows), longest, *first.shape[1:])
+            with archive.open(f"{feature}.npy", "w", force_zip64=True) as member:
+                header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
+                npy.write_array_header_1_0(member, header)
+                for row in _each_row(cached, feature, rows):
+                    member.write(row.tobytes() + bytes((longest - len(row)) * first[0].nbytes))
+
+
+def _each_row(
+    cached: CachedFeatures, feature: Feature, rows: Sequence[int]
+) -> Iterator[NDArray[Any]]:
+    for start in range(0, len(rows), PIECE):
+        yield from cached.read(feature, rows[start : start + PIECE])

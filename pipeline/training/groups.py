@@ -1,0 +1,79 @@
+"""Groups of memes that would give each other's label away, and so must share a fold."""
+
+import logging
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.stages.inputs import Unreadable
+
+log = logging.getLogger(__name__)
+
+NEAR_COSINE = 0.95
+# No balanced folds can be made around a group larger than this share of the memes.
+LARGEST_SHARE = 0.2
+CELLS_AT_ONCE = 2**22
+
+# Pairs of rows, of shape (2, pairs), in pieces.
+Links = Iterator[Integers]
+
+
+def find_groups(
+    memes: Sequence[Meme], images: Sequence[str | Unreadable], embeddings: Floats | None = None
+) -> tuple[Integers, list[str]]:
+    """Each meme's group, and the kinds of likeness that the groups keep together.
+
+    `images` are digests. With `embeddings` of the pictures, near-duplicates count too.
+    """
+    pictures = [digest if isinstance(digest, str) else None for digest in images]
+    texts = [meme.text or None for meme in memes]
+    kinds: dict[str, Links] = {}
+    if any(pictures) and any(texts):
+        kinds["same meme"] = _equal([all(p) and p for p in zip(pictures, texts, strict=True)])
+    if any(pictures):
+        kinds["same image"] = _equal(pictures)
+    if any(texts):
+        kinds["same text"] = _equal(texts)
+    if embeddings is not None:
+        kinds["similar image"] = _near(embeddings)
+    return _merge(kinds, len(memes))
+
+
+def _merge(kinds: Mapping[str, Links], count: int) -> tuple[Integers, list[str]]:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    groups: Integers = np.arange(count)
+    used = []
+    for kind, pieces in kinds.items():
+        merged = groups
+        for pairs in pieces:
+            graph = coo_array((np.ones(pairs.shape[1], bool), merged[pairs]), (count, count))
+            merged = connected_components(graph, directed=False)[1][merged]
+        largest = np.bincount(merged).max()
+        if largest > max(LARGEST_SHARE * count, np.bincount(groups).max(), 4):
+            log.warning(
+                "folds are not grouped by %s, since that would put %d of %d in one group",
+                *(kind, largest, count),
+            )
+        else:
+            groups = merged
+            used.append(kind)
+    return groups, used
+
+
+def _equal(values: Sequence[Hashable]) -> Links:
+    first: dict[Hashable, int] = {}
+    twins = [first.setdefault(value, row) if value else row for row, value in enumerate(values)]
+    yield np.array([range(len(values)), twins])
+
+
+def _near(embeddings: Floats) -> Links:
+    unit = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(min=1e-12)
+    step = max(1, CELLS_AT_ONCE // len(unit))
+    for start in range(0, len(unit), step):
+        yield (
+            np.array(np.nonzero(unit[start : start + step] @ unit[start:].T > NEAR_COSINE)) + start
+        )

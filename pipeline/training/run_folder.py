@@ -1,0 +1,104 @@
+"""Writing a run folder. docs/training.md gives its format."""
+
+import csv
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import write_json
+from memefuse.classifiers import Head
+from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.metrics import decide
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import require_folder
+
+FORMAT = 1
+RUN_FILE = "run.json"
+METRICS_FILE = "metrics.json"
+OWN_NAMES = (RUN_FILE, METRICS_FILE, "model.json", "model.safetensors", "predictions-*.csv")
+
+# Each meme's id and its probabilities of shape (classes,), or None if it failed.
+Predictions = Sequence[tuple[str, Floats | None]]
+
+
+def check_out(folder: Path) -> None:
+    """Refuse a folder in which the run would replace files that are not an earlier run's."""
+    require_folder(folder, "--out")
+    if not _earlier_files(folder):
+        for path in itertools.chain.from_iterable(map(folder.glob, OWN_NAMES)):
+            raise InputError(f"{path} is not from a run, and would be lost. Choose another --out.")
+
+
+def new_folder(name: str) -> Path:
+    """Claim `runs/NAME`, or `runs/NAME-2` and so on, so that no earlier run is lost."""
+    for number in itertools.count(1):
+        folder = Path("runs", _file_name(name) + (f"-{number}" if number > 1 else "")).absolute()
+        try:
+            folder.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def write_run(
+    folder: Path,
+    head: Head,
+    record: Mapping[str, Any],
+    metrics: Mapping[str, Any],
+    predictions: Mapping[str, Predictions],
+) -> None:
+    """Replace the run in `folder`. `metrics.json` comes last, so it marks a whole run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+        draft = Path(name)
+        head.save(draft)
+        for split, rows in predictions.items():
+            path = draft / f"predictions-{_file_name(split)}.csv"
+            write_predictions(path, rows, record["classes"], record["threshold"])
+        write_json(draft / METRICS_FILE, metrics)
+        files = sorted(
+            (path.name for path in draft.iterdir()), key=lambda n: (n == METRICS_FILE, n)
+        )
+        write_json(draft / RUN_FILE, {"format": FORMAT, **record, "files": files})
+        for path in reversed(_earlier_files(folder)):
+            path.unlink(missing_ok=True)
+        for file in (RUN_FILE, *files):
+            (draft / file).replace(folder / file)
+
+
+def write_predictions(
+    path: Path, rows: Predictions, classes: Sequence[str], threshold: float | None
+) -> None:
+    extra = [f"proba_{name}" for name in classes] if len(classes) > 2 else []
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["id", "proba", "label", *extra])
+        for name, proba in rows:
+            cells: Iterable[object] = [""] * (2 + len(extra))
+            if proba is not None:
+                label = decide(proba[None], threshold)[0]
+                cells = [proba[label], label, *proba] if extra else [proba[1], label]
+            writer.writerow([_as_cell(name), *cells])
+
+
+def _earlier_files(folder: Path) -> list[Path]:
+    try:
+        names = json.loads((folder / RUN_FILE).read_bytes())["files"]
+        return [folder / name for name in names if Path(name).name == name]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _as_cell(text: str) -> str:
+    """Keep a spreadsheet from running an id as a formula."""
+    is_formula = text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+", text)
+    return f"'{text}" if is_formula else text
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[\s/\\:*?\"<>|]+", "_", name)
