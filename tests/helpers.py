@@ -1,0 +1,138 @@
+"""Harmless datasets, and ways to run the command line."""
+
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+MEMEFUSE = [sys.executable, "-P", "-c", "from memefuse.pipeline.cli import main; main()"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        """The one message of a refused command."""
+        errors = [line for line in self.err.splitlines() if line.lower().startswith("error:")]
+        assert (self.code, len(errors), self.out) == (2, 1, ""), self.err
+        assert "Traceback" not in self.err
+        return errors[0]
+
+
+def run_python(source, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", source, *map(str, arguments)], capture_output=True, text=True
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def run_without(libraries, *arguments):
+    """Run a command in a new process, which fails if it has imported one of the libraries."""
+    source = f"""
+import sys
+from memefuse.pipeline.cli import main
+try:
+    main()
+finally:
+    assert not (imported := sys.modules.keys() & {libraries}), imported
+"""
+    return run_python(source, *arguments)
+
+
+def picture(seed, size=(40, 30), tint=(0, 0, 0)):
+    noise = np.random.default_rng(seed).integers(0, 128, (3, 4, 3)) + tint
+    return Image.fromarray(noise.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
+
+
+def save_picture(path, seed=0, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture(seed, **options).save(path)
+    return path
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def edit_row(path, index, **changes):
+    rows = read_jsonl(path)
+    rows[index] |= changes
+    write_jsonl(path, rows)
+
+
+def write_csv(path, rows, **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_xlsx(path, **sheets):
+    from openpyxl import Workbook
+
+    book = Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    book.save(path)
+    return path
+
+
+def make_dataset(folder, sizes=(("train", 48), ("val", 12), ("test", 12)), labels=(0, 1)):
+    """Memes whose picture's tint gives their label. No two share a picture or a text."""
+    number = 0
+    for split, size in sizes:
+        rows = []
+        for index in range(size):
+            number += 1
+            kind = index % len(labels)
+            save_picture(folder / f"img/{number}.png", number, tint=127 * np.eye(3)[kind])
+            rows.append(
+                {
+                    "id": f"{split}-{index}",
+                    "img": f"img/{number}.png",
+                    "text": f"meme {number} " + "la " * (number % 5),
+                    "label": labels[kind],
+                }
+            )
+        write_jsonl(folder / f"{split}.jsonl", rows)
+    return folder
+
+
+def flip_byte(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 0xFF
+    path.write_bytes(data)
+
+
+def cosines(a, b):
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)

@@ -1,0 +1,48 @@
+"""What each model's own library gives, one meme at a time, with none of memefuse's code."""
+
+import numpy as np
+import torch
+
+
+@torch.no_grad()
+def siglip(model, memes, revision=None):
+    """The image embeddings and the text embeddings."""
+    from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+
+    both, processor, tokenizer = (
+        kind.from_pretrained(model, revision=revision)
+        for kind in (AutoModel, AutoImageProcessor, AutoTokenizer)
+    )
+    length = both.config.text_config.max_position_embeddings
+    images, texts = [], []
+    for meme in memes:
+        tokens = tokenizer(
+            meme["text"].lower(),
+            padding="max_length",
+            max_length=length,
+            truncation=True,
+            return_tensors="pt",
+        )
+        output = both(tokens.input_ids, **processor(images=meme["image"], return_tensors="pt"))
+        images.append(output.image_embeds[0])
+        texts.append(output.text_embeds[0])
+    return np.array(images), np.array(texts)
+
+
+@torch.no_grad()
+def token_states(model, memes, revision=None):
+    from transformers import AutoModel, AutoTokenizer
+
+    encoder = AutoModel.from_pretrained(model, revision=revision)
+    tokenizer = AutoTokenizer.from_pretrained(model, revision=revision)
+    options = {"truncation": True, "max_length": 128, "return_tensors": "pt"}
+    return [encoder(**tokenizer(meme["text"], **options))[0][0].numpy() for meme in memes]
+
+
+@torch.no_grad()
+def timm_features(source, memes):
+    import timm
+
+    model = timm.create_model(source, pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return np.array([model(transform(meme["image"])[None])[0] for meme in memes])

@@ -1,0 +1,182 @@
+"""Shards, stores and upkeep, with no model."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memefuse.cache import (
+    CacheError,
+    DamagedShardError,
+    DigestMemo,
+    ShardWriter,
+    StageStore,
+    digest_bytes,
+    find_damage,
+    find_waste,
+    list_stages,
+    memo,
+    remove_files,
+    writer,
+)
+
+from helpers import flip_byte
+
+IDENTITY = {"weights": "tiny"}
+
+
+def key(number):
+    return digest_bytes(str(number).encode())
+
+
+def vectors(numbers):
+    return np.array([[number, number + 0.5] for number in numbers], np.float32)
+
+
+def tokens(numbers):
+    return [np.full((number % 4, 3), number, np.float16) for number in numbers]
+
+
+def put(root, numbers, stage="text"):
+    store = StageStore(root, stage, IDENTITY)
+    store.write([*map(key, numbers)], {"v": vectors(numbers), "t": tokens(numbers)}, {}, {})
+    return max(store.folder.glob("*.h5"))
+
+
+@given(st.lists(st.lists(st.integers(0, 30), min_size=1), min_size=1, max_size=4), st.data())
+def test_any_rows_read_back_in_any_order(shards, data):
+    stored = sorted({number for shard in shards for number in shard})
+    wanted = data.draw(st.lists(st.sampled_from(stored), min_size=1))
+    with tempfile.TemporaryDirectory() as root:
+        for numbers in shards:
+            put(Path(root), numbers)
+        store = StageStore(Path(root), "text", IDENTITY)
+        np.testing.assert_equal(store.read([*map(key, wanted)], "v"), vectors(wanted))
+        np.testing.assert_equal(store.read([*map(key, wanted)], "t"), tokens(wanted))
+        absent = [key(number) for number in range(31) if number not in stored]
+        assert store.missing(map(key, range(31)), ["v", "t"]) == absent
+
+
+def test_a_row_is_missing_until_it_has_every_wanted_column(cache):
+    store = StageStore(cache, "text", IDENTITY)
+    store.write([key(1)], {"v": vectors([1])}, {}, {})
+    assert store.missing([key(1)], ["v"]) == []
+    assert store.missing([key(1), key(1)], ["v", "t"]) == [key(1)]
+    with pytest.raises(KeyError):
+        store.read([key(1)], "t")
+
+
+def test_a_later_copy_never_changes_a_row(cache):
+    put(cache, [1])
+    StageStore(cache, "text", IDENTITY).write([key(1)], {"v": vectors([9])}, {}, {})
+    np.testing.assert_equal(StageStore(cache, "text", IDENTITY).read([key(1)], "v"), vectors([1]))
+
+
+def test_plain_h5py_reads_a_shard(cache):
+    with h5py.File(put(cache, [1, 2])) as file:
+        assert file["keys"][:].astype(str).tolist() == [key(1), key(2)]
+        np.testing.assert_equal(file["columns/v"][:], vectors([1, 2]))
+        assert file["columns/v"].fletcher32
+        assert file["columns/t/offsets"][:].tolist() == [0, 1, 3]
+
+
+def test_a_failure_keeps_its_reason_in_any_script(cache):
+    with ShardWriter(StageStore(cache, "image", IDENTITY), {}) as shards:
+        shards.fail(key(1), "ছবি is damaged")
+    assert StageStore(cache, "image", IDENTITY).failures == {key(1): "ছবি is damaged"}
+
+
+@pytest.mark.parametrize(("limit", "value"), [("FLUSH_SECONDS", 0), ("FLUSH_BYTES", 8)])
+def test_the_writer_flushes_by_time_and_by_size(limit, value, cache, monkeypatch):
+    shards = ShardWriter(StageStore(cache, "text", IDENTITY), {})
+    shards.add([key(1)], {"v": vectors([1])})
+    assert list_stages(cache) == []
+    monkeypatch.setattr(writer, limit, value)
+    shards.add([key(2)], {"v": vectors([2])})
+    assert list_stages(cache)[0].rows == 2
+
+
+def test_an_interrupt_keeps_the_finished_rows(cache):
+    store = StageStore(cache, "text", IDENTITY)
+    with pytest.raises(KeyboardInterrupt), ShardWriter(store, {}) as shards:
+        shards.add([key(1)], {"v": vectors([1])})
+        raise KeyboardInterrupt
+    assert list_stages(cache)[0].rows == 1
+
+
+def test_a_changed_value_is_never_served(cache):
+    shard = put(cache, [7])
+    flip_byte(shard, shard.read_bytes().index(vectors([7]).tobytes()))
+    with pytest.raises(DamagedShardError, match="cache prune"):
+        StageStore(cache, "text", IDENTITY).read([key(7)], "v")
+
+
+def test_the_rows_of_a_truncated_shard_count_as_missing(cache):
+    put(cache, [1])
+    os.truncate(put(cache, [2]), 500)
+    assert StageStore(cache, "text", IDENTITY).missing([key(1), key(2)], ["v"]) == [key(2)]
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_verify_finds_any_changed_byte(place):
+    with tempfile.TemporaryDirectory() as root:
+        put(Path(root), [1])
+        shard = put(Path(root), [2])
+        flip_byte(shard, int(place * shard.stat().st_size))
+        assert find_damage(Path(root)) == (2, [shard])
+
+
+def test_pruning_takes_only_what_is_the_caches_own_and_useless(cache):
+    sound, damaged = put(cache, [1]), put(cache, [2])
+    flip_byte(damaged, 100)
+    old, writing, notes, theirs = (
+        sound.with_name(name)
+        for name in (f".{'a' * 16}.tmp", f".{'b' * 16}.tmp", ".notes.tmp", "theirs.h5")
+    )
+    for path in (old, writing, notes, theirs):
+        path.touch()
+        if path != writing:
+            os.utime(path, (time.time() - 7200,) * 2)
+    assert set(find_waste(cache)) == {damaged, old}
+    other = put(cache, [1], stage="text-2")
+    remove_files(find_waste(cache, ["text"]))
+    assert set(sound.parent.iterdir()) == {writing, notes, theirs}
+    assert other.exists()
+
+
+def test_a_newer_format_is_refused_and_left_alone(cache):
+    spec = put(cache, [1]).with_name("spec.json")
+    spec.write_text(json.dumps(json.loads(spec.read_text()) | {"format": 99}))
+    with pytest.raises(CacheError, match="Upgrade memefuse"):
+        StageStore(cache, "text", IDENTITY)
+    with pytest.raises(CacheError, match="Upgrade memefuse"):
+        find_waste(cache)
+
+
+def test_the_memo_spares_hashing_and_sees_a_disguised_change(cache, tmp_path, monkeypatch):
+    def digest():
+        with DigestMemo(cache, tmp_path) as digests:
+            return digests.digest(path)
+
+    monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
+    path, twin = tmp_path / "a", tmp_path / "b"
+    path.write_bytes(b"one")
+    assert digest() == digest_bytes(b"one")
+    with monkeypatch.context() as patch:
+        patch.setattr(memo, "digest_file", None)
+        assert digest() == digest_bytes(b"one")
+    time.sleep(0.02)  # Past the file system's clock tick.
+    twin.write_bytes(b"two")
+    shutil.copystat(path, twin)
+    twin.replace(path)
+    assert digest() == digest_bytes(b"two")
+    next((cache / "memo").iterdir()).write_text("[not a memo")
+    assert digest() == digest_bytes(b"two")

@@ -1,0 +1,178 @@
+"""The contract, over every extractor; and each against the library that owns its model."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from memefuse.features import EXTRACTORS, ModelError
+from memefuse.features.device import Device
+
+import references
+import tiny_models
+from helpers import cosines, picture
+
+FOLDERS = {
+    "siglip-image": "siglip",
+    "siglip-text": "siglip",
+    "text-encoder": "bert",
+    "timm": "resnet",
+}
+TEXTS = ["Good Morning", "", "আজ আকাশ নীল and clear", "very long " * 40, "two\nlines"]
+SIZES = [(40, 30), (1, 1), (300, 200), (3000, 2), (32, 32)]
+MEMES = [
+    {"image": picture(index, size), "text": text}
+    for index, (size, text) in enumerate(zip(SIZES, TEXTS, strict=True))
+]
+every_extractor = pytest.mark.parametrize("kind", EXTRACTORS)
+
+
+def load(kind, folder, **settings):
+    extractor = EXTRACTORS[kind](model=str(folder), **settings)
+    return extractor.load(Device("cpu"), extractor.sequences)
+
+
+@every_extractor
+def test_gives_the_declared_columns_from_the_declared_inputs(kind, models):
+    extractor = EXTRACTORS[kind](model=str(models / FOLDERS[kind]))
+    memes = [{part: meme[part] for part in extractor.reads} for meme in MEMES]
+    assert list(extractor.load(Device("cpu"))(memes)) == list(extractor.vectors)
+    columns = load(kind, extractor.model)(memes)
+    assert list(columns) == [*extractor.vectors, *extractor.sequences]
+    for name in extractor.vectors:
+        assert (columns[name].ndim, len(columns[name]), columns[name].dtype) == (2, 5, np.float32)
+        assert len(np.unique(columns[name], axis=0)) == 5
+    for name in extractor.sequences:
+        assert [row.ndim for row in columns[name]] == [2] * 5
+
+
+@every_extractor
+def test_a_second_load_gives_the_same_bits(kind, models):
+    first, second = (load(kind, models / FOLDERS[kind])(MEMES) for _ in range(2))
+    np.testing.assert_equal(first, second)
+
+
+@every_extractor
+def test_batch_size_and_neighbours_do_not_matter(kind, models):
+    encoder = load(kind, models / FOLDERS[kind])
+    together = encoder(MEMES)
+    for row, meme in enumerate(MEMES):
+        for name, alone in encoder([meme]).items():
+            np.testing.assert_allclose(alone[0], together[name][row], atol=1e-4)
+
+
+@every_extractor
+def test_a_checkpoint_that_lacks_a_weight_is_refused(kind, models, tmp_path):
+    folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    kept = {name: value for name, value in weights.items() if ".0." not in name}
+    save_file(kept, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(ModelError, match=f"cannot load the model {folder}"):
+        load(kind, folder)
+
+
+@every_extractor
+def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
+    folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:9000])
+    with pytest.raises(ModelError, match="cannot load the model"):
+        load(kind, folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "folder", "message"),
+    [("siglip-image", "bert", "is a bert model"), ("text-encoder", "siglip", "not a text encoder")],
+)
+def test_a_model_of_another_kind_is_refused(kind, folder, message, models):
+    with pytest.raises(ModelError, match=message):
+        load(kind, models / folder)
+
+
+def test_a_checkpoint_of_another_shape_is_refused(models, tmp_path):
+    folder = shutil.copytree(models / "bert", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"intermediate_size": 64}))
+    with pytest.raises(ModelError, match="cannot load the model"):
+        load("text-encoder", folder)
+
+
+def test_a_model_without_its_tokenizer_is_refused(models, tmp_path):
+    skip = shutil.ignore_patterns("tokenizer*")
+    folder = shutil.copytree(models / "bert", tmp_path / "model", ignore=skip)
+    with pytest.raises(ModelError, match="tokenizer"):
+        load("text-encoder", folder)
+
+
+def test_siglip_matches_transformers(models):
+    images, texts = references.siglip(models / "siglip", MEMES)
+    assert (
+        cosines(load("siglip-image", models / "siglip")(MEMES)["embedding"], images).min() > 0.9999
+    )
+    assert cosines(load("siglip-text", models / "siglip")(MEMES)["embedding"], texts).min() > 0.9999
+
+
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta"])
+def test_text_encoders_match_transformers(family, tmp_path):
+    folder = tiny_models.save_text_encoder(tmp_path / "model", family)
+    states = references.token_states(folder, MEMES)
+    columns = load("text-encoder", folder)(MEMES)
+    firsts = load("text-encoder", folder, pooling="first")(MEMES)["embedding"]
+    for row, expected in enumerate(states):
+        np.testing.assert_allclose(columns["tokens"][row], expected, atol=1e-4)
+        np.testing.assert_allclose(columns["embedding"][row], expected.mean(0), atol=1e-4)
+        np.testing.assert_allclose(firsts[row], expected[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "grid"),
+    [("test_resnet", (25, 96)), ("test_vit", (100, 64)), ("vgg16", (49, 512))],
+)
+def test_timm_models_match_timm(architecture, grid, tmp_path):
+    folder = tiny_models.save_timm(tmp_path / "model", architecture)
+    memes = MEMES[:3]
+    columns = load("timm", folder)(memes)
+    expected = references.timm_features(f"local-dir:{folder}", memes)
+    shutil.rmtree(folder)  # VGG is half a gigabyte.
+    np.testing.assert_allclose(columns["embedding"], expected, atol=1e-4 * abs(expected).max())
+    assert columns["grid"][0].shape == grid
+
+
+def test_cut_texts_are_counted(models):
+    encoder = load("text-encoder", models / "bert", max_tokens=12)
+    columns = encoder([{"text": "a" * length} for length in (9, 10, 11, 50)])
+    assert [len(row) for row in columns["tokens"]] == [11, 12, 12, 12]
+    assert encoder.notes == {"texts cut to 12 tokens": 2}
+
+
+def test_more_tokens_than_the_model_has_positions_are_refused(models):
+    with pytest.raises(ModelError, match="at most 130 tokens"):
+        load("text-encoder", models / "bert", max_tokens=131)
+
+
+def test_values_that_are_not_finite_are_refused():
+    with pytest.raises(ModelError, match="not finite"):
+        Device("cpu").run(lambda x: [x / 0], x=torch.ones(2))
+
+
+def test_a_gpu_is_picked_up_by_itself(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    assert Device().name == "cpu"
+    with pytest.raises(ModelError, match=r"no device 'cuda' here. Use --device auto, cpu"):
+        Device("cuda")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert Device().name == "mps"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert (Device().name, Device("cuda:1").name) == ("cuda", "cuda:1")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@every_extractor
+def test_half_precision_on_cuda_agrees_with_the_cpu(kind, models):
+    extractor = EXTRACTORS[kind](model=str(models / FOLDERS[kind]))
+    gpu, cpu = (extractor.load(Device(name))(MEMES)["embedding"] for name in ("cuda", "cpu"))
+    assert cosines(gpu, cpu).min() > 0.999

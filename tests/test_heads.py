@@ -1,0 +1,163 @@
+"""The contract, over every head."""
+
+import json
+
+import numpy as np
+import pytest
+
+from memefuse.classifiers import (
+    HEADS,
+    HeadError,
+    Sequences,
+    Texts,
+    Validation,
+    Vectors,
+    boosting,
+    load_head,
+    take,
+)
+from memefuse.classifiers.metrics import auroc
+from memefuse.classifiers.validation import cross_validate
+
+every_head = pytest.mark.parametrize("name", HEADS)
+
+
+def problem(count=240, classes=2, seed=0, gap=3.0):
+    """Block `a` holds the signal, on a scale of its own; `b` is noise and a constant."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % classes
+    a = rng.normal(size=(count, 6)) + gap * np.eye(6)[y]
+    b = np.hstack([rng.normal(size=(count, 4)), np.ones((count, 1))])
+    return {"a": Vectors((a / 1000 + 5).astype(np.float32)), "b": Vectors(b.astype(np.float32))}, y
+
+
+def fitted(name, classes=2, **settings):
+    return HEADS[name](**{"seeds": 2, **settings}).fit(*problem(classes=classes))
+
+
+@every_head
+@pytest.mark.parametrize("classes", [2, 3])
+def test_learns_and_gives_probabilities(name, classes):
+    inputs, y = problem(classes=classes, seed=1)
+    proba = fitted(name, classes).predict_proba(inputs)
+    assert proba.shape == (len(y), classes)
+    np.testing.assert_allclose(proba.sum(1), 1, atol=1e-5)
+    assert auroc(y, proba) > 0.95
+
+
+@every_head
+def test_the_same_seed_gives_the_same_model(name):
+    inputs, _ = problem(seed=1)
+    np.testing.assert_equal(fitted(name).predict_proba(inputs), fitted(name).predict_proba(inputs))
+
+
+@pytest.mark.parametrize("name", ["mlp", "lightgbm"])
+def test_each_seed_learns_what_it_would_alone(name):
+    validation = Validation(*problem(seed=1))
+    together = HEADS[name](seeds=3).fit(*problem(), validation).predict_seeds(validation.inputs)
+    alone = HEADS[name](seeds=1, seed=2).fit(*problem(), validation)
+    np.testing.assert_allclose(together[2], alone.predict_proba(validation.inputs), atol=1e-4)
+    assert abs(together[0] - together[1]).max() > 1e-3
+
+
+@every_head
+def test_a_prediction_depends_on_its_own_row_alone(name):
+    head, (inputs, _) = fitted(name), problem(seed=1)
+    row = take(dict(reversed(inputs.items())), np.array([7]))
+    np.testing.assert_allclose(head.predict_proba(row)[0], head.predict_proba(inputs)[7], atol=1e-5)
+
+
+@every_head
+def test_inputs_are_left_as_they_were(name):
+    inputs, y = problem()
+    HEADS[name](seeds=1).fit({"a": inputs["a"]}, y).predict_proba({"a": inputs["a"]})
+    np.testing.assert_equal(inputs["a"].values, problem()[0]["a"].values)
+
+
+@every_head
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_saved_head_predicts_the_same(name, classes, tmp_path):
+    head, (inputs, _) = fitted(name, classes), problem(seed=1)
+    head.save(tmp_path)
+    np.testing.assert_equal(load_head(tmp_path).predict_proba(inputs), head.predict_proba(inputs))
+
+
+@every_head
+def test_class_weights_lift_the_rare_class(name):
+    def rare(seed):
+        inputs, y = problem(1000, seed=seed, gap=1.0)
+        rows = np.flatnonzero((y == 0) | (np.arange(len(y)) < 100))
+        return take(inputs, rows), y[rows]
+
+    def recall(class_weights):
+        head = HEADS[name](seeds=1, class_weights=class_weights).fit(*rare(0))
+        inputs, y = rare(1)
+        return (head.predict_proba(inputs)[y == 1, 1] > 0.5).mean()
+
+    assert recall(True) > recall(False) + 0.15
+
+
+@pytest.mark.parametrize("name", ["mlp", "lightgbm"])
+def test_training_stops_where_validation_is_best(name):
+    inputs, y = problem(seed=1)
+
+    def confidence(labels):
+        head = HEADS[name](seeds=1).fit(*problem(), Validation(inputs, labels))
+        return head.predict_proba(inputs).max(1).mean()
+
+    assert confidence(1 - y) < 0.7 < 0.85 < confidence(y)
+
+
+@every_head
+def test_sequences_count_as_the_mean_of_their_real_positions(name):
+    inputs, y = problem(300)
+    ragged = [np.tile(row, (1 + index % 3, 1)) for index, row in enumerate(inputs["b"].values)]
+    block = Sequences(lambda rows: [ragged[row] for row in rows], np.arange(len(y)))
+    head = fitted(name)
+    np.testing.assert_allclose(
+        head.predict_proba({**inputs, "b": block}), head.predict_proba(inputs), atol=1e-4
+    )
+
+
+@every_head
+def test_what_a_head_cannot_use_is_refused(name):
+    inputs, y = problem()
+    with pytest.raises(HeadError, match="has not been trained"):
+        HEADS[name]().predict_proba(inputs)
+    with pytest.raises(HeadError, match="no training meme has class 1"):
+        HEADS[name]().fit(inputs, 0 * y)
+    with pytest.raises(HeadError, match="words is raw text"):
+        HEADS[name]().fit({"words": Texts(["hello"] * len(y))}, y)
+    with pytest.raises(HeadError, match=r"'b': 5.*'b': 6"):
+        fitted(name).predict_proba({"a": inputs["a"], "b": inputs["a"]})
+
+
+def test_a_damaged_or_newer_model_is_refused(tmp_path):
+    fitted("linear").save(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"half a file")
+    with pytest.raises(HeadError, match="is damaged"):
+        load_head(tmp_path)
+    record = json.loads((tmp_path / "model.json").read_text())
+    (tmp_path / "model.json").write_text(json.dumps(record | {"format": 99}))
+    with pytest.raises(HeadError, match="Upgrade memefuse"):
+        load_head(tmp_path)
+
+
+def test_lightgbm_gives_the_same_in_a_process_of_its_own(monkeypatch):
+    inputs, _ = problem(seed=1)
+    expected = fitted("lightgbm").predict_proba(inputs)
+    monkeypatch.setattr(boosting, "OWN_PROCESS", True)
+    monkeypatch.setattr("lightgbm.train", None)
+    np.testing.assert_equal(fitted("lightgbm").predict_proba(inputs), expected)
+
+
+def test_grouped_folds_give_no_credit_for_remembering_duplicates():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(100), 4)
+    inputs, y = {"a": Vectors(rng.normal(size=(100, 150))[groups])}, groups % 2
+
+    def mean_auroc(groups):
+        return np.mean(list(cross_validate(HEADS["linear"](c=1.0), inputs, y, groups, 4)))
+
+    assert mean_auroc(groups) < 0.65
+    assert mean_auroc(np.arange(400)) > 0.95

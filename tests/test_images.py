@@ -1,0 +1,87 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from memefuse.pipeline.data import images
+from memefuse.pipeline.data.images import ImageError, decode_image
+
+RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
+
+
+def encode(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def colour(data, place=(0, 0)):
+    image = decode_image(data, "meme.jpg")
+    assert image.mode == "RGB"
+    return pytest.approx(image.getpixel(place), abs=6)
+
+
+def noisy_jpeg():
+    noise = np.random.default_rng(0).integers(0, 256, (320, 64, 3), np.uint8)
+    return encode(Image.fromarray(noise), "JPEG")
+
+
+@pytest.mark.parametrize("format", images.FORMATS)
+def test_the_format_comes_from_the_content(format):
+    assert colour(encode(Image.new("RGB", (8, 8), RED), format)) == RED
+
+
+def test_exif_rotation_is_applied():
+    stored = Image.new("RGB", (64, 32), RED)
+    stored.paste(BLUE, (0, 0, 32, 32))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn clockwise to view.
+    data = encode(stored, "JPEG", exif=exif)
+    assert decode_image(data, "meme.jpg").size == (32, 64)
+    assert (colour(data, (16, 4)), colour(data, (16, 60))) == (BLUE, RED)
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "expected"),
+    [
+        (Image.new("RGBA", (4, 4), (0, 0, 0, 0)), {}, WHITE),
+        (Image.new("RGBA", (4, 4), (0, 0, 0, 128)), {}, (127, 127, 127)),
+        (Image.new("LA", (4, 4), (0, 0)), {}, WHITE),
+        (Image.new("P", (4, 4), RED), {"transparency": 0}, WHITE),
+        (Image.new("P", (4, 4), RED), {}, RED),
+        (Image.new("I;16", (4, 4), 0x4000), {}, (64, 64, 64)),
+        (Image.new("1", (1, 1), 1), {}, WHITE),
+        (Image.new("RGB", (8, 8), RED).convert("CMYK"), {"format": "JPEG"}, RED),
+    ],
+)
+def test_every_mode_looks_as_in_a_viewer(image, options, expected):
+    assert colour(encode(image, **options)) == expected
+
+
+def test_an_animation_is_its_first_frame():
+    first, second = (Image.new("RGB", (4, 4), shade) for shade in (RED, BLUE))
+    assert colour(encode(first, "GIF", save_all=True, append_images=[second])) == RED
+
+
+def test_a_slightly_truncated_jpeg_is_used_with_a_warning(caplog):
+    data = noisy_jpeg()
+    whole, cut = (np.asarray(decode_image(part, "meme.jpg")) for part in (data, data[:-300]))
+    np.testing.assert_equal(cut[:280], whole[:280])
+    assert "meme.jpg is slightly truncated" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "is empty"),
+        (b"<html>Not found</html>", "not an image"),
+        (noisy_jpeg()[:4000], "truncated"),
+        (encode(Image.new("RGB", (400, 400), RED))[:200], "damaged"),
+        (encode(Image.new("1", (8100, 8100))), "more than 64 million pixels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_image_has_a_reason(data, reason):
+    with pytest.raises(ImageError, match=reason):
+        decode_image(data, "meme.jpg")

@@ -1,0 +1,48 @@
+"""The rules of the layout, the packaging and the Makefile."""
+
+import ast
+import os
+import shlex
+import subprocess
+import tomllib
+
+import pytest
+
+from helpers import ROOT, run_without
+
+PACKAGES = ["cache", "classifiers", "features", "pipeline"]
+HEAVY = ["torch", "transformers", "timm", "lightgbm", "sklearn", "scipy", "huggingface_hub"]
+
+
+def imported_names(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ["cache", "classifiers", "features"])
+def test_the_lower_packages_import_only_themselves(package):
+    names = {name for path in (ROOT / package).rglob("*.py") for name in imported_names(path)}
+    assert {name.split(".")[1] for name in names if name.startswith("memefuse.")} == {package}
+
+
+@pytest.mark.parametrize("command", ["--help", "inspect"])
+def test_light_commands_import_no_heavy_library(command):
+    result = run_without(HEAVY, command)
+    assert result.code == 0, result.err
+
+
+def test_every_package_goes_into_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
+    assert set(listed) == {".".join(["memefuse", *f.relative_to(ROOT).parts]) for f in folders}
+
+
+def test_make_forwards_values_as_they_were_typed():
+    data = "my memes/it's $HOME; `true`"
+    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "HEAD=linear"]
+    environment = {"PATH": os.environ["PATH"], "OUT": "not for make"}
+    printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--head", "linear"]

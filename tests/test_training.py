@@ -1,0 +1,164 @@
+"""`train`: its splits, its metrics and its run folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, roc_auc_score
+
+from memefuse.classifiers import HEADS, Vectors, load_head
+from memefuse.pipeline import Meme
+from memefuse.pipeline.training.groups import find_groups
+
+from helpers import edit_row, make_dataset, read_csv, read_jsonl, save_picture, write_jsonl
+
+PREDICTIONS = Path("run/predictions-test.csv")
+LINEAR = ("--head", "linear")
+
+
+def column(name, kind=float):
+    return [kind(row[name]) for row in read_csv(PREDICTIONS)]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli, data, recipe):
+    edit_row(data / "test.jsonl", 0, label=1)  # So that the scores are not perfect.
+    result = train("--head", head, "--folds", 3, "--seeds", 2)
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert "extracting 72 that the cache lacks" in result.err
+    assert result.json == {"run": str(Path("run").absolute()), **metrics}
+    assert metrics["cv"]["auroc"] > 0.9
+    assert metrics["cv"]["used"] == 60
+
+    rows = read_jsonl(data / "test.jsonl")
+    y = [row["label"] for row in rows]
+    assert list(read_csv(PREDICTIONS)[0]) == ["id", "proba", "label"]
+    assert column("id", str) == [row["id"] for row in rows]
+    assert column("label") == [proba >= metrics["threshold"] for proba in column("proba")]
+    assert metrics["test"]["auroc"] == pytest.approx(roc_auc_score(y, column("proba")))
+    assert metrics["test"]["accuracy"] == accuracy_score(y, column("label")) == 11 / 12
+
+    cli("cache", "export", data / "test.jsonl", "--recipe", recipe, "--out", "x.npz")
+    inputs = {name: Vectors(np.load("x.npz")[name]) for name in metrics["features"]}
+    saved = load_head(Path("run")).predict_proba(inputs)[:, 1]
+    np.testing.assert_allclose(saved, column("proba"), atol=1e-6)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_the_test_split_decides_nothing(head, train, data):
+    def run():
+        metrics = train("--head", head, "--folds", 2, "--seeds", 1).json
+        return metrics["threshold"], metrics["cv"], Path("run/model.safetensors").read_bytes()
+
+    before = run()
+    rows = read_jsonl(data / "test.jsonl")[:7]
+    write_jsonl(data / "test.jsonl", [row | {"label": 1 - row["label"]} for row in rows])
+    save_picture(data / rows[0]["img"], 999)
+    assert run() == before
+
+
+def test_a_failed_meme_keeps_its_row_and_is_counted(train, data):
+    (data / read_jsonl(data / "test.jsonl")[2]["img"]).unlink()
+    edit_row(data / "test.jsonl", 3, label=None)
+    test = train(*LINEAR).json["test"]
+    assert [test[n] for n in ("memes", "used", "left_out", "failed")] == [12, 10, 2, 1]
+    assert test["failures"][0]["id"] == "test-2"
+    assert np.sum(test["confusion"]) == 10
+    rows = read_csv(PREDICTIONS)
+    assert rows[2] == {"id": "test-2", "proba": "", "label": ""}
+    assert rows[3]["label"] == "1"
+    assert train(*LINEAR, "--features", "text").json["test"]["failed"] == 0
+
+
+def test_an_unlabelled_test_split_gets_predictions(cli, data, recipe):
+    rows = read_jsonl(data / "test.jsonl")
+    write_jsonl(data / "test.jsonl", [{n: row[n] for n in ("id", "img", "text")} for row in rows])
+    result = cli("train", data, "--recipe", recipe, "--out", "run", *LINEAR)
+    assert "val: true \\ predicted" in result.out
+    assert column("label") == [row["label"] for row in rows]
+
+
+def test_several_classes(train, data):
+    make_dataset(data, labels=("red", "green", "blue"))
+    metrics = train(*LINEAR, "--features", "image").json
+    assert (metrics["classes"], metrics["threshold"]) == (["blue", "green", "red"], None)
+    assert metrics["test"]["confusion"] == (4 * np.eye(3)).tolist()
+    first = read_csv(PREDICTIONS)[0]
+    assert list(first) == ["id", "proba", "label", "proba_blue", "proba_green", "proba_red"]
+    assert (first["label"], first["proba"]) == ("2", first["proba_red"])
+
+
+def test_sequences_and_other_stages_train(train):
+    metrics = train(*LINEAR, "--features", "image.grid,bert.tokens,resnet50").json
+    assert metrics["features"] == ["image.grid", "bert.tokens", "resnet50.embedding"]
+    assert metrics["test"]["auroc"] > 0.9
+
+
+def test_flags_choose_among_seen_and_unseen_splits(train, data):
+    (data / "val.jsonl").rename(data / "dev_seen.jsonl")
+    write_jsonl(data / "dev_unseen.jsonl", read_jsonl(data / "dev_seen.jsonl")[:8])
+    assert train(*LINEAR).json["val"]["split"] == "dev_seen"
+    val = train(*LINEAR, "--val", "dev_unseen").json["val"]
+    assert (val["split"], val["used"]) == ("dev_unseen", 8)
+    assert not Path("run/predictions-dev_seen.csv").exists()
+
+
+def test_absent_splits_are_held_out_with_duplicates_together(train, data):
+    shutil.rmtree(data)
+    rows = read_jsonl(make_dataset(data, [("train", 40)]) / "train.jsonl")
+    write_jsonl(data / "train.jsonl", rows + [row | {"id": row["id"] + "+"} for row in rows])
+    result = train(*LINEAR)
+    assert "the dataset has no test split" in result.err
+    assert sum(result.json[role]["used"] for role in ("train", "val", "test")) == 80
+    held = column("id", str)
+    assert len(held) == 2 * len({name.rstrip("+") for name in held}) > 0
+
+
+def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
+    texts = ["a", "b", "b", "c", "d", "", "", *"efghijklmnopq"]
+    images = ["one", "one", *map(str, range(18))]
+    embeddings = np.eye(20)
+    embeddings[4] = embeddings[3] + 0.1 * embeddings[4]
+    memes = [Meme("id", "train", None, text, 0) for text in texts]
+    groups, _ = find_groups(memes, images, embeddings)
+    assert groups[:7].tolist() == [0, 0, 0, 1, 1, 2, 3]
+    groups, kinds = find_groups(memes, images, np.ones((20, 3)))
+    assert "similar image" not in kinds
+    assert len(set(groups)) == 18
+
+
+def test_no_run_or_file_is_lost(cli, train, data, recipe):
+    folders = [cli("train", data, "--recipe", recipe, "--json", *LINEAR).json["run"] for _ in "12"]
+    assert [Path(folder).name for folder in folders] == ["memes-linear", "memes-linear-2"]
+    Path("run").mkdir()
+    Path("run/metrics.json").write_text("mine")
+    assert "is not from a run, and would be lost" in train(*LINEAR).error
+    assert Path("run/metrics.json").read_text() == "mine"
+
+
+def test_an_id_stays_text_in_a_spreadsheet(train, data):
+    edit_row(data / "test.jsonl", 0, id='=1+1,"x"')
+    train(*LINEAR)
+    assert column("id", str)[0] == "'" + '=1+1,"x"'
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--head", "forest"], "no head 'forest'. Choose from mlp, lightgbm, linear"),
+        (["--features", "sound"], "no stage 'sound'"),
+        (["--fusion", "blend"], "`fusion`: input should be 'concat'"),
+        (["--folds", "1"], "--folds must be at least 2"),
+        (["--seeds", "0"], "`seeds`: input should be greater"),
+        (["--val", "dev_seen"], "no split 'dev_seen'"),
+        (["--val", "test", "--test", "test"], "must name different splits"),
+        (["--precision", "int4"], "no precision 'int4'"),
+        (["--recipe", "nothing"], "no recipe 'nothing'"),
+        (["--hateful", "0,1"], "no usable training meme has the class 'not hateful'"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_extraction(flags, message, train, cache):
+    assert message in train(*flags).error
+    assert not list(cache.glob("*/*.h5"))
