@@ -1,0 +1,71 @@
+"""Time the main job as a user types it, from an empty cache: `make bench DATA=...`.
+
+Times include start-up. Run `make` first, so that they include no download.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memefuse.classifiers import HEADS
+
+MEMEFUSE = Path(sys.executable).with_name("memefuse")
+REPEATS = 3  # Of the short commands.
+FOLDS = "5"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_gb: float
+    result: dict[str, Any]
+
+
+def measure(command: list[str]) -> Measurement:
+    start = time.perf_counter()
+    with subprocess.Popen([MEMEFUSE, *command, "--json"], stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)  # Only this gives one child's peak memory.
+    if status:
+        sys.exit(f"failed: memefuse {' '.join(command)}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Measurement(time.perf_counter() - start, peak_bytes / 1e9, json.loads(output))
+
+
+def report(name: str, command: list[str], repeats: int = 1) -> dict[str, Any]:
+    runs = [measure(command) for _ in range(repeats)]
+    seconds = statistics.median(run.seconds for run in runs)
+    print(f"{name:34} {seconds:8.1f} s {max(run.peak_gb for run in runs):6.2f} GB", flush=True)
+    return runs[0].result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="a dataset; without it, the demo")
+    parser.add_argument("--cache", help="keep the features here, and reuse what it holds")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        common = [*filter(None, [arguments.data]), "--cache", arguments.cache or scratch]
+        for stage in ("image", "text"):
+            result = report(f"features --stages {stage}", ["features", *common, "--stages", stage])
+            print(f"  {result['stages'][stage]}")
+        report("features, all cached", ["features", *common], REPEATS)
+        for head in HEADS:
+            train = ["train", *common, "--head", head, "--out", f"{scratch}/run"]
+            report(f"train --head {head}", train, REPEATS)
+            metrics = report(f"train --head {head} --folds {FOLDS}", [*train, "--folds", FOLDS])
+            test = {name: round(x, 3) for name, x in metrics["test"].items() if type(x) is float}
+            print(f"  cross-validated AUROC {metrics['cv']['auroc']:.3f}; test {test}")
+
+
+if __name__ == "__main__":
+    main()
