@@ -100,7 +100,9 @@ def test_empty_text_is_not_absent_text(tmp_path):
     [
         ("1", "0"),
         ("1.0", "0.0"),
+        ("1.000e+00", "0.000e+00"),
         ("TRUE", "false"),
+        ("Hate.", "\uff4e\uff4f"),
         ("yes", "No"),
         ("hate", "not-hate"),
         (" Hateful", "Non_Hateful "),
@@ -125,6 +127,14 @@ def test_other_labels_are_asked_about(labels, tmp_path):
 def test_a_slip_among_two_classes_does_not_make_a_third(tmp_path):
     with pytest.raises(InputError, match="line 4: is the label 'hte' hateful"):
         read_dataset(labelled(tmp_path, ["hate", "not hate", "hte"]))
+
+
+@pytest.mark.parametrize("hateful", [[], ["1"]])
+def test_na_beside_two_classes_is_no_label(hateful, tmp_path, caplog):
+    path = labelled(tmp_path, ["1", "NA", "0", "nan"])
+    assert [row[2] for row in rows(path, hateful=hateful)] == [1, None, 0, None]
+    assert "line 3: 'na' is read as no label" in caplog.text
+    assert "na" in read_dataset(path, multiclass=True).classes
 
 
 def test_several_classes_are_kept_or_merged(tmp_path):

@@ -16,7 +16,9 @@ _GRADE = "(somewhat|partially|slightly|very|hateful)"
 # "slight" is a grade of Memotion's, and MultiOFF spells "Non-offensiv" so.
 _HATEFUL = re.compile(f"1|true|yes|slight|({_GRADE} )?{_WORD}")
 _BENIGN = re.compile(f"0|false|no|benign|harmless|inoffensive|(not|non|no) ?{_WORD}")
-_INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?")
+_INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?([eE][+-]?0+)?")
+# What R, pandas, databases and spreadsheets write where there is no value.
+_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 
 
 def fold_label(label: str) -> str:
@@ -28,9 +30,18 @@ def fold_label(label: str) -> str:
 def assign_classes(
     places: Mapping[str, str], hateful: Collection[str], multiclass: bool
 ) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The class names, and each label's index. `places` has each folded label's first place."""
+    """The class names, and each label's index. `places` has each folded label's first place.
+
+    A label that stands for no value gets no index.
+    """
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
+    # Among more classes, NA may well be one: "no target", say.
+    real = {label: place for label, place in places.items() if label not in _NO_VALUE}
+    if not multiclass and len(real) == 2:
+        for label in sorted(places.keys() - real.keys()):
+            log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
+        places = real
     if hateful:
         return BINARY_CLASSES, _as_told(places, hateful)
     meanings = {label: _meaning(label) for label in places}

@@ -86,7 +86,9 @@ def read_dataset(
     hateful = [hateful] if isinstance(hateful, str) else hateful
     classes, indices = assign_classes(places, hateful, multiclass)
     memes = tuple(
-        Meme(name, row.split, image, row.text, None if row.label is None else indices[row.label])
+        Meme(
+            name, row.split, image, row.text, None if row.label is None else indices.get(row.label)
+        )
         for row, name, image in zip(rows, _ids(rows), _images(rows, root, images), strict=True)
     )
     return Dataset(path.name if path.is_dir() else path.stem, path, memes, classes, digests)

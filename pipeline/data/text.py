@@ -20,4 +20,5 @@ def normalise_text(text: str) -> str:
 
 def fold(name: str) -> str:
     """A header, label or split name for comparison: `Not_Hate ` and `not-hate` are `not hate`."""
-    return " ".join(re.sub(r"[_\-\u2010-\u2015]", " ", normalise_text(name).casefold()).split())
+    plain = unicodedata.normalize("NFKC", normalise_text(name)).casefold()
+    return " ".join(re.sub(r"[_\-\u2010-\u2015]|(?<=\w)\.$", " ", plain).split())
