@@ -25,8 +25,8 @@ class LightGbmHead(FusedHead):
     name = "lightgbm"
 
     learning_rate: float = Field(default=0.05, gt=0)
-    leaves: int = Field(default=15, ge=2, le=4096)
-    feature_fraction: float = Field(default=0.1, gt=0, le=1)
+    leaves: int = Field(default=31, ge=2, le=4096)
+    feature_fraction: float = Field(default=0.03, gt=0, le=1)
     bagging_fraction: float = Field(default=0.8, gt=0, le=1)
     max_rounds: int = Field(default=1000, ge=1)
     patience: int = Field(default=40, ge=1)

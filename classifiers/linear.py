@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from memefuse.classifiers.base import Arrays, FusedHead, Sample, Task
 from memefuse.classifiers.blocks import Floats, Integers
@@ -25,8 +26,11 @@ class LinearHead(FusedHead):
     c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
 
     def _fit(self, task: Task) -> Arrays:
-        c = self.c or self._choose_c(task)
-        model = _regress(_new_model(), c, task.train, slice(None))
+        model = _new_model()  # First, since only libraries that are loaded can be limited.
+        # numpy and scipy each bring a pool of threads, and the two get in each other's way.
+        with threadpool_limits(1, "blas"):
+            c = self.c or self._choose_c(task)
+            _regress(model, c, task.train, slice(None))
         weight, bias = model.coef_, model.intercept_
         if task.classes == 2:  # scikit-learn gives only the second class's logit.
             weight, bias = np.vstack([0 * weight, weight]), np.hstack([0 * bias, bias])

@@ -1,10 +1,14 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from memefuse.pipeline.cli import main
 
-import tiny_models
 from helpers import Result, make_dataset
+
+# As the command line does. It must be set before torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,6 +24,8 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
+    import tiny_models
+
     folder = tmp_path_factory.mktemp("models")
     tiny_models.save_siglip(folder / "siglip")
     tiny_models.save_text_encoder(folder / "bert")

@@ -122,11 +122,9 @@ def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
     embeddings = np.eye(20)
     embeddings[4] = embeddings[3] + 0.1 * embeddings[4]
     memes = [Meme("id", "train", None, text, 0) for text in texts]
-    groups, _ = find_groups(memes, images, embeddings)
-    assert groups[:7].tolist() == [0, 0, 0, 1, 1, 2, 3]
-    groups, kinds = find_groups(memes, images, np.ones((20, 3)))
-    assert "similar image" not in kinds
-    assert len(set(groups)) == 18
+    assert find_groups(memes, images, embeddings).ids[:7].tolist() == [0, 0, 0, 1, 1, 2, 3]
+    all_alike = find_groups(memes, images, np.ones((20, 3)))
+    assert (len(set(all_alike.ids)), all_alike.dropped) == (18, {"similar image": 20})
 
 
 def test_no_run_or_file_is_lost(cli, train, data, recipe):

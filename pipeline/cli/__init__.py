@@ -1,6 +1,7 @@
 """The command line. Results go to stdout; progress, warnings and errors go to stderr."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,9 @@ class _Messages(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 on success, 2 for a mistake in the input, and 1 otherwise."""
+    # By default OpenMP's threads spin while they wait. Beside any other busy process, that
+    # makes a head's many small steps take minutes where they took seconds.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     log, handler = logging.getLogger("memefuse"), _Messages()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,13 +21,24 @@ CELLS_AT_ONCE = 2**22
 Links = Iterator[Integers]
 
 
+@dataclass(frozen=True)
+class Groups:
+    ids: Integers  # Each meme's group.
+    kinds: list[str]  # The kinds of likeness that they keep together.
+    dropped: dict[str, int]  # Those that they do not, each with its largest group.
+
+    def warn(self) -> None:
+        for kind, size in self.dropped.items():
+            log.warning(
+                "memes are not grouped by %s, since that would put %d of %d in one group",
+                *(kind, size, len(self.ids)),
+            )
+
+
 def find_groups(
     memes: Sequence[Meme], images: Sequence[str | Unreadable], embeddings: Floats | None = None
-) -> tuple[Integers, list[str]]:
-    """Each meme's group, and the kinds of likeness that the groups keep together.
-
-    `images` are digests. With `embeddings` of the pictures, near-duplicates count too.
-    """
+) -> Groups:
+    """`images` are digests. With `embeddings` of the pictures, near-duplicates count too."""
     pictures = [digest if isinstance(digest, str) else None for digest in images]
     texts = [meme.text or None for meme in memes]
     kinds: dict[str, Links] = {}
@@ -41,12 +53,12 @@ def find_groups(
     return _merge(kinds, len(memes))
 
 
-def _merge(kinds: Mapping[str, Links], count: int) -> tuple[Integers, list[str]]:
+def _merge(kinds: Mapping[str, Links], count: int) -> Groups:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     groups: Integers = np.arange(count)
-    used = []
+    used, dropped = [], {}
     for kind, pieces in kinds.items():
         merged = groups
         for pairs in pieces:
@@ -54,14 +66,11 @@ def _merge(kinds: Mapping[str, Links], count: int) -> tuple[Integers, list[str]]
             merged = connected_components(graph, directed=False)[1][merged]
         largest = np.bincount(merged).max()
         if largest > max(LARGEST_SHARE * count, np.bincount(groups).max(), 4):
-            log.warning(
-                "folds are not grouped by %s, since that would put %d of %d in one group",
-                *(kind, largest, count),
-            )
+            dropped[kind] = int(largest)
         else:
             groups = merged
             used.append(kind)
-    return groups, used
+    return Groups(groups, used, dropped)
 
 
 def _equal(values: Sequence[Hashable]) -> Links:

@@ -77,8 +77,9 @@ def _carve(dataset: Dataset, source: str, target: str, root: Path) -> Dataset:
     memes = list(dataset.memes)
     rows = [row for row, m in enumerate(memes) if m.split == source and m.label is not None]
     images = Digests(dataset, root).image
-    groups, _ = find_groups([memes[row] for row in rows], [images[row] for row in rows])
-    _, held = hold_out(np.array([memes[row].label for row in rows]), groups, SPLIT_SEED)
+    groups = find_groups([memes[row] for row in rows], [images[row] for row in rows])
+    groups.warn()
+    _, held = hold_out(np.array([memes[row].label for row in rows]), groups.ids, SPLIT_SEED)
     for index in held:
         memes[rows[index]] = replace(memes[rows[index]], split=target)
     log.warning(

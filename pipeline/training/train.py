@@ -110,26 +110,27 @@ def _fit(
     inputs, y = _read_blocks(cached, rows), _labels(dataset, rows)
     images = Digests(dataset, root).image
     likeness = inputs.get(LIKENESS)
-    groups, grouped_by = find_groups(
+    groups = find_groups(
         [dataset.memes[row] for row in rows],
         [images[row] for row in rows],
         likeness.values if isinstance(likeness, Vectors) else None,
     )
     cv = None
     if folds:
-        each_fold = cross_validate(model, inputs, y, groups, folds)
+        groups.warn()
+        each_fold = cross_validate(model, inputs, y, groups.ids, folds)
         scores = list(progress_bar("cross-validation", folds, "fold", iterable=each_fold))
         cv = {
             "auroc": float(np.mean(scores)),
             "auroc_folds": scores,
             "folds": folds,
             "used": len(rows),
-            "groups": len(np.unique(groups)),
-            "grouped_by": grouped_by,
+            "groups": len(np.unique(groups.ids)),
+            "grouped_by": groups.kinds,
         }
     kept, held = np.split(np.arange(len(rows)), [len(training)])
     held_out = Validation(take(inputs, held), y[held])
-    model.fit(take(inputs, kept), y[kept], held_out, groups[kept])
+    model.fit(take(inputs, kept), y[kept], held_out, groups.ids[kept])
     return choose_threshold(held_out.y, model.predict_proba(held_out.inputs)), cv
 
 
