@@ -1,5 +1,6 @@
 """Finding pretrained weights and loading them strictly."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +17,15 @@ def loading(extractor: Extractor) -> Iterator[None]:
     except (ModelError, MemoryError):
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise unavailable(extractor, cause) from error
+        raise unavailable(extractor, _first_cause(error)) from error
+
+
+def _first_cause(error: BaseException) -> str:
+    # Each library wraps the error below it in general advice; the innermost says what happened.
+    while error.__cause__ is not None and str(error.__cause__):
+        error = error.__cause__
+    line = str(error).split("\nFor more information")[0]
+    return textwrap.shorten(line, 200, placeholder=" ...").rstrip(".") or type(error).__name__
 
 
 def unavailable(extractor: Extractor, cause: str) -> ModelError:
