@@ -1,0 +1,68 @@
+"""What a release has stored must open in every later one.
+
+Each folder of `stored/` holds a dataset, a recipe, a cache and runs, made with the tiny models.
+Never write one again: add a folder when a format changes.
+"""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from memefuse.classifiers import Sequences, Vectors, load_head
+from memefuse.pipeline import Options, extract, read_dataset
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages import fill_cache
+from memefuse.pipeline.stages.stage import open_stage
+
+from helpers import ROOT, read_csv
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def options(stored):
+    return Options(cache=stored / "cache", recipe=stored / "recipe.toml")
+
+
+def test_a_stored_cache_serves_every_row(stored, cli):
+    results = extract(read_dataset(stored / "memes"), options=options(stored))
+    counts = {stage: (result.cached, result.failed) for stage, result in results.items()}
+    assert counts == {"image": (12, 1), "text": (13, 0), "bert": (13, 0), "resnet50": (12, 1)}
+    assert cli("cache", "verify", "--cache", stored / "cache", "--json").json["damaged"] == []
+
+
+@pytest.mark.parametrize("head", ["mlp", "lightgbm", "linear"])
+def test_a_stored_model_gives_its_stored_predictions(head, stored):
+    dataset = read_dataset(stored / "memes/val.jsonl")
+    cached = fill_cache(dataset, read_recipe(stored / "recipe.toml"), None, options(stored))
+    inputs = {}
+    for feature in cached.features:
+        values = cached.read(feature, [0, 1])
+        inputs[str(feature)] = (
+            Sequences(lambda rows, values=values: [values[row] for row in rows], np.arange(2))
+            if cached.is_sequence(feature)
+            else Vectors(values)
+        )
+    expected = [
+        float(row["proba"]) for row in read_csv(stored / f"runs/{head}/predictions-val.csv")
+    ]
+    proba = load_head(stored / "runs" / head).predict_proba(inputs)
+    np.testing.assert_allclose(proba[:, 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "image-f38fc5620908b6c5",
+        "text-0ad0becfabb27882",
+        "bert-722262f2a146020e",
+        "resnet50-328682f01bf6d712",
+    ],
+)
+def test_the_default_recipe_keeps_its_keys(folder, cache):
+    name = folder.split("-")[0]
+    stage = open_stage(name, read_recipe("default").stages[name], cache, "exact")
+    assert stage.store.folder.name == folder
