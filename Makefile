@@ -46,7 +46,7 @@ lint: $(READY)
 	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
 
 bench: $(READY)
-	$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
+	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
