@@ -18,6 +18,7 @@ from memefuse.cache.shard import (
     Column,
     check_format,
     find_shards,
+    is_intact,
     read_contents,
     read_rows,
     write_shard,
@@ -40,6 +41,7 @@ class StageStore:
         self.spec = {"format": FORMAT, "stage": stage, "key": key, "identity": identity}
         self.failures: dict[str, str] = {}
         self._places: dict[str, dict[str, tuple[Path, int]]] = defaultdict(dict)
+        self._intact: set[Path] = set()
         if spec := read_spec(self.folder):
             check_format(spec["format"], self.folder)
         for path in find_shards(self.folder):
@@ -77,6 +79,7 @@ class StageStore:
         array: Array | None = None
         ragged: dict[int, Array] = {}
         for path, rows in wanted.items():
+            self._check(path)
             part = read_rows(path, column, list(rows.values()))
             if isinstance(part, list):
                 ragged.update(zip(rows, part, strict=True))
@@ -85,6 +88,12 @@ class StageStore:
                     array = np.empty((len(keys), *part.shape[1:]), part.dtype)
                 array[list(rows)] = part
         return [ragged[position] for position in range(len(keys))] if array is None else array
+
+    def _check(self, path: Path) -> None:
+        # HDF5's own checksum passes a block of zeros, and does not cover shapes or types.
+        if path not in self._intact and not is_intact(path):
+            raise DamagedShardError(path)
+        self._intact.add(path)
 
     def _index(self, path: Path) -> None:
         contents = read_contents(path)

@@ -112,9 +112,11 @@ def test_an_interrupt_keeps_the_finished_rows(cache):
     assert list_stages(cache)[0].rows == 1
 
 
-def test_a_changed_value_is_never_served(cache):
+def test_a_zeroed_block_is_never_served(cache):
     shard = put(cache, [7])
-    flip_byte(shard, shard.read_bytes().index(vectors([7]).tobytes()))
+    values, data = vectors([7]).tobytes(), shard.read_bytes()
+    start, size = data.index(values), len(values) + 4  # With HDF5's checksum, which zeros pass.
+    shard.write_bytes(data[:start] + bytes(size) + data[start + size :])
     with pytest.raises(DamagedShardError, match="cache prune"):
         StageStore(cache, "text", IDENTITY).read([key(7)], "v")
 
