@@ -116,6 +116,26 @@ def test_absent_splits_are_held_out_with_duplicates_together(train, data):
     assert len(held) == 2 * len({name.rstrip("+") for name in held}) > 0
 
 
+def test_held_out_splits_hardly_move_when_the_manifest_does(train, data):
+    shutil.rmtree(data)
+    rows = read_jsonl(make_dataset(data, [("train", 96)]) / "train.jsonl")
+    train(*LINEAR)
+    before = set(column("id", str))
+    write_jsonl(data / "train.jsonl", rows[:0:-1])
+    assert np.sum(train(*LINEAR).json["test"]["confusion"], axis=1).tolist() == [6, 6]
+    assert len(before - set(column("id", str))) <= 1
+    write_jsonl(data / "train.jsonl", rows[:4])
+    assert "too few to hold out" in train(*LINEAR).error
+
+
+def test_flawed_splits_get_a_warning(train, data):
+    assert "warning" not in train(*LINEAR).err
+    write_jsonl(data / "val.jsonl", read_jsonl(data / "train.jsonl")[:6:2])
+    warnings = train(*LINEAR).err
+    assert "val: memes that are exact copies of training ones: 3" in warnings
+    assert "val has only one class" in warnings
+
+
 def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
     texts = ["a", "b", "b", "c", "d", "", "", *"efghijklmnopq"]
     images = ["one", "one", *map(str, range(18))]

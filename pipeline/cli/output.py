@@ -86,7 +86,9 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     )
     say()
     if metrics["threshold"] is not None:
-        say(f"Threshold: {metrics['threshold']:.3f}, chosen on {metrics['val']['split']}")
+        val = metrics["val"]
+        source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
+        say(f"Threshold: {metrics['threshold']:.3f}, {source}")
     if cv := metrics.get("cv"):
         spread = f"from {min(cv['auroc_folds']):.3f} to {max(cv['auroc_folds']):.3f}"
         say(f"Cross-validated AUROC: {cv['auroc']:.3f} ({cv['folds']} folds, {spread})")

@@ -1,22 +1,23 @@
 """Which splits train, validate and test, and making those that a dataset lacks."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from memefuse.classifiers.folds import hold_out
-from memefuse.pipeline.data import Dataset
+from memefuse.cache import digest_json
+from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.inputs import Digests, Unreadable
 from memefuse.pipeline.training.groups import find_groups
 
 log = logging.getLogger(__name__)
 
-# Fixed, so that runs with different seeds are scored on the same memes.
-SPLIT_SEED = 0
+HELD_OUT_SHARE = 1 / 8
+
+Images = Sequence[str | Unreadable]  # Each meme's digest.
 
 
 def choose_splits(
@@ -30,7 +31,7 @@ def choose_splits(
     if "train" not in names:
         raise InputError(
             f"{dataset.path} has no training split, only {listing(dataset.splits)}. "
-            "Give the folder that holds all the splits."
+            "Give the folder that holds all the splits, with `train` in one manifest's name."
         )
     if len(set(names.values())) < len(names):
         raise InputError("--val and --test must name different splits, and not the training one.")
@@ -39,9 +40,11 @@ def choose_splits(
     chosen = dataset.with_memes(meme for meme in dataset.memes if meme.split in names.values())
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
     lacking = [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]
+    images = Digests(chosen, root).image
     for role in lacking:
         names[role] = role if role not in names.values() else f"held_out_{role}"
-        chosen = _carve(chosen, names["train"], names[role], root)
+        chosen = _carve(chosen, names["train"], names[role], images)
+    _warn_of_flaws(chosen, names, images)
     return chosen, {role: names[role] for role in found if role in names}
 
 
@@ -72,19 +75,58 @@ def _choose(dataset: Dataset, role: str, asked: str | None, taken: str | None = 
     return role if role in fitting else min(fitting, default=None)
 
 
-def _carve(dataset: Dataset, source: str, target: str, root: Path) -> Dataset:
-    """Move about an eighth of the labelled memes of one split to a new one."""
+def _carve(dataset: Dataset, source: str, target: str, images: Images) -> Dataset:
+    """Move about an eighth of the labelled memes of one split to a new one.
+
+    Each class gives up the groups whose content has the lowest digest. So the choice depends on
+    no seed and no row order, and adding or removing a meme hardly changes it.
+    """
     memes = list(dataset.memes)
     rows = [row for row, m in enumerate(memes) if m.split == source and m.label is not None]
-    images = Digests(dataset, root).image
     groups = find_groups([memes[row] for row in rows], [images[row] for row in rows])
     groups.warn()
-    _, held = hold_out(np.array([memes[row].label for row in rows]), groups.ids, SPLIT_SEED)
-    for index in held:
-        memes[rows[index]] = replace(memes[rows[index]], split=target)
+    group_of = dict(zip(rows, groups.ids, strict=True))
+    members = defaultdict(list)
+    for row in sorted(rows, key=lambda row: _content(memes[row], images[row])):
+        members[group_of[row]].append(row)
+    strata = defaultdict(list)
+    for group in members.values():
+        strata[frozenset(memes[row].label for row in group)].append(group)
+    held: list[int] = []
+    for stratum in strata.values():
+        enough = len(held) + HELD_OUT_SHARE * sum(map(len, stratum))
+        for group in stratum[:-1]:  # Training keeps some of every class.
+            held += group if len(held) < enough else []
+    if len({memes[row].label for row in held}) < 2:
+        raise InputError(
+            f"{dataset.path}: {len(rows)} training memes are too few to hold out a {target} split. "
+            "Add memes of each class that share no picture or text, or give that split."
+        )
+    for row in held:
+        memes[row] = replace(memes[row], split=target)
     log.warning(
         "the dataset has no %s split, so %d of %d training memes are held out as one, "
-        "stratified and with duplicates kept together",
+        "stratified and with exact duplicates kept together",
         *(target, len(held), len(rows)),
     )
     return dataset.with_memes(memes)
+
+
+def _warn_of_flaws(dataset: Dataset, names: Mapping[str, str], images: Images) -> None:
+    contents = defaultdict(list)
+    for meme, image in zip(dataset.memes, images, strict=True):
+        contents[meme.split].append(_content(meme, image))
+    trained = set(contents[names["train"]])
+    for split in names.values():
+        copies = sum(content in trained for content in contents[split])
+        if copies and split != names["train"]:
+            log.warning("%s: memes that are exact copies of training ones: %d", split, copies)
+    if len({meme.label for meme in dataset.memes if meme.split == names["val"]} - {None}) == 1:
+        log.warning(
+            "%s has only one class, so early stopping is unsound and no threshold can be chosen",
+            names["val"],
+        )
+
+
+def _content(meme: Meme, image: str | Unreadable) -> str:
+    return digest_json([image if isinstance(image, str) else meme.image and meme.id, meme.text])
