@@ -7,6 +7,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand, require_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +30,6 @@ class Options:
 def cache_root(given: str | Path | None = None) -> Path:
     """The given folder, else `$MEMEFUSE_CACHE`, else the user's cache folder."""
     root = Path(given or os.environ.get("MEMEFUSE_CACHE") or user_cache_path("memefuse"))
-    root = root.expanduser().absolute()
+    root = expand(root).absolute()
     require_folder(root, "--cache")
     return root
-
-
-def require_folder(path: Path, flag: str) -> None:
-    """Refuse a path that neither is a folder nor can become one."""
-    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, and {flag} needs a folder.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from memefuse.pipeline import demo_dataset
 
-from helpers import edit_row, flip_byte, read_jsonl
+from helpers import edit_row, flip_byte, read_jsonl, write_csv
 
 
 def test_inspect_gives_rows_in_manifest_order(cli, data):
@@ -76,6 +76,12 @@ def test_both_export_formats_hold_the_same_rows(cli, data, recipe, tmp_path):
         assert arrays["image.embedding"][row].tolist() == line["image.embedding"]
         assert arrays["bert.tokens"][row, :length].tolist() == line["bert.tokens"]
         assert not arrays["bert.tokens"][row, length:].any()
+
+
+def test_an_export_is_not_taken_for_a_manifest(cli, recipe, tmp_path):
+    folder = write_csv(tmp_path / "words/all.csv", [["text"], ["hello"]]).parent
+    assert cli("cache", "export", folder, "--recipe", recipe, "--out", folder / "x.jsonl").code == 0
+    assert cli("inspect", folder, "--json").json["manifests"] == ["all.csv"]
 
 
 def test_export_refuses_an_unknown_format_and_the_datasets_own_manifest(cli, data):

@@ -48,6 +48,18 @@ def test_bad_images_are_reported_and_the_rest_go_on(features, data):
     assert features().json["stages"]["image"] == {"computed": 2, "cached": 70, "failed": 0}
 
 
+def test_a_folder_that_cannot_be_written_is_refused_first(features, train, monkeypatch):
+    features("--stages", "text")
+    monkeypatch.setattr("os.access", lambda path, mode: False)  # Permissions do not bind root.
+    assert features("--stages", "text").code == 0
+    assert "choose another --cache" in features("--stages", "image").error
+    assert "choose another --out" in train("--features", "text").error
+
+
+def test_a_tilde_that_is_nobodys_home_is_part_of_the_name(cli):
+    assert "no dataset at" in cli("inspect", "~memes").error
+
+
 def test_no_usable_meme_is_an_error(features, data):
     for path in data.glob("img/*"):
         path.write_bytes(b"")

@@ -51,12 +51,21 @@ def test_exif_rotation_is_applied():
         (Image.new("P", (4, 4), RED), {"transparency": 0}, WHITE),
         (Image.new("P", (4, 4), RED), {}, RED),
         (Image.new("I;16", (4, 4), 0x4000), {}, (64, 64, 64)),
+        (Image.new("I", (4, 4), 64), {"format": "TIFF"}, (64, 64, 64)),
+        (Image.new("I", (4, 4), 0x4000), {"format": "TIFF"}, (64, 64, 64)),
         (Image.new("1", (1, 1), 1), {}, WHITE),
         (Image.new("RGB", (8, 8), RED).convert("CMYK"), {"format": "JPEG"}, RED),
     ],
 )
 def test_every_mode_looks_as_in_a_viewer(image, options, expected):
     assert colour(encode(image, **options)) == expected
+
+
+def test_only_large_images_take_turns(tmp_path):
+    Image.new("1", (3000, 3000)).save(tmp_path / "large.png")
+    Image.new("1", (30, 30)).save(tmp_path / "small.png")
+    with images.taking_turns(tmp_path / "large.png"), images.taking_turns(tmp_path / "small.png"):
+        assert images.taking_turns(tmp_path / "large.png").locked()
 
 
 def test_an_animation_is_its_first_frame():

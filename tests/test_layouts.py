@@ -86,11 +86,41 @@ def test_splits_come_from_a_column_or_from_sheets(tmp_path):
     assert read_dataset(book).splits == ["train", "test"]
 
 
-def test_each_split_gets_its_own_folder_of_like_named_images(tmp_path):
+@pytest.mark.parametrize("manifest", ["{}.csv", "{}/labels.csv"])
+def test_a_split_never_borrows_another_splits_like_named_image(manifest, tmp_path):
     for split in ("train", "test"):
-        write_csv(tmp_path / f"{split}.csv", [["image"], ["1.jpg"]])
-        save_picture(tmp_path / f"{split}_images/1.jpg")
-    assert [row[2] for row in rows(tmp_path)] == ["train_images/1.jpg", "test_images/1.jpg"]
+        write_csv(tmp_path / manifest.format(split), [["image"], ["1.jpg"], ["2.jpg"], ["3.jpg"]])
+    for name in ("train/1.jpg", "train/2.jpg", "train/3.jpg", "test/1.jpg"):
+        save_picture(tmp_path / name)
+    expected = [f"{split}/{number}.jpg" for split in ("train", "test") for number in (1, 2, 3)]
+    assert [row[2] for row in rows(tmp_path)] == expected
+
+
+def test_a_split_with_only_another_splits_folder_gets_a_warning(tmp_path, caplog):
+    write_csv(tmp_path / "val.csv", [["image"], ["1.jpg"]])
+    save_picture(tmp_path / "train_images/1.jpg")
+    assert rows(tmp_path)[0][2] == "train_images/1.jpg"
+    assert "the images of the split val are taken from" in caplog.text
+
+
+def test_images_in_a_folder_per_class(tmp_path):
+    names = ["hate/a.png", "other/b.png", "other/c.png"]
+    write_csv(tmp_path / "labels.csv", [["image"], *([name[-5:]] for name in names)])
+    for name in names:
+        save_picture(tmp_path / name)
+    assert [row[2] for row in rows(tmp_path)] == names
+
+
+@pytest.mark.parametrize("name", ["img/1.png", "/their/disk/1.png", "C:\\memes\\1.png"])
+def test_folders_in_names_may_be_another_machines(name, tmp_path):
+    write_csv(tmp_path / "train.csv", [["image"], [name]])
+    save_picture(tmp_path / "img/1.png")
+    assert rows(tmp_path)[0][2] == rows(tmp_path, images=tmp_path / "img")[0][2] == "img/1.png"
+
+
+def test_the_datasets_own_folder_names_no_split(tmp_path):
+    path = write_csv(tmp_path / "dev/memes.csv", [["text"], ["hello"]])
+    assert read_dataset(path).splits == read_dataset(path.parent).splits == ["train"]
 
 
 @pytest.mark.parametrize("name", ["img\\Café.png", "IMG/CAFÉ.PNG", "Cafe\u0301.png", "Café"])
@@ -103,7 +133,7 @@ def test_image_names_as_other_systems_write_them(name, tmp_path):
 def test_two_possible_image_folders_need_a_flag(tmp_path):
     write_csv(tmp_path / "train.csv", [["image"], ["1.png"]])
     save_picture(tmp_path / "raw/1.png")
-    save_picture(tmp_path / "masked/1.png")
+    save_picture(tmp_path / "masked/1.png", seed=1)
     with pytest.raises(InputError, match="Choose with --images"):
         read_dataset(tmp_path)
     assert rows(tmp_path, images=tmp_path / "raw")[0][2] == "raw/1.png"

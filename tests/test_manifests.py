@@ -47,6 +47,16 @@ def test_every_way_of_saving_reads_alike(form, tmp_path):
     assert rows(tmp_path / "m.csv") == ROWS
 
 
+def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
+    (tmp_path / "m.tsv").write_text('label\ttext\n1\t"so I said\n0\tmorning\n1\tagain"\n')
+    assert [text for _, text, _ in rows(tmp_path / "m.tsv")] == ['"so I said', "morning", 'again"']
+
+
+def test_a_meme_that_reads_like_a_header_is_a_meme(tmp_path):
+    path = write_csv(tmp_path / "m.csv", [["text", "category"], ["meme", "offensive"]])
+    assert rows(path) == [("train-1", "meme", None)]
+
+
 def test_a_workbook_gives_numbers_as_they_were_typed(tmp_path):
     sheet = [["My memes"], [], ["id", "text", "label"], [8291, 2020, True], [2, "hi", 0.0]]
     assert rows(write_xlsx(tmp_path / "m.xlsx", Memes=sheet)) == [
@@ -137,6 +147,14 @@ def test_na_beside_two_classes_is_no_label(hateful, tmp_path, caplog):
     assert "na" in read_dataset(path, multiclass=True).classes
 
 
+def test_hateful_says_what_it_leaves_as_not_hateful(tmp_path, caplog):
+    path = labelled(tmp_path, ["hate", "rude", "normal", "NA", "1"])
+    assert [row[2] for row in rows(path, hateful=["hate,rude"])] == [1, 1, 0, None, 0]
+    assert "leaves these as not hateful: 'normal', '1'" in caplog.text
+    path = labelled(tmp_path, ["person", "group", "NA"])
+    assert [row[2] for row in rows(path, hateful=["person,group"])] == [1, 1, 0]
+
+
 def test_several_classes_are_kept_or_merged(tmp_path):
     path = labelled(tmp_path, ["10", "2", "0"])
     assert read_dataset(path).classes == ("0", "2", "10")
@@ -160,6 +178,7 @@ def test_flags_name_the_columns(tmp_path):
         ("m.jsonl", b'{"text": "a"}\n{"text": \n', "m.jsonl, line 2: not valid JSON"),
         ("m.jsonl", b'["a"]\n', "line 1: not a JSON object"),
         ("m.jsonl", b'{"text": ["a", "b"]}\n', "line 1: 'text' holds several values"),
+        ("m.jsonl", b'{"text": "a", "label": [1, 0]}', "line 1: 'label' holds several values"),
         ("m.jsonl", b"[" * 100_000, "line 1: not valid JSON"),
         ("m.csv", b"", "holds no memes"),
         ("m.csv", b"text,label\n", "holds no memes"),

@@ -35,6 +35,19 @@ def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
     return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
 
 
+def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int:
+    """Which of a table's first rows is its header."""
+    scores = [count_known(cells, chosen) for cells in rows]
+    best = scores.index(max(scores))
+    # A meme's own row can read like a header, as "meme, offensive" does.
+    plain = {*_TIERS["image"][0], *set().union(*_TIERS["text"]), *map(fold, chosen.values())}
+    for index, cells in enumerate(rows[:best]):
+        names = [fold(cell) for cell in cells if cell.strip()]
+        if plain & set(names) and len(names) >= sum(bool(cell.strip()) for cell in rows[best]):
+            return index
+    return best
+
+
 def find_columns(header: Sequence[str], chosen: Mapping[str, str], place: str) -> dict[str, str]:
     """The header's name for each role that it has. `chosen` holds the user's own choices."""
     columns = {}

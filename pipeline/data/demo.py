@@ -18,6 +18,7 @@ from memefuse.pipeline.data.dataset import Dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.reader import read_dataset
 from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.paths import require_folder
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ def demo_dataset(cache: str | Path | None = None) -> Dataset:
     """The demo, generated into the cache folder on first use."""
     folder = cache_root(cache) / FOLDER
     if not folder.exists():
+        require_folder(folder, "--cache", writable=True)
         draft = folder.with_name(f".{FOLDER}-{secrets.token_hex(8)}")
         try:
             write_demo(draft)

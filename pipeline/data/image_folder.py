@@ -1,16 +1,28 @@
-"""Finding the folder that a manifest's image names start from."""
+"""Finding the files that a manifest's image names stand for."""
 
+import filecmp
+import logging
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from memefuse.pipeline.data.layout import role_of, walk, words
 from memefuse.pipeline.errors import InputError, listing
 
+log = logging.getLogger(__name__)
+
 USUAL_NAMES = {"image", "images", "img", "imgs", "memes", "pictures", "photos"}
 EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff"}
 SAMPLE = 200
+
+
+class Part(NamedTuple):
+    """The rows of one split in one manifest. Each part may have a folder of its own."""
+
+    manifest: Path
+    split: str
 
 
 class ImageFinder:
@@ -21,38 +33,73 @@ class ImageFinder:
         self._given = given
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
-    def folder_for(self, names: Sequence[str], manifest: Path, split: str) -> Path | None:
-        """The folder that holds most of the names, or None if no folder holds any."""
-        sample = names[:: max(1, len(names) // SAMPLE)]
-        role = role_of(split)
+    def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[tuple[Part, str], Path]:
+        """Each name's file, or where it should have been. Empty if no file is found at all."""
+        whole = {name: name for part in names.values() for name in part}
+        # Names often keep the folders of the machine on which the manifest was made.
+        bare = {name: name.rpartition("/")[2] for name in whole}
+        for form in (whole, bare) if len(set(bare.values())) == len(whole) else (whole,):
+            folders = {part: self._folders([form[n] for n in names[part]], part) for part in names}
+            if usual := next(filter(None, folders.values()), None):
+                return {
+                    (part, name): self._path(folders[part], form[name])
+                    or (folders[part] or usual)[0] / form[name]
+                    for part in names
+                    for name in names[part]
+                }
+        return {}
 
-        def rank(folder: Path) -> tuple[int, ...]:
-            # Folders such as train/ and test/ may both hold a 1.jpg.
-            inside = folder.parts[len(self._root.parts) :]
-            return (
-                sum(self._find(folder, name) is not None for name in sample),
-                role is not None and role in map(role_of, inside),
-                folder == manifest.parent,
+    def _path(self, folders: Sequence[Path], name: str) -> Path | None:
+        if folders and (path := self._find(folders[0], name)):
+            return path
+        elsewhere = {self._find(folder, name) for folder in folders[1:]} - {None}
+        return elsewhere.pop() if len(elsewhere) == 1 else None
+
+    def _folders(self, names: Sequence[str], part: Part) -> list[Path]:
+        """The part's main folder, then others that may hold the rest, such as one per class."""
+        sample = set(names[:: max(1, len(names) // SAMPLE)])
+        for folders in self._candidates():
+            held = {f: {name for name in sample if self._find(f, name)} for f in folders}
+            # train/ and test/ may both hold a 1.jpg, and one must never stand in for the other.
+            foreign = {f for f in folders if self._role(f) not in (None, role_of(part.split))}
+            if any(found for folder, found in held.items() if folder not in foreign):
+                held = {folder: found for folder, found in held.items() if folder not in foreign}
+            if any(held.values()):
+                main = self._choose(held, part)
+                if main in foreign:
+                    log.warning("the images of the split %s are taken from %s", part.split, main)
+                return [main, *(folder for folder in held if not held[folder] & held[main])]
+        return []
+
+    def _choose(self, held: Mapping[Path, set[str]], part: Part) -> Path:
+        most = max(map(len, held.values()))
+
+        def likeliness(folder: Path) -> list[bool]:
+            signs = [
+                self._role(folder) is not None,
+                folder == part.manifest.parent,
                 folder == self._root,
                 folder.name.lower() in USUAL_NAMES,
-            )
+            ]
+            return [sign and 2 * len(held[folder]) >= most for sign in signs]
 
-        for folders in self._candidates():
-            ranks = {folder: rank(folder) for folder in folders}
-            top = max(ranks.values(), default=(0,))
-            if top[0]:
-                best = [folder for folder in ranks if ranks[folder] == top]
-                if len({self.path(folder, sample[0]).resolve() for folder in best}) > 1:
-                    raise InputError(
-                        f"{manifest}: its images could be in any of {listing(best)}. "
-                        "Choose with --images."
-                    )
-                return best[0]
-        return None
+        main = max(held, key=lambda folder: (likeliness(folder), len(held[folder])))
+        for rival in held:
+            if rival != main and likeliness(rival) == likeliness(main):
+                for name in sorted(held[rival] & held[main]):
+                    paths = [str(self._find(folder, name)) for folder in (main, rival)]
+                    if paths[0] != paths[1] and not filecmp.cmp(paths[0], paths[1]):
+                        raise InputError(
+                            f"{part.manifest}: the image {name} could be any of {listing(paths)}. "
+                            "Choose with --images, or put the folder in each name."
+                        )
+        return main
 
-    def path(self, folder: Path, name: str) -> Path:
-        """The file that a name stands for, or where it should have been."""
-        return self._find(folder, name) or folder / name
+    def _role(self, folder: Path) -> str | None:
+        """The split that a folder is named for."""
+        start = self._given or self._root
+        inside = folder.parts[len(start.parts) :] if folder.is_relative_to(start) else [folder.name]
+        return next(filter(None, map(role_of, inside)), None)
 
     def _candidates(self) -> list[list[Path]]:
         if self._given:

@@ -3,7 +3,8 @@
 import io
 import logging
 import struct
-from contextlib import suppress
+import threading
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ MAX_PIXELS = 64_000_000
 MAX_BYTES = 256 * 2**20
 BACKGROUND = (255, 255, 255)
 MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
+LARGE_PIXELS = 6_000_000
+_LARGE = threading.Lock()
 
 
 class ImageError(Exception):
@@ -33,6 +36,16 @@ def check_file(path: Path) -> None:
             raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
     except OSError as error:
         raise ImageError(f"cannot read {path}: {error.strerror}") from error
+
+
+def taking_turns(path: Path | None) -> AbstractContextManager[object]:
+    """Hold this while a picture is in memory. Workers then have one large one between them."""
+    with suppress(Exception):  # Decoding will say what is wrong with the file.
+        if path is not None:
+            with Image.open(path, formats=FORMATS) as image:
+                if image.width * image.height > LARGE_PIXELS:
+                    return _LARGE
+    return nullcontext()
 
 
 def decode_image(data: bytes, name: str) -> Image.Image:
@@ -86,7 +99,8 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow clips 16-bit grey where it should scale it.
+    if image.mode.startswith("I;") or (image.mode == "I" and np.asarray(image).max() > 255):
+        # Pillow clips 16-bit grey where it should scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F" and np.asarray(image).max() <= 1:
         image = image.point(lambda value: value * 255)

@@ -36,14 +36,16 @@ def assign_classes(
     """
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
-    # Among more classes, NA may well be one: "no target", say.
-    real = {label: place for label, place in places.items() if label not in _NO_VALUE}
-    if not multiclass and len(real) == 2:
+    named = _named(places, hateful)
+    real = {label: places[label] for label in places if label not in _NO_VALUE or label in named}
+    # NA can be a class, such as "no target", but not beside labels that make both of two.
+    sides = {label in named for label in real} if named else set(map(_meaning, real))
+    if not multiclass and (sides == {0, 1} or (len(real) == 2 and not named)):
         for label in sorted(places.keys() - real.keys()):
             log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
         places = real
-    if hateful:
-        return BINARY_CLASSES, _as_told(places, hateful)
+    if named:
+        return BINARY_CLASSES, _as_told(places, named)
     meanings = {label: _meaning(label) for label in places}
     known = {label: meaning for label, meaning in meanings.items() if meaning is not None}
     unknown = [label for label in places if label not in known]
@@ -68,7 +70,7 @@ def _meaning(label: str) -> int | None:
     return 1 if _HATEFUL.fullmatch(label) else 0 if _BENIGN.fullmatch(label) else None
 
 
-def _as_told(labels: Collection[str], hateful: Collection[str]) -> dict[str, int]:
+def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
     named: set[str] = set()
     for value in hateful:
         # A label may itself hold a comma.
@@ -79,6 +81,13 @@ def _as_told(labels: Collection[str], hateful: Collection[str]) -> dict[str, int
             f"--hateful names {absent[0]!r}, which no meme has. "
             f"The labels are {listing(map(repr, labels))}."
         )
+    return named
+
+
+def _as_told(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
+    others = [label for label in labels if label not in named]
+    if any(_meaning(label) == 1 for label in others) or len(others) > 1:
+        log.warning("--hateful leaves these as not hateful: %s", listing(map(repr, others)))
     return {label: int(label in named) for label in labels}
 
 

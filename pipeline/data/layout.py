@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data.tables import SUFFIXES
@@ -19,6 +20,8 @@ ROLES = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 SEARCH_DEPTH = 2
+# How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
+_EXPORT = re.compile(rb'\{"id": "([^"\\]|\\.)*", "[\w-]+\.\w+": \[+-?\d')
 
 
 def words(name: str) -> list[str]:
@@ -36,11 +39,11 @@ def split_name(value: str) -> str:
     return ROLES.get(fold(value)) or fold(value).replace(" ", "_")
 
 
-def split_of_file(path: Path) -> str | None:
-    """The split that a manifest's name, or else its folder's name, gives it."""
+def split_of_file(path: Path, root: Path) -> str | None:
+    """The split that a manifest's name, or else its folder within `root`, gives it."""
     if role_of(path.stem) and {"seen", "unseen"} & set(words(path.stem)):
         return split_name(path.stem)  # These overlap, so they must stay apart.
-    return role_of(path.stem) or ROLES.get(fold(path.parent.name))
+    return role_of(path.stem) or ROLES.get(fold(path.parent.relative_to(root).name))
 
 
 def walk(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, list[str]]]:
@@ -59,19 +62,25 @@ def find_manifests(root: Path) -> list[Path]:
         folder / file
         for folder, files in walk(root)
         for file in files
-        if file.lower().endswith(SUFFIXES)
+        if file.lower().endswith(SUFFIXES) and not _is_export(folder / file)
     )
     if not found:
         raise InputError(f"{root} holds no manifest. Add a file ending in {listing(SUFFIXES)}.")
     by_split: dict[str, list[Path]] = defaultdict(list)
     for path in found:
-        if split := split_of_file(path):
+        if split := split_of_file(path, root):
             by_split[split].append(path)
     chosen = [_only(paths, root) for paths in by_split.values()] or [_only(found, root)]
     if others := [path.relative_to(root) for path in found if path not in chosen]:
         log.warning("not read as manifests: %s", listing(others))
     order = ["train", "val", "test", None]
-    return sorted(chosen, key=lambda path: order.index(role_of(split_of_file(path) or "")))
+    return sorted(chosen, key=lambda path: order.index(role_of(split_of_file(path, root) or "")))
+
+
+def _is_export(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_EXPORT.match(file.read(1024)))
+    return False
 
 
 def _only(paths: list[Path], root: Path) -> Path:

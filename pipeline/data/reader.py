@@ -9,12 +9,13 @@ from pathlib import Path
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import count_known, find_columns
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.image_folder import ImageFinder
+from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.labels import assign_classes, fold_label
 from memefuse.pipeline.data.layout import find_manifests, role_of, split_name, split_of_file
 from memefuse.pipeline.data.tables import Table, as_text, read_tables
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,10 @@ class _Row:
     def place(self) -> str:
         return self.table.place(self.line)
 
+    @property
+    def part(self) -> Part:
+        return Part(self.table.path, self.split)
+
 
 def read_dataset(
     path: str | Path,
@@ -49,7 +54,7 @@ def read_dataset(
     multiclass: bool = False,
 ) -> Dataset:
     """Read a dataset folder or one manifest. The keywords override what is found."""
-    path = Path(path).expanduser().absolute()
+    path = expand(path).absolute()
     if not path.exists():
         raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
@@ -71,7 +76,7 @@ def read_dataset(
         except OSError as error:
             raise InputError(f"cannot read {manifest}: {error.strerror}.") from error
         digests[manifest.relative_to(root).as_posix()] = digest_bytes(data)
-        for table, split in _choose_tables(read_tables(manifest, data, chosen), chosen):
+        for table, split in _choose_tables(read_tables(manifest, data, chosen), chosen, root):
             rows += _read_rows(table, split, chosen)
 
     places: dict[str, str] = {}
@@ -94,7 +99,9 @@ def read_dataset(
     return Dataset(path.name if path.is_dir() else path.stem, path, memes, classes, digests)
 
 
-def _choose_tables(tables: list[Table], chosen: Mapping[str, str]) -> list[tuple[Table, str]]:
+def _choose_tables(
+    tables: list[Table], chosen: Mapping[str, str], root: Path
+) -> list[tuple[Table, str]]:
     """The tables of one file that hold memes, each with the split that its name gives it."""
     usable = [table for table in tables if count_known(table.header, chosen)] or tables
     if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
@@ -102,7 +109,7 @@ def _choose_tables(tables: list[Table], chosen: Mapping[str, str]) -> list[tuple
     first = max(usable, key=lambda table: count_known(table.header, chosen))
     if len(usable) > 1:
         log.warning("%s has several sheets, and only %r is read", first.path, first.sheet)
-    return [(first, split_of_file(first.path) or "train")]
+    return [(first, split_of_file(first.path, root) or "train")]
 
 
 def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
@@ -112,7 +119,7 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
         for role, column in columns.items():
             value = values.get(column)
             if role == "label" and isinstance(value, list):
-                value = value[0] if value else None  # HarMeme lists the grade, then the target.
+                value = _first_label(value)
             if isinstance(value, list | dict):
                 raise InputError(
                     f"{table.place(line)}: {column!r} holds several values where one {role} "
@@ -131,6 +138,13 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
             text=cells.get("text"),
             label=fold_label(cells["label"]) if cells.get("label") else None,
         )
+
+
+def _first_label(labels: list[object]) -> object:
+    """HarMeme lists a grade, then a target. Numbers are one-hot or votes, and stay a list."""
+    if len(labels) > 1 and (not isinstance(labels[0], str) or labels[0].isdecimal()):
+        return labels
+    return labels[0] if labels else None
 
 
 def _ids(rows: Sequence[_Row]) -> Iterator[str]:
@@ -158,25 +172,18 @@ def _ids(rows: Sequence[_Row]) -> Iterator[str]:
 
 def _images(rows: Sequence[_Row], root: Path, given: str | Path | None) -> list[Path | None]:
     """Each row's image file. If not one can be found, the dataset is read as text alone."""
-    folder = Path(given).expanduser().resolve() if given else None
+    folder = expand(given).resolve() if given else None
     if folder and not folder.is_dir():
         raise InputError(f"no folder {folder}. Give --images the folder that holds the pictures.")
-    finder = ImageFinder(root, folder)
-    names: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    names: dict[Part, list[str]] = defaultdict(list)
     for row in rows:
         if row.image is not None:
-            names[row.table.path, row.split].append(row.image)
-    folders = {part: finder.folder_for(names[part], *part) for part in names}
-    usual = next(filter(None, folders.values()), None)
-    if usual is None:
-        if names:
-            example = next(iter(names.values()))[0]
-            problem = f"none of the images, such as {example}, is in {folder or root}"
-            if folder or all(row.text is None for row in rows):
-                raise InputError(f"{problem}. Give their folder with --images.")
-            log.warning("%s, so only the text is used. --images gives their folder.", problem)
-        return [None] * len(rows)
-    return [
-        finder.path(folders[row.table.path, row.split] or usual, row.image) if row.image else None
-        for row in rows
-    ]
+            names[row.part].append(row.image)
+    paths = ImageFinder(root, folder).locate(names)
+    if names and not paths:
+        example = next(iter(names.values()))[0]
+        problem = f"none of the images, such as {example}, is in {folder or root}"
+        if folder or all(row.text is None for row in rows):
+            raise InputError(f"{problem}. Give their folder with --images.")
+        log.warning("%s, so only the text is used. --images gives their folder.", problem)
+    return [paths.get((row.part, row.image or "")) for row in rows]

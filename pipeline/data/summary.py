@@ -7,7 +7,7 @@ from typing import Any
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.data.images import ImageError, check_file, decode_image, taking_turns
 from memefuse.pipeline.workers import MOST_WORKERS, map_ahead, progress_bar
 
 
@@ -61,8 +61,9 @@ def _check_image(path: Path) -> str | ImageError:
     """A usable picture's digest, or what is wrong with it."""
     try:
         check_file(path)
-        data = path.read_bytes()
-        decode_image(data, str(path))
+        with taking_turns(path):
+            data = path.read_bytes()
+            decode_image(data, str(path))
     except (ImageError, OSError) as error:
         return ImageError(str(error))
     return digest_bytes(data)

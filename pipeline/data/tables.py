@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.columns import count_known
+from memefuse.pipeline.data.columns import count_known, find_header
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -99,14 +99,23 @@ def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
         return known, len(top[0][1]) if top else 0
 
     delimiter = max("\t,;" if path.suffix.lower() == ".tsv" else ",\t;", key=fit)
-    try:
-        rows = list(_split(path, text, delimiter))
-    except InputError:
-        if delimiter != "\t":
-            raise
-        # Many TSV files are written with no quoting, so that a quote is just a character.
-        rows = list(_split(path, text, delimiter, quoting=csv.QUOTE_NONE))
+    rows = _split_tabs(path, text) if delimiter == "\t" else _split(path, text, delimiter)
     return _tabulate(path, rows, chosen)
+
+
+def _split_tabs(path: Path, text: str) -> Rows:
+    """Many TSV files are written with no quoting, so that a quote is just a character."""
+    plain = list(_split(path, text, "\t", quoting=csv.QUOTE_NONE))
+    try:
+        quoted = list(_split(path, text, "\t"))
+    except InputError:
+        return plain
+    # Two stray quotes would join the whole rows between them into one cell.
+    widths = {len(cells) for _, cells in plain if cells}
+    if len(quoted) < len(plain) and len(widths) == 1 and widths != {1}:
+        log.warning("%s: each line is a whole row, so quotes are read as characters", path)
+        return plain
+    return quoted
 
 
 def _split(
@@ -154,8 +163,7 @@ def _tabulate(
     rows = [(line, cells) for line, cells in lines if any(cell.strip() for cell in cells)]
     if not rows:
         return Table(path, [], [], sheet)
-    scores = [count_known(cells, chosen) for _, cells in rows[:HEADER_SEARCH]]
-    start = scores.index(max(scores))
+    start = find_header([cells for _, cells in rows[:HEADER_SEARCH]], chosen)
     names = [name.strip() for name in rows[start][1]]
     width = max(index for index, name in enumerate(names) if name) + 1
     table = Table(path, [name for name in names if name], [], sheet)

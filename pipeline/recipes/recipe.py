@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from memefuse.classifiers import HEADS, Head
 from memefuse.features import EXTRACTORS, Extractor
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.paths import expand
 
 FORMAT = 1
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -80,7 +81,7 @@ def read_recipe(name: str | Path) -> Recipe:
 
 
 def _find(name: str | Path, base: Path) -> Path:
-    path = BUILT_IN.get(str(name)) or base / Path(name).expanduser()
+    path = BUILT_IN.get(str(name)) or base / expand(name)
     if not path.is_file():
         raise InputError(
             f"no recipe {str(name)!r}. Give a TOML file or one of: {listing(BUILT_IN)}."

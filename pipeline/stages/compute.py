@@ -12,7 +12,7 @@ from memefuse.cache import ShardWriter
 from memefuse.features import Encoder
 from memefuse.features.device import Device
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.images import ImageError
+from memefuse.pipeline.data.images import ImageError, taking_turns
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.inputs import Unreadable, load_inputs
 from memefuse.pipeline.stages.stage import Stage
@@ -42,11 +42,13 @@ def _encode(
     stage: Stage, encoder: Encoder, work: Mapping[str, Meme], device: Device, options: Options
 ) -> dict[str, str]:
     def prepare(key: str) -> Any:
-        try:
-            inputs = load_inputs(work[key], stage.extractor.reads, key)
-        except ImageError as error:
-            return ImageError(str(error))  # A new one, whose traceback holds no pixels.
-        return inputs if isinstance(inputs, Unreadable) else encoder.prepare(inputs)
+        meme, reads = work[key], stage.extractor.reads
+        with taking_turns(meme.image if "image" in reads else None):
+            try:
+                inputs = load_inputs(meme, reads, key)
+            except ImageError as error:
+                return ImageError(str(error))  # A new one, whose traceback holds no pixels.
+            return inputs if isinstance(inputs, Unreadable) else encoder.prepare(inputs)
 
     keys = list(work)
     if length := encoder.length:

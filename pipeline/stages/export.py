@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from memefuse.cache import write_atomically
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, require_folder
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import Feature, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 
@@ -33,11 +34,11 @@ def export(
 ) -> int:
     """Write `id` and each STAGE.COLUMN in manifest order. Returns the number of memes written."""
     options = options or Options()
-    out = Path(out).expanduser().absolute()
+    out = expand(out).absolute()
     writers = {".npz": _write_npz, ".jsonl": _write_jsonl}
     if out.suffix not in writers or out.is_dir():
         raise InputError(f"cannot export to {out}. Give --out a file ending in .npz or .jsonl.")
-    require_folder(out.parent, "--out")
+    require_folder(out.parent, "--out", writable=True)
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")

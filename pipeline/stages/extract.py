@@ -11,6 +11,7 @@ from memefuse.features import ModelError
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.stages.inputs import Digests, Unreadable
 from memefuse.pipeline.stages.stage import Stage, open_stage
@@ -144,6 +145,7 @@ def _fill(
     work = {key: memes[key] for key in missing if key not in known}
     if not work:
         return 0, known
+    require_folder(stage.store.folder, "--cache", writable=True)
     log.info("%s: extracting %d that the cache lacks", stage.name, len(work))
     # This imports torch, which takes seconds.
     from memefuse.pipeline.stages.compute import compute_rows

@@ -8,6 +8,7 @@ from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_
 from memefuse.features import Extractor
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.images import LOADER_VERSION
+from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import StageRecipe
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -33,7 +34,7 @@ class Stage:
 def open_stage(name: str, recipe: StageRecipe, root: Path, precision: str) -> Stage:
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
     extractor = recipe.extractor
-    folder = recipe.base / Path(extractor.model).expanduser()
+    folder = recipe.base / expand(extractor.model)
     weights = _identify_weights(extractor, folder, root)
     from_folder = weights.startswith(FOLDER_MARK)
     if from_folder:

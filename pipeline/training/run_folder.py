@@ -14,7 +14,7 @@ from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.metrics import decide
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.options import require_folder
+from memefuse.pipeline.paths import require_folder
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -27,7 +27,7 @@ Predictions = Sequence[tuple[str, Floats | None]]
 
 def check_out(folder: Path) -> None:
     """Refuse a folder in which the run would replace files that are not an earlier run's."""
-    require_folder(folder, "--out")
+    require_folder(folder, "--out", writable=True)
     if not _earlier_files(folder):
         for path in itertools.chain.from_iterable(map(folder.glob, OWN_NAMES)):
             raise InputError(f"{path} is not from a run, and would be lost. Choose another --out.")

@@ -16,6 +16,7 @@ from memefuse.classifiers.validation import cross_validate
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.inputs import Digests
@@ -55,7 +56,7 @@ def train(
     model = recipe.head(head, fusion=fusion, seed=seed, seeds=seeds)
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
-    folder = Path(out).expanduser().absolute() if out else None
+    folder = expand(out).absolute() if out else None
     check_out(folder or Path("runs"))
     root = cache_root(options.cache)
     dataset, splits = choose_splits(dataset, val, test, root)
