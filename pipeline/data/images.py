@@ -106,7 +106,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = image.point(lambda value: value * 255)
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
-    image = image.convert("RGBA")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
     flat = Image.new("RGB", image.size, BACKGROUND)
     flat.paste(image, mask=image)
     return flat
