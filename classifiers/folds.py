@@ -36,9 +36,9 @@ def most_folds(y: Integers, groups: Integers, at_most: int, seed: int) -> list[F
     return []
 
 
-def hold_out(y: Integers, groups: Integers, seed: int, one_in: int = 8) -> Fold:
-    """Hold out about one row in `one_in`, or more where rows are few."""
-    if folds := most_folds(y, groups, one_in, seed):
+def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
+    """Hold out about one row in eight, or more where rows are few."""
+    if folds := most_folds(y, groups, 8, seed):
         return folds[0]
     raise HeadError(
         f"cannot hold out a part of {len(y)} memes: each class needs at least two that share no "

@@ -75,6 +75,7 @@ def fill_cache(
     names: Sequence[str] | None,
     options: Options,
     retry_failed: bool = False,
+    digests: Digests | None = None,
 ) -> CachedFeatures:
     """Compute what the cache lacks of the named features, one stage after another."""
     features = choose_features(dataset, recipe, names)
@@ -84,7 +85,7 @@ def fill_cache(
         name: open_stage(name, recipe.stages[name], root, options.precision)
         for name in dict.fromkeys(feature.stage for feature in features)
     }
-    digests = Digests(dataset, root)
+    digests = digests or Digests(dataset, root)
     cached = CachedFeatures(features, stages, {}, {}, {})
     for name, stage in stages.items():
         asked = {*recipe.stages[name].store, *(f.column for f in features if f.stage == name)}

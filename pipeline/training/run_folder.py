@@ -11,6 +11,7 @@ from typing import Any
 
 from memefuse.cache import write_json
 from memefuse.classifiers import Head
+from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.metrics import decide
 from memefuse.pipeline.errors import InputError
@@ -19,7 +20,7 @@ from memefuse.pipeline.paths import require_folder
 FORMAT = 1
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
-OWN_NAMES = (RUN_FILE, METRICS_FILE, "model.json", "model.safetensors", "predictions-*.csv")
+OWN_NAMES = (RUN_FILE, METRICS_FILE, MODEL_FILE, WEIGHTS_FILE, "predictions-*.csv")
 
 # Each meme's id and its probabilities of shape (classes,), or None if it failed.
 Predictions = Sequence[tuple[str, Floats | None]]

@@ -22,8 +22,8 @@ Images = Sequence[str | Unreadable]  # Each meme's digest.
 
 def choose_splits(
     dataset: Dataset, val: str | None, test: str | None, root: Path
-) -> tuple[Dataset, dict[str, str]]:
-    """The memes that a run uses, and the split's name for `train`, `val` and perhaps `test`."""
+) -> tuple[Dataset, Digests, dict[str, str]]:
+    """A run's memes, their digests, and the split's name for `train`, `val` and perhaps `test`."""
     found = {"train": _choose(dataset, "train", None)}
     found["val"] = _choose(dataset, "val", val, taken=test)
     found["test"] = _choose(dataset, "test", test, taken=val)
@@ -40,12 +40,12 @@ def choose_splits(
     chosen = dataset.with_memes(meme for meme in dataset.memes if meme.split in names.values())
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
     lacking = [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]
-    images = Digests(chosen, root).image
+    digests = Digests(chosen, root)  # Holding memes out changes neither their order nor content.
     for role in lacking:
         names[role] = role if role not in names.values() else f"held_out_{role}"
-        chosen = _carve(chosen, names["train"], names[role], images)
-    _warn_of_flaws(chosen, names, images)
-    return chosen, {role: names[role] for role in found if role in names}
+        chosen = _carve(chosen, names["train"], names[role], digests.image)
+    _warn_of_flaws(chosen, names, digests.image)
+    return chosen, digests, {role: names[role] for role in found if role in names}
 
 
 def require_classes(dataset: Dataset, labels: list[int | None]) -> None:

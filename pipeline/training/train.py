@@ -58,11 +58,10 @@ def train(
         raise InputError(f"--folds must be at least 2, not {folds}.")
     folder = expand(out).absolute() if out else None
     check_out(folder or Path("runs"))
-    root = cache_root(options.cache)
-    dataset, splits = choose_splits(dataset, val, test, root)
-    cached = fill_cache(dataset, recipe, features, options)
+    dataset, digests, splits = choose_splits(dataset, val, test, cache_root(options.cache))
+    cached = fill_cache(dataset, recipe, features, options, digests=digests)
 
-    threshold, cv = _fit(model, dataset, cached, splits, folds, root)
+    threshold, cv = _fit(model, dataset, cached, splits, folds, digests)
 
     # Only now, with the model and its threshold fixed, is the test split read.
     metrics: dict[str, Any] = {
@@ -97,7 +96,7 @@ def _fit(
     cached: CachedFeatures,
     splits: dict[str, str],
     folds: int | None,
-    root: Path,
+    digests: Digests,
 ) -> tuple[float | None, dict[str, Any] | None]:
     """Fit the model on training and validation rows. Returns its threshold and `cv` metrics."""
     training, validation = (_scorable(dataset, cached, splits[role]) for role in ("train", "val"))
@@ -109,11 +108,10 @@ def _fit(
         )
     rows = training + validation
     inputs, y = _read_blocks(cached, rows), _labels(dataset, rows)
-    images = Digests(dataset, root).image
     likeness = inputs.get(LIKENESS)
     groups = find_groups(
         [dataset.memes[row] for row in rows],
-        [images[row] for row in rows],
+        [digests.image[row] for row in rows],
         likeness.values if isinstance(likeness, Vectors) else None,
     )
     cv = None
