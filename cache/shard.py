@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
 from memefuse.cache.errors import CacheError, DamagedShardError
@@ -23,6 +24,7 @@ CHUNK_BYTES = 256 * 1024
 
 Array = NDArray[Any]
 # One array of shape (rows, ...), or one (length, ...) array per row where lengths differ.
+# A column of text is an array of shape (rows,) and of numpy's StringDType.
 Column = Array | list[Array]
 
 
@@ -56,6 +58,8 @@ def write_shard(
                 if isinstance(column, list):
                     _put(group, f"{name}/values", np.concatenate(column))
                     _put(group, f"{name}/offsets", np.cumsum([0, *map(len, column)]))
+                elif column.dtype == StringDType():
+                    _put(group, name, _encode(column))
                 else:
                     _put(group, name, column)
         path = folder / f"{time.time_ns():016x}-{digest_file(temporary)}.h5"
@@ -87,6 +91,8 @@ def read_rows(path: Path, column: str, rows: Sequence[int]) -> Column:
         # One slice is far faster than h5py's selection of single rows.
         first = min(rows)
         chosen: Array = node[first : max(rows) + 1][np.asarray(rows) - first]
+        if chosen.dtype.kind == "S":
+            return np.array([text.decode() for text in chosen.tolist()], StringDType())
         return chosen
 
 
@@ -101,6 +107,14 @@ def check_format(version: int, path: Path) -> None:
             f"{path} has cache format {version}, and this memefuse reads up to {FORMAT}. "
             "Upgrade memefuse, or choose another --cache."
         )
+
+
+def _encode(texts: Array) -> Array:
+    # Of fixed width, because HDF5 keeps strings of varying width outside its checksums.
+    encoded = [text.encode() for text in texts.tolist()]
+    if any(b"\0" in text for text in encoded):
+        raise ValueError("HDF5 cannot store a text that holds NUL")
+    return np.array(encoded, h5py.string_dtype("utf-8", max([1, *map(len, encoded)])))
 
 
 def _put(group: h5py.Group, name: str, array: Array) -> None:

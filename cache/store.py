@@ -38,6 +38,7 @@ class StageStore:
     def __init__(self, root: Path, stage: str, identity: Mapping[str, object]) -> None:
         key = digest_json(identity)[:16]
         self.folder = root / f"{stage}-{key}"
+        self.identity = identity
         self.spec = {"format": FORMAT, "stage": stage, "key": key, "identity": identity}
         self.failures: dict[str, str] = {}
         self._places: dict[str, dict[str, tuple[Path, int]]] = defaultdict(dict)
@@ -49,6 +50,9 @@ class StageStore:
                 self._index(path)
             except DamagedShardError:
                 log.warning("%s is damaged, and its rows count as missing", path)
+
+    def keys(self, column: str) -> list[str]:
+        return list(self._places[column])
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """The distinct keys that lack one of the columns, in their given order."""

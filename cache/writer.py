@@ -23,7 +23,9 @@ class ShardWriter:
 
     def add(self, keys: Sequence[str], columns: Mapping[str, Column]) -> None:
         self._batches.append((keys, columns))
-        self._bytes += sum(row.nbytes for column in columns.values() for row in column)
+        for column in columns.values():
+            parts = column if isinstance(column, list) else [column]
+            self._bytes += sum(part.nbytes for part in parts)
         if self._bytes >= FLUSH_BYTES or time.monotonic() - self._started >= FLUSH_SECONDS:
             self.flush()
 
