@@ -4,7 +4,11 @@
 # Without DATA, the synthetic demo is used. ARGS passes any other flags on.
 
 PYTHON ?= python3
-VENV ?= .venv
+CONDA = micromamba
+BUILD = cpu
+DETECTRON2 := .venv-detectron2
+# Once `make detectron2` has made its environment, the jobs that name that detector run in it.
+VENV ?= $(or $(and $(filter detectron2 detectron2:%,$(DETECTOR))$(filter full,$(RECIPE)),$(wildcard $(DETECTRON2))),.venv)
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PACKAGES := cache classifiers features pipeline
@@ -13,16 +17,22 @@ PACKAGES := cache classifiers features pipeline
 # make's command line count: the environment may well have a DATA or an OUT of its own.
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 word_of = $(if $(call given,$1),$2 '$(subst ','\'',$(call given,$1))')
-COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
+COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
-unexport DATA RECIPE CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
+unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
 
-.PHONY: all install inspect features train test lint bench
+.PHONY: all install detectron2 inspect features train test test-detectron2 lint bench
 .NOTPARALLEL:
 
 all: features train
 
 install: $(READY)
+
+# detectron2 is not on PyPI, and conda-forge's build needs conda-forge's torch.
+detectron2:
+	@test -x $(DETECTRON2)/bin/pip || $(CONDA) create -y -q -p ./$(DETECTRON2) -c conda-forge \
+		--override-channels python=3.12 pip 'detectron2=0.6=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
+	@$(MAKE) --no-print-directory install VENV=$(DETECTRON2)
 
 inspect: $(READY)
 	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
@@ -35,6 +45,9 @@ train: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+test-detectron2: detectron2
+	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/test_detectron2.py $(ARGS)
 
 # mypy cannot follow the mapping from the four folders to one package, so it is given links.
 lint: $(READY)

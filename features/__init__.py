@@ -4,15 +4,23 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 """
 
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
+from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.siglip import SiglipImage, SiglipText
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.timm_model import TimmModel
 
+DETECTORS: dict[str, type[Extractor]] = {
+    "detr": Detr,
+    "torchvision": TorchvisionRcnn,
+    "detectron2": Detectron2,
+    "imported": Imported,
+}
 EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip-image": SiglipImage,
     "siglip-text": SiglipText,
     "text-encoder": TextEncoder,
     "timm": TimmModel,
+    **DETECTORS,
 }
 
-__all__ = ["EXTRACTORS", "Encoder", "Extractor", "Inputs", "ModelError"]
+__all__ = ["DETECTORS", "EXTRACTORS", "Encoder", "Extractor", "Inputs", "ModelError"]

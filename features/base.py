@@ -4,18 +4,25 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
-# One meme as an extractor reads it: "image" is an RGB PIL image, and "text" a string.
+# One meme as an extractor reads it: "image" is an RGB PIL image, "text" a string, and each of
+# its `sources` that meme's row of an earlier stage's column.
 Inputs = Mapping[str, Any]
-# A vector column is (batch, width) float32; a sequence column, a (length, width) array per meme.
+# An array of (batch, ...), or a (length, ...) array per meme where lengths differ.
 Columns = dict[str, NDArray[Any] | list[NDArray[Any]]]
+# What decides a stage's features, whatever the precision: its extractor, settings and weights.
+Signature = Mapping[str, Any]
+
+HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class ModelError(Exception):
@@ -36,6 +43,8 @@ class Encoder:
     length: Callable[[Inputs], int] | None = None
     # What the user should hear about, such as texts that were cut, and how often it happened.
     notes: Counter[str] = field(default_factory=Counter)
+    # What a reader of the columns needs, such as the names of classes. It is stored with them.
+    legend: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, batch: Sequence[Inputs]) -> Columns:
         return self.run([self.prepare(inputs) for inputs in batch])
@@ -49,17 +58,65 @@ class Extractor(BaseModel, ABC):
     # Raise the version whenever the same settings would give other values.
     version: ClassVar[int] = 1
     reads: ClassVar[tuple[str, ...]]
+    # Columns of (batch, width) float32, which a head gets when it is given the stage's name.
     vectors: ClassVar[tuple[str, ...]] = ("embedding",)
-    # Large columns, given only on request.
+    # Other columns that are always given, such as boxes or a caption.
+    details: ClassVar[tuple[str, ...]] = ()
+    # Large columns of (length, width) per meme. Unless they are details, only on request.
     sequences: ClassVar[tuple[str, ...]] = ()
+    # The settings that say which weights to use. Their content is in the key, and not their text.
+    weight_settings: ClassVar[tuple[str, ...]] = ("model", "revision")
+    remedy: ClassVar[str] = (
+        "Check its name and the connection to huggingface.co, or set the stage's `model` in a "
+        "recipe to a folder that holds it."
+    )
 
     model: str = Field(min_length=1)  # A Hugging Face repository or a folder.
     revision: str | None = None
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The columns that are always given."""
+        return (*self.vectors, *self.details)
 
     def repository(self) -> str:
         """The Hugging Face repository that `model` stands for."""
         return self.model
 
+    def sources(self) -> dict[str, str]:
+        """The inputs that earlier stages give, each with its STAGE.COLUMN."""
+        return {}
+
+    def check_sources(self, signatures: Mapping[str, Signature]) -> None:
+        """Raise ModelError if the stages, given by their names, do not suit this model."""
+
+    def locate(self, find: Callable[[str], Path]) -> Self:
+        """These settings with whole paths. `find` gives a setting's value as a path."""
+        return self
+
+    def identify(self, digest: Callable[[Path], str]) -> str | None:
+        """Name weights that are neither a repository nor a folder of a repository's files."""
+        return None
+
+    def require_libraries(self) -> None:
+        """Raise ModelError, with the command that installs it, if an optional library is absent."""
+
     @abstractmethod
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        """Load the weights strictly. The encoder gives every vector, and these sequences."""
+        """Load the weights strictly. The encoder gives every output, and these sequences."""
+
+
+class TextReader(Extractor):
+    """Reads the meme's text, or in its place what the stage named by `caption` wrote."""
+
+    reads = ("text",)
+
+    caption: str | None = None
+
+    def sources(self) -> dict[str, str]:
+        return {"text": f"{self.caption}.caption"} if self.caption else {}
+
+
+def to_half(values: NDArray[Any]) -> NDArray[np.float16]:
+    """Sequences are large, so they are kept in half precision."""
+    return values.clip(-HALF_MAX, HALF_MAX).astype(np.float16)

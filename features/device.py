@@ -76,6 +76,8 @@ class _OneDnnLinear(nn.Linear):
     """The same float32 product through oneDNN."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if not input.numel():  # A picture with no boxes.
+            return super().forward(input)
         return super().forward(input.contiguous().to_mkldnn()).to_dense()
 
 

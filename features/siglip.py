@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError
+from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError, TextReader
 from memefuse.features.tokenizer import Tokenizer
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -40,10 +40,8 @@ class SiglipImage(Extractor):
         return Encoder(prepare, run)
 
 
-class SiglipText(Extractor):
+class SiglipText(TextReader):
     """Gives `embedding` (width,)."""
-
-    reads = ("text",)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         from transformers import SiglipTextModel

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.base import Columns, Encoder, ModelError, TextReader
 from memefuse.features.tokenizer import Tokenizer
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
 
 
-class TextEncoder(Extractor):
+class TextEncoder(TextReader):
     """Gives `embedding` (width,) and `tokens` (length, width), from the last layer."""
 
-    reads = ("text",)
     sequences = ("tokens",)
 
     max_tokens: int = Field(default=128, ge=3)

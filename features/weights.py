@@ -1,17 +1,19 @@
 """Finding pretrained weights and loading them strictly."""
 
+import pickle
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from memefuse.features.base import Extractor, ModelError
+from memefuse.features.unpickle import unpickle
 
 
 @contextmanager
 def loading(extractor: Extractor) -> Iterator[None]:
-    """Turn whatever the hub, transformers or timm raise into one message that names the model."""
+    """Turn whatever the hub or a model's library raises into one message that names the model."""
     try:
         yield
     except (ModelError, MemoryError):
@@ -29,10 +31,7 @@ def _first_cause(error: BaseException) -> str:
 
 
 def unavailable(extractor: Extractor, cause: str) -> ModelError:
-    return ModelError(
-        f"cannot load the model {extractor.model} ({cause}). Check its name and the connection "
-        "to huggingface.co, or set the stage's `model` in a recipe to a folder that holds it."
-    )
+    return ModelError(f"cannot load the model {extractor.model} ({cause}). {extractor.remedy}")
 
 
 def find_commit(extractor: Extractor) -> tuple[str, str]:
@@ -68,6 +67,27 @@ def load_model(kind: Any, extractor: Extractor, unused: tuple[str, ...] = ()) ->
     import torch
 
     model, report = from_pretrained(kind, extractor, dtype=torch.float32, output_loading_info=True)
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
-        raise unavailable(extractor, f"it lacks {len(missing)} weights, such as {missing[0]}")
+    require_all(extractor, [name for name in report["missing_keys"] if not name.startswith(unused)])
     return model
+
+
+def require_all(extractor: Extractor, missing: Collection[str]) -> None:
+    if missing:
+        raise unavailable(extractor, f"it lacks {len(missing)} weights, such as {min(missing)}")
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """A safetensors, torch or pickle file of weights, read without running any code in it."""
+    import torch
+    from safetensors.torch import load_file
+
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    if path.suffix == ".pkl":
+        with path.open("rb") as file:
+            return dict(unpickle(file))
+    try:
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except pickle.UnpicklingError:
+        # torch's own message advises turning the check off.
+        raise ValueError(f"{path} is damaged, or holds more than tensors") from None

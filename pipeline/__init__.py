@@ -3,12 +3,14 @@
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.importing import ImportResult, import_regions
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages import StageResult, export, extract
 from memefuse.pipeline.training import Run, train
 
 __all__ = [
     "Dataset",
+    "ImportResult",
     "InputError",
     "Meme",
     "Options",
@@ -17,6 +19,7 @@ __all__ = [
     "demo_dataset",
     "export",
     "extract",
+    "import_regions",
     "inspect",
     "read_dataset",
     "train",

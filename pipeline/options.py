@@ -19,6 +19,7 @@ class Options:
     device: str = "auto"
     precision: str = "exact"
     batch_size: int | None = None
+    detector: str | None = None  # KIND or KIND:MODEL, in place of the recipe's.
 
     def __post_init__(self) -> None:
         if self.precision != "exact":

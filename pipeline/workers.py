@@ -36,7 +36,7 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def progress_bar(name: str, total: int, unit: str, **options: Any) -> "tqdm[Any]":
+def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
     """A bar on stderr with rate and time left. In a log file it is redrawn seldom."""
     interval = 0.2 if sys.stderr.isatty() else 10
     return tqdm(desc=name, total=total, unit=unit, mininterval=interval, smoothing=0.05, **options)

@@ -1,5 +1,6 @@
-"""`cache list`, `verify`, `prune` and `export`."""
+"""`cache list`, `verify`, `prune`, `import` and `export`."""
 
+import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +18,7 @@ from memefuse.pipeline.cli.flags import (
     takes_options,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.errors import listing
 from memefuse.pipeline.options import cache_root
 
 
@@ -91,6 +93,29 @@ def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool)
         say(f"Files removed: {len(waste)}" if yes else "Nothing was removed. --yes removes these.")
     else:
         say("Nothing to remove.")
+
+
+@cache.command("import")
+@takes_dataset
+@click.argument("files", nargs=-1)
+@click.option("--name", metavar="NAME", default="imported", help="Keeps several imports apart.")
+@json_flag
+def import_(
+    dataset: Dataset, files: tuple[str, ...], name: str, cache: str | None, as_json: bool
+) -> None:
+    """Store precomputed regions: mmf .npy folders, or bottom-up-attention TSV files."""
+    result = pipeline.import_regions(dataset, files, name=name, cache=cache)
+    detector = "imported" if name == "imported" else f"imported:{name}"
+    if as_json:
+        problems = [{"place": place, "reason": reason} for place, reason in result.problems]
+        print_json({**asdict(result), "problems": problems, "detector": detector})
+        return
+    counts = [result.imported, result.cached, result.repeated, result.unmatched]
+    header = ["imported", "cached", "repeated", "not in DATA", "left out"]
+    print_table(header, [[*counts, len(result.problems)]])
+    if result.missing:
+        say(f"Memes with no regions: {len(result.missing)} ({listing(result.missing, 5)})")
+    say(f"To use these as `regions`, add --detector {shlex.quote(detector)} to a command.")
 
 
 @cache.command()

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from memefuse.features import DETECTORS
 from memefuse.pipeline.data import demo_dataset, read_dataset
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.errors import InputError
@@ -34,6 +35,11 @@ _DATASET_FLAGS = {
 _MODEL_FLAGS = {
     "recipe": click.option(
         "--recipe", metavar="NAME|FILE", default="default", help="A built-in recipe or a TOML file."
+    ),
+    "detector": click.option(
+        "--detector",
+        metavar="KIND[:MODEL]",
+        help=f"What gives the regions: {', '.join(DETECTORS)}. [default: the recipe's]",
     ),
     "device": click.option(
         "--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N."
@@ -91,5 +97,7 @@ def _decorate(command: Command, *flags: Callable[[Command], Command]) -> Command
     own = vars(command).pop("__click_params__", [])
     for flag in reversed(flags):
         command = flag(command)
-    vars(command)["__click_params__"] += own
+    # Its own arguments, though, follow DATA.
+    vars(command)["__click_params__"][:0] = [p for p in own if isinstance(p, click.Argument)]
+    vars(command)["__click_params__"] += [p for p in own if not isinstance(p, click.Argument)]
     return command

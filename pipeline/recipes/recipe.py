@@ -4,18 +4,19 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from memefuse.classifiers import HEADS, Head
-from memefuse.features import EXTRACTORS, Extractor
+from memefuse.features import DETECTORS, EXTRACTORS, Extractor
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
 FORMAT = 1
+REGIONS = "regions"  # The stage that `--detector` sets.
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 # A stage's name goes into folder names, and before the dot of STAGE.COLUMN.
 STAGE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -37,6 +38,12 @@ class StageRecipe:
     extractor: Extractor
     store: tuple[str, ...]  # Sequence columns to keep even when nothing asks for them.
     base: Path  # Where a relative `model` folder starts from.
+    # The same for other paths, which a recipe in another folder may have given.
+    other_bases: dict[str, Path] = field(default_factory=dict)
+
+    def find(self, setting: str) -> Path:
+        """A setting's value as a path."""
+        return self.other_bases.get(setting, self.base) / expand(getattr(self.extractor, setting))
 
 
 @dataclass(frozen=True)
@@ -44,20 +51,36 @@ class Recipe:
     features: list[str]
     stages: dict[str, StageRecipe]
     heads: dict[str, dict[str, Any]]
+    # Whether `features` is a built-in recipe's list, which a user's swaps may not suit.
+    features_built_in: bool = False
 
-    def select(self, names: Iterable[str]) -> list[Feature]:
-        """The features that names stand for: STAGE.COLUMN, or STAGE for all its vectors."""
+    def select(self, names: Iterable[str], details: bool = False) -> list[Feature]:
+        """The features that names stand for: STAGE.COLUMN, or STAGE for its vectors.
+
+        STAGE stands for its other outputs too where it has no vectors, or with `details`.
+        """
         selected = []
-        for name in names:
+        for name in names.split(",") if isinstance(names, str) else names:
             stage, _, column = name.partition(".")
             if stage not in self.stages:
                 raise InputError(f"no stage {stage!r}. The recipe has {', '.join(self.stages)}.")
             extractor = self.stages[stage].extractor
-            columns = (*extractor.vectors, *extractor.sequences)
+            columns = dict.fromkeys((*extractor.outputs, *extractor.sequences))
             if column and column not in columns:
                 raise InputError(f"stage {stage} gives no {column!r}, only {listing(columns)}.")
-            selected += [Feature(stage, c) for c in ([column] if column else extractor.vectors)]
+            whole = extractor.outputs if details or not extractor.vectors else extractor.vectors
+            selected += [Feature(stage, c) for c in ([column] if column else whole)]
         return list(dict.fromkeys(selected))
+
+    def with_detector(self, choice: str) -> "Recipe":
+        """This recipe with `regions` from the detector KIND, or KIND:MODEL."""
+        kind, _, model = choice.partition(":")
+        if kind not in DETECTORS:
+            raise InputError(f"no detector {kind!r}. Choose from {listing(DETECTORS)}.")
+        table = {"extractor": kind, **({"model": model} if model else {})}
+        with _at("--detector"):
+            regions = _make_stage(REGIONS, table, self.stages.get(REGIONS), Path.cwd())
+        return replace(self, stages={**self.stages, REGIONS: regions})
 
     def head(self, name: str, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
@@ -75,9 +98,10 @@ class _File(BaseModel):
     heads: dict[str, dict[str, Any]] = {}
 
 
-def read_recipe(name: str | Path) -> Recipe:
+def read_recipe(name: str | Path, detector: str | None = None) -> Recipe:
     """Read a built-in recipe by its name, or a file."""
-    return _read(_find(name, Path()), ())
+    recipe = _read(_find(name, Path()), ())
+    return recipe if detector is None else recipe.with_detector(detector)
 
 
 def _find(name: str | Path, base: Path) -> Path:
@@ -107,7 +131,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         for name, table in file.heads.items():
             heads[name] = {**heads.get(name, {}), **table}
             _make_head(name, heads[name])
-        recipe = Recipe(file.features or parent.features or list(stages), stages, heads)
+        is_built_in = path.parent == Path(__file__).parent.resolve()
+        built_in = is_built_in if file.features else parent.features_built_in
+        recipe = Recipe(file.features or parent.features or list(stages), stages, heads, built_in)
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
     return recipe
@@ -123,16 +149,19 @@ def _make_stage(
     if kind not in EXTRACTORS:
         problem = f"no extractor {kind!r}" if kind else "a new stage needs an `extractor`"
         raise InputError(f"{problem}. Choose from {listing(EXTRACTORS)}.")
+    bases = dict.fromkeys(EXTRACTORS[kind].weight_settings, base)
     if parent and parent.kind == kind:
         inherited = {**parent.extractor.model_dump(), "store": list(parent.store)}
         if settings.get("model", parent.extractor.model) != parent.extractor.model:
-            inherited["revision"] = None  # It was a revision of the other model.
-        base = base if "model" in settings else parent.base
+            # The revision or the weights were the other model's.
+            inherited = {key: value for key, value in inherited.items() if key not in bases}
+        for key in bases.keys() - settings.keys():
+            bases[key] = parent.other_bases.get(key, parent.base)
         settings = inherited | settings
     store, sequences = settings.pop("store", []), EXTRACTORS[kind].sequences
     if not isinstance(store, list) or any(column not in sequences for column in store):
         raise InputError(f"`store` must be a list of columns out of {list(sequences)}.")
-    return StageRecipe(kind, EXTRACTORS[kind](**settings), tuple(store), base)
+    return StageRecipe(kind, EXTRACTORS[kind](**settings), tuple(store), bases.pop("model"), bases)
 
 
 def _make_head(name: str, settings: Mapping[str, Any]) -> Head:

@@ -6,67 +6,73 @@ from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 from memefuse.cache import ShardWriter
-from memefuse.features import Encoder
+from memefuse.features import Encoder, Inputs
+from memefuse.features.base import to_half
 from memefuse.features.device import Device
-from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.images import ImageError, taking_turns
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.stages.inputs import Unreadable, load_inputs
+from memefuse.pipeline.stages.inputs import Feed, Unreadable
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.workers import map_ahead, progress_bar
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("memefuse", "torch", "transformers", "timm", "pillow")
-HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def compute_rows(
-    stage: Stage, work: Mapping[str, Meme], sequences: Collection[str], options: Options
+    stage: Stage, feed: Feed, work: Mapping[str, int], sequences: Collection[str], options: Options
 ) -> dict[str, str]:
-    """Store a row for each key of `work`. Returns the reason for each key that got none."""
-    stage.require_weights()
+    """Store each key of `work`, from its row of the feed. Returns why any key got no row."""
     device = Device(options.device)
     log.info("%s: loading %s on %s", stage.name, stage.extractor.model, device.name)
     try:
         # No name holds the encoder here, so it is gone before the next stage loads its own.
-        return _encode(stage, stage.extractor.load(device, sequences), work, device, options)
+        return _encode(stage, stage.extractor.load(device, sequences), feed, work, device, options)
     finally:
         device.release()
 
 
 def _encode(
-    stage: Stage, encoder: Encoder, work: Mapping[str, Meme], device: Device, options: Options
+    stage: Stage,
+    encoder: Encoder,
+    feed: Feed,
+    work: Mapping[str, int],
+    device: Device,
+    options: Options,
 ) -> dict[str, str]:
-    def prepare(key: str) -> Any:
-        meme, reads = work[key], stage.extractor.reads
-        with taking_turns(meme.image if "image" in reads else None):
+    def prepare(job: tuple[int, Inputs]) -> Any:
+        row, features = job
+        with taking_turns(feed.meme(row).image if "image" in stage.extractor.reads else None):
             try:
-                inputs = load_inputs(meme, reads, key)
+                inputs = feed.load(row)
             except ImageError as error:
                 return ImageError(str(error))  # A new one, whose traceback holds no pixels.
-            return inputs if isinstance(inputs, Unreadable) else encoder.prepare(inputs)
+            if isinstance(inputs, Unreadable):
+                return inputs
+            return encoder.prepare({**inputs, **features})
 
     keys = list(work)
     if length := encoder.length:
         # Longest first, so that a batch too large for the device shows at once.
-        keys.sort(key=lambda key: -length({"text": work[key].text}))
+        keys.sort(key=lambda key: -length({"text": feed.meme(work[key]).text}))
+    rows = [work[key] for key in keys]
+    jobs = zip(rows, feed.features(rows), strict=True)
     size = options.batch_size or device.batch_size
     provenance = {
         **device.describe(),
         "batch_size": size,
         "libraries": {name: version(name) for name in LIBRARIES},
+        **encoder.legend,
     }
     failures = {}
     with (
         ShardWriter(stage.store, provenance) as writer,
-        closing(map_ahead(prepare, keys, ahead=2 * size)) as prepared,
+        closing(map_ahead(prepare, jobs, ahead=2 * size)) as prepared,
         progress_bar(stage.name, len(keys), "meme") as bar,
     ):
-        batcher = _Batcher(encoder, device, writer, size)
+        batcher = _Batcher(encoder, device, writer, size, stage.extractor.sequences)
         for key, item in zip(keys, prepared, strict=True):
             if isinstance(item, Unreadable):
                 failures[key] = item.reason
@@ -90,11 +96,19 @@ class _Batcher:
     batches that an unbroken one would have, and stores the same bits.
     """
 
-    def __init__(self, encoder: Encoder, device: Device, writer: ShardWriter, size: int) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        device: Device,
+        writer: ShardWriter,
+        size: int,
+        sequences: Collection[str],
+    ) -> None:
         self._encoder = encoder
         self._device = device
         self._writer = writer
         self._size = size
+        self._sequences = sequences
         self._waiting: list[tuple[str, Any]] = []
 
     def add(self, key: str, item: Any) -> int:
@@ -125,8 +139,7 @@ class _Batcher:
                     f"{self._device.name} has too little memory for one meme. Try --device cpu."
                 ) from error
             return False
-        for name, column in columns.items():
-            if isinstance(column, list):  # Sequences are large, so they are kept in half precision.
-                columns[name] = [row.clip(-HALF_MAX, HALF_MAX).astype(np.float16) for row in column]
+        for name in columns.keys() & self._sequences:
+            columns[name] = [to_half(row) for row in columns[name]]
         self._writer.add([key for key, _ in batch], columns)
         return True

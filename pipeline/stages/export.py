@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,7 +43,8 @@ def export(
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
-    cached = fill_cache(dataset, read_recipe(options.recipe), stages, options)
+    recipe = read_recipe(options.recipe, options.detector)
+    cached = fill_cache(dataset, recipe, stages, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:
         raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")
@@ -57,7 +59,7 @@ def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> Non
     columns = {str(feature): _each_row(cached, feature, list(ids)) for feature in cached.features}
     with path.open("w", encoding="utf-8") as file:
         for name in ids.values():
-            values = {column: next(rows).tolist() for column, rows in columns.items()}
+            values = {column: np.asarray(next(rows)).tolist() for column, rows in columns.items()}
             file.write(json.dumps({"id": name, **values}, ensure_ascii=False) + "\n")
 
 
@@ -72,18 +74,25 @@ def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
 
         put("id", np.array(list(ids.values())))
         for feature in cached.features:
-            first = cached.read(feature, rows[:1])[0]
-            lengths = [len(first)]
-            if cached.is_sequence(feature):
+            sample = cached.read(feature, rows[:1])
+            if isinstance(sample[0], str):  # Of fixed width, since numpy would pickle any other.
+                put(str(feature), np.array(list(cached.read(feature, rows)), str))
+                continue
+            first, shape = sample[0], sample[0].shape
+            if isinstance(sample, list):
                 lengths = [len(row) for row in _each_row(cached, feature, rows)]
                 put(f"{feature}.length", np.array(lengths))
-            longest = max(lengths)
-            shape = (len(rows), longest, *first.shape[1:])
+                shape = (max(lengths), *shape[1:])
+            header = {
+                "descr": first.dtype.str,
+                "fortran_order": False,
+                "shape": (len(rows), *shape),
+            }
+            row_bytes = math.prod(shape) * first.itemsize
             with archive.open(f"{feature}.npy", "w", force_zip64=True) as member:
-                header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
                 npy.write_array_header_1_0(member, header)
                 for row in _each_row(cached, feature, rows):
-                    member.write(row.tobytes() + bytes((longest - len(row)) * first[0].nbytes))
+                    member.write(row.tobytes().ljust(row_bytes, b"\0"))
 
 
 def _each_row(

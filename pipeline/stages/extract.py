@@ -8,13 +8,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from memefuse.features import ModelError
+from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
-from memefuse.pipeline.stages.inputs import Digests, Unreadable
-from memefuse.pipeline.stages.stage import Stage, open_stage
+from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, Unreadable
+from memefuse.pipeline.stages.plan import Plan, make_plan
+from memefuse.pipeline.stages.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ def extract(
 ) -> dict[str, StageResult]:
     """Fill the cache for the named stages, or else for the recipe's."""
     options = options or Options()
-    recipe = read_recipe(options.recipe)
+    recipe = read_recipe(options.recipe, options.detector)
     return fill_cache(dataset, recipe, stages, options, retry_failed=retry_failed).results
 
 
@@ -76,74 +78,62 @@ def fill_cache(
     options: Options,
     retry_failed: bool = False,
     digests: Digests | None = None,
+    details: bool = False,
 ) -> CachedFeatures:
     """Compute what the cache lacks of the named features, one stage after another."""
-    features = choose_features(dataset, recipe, names)
     root = cache_root(options.cache)
-    # All keys first, so that a mistyped model stops the run before the long work starts.
-    stages = {
-        name: open_stage(name, recipe.stages[name], root, options.precision)
-        for name in dict.fromkeys(feature.stage for feature in features)
-    }
+    plan = make_plan(dataset, recipe, names, root, options.precision, details)
     digests = digests or Digests(dataset, root)
-    cached = CachedFeatures(features, stages, {}, {}, {})
-    for name, stage in stages.items():
-        asked = {*recipe.stages[name].store, *(f.column for f in features if f.stage == name)}
+    _check_ahead(plan, digests)
+    cached = CachedFeatures(plan.features, plan.stages, {}, {}, {})
+    done: dict[str, Keys] = {}
+    for name, stage in plan.stages.items():
+        asked = {*recipe.stages[name].store, *plan.columns[name]}
         sequences = [column for column in stage.extractor.sequences if column in asked]
-        keys = digests.keys(stage.extractor.reads)
-        computed, reasons = _fill(stage, dataset, keys, sequences, options, retry_failed)
-        good = cached.keys[name] = {}
-        failures = []
-        for row, (meme, key) in enumerate(zip(dataset.memes, keys, strict=True)):
-            if isinstance(key, str) and key not in reasons:
-                good[row] = key
-            else:
-                reason = reasons[key] if isinstance(key, str) else key.reason
-                failures.append((meme, reason))
-                cached.failures.setdefault(row, reason)
-        _report(name, failures, len(keys))
+        feed = Feed(stage, dataset, digests, done)
+        computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
+        keys = done[name] = [
+            Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
+            for key in feed.keys
+        ]
+        good = cached.keys[name] = {row: k for row, k in enumerate(keys) if isinstance(k, str)}
+        failed = {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
+        _report(name, dataset, failed, cached.failures)
+        for row, reason in failed.items():
+            cached.failures.setdefault(row, reason)
+        failures = [(dataset.memes[row], reason) for row, reason in failed.items()]
         cached.results[name] = StageResult(computed, len(good) - computed, failures)
     return cached
 
 
-def choose_features(dataset: Dataset, recipe: Recipe, names: Sequence[str] | None) -> list[Feature]:
-    """The named features, or those of the recipe's that the dataset has the inputs for."""
-    names = names.split(",") if isinstance(names, str) else names
-    chosen = []
-    for feature in recipe.select(names or recipe.features):
-        reads = recipe.stages[feature.stage].extractor.reads
-        lacking = next((part for part in reads if not dataset.has(part)), None)
-        if lacking is None:
-            chosen.append(feature)
-        elif names:
-            flags = "--image-column or --images" if lacking == "image" else "--text-column"
+def _check_ahead(plan: Plan, digests: Digests) -> None:
+    """Stop now, and not after the earlier stages, if one has work that it cannot do."""
+    for stage in plan.stages.values():
+        if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
             raise InputError(
-                f"stage {feature.stage} reads each meme's {lacking}, and {dataset.path} has none. "
-                f"Choose another stage, or point to it with {flags}."
+                f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
+                "Run `memefuse cache import DATA FILES` first."
             )
-        else:
-            log.info("%s: skipped, since the dataset has no %s", feature.stage, lacking)
-    if not chosen:
-        raise InputError(f"{dataset.path} has nothing that the recipe's stages read. Name others.")
-    return chosen
+        try:
+            stage.require_weights()
+        except ModelError as error:
+            keys = [] if stage.sources else digests.keys(stage.extractor.reads)
+            wanted = [key for key in keys if isinstance(key, str)]
+            if set(stage.store.missing(wanted, stage.extractor.outputs)) - {*stage.store.failures}:
+                raise InputError(f"stage {stage.name}: {error}") from error
 
 
 def _fill(
-    stage: Stage,
-    dataset: Dataset,
-    keys: Sequence[str | Unreadable],
-    sequences: Sequence[str],
-    options: Options,
-    retry_failed: bool,
+    stage: Stage, feed: Feed, sequences: Sequence[str], options: Options, retry_failed: bool
 ) -> tuple[int, dict[str, str]]:
     """Returns how many rows were computed, and the reason for each key that has no row."""
-    memes = {
-        key: meme for key, meme in zip(keys, dataset.memes, strict=True) if isinstance(key, str)
-    }
-    missing = stage.store.missing(memes, [*stage.extractor.vectors, *sequences])
+    rows = {key: row for row, key in enumerate(feed.keys) if isinstance(key, str)}
+    missing = stage.store.missing(rows, [*stage.extractor.outputs, *sequences])
+    if isinstance(stage.extractor, Imported):
+        return 0, dict.fromkeys(missing, "no regions were imported for it")
     recorded = {} if retry_failed else stage.store.failures
     known = {key: recorded[key] for key in missing if key in recorded}
-    work = {key: memes[key] for key in missing if key not in known}
+    work = {key: rows[key] for key in missing if key not in known}
     if not work:
         return 0, known
     require_folder(stage.store.folder, "--cache", writable=True)
@@ -152,18 +142,21 @@ def _fill(
     from memefuse.pipeline.stages.compute import compute_rows
 
     try:
-        failed = compute_rows(stage, work, sequences, options)
+        stage.require_weights()
+        failed = compute_rows(stage, feed, work, sequences, options)
     except ModelError as error:
         raise InputError(f"stage {stage.name}: {error}") from error
     return len(work) - len(failed), known | failed
 
 
-def _report(stage: str, failures: Sequence[tuple[Meme, str]], total: int) -> None:
-    if len(failures) == total:
-        meme, reason = failures[0]
-        raise InputError(f"stage {stage}: no meme is usable. The first, {meme.id}: {reason}.")
-    for meme, reason in failures[:FAILURES_SHOWN]:
-        log.warning("%s: meme %s failed: %s", stage, meme.id, reason)
-    if len(failures) > FAILURES_SHOWN:
-        more = len(failures) - FAILURES_SHOWN
+def _report(stage: str, dataset: Dataset, failed: dict[int, str], told: dict[int, str]) -> None:
+    """Warn of each failure, unless an earlier stage has `told` of the same one."""
+    if len(failed) == len(dataset.memes):
+        first = dataset.memes[0].id
+        raise InputError(f"stage {stage}: no meme is usable. The first, {first}: {failed[0]}.")
+    new = [(row, reason) for row, reason in failed.items() if told.get(row) != reason]
+    for row, reason in new[:FAILURES_SHOWN]:
+        log.warning("%s: meme %s failed: %s", stage, dataset.memes[row].id, reason)
+    if len(new) > FAILURES_SHOWN:
+        more = len(new) - FAILURES_SHOWN
         log.warning("%s: %d more failed; `memefuse features --json` lists all", stage, more)

@@ -1,15 +1,19 @@
 """What a stage reads of each meme: its digest for the key, and its content for the model."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from memefuse.cache import DigestMemo, digest_bytes, row_key
 from memefuse.features import Inputs
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.workers import progress_bar
+
+PIECE = 64  # Rows of earlier stages that are read at a time.
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Unreadable:
     """Stands where a key or an input would be. It says nothing of content, so is not cached."""
 
     reason: str
+
+
+# For each meme: a digest or a row key, or why it has none.
+Keys = list[str | Unreadable]
 
 
 class Digests:
@@ -27,14 +35,14 @@ class Digests:
         self._root = root
 
     @cached_property
-    def image(self) -> list[str | Unreadable]:
+    def image(self) -> Keys:
         memes = self._dataset.memes
         shown = progress_bar("hashing", len(memes), "image", iterable=memes, delay=3, leave=False)
         with DigestMemo(self._root, self._dataset.path) as memo:
             return [_digest_image(meme.image, memo) for meme in shown]
 
     @cached_property
-    def text(self) -> list[str | Unreadable]:
+    def text(self) -> Keys:
         return [
             Unreadable("the manifest gives no text")
             if meme.text is None
@@ -42,32 +50,74 @@ class Digests:
             for meme in self._dataset.memes
         ]
 
-    def keys(self, reads: Collection[str]) -> list[str | Unreadable]:
-        """Each meme's row key for a stage that reads these parts."""
-        keys: list[str | Unreadable] = []
-        for digests in zip(*(getattr(self, part) for part in reads), strict=True):
+    def keys(self, reads: Collection[str], given: Mapping[str, Keys] | None = None) -> Keys:
+        """Each meme's row key for a stage that reads these parts, and what is `given`."""
+        given = given or {}
+        parts = {**{part: getattr(self, part) for part in reads if part not in given}, **given}
+        keys: Keys = []
+        for digests in zip(*parts.values(), strict=True):
             fault = next((digest for digest in digests if isinstance(digest, Unreadable)), None)
-            keys.append(fault or row_key(dict(zip(reads, digests, strict=True))))
+            keys.append(fault or row_key(dict(zip(parts, digests, strict=True))))
         return keys
 
 
-def load_inputs(meme: Meme, reads: Collection[str], key: str) -> Inputs | Unreadable:
-    """Read and decode a meme. Raises ImageError if its picture's content is at fault."""
-    content: dict[str, bytes] = {}
-    if "text" in reads and meme.text is not None:
-        content["text"] = meme.text.encode()
-    if "image" in reads and meme.image is not None:
-        try:
-            content["image"] = meme.image.read_bytes()
-        except OSError as error:
-            return Unreadable(f"cannot read {meme.image}: {error.strerror}")
-    # A row stored under another content's key would be wrong for good.
-    if row_key({part: digest_bytes(data) for part, data in content.items()}) != key:
-        return Unreadable(f"{meme.image} changed during the run")
-    return {
-        part: decode_image(data, str(meme.image)) if part == "image" else meme.text
-        for part, data in content.items()
-    }
+class Feed:
+    """One stage's inputs for a dataset. `done` has the keys of each earlier stage's rows."""
+
+    def __init__(
+        self, stage: Stage, dataset: Dataset, digests: Digests, done: Mapping[str, Keys]
+    ) -> None:
+        self._stage = stage
+        self._upstream = {part: done[source.name] for part, (source, _) in stage.sources.items()}
+        self._captions: dict[int, str] = {}
+        self._memes = dataset.memes
+        given = dict(self._upstream)
+        if "text" in given:
+            rows = [row for row, key in enumerate(given["text"]) if isinstance(key, str)]
+            self._captions = dict(zip(rows, self._read("text", rows), strict=True))
+            given["text"] = [
+                key if isinstance(key, Unreadable) else digest_bytes(self._captions[row].encode())
+                for row, key in enumerate(self._upstream.pop("text"))
+            ]
+        self.keys = digests.keys(stage.extractor.reads, given)
+
+    def meme(self, row: int) -> Meme:
+        """The meme, with the caption for its text if that is what the stage reads."""
+        meme = self._memes[row]
+        return replace(meme, text=self._captions[row]) if self._captions else meme
+
+    def features(self, rows: Sequence[int]) -> Iterator[Inputs]:
+        """What each row gets from earlier stages."""
+        for start in range(0, len(rows), PIECE):
+            piece = rows[start : start + PIECE]
+            columns = {part: self._read(part, piece) for part in self._upstream}
+            for position in range(len(piece)):
+                yield {part: column[position] for part, column in columns.items()}
+
+    def load(self, row: int) -> Inputs | Unreadable:
+        """Read and decode a meme. Raises ImageError if its picture's content is at fault."""
+        meme, reads = self.meme(row), self._stage.extractor.reads
+        content: dict[str, bytes] = {}
+        if "text" in reads and meme.text is not None:
+            content["text"] = meme.text.encode()
+        if "image" in reads and meme.image is not None:
+            try:
+                content["image"] = meme.image.read_bytes()
+            except OSError as error:
+                return Unreadable(f"cannot read {meme.image}: {error.strerror}")
+        digests = {part: str(keys[row]) for part, keys in self._upstream.items()}
+        digests |= {part: digest_bytes(data) for part, data in content.items()}
+        # A row stored under another content's key would be wrong for good.
+        if row_key(digests) != self.keys[row]:
+            return Unreadable(f"{meme.image} changed during the run")
+        return {
+            part: decode_image(data, str(meme.image)) if part == "image" else meme.text
+            for part, data in content.items()
+        }
+
+    def _read(self, part: str, rows: Sequence[int]) -> Any:
+        source, column = self._stage.sources[part]
+        return source.store.read([str(self._upstream[part][row]) for row in rows], column)
 
 
 def _digest_image(path: Path | None, memo: DigestMemo) -> str | Unreadable:

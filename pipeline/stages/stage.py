@@ -1,18 +1,29 @@
 """A recipe's stage, tied to exact weights and to its folder in the cache."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
 from memefuse.features import Extractor
+from memefuse.features.base import Signature
+from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.images import LOADER_VERSION
-from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import StageRecipe
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 FOLDER_MARK = "folder@"
+SIGNATURE_KEYS = ("extractor", "version", "settings", "weights")
+
+
+class Source(NamedTuple):
+    """The column of an earlier stage that gives one of a stage's inputs."""
+
+    stage: "Stage"
+    column: str
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,12 @@ class Stage:
     name: str
     extractor: Extractor
     store: StageStore
-    weights_absent: bool  # They came from a folder that this machine does not have.
+    weights_absent: bool  # They came from a folder or a file that this machine does not have.
+    sources: Mapping[str, Source] = field(default_factory=dict)
+
+    @property
+    def signature(self) -> Signature:
+        return {key: self.store.identity[key] for key in SIGNATURE_KEYS}
 
     def record(self) -> dict[str, object]:
         """All that is needed to compute the same features again."""
@@ -28,35 +44,83 @@ class Stage:
 
     def require_weights(self) -> None:
         if self.weights_absent:
-            raise unavailable(self.extractor, "no such folder, and the cache lacks some memes")
+            raise unavailable(
+                self.extractor, "its files are absent, and the cache lacks some memes"
+            )
+        self.extractor.require_libraries()
 
 
-def open_stage(name: str, recipe: StageRecipe, root: Path, precision: str) -> Stage:
+def open_stage(
+    name: str,
+    recipe: StageRecipe,
+    root: Path,
+    precision: str,
+    sources: Mapping[str, Source] | None = None,
+) -> Stage:
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
-    extractor = recipe.extractor
-    folder = recipe.base / expand(extractor.model)
-    weights = _identify_weights(extractor, folder, root)
-    from_folder = weights.startswith(FOLDER_MARK)
-    if from_folder:
-        source = {"model": str(folder), "revision": None}
-    else:
-        source = dict(zip(("model", "revision"), weights.rsplit("@", 1), strict=True))
-    identity = {
+    sources = sources or {}
+    extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
+    identity: dict[str, Any] = {
         "extractor": recipe.kind,
         "version": extractor.version,
         # With None left out, a later release can add a setting and keep today's keys.
-        "settings": extractor.model_dump(exclude={"model", "revision"}, exclude_none=True),
+        "settings": extractor.model_dump(exclude={*extractor.weight_settings}, exclude_none=True),
         "weights": weights,
         "precision": precision,
         **({"image_loader": LOADER_VERSION} if "image" in extractor.reads else {}),
     }
-    store = StageStore(root, name, identity)
+    # A caption is in its row's key, as any text is, so whatever wrote it does not matter.
+    if upstream := {
+        part: s.stage.store.spec["key"] for part, s in sources.items() if part != "text"
+    }:
+        identity["upstream"] = upstream
+    if isinstance(extractor, Imported):
+        identity["import"] = read_pin(root, weights)  # Tells apart imports that shared a name.
+    return Stage(name, extractor, StageStore(root, name, identity), absent, sources)
+
+
+class _Weights(NamedTuple):
+    extractor: Extractor  # With the settings that load exactly these weights.
+    identity: str  # The same wherever the files lie.
+    absent: bool = False
+
+
+def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
+    """Weights that the extractor names itself: files, or a library's released ones."""
+    written = recipe.extractor.model_dump(include={*recipe.extractor.weight_settings})
+    name = "@".join(value for value in written.values() if value)
+    extractor = recipe.extractor.locate(recipe.find)
+    digested = []
+
+    def digest(path: Path) -> str:
+        with DigestMemo(root, path) as memo:
+            digested.append(memo.digest(path))
+        return digested[-1]
+
+    try:
+        weights = extractor.identify(digest)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and (pinned := read_pin(root, name)):
+            return _Weights(extractor, pinned, absent=True)
+        raise unavailable(recipe.extractor, f"{error.filename}: {error.strerror}") from error
+    if weights and digested:
+        write_pin(root, name, weights)
+    return _Weights(extractor, weights) if weights else None
+
+
+def _find_repository(recipe: StageRecipe, root: Path) -> _Weights:
+    folder = recipe.find("model")
+    weights = _identify_repository(recipe.extractor, folder, root)
+    if from_folder := weights.startswith(FOLDER_MARK):
+        source = {"model": str(folder), "revision": None}
+    else:
+        source = dict(zip(("model", "revision"), weights.rsplit("@", 1), strict=True))
     absent = from_folder and not folder.is_dir()
-    return Stage(name, extractor.model_copy(update=source), store, absent)
+    return _Weights(recipe.extractor.model_copy(update=source), weights, absent)
 
 
-def _identify_weights(extractor: Extractor, folder: Path, root: Path) -> str:
-    """`REPOSITORY@COMMIT`, or `folder@DIGEST`, which is the same wherever the folder lies."""
+def _identify_repository(extractor: Extractor, folder: Path, root: Path) -> str:
+    """`REPOSITORY@COMMIT`, or `folder@DIGEST`."""
     name = extractor.model + (f"@{extractor.revision}" if extractor.revision else "")
     if folder.is_dir():
         files = [path for path in folder.iterdir() if path.is_file() and path.name[0] != "."]

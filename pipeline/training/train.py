@@ -17,7 +17,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.training.groups import find_groups
@@ -52,12 +52,13 @@ def train(
 ) -> Run:
     """Train a head, extracting what the cache lacks, and write a run folder."""
     options = options or Options()
-    recipe = read_recipe(options.recipe)
+    recipe = read_recipe(options.recipe, options.detector)
     model = recipe.head(head, fusion=fusion, seed=seed, seeds=seeds)
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
     folder = expand(out).absolute() if out else None
     check_out(folder or Path("runs"))
+    _require_numbers(recipe, features)
     dataset, digests, splits = choose_splits(dataset, val, test, cache_root(options.cache))
     cached = fill_cache(dataset, recipe, features, options, digests=digests)
 
@@ -88,6 +89,21 @@ def train(
     }
     write_run(folder, model, record, metrics, predictions)
     return Run(folder, metrics)
+
+
+def _require_numbers(recipe: Recipe, names: Sequence[str] | None) -> None:
+    """Refuse columns such as boxes or a caption, which a head cannot read as they are."""
+    for feature in recipe.select(names or recipe.features):
+        extractor = recipe.stages[feature.stage].extractor
+        readable = [f"{feature.stage}.{c}" for c in (*extractor.vectors, *extractor.sequences)]
+        if str(feature) not in readable:
+            readers = [
+                name
+                for name, stage in recipe.stages.items()
+                if str(feature) in stage.extractor.sources().values()
+            ]
+            others = " or ".join(readable or readers) or "a stage that reads it"
+            raise InputError(f"a head cannot read {feature}. In --features, name {others}.")
 
 
 def _fit(

@@ -1,0 +1,17 @@
+"""Object detectors behind one contract: a picture's best boxes, and the features of each."""
+
+from memefuse.features.regions.base import Regions, RegionSource, region_columns
+from memefuse.features.regions.detectron import Detectron2
+from memefuse.features.regions.detr import Detr
+from memefuse.features.regions.imported import Imported
+from memefuse.features.regions.torchvision_rcnn import TorchvisionRcnn
+
+__all__ = [
+    "Detectron2",
+    "Detr",
+    "Imported",
+    "RegionSource",
+    "Regions",
+    "TorchvisionRcnn",
+    "region_columns",
+]

@@ -1,0 +1,138 @@
+"""What every detector gives, and the steps that they share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from memefuse.features.base import Columns, Encoder, Extractor, Inputs, to_half
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from memefuse.features.device import Device
+
+# A thinner strip is stretched to this, since scaling it down would leave it no pixels across.
+MAX_ASPECT = 64
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One picture's regions. Row `i` of each array is about the same box."""
+
+    features: NDArray[Any]  # (count, width)
+    boxes: NDArray[Any]  # (count, 4): left, top, right, bottom, in pixels of `size`
+    classes: NDArray[Any]  # (count,)
+    scores: NDArray[Any]  # (count,)
+    size: tuple[int, int]  # The picture's width and height.
+
+    def __post_init__(self) -> None:
+        count = len(self.boxes)
+        shapes = (self.features.shape[:-1], self.boxes.shape, self.classes.shape, self.scores.shape)
+        if shapes != ((count,), (count, 4), (count,), (count,)):
+            raise ValueError(
+                f"its features {self.features.shape}, boxes {self.boxes.shape}, classes "
+                f"{self.classes.shape} and scores {self.scores.shape} do not match"
+            )
+
+    def take(self, rows: NDArray[Any]) -> "Regions":
+        arrays = (self.features, self.boxes, self.classes, self.scores)
+        features, boxes, classes, scores = (array[rows] for array in arrays)
+        return Regions(features, boxes, classes, scores, self.size)
+
+    def scaled_to(self, size: tuple[int, int]) -> "Regions":
+        """The same regions of the picture at another size, cut off at its edges."""
+        boxes = self.boxes * np.tile(np.divide(size, self.size), 2)
+        boxes = boxes.clip(0, np.tile(size, 2))
+        return Regions(self.features, boxes, self.classes, self.scores, size)
+
+
+def region_columns(batch: Sequence[Regions]) -> Columns:
+    """`pooled` is the mean of a picture's features, and zeros where nothing was found."""
+    pooled = [r.features.sum(0, dtype=np.float32) / max(1, len(r.features)) for r in batch]
+    return {
+        "pooled": np.array(pooled, np.float32),
+        "features": [to_half(regions.features) for regions in batch],
+        "boxes": [regions.boxes.astype(np.float32) for regions in batch],
+        "classes": [regions.classes.astype(np.int32) for regions in batch],
+        "scores": [regions.scores.astype(np.float32) for regions in batch],
+        "count": np.array([len(regions.boxes) for regions in batch], np.int32),
+        "size": np.array([regions.size for regions in batch], np.int32),
+    }
+
+
+class RegionSource(Extractor):
+    """Gives the columns of `region_columns`."""
+
+    reads = ("image",)
+    vectors = ("pooled",)
+    details = ("features", "boxes", "classes", "scores", "count", "size")
+    sequences = ("features",)
+
+
+@dataclass(frozen=True)
+class Detect:
+    """A loaded detector. `run` may give boxes of any frame, as long as it says its size."""
+
+    prepare: Callable[["Image"], Any]
+    run: Callable[[Sequence[Any]], list[Regions]]
+    class_names: Sequence[str] | None
+
+
+class Detector(RegionSource):
+    """Keeps the `max_boxes` best boxes that score above `min_score`, best first."""
+
+    max_boxes: int = Field(default=36, ge=1)
+    min_score: float = Field(default=0.2, ge=0, le=1)
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        detect = self.load_detector(device)
+
+        def prepare(inputs: Inputs) -> Any:
+            return detect.prepare(_widen(inputs["image"])), inputs["image"].size
+
+        def run(batch: Sequence[Any]) -> Columns:
+            pictures, sizes = zip(*batch, strict=True)
+            found = zip(detect.run(pictures), sizes, strict=True)
+            return region_columns([self._best(regions.scaled_to(size)) for regions, size in found])
+
+        return Encoder(prepare, run, legend={"classes": detect.class_names})
+
+    @abstractmethod
+    def load_detector(self, device: "Device") -> Detect:
+        """Load the weights strictly."""
+
+    def _best(self, regions: Regions) -> Regions:
+        has_area = (regions.boxes[:, 2:] > regions.boxes[:, :2]).all(1)
+        kept = np.flatnonzero(has_area & (regions.scores > self.min_score))
+        order = np.argsort(-regions.scores[kept], kind="stable")
+        return regions.take(kept[order][: self.max_boxes])
+
+
+class FasterRcnn(Detector):
+    """A network named by `model`, with the file `weights` in place of its released ones."""
+
+    weight_settings = ("model", "revision", "weights")
+
+    revision: None = None
+    weights: str | None = Field(default=None, min_length=1)
+
+    def locate(self, find: Callable[[str], Path]) -> Self:
+        return self.model_copy(update={"weights": self.weights and str(find("weights"))})
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        return f"{self.model}@{digest(Path(self.weights)) if self.weights else 'released'}"
+
+
+def _widen(image: "Image") -> "Image":
+    long, short = max(image.size), min(image.size)
+    if long <= MAX_ASPECT * short:
+        return image
+    side = min(-(-long // MAX_ASPECT), MAX_ASPECT)
+    shape = (side * MAX_ASPECT, side)
+    return image.resize(shape if image.width > image.height else shape[::-1])

@@ -1,0 +1,170 @@
+"""Faster R-CNN, through detectron2. A region's features are the box head's, at its final box."""
+
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.features.base import ModelError
+from memefuse.features.regions.base import Detect, FasterRcnn, Regions
+from memefuse.features.weights import loading, read_checkpoint, require_all, unavailable
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+NOT_INSTALLED = (
+    "detectron2 is not installed. In a clone, `make detectron2` makes an environment that has it. "
+    "Elsewhere, run `micromamba create -y -p DIR -c conda-forge python=3.12 pip "
+    "'detectron2=0.6=cpu*' 'pytorch=*=cpu*'`, and install memefuse with DIR/bin/pip. "
+    "Or use --detector torchvision or detr, which need nothing more."
+)
+# The heads that pool with res5 (C4), and those that have a box head (FPN and DC5).
+HEADS = ("Res5ROIHeads", "StandardROIHeads", "CascadeROIHeads")
+MOST_BASES = 16
+
+
+class Detectron2(FasterRcnn):
+    """`model` is a name in the model zoo, or a config file."""
+
+    remedy = (
+        "Give a name in detectron2's model zoo and a connection to dl.fbaipublicfiles.com, or "
+        "set the stage's `weights` in a recipe to a checkpoint file that suits its `model`."
+    )
+
+    model: str = Field(default="COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml", min_length=1)
+
+    def locate(self, find: Callable[[str], Path]) -> Self:
+        is_file = self.model.startswith((".", "/", "~")) or find("model").is_file()
+        model = str(find("model")) if is_file else self._zoo_name()
+        return super().locate(find).model_copy(update={"model": model})
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        if not Path(self.model).is_absolute():
+            return super().identify(digest)
+        config = "+".join(map(digest, self._config_files()))
+        return f"config:{config}@{digest(Path(self._weights_file()))}"
+
+    def require_libraries(self) -> None:
+        if find_spec("detectron2") is None:
+            raise ModelError(NOT_INSTALLED)
+
+    def load_detector(self, device: "Device") -> Detect:
+        self.require_libraries()
+        import torch
+        from detectron2.data import MetadataCatalog
+        from detectron2.data.transforms import ResizeShortestEdge
+        from detectron2.modeling import build_model
+
+        with loading(self):
+            config = self._read_config()
+            model = build_model(config)
+            self._load_weights(model)
+        model = device.place(model)
+        side = config.INPUT.MIN_SIZE_TEST
+        resize = ResizeShortestEdge([side, side], config.INPUT.MAX_SIZE_TEST)
+
+        def prepare(image: "Image") -> Any:
+            pixels = np.asarray(image)
+            pixels = resize.get_transform(pixels).apply_image(pixels)
+            pixels = pixels[..., ::-1] if config.INPUT.FORMAT == "BGR" else pixels
+            return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+
+        def forward(pixels: "Tensor") -> "list[Tensor]":
+            images = model.preprocess_image([{"image": pixels.float()}])
+            maps = model.backbone(images.tensor)
+            proposals, _ = model.proposal_generator(images, maps)
+            [found], _ = model.roi_heads(images, maps, proposals)
+            features = _pool(model.roi_heads, maps, found.pred_boxes)
+            return [features, found.pred_boxes.tensor, found.pred_classes, found.scores]
+
+        def detect(pixels: "Tensor") -> Regions:
+            features, boxes, classes, scores = device.run(forward, pixels=pixels)
+            return Regions(features, boxes, classes, scores, (pixels.shape[2], pixels.shape[1]))
+
+        known = [MetadataCatalog.get(name).get("thing_classes") for name in config.DATASETS.TRAIN]
+        count = config.MODEL.ROI_HEADS.NUM_CLASSES
+        class_names = next((names for names in known if names and len(names) == count), None)
+        # One at a time: in a batch, padding would change the results.
+        return Detect(prepare, lambda batch: [detect(pixels) for pixels in batch], class_names)
+
+    def _zoo_name(self) -> str:
+        return self.model.removesuffix(".yaml") + ".yaml"
+
+    def _config_files(self) -> Iterator[Path]:
+        """The config file, and each one that it builds on."""
+        import yaml
+
+        path = Path(self.model)
+        for _ in range(MOST_BASES):
+            yield path
+            with loading(self):
+                base = yaml.safe_load(path.read_bytes()).get("_BASE_")
+            if base is None or "://" in base:
+                return
+            path = path.parent / Path(base).expanduser()
+        raise unavailable(self, "its config builds on itself")
+
+    def _weights_file(self) -> str:
+        if self.weights:
+            return self.weights
+        if Path(self.model).is_absolute():
+            # A config's own MODEL.WEIGHTS are where training starts, and detect nothing.
+            raise unavailable(self, "a config file needs `weights`")
+        from detectron2.model_zoo import get_checkpoint_url
+        from detectron2.utils.file_io import PathManager
+
+        return str(PathManager.get_local_path(get_checkpoint_url(self._zoo_name())))
+
+    def _read_config(self) -> Any:
+        from detectron2.config import get_cfg
+        from detectron2.model_zoo import get_config_file
+
+        path = self.model if Path(self.model).is_absolute() else get_config_file(self._zoo_name())
+        config = get_cfg()
+        config.set_new_allowed(True)  # Training scripts add keys of their own.
+        config.merge_from_file(path, allow_unsafe=False)
+        network = config.MODEL
+        if network.META_ARCHITECTURE not in ("GeneralizedRCNN", "PanopticFPN") or (
+            network.ROI_HEADS.NAME not in HEADS or network.LOAD_PROPOSALS
+        ):
+            raise ModelError(f"{self.model} is no Faster R-CNN with one of {', '.join(HEADS)}.")
+        network.META_ARCHITECTURE, network.DEVICE = "GeneralizedRCNN", "cpu"
+        network.MASK_ON = network.KEYPOINT_ON = False
+        network.ROI_HEADS.SCORE_THRESH_TEST = float(self.min_score)
+        config.TEST.DETECTIONS_PER_IMAGE = self.max_boxes
+        return config
+
+    def _load_weights(self, model: Any) -> None:
+        from detectron2.checkpoint import DetectionCheckpointer
+
+        # detectron2 would unpickle the file unchecked, and only warn of weights that it lacks.
+        content = read_checkpoint(Path(self._weights_file()))
+        if "model" not in content:
+            state = content.get("blobs", content)
+            is_caffe2 = "conv1_w" in state
+            state = {name: state[name] for name in state if not name.endswith("_momentum")}
+            content = {"model": state, "__author__": "Caffe2", "matching_heuristics": is_caffe2}
+        report = DetectionCheckpointer(model)._load_model(content)
+        for name, given, wanted in report.incorrect_shapes:
+            raise unavailable(self, f"{name} is {given} in its weights, and {wanted} in its config")
+        require_all(self, report.missing_keys)
+        # Weights of a deeper backbone hold all that a shallower one asks for.
+        if extra := [name for name in report.unexpected_keys if name.startswith("backbone.")]:
+            raise unavailable(self, f"its config has no place for the weights {extra[0]}")
+
+
+def _pool(heads: Any, maps: dict[str, "Tensor"], boxes: Any) -> Any:
+    """Features of shape (boxes, width)."""
+    levels = [maps[name] for name in heads.in_features]
+    if hasattr(heads, "res5"):
+        return heads._shared_roi_transform(levels, [boxes]).mean((2, 3))
+    is_cascade = hasattr(heads, "num_cascade_stages")
+    head = heads.box_head[-1] if is_cascade else heads.box_head
+    features = head(heads.box_pooler(levels, [boxes]))
+    return features.mean((2, 3)) if features.ndim == 4 else features

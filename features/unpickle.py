@@ -1,0 +1,80 @@
+"""Reading pickles of plain data and numpy arrays, and nothing else. No code in them is run."""
+
+import math
+import pickle
+from collections import OrderedDict
+from typing import IO, Any
+
+import numpy as np
+
+
+class _Type:
+    """Stands for a dtype. Given a real one, a pickle could pass raw bytes off as objects."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self._code, self._order = str(code), "="
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._order = state[1]
+
+    def real(self) -> np.dtype[Any]:
+        dtype = np.dtype(self._code).newbyteorder(self._order)
+        if dtype.kind not in "biufSUO":
+            raise ValueError(f"it holds an array of {dtype}")
+        return dtype
+
+
+class _Array(np.ndarray[Any, Any]):
+    def __setstate__(self, state: Any) -> None:
+        shape, kind, is_fortran, values = state[-4:]
+        dtype = _Type.real(kind)
+        if dtype.hasobject and not (isinstance(values, list) and len(values) == math.prod(shape)):
+            raise ValueError("an array does not fill its shape")
+        super().__setstate__((1, shape, dtype, is_fortran, values))
+
+
+def _from_buffer(data: bytes, kind: _Type, shape: Any = (), order: Any = "C") -> Any:
+    return np.frombuffer(data, _Type.real(kind)).reshape(shape, order=order).view(_Array)
+
+
+def _scalar(kind: _Type, data: bytes | str) -> Any:
+    return _from_buffer(data.encode("latin1") if isinstance(data, str) else data, kind).item()
+
+
+_NUMPY = {
+    "_reconstruct": lambda *_: np.empty(0).view(_Array),  # Its state follows.
+    "_frombuffer": _from_buffer,
+    "scalar": _scalar,
+}
+ALLOWED: dict[tuple[str, str], Any] = {
+    **{
+        (f"numpy.{core}.{module}", name): function
+        for core in ("core", "_core")
+        for module in ("multiarray", "numeric")
+        for name, function in _NUMPY.items()
+    },
+    ("numpy", "ndarray"): None,  # Only ever an argument of `_reconstruct`.
+    ("numpy", "dtype"): _Type,
+    ("collections", "OrderedDict"): OrderedDict,
+    # Protocol 2 writes bytes in these two ways.
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
+    ("__builtin__", "bytes"): lambda: b"",
+}
+
+
+class _Restricted(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in ALLOWED:
+            raise ValueError(f"it asks for {module}.{name}, and only plain data is read")
+        allowed = ALLOWED[module, name]
+        # A wrapper of its own, since a pickle may set attributes on whatever it is given.
+        return lambda *arguments: allowed(*arguments)
+
+
+def unpickle(file: IO[bytes]) -> Any:
+    """Raises ValueError for a pickle that is damaged, or that holds anything else."""
+    try:
+        # Python 2 wrote an array's bytes as a string, which only latin1 gives back.
+        return _Restricted(file, encoding="latin1").load()
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise ValueError(f"the pickle is refused: {str(error) or type(error).__name__}") from None

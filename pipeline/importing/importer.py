@@ -1,0 +1,173 @@
+"""`cache import`: matching files of regions to a dataset, and storing them as a stage's rows."""
+
+import itertools
+import logging
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from memefuse.cache import ShardWriter, StageStore, write_pin
+from memefuse.features.regions import Imported, Regions, region_columns
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError, as_input_errors, listing
+from memefuse.pipeline.importing.files import Entry, read_entries
+from memefuse.pipeline.importing.matching import Matcher
+from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.recipes import StageRecipe
+from memefuse.pipeline.recipes.recipe import REGIONS
+from memefuse.pipeline.stages.inputs import Digests, Keys
+from memefuse.pipeline.stages.stage import open_stage
+from memefuse.pipeline.workers import progress_bar
+
+log = logging.getLogger(__name__)
+
+PROBLEMS_SHOWN = 20
+VOTERS = 9  # The first rows settle the width together, since any one of them may be damaged.
+
+
+@dataclass
+class ImportResult:
+    """The four counts and `problems` add up to the number of rows in the files."""
+
+    imported: int = 0
+    cached: int = 0  # An earlier import stored the same.
+    repeated: int = 0  # An earlier row was of the same picture.
+    unmatched: int = 0  # The dataset has no such meme.
+    problems: list[tuple[str, str]] = field(default_factory=list)  # The place and the reason.
+    missing: list[str] = field(default_factory=list)  # The ids of memes that have no regions.
+
+    def refuse(self, entry: Entry, reason: str) -> None:
+        self.problems.append((entry.place, reason))
+        if len(self.problems) <= PROBLEMS_SHOWN:
+            log.warning("%s is left out: %s", entry.place, reason)
+        elif len(self.problems) == PROBLEMS_SHOWN + 1:
+            log.warning("more rows are left out; --json lists all")
+
+
+class _Row(NamedTuple):
+    entry: Entry
+    key: str
+    regions: Regions
+
+
+@as_input_errors()
+def import_regions(
+    dataset: Dataset,
+    files: str | Path | Sequence[str | Path],
+    *,
+    name: str = "imported",
+    cache: str | Path | None = None,
+) -> ImportResult:
+    """Store mmf folders and bottom-up TSV files, for the detector `imported:NAME`."""
+    paths = [expand(file) for file in ([files] if isinstance(files, str | Path) else files)]
+    if not paths or not name:
+        raise InputError("an import needs DATA, one or more FILES, and a --name that is not empty.")
+    if not dataset.has("image"):
+        raise InputError(f"{dataset.path} has no images, and regions are stored by their picture.")
+    entries = read_entries(paths)
+    root = cache_root(cache)
+    require_folder(root, "--cache", writable=True)
+    store = _open_store(name, root)
+    keys = Digests(dataset, root).keys(Imported.reads)
+    result = ImportResult()
+    with (
+        progress_bar("importing", None, "row", iterable=entries, delay=1) as shown,
+        ShardWriter(store, {"imported_from": [path.name for path in paths]}) as writer,
+    ):
+        rows = _of_one_width(_matched(shown, dataset, keys, result), store, result)
+        _store(rows, store, writer, result)
+    if not result.imported + result.cached:
+        ids = listing((meme.id for meme in dataset.memes), 3)
+        cause = "{}: {}".format(*result.problems[0]) if result.problems else f"no id matches {ids}"
+        raise InputError(f"nothing was imported from {listing(paths, 3)}: {cause}.")
+    lacking = set(store.missing((key for key in keys if isinstance(key, str)), ["pooled"]))
+    result.missing = [
+        meme.id
+        for meme, key in zip(dataset.memes, keys, strict=True)
+        if not isinstance(key, str) or key in lacking
+    ]
+    return result
+
+
+def _open_store(name: str, root: Path) -> StageStore:
+    recipe = StageRecipe("imported", Imported(model=name), (), Path())
+    store = open_stage(REGIONS, recipe, root, "exact").store
+    if store.folder.exists():
+        return store
+    # A new key, so that captions made from a pruned import of this name are not served again.
+    write_pin(root, str(store.identity["weights"]), secrets.token_hex(8))
+    return open_stage(REGIONS, recipe, root, "exact").store
+
+
+def _matched(
+    entries: Iterable[Entry], dataset: Dataset, keys: Keys, result: ImportResult
+) -> Iterator[_Row]:
+    matcher = Matcher(dataset)
+    for entry in entries:
+        found = {keys[row] for row in matcher.rows(entry.id or "")}
+        if not found and entry.id is not None:
+            result.unmatched += 1
+            continue
+        try:
+            regions = entry.read()
+        except ValueError as error:
+            result.refuse(entry, str(error))
+            continue
+        key, *others = found
+        if others:
+            result.refuse(entry, f"{entry.id} stands for {len(found)} different pictures")
+        elif isinstance(key, str):
+            yield _Row(entry, key, regions)
+        else:
+            result.refuse(entry, key.reason)
+
+
+def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult) -> Iterator[_Row]:
+    # A TSV row with no boxes does not show its width.
+    first: list[_Row] = []
+    votes: Counter[int] = Counter()
+    while votes.total() < VOTERS and (row := next(rows, None)):
+        first.append(row)
+        votes.update(filter(None, row.regions.features.shape[1:]))
+    if stored := store.keys("pooled")[:1]:
+        width = len(store.read(stored, "pooled")[0])
+    else:
+        width = max(votes, key=votes.__getitem__, default=0)
+    for entry, key, regions in itertools.chain(first, rows):
+        if not width:
+            result.refuse(entry, "no row has a box")
+        elif not len(regions.boxes):
+            yield _Row(entry, key, replace(regions, features=np.empty((0, width), np.float32)))
+        elif (own := regions.features.shape[1]) != width:
+            result.refuse(entry, f"its features are {own} wide, and this import's are {width}")
+        else:
+            yield _Row(entry, key, regions)
+
+
+def _store(
+    rows: Iterable[_Row], store: StageStore, writer: ShardWriter, result: ImportResult
+) -> None:
+    seen: dict[str, tuple[str | None, int]] = {}  # Each key's first id and content.
+    for entry, key, regions in rows:
+        columns = region_columns([regions])
+        content = hash((columns["pooled"][0].tobytes(), columns["boxes"][0].tobytes()))
+        if key in seen:
+            if seen[key][0] == entry.id and seen[key][1] != content:
+                result.refuse(entry, f"it repeats {entry.id} with other values; the first is kept")
+            else:
+                result.repeated += 1
+            continue
+        seen[key] = (entry.id, content)
+        if store.missing([key], columns):
+            writer.add([key], columns)
+            result.imported += 1
+        elif content == hash(tuple(store.read([key], c)[0].tobytes() for c in ("pooled", "boxes"))):
+            result.cached += 1
+        else:
+            result.refuse(entry, "an earlier import stored other values. Give this one a --name")

@@ -1,0 +1,110 @@
+"""Which stages a run needs, and in what order. All is checked before any long work starts."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memefuse.features import ModelError
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.recipes import Feature, Recipe
+from memefuse.pipeline.stages.stage import Source, Stage, open_stage
+
+log = logging.getLogger(__name__)
+
+
+class _LacksPart(Exception):
+    def __init__(self, stage: str, part: str) -> None:
+        self.stage, self.part = stage, part
+
+
+class _Unsuited(InputError):
+    """A stage cannot read what the stages before it give."""
+
+
+@dataclass
+class Plan:
+    features: list[Feature] = field(default_factory=list)
+    stages: dict[str, Stage] = field(default_factory=dict)  # Each after those that it reads.
+    columns: dict[str, set[str]] = field(default_factory=dict)  # What is read of each.
+
+    def add(self, stage: Stage, column: str) -> None:
+        for source in stage.sources.values():
+            self.add(*source)
+        self.stages.setdefault(stage.name, stage)
+        self.columns.setdefault(stage.name, set()).add(column)
+
+
+def make_plan(
+    dataset: Dataset,
+    recipe: Recipe,
+    names: Sequence[str] | None,
+    root: Path,
+    precision: str,
+    details: bool = False,
+) -> Plan:
+    """Plan the named features, or those of the recipe's that can be had for this dataset."""
+    opened: dict[str, Stage] = {}
+
+    def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
+        if name in readers:
+            raise _Unsuited(f"stage {name} reads itself: {' <- '.join((*readers, name))}.")
+        if name not in opened:
+            extractor = recipe.stages[name].extractor
+            wanted = _select_sources(recipe, name)
+            for part in extractor.reads:
+                if part not in wanted and not dataset.has(part):
+                    raise _LacksPart(name, part)
+            sources = {
+                part: Source(open_with_sources(feature.stage, (*readers, name)), feature.column)
+                for part, feature in wanted.items()
+            }
+            stage = open_stage(name, recipe.stages[name], root, precision, sources)
+            _check_sources(stage)
+            opened[name] = stage
+        return opened[name]
+
+    plan = Plan()
+    skipped = {}
+    for feature in recipe.select(names or recipe.features, details):
+        try:
+            plan.add(open_with_sources(feature.stage, ()), feature.column)
+            plan.features.append(feature)
+        except _LacksPart as lack:
+            if names:
+                flags = "--image-column or --images" if lack.part == "image" else "--text-column"
+                raise InputError(
+                    f"stage {lack.stage} reads each meme's {lack.part}, and {dataset.path} has "
+                    f"none. Choose another stage, or point to it with {flags}."
+                ) from None
+            skipped[feature.stage] = (logging.INFO, f"the dataset has no {lack.part}")
+        except _Unsuited as error:
+            if names or not recipe.features_built_in:
+                raise
+            skipped[feature.stage] = (logging.WARNING, str(error))
+    for name, (level, reason) in skipped.items():
+        log.log(level, "%s: skipped, since %s", name, reason)
+    if not plan.features:
+        raise InputError(f"{dataset.path} has nothing that the recipe's stages read. Name others.")
+    return plan
+
+
+def _select_sources(recipe: Recipe, name: str) -> dict[str, Feature]:
+    selected = {}
+    for part, source in recipe.stages[name].extractor.sources().items():
+        try:
+            [selected[part]] = recipe.select([source])
+        except InputError as error:
+            raise _Unsuited(f"stage {name} reads {source}, and there is a fault: {error}") from None
+    return selected
+
+
+def _check_sources(stage: Stage) -> None:
+    if stage.weights_absent:  # Then it computes nothing, and its rows were checked when it did.
+        return
+    try:
+        signatures = {source.name: source.signature for source, _ in stage.sources.values()}
+        stage.extractor.check_sources(signatures)
+    except ModelError as error:
+        raise _Unsuited(f"stage {stage.name}: {error}") from error
