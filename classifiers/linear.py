@@ -69,4 +69,6 @@ def _new_model() -> Any:
 
 
 def _regress(model: Any, c: float, sample: Sample, rows: Integers | slice) -> Any:
-    return model.set_params(C=c).fit(sample.x[rows], sample.y[rows], sample.weight[rows])
+    # scikit-learn 1.10 takes the penalty itself, and warns of its inverse.
+    penalty = {"alpha": 1 / c} if hasattr(model, "alpha") else {"C": c}
+    return model.set_params(**penalty).fit(sample.x[rows], sample.y[rows], sample.weight[rows])
