@@ -3,7 +3,9 @@
 This package knows no dataset paths, labels or HDF5, and imports torch only when a model loads.
 """
 
+from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
+from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.siglip import SiglipImage, SiglipText
 from memefuse.features.text_encoder import TextEncoder
@@ -21,6 +23,10 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "text-encoder": TextEncoder,
     "timm": TimmModel,
     **DETECTORS,
+    "show-attend-tell": ShowAttendTell,
+    "bottom-up-top-down": BottomUpTopDown,
+    "vlm": VisionLanguageModel,
+    "agreement": Agreement,
 }
 
 __all__ = ["DETECTORS", "EXTRACTORS", "Encoder", "Extractor", "Inputs", "ModelError"]

@@ -12,7 +12,8 @@ class _Type:
     """Stands for a dtype. Given a real one, a pickle could pass raw bytes off as objects."""
 
     def __init__(self, code: str, *_: object) -> None:
-        self._code, self._order = str(code), "="
+        self._code = str(code)
+        self._order: Any = "="
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._order = state[1]

@@ -3,6 +3,7 @@
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.fitting import fit_captioner
 from memefuse.pipeline.importing import ImportResult, import_regions
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages import StageResult, export, extract
@@ -19,6 +20,7 @@ __all__ = [
     "demo_dataset",
     "export",
     "extract",
+    "fit_captioner",
     "import_regions",
     "inspect",
     "read_dataset",

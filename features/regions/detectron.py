@@ -1,5 +1,6 @@
 """Faster R-CNN, through detectron2. A region's features are the box head's, at its final box."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -61,6 +62,8 @@ class Detectron2(FasterRcnn):
         from detectron2.data.transforms import ResizeShortestEdge
         from detectron2.modeling import build_model
 
+        # detectron2's own use of its libraries is nothing that a user can mend.
+        warnings.filterwarnings("ignore", "pkg_resources is deprecated|torch.meshgrid: in an")
         with loading(self):
             config = self._read_config()
             model = build_model(config)

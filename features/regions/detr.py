@@ -43,7 +43,7 @@ class Detr(Detector):
             output = model(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
             # The last class is "no object".
             scores, classes = output.logits.float().softmax(-1)[..., :-1].max(-1)
-            boxes = center_to_corners_format(output.pred_boxes.float())
+            boxes: Any = center_to_corners_format(output.pred_boxes.float())
             return [output.last_hidden_state, boxes, classes, scores]
 
         def run(batch: Sequence["Tensor"]) -> list[Regions]:

@@ -82,7 +82,7 @@ def takes_dataset(command: Command) -> Command:
 
 
 def takes_options(command: Command) -> Command:
-    """Adds the flags for running models. It stands below `takes_dataset`, and gives `options`."""
+    """Adds the flags for running models. It stands below what adds `--cache`. Gives `options`."""
 
     @wraps(command)
     def wrapper(cache: str | None, **values: Any) -> None:

@@ -32,10 +32,10 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], decimals: int = 3) -> None:
     """Text is set to the left and numbers to the right; None is a dash."""
     body = list(rows)
-    lines = [list(header), *([_cell(value) for value in row] for row in body)]
+    lines = [list(header), *([_cell(value, decimals) for value in row] for row in body)]
     for column in range(len(header)):
         width = max(len(line[column]) for line in lines)
         align = str.ljust if all(isinstance(row[column], str) for row in body) else str.rjust
@@ -94,5 +94,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         say(f"Cross-validated AUROC: {cv['auroc']:.3f} ({cv['folds']} folds, {spread})")
 
 
-def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+def _cell(value: object, decimals: int) -> str:
+    if isinstance(value, float):
+        return f"{value:.{decimals}f}"
+    return "-" if value is None else str(value)

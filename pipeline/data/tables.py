@@ -44,9 +44,9 @@ def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Tabl
     if suffix == ".xlsx":
         tables = _read_workbook(path, data, chosen)
     elif suffix in (".jsonl", ".ndjson"):
-        tables = [_read_json_lines(path, _decode(path, data))]
+        tables = [_read_json_lines(path, decode_text(path, data))]
     elif suffix in SUFFIXES:
-        tables = [_read_delimited(path, _decode(path, data), chosen)]
+        tables = [_read_delimited(path, decode_text(path, data), chosen)]
     else:
         raise InputError(f"{path} is not a manifest. Give a folder, or one of {listing(SUFFIXES)}.")
     if not any(table.rows for table in tables):
@@ -54,7 +54,7 @@ def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Tabl
     return [table for table in tables if table.rows]
 
 
-def _decode(path: Path, data: bytes) -> str:
+def decode_text(path: Path, data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")

@@ -110,6 +110,7 @@ def _mmf_entries(path: Path) -> Iterator[Entry]:
     yield Entry(path.stem, str(path), partial(_read_mmf, path))
 
 
+@np.errstate(over="ignore")  # What overflows is then refused as not finite.
 def _read_mmf(path: Path) -> Regions:
     try:
         features = _read_npy(path)

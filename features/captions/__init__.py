@@ -1,0 +1,6 @@
+"""Models that describe a picture in words."""
+
+from memefuse.features.captions.captioners import BottomUpTopDown, Captioner, ShowAttendTell
+from memefuse.features.captions.vlm import VisionLanguageModel
+
+__all__ = ["BottomUpTopDown", "Captioner", "ShowAttendTell", "VisionLanguageModel"]

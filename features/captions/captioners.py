@@ -1,0 +1,181 @@
+"""The project's own captioners. They read cached features, and so run no backbone."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.dtypes import StringDType
+from numpy.typing import NDArray
+from pydantic import Field
+
+from memefuse.features.base import Encoder, Extractor, Inputs, ModelError, Signature, to_half
+from memefuse.features.captions.checkpoint import (
+    DESCRIPTION_FILE,
+    SHIPPED,
+    WEIGHTS_FILE,
+    read_description,
+)
+from memefuse.features.captions.views import View, coarsen, pool_boxes
+from memefuse.features.captions.vocabulary import Vocabulary
+from memefuse.features.weights import loading
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memefuse.features.captions.decoders import Decoder
+    from memefuse.features.device import Device
+
+WHOLE_PICTURE = np.array([[0, 0, 1, 1]], np.float32)
+# The extractors whose grid covers the whole picture. timm's models see a crop of it.
+UNCROPPED = ("siglip-image",)
+
+
+class Captioner(Extractor):
+    """Gives `caption`. `model` is a shipped captioner's name, or a folder that `fit` wrote."""
+
+    decoder: ClassVar[str]
+    reads = ()
+    vectors = ()
+    details = ("caption",)
+    remedy = (
+        "Set the stage's `model` in a recipe to a shipped captioner, or to a folder that "
+        "`memefuse fit captioner` wrote."
+    )
+
+    revision: None = None
+    grid: str = "image"  # The stage whose grid it reads.
+    beams: int = Field(default=3, ge=1, le=64)
+    max_words: int = Field(default=24, ge=1, le=256)
+    # Captions are ranked by log-probability over length to this power.
+    length_penalty: float = Field(default=0.7, ge=0, le=2)
+
+    @property
+    def feature_stage(self) -> str:
+        """The stage whose features the decoder is trained on."""
+        return self.grid
+
+    def sources(self) -> dict[str, str]:
+        return {"summary": f"{self.grid}.embedding", "grid": f"{self.grid}.grid"}
+
+    def view(self, inputs: Inputs) -> View:
+        # In half precision, as training keeps them.
+        return View(inputs["summary"], to_half(self._parts(inputs)))
+
+    @abstractmethod
+    def _parts(self, inputs: Inputs) -> NDArray[Any]: ...
+
+    def locate(self, find: Callable[[str], Path]) -> Self:
+        is_shipped = self.model in (path.name for path in SHIPPED.glob("*"))
+        folder = SHIPPED / self.model if is_shipped else find("model")
+        return self.model_copy(update={"model": str(folder)})
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        files = (Path(self.model, name) for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
+        return "captioner@" + "+".join(digest(path)[:16] for path in files)
+
+    def check_layout(self, signatures: Mapping[str, Signature]) -> None:
+        """Raise ModelError if no decoder of this kind could be trained on these stages."""
+
+    def check_sources(self, signatures: Mapping[str, Signature]) -> None:
+        self.check_layout(signatures)
+        name, description = Path(self.model).name, read_description(Path(self.model))
+        if description.design.decoder != self.decoder:
+            raise ModelError(f"{name} is a {description.design.decoder} model, not {self.decoder}.")
+        wanted, given = description.trained_on, signatures[self.feature_stage]
+        for key in ("weights", *given):
+            if wanted.get(key) != given[key]:
+                raise ModelError(
+                    f"the captioner {name} was trained on features with the {key} "
+                    f"{wanted.get(key)}, and stage {self.feature_stage} has {given[key]}. "
+                    "Train one on them with `memefuse fit captioner`."
+                )
+
+    def read_decoder(self, folder: Path) -> "Decoder":
+        from safetensors.torch import load_file
+
+        from memefuse.features.captions.decoders import DECODERS
+
+        description = read_description(folder)
+        with loading(self.model_copy(update={"model": str(folder)})):
+            decoder = DECODERS[self.decoder](description.design, len(Vocabulary(description.words)))
+            decoder.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        return decoder
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        folder = Path(self.locate(lambda _: Path(self.model)).model)
+        description, decoder = read_description(folder), device.place(self.read_decoder(folder))
+        vocabulary = Vocabulary(description.words)
+        widths = (description.design.summary_width, description.design.part_width)
+
+        def prepare(inputs: Inputs) -> View:
+            view = self.view(inputs)
+            if (given := (len(view.summary), view.parts.shape[1])) != widths:
+                raise ModelError(
+                    f"the captioner {folder.name} reads features of the widths {widths}, and "
+                    f"stage {self.feature_stage} gives {given}."
+                )
+            return view
+
+        def run(views: Sequence[View]) -> dict[str, Any]:
+            captions = self.describe(decoder, vocabulary, views, device)
+            return {"caption": np.array(captions, StringDType())}
+
+        return Encoder(prepare, run)
+
+    def describe(
+        self, decoder: "Decoder", vocabulary: Vocabulary, views: Sequence[View], device: "Device"
+    ) -> list[str]:
+        from memefuse.features.captions.beam import beam_search
+        from memefuse.features.captions.decoders import stack_views
+
+        def search(**tensors: "Tensor") -> "list[Tensor]":
+            memory = decoder.remember(**tensors)
+            tokens = beam_search(decoder, memory, self.beams, self.max_words, self.length_penalty)
+            return [tokens, memory.summary]  # The second is there to be checked as finite.
+
+        tokens, _ = device.run(search, **stack_views(views))
+        return [vocabulary.decode(row) for row in tokens.astype(int).tolist()]
+
+
+class ShowAttendTell(Captioner):
+    decoder = "show-attend-tell"
+
+    model: str = Field(default="flickr8k-sat", min_length=1)
+
+    def _parts(self, inputs: Inputs) -> NDArray[Any]:
+        return coarsen(inputs["grid"])
+
+
+class BottomUpTopDown(Captioner):
+    """Attends to the boxes of `regions`, and to the whole picture, which every picture has."""
+
+    decoder = "bottom-up-top-down"
+
+    model: str = Field(default="flickr8k-butd", min_length=1)
+    regions: str = "regions"
+    # The grid pooled at each box, which suits any detector; or that detector's own features.
+    features: Literal["grid", "detector"] = "grid"
+
+    @property
+    def feature_stage(self) -> str:
+        return self.grid if self.features == "grid" else self.regions
+
+    def sources(self) -> dict[str, str]:
+        if self.features == "detector":
+            return {"summary": f"{self.regions}.pooled", "features": f"{self.regions}.features"}
+        return {**super().sources(), **{c: f"{self.regions}.{c}" for c in ("boxes", "size")}}
+
+    def check_layout(self, signatures: Mapping[str, Signature]) -> None:
+        if self.features == "grid" and signatures[self.grid]["extractor"] not in UNCROPPED:
+            raise ModelError(
+                f"stage {self.grid} crops the picture, so boxes do not lie on its grid. Use a "
+                'SigLIP grid, or train a captioner with `features = "detector"`.'
+            )
+
+    def _parts(self, inputs: Inputs) -> NDArray[Any]:
+        if self.features == "detector":
+            return np.vstack([inputs["summary"], inputs["features"]])
+        boxes = inputs["boxes"] / np.tile(inputs["size"], 2)
+        return pool_boxes(inputs["grid"], np.vstack([WHOLE_PICTURE, boxes]))

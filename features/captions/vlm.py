@@ -1,0 +1,95 @@
+"""Captions from any transformers image-to-text model."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.dtypes import StringDType
+from pydantic import Field
+
+from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.weights import from_pretrained, load_model
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+CHAT_PROMPT = "Describe the picture in one short sentence. Leave out any words written on it."
+LARGEST_SIDE = 2048  # Pictures wait for the model whole, so larger ones are scaled down first.
+
+
+class VisionLanguageModel(Extractor):
+    """Gives `caption`, decoded greedily, one picture at a time."""
+
+    reads = ("image",)
+    vectors = ()
+    details = ("caption",)
+
+    # A chat model is asked this. Any other goes on from it, as from the caption's first words.
+    prompt: str | None = None
+    max_tokens: int = Field(default=40, ge=1)
+    # Some models read a picture in many tiles, which sees small print and is many times slower.
+    tiles: bool = False
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        from transformers import AutoModelForImageTextToText
+
+        model = device.place(load_model(AutoModelForImageTextToText, self))
+        process, tokenizer, is_chat = self._load_processor()
+
+        def generate(**inputs: "Tensor") -> "list[Tensor]":
+            options = {"max_new_tokens": self.max_tokens, "do_sample": False, "num_beams": 1}
+            [tokens] = model.generate(**inputs, **options)
+            echoes = is_chat and not model.config.is_encoder_decoder
+            return [tokens[inputs["input_ids"].shape[1] :] if echoes else tokens]
+
+        def describe(image: "Image") -> str:
+            [tokens] = device.run(generate, **process(image))
+            text = tokenizer.decode(tokens.astype(int).tolist(), skip_special_tokens=True)
+            return " ".join(text.replace("\0", " ").split())
+
+        def run(images: Sequence["Image"]) -> Columns:
+            return {"caption": np.array([describe(image) for image in images], StringDType())}
+
+        return Encoder(lambda inputs: _bounded(inputs["image"]), run)
+
+    def _load_processor(self) -> tuple[Callable[["Image"], Any], Any, bool]:
+        """What makes the model's inputs, its tokenizer, and whether it is a chat model."""
+        from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, ProcessorMixin
+
+        processor = from_pretrained(AutoProcessor, self)
+        if not isinstance(processor, ProcessorMixin):  # As with ViT joined to GPT-2.
+            if self.prompt:
+                raise ModelError(f"{self.model} takes no prompt. Remove it from the recipe.")
+            pictures = from_pretrained(AutoImageProcessor, self)
+            tokenizer = from_pretrained(AutoTokenizer, self)
+            return lambda image: pictures(images=image, return_tensors="pt"), tokenizer, False
+        both: Any = processor
+        if hasattr(both.image_processor, "do_image_splitting"):
+            both.image_processor.do_image_splitting = self.tiles
+        if not both.chat_template:
+            options = {"text": self.prompt or None, "return_tensors": "pt"}
+            return lambda image: both(images=image, **options), both.tokenizer, False
+
+        def ask(image: "Image") -> Any:
+            question = {"type": "text", "text": self.prompt or CHAT_PROMPT}
+            chat = [{"role": "user", "content": [{"type": "image", "image": image}, question]}]
+            return both.apply_chat_template(
+                chat,
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+            )
+
+        return ask, both.tokenizer, True
+
+
+def _bounded(image: "Image") -> "Image":
+    """No side too long, and none so short that a processor would take it for the channels."""
+    scale = min(1, LARGEST_SIDE / max(image.size))
+    shortest = max(4, round(max(image.size) * scale / 64))
+    width, height = (max(shortest, round(side * scale)) for side in image.size)
+    return image if (width, height) == image.size else image.resize((width, height))
