@@ -21,7 +21,7 @@ COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETE
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
 
-.PHONY: all install detectron2 inspect features train test test-detectron2 lint bench
+.PHONY: all install detectron2 inspect features train test test-detectron2 lint bench bench-captions
 .NOTPARALLEL:
 
 all: features train
@@ -60,6 +60,9 @@ lint: $(READY)
 
 bench: $(READY)
 	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
+
+bench-captions: $(READY)
+	@$(BIN)/python benchmarks/captions.py $(call word_of,DATA) $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'

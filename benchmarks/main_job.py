@@ -20,6 +20,23 @@ from memefuse.classifiers import HEADS
 MEMEFUSE = Path(sys.executable).with_name("memefuse")
 REPEATS = 3  # Of the short commands.
 FOLDS = "5"
+# The default recipe's stages, in an order in which each step computes only its own.
+STAGES = [
+    "image.grid",
+    "text",
+    "regions",
+    "caption-sat,caption-butd",
+    "caption-sat-bert,caption-butd-bert",
+    "agreement",
+]
+# Each holds `image`, so that all have the same folds. None is the recipe's own list.
+FEATURE_SETS = [
+    "image,text",
+    "image,text,regions",
+    "image,text,caption-sat-bert,caption-butd-bert",
+    "image,text,agreement",
+    None,
+]
 
 
 @dataclass(frozen=True)
@@ -44,7 +61,7 @@ def measure(command: list[str]) -> Measurement:
 def report(name: str, command: list[str], repeats: int = 1) -> dict[str, Any]:
     runs = [measure(command) for _ in range(repeats)]
     seconds = statistics.median(run.seconds for run in runs)
-    print(f"{name:34} {seconds:8.1f} s {max(run.peak_gb for run in runs):6.2f} GB", flush=True)
+    print(f"{name:66} {seconds:8.1f} s {max(run.peak_gb for run in runs):6.2f} GB", flush=True)
     return runs[0].result
 
 
@@ -55,16 +72,20 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         common = [*filter(None, [arguments.data]), "--cache", arguments.cache or scratch]
-        for stage in ("image", "text"):
-            result = report(f"features --stages {stage}", ["features", *common, "--stages", stage])
-            print(f"  {result['stages'][stage]}")
+        for stages in STAGES:
+            result = report(f"features {stages}", ["features", *common, "--stages", stages])
+            print("  computed:", {name: n["computed"] for name, n in result["stages"].items()})
         report("features, all cached", ["features", *common], REPEATS)
         for head in HEADS:
             train = ["train", *common, "--head", head, "--out", f"{scratch}/run"]
             report(f"train --head {head}", train, REPEATS)
-            metrics = report(f"train --head {head} --folds {FOLDS}", [*train, "--folds", FOLDS])
-            test = {name: round(x, 3) for name, x in metrics["test"].items() if type(x) is float}
-            print(f"  cross-validated AUROC {metrics['cv']['auroc']:.3f}; test {test}")
+            for features in FEATURE_SETS:
+                flags = ["--folds", FOLDS, *(["--features", features] if features else [])]
+                metrics = report(f"  with --folds {FOLDS}, {features or 'default'}", train + flags)
+                test = {
+                    name: round(x, 3) for name, x in metrics["test"].items() if type(x) is float
+                }
+                print(f"    cross-validated AUROC {metrics['cv']['auroc']:.3f}; test {test}")
 
 
 if __name__ == "__main__":

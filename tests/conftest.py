@@ -3,7 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline.cli import main
+from memefuse.pipeline.recipes import StageRecipe
+from memefuse.pipeline.stages.stage import open_stage
 
 from helpers import Result, make_dataset
 
@@ -30,16 +33,39 @@ def models(tmp_path_factory):
     tiny_models.save_siglip(folder / "siglip")
     tiny_models.save_text_encoder(folder / "bert")
     tiny_models.save_timm(folder / "resnet")
+    tiny_models.save_detr(folder / "detr")
+    tiny_models.save_faster_rcnn(folder / "rcnn.pth")
+    tiny_models.save_blip(folder / "blip")
+    image = StageRecipe("siglip-image", SiglipImage(model="siglip"), (), folder)
+    signature = open_stage("image", image, tmp_path_factory.mktemp("cache"), "exact").signature
+    tiny_models.save_captioner(folder / "sat", "show-attend-tell", signature)
+    tiny_models.save_captioner(folder / "butd", "bottom-up-top-down", signature)
     return folder
 
 
 @pytest.fixture(scope="session")
-def recipe(models):
+def whole_recipe(models):
     """The default recipe, with tiny models that lie beside it."""
-    swaps = {"image": "siglip", "text": "siglip", "bert": "bert", "resnet50": "resnet"}
-    tables = [f'[stages.{stage}]\nmodel = "./{model}"\n' for stage, model in swaps.items()]
-    path = models / "tiny.toml"
-    path.write_text('extends = "default"\n' + "".join(tables))
+    swaps = {
+        "siglip": ["image", "text", "caption-sat-siglip", "caption-butd-siglip"],
+        "bert": ["bert", "caption-sat-bert", "caption-butd-bert", "caption-vlm-bert"],
+        "resnet": ["resnet50"],
+        "detr": ["regions"],
+        "sat": ["caption-sat"],
+        "butd": ["caption-butd"],
+        "blip": ["caption-vlm"],
+    }
+    lines = [f'stages.{s}.model = "./{model}"\n' for model, stages in swaps.items() for s in stages]
+    path = models / "whole.toml"
+    path.write_text('extends = "default"\nstages.regions.size = 64\n' + "".join(lines))
+    return path
+
+
+@pytest.fixture(scope="session")
+def recipe(whole_recipe):
+    """The same, with only `image` and `text` for its features."""
+    path = whole_recipe.with_name("tiny.toml")
+    path.write_text('extends = "whole.toml"\nfeatures = ["image", "text"]\n')
     return path
 
 

@@ -136,3 +136,10 @@ def flip_byte(path, position):
 def cosines(a, b):
     a, b = np.asarray(a, float), np.asarray(b, float)
     return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+def extend(recipe, lines):
+    """A recipe in the working folder that adds these lines to another."""
+    path = Path("mine.toml").absolute()
+    path.write_text(f'extends = "{recipe}"\n{lines}\n')
+    return path

@@ -46,3 +46,35 @@ def timm_features(source, memes):
     model = timm.create_model(source, pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return np.array([model(transform(meme["image"])[None])[0] for meme in memes])
+
+
+@torch.no_grad()
+def detr(model, image, size, most, min_score=0.0, revision=None):
+    """The best detections, each with its query's last state."""
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    sides = {"shortest_edge": size, "longest_edge": size * 1333 // 800}
+    processor = AutoImageProcessor.from_pretrained(model, revision=revision, size=sides)
+    detector = AutoModelForObjectDetection.from_pretrained(model, revision=revision)
+    output = detector(**processor(images=image, return_tensors="pt"))
+    [found] = processor.post_process_object_detection(output, -1, [image.size[::-1]])
+    best = found["scores"].argsort(descending=True)[:most]
+    best = best[found["scores"][best] > min_score]
+    return {
+        "features": output.last_hidden_state[0, best].numpy(),
+        "boxes": found["boxes"][best].numpy().clip(0, image.size * 2),
+        "classes": found["labels"][best].numpy(),
+        "scores": found["scores"][best].numpy(),
+    }
+
+
+@torch.no_grad()
+def caption(model, image, prompt):
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    processor = AutoProcessor.from_pretrained(model)
+    inputs = processor(images=image, text=prompt, return_tensors="pt")
+    [tokens] = AutoModelForImageTextToText.from_pretrained(model).generate(
+        **inputs, max_new_tokens=40
+    )
+    return processor.decode(tokens, skip_special_tokens=True)

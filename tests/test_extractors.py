@@ -13,21 +13,33 @@ from memefuse.features.device import Device
 
 import references
 import tiny_models
-from helpers import cosines, picture
+from contract import MEMES, check_contract, inputs_for
+from helpers import cosines
 
 FOLDERS = {
     "siglip-image": "siglip",
     "siglip-text": "siglip",
     "text-encoder": "bert",
     "timm": "resnet",
+    "detr": "detr",
+    "show-attend-tell": "sat",
+    "bottom-up-top-down": "butd",
+    "vlm": "blip",
 }
-TEXTS = ["Good Morning", "", "আজ আকাশ নীল and clear", "very long " * 40, "two\nlines"]
-SIZES = [(40, 30), (1, 1), (300, 200), (3000, 2), (32, 32)]
-MEMES = [
-    {"image": picture(index, size), "text": text}
-    for index, (size, text) in enumerate(zip(SIZES, TEXTS, strict=True))
-]
-every_extractor = pytest.mark.parametrize("kind", EXTRACTORS)
+# detectron2 keeps the contract in its own environment's tests, and imports are never computed.
+every_extractor = pytest.mark.parametrize(
+    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported"})
+)
+every_folder = pytest.mark.parametrize("kind", FOLDERS)
+
+
+def tiny(kind, models):
+    settings = {
+        "torchvision": {"model": tiny_models.FASTER_RCNN, "weights": str(models / "rcnn.pth")},
+        "agreement": {"between": ["image", "text"]},
+        "detr": {"model": str(models / "detr"), "size": 64},
+    }
+    return EXTRACTORS[kind](**settings.get(kind) or {"model": str(models / FOLDERS[kind])})
 
 
 def load(kind, folder, **settings):
@@ -36,45 +48,21 @@ def load(kind, folder, **settings):
 
 
 @every_extractor
-def test_gives_the_declared_columns_from_the_declared_inputs(kind, models):
-    extractor = EXTRACTORS[kind](model=str(models / FOLDERS[kind]))
-    memes = [{part: meme[part] for part in extractor.reads} for meme in MEMES]
-    assert list(extractor.load(Device("cpu"))(memes)) == list(extractor.vectors)
-    columns = load(kind, extractor.model)(memes)
-    assert list(columns) == [*extractor.vectors, *extractor.sequences]
-    for name in extractor.vectors:
-        assert (columns[name].ndim, len(columns[name]), columns[name].dtype) == (2, 5, np.float32)
-        assert len(np.unique(columns[name], axis=0)) == 5
-    for name in extractor.sequences:
-        assert [row.ndim for row in columns[name]] == [2] * 5
+def test_keeps_the_contract(kind, models):
+    check_contract(tiny(kind, models))
 
 
-@every_extractor
-def test_a_second_load_gives_the_same_bits(kind, models):
-    first, second = (load(kind, models / FOLDERS[kind])(MEMES) for _ in range(2))
-    np.testing.assert_equal(first, second)
-
-
-@every_extractor
-def test_batch_size_and_neighbours_do_not_matter(kind, models):
-    encoder = load(kind, models / FOLDERS[kind])
-    together = encoder(MEMES)
-    for row, meme in enumerate(MEMES):
-        for name, alone in encoder([meme]).items():
-            np.testing.assert_allclose(alone[0], together[name][row], atol=1e-4)
-
-
-@every_extractor
+@every_folder
 def test_a_checkpoint_that_lacks_a_weight_is_refused(kind, models, tmp_path):
     folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
-    kept = {name: value for name, value in weights.items() if ".0." not in name}
+    kept = {name: w for name, w in weights.items() if ".0." not in name and "lstm" not in name}
     save_file(kept, folder / "model.safetensors", {"format": "pt"})
     with pytest.raises(ModelError, match=f"cannot load the model {folder}"):
         load(kind, folder)
 
 
-@every_extractor
+@every_folder
 def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
     folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
     (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:9000])
@@ -84,7 +72,13 @@ def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "folder", "message"),
-    [("siglip-image", "bert", "is a bert model"), ("text-encoder", "siglip", "not a text encoder")],
+    [
+        ("siglip-image", "bert", "is a bert model"),
+        ("text-encoder", "siglip", "not a text encoder"),
+        ("detr", "siglip", "not DETR"),
+        ("show-attend-tell", "bert", "not a captioner"),
+        ("vlm", "bert", "cannot load the model"),
+    ],
 )
 def test_a_model_of_another_kind_is_refused(kind, folder, message, models):
     with pytest.raises(ModelError, match=message):
@@ -173,6 +167,9 @@ def test_a_gpu_is_picked_up_by_itself(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @every_extractor
 def test_half_precision_on_cuda_agrees_with_the_cpu(kind, models):
-    extractor = EXTRACTORS[kind](model=str(models / FOLDERS[kind]))
-    gpu, cpu = (extractor.load(Device(name))(MEMES)["embedding"] for name in ("cuda", "cpu"))
-    assert cosines(gpu, cpu).min() > 0.999
+    extractor = tiny(kind, models)
+    gpu, cpu = (extractor.load(Device(name))(inputs_for(extractor)) for name in ("cuda", "cpu"))
+    assert list(gpu) == list(cpu)
+    # Untrained detectors and captioners choose among near ties, which rounding can turn.
+    if not extractor.details:
+        assert min(cosines(gpu[name], cpu[name]).min() for name in extractor.vectors) > 0.999

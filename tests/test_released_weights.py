@@ -1,4 +1,4 @@
-"""The default recipe's real models. The first run downloads about 2.7 GB."""
+"""The default recipe's real models. The first run downloads about 3.8 GB."""
 
 import numpy as np
 import pytest

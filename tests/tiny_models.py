@@ -10,6 +10,7 @@ SPECIAL = ["[CLS]", "[PAD]", "[SEP]", "[UNK]"]
 BENGALI = [chr(code) for code in range(0x980, 0xA00)]
 VOCABULARY = [*SPECIAL, *string.ascii_letters, *string.digits, *string.punctuation, *BENGALI]
 IDS = {"vocab_size": len(VOCABULARY), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+FASTER_RCNN = "fasterrcnn_mobilenet_v3_large_320_fpn"
 
 
 def save_tokenizer(folder):
@@ -58,4 +59,81 @@ def save_timm(folder, architecture="test_resnet", seed=0):
 
     torch.manual_seed(seed)
     save_for_hf(timm.create_model(architecture), str(folder), safe_serialization=True)
+    return folder
+
+
+def save_detr(folder, seed=0):
+    from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
+
+    torch.manual_seed(seed)
+    backbone = ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
+    )
+    sizes = {"layers": 1, "ffn_dim": 16, "attention_heads": 2}
+    sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
+    config = DetrConfig(
+        backbone_config=backbone, d_model=16, num_queries=12, num_labels=3, init_std=0.4, **sizes
+    )
+    model = DetrForObjectDetection(config)
+    for buffer in model.buffers():  # Batch norms that do something, so that folding them counts.
+        buffer.uniform_(0.5, 1.5)
+    model.save_pretrained(folder)
+    DetrImageProcessor().save_pretrained(folder)
+    return folder
+
+
+def save_faster_rcnn(path, classes=4, seed=0):
+    """torchvision's smallest Faster R-CNN, which is 75 MB all the same."""
+    from torchvision.models import get_model
+
+    torch.manual_seed(seed)
+    model = get_model(FASTER_RCNN, weights_backbone=None, num_classes=classes)
+    # Without statistics, the batch norms let the signal die, and every picture looks the same.
+    torch.optim.swa_utils.update_bn([torch.randn(2, 3, 96, 96)], model.backbone)
+    torch.save(model.state_dict(), path)
+    return path
+
+
+def save_captioner(folder, decoder, trained_on, width=32, seed=0):
+    from safetensors.torch import save_file
+
+    from memefuse.features.captions.checkpoint import Description, Design
+    from memefuse.features.captions.decoders import DECODERS
+
+    torch.manual_seed(seed)
+    design = Design(decoder=decoder, summary_width=width, part_width=width, width=16, hidden=16)
+    words = [*string.ascii_lowercase, "আকাশ"]
+    weights = DECODERS[decoder](design, len(words) + 3).state_dict()
+    folder.mkdir()
+    # Large weights but for the words', so that a caption depends on the picture.
+    weights = {
+        name: w * 6 if name.split(".")[-1][:6] == "weight" else w for name, w in weights.items()
+    }
+    weights["words"] = torch.nn.functional.normalize(weights["words"]) / 8
+    save_file(weights, folder / "model.safetensors")
+    description = Description(design=design, trained_on=trained_on, training={}, words=words)
+    (folder / "captioner.json").write_text(description.model_dump_json())
+    return folder
+
+
+def save_blip(folder, seed=0):
+    from transformers import (
+        AutoTokenizer,
+        BlipConfig,
+        BlipForConditionalGeneration,
+        BlipImageProcessor,
+        BlipProcessor,
+    )
+
+    torch.manual_seed(seed)
+    spread = {"initializer_range": 0.5}
+    config = BlipConfig(
+        text_config={**SIZES, **IDS, **spread, "sep_token_id": 2},
+        vision_config={**SIZES, **spread, "image_size": 32, "patch_size": 8},
+        **spread,
+    )
+    BlipForConditionalGeneration(config).save_pretrained(folder)
+    save_tokenizer(folder)
+    pictures = BlipImageProcessor(size={"height": 32, "width": 32})
+    BlipProcessor(pictures, AutoTokenizer.from_pretrained(folder)).save_pretrained(folder)
     return folder
