@@ -3,20 +3,23 @@
 #
 # Without DATA, the synthetic demo is used. ARGS passes any other flags on.
 
-PYTHON ?= python3
-CONDA = micromamba
-BUILD = cpu
-DETECTRON2 := .venv-detectron2
-# Once `make detectron2` has made its environment, the jobs that name that detector run in it.
-VENV ?= $(or $(and $(filter detectron2 detectron2:%,$(DETECTOR))$(filter full,$(RECIPE)),$(wildcard $(DETECTRON2))),.venv)
-BIN := $(VENV)/bin
-READY := $(VENV)/.installed
-PACKAGES := cache classifiers features pipeline
-
 # Values are quoted, so that a path may hold spaces, quotes or a dollar sign. Only those on
 # make's command line count: the environment may well have a DATA or an OUT of its own.
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 word_of = $(if $(call given,$1),$2 '$(subst ','\'',$(call given,$1))')
+
+PYTHON ?= python3
+CONDA = micromamba
+BUILD = cpu
+# Once `make detectron2` has made its environment, the jobs that name that detector run in it.
+DETECTRON2 := .venv-detectron2
+HAS_DETECTRON2 := $(wildcard $(DETECTRON2)/conda-meta/detectron2-*.json)
+WANTS_DETECTRON2 := $(filter detectron2 detectron2:%,$(call given,DETECTOR))$(filter full,$(call given,RECIPE))
+VENV ?= $(if $(and $(WANTS_DETECTRON2),$(HAS_DETECTRON2)$(filter detectron2,$(MAKECMDGOALS))),$(DETECTRON2),.venv)
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+PACKAGES := cache classifiers features pipeline
+
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
@@ -30,7 +33,7 @@ install: $(READY)
 
 # detectron2 is not on PyPI, and conda-forge's build needs conda-forge's torch.
 detectron2:
-	@test -x $(DETECTRON2)/bin/pip || $(CONDA) create -y -q -p ./$(DETECTRON2) -c conda-forge \
+	@test -n '$(HAS_DETECTRON2)' || $(CONDA) create -y -q -p ./$(DETECTRON2) -c conda-forge \
 		--override-channels python=3.12 pip 'detectron2=0.6=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
 	@$(MAKE) --no-print-directory install VENV=$(DETECTRON2)
 

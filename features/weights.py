@@ -1,5 +1,6 @@
 """Finding pretrained weights and loading them strictly."""
 
+import argparse
 import pickle
 import textwrap
 from collections.abc import Collection, Iterator
@@ -87,7 +88,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             return dict(unpickle(file))
     try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+        # Training scripts save their arguments beside the weights.
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            return dict(torch.load(path, map_location="cpu", weights_only=True))
     except pickle.UnpicklingError:
         # torch's own message advises turning the check off.
         raise ValueError(f"{path} is damaged, or holds more than tensors") from None

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -225,3 +226,20 @@ def test_a_captioner_of_a_newer_format_is_refused(cli, recipe, models, tmp_path)
     path.write_text(json.dumps({"format": 99}))
     own = extend(recipe, 'stages.caption-sat.model = "./sat"')
     assert "Upgrade memefuse" in cli("features", "--recipe", own, "--stages", "caption-sat").error
+
+
+def test_a_copied_cache_needs_no_captioner_and_an_emptied_one_is_refused(cli, data, recipe, models):
+    folder = shutil.copytree(models / "sat", "sat")
+    own = extend(recipe, 'stages.caption-sat.model = "./sat"')
+    command = ["features", data, "--recipe", own, "--stages", "caption-sat", "--json"]
+    cli(*command)
+    Path(folder, "captioner.json").unlink()
+    assert "No such file" in cli(*command).error
+    shutil.rmtree(folder)
+    assert cli(*command).json["stages"]["caption-sat"]["cached"] == 72
+
+
+def test_a_cache_of_embeddings_alone_is_pointed_to_when_a_model_is_lacking(cli, data, whole_recipe):
+    Path("empty").mkdir()
+    own = extend(whole_recipe, 'stages.regions.model = "./empty"')
+    assert "--features image,text" in cli("train", data, "--recipe", own).error

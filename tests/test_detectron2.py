@@ -29,6 +29,7 @@ from detectron2.structures import Boxes, Instances
 ZOO = {
     "FPN": "COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml",
     "C4": "COCO-Detection/faster_rcnn_R_50_C4_3x.yaml",
+    "DC5": "COCO-Detection/faster_rcnn_R_50_DC5_3x.yaml",
     "cascade": "Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml",
 }
 # The zoo's networks, but narrow, and on small pictures.

@@ -122,7 +122,12 @@ def test_text_encoders_match_transformers(family, tmp_path):
 
 @pytest.mark.parametrize(
     ("architecture", "grid"),
-    [("test_resnet", (25, 96)), ("test_vit", (100, 64)), ("vgg16", (49, 512))],
+    [
+        ("test_resnet", (25, 96)),
+        ("test_vit", (100, 64)),
+        ("vgg16", (49, 512)),
+        ("inception_v3", (64, 2048)),
+    ],
 )
 def test_timm_models_match_timm(architecture, grid, tmp_path):
     folder = tiny_models.save_timm(tmp_path / "model", architecture)

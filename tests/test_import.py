@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import pickle
+import re
 from collections import OrderedDict
 
 import numpy as np
@@ -13,8 +14,10 @@ from hypothesis import strategies as st
 
 from memefuse.features.unpickle import unpickle
 from memefuse.pipeline.importing import files
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.stage import open_stage
 
-from helpers import edit_row, read_jsonl, run_without
+from helpers import edit_row, extend, read_jsonl, run_without
 
 
 def regions(seed, count=3, width=8):
@@ -67,6 +70,40 @@ def test_mmf_files_are_matched_by_id_or_picture_and_cut_to_their_count(
         assert row["regions.boxes"] == boxes[:3].tolist()
         assert row["regions.classes"] == [2, 0, 1]
         assert row["regions.scores"] == [2 / 16, 3 / 16, 7 / 16]
+
+
+def test_a_name_that_is_one_memes_id_and_anothers_picture_is_not_guessed(
+    cli, data, imported, tmp_path
+):
+    edit_row(data / "train.jsonl", 0, id=2)
+    save_mmf(tmp_path / "mmf/2", 0)
+    assert "could be 2 pictures" in cli("cache", "import", data, "mmf").error
+    for match, meme in {"id": "2", "image": "train-1"}.items():
+        cli("cache", "import", data, "mmf", "--match", match, "--name", match)
+        assert list(imported(f"imported:{match}")) == [meme]
+
+
+def test_mmf_classes_that_are_a_row_short_come_from_the_probabilities(
+    cli, data, imported, tmp_path
+):
+    save_mmf(tmp_path / "mmf/1", 0, objects=[0, 1, 0, 0], cls_prob=np.eye(3)[[2, 0, 1, 0, 0]])
+    save_mmf(tmp_path / "mmf/2", 0, objects=[0, 1, 0, 0], cls_prob=None)
+    save_mmf(tmp_path / "mmf/3", 0, bbox=np.ones((4, 5)))
+    assert "boxes (3, 5)" in cli("cache", "import", data, "mmf").err
+    rows = [(row["regions.classes"], row["regions.scores"]) for row in imported().values()]
+    assert rows == [([2, 0, 1], [1, 1, 1]), ([-1] * 3, [-1] * 3)]
+
+
+def test_a_stage_of_any_name_serves_an_import_and_signs_it(cli, data, recipe, cache, tmp_path):
+    (tmp_path / "r.tsv").write_text(tsv_line(1, 1))
+    own = extend(recipe, 'stages.vg.extractor = "imported"')
+    for root in (cache, tmp_path / "other"):
+        cli("cache", "import", data, "r.tsv", "--cache", root)
+    done = cli("features", data, "--recipe", own, "--stages", "vg", "--json")
+    assert done.json["stages"]["vg"]["cached"] == 1
+    stage = read_recipe(own).stages["vg"]
+    here, there = (open_stage("vg", stage, root, "exact") for root in (cache, tmp_path / "other"))
+    assert here.signature != there.signature
 
 
 def test_damaged_mmf_files_are_reported_and_no_pickle_is_run(cli, data, tmp_path):
@@ -127,6 +164,7 @@ def test_a_tsv_with_damaged_and_repeated_rows_gives_the_rest(cli, data, imported
     "save",
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: re.sub(r"[^\t\n]+", r' "\g<0>"', re.sub(r"(?m)^\d", r"\g<0>.0", text)),
         lambda text: "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n\n" + text.strip(),
         lambda text: "".join(
             "{}\t{}\t{}\t{}\tb'{}'\tb'{}'\n".format(*line.split("\t")) for line in text.splitlines()

@@ -42,7 +42,24 @@ def test_every_package_goes_into_the_wheel():
 
 def test_make_forwards_values_as_they_were_typed():
     data = "my memes/it's $HOME; `true`"
-    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "HEAD=linear"]
+    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "RECIPE=$(a"]
     environment = {"PATH": os.environ["PATH"], "OUT": "not for make"}
     printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
-    assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--head", "linear"]
+    assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--recipe", "$(a"]
+
+
+def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
+    def program(*values):
+        done = ["-o", ".venv/.installed", "-o", ".venv-detectron2/.installed"]
+        command = ["make", "-n", "-f", ROOT / "Makefile", *done, "features", *values]
+        return subprocess.check_output(
+            command, env={"PATH": os.environ["PATH"]}, text=True
+        ).split()[0]
+
+    (tmp_path / ".venv-detectron2/conda-meta").mkdir(parents=True)
+    assert program("RECIPE=full") == ".venv/bin/memefuse"
+    (tmp_path / ".venv-detectron2/conda-meta/detectron2-0.6.json").touch()
+    assert (
+        program("RECIPE=full") == program("DETECTOR=detectron2") == ".venv-detectron2/bin/memefuse"
+    )
+    assert program("DETECTOR=detr") == ".venv/bin/memefuse"

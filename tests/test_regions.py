@@ -2,6 +2,7 @@
 
 import importlib.util
 import shutil
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from memefuse.features import ModelError
 from memefuse.features.device import Device
 from memefuse.features.regions import Detr, TorchvisionRcnn
 from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.stage import open_stage
 
 import references
 from helpers import extend, picture, read_jsonl
@@ -82,6 +84,28 @@ def test_weights_that_do_not_fit_are_refused(change, message, models, tmp_path):
         detect(TorchvisionRcnn(model=FASTER_RCNN, weights=str(tmp_path / "bad.pth")))
 
 
+def test_a_training_scripts_checkpoint_loads(models, tmp_path):
+    torch.save({"model": torch.load(models / "rcnn.pth"), "args": Namespace(lr=1)}, "saved.pth")
+    plain, saved = (
+        detect(TorchvisionRcnn(model=FASTER_RCNN, weights=str(path)), PICTURES[:1])
+        for path in (models / "rcnn.pth", tmp_path / "saved.pth")
+    )
+    np.testing.assert_equal(saved, plain)
+
+
+def test_a_detectron2_key_needs_neither_detectron2_nor_its_files(recipe, cache, tmp_path):
+    table = '[stages.regions]\nextractor = "detectron2"\nmodel = "a.yaml"\nweights = "a.pth"'
+    stage = read_recipe(extend(recipe, table)).stages["regions"]
+    (tmp_path / "a.pth").write_text("weights")
+    (tmp_path / "a.yaml").write_text("_BASE_: [b.yaml]")
+    with pytest.raises(ModelError, match="not one file's name"):
+        open_stage("regions", stage, cache, "exact")
+    (tmp_path / "a.yaml").write_text("VERSION: 2")
+    folder = open_stage("regions", stage, cache, "exact").store.folder
+    (tmp_path / "a.yaml").unlink()
+    assert open_stage("regions", stage, cache, "exact").store.folder == folder
+
+
 def test_a_picture_with_no_detection_is_an_ordinary_case(cli, data, whole_recipe, models, tmp_path):
     rcnn = TorchvisionRcnn(model=FASTER_RCNN, weights=str(models / "rcnn.pth"), min_score=1.0)
     assert detect(rcnn)["features"][0].shape == (0, 1024)
@@ -121,6 +145,11 @@ def test_a_detector_is_chosen_by_a_flag_or_a_line(recipe, cli):
     by_line = regions(extend(recipe, 'stages.regions.extractor = "torchvision"'))
     assert by_line.extractor == regions(recipe, "torchvision").extractor == TorchvisionRcnn()
     assert regions(recipe, "detr").find("model") == regions(recipe).find("model")
+    assert regions("full", "detr").extractor == regions("default").extractor
+    assert (
+        regions(extend(recipe, "stages.regions.max_boxes = 5"), "torchvision").extractor.max_boxes
+        == 5
+    )
     assert regions("full").extractor == regions("default", "detectron2").extractor
     assert regions("default", f"torchvision:{FASTER_RCNN}").extractor.model == FASTER_RCNN
     assert (

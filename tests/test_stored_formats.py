@@ -1,21 +1,22 @@
 """What a release has stored must open in every later one.
 
-Each folder of `stored/` holds a dataset, a recipe, a cache and runs, made with the tiny models.
-Never write one again: add a folder when a format changes.
+Each folder of `stored/` holds a dataset, a recipe, a cache, and runs or captioners, made with the
+tiny models. Never write one again: add a folder when a format changes.
 """
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from memefuse.classifiers import Sequences, Vectors, load_head
-from memefuse.pipeline import Options, extract, read_dataset
+from memefuse.pipeline import Options, export, extract, read_dataset
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages import fill_cache
 from memefuse.pipeline.stages.stage import open_stage
 
-from helpers import ROOT, read_csv
+from helpers import ROOT, read_csv, read_jsonl
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name)
@@ -66,3 +67,20 @@ def test_the_default_recipe_keeps_its_keys(folder, cache):
     name = folder.split("-")[0]
     stage = open_stage(name, read_recipe("default").stages[name], cache, "exact")
     assert stage.store.folder.name == folder
+
+
+@pytest.mark.parametrize(("detector", "stages"), [("detr", None), ("imported", ["regions"])])
+def test_stored_regions_and_captions_read_as_they_were_written(detector, stages, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/captions-1", tmp_path / "stored")
+    chosen = replace(options(stored), detector=detector)
+    export(read_dataset(stored / "memes"), "now.jsonl", stages, options=chosen)
+    assert read_jsonl(tmp_path / "now.jsonl") == read_jsonl(stored / f"{detector}.jsonl")
+
+
+@pytest.mark.parametrize("stage", ["caption-sat", "caption-butd"])
+def test_a_stored_captioner_gives_its_stored_captions(stage, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/captions-1", tmp_path / "stored")
+    shutil.rmtree(next(stored.glob(f"cache/{stage}-*")))
+    export(read_dataset(stored / "memes"), "now.npz", [stage], options=options(stored))
+    expected = [row[f"{stage}.caption"] for row in read_jsonl(stored / "detr.jsonl")]
+    assert np.load("now.npz")[f"{stage}.caption"].tolist() == expected

@@ -1,5 +1,6 @@
 """Faster R-CNN, through detectron2. A region's features are the box head's, at its final box."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
@@ -28,6 +29,7 @@ NOT_INSTALLED = (
 # The heads that pool with res5 (C4), and those that have a box head (FPN and DC5).
 HEADS = ("Res5ROIHeads", "StandardROIHeads", "CascadeROIHeads")
 MOST_BASES = 16
+ZOO_NAME = re.compile(r"((COCO|Detectron1|LVISv[\d.]+|PascalVOC)-\w+|Cityscapes|Misc)/")
 
 
 class Detectron2(FasterRcnn):
@@ -41,8 +43,8 @@ class Detectron2(FasterRcnn):
     model: str = Field(default="COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml", min_length=1)
 
     def locate(self, find: Callable[[str], Path]) -> Self:
-        is_file = self.model.startswith((".", "/", "~")) or find("model").is_file()
-        model = str(find("model")) if is_file else self._zoo_name()
+        # By its form alone, so that the key is the same on a machine that lacks the file.
+        model = self._zoo_name() if ZOO_NAME.match(self.model) else str(find("model"))
         return super().locate(find).model_copy(update={"model": model})
 
     def identify(self, digest: Callable[[Path], str]) -> str:
@@ -108,8 +110,10 @@ class Detectron2(FasterRcnn):
             yield path
             with loading(self):
                 base = yaml.safe_load(path.read_bytes()).get("_BASE_")
-            if base is None or "://" in base:
+            if base is None or "://" in str(base):
                 return
+            if not isinstance(base, str):
+                raise unavailable(self, f"_BASE_ in {path} is not one file's name")
             path = path.parent / Path(base).expanduser()
         raise unavailable(self, "its config builds on itself")
 

@@ -99,12 +99,18 @@ def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool)
 @takes_dataset
 @click.argument("files", nargs=-1)
 @click.option("--name", metavar="NAME", default="imported", help="Keeps several imports apart.")
+@click.option("--match", metavar="id|image", help="What the files' names are. [default: either]")
 @json_flag
 def import_(
-    dataset: Dataset, files: tuple[str, ...], name: str, cache: str | None, as_json: bool
+    dataset: Dataset,
+    files: tuple[str, ...],
+    name: str,
+    match: str | None,
+    cache: str | None,
+    as_json: bool,
 ) -> None:
     """Store precomputed regions: mmf .npy folders, or bottom-up-attention TSV files."""
-    result = pipeline.import_regions(dataset, files, name=name, cache=cache)
+    result = pipeline.import_regions(dataset, files, name=name, match=match, cache=cache)
     detector = "imported" if name == "imported" else f"imported:{name}"
     if as_json:
         problems = [{"place": place, "reason": reason} for place, reason in result.problems]

@@ -65,8 +65,9 @@ def _find_files(path: Path) -> list[Path]:
 def _tsv_entries(path: Path) -> Iterator[Entry]:
     with path.open("rb") as file:
         for number, line in enumerate(_lines(file), start=1):
-            fields = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
-            name = fields[0].decode(errors="replace").strip()
+            cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
+            fields = [cell.strip(b' "') for cell in cells]
+            name = fields[0].decode(errors="replace")
             if any(fields) and name != TSV_FIELDS[0]:
                 is_whole = len(fields) >= 4 and len(line) <= MAX_BYTES
                 read = partial(_read_tsv, fields, len(line))
@@ -110,7 +111,7 @@ def _mmf_entries(path: Path) -> Iterator[Entry]:
     yield Entry(path.stem, str(path), partial(_read_mmf, path))
 
 
-@np.errstate(over="ignore")  # What overflows is then refused as not finite.
+@np.errstate(over="ignore", invalid="ignore")  # What overflows is then refused as not finite.
 def _read_mmf(path: Path) -> Regions:
     try:
         features = _read_npy(path)
@@ -122,8 +123,15 @@ def _read_mmf(path: Path) -> Regions:
         if features.ndim != 2 or count > min(len(features), len(boxes)):
             raise ValueError(f"its features {features.shape} or boxes lack {count} rows")
         width, height = (_whole(name, info[name]) for name in ("image_width", "image_height"))
-        features, boxes = features[:count].astype(np.float32), boxes.reshape(-1, 4)[:count]
-        return _checked(Regions(features, boxes, *_mmf_labels(info, count), (width, height)))
+        classes, scores = _mmf_labels(info, len(boxes))
+        regions = Regions(
+            features[:count].astype(np.float32),
+            boxes[:count] if len(boxes) else np.empty((0, 4)),
+            classes[:count],
+            scores[:count],
+            (width, height),
+        )
+        return _checked(regions)
     except KeyError as error:
         raise ValueError(f"its {INFO}.npy has no {error}") from None
     except OSError as error:
@@ -132,15 +140,17 @@ def _read_mmf(path: Path) -> Regions:
         raise ValueError(f"it is not in mmf's layout: {error}") from None
 
 
-def _mmf_labels(info: dict[str, Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _mmf_labels(info: dict[str, Any], rows: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each box's class, and that class's probability."""
-    classes = scores = np.full(count, UNKNOWN)
-    if info.get("objects") is not None:
-        classes = np.asarray(info["objects"], np.int32)[:count]
-        if info.get("cls_prob") is not None:
-            scores = np.asarray(info["cls_prob"], np.float32)[:count]
-            scores = scores[np.arange(count), classes] if scores.ndim == 2 else scores
-    return classes, scores
+    objects, chances = (np.asarray(info.get(name), np.float32) for name in ("objects", "cls_prob"))
+    # One common form of mmf's script drops the first box's class, and so shifts all the others.
+    if objects.shape != (rows,):
+        has_chances = chances.ndim == 2 and len(chances) == rows
+        objects = chances.argmax(1) if has_chances else np.full(rows, UNKNOWN)
+    classes = objects.astype(np.int32)
+    if chances.shape[:1] != (rows,):
+        return classes, np.full(rows, UNKNOWN)
+    return classes, chances[np.arange(rows), classes] if chances.ndim == 2 else chances
 
 
 def _read_npy(path: Path) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from memefuse.features.regions import Imported, Regions, region_columns
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.importing.files import Entry, read_entries
-from memefuse.pipeline.importing.matching import Matcher
+from memefuse.pipeline.importing.matching import BY, Matcher
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import StageRecipe
@@ -62,12 +62,15 @@ def import_regions(
     files: str | Path | Sequence[str | Path],
     *,
     name: str = "imported",
+    match: str | None = None,
     cache: str | Path | None = None,
 ) -> ImportResult:
     """Store mmf folders and bottom-up TSV files, for the detector `imported:NAME`."""
     paths = [expand(file) for file in ([files] if isinstance(files, str | Path) else files)]
     if not paths or not name:
         raise InputError("an import needs DATA, one or more FILES, and a --name that is not empty.")
+    if match not in (*BY, None):
+        raise InputError(f"--match must be {' or '.join(BY)}, not {match!r}.")
     if not dataset.has("image"):
         raise InputError(f"{dataset.path} has no images, and regions are stored by their picture.")
     entries = read_entries(paths)
@@ -77,10 +80,10 @@ def import_regions(
     keys = Digests(dataset, root).keys(Imported.reads)
     result = ImportResult()
     with (
-        progress_bar("importing", None, "row", iterable=entries, delay=1) as shown,
+        progress_bar("importing", None, "row", iterable=entries) as shown,
         ShardWriter(store, {"imported_from": [path.name for path in paths]}) as writer,
     ):
-        rows = _of_one_width(_matched(shown, dataset, keys, result), store, result)
+        rows = _of_one_width(_matched(shown, Matcher(dataset, match), keys, result), store, result)
         _store(rows, store, writer, result)
     if not result.imported + result.cached:
         ids = listing((meme.id for meme in dataset.memes), 3)
@@ -106,11 +109,10 @@ def _open_store(name: str, root: Path) -> StageStore:
 
 
 def _matched(
-    entries: Iterable[Entry], dataset: Dataset, keys: Keys, result: ImportResult
+    entries: Iterable[Entry], matcher: Matcher, keys: Keys, result: ImportResult
 ) -> Iterator[_Row]:
-    matcher = Matcher(dataset)
     for entry in entries:
-        found = {keys[row] for row in matcher.rows(entry.id or "")}
+        found = {keys[row] for row in matcher.rows(entry.id)} if entry.id else set()
         if not found and entry.id is not None:
             result.unmatched += 1
             continue
@@ -121,7 +123,9 @@ def _matched(
             continue
         key, *others = found
         if others:
-            result.refuse(entry, f"{entry.id} stands for {len(found)} different pictures")
+            result.refuse(
+                entry, f"{entry.id} could be {len(found)} pictures. Say which with --match"
+            )
         elif isinstance(key, str):
             yield _Row(entry, key, regions)
         else:

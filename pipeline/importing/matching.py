@@ -1,31 +1,46 @@
-"""Finding the memes that an id in a file of regions stands for."""
+"""Finding the memes that a name in a file of regions stands for."""
 
 from collections import defaultdict
 from pathlib import PurePath
 
 from memefuse.pipeline.data import Dataset
 
+BY = ("id", "image")
+
 
 class Matcher:
-    """Tries the meme's id, then its picture's name, then both without leading zeros."""
+    """Matches by the meme's `id`, by its `image` file's name, or else by both."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._tables: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(4)]
-        by_id, by_name, by_id_number, by_name_number = self._tables
+    def __init__(self, dataset: Dataset, by: str | None) -> None:
+        self._tables = {kind: _Table() for kind in BY if by in (kind, None)}
         for row, meme in enumerate(dataset.memes):
-            by_id[meme.id].append(row)
-            by_id_number[_number(meme.id)].append(row)
-            if meme.image:
-                for name in {meme.image.name, meme.image.stem}:
-                    by_name[name].append(row)
-                by_name_number[_number(meme.image.stem)].append(row)
+            names = {
+                "id": {meme.id},
+                "image": {meme.image.name, meme.image.stem} if meme.image else (),
+            }
+            for kind, table in self._tables.items():
+                for name in names[kind]:
+                    table.add(name, row)
 
     def rows(self, name: str) -> list[int]:
-        forms = (name, PurePath(name).name, _number(name), _number(name))
-        found = (table.get(form) for table, form in zip(self._tables, forms, strict=True))
-        return next(filter(None, found), [])
+        """Neither kind wins: where ids and pictures are numbered apart, that would be a guess."""
+        return [row for table in self._tables.values() for row in table.rows(name)]
 
 
-def _number(name: str) -> str:
+class _Table:
+    def __init__(self) -> None:
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._loose: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, name: str, row: int) -> None:
+        self._exact[name].append(row)
+        self._loose[_loosen(name)].append(row)
+
+    def rows(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._loose.get(_loosen(PurePath(name).name), [])
+
+
+def _loosen(name: str) -> str:
     """Copies of Hateful Memes have 8291 in one place and 08291 in another."""
-    return (name.lstrip("0") or "0") if name.isdecimal() else name
+    digits = name.removesuffix(".0")  # As pandas writes ids from a column that has a gap.
+    return (digits.lstrip("0") or "0") if digits.isdecimal() else name

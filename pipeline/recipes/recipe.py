@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from memefuse.classifiers import HEADS, Head
 from memefuse.features import DETECTORS, EXTRACTORS, Extractor
+from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
@@ -77,9 +78,15 @@ class Recipe:
         kind, _, model = choice.partition(":")
         if kind not in DETECTORS:
             raise InputError(f"no detector {kind!r}. Choose from {listing(DETECTORS)}.")
-        table = {"extractor": kind, **({"model": model} if model else {})}
+        table: dict[str, Any] = {"extractor": kind, **({"model": model} if model else {})}
+        parent = self.stages.get(REGIONS)
+        if parent is None or parent.kind != kind:
+            # The limits on boxes carry over. The rest is the default's, with its pinned revision.
+            if parent and issubclass(DETECTORS[kind], Detector):
+                table |= parent.extractor.model_dump(include={"max_boxes", "min_score"})
+            parent = read_recipe("default").stages[REGIONS]
         with _at("--detector"):
-            regions = _make_stage(REGIONS, table, self.stages.get(REGIONS), Path.cwd())
+            regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
 
     def head(self, name: str, **overrides: object) -> Head:

@@ -21,6 +21,7 @@ from memefuse.pipeline.stages.stage import Stage
 log = logging.getLogger(__name__)
 
 FAILURES_SHOWN = 20
+EMBEDDINGS_ALONE = " If the cache holds only embeddings, train on those with --features image,text."
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,11 @@ def fill_cache(
         asked = {*recipe.stages[name].store, *plan.columns[name]}
         sequences = [column for column in stage.extractor.sequences if column in asked]
         feed = Feed(stage, dataset, digests, done)
-        computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
+        try:
+            computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
+        except ModelError as error:
+            advice = EMBEDDINGS_ALONE if recipe.features_built_in and not names else ""
+            raise InputError(f"stage {name}: {error}{advice}") from error
         keys = done[name] = [
             Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
             for key in feed.keys
@@ -141,11 +146,8 @@ def _fill(
     # This imports torch, which takes seconds.
     from memefuse.pipeline.stages.compute import compute_rows
 
-    try:
-        stage.require_weights()
-        failed = compute_rows(stage, feed, work, sequences, options)
-    except ModelError as error:
-        raise InputError(f"stage {stage.name}: {error}") from error
+    stage.require_weights()
+    failed = compute_rows(stage, feed, work, sequences, options)
     return len(work) - len(failed), known | failed
 
 

@@ -13,10 +13,11 @@ from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.images import LOADER_VERSION
 from memefuse.pipeline.recipes import StageRecipe
+from memefuse.pipeline.recipes.recipe import REGIONS
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 FOLDER_MARK = "folder@"
-SIGNATURE_KEYS = ("extractor", "version", "settings", "weights")
+SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import")
 
 
 class Source(NamedTuple):
@@ -36,7 +37,7 @@ class Stage:
 
     @property
     def signature(self) -> Signature:
-        return {key: self.store.identity[key] for key in SIGNATURE_KEYS}
+        return {key: value for key, value in self.store.identity.items() if key in SIGNATURE_KEYS}
 
     def record(self) -> dict[str, object]:
         """All that is needed to compute the same features again."""
@@ -74,9 +75,11 @@ def open_stage(
         part: s.stage.store.spec["key"] for part, s in sources.items() if part != "text"
     }:
         identity["upstream"] = upstream
+    folder = name
     if isinstance(extractor, Imported):
-        identity["import"] = read_pin(root, weights)  # Tells apart imports that shared a name.
-    return Stage(name, extractor, StageStore(root, name, identity), absent, sources)
+        identity["import"] = read_pin(root, weights)  # Tells apart imports that share a name.
+        folder = REGIONS  # An import is stored once, whatever the stages that serve it are called.
+    return Stage(name, extractor, StageStore(root, folder, identity), absent, sources)
 
 
 class _Weights(NamedTuple):
@@ -100,7 +103,9 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     try:
         weights = extractor.identify(digest)
     except OSError as error:
-        if isinstance(error, FileNotFoundError) and (pinned := read_pin(root, name)):
+        # A folder that is there without its files is being written, and is no copied cache's.
+        is_absent = isinstance(error, FileNotFoundError) and not recipe.find("model").is_dir()
+        if is_absent and (pinned := read_pin(root, name)):
             return _Weights(extractor, pinned, absent=True)
         raise unavailable(recipe.extractor, f"{error.filename}: {error.strerror}") from error
     if weights and digested:
