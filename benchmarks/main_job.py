@@ -79,7 +79,8 @@ def main() -> None:
         for head in HEADS:
             train = ["train", *common, "--head", head, "--out", f"{scratch}/run"]
             report(f"train --head {head}", train, REPEATS)
-            for features in FEATURE_SETS:
+            # The demo has no real scores to compare.
+            for features in FEATURE_SETS if arguments.data else ():
                 flags = ["--folds", FOLDS, *(["--features", features] if features else [])]
                 metrics = report(f"  with --folds {FOLDS}, {features or 'default'}", train + flags)
                 test = {

@@ -1,15 +1,20 @@
 """The default recipe's real models. The first run downloads about 3.8 GB."""
 
+import re
+
 import numpy as np
 import pytest
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+from sklearn.datasets import load_sample_image
 
 from memefuse.features.device import Device
-from memefuse.pipeline import demo_dataset, train
+from memefuse.pipeline import demo_dataset, export, read_dataset, train
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.recipes import read_recipe
 
 import references
-from helpers import cosines
+from helpers import cosines, write_jsonl
 
 pytestmark = pytest.mark.weights
 
@@ -45,6 +50,35 @@ def test_xlmr_matches_transformers():
 def test_resnet50_matches_timm():
     source = f"hf-hub:{STAGES['resnet50'].model}@{STAGES['resnet50'].revision}"
     assert embed("resnet50", references.timm_features(source, MEMES)).shape == (3, 2048)
+
+
+def photo(name):
+    """Two harmless photos that come with matplotlib and scikit-learn."""
+    if name == "portrait":
+        return Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False))
+    return Image.fromarray(load_sample_image("flower.jpg"))
+
+
+def test_detr_matches_transformers_and_finds_a_person():
+    detr, image = STAGES["regions"], photo("portrait")
+    encoder = detr.load(Device("cpu"))
+    found = encoder([{"image": photo("flower")}, {"image": image}])
+    expected = references.detr(detr.model, image, 320, 36, 0.2, detr.revision)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name][1], values, atol=1e-2)
+    assert encoder.legend["classes"][found["classes"][1][0]] == "person"
+
+
+def test_the_captioners_see_a_person_only_where_there_is_one(tmp_path):
+    for name in ("portrait", "flower"):
+        photo(name).save(f"{name}.png")
+    manifest = write_jsonl(tmp_path / "all.jsonl", [{"img": "portrait.png"}, {"img": "flower.png"}])
+    stages = ["caption-sat", "caption-butd", "caption-vlm"]
+    export(read_dataset(manifest), "captions.npz", stages)
+    for stage in stages:
+        portrait, flower = np.load("captions.npz")[f"{stage}.caption"].tolist()
+        people = [bool(re.search(r"\b(woman|man|person)\b", text)) for text in (portrait, flower)]
+        assert people == [True, False], (stage, portrait, flower)
 
 
 def test_the_demo_needs_picture_and_text_together():

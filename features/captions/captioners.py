@@ -66,13 +66,20 @@ class Captioner(Extractor):
     @abstractmethod
     def _parts(self, inputs: Inputs) -> NDArray[Any]: ...
 
+    @property
+    def _is_shipped(self) -> bool:
+        return any(path.name == self.model for path in SHIPPED.iterdir())
+
+    @property
+    def _folder(self) -> Path:
+        return SHIPPED / self.model if self._is_shipped else Path(self.model)
+
     def locate(self, find: Callable[[str], Path]) -> Self:
-        is_shipped = self.model in (path.name for path in SHIPPED.glob("*"))
-        folder = SHIPPED / self.model if is_shipped else find("model")
-        return self.model_copy(update={"model": str(folder)})
+        # A shipped one keeps its name, which means the same on every machine.
+        return self if self._is_shipped else self.model_copy(update={"model": str(find("model"))})
 
     def identify(self, digest: Callable[[Path], str]) -> str:
-        files = (Path(self.model, name) for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
+        files = (self._folder / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
         return "captioner@" + "+".join(digest(path)[:16] for path in files)
 
     def check_layout(self, signatures: Mapping[str, Signature]) -> None:
@@ -80,7 +87,7 @@ class Captioner(Extractor):
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         self.check_layout(signatures)
-        name, description = Path(self.model).name, read_description(Path(self.model))
+        name, description = self._folder.name, read_description(self._folder)
         if description.design.decoder != self.decoder:
             raise ModelError(f"{name} is a {description.design.decoder} model, not {self.decoder}.")
         wanted, given = description.trained_on, signatures[self.feature_stage]
@@ -104,7 +111,7 @@ class Captioner(Extractor):
         return decoder
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        folder = Path(self.locate(lambda _: Path(self.model)).model)
+        folder = self._folder
         description, decoder = read_description(folder), device.place(self.read_decoder(folder))
         vocabulary = Vocabulary(description.words)
         widths = (description.design.summary_width, description.design.part_width)

@@ -18,7 +18,7 @@ from memefuse.pipeline.workers import map_ahead, progress_bar
 
 log = logging.getLogger(__name__)
 
-LIBRARIES = ("memefuse", "torch", "transformers", "timm", "pillow")
+LIBRARIES = ("memefuse", "torch", "torchvision", "transformers", "timm", "pillow")
 
 
 def compute_rows(
