@@ -74,7 +74,9 @@ def predictor(config, weights, min_score):
     config.MODEL.WEIGHTS = str(weights)
     config.MODEL.ROI_HEADS.SCORE_THRESH_TEST = min_score
     config.TEST.DETECTIONS_PER_IMAGE = 36
-    return DefaultPredictor(config)
+    own = DefaultPredictor(config)
+    Device("cpu").place(own.model)  # The same kernels, since rounding orders untrained ties.
+    return own
 
 
 def check_same_detections(found, row, expected):

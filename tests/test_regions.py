@@ -45,6 +45,7 @@ def test_torchvision_gives_its_own_detections_and_the_features_at_those_boxes(mo
     limits = {"box_score_thresh": 0.2, "box_detections_per_img": 7}
     model = get_model(FASTER_RCNN, weights_backbone=None, num_classes=4, **limits).eval()
     model.load_state_dict(torch.load(weights))
+    Device("cpu").place(model)  # The same kernels, since rounding orders an untrained model's ties.
     for row, image in enumerate(PICTURES):
         [expected] = model([to_tensor(image)])
         assert found["count"][row] == len(expected["boxes"]) > 1
@@ -54,7 +55,8 @@ def test_torchvision_gives_its_own_detections_and_the_features_at_those_boxes(mo
         scaled, [target] = model.transform([to_tensor(image)], [{"boxes": expected["boxes"]}])
         maps, heads = model.backbone(scaled.tensors), model.roi_heads
         pooled = heads.box_head(heads.box_roi_pool(maps, [target["boxes"]], scaled.image_sizes))
-        np.testing.assert_allclose(found["features"][row], pooled, atol=2e-3, rtol=2e-3)
+        np.testing.assert_allclose(found["features"][row], pooled, atol=2e-4, rtol=2e-3)
+        assert abs(pooled - pooled.roll(1, 0)).max() > 2e-3  # So rows out of line would show.
 
 
 def test_torchvisions_released_weights_are_asked_for_by_default(tmp_path, monkeypatch):

@@ -88,8 +88,12 @@ def save_faster_rcnn(path, classes=4, seed=0):
 
     torch.manual_seed(seed)
     model = get_model(FASTER_RCNN, weights_backbone=None, num_classes=classes)
-    # Without statistics, the batch norms let the signal die, and every picture looks the same.
-    torch.optim.swa_utils.update_bn([torch.randn(2, 3, 96, 96)], model.backbone)
+    # Without the statistics of pictures like the tests', the signal dies or runs away.
+    blocks = torch.nn.functional.interpolate(torch.rand(8, 3, 3, 4) * 3 - 2, (160, 160))
+    torch.optim.swa_utils.update_bn([blocks], model.backbone)
+    for name, variance in model.named_buffers():
+        if name.endswith("running_var"):
+            variance.mul_(1.5).add_(1e-3)
     torch.save(model.state_dict(), path)
     return path
 
