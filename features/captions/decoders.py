@@ -163,7 +163,10 @@ class TopDownDecoder(Decoder):
         return (*looking, *speaking), self.output(speaking[0]), weights
 
 
-DECODERS = {"show-attend-tell": SoftAttentionDecoder, "bottom-up-top-down": TopDownDecoder}
+DECODERS: dict[str, type[Decoder]] = {
+    "show-attend-tell": SoftAttentionDecoder,
+    "bottom-up-top-down": TopDownDecoder,
+}
 
 
 def _advance(lstm: nn.LSTMCell, inputs: list[Tensor], state: State) -> State:
