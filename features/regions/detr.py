@@ -22,7 +22,7 @@ LONGEST_TO_SHORTEST = 1333 / 800  # As in DETR's training.
 
 class Detr(Detector):
     model: str = Field(default="facebook/detr-resnet-50", min_length=1)
-    # The shorter side. DETR's own 800 finds smaller objects, at six times the work.
+    # The shorter side. DETR's own 800 finds smaller objects, in six times the pixels.
     size: int = Field(default=320, ge=64, le=2048)
 
     def load_detector(self, device: "Device") -> Detect:

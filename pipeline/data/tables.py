@@ -72,21 +72,27 @@ def decode_text(path: Path, data: bytes) -> str:
     return text
 
 
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number."""
+    # Not splitlines(), which also splits at characters that JSON allows inside a string.
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if line := line.strip("\ufeff\x1a \t"):
+            yield number, line
+
+
 def _read_json_lines(path: Path, text: str) -> Table:
     rows = []
-    # Not splitlines(), which also splits at characters that JSON allows inside a string.
-    for line, source in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if source := source.strip("\ufeff\x1a \t"):
-            try:
-                row = json.loads(source, strict=False)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "too deep or too long")
-                raise InputError(
-                    f"{path}, line {line}: not valid JSON ({cause}). Put one object on each line."
-                ) from error
-            if not isinstance(row, dict):
-                raise InputError(f"{path}, line {line}: not a JSON object. Put one on each line.")
-            rows.append((line, row))
+    for line, source in numbered_lines(text):
+        try:
+            row = json.loads(source, strict=False)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "too deep or too long")
+            raise InputError(
+                f"{path}, line {line}: not valid JSON ({cause}). Put one object on each line."
+            ) from error
+        if not isinstance(row, dict):
+            raise InputError(f"{path}, line {line}: not a JSON object. Put one on each line.")
+        rows.append((line, row))
     return Table(path, list(dict.fromkeys(name for _, row in rows for name in row)), rows)
 
 

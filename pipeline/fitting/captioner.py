@@ -1,6 +1,5 @@
 """`fit captioner`: from a corpus to a folder that a caption stage can use."""
 
-import logging
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,15 +30,13 @@ from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.training import Run
+from memefuse.pipeline.training.run_folder import METRICS_FILE
 
 if TYPE_CHECKING:
     from memefuse.features.captions.decoders import Decoder
     from memefuse.features.device import Device
 
-log = logging.getLogger(__name__)
-
 STATE_FILE = "training.safetensors"
-METRICS_FILE = "metrics.json"
 LONGEST_CAPTION = 50  # Words. Training reads no more of one.
 SAMPLE = 1000  # Training pictures whose features set the standardisation.
 SEARCH_BATCH = 64

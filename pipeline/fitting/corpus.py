@@ -4,7 +4,6 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from memefuse.features.captions.vocabulary import split_words
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of, walk
-from memefuse.pipeline.data.tables import decode_text
+from memefuse.pipeline.data.tables import decode_text, numbered_lines
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
@@ -102,15 +101,9 @@ def _read_text(path: Path) -> str:
     return decode_text(path, path.read_bytes())
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), 1):
-        if line := line.strip("\ufeff\x1a \t"):
-            yield number, line
-
-
 def _read_flickr(path: Path) -> list[_Picture]:
     captions = defaultdict(list)
-    for number, line in _lines(path):
+    for number, line in numbered_lines(_read_text(path)):
         if not (match := TOKEN_LINE.fullmatch(line)):
             raise InputError(f"{path}, line {number}: not IMAGE#NUMBER, a tab and a caption.")
         captions[match[1]].append(match[2] or "")
@@ -118,7 +111,7 @@ def _read_flickr(path: Path) -> list[_Picture]:
     for file in sorted(path.parent.iterdir()):
         if (match := SPLIT_FILE.fullmatch(file.name)) and not file.name.startswith("."):
             split = role_of(match[1]) or "train"
-            for number, name in _lines(file):
+            for number, name in numbered_lines(_read_text(file)):
                 if splits.setdefault(name, split) != split:
                     raise InputError(f"{file}, line {number}: {name} is in another split too.")
     splits = splits or dict.fromkeys(captions, "train")
