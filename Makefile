@@ -24,7 +24,8 @@ COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETE
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
 
-.PHONY: all install detectron2 inspect features train test test-detectron2 lint bench bench-captions
+.PHONY: all install detectron2 inspect features train test test-detectron2 lint
+.PHONY: bench bench-captions bench-text bench-visualbert
 .NOTPARALLEL:
 
 all: features train
@@ -46,8 +47,9 @@ features: $(READY)
 train: $(READY)
 	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
 
+# The tiny models gain nothing from a second thread, so two processes take half the time.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-detectron2: detectron2
 	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/test_detectron2.py $(ARGS)
@@ -66,6 +68,9 @@ bench: $(READY)
 
 bench-captions: $(READY)
 	@$(BIN)/python benchmarks/captions.py $(call word_of,DATA) $(ARGS)
+
+bench-text bench-visualbert: bench-%: $(READY)
+	@$(BIN)/python benchmarks/papers.py $* $(call word_of,DATA) $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memefuse.classifiers import HEADS
-
 MEMEFUSE = Path(sys.executable).with_name("memefuse")
 REPEATS = 3  # Of the short commands.
 FOLDS = "5"
+HEADS = ["mlp", "lightgbm", "linear"]
 # The default recipe's stages, in an order in which each step computes only its own.
 STAGES = [
     "image.grid",
@@ -28,6 +27,8 @@ STAGES = [
     "caption-sat,caption-butd",
     "caption-sat-bert,caption-butd-bert",
     "agreement",
+    "text-sentiment",
+    "sentiment",
 ]
 # Each holds `image`, so that all have the same folds. None is the recipe's own list.
 FEATURE_SETS = [
@@ -35,6 +36,7 @@ FEATURE_SETS = [
     "image,text,regions",
     "image,text,caption-sat-bert,caption-butd-bert",
     "image,text,agreement",
+    "image,text,sentiment",
     None,
 ]
 

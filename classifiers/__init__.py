@@ -12,8 +12,22 @@ from memefuse.classifiers.boosting import LightGbmHead
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.linear import LinearHead
 from memefuse.classifiers.mlp import MlpHead
+from memefuse.classifiers.neural.bilstm import BiLstmAttentionHead, BiLstmCnnHead
+from memefuse.classifiers.neural.sides import FineTuneHead, MuteHead
+from memefuse.classifiers.neural.visualbert import VisualBertHead
+from memefuse.classifiers.ngram import NgramHead
 
-HEADS: dict[str, type[Head]] = {"mlp": MlpHead, "lightgbm": LightGbmHead, "linear": LinearHead}
+HEADS: dict[str, type[Head]] = {
+    "mlp": MlpHead,
+    "lightgbm": LightGbmHead,
+    "linear": LinearHead,
+    "mute": MuteHead,
+    "ngram": NgramHead,
+    "bilstm-cnn": BiLstmCnnHead,
+    "bilstm-attention": BiLstmAttentionHead,
+    "finetune": FineTuneHead,
+    "visualbert": VisualBertHead,
+}
 
 __all__ = [
     "HEADS",

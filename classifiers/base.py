@@ -2,7 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -29,45 +30,6 @@ class Validation(NamedTuple):
     y: Integers
 
 
-class Head(BaseModel, ABC):
-    """A classifier over named blocks. Its fields are its settings."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-    name: ClassVar[str]
-
-    seed: int = Field(default=0, ge=0, lt=2**30)
-    seeds: int = Field(default=5, ge=1, le=100)  # Models to average: `seed`, `seed + 1`, ...
-    class_weights: bool = True
-
-    @abstractmethod
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        """Train on classes 0 to K - 1. Any split that the head makes keeps `groups` whole."""
-
-    @abstractmethod
-    def predict_seeds(self, inputs: Inputs) -> Floats:
-        """Each seed's probabilities, of shape (seeds, memes, classes)."""
-
-    def predict_proba(self, inputs: Inputs) -> Floats:
-        """The mean of the seeds' probabilities, of shape (memes, classes)."""
-        mean: Floats = self.predict_seeds(inputs).mean(0, dtype=np.float64)
-        return mean
-
-    @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Write files whose names start with `model`."""
-
-    @classmethod
-    @abstractmethod
-    def load(cls, folder: Path) -> Self: ...
-
-
 @dataclass(frozen=True)
 class Sample:
     """Fused rows, with their classes and the weight of each in the loss."""
@@ -85,15 +47,126 @@ class Task:
     classes: int
 
 
+@dataclass(frozen=True)
+class Bench:
+    """What a head that fine-tunes works with, and that is none of its settings."""
+
+    device: str = "cpu"
+    # By role. Given a limit on tokens, each loads a transformers model and its tokenizer's JSON.
+    backbones: Mapping[str, Callable[[int], tuple[Any, str]]] = field(default_factory=dict)
+    # Wraps an epoch's batches in a progress bar of this name.
+    show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
+
+
+class Head(BaseModel, ABC):
+    """A classifier over named blocks. Its fields are its settings."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    name: ClassVar[str]
+    reads_text: ClassVar[bool] = False  # If so, it always gets the block RAW_TEXT.
+    reads_features: ClassVar[bool] = True
+    reads_captions: ClassVar[bool] = False
+
+    seed: int = Field(default=0, ge=0, lt=2**30)
+    seeds: int = Field(default=5, ge=1, le=100)  # Models to average: `seed`, `seed + 1`, ...
+    class_weights: bool = True
+    fusion: Literal["concat"] = "concat"
+
+    # All that training found: what JSON can hold, and arrays. `fit` replaces both.
+    _facts: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _arrays: Arrays = PrivateAttr(default_factory=dict)
+    _bench: Bench = PrivateAttr(default_factory=Bench)
+
+    def needs(self) -> list[str]:
+        """The features that it always reads, as STAGE.COLUMN."""
+        return []
+
+    def backbones(self, features: Sequence[str]) -> dict[str, str]:
+        """For each role, the stage whose pretrained model it trains on these features."""
+        return {}
+
+    def equip(self, bench: Bench) -> Self:
+        self._bench = bench
+        return self
+
+    @abstractmethod
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        """Train on classes 0 to K - 1. Any split that the head makes keeps `groups` whole."""
+
+    @abstractmethod
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        """Each seed's probabilities, of shape (seeds, memes, classes)."""
+
+    def predict_proba(self, inputs: Inputs) -> Floats:
+        """The mean of the seeds' probabilities, of shape (memes, classes)."""
+        return mean_of_seeds(self.predict_seeds(inputs))
+
+    def save(self, folder: Path) -> None:
+        """Write files whose names start with `model`."""
+        arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
+        record = {"format": FORMAT, "head": self.name, "settings": self.model_dump(), **self._facts}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MODEL_FILE).write_text(json.dumps(record, indent=2) + "\n")
+        (folder / WEIGHTS_FILE).write_bytes(save(arrays))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        record = json.loads((folder / MODEL_FILE).read_bytes())
+        if (version := record.pop("format")) > FORMAT:
+            raise HeadError(f"{folder} has model format {version}. Upgrade memefuse.")
+        head = cls(**record.pop("settings"))
+        head._facts = record
+        try:
+            head._arrays = load_file(folder / WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise HeadError(f"{folder / WEIGHTS_FILE} is damaged. Train it again.") from error
+        return head
+
+    def _fitted_arrays(self) -> Arrays:
+        if not self._arrays:
+            raise HeadError("the head has not been trained. Call `fit` first.")
+        return self._arrays
+
+    def _count_classes(self, y: Integers) -> int:
+        counts = np.bincount(y, minlength=2)
+        if not counts.all():
+            raise HeadError(f"no training meme has class {counts.argmin()}. Each class needs some.")
+        return len(counts)
+
+    def _hold_out(
+        self, inputs: Inputs, y: Integers, groups: Integers | None
+    ) -> tuple[Inputs, Integers, Integers, Validation]:
+        groups = np.arange(len(y)) if groups is None else groups
+        kept, held = hold_out(y, groups, self.seed)
+        return take(inputs, kept), y[kept], groups[kept], Validation(take(inputs, held), y[held])
+
+    def _weigh(self, y: Integers) -> Floats:
+        weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
+        return np.asarray(weight / weight.mean(), np.float32)
+
+    def _sample(self, x: Floats, y: Integers) -> Sample:
+        return Sample(x, y, self._weigh(y))
+
+    def _keep_scaling(self, fuse: Concatenation) -> None:
+        self._facts["widths"] = fuse.widths
+        self._arrays |= {"fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
+
+    def _scaling(self) -> Concatenation:
+        arrays = self._fitted_arrays()
+        return Concatenation(self._facts["widths"], arrays["fusion.mean"], arrays["fusion.scale"])
+
+
 class FusedHead(Head):
     """A head over one fused matrix. A subclass adds `_fit` and `_predict`."""
 
     stops_early: ClassVar[bool] = True
-
-    fusion: Literal["concat"] = "concat"
-
-    _fuse: Concatenation | None = PrivateAttr(default=None)
-    _arrays: Arrays = PrivateAttr(default_factory=dict)
 
     @abstractmethod
     def _fit(self, task: Task) -> Arrays:
@@ -110,56 +183,35 @@ class FusedHead(Head):
         validation: Validation | None = None,
         groups: Integers | None = None,
     ) -> Self:
-        counts = np.bincount(y, minlength=2)
-        if not counts.all():
-            raise HeadError(f"no training meme has class {counts.argmin()}. Each class needs some.")
+        classes = self._count_classes(y)
         groups = np.arange(len(y)) if groups is None else groups
         if validation is None and self.stops_early:
-            kept, held = hold_out(y, groups, self.seed)
-            validation = Validation(take(inputs, held), y[held])
-            inputs, y, groups = take(inputs, kept), y[kept], groups[kept]
-        self._fuse, x = Concatenation.fit(inputs)
-        held_out = validation and self._sample(self._fuse(validation.inputs), validation.y)
-        self._arrays = self._fit(Task(self._sample(x, y), held_out, groups, len(counts)))
+            inputs, y, groups, validation = self._hold_out(inputs, y, groups)
+        fuse, x = Concatenation.fit(inputs)
+        held_out = validation and self._sample(fuse(validation.inputs), validation.y)
+        self._facts, self._arrays = (
+            {},
+            self._fit(Task(self._sample(x, y), held_out, groups, classes)),
+        )
+        self._keep_scaling(fuse)
         return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        return self._predict(self._arrays, self._fitted_fusion()(inputs))
+        x = self._scaling()(inputs)
+        own = {name: a for name, a in self._arrays.items() if not name.startswith("fusion.")}
+        return self._predict(own, x)
 
-    def save(self, folder: Path) -> None:
-        fuse = self._fitted_fusion()
-        record = {
-            "format": FORMAT,
-            "head": self.name,
-            "settings": self.model_dump(),
-            "widths": fuse.widths,
-        }
-        arrays = {**self._arrays, "fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MODEL_FILE).write_text(json.dumps(record, indent=2) + "\n")
-        (folder / WEIGHTS_FILE).write_bytes(
-            save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-        )
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        record = json.loads((folder / MODEL_FILE).read_bytes())
-        if record["format"] > FORMAT:
-            raise HeadError(f"{folder} has model format {record['format']}. Upgrade memefuse.")
-        try:
-            arrays = load_file(folder / WEIGHTS_FILE)
-        except SafetensorError as error:
-            raise HeadError(f"{folder / WEIGHTS_FILE} is damaged. Train it again.") from error
-        head = cls(**record["settings"])
-        mean, scale = arrays.pop("fusion.mean"), arrays.pop("fusion.scale")
-        head._fuse, head._arrays = Concatenation(record["widths"], mean, scale), arrays
-        return head
+def mean_of_seeds(seeds: Floats) -> Floats:
+    """From (seeds, memes, classes) to the model's own probabilities."""
+    mean: Floats = seeds.mean(0, dtype=np.float64)
+    return mean
 
-    def _sample(self, x: Floats, y: Integers) -> Sample:
-        weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
-        return Sample(x, y, (weight / weight.mean()).astype(np.float32))
 
-    def _fitted_fusion(self) -> Concatenation:
-        if self._fuse is None:
-            raise HeadError("the head has not been trained. Call `fit` first.")
-        return self._fuse
+def pack_json(value: object) -> NDArray[np.uint8]:
+    """For what is too long for `model.json`, which people read."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def unpack_json(packed: NDArray[np.uint8]) -> Any:
+    return json.loads(packed.tobytes())

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from memefuse.classifiers.errors import HeadError
+
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 PIECE = 256
+RAW_TEXT = "raw-text"  # The name of the block that holds the memes' own text.
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Sequences:
     def take(self, rows: Integers) -> "Sequences":
         return Sequences(self.fetch, self.rows[rows])
 
+    @property
+    def width(self) -> int:
+        return int(self.read(slice(1))[0].shape[2])
+
     def read(self, rows: Integers | slice) -> tuple[Floats, NDArray[np.bool_]]:
         """Zero-padded values (rows, longest, width), and a mask (rows, longest) of real ones."""
         items = self.fetch(self.rows[rows].tolist())
@@ -52,6 +59,10 @@ class Sequences:
         values = np.zeros((*mask.shape, items[0].shape[1]), np.float32)
         values[mask] = np.concatenate(items)
         return values, mask
+
+    def lengths(self) -> Integers:
+        pieces = (self.rows[start : start + PIECE].tolist() for start in range(0, len(self), PIECE))
+        return np.array([len(item) for piece in pieces for item in self.fetch(piece)])
 
     def mean(self) -> Vectors:
         """Each meme's mean over its real positions."""
@@ -78,3 +89,10 @@ Inputs = Mapping[str, Block]
 def take(inputs: Inputs, rows: Integers) -> Inputs:
     """The same rows of every block."""
     return {name: block.take(rows) for name, block in inputs.items()}
+
+
+def only_text(inputs: Inputs, head: str) -> Sequence[str]:
+    """The texts, for a head that reads nothing else."""
+    if list(inputs) != [RAW_TEXT] or not isinstance(block := inputs[RAW_TEXT], Texts):
+        raise HeadError(f"the {head} head reads {RAW_TEXT} alone, and got {', '.join(inputs)}.")
+    return block.values

@@ -26,40 +26,51 @@ class LinearHead(FusedHead):
     c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
 
     def _fit(self, task: Task) -> Arrays:
-        model = _new_model()  # First, since only libraries that are loaded can be limited.
-        # numpy and scipy each bring a pool of threads, and the two get in each other's way.
-        with threadpool_limits(1, "blas"):
-            c = self.c or self._choose_c(task)
-            _regress(model, c, task.train, slice(None))
-        weight, bias = model.coef_, model.intercept_
-        if task.classes == 2:  # scikit-learn gives only the second class's logit.
-            weight, bias = np.vstack([0 * weight, weight]), np.hstack([0 * bias, bias])
-        return {"weight": weight, "bias": bias, "c": np.array([c])}
+        return fit_logistic(task, self.c, self.seed)
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        from scipy.special import softmax
+        return predict_logistic(arrays, x)
 
-        probabilities: Floats = softmax(x @ arrays["weight"].T + arrays["bias"], axis=-1)
-        return probabilities[None]
 
-    def _choose_c(self, task: Task) -> float:
-        """Weaken the penalty until the held-out loss stops falling."""
-        train = task.train
-        folds = most_folds(train.y, task.groups, FOLDS, self.seed)
-        if not folds:
-            return FALLBACK_C
-        models = [_new_model() for _ in folds]
-        best_c, best_loss = PATH[0], np.inf
-        for c in PATH:
-            loss = 0.0
-            for model, (kept, held) in zip(models, folds, strict=True):
-                proba = _regress(model, c, train, kept).predict_proba(train.x[held])
-                right = proba[np.arange(len(held)), train.y[held]]
-                loss -= train.weight[held] @ np.log(right.clip(min=1e-12))
-            if loss >= best_loss:
-                break
-            best_c, best_loss = c, loss
-        return float(best_c)
+def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
+    """`weight` (classes, width), `bias` (classes,) and `c`. The rows may be a sparse matrix."""
+    model = _new_model()  # First, since only libraries that are loaded can be limited.
+    # numpy and scipy each bring a pool of threads, and the two get in each other's way.
+    with threadpool_limits(1, "blas"):
+        c = c or _choose_c(task, seed)
+        _regress(model, c, task.train, slice(None))
+    weight, bias = model.coef_, model.intercept_
+    if task.classes == 2:  # scikit-learn gives only the second class's logit.
+        weight, bias = np.vstack([0 * weight, weight]), np.hstack([0 * bias, bias])
+    return {"weight": weight, "bias": bias, "c": np.array([c])}
+
+
+def predict_logistic(arrays: Arrays, x: Floats) -> Floats:
+    """Shape (1, memes, classes)."""
+    from scipy.special import softmax
+
+    probabilities: Floats = softmax(x @ arrays["weight"].T + arrays["bias"], axis=-1)
+    return probabilities[None]
+
+
+def _choose_c(task: Task, seed: int) -> float:
+    """Weaken the penalty until the held-out loss stops falling."""
+    train = task.train
+    folds = most_folds(train.y, task.groups, FOLDS, seed)
+    if not folds:
+        return FALLBACK_C
+    models = [_new_model() for _ in folds]
+    best_c, best_loss = PATH[0], np.inf
+    for c in PATH:
+        loss = 0.0
+        for model, (kept, held) in zip(models, folds, strict=True):
+            proba = _regress(model, c, train, kept).predict_proba(train.x[held])
+            right = proba[np.arange(len(held)), train.y[held]]
+            loss -= train.weight[held] @ np.log(right.clip(min=1e-12))
+        if loss >= best_loss:
+            break
+        best_c, best_loss = c, loss
+    return float(best_c)
 
 
 def _new_model() -> Any:

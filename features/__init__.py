@@ -7,9 +7,11 @@ from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
+from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
 from memefuse.features.siglip import SiglipImage, SiglipText
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.timm_model import TimmModel
+from memefuse.features.visualbert import VisualBert
 
 DETECTORS: dict[str, type[Extractor]] = {
     "detr": Detr,
@@ -27,6 +29,11 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "bottom-up-top-down": BottomUpTopDown,
     "vlm": VisionLanguageModel,
     "agreement": Agreement,
+    "text-sentiment": TextSentiment,
+    "sentiment-probe": SentimentProbe,
+    "t4sa-vgg": T4saVgg,
+    "combined-sentiment": CombinedSentiment,
+    "visualbert": VisualBert,
 }
 
 __all__ = ["DETECTORS", "EXTRACTORS", "Encoder", "Extractor", "Inputs", "ModelError"]

@@ -22,6 +22,7 @@ Columns = dict[str, NDArray[Any] | list[NDArray[Any]]]
 # What decides a stage's features, whatever the precision: its extractor, settings and weights.
 Signature = Mapping[str, Any]
 
+FOLDER_MARK = "folder@"  # Starts the name of weights that a folder holds.
 HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -66,6 +67,10 @@ class Extractor(BaseModel, ABC):
     sequences: ClassVar[tuple[str, ...]] = ()
     # The settings that say which weights to use. Their content is in the key, and not their text.
     weight_settings: ClassVar[tuple[str, ...]] = ("model", "revision")
+    # Other settings that describe the model, and so are not inherited when a recipe swaps it.
+    model_facts: ClassVar[tuple[str, ...]] = ()
+    # Settings that decide only warnings, and so are not in the key.
+    warning_settings: ClassVar[tuple[str, ...]] = ()
     remedy: ClassVar[str] = (
         "Check its name and the connection to huggingface.co, or set the stage's `model` in a "
         "recipe to a folder that holds it."
@@ -89,6 +94,14 @@ class Extractor(BaseModel, ABC):
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         """Raise ModelError if the stages, given by their names, do not suit this model."""
+
+    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        """A warning about stages that this model can read, and was not made for."""
+        return None
+
+    def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
+        """A warning about what it gave for a dataset. `read` gives a column's rows."""
+        return None
 
     def locate(self, find: Callable[[str], Path]) -> Self:
         """These settings with whole paths. `find` gives a setting's value as a path."""

@@ -1,11 +1,11 @@
 """Any transformers text encoder: BERT, XLM-R, Bangla-BERT and their kin."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, ModelError, TextReader
+from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
 from memefuse.features.tokenizer import Tokenizer
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -18,24 +18,19 @@ if TYPE_CHECKING:
 class TextEncoder(TextReader):
     """Gives `embedding` (width,) and `tokens` (length, width), from the last layer."""
 
-    sequences = ("tokens",)
+    sequences: ClassVar[tuple[str, ...]] = ("tokens",)
 
     max_tokens: int = Field(default=128, ge=3)
     # A frozen model's first token was not trained to sum up a text, so the mean is the default.
     pooling: Literal["mean", "first"] = "mean"
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        model = device.place(self._load_model())
-        tokenizer = Tokenizer(self, self.max_tokens)
+        model = device.place(self.load_network())
+        tokenizer = self.load_tokenizer()
 
         def forward(**tokens: "Tensor") -> "list[Tensor]":
             states = model(**tokens).last_hidden_state.float()  # (batch, length, width)
-            mask = tokens["attention_mask"].unsqueeze(-1)
-            mean = (states * mask).sum(1) / mask.sum(1).clamp(min=1)
-            return [
-                mean if self.pooling == "mean" else states[:, 0],
-                *([states] if sequences else []),
-            ]
+            return [self._pool(states, tokens["attention_mask"]), *([states] if sequences else [])]
 
         def run(texts: Sequence[str]) -> Columns:
             tokens = tokenizer(texts, padding="longest")
@@ -54,21 +49,42 @@ class TextEncoder(TextReader):
             notes=tokenizer.notes,
         )
 
-    def _load_model(self) -> Any:
-        from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding
+    def load_network(self) -> Any:
+        """The transformers model, which a head may also fine-tune."""
+        from transformers import AutoModel, AutoModelForTextEncoding
+
+        config = self._config()
+        kind = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
+        model = load_model(kind, self, unused=("pooler.",))
+        require_positions(model, self, self.max_tokens)
+        return model
+
+    def load_tokenizer(self) -> Tokenizer:
+        return Tokenizer(self, self.max_tokens)
+
+    def _config(self) -> Any:
+        from transformers import AutoConfig
 
         config = from_pretrained(AutoConfig, self)
         if not hasattr(config, "vocab_size"):
             raise ModelError(f"{self.model} is a {config.model_type} model, not a text encoder.")
-        kind = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
-        model = load_model(kind, self, unused=("pooler.",))
-        positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-        if positions is not None:
-            # RoBERTa's positions start after its padding index.
-            start = 0 if positions.padding_idx is None else positions.padding_idx + 1
-            if self.max_tokens > (most := positions.num_embeddings - start):
-                raise ModelError(
-                    f"{self.model} reads at most {most} tokens, and `max_tokens` is "
-                    f"{self.max_tokens}. Lower it in the recipe."
-                )
-        return model
+        return config
+
+    def _pool(self, states: "Tensor", mask: "Tensor") -> "Tensor":
+        if self.pooling == "first":
+            return states[:, 0]
+        mask = mask.unsqueeze(-1)
+        return (states * mask).sum(1) / mask.sum(1).clamp(min=1)
+
+
+def require_positions(model: Any, extractor: Extractor, max_tokens: int) -> None:
+    """Refuse texts longer than the model has positions for."""
+    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if positions is not None:
+        # RoBERTa's positions start after its padding index.
+        start = 0 if positions.padding_idx is None else positions.padding_idx + 1
+        if max_tokens > (most := positions.num_embeddings - start):
+            raise ModelError(
+                f"{extractor.model} reads at most {most} tokens, and `max_tokens` is "
+                f"{max_tokens}. Lower it in the recipe."
+            )

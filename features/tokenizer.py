@@ -19,7 +19,7 @@ class Tokenizer:
 
         # Padding on the left would shift positions, and so leak into results.
         self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
-        self._limit = limit
+        self._extractor, self._limit = extractor, limit
         self.notes: Counter[str] = Counter()
         # Given no tokenizer files, transformers builds one that knows no word.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
@@ -46,3 +46,9 @@ class Tokenizer:
     def count_cut(self, texts: Sequence[str]) -> None:
         if cut := sum(self.length(text) > self._limit for text in texts):
             self.notes[f"texts cut to {self._limit} tokens"] += cut
+
+    def to_json(self) -> str:
+        """The whole tokenizer, as the tokenizers library stores it."""
+        if not hasattr(self._tokenizer, "backend_tokenizer"):
+            raise unavailable(self._extractor, "its tokenizer cannot be stored in a run")
+        return str(self._tokenizer.backend_tokenizer.to_str())

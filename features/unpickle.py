@@ -3,9 +3,12 @@
 import math
 import pickle
 from collections import OrderedDict
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 
 class _Type:
@@ -79,3 +82,21 @@ def unpickle(file: IO[bytes]) -> Any:
         return _Restricted(file, encoding="latin1").load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise ValueError(f"the pickle is refused: {str(error) or type(error).__name__}") from None
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    """What `np.save` wrote, which may be a pickle. Raises ValueError as `unpickle` does."""
+    with path.open("rb") as file:
+        try:
+            is_old = npy.read_magic(file) == (1, 0)
+            header = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+        except Exception:  # numpy parses the header as Python, and raises whatever that does.
+            raise ValueError(f"{path.name} is not a .npy file") from None
+        shape, is_fortran, dtype = header
+        if dtype.hasobject:
+            return np.asarray(unpickle(file), object)
+        try:
+            order: Any = "F" if is_fortran else "C"
+            return np.frombuffer(file.read(), dtype).reshape(shape, order=order)
+        except ValueError:
+            raise ValueError(f"{path.name} does not fill its shape {shape}") from None

@@ -3,7 +3,7 @@
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.fitting import fit_captioner
+from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
 from memefuse.pipeline.importing import ImportResult, import_regions
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages import StageResult, export, extract
@@ -21,6 +21,8 @@ __all__ = [
     "export",
     "extract",
     "fit_captioner",
+    "fit_image_sentiment",
+    "fit_text_sentiment",
     "import_regions",
     "inspect",
     "read_dataset",

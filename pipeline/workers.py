@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -40,3 +40,8 @@ def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tq
     """A bar on stderr with rate and time left. In a log file it is redrawn seldom."""
     interval = 0.2 if sys.stderr.isatty() else 10
     return tqdm(desc=name, total=total, unit=unit, mininterval=interval, smoothing=0.05, **options)
+
+
+def show_batches(name: str, batches: Sequence[Item]) -> Iterable[Item]:
+    """An epoch's batches, under a bar that goes when the epoch ends."""
+    return progress_bar(name, len(batches), "batch", iterable=batches, leave=False)

@@ -40,6 +40,10 @@ def models(tmp_path_factory):
     signature = open_stage("image", image, tmp_path_factory.mktemp("cache"), "exact").signature
     tiny_models.save_captioner(folder / "sat", "show-attend-tell", signature)
     tiny_models.save_captioner(folder / "butd", "bottom-up-top-down", signature)
+    tiny_models.save_probe(folder / "probe", signature)
+    tiny_models.save_classifier(folder / "sst")
+    tiny_models.save_t4sa(folder / "t4sa.pth")
+    tiny_models.save_visualbert(folder / "visualbert")
     return folder
 
 
@@ -48,12 +52,22 @@ def whole_recipe(models):
     """The default recipe, with tiny models that lie beside it."""
     swaps = {
         "siglip": ["image", "text", "caption-sat-siglip", "caption-butd-siglip"],
-        "bert": ["bert", "caption-sat-bert", "caption-butd-bert", "caption-vlm-bert"],
+        "bert": [
+            "bert",
+            "roberta",
+            "xlmr",
+            "caption-sat-bert",
+            "caption-butd-bert",
+            "caption-vlm-bert",
+        ],
         "resnet": ["resnet50"],
         "detr": ["regions"],
         "sat": ["caption-sat"],
         "butd": ["caption-butd"],
         "blip": ["caption-vlm"],
+        "sst": ["text-sentiment"],
+        "probe": ["image-sentiment"],
+        "visualbert": ["visualbert"],
     }
     lines = [f'stages.{s}.model = "./{model}"\n' for model, stages in swaps.items() for s in stages]
     path = models / "whole.toml"

@@ -21,6 +21,7 @@ def inputs_for(extractor):
         columns = {
             "grid": random.normal(size=(16, 32)).astype(np.float16),
             "boxes": np.sort(random.uniform(0, 50, (count, 2, 2)), 1).reshape(-1, 4),
+            "features": random.normal(size=(count, 16)).astype(np.float16),
             "size": np.array([50, 50]),
         }
         rows = {

@@ -78,3 +78,47 @@ def caption(model, image, prompt):
         **inputs, max_new_tokens=40
     )
     return processor.decode(tokens, skip_special_tokens=True)
+
+
+@torch.no_grad()
+def t4sa(network, memes):
+    """torchvision's VGG, on pictures prepared by torchvision's transforms."""
+    from torchvision.transforms import functional
+
+    logits = []
+    for meme in memes:
+        pixels = functional.to_tensor(functional.resize(meme["image"], [224, 224])).flip(0) * 255
+        pixels = functional.normalize(pixels, [116.8007, 121.2751, 130.4602], [1, 1, 1])
+        logits.append(network(pixels[None])[0])
+    return np.array(logits)
+
+
+@torch.no_grad()
+def text_logits(model, texts, revision=None):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    classifier = AutoModelForSequenceClassification.from_pretrained(model, revision=revision)
+    tokenizer = AutoTokenizer.from_pretrained(model, revision=revision)
+    options = {"truncation": True, "max_length": 128, "return_tensors": "pt"}
+    return np.array([classifier(**tokenizer(text, **options)).logits[0] for text in texts])
+
+
+@torch.no_grad()
+def visualbert_states(model, memes, tokenizer=None):
+    """The last layer's states: the text's, then the regions'."""
+    from transformers import AutoTokenizer, VisualBertForPreTraining
+
+    network = VisualBertForPreTraining.from_pretrained(model)
+    tokenizer, states = AutoTokenizer.from_pretrained(tokenizer or model), []
+    for meme in memes:
+        regions = torch.tensor(meme["regions"]).float()[None]
+        ones = torch.ones(regions.shape[:2], dtype=torch.long)
+        output = network(
+            **tokenizer(meme["text"], truncation=True, max_length=128, return_tensors="pt"),
+            visual_embeds=regions,
+            visual_token_type_ids=ones,
+            visual_attention_mask=ones,
+            output_hidden_states=True,
+        )
+        states.append(output.hidden_states[-1][0].numpy())
+    return states

@@ -19,6 +19,7 @@ def test_inspect_gives_rows_in_manifest_order(cli, data):
         "image": str(data / "img/2.png"),
         "text": "meme 2 la la",
         "label": 1,
+        "script": "Latin",
     }
 
 

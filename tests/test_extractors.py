@@ -1,6 +1,7 @@
 """The contract, over every extractor; and each against the library that owns its model."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -25,6 +26,9 @@ FOLDERS = {
     "show-attend-tell": "sat",
     "bottom-up-top-down": "butd",
     "vlm": "blip",
+    "text-sentiment": "sst",
+    "sentiment-probe": "probe",
+    "visualbert": "visualbert",
 }
 # detectron2 keeps the contract in its own environment's tests, and imports are never computed.
 every_extractor = pytest.mark.parametrize(
@@ -37,6 +41,8 @@ def tiny(kind, models):
     settings = {
         "torchvision": {"model": tiny_models.FASTER_RCNN, "weights": str(models / "rcnn.pth")},
         "agreement": {"between": ["image", "text"]},
+        "combined-sentiment": {"text": "a", "image": "b"},
+        "t4sa-vgg": {"model": str(models / "t4sa.pth")},
         "detr": {"model": str(models / "detr"), "size": 64},
     }
     return EXTRACTORS[kind](**settings.get(kind) or {"model": str(models / FOLDERS[kind])})
@@ -56,7 +62,7 @@ def test_keeps_the_contract(kind, models):
 def test_a_checkpoint_that_lacks_a_weight_is_refused(kind, models, tmp_path):
     folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
-    kept = {name: w for name, w in weights.items() if ".0." not in name and "lstm" not in name}
+    kept = {name: w for name, w in weights.items() if not re.search(r"\.0\.|lstm|^bias", name)}
     save_file(kept, folder / "model.safetensors", {"format": "pt"})
     with pytest.raises(ModelError, match=f"cannot load the model {folder}"):
         load(kind, folder)
@@ -65,7 +71,7 @@ def test_a_checkpoint_that_lacks_a_weight_is_refused(kind, models, tmp_path):
 @every_folder
 def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
     folder = shutil.copytree(models / FOLDERS[kind], tmp_path / "model")
-    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:9000])
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:400])
     with pytest.raises(ModelError, match="cannot load the model"):
         load(kind, folder)
 
@@ -77,6 +83,8 @@ def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
         ("text-encoder", "siglip", "not a text encoder"),
         ("detr", "siglip", "not DETR"),
         ("show-attend-tell", "bert", "not a captioner"),
+        ("visualbert", "bert", "not VisualBERT"),
+        ("text-sentiment", "bert", "lacks 4 weights"),
         ("vlm", "bert", "cannot load the model"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The contract, over every head."""
+"""The contract, over every head that reads cached features alone."""
 
 import json
 
@@ -19,7 +19,8 @@ from memefuse.classifiers import (
 from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.validation import cross_validate
 
-every_head = pytest.mark.parametrize("name", HEADS)
+# test_text_heads.py holds the others to the same contract.
+every_head = pytest.mark.parametrize("name", [n for n in HEADS if not HEADS[n].reads_text])
 
 
 def problem(count=240, classes=2, seed=0, gap=3.0):
@@ -51,7 +52,7 @@ def test_the_same_seed_gives_the_same_model(name):
     np.testing.assert_equal(fitted(name).predict_proba(inputs), fitted(name).predict_proba(inputs))
 
 
-@pytest.mark.parametrize("name", ["mlp", "lightgbm"])
+@pytest.mark.parametrize("name", ["mlp", "lightgbm", "mute"])
 def test_each_seed_learns_what_it_would_alone(name):
     validation = Validation(*problem(seed=1))
     together = HEADS[name](seeds=3).fit(*problem(), validation).predict_seeds(validation.inputs)
@@ -97,7 +98,7 @@ def test_class_weights_lift_the_rare_class(name):
     assert recall(True) > recall(False) + 0.15
 
 
-@pytest.mark.parametrize("name", ["mlp", "lightgbm"])
+@pytest.mark.parametrize("name", ["mlp", "lightgbm", "mute"])
 def test_training_stops_where_validation_is_best(name):
     inputs, y = problem(seed=1)
 

@@ -1,4 +1,4 @@
-"""The default recipe's real models. The first run downloads about 3.8 GB."""
+"""The default recipe's real models. The first run downloads about 4.3 GB."""
 
 import re
 
@@ -9,11 +9,14 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from memefuse.features.device import Device
+from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline import demo_dataset, export, read_dataset, train
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.recipes import read_recipe
 
 import references
+import tiny_models
+from contract import inputs_for
 from helpers import cosines, write_jsonl
 
 pytestmark = pytest.mark.weights
@@ -79,6 +82,31 @@ def test_the_captioners_see_a_person_only_where_there_is_one(tmp_path):
         portrait, flower = np.load("captions.npz")[f"{stage}.caption"].tolist()
         people = [bool(re.search(r"\b(woman|man|person)\b", text)) for text in (portrait, flower)]
         assert people == [True, False], (stage, portrait, flower)
+
+
+def test_the_shipped_sentiment_models_tell_good_from_bad(tmp_path):
+    photo("flower").save("flower.png")
+    draw_landscape(2, stormy=True).save("storm.png")
+    rows = [
+        {"img": "flower.png", "text": "WHAT A WONDERFUL DAY, I LOVE IT"},
+        {"img": "storm.png", "text": "This is dreadful and I'm bored to tears."},
+    ]
+    export(read_dataset(write_jsonl(tmp_path / "all.jsonl", rows)), "x.npz", ["sentiment"])
+    text, image = (np.load("x.npz")[f"sentiment.{side}"] for side in ("text", "image"))
+    assert (text.shape, image.shape) == ((2, 2), (2, 3))
+    assert text[0, 1] - text[0, 0] > 2 > -2 > text[1, 1] - text[1, 0]
+    assert image[0, 2] - image[0, 0] > max(0, image[1, 2] - image[1, 0]) + 1
+
+
+def test_a_visualbert_with_no_tokenizer_gets_berts(tmp_path):
+    folder = tiny_models.save_visualbert(tmp_path / "visualbert", vocab_size=30522)
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    extractor = VisualBert(model=str(folder))
+    memes = inputs_for(extractor)
+    states = references.visualbert_states(folder, memes, STAGES["bert"].model)
+    embedding = extractor.load(Device("cpu"))(memes)["embedding"]
+    np.testing.assert_allclose(embedding, [row[0] for row in states], atol=1e-4)
 
 
 def test_the_demo_needs_picture_and_text_together():

@@ -22,7 +22,7 @@ def column(name, kind=float):
     return [kind(row[name]) for row in read_csv(PREDICTIONS)]
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", [name for name in HEADS if not HEADS[name].reads_text])
 def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli, data, recipe):
     edit_row(data / "test.jsonl", 0, label=1)  # So that the scores are not perfect.
     result = train("--head", head, "--folds", 3, "--seeds", 2)

@@ -141,3 +141,70 @@ def save_blip(folder, seed=0):
     pictures = BlipImageProcessor(size={"height": 32, "width": 32})
     BlipProcessor(pictures, AutoTokenizer.from_pretrained(folder)).save_pretrained(folder)
     return folder
+
+
+def save_classifier(folder, labels=("NEGATIVE", "POSITIVE"), seed=0):
+    from transformers import RobertaConfig, RobertaForSequenceClassification
+
+    torch.manual_seed(seed)
+    names = {"id2label": dict(enumerate(labels)), "initializer_range": 0.3}
+    config = RobertaConfig(**SIZES, **IDS, **names, max_position_embeddings=130)
+    RobertaForSequenceClassification(config).save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder
+
+
+def save_probe(folder, trained_on, width=32, seed=0):
+    from safetensors.torch import save_file
+
+    from memefuse.features.sentiment.checkpoint import ProbeDescription
+
+    torch.manual_seed(seed)
+    folder.mkdir()
+    save_file(torch.nn.Linear(width, 3).state_dict(), folder / "model.safetensors")
+    classes = ["negative", "neutral", "positive"]
+    description = ProbeDescription(classes=classes, trained_on=trained_on, training={})
+    (folder / "sentiment.json").write_text(description.model_dump_json())
+    return folder
+
+
+def save_t4sa(path, full_size=False, seed=0):
+    """torchvision's VGG-19, narrow unless `full_size`, saved as T4SA's was. Returns the network."""
+    import numpy as np
+    from torchvision.models import vgg
+
+    torch.manual_seed(seed)
+    if full_size:
+        model = vgg.vgg19(num_classes=3, init_weights=False)
+    else:
+        with torch.device("meta"):
+            model = vgg.VGG(torch.nn.Identity(), init_weights=False)
+        model.features = vgg.make_layers([n if n == "M" else n // 16 for n in vgg.cfgs["E"]])
+        for index, shape in {0: (32 * 49, 24), 3: (24, 24), 6: (24, 3)}.items():
+            model.classifier[index] = torch.nn.Linear(*shape)
+    blocks = enumerate((2, 2, 4, 4, 4), 1)
+    names = [f"conv{block}_{n + 1}" for block, depth in blocks for n in range(depth)]
+    layers = [module for module in model.modules() if hasattr(module, "weight")]
+    arrays = {}
+    for name, layer in zip([*names, "fc6_1", "fc7_1", "fc8-retrain_1"], layers, strict=True):
+        torch.nn.init.kaiming_uniform_(layer.weight)  # Else the picture fades out on the way.
+        arrays[name] = {"weights": layer.weight.data.numpy(), "bias": layer.bias.data.numpy()}
+    with path.open("wb") as file:
+        np.save(file, arrays)
+    return model.eval()
+
+
+def save_visualbert(folder, region_width=16, seed=0, **config):
+    """With its pretraining heads, as the released ones are."""
+    from transformers import VisualBertConfig, VisualBertForPreTraining
+
+    torch.manual_seed(seed)
+    config = {
+        **SIZES,
+        **IDS,
+        "initializer_range": 0.2,
+        "visual_embedding_dim": region_width,
+    } | config
+    VisualBertForPreTraining(VisualBertConfig(**config)).save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder

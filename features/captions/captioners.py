@@ -1,24 +1,24 @@
 """The project's own captioners. They read cached features, and so run no backbone."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 from pydantic import Field
 
-from memefuse.features.base import Encoder, Extractor, Inputs, ModelError, Signature, to_half
+from memefuse.features.base import Encoder, Inputs, ModelError, Signature, to_half
 from memefuse.features.captions.checkpoint import (
     DESCRIPTION_FILE,
     SHIPPED,
-    WEIGHTS_FILE,
     read_description,
 )
 from memefuse.features.captions.views import View, coarsen, pool_boxes
 from memefuse.features.captions.vocabulary import Vocabulary
+from memefuse.features.fitted import WEIGHTS_FILE, Fitted
 from memefuse.features.weights import loading
 
 if TYPE_CHECKING:
@@ -32,10 +32,14 @@ WHOLE_PICTURE = np.array([[0, 0, 1, 1]], np.float32)
 UNCROPPED = ("siglip-image",)
 
 
-class Captioner(Extractor):
+class Captioner(Fitted):
     """Gives `caption`. `model` is a shipped captioner's name, or a folder that `fit` wrote."""
 
     decoder: ClassVar[str]
+    shipped = SHIPPED
+    description_file = DESCRIPTION_FILE
+    mark = "captioner@"
+
     reads = ()
     vectors = ()
     details = ("caption",)
@@ -66,38 +70,16 @@ class Captioner(Extractor):
     @abstractmethod
     def _parts(self, inputs: Inputs) -> NDArray[Any]: ...
 
-    @property
-    def _is_shipped(self) -> bool:
-        return any(path.name == self.model for path in SHIPPED.iterdir())
-
-    @property
-    def _folder(self) -> Path:
-        return SHIPPED / self.model if self._is_shipped else Path(self.model)
-
-    def locate(self, find: Callable[[str], Path]) -> Self:
-        # A shipped one keeps its name, which means the same on every machine.
-        return self if self._is_shipped else self.model_copy(update={"model": str(find("model"))})
-
-    def identify(self, digest: Callable[[Path], str]) -> str:
-        files = (self._folder / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
-        return "captioner@" + "+".join(digest(path)[:16] for path in files)
-
     def check_layout(self, signatures: Mapping[str, Signature]) -> None:
         """Raise ModelError if no decoder of this kind could be trained on these stages."""
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         self.check_layout(signatures)
-        name, description = self._folder.name, read_description(self._folder)
+        name, description = self.folder.name, read_description(self.folder)
         if description.design.decoder != self.decoder:
             raise ModelError(f"{name} is a {description.design.decoder} model, not {self.decoder}.")
-        wanted, given = description.trained_on, signatures[self.feature_stage]
-        for key in ("weights", *given):
-            if wanted.get(key) != given[key]:
-                raise ModelError(
-                    f"the captioner {name} was trained on features with the {key} "
-                    f"{wanted.get(key)}, and stage {self.feature_stage} has {given[key]}. "
-                    "Train one on them with `memefuse fit captioner`."
-                )
+        stage = self.feature_stage
+        self.require_features("captioner", description.trained_on, stage, signatures[stage])
 
     def read_decoder(self, folder: Path) -> "Decoder":
         from safetensors.torch import load_file
@@ -111,7 +93,7 @@ class Captioner(Extractor):
         return decoder
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        folder = self._folder
+        folder = self.folder
         description, decoder = read_description(folder), device.place(self.read_decoder(folder))
         vocabulary = Vocabulary(description.words)
         widths = (description.design.summary_width, description.design.part_width)

@@ -1,16 +1,14 @@
 """A captioner's folder: `captioner.json`, which is read without torch, beside its weights."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from memefuse.features.base import ModelError
+from memefuse.features.fitted import read_described
 
 FORMAT = 1
 DESCRIPTION_FILE = "captioner.json"
-WEIGHTS_FILE = "model.safetensors"
 SHIPPED = Path(__file__).parent / "shipped"
 
 
@@ -33,11 +31,4 @@ class Description(BaseModel):
 
 
 def read_description(folder: Path) -> Description:
-    path = folder / DESCRIPTION_FILE
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise ModelError(f"{path} has format {content['format']}. Upgrade memefuse.")
-        return Description(**content)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, ValidationError) as error:
-        raise ModelError(f"{path} is not a captioner's description, or is damaged.") from error
+    return read_described(folder / DESCRIPTION_FILE, Description, "a captioner")

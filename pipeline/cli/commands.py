@@ -7,18 +7,27 @@ import click
 from memefuse import pipeline
 from memefuse.classifiers import HEADS
 from memefuse.pipeline import Dataset, Options
-from memefuse.pipeline.cli.flags import json_flag, names_flag, takes_dataset, takes_options
+from memefuse.pipeline.cli.flags import (
+    json_flag,
+    names_flag,
+    settings_flag,
+    takes_dataset,
+    takes_options,
+)
 from memefuse.pipeline.cli.output import print_json, print_metrics, print_summary, print_table, say
 
 
 @click.command()
 @takes_dataset
 @click.option("--rows", is_flag=True, help="Print each meme as a line of JSON.")
+@names_flag("--kappa", "Two columns of labels, to give their agreement.")
 @json_flag
-def inspect(dataset: Dataset, rows: bool, as_json: bool, cache: str | None) -> None:
+def inspect(
+    dataset: Dataset, rows: bool, kappa: list[str] | None, as_json: bool, cache: str | None
+) -> None:
     """Show a dataset's statistics and problems."""
     if not rows:
-        (print_json if as_json else print_summary)(pipeline.inspect(dataset))
+        (print_json if as_json else print_summary)(pipeline.inspect(dataset, kappa=kappa))
         return
     for meme in dataset.memes:
         image = meme.image and str(meme.image)
@@ -29,6 +38,7 @@ def inspect(dataset: Dataset, rows: bool, as_json: bool, cache: str | None) -> N
                 "image": image,
                 "text": meme.text,
                 "label": meme.label,
+                "script": meme.script,
             }
         )
 
@@ -64,10 +74,19 @@ def features(
 @takes_dataset
 @takes_options
 @click.option("--head", metavar="NAME", default="mlp", help=f"{', '.join(HEADS)}. [default: mlp]")
-@names_flag("--features", "STAGE or STAGE.COLUMN. [default: the recipe's features]")
+@names_flag(
+    "--features",
+    "STAGE or STAGE.COLUMN. [default: the recipe's, or none for a head that reads text]",
+)
+@settings_flag
 @click.option("--fusion", metavar="NAME", help="How features are joined. [default: concat]")
 @click.option("--folds", type=int, metavar="K", help="Also cross-validate, in K grouped folds.")
-@click.option("--seeds", type=int, metavar="N", help="The models to average. [default: 5]")
+@click.option(
+    "--seeds",
+    type=int,
+    metavar="N",
+    help="The models to average. [default: 5, or 1 when fine-tuning]",
+)
 @click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
 @click.option("--val", metavar="SPLIT", help="The split to validate on.")
 @click.option("--test", metavar="SPLIT", help="The split to test on.")

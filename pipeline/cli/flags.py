@@ -1,5 +1,6 @@
 """The flags that several commands share, gathered into the objects that the API takes."""
 
+import tomllib
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -15,12 +16,13 @@ from memefuse.pipeline.options import Options
 Command = Callable[..., None]
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+images_flag = click.option("--images", metavar="DIR", help="The folder that holds the pictures.")
 cache_flag = click.option(
     "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"
 )
 
 _DATASET_FLAGS = {
-    "images": click.option("--images", metavar="DIR", help="The folder that holds the pictures."),
+    "images": images_flag,
     **{
         f"{role}_column": click.option(
             f"--{role}-column", metavar="NAME", help=f"The column that holds the {role}."
@@ -63,6 +65,30 @@ def names_flag(flag: str, help: str) -> Callable[[Command], Command]:
         return names or None
 
     return click.option(flag, metavar="A,B", multiple=True, callback=split, help=help)
+
+
+def _read_settings(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Each value as a recipe would read it. A word needs no quotes."""
+    settings = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise InputError(f"--set {pair}: give a setting and its value, as in --set epochs=2.")
+        try:
+            settings[name] = tomllib.loads(f"value = {value}")["value"]
+        except (ValueError, RecursionError):
+            settings[name] = value
+    return settings
+
+
+settings_flag = click.option(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_read_settings,
+    help="A setting of the head, in place of the recipe's. It can be repeated.",
+)
 
 
 def takes_dataset(command: Command) -> Command:

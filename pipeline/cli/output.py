@@ -17,6 +17,14 @@ METRIC_TITLES = {
     "f1_weighted": "weighted F1",
     "f1_macro": "macro F1",
 }
+WORD_TITLES = {
+    "texts": "texts",
+    "code_mixed": "code-mixed",
+    "words": "words",
+    "unique_words": "unique words",
+    "longest": "longest text",
+    "mean_length": "mean length",
+}
 
 
 def printable(text: str) -> str:
@@ -55,6 +63,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
             for split, n in summary["splits"].items()
         ),
     )
+    _print_wording(summary)
     kinds = defaultdict(list)
     for problem in summary["problems"]:
         kinds[problem["problem"]].append(problem)
@@ -68,6 +77,31 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     if not kinds:
         say()
         say("No problems found.")
+
+
+def _print_wording(summary: Mapping[str, Any]) -> None:
+    splits = summary["splits"]
+    if worded := [split for split, counts in splits.items() if counts["with_text"]]:
+        say()
+        scripts = splits[worded[0]]["scripts"]
+        print_table(["script", *scripts], ([s, *n["scripts"].values()] for s, n in splits.items()))
+        split = "train" if "train" in worded else worded[0]
+        counts = splits[split]
+        parts = [*zip(summary["classes"], counts["words_per_class"], strict=True)]
+        say()
+        print_table(
+            [f"words in {split}", *WORD_TITLES.values()],
+            ([name, *map(n.get, WORD_TITLES)] for name, n in [*parts, ("all", counts["words"])]),
+            decimals=2,
+        )
+        if pairs := [pair for pair in counts["jaccard"] if pair["index"] is not None]:
+            say()
+            rows = ([" / ".join(pair["classes"]), pair["index"]] for pair in pairs)
+            print_table([f"shared words in {split}", "Jaccard index"], rows)
+    if found := summary.get("kappa"):
+        say()
+        row = [" / ".join(found["columns"]), found["memes"], found["agreement"], found["kappa"]]
+        print_table(["labels", "memes", "agreement", "Cohen's kappa"], [row])
 
 
 def print_metrics(metrics: Mapping[str, Any]) -> None:

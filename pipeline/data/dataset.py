@@ -1,9 +1,37 @@
 """A dataset once it has been read."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from memefuse.pipeline.data.labels import NO_VALUE
+from memefuse.pipeline.data.tables import Table, as_text
+from memefuse.pipeline.data.text import fold, normalise_text, script_of
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The row of a manifest that a meme was read from."""
+
+    table: Table
+    line: int
+    cells: Mapping[str, Any]
+
+    @property
+    def place(self) -> str:
+        return self.table.place(self.line)
+
+    def cell(self, column: str) -> str | None:
+        """The text in a column, whatever its name's letter case. None if there is none."""
+        names = [column] if column in self.cells else self.cells
+        value = next((self.cells[name] for name in names if fold(name) == fold(column)), None)
+        return None if value is None or value != value else normalise_text(as_text(value)) or None
+
+    def label(self, column: str) -> str | None:
+        """The same, and None too for words such as NA."""
+        cell = self.cell(column)
+        return None if cell is None or fold(cell) in NO_VALUE else cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +41,12 @@ class Meme:
     image: Path | None
     text: str | None  # Normalised. None is absent, which is not the same as empty.
     label: int | None  # An index into the dataset's classes.
+    origin: Origin | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def script(self) -> str:
+        """What its text is written in: Bengali, Latin, mixed or other."""
+        return script_of(self.text or "")
 
 
 @dataclass(frozen=True)
@@ -32,6 +66,12 @@ class Dataset:
     def has(self, part: str) -> bool:
         """Whether any meme has an "image", or a "text"."""
         return any(getattr(meme, part) is not None for meme in self.memes)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the manifests' columns."""
+        tables = {id(m.origin.table): m.origin.table for m in self.memes if m.origin}
+        return list(dict.fromkeys(name for table in tables.values() for name in table.header))
 
     def with_memes(self, memes: Iterable[Meme]) -> Self:
         return replace(self, memes=tuple(memes))

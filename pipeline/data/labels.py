@@ -18,7 +18,7 @@ _HATEFUL = re.compile(f"1|true|yes|slight|({_GRADE} )?{_WORD}")
 _BENIGN = re.compile(f"0|false|no|benign|harmless|inoffensive|(not|non|no) ?{_WORD}")
 _INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?([eE][+-]?0+)?")
 # What R, pandas, databases and spreadsheets write where there is no value.
-_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
+NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 
 
 def fold_label(label: str) -> str:
@@ -37,17 +37,17 @@ def assign_classes(
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
     named = _named(places, hateful)
-    real = {label: places[label] for label in places if label not in _NO_VALUE or label in named}
+    real = {label: places[label] for label in places if label not in NO_VALUE or label in named}
     # NA can be a class, such as "no target", but not beside labels that make both of two.
-    sides = {label in named for label in real} if named else set(map(_meaning, real))
+    sides = {label in named for label in real} if named else set(map(meaning, real))
     if not multiclass and (sides == {0, 1} or (len(real) == 2 and not named)):
         for label in sorted(places.keys() - real.keys()):
             log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
         places = real
     if named:
         return BINARY_CLASSES, _as_told(places, named)
-    meanings = {label: _meaning(label) for label in places}
-    known = {label: meaning for label, meaning in meanings.items() if meaning is not None}
+    meanings = {label: meaning(label) for label in places}
+    known = {label: index for label, index in meanings.items() if index is not None}
     unknown = [label for label in places if label not in known]
     both_known = set(known.values()) == {0, 1}
     if multiclass and len(places) > 2:
@@ -66,7 +66,8 @@ def assign_classes(
     )
 
 
-def _meaning(label: str) -> int | None:
+def meaning(label: str) -> int | None:
+    """1 for a folded label that says hateful, 0 for one that denies it, and else None."""
     return 1 if _HATEFUL.fullmatch(label) else 0 if _BENIGN.fullmatch(label) else None
 
 
@@ -86,7 +87,7 @@ def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
 
 def _as_told(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
     others = [label for label in labels if label not in named]
-    if any(_meaning(label) == 1 for label in others) or len(others) > 1:
+    if any(meaning(label) == 1 for label in others) or len(others) > 1:
         log.warning("--hateful leaves these as not hateful: %s", listing(map(repr, others)))
     return {label: int(label in named) for label in labels}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import count_known, find_columns
-from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.labels import assign_classes, fold_label
 from memefuse.pipeline.data.layout import find_manifests, role_of, split_name, split_of_file
@@ -24,8 +24,7 @@ log = logging.getLogger(__name__)
 class _Row:
     """A manifest's row, before its image is found and its label is given a class."""
 
-    table: Table
-    line: int
+    origin: Origin
     split: str
     id: str | None
     image: str | None
@@ -34,11 +33,11 @@ class _Row:
 
     @property
     def place(self) -> str:
-        return self.table.place(self.line)
+        return self.origin.place
 
     @property
     def part(self) -> Part:
-        return Part(self.table.path, self.split)
+        return Part(self.origin.table.path, self.split)
 
 
 def read_dataset(
@@ -54,11 +53,6 @@ def read_dataset(
     multiclass: bool = False,
 ) -> Dataset:
     """Read a dataset folder or one manifest. The keywords override what is found."""
-    path = expand(path).absolute()
-    if not path.exists():
-        raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
-    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    root = path if path.is_dir() else path.parent
     given = {
         "id": id_column,
         "image": image_column,
@@ -67,7 +61,38 @@ def read_dataset(
         "split": split_column,
     }
     chosen = {role: name for role, name in given.items() if name is not None}
+    path, rows, digests = _read_manifests(path, chosen)
+    places: dict[str, str] = {}
+    for row in rows:
+        if row.label is not None and row.label not in places:
+            places[row.label] = row.place
+    if label_column is not None and not places:
+        raise InputError(
+            f"{path}: no labels in a column {label_column!r}. "
+            f"Choose a --label-column from {listing(rows[0].origin.table.header)}."
+        )
+    hateful = [hateful] if isinstance(hateful, str) else hateful
+    classes, indices = assign_classes(places, hateful, multiclass)
+    return _assemble(path, rows, digests, images, classes, indices)
 
+
+def read_unlabelled(
+    path: str | Path, images: str | Path | None = None, **chosen: str | None
+) -> Dataset:
+    """The same rows with no classes, for labels that are not about hate. Roles name columns."""
+    path, rows, digests = _read_manifests(path, {r: n for r, n in chosen.items() if n is not None})
+    return _assemble(path, rows, digests, images, (), {})
+
+
+def _read_manifests(
+    path: str | Path, chosen: Mapping[str, str]
+) -> tuple[Path, list[_Row], dict[str, str]]:
+    """The whole path, every row, and each manifest's digest."""
+    path = expand(path).absolute()
+    if not path.exists():
+        raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    root = path if path.is_dir() else path.parent
     rows: list[_Row] = []
     digests = {}
     for manifest in find_manifests(root) if path.is_dir() else [path]:
@@ -78,25 +103,22 @@ def read_dataset(
         digests[manifest.relative_to(root).as_posix()] = digest_bytes(data)
         for table, split in _choose_tables(read_tables(manifest, data, chosen), chosen, root):
             rows += _read_rows(table, split, chosen)
+    return path, rows, digests
 
-    places: dict[str, str] = {}
-    for row in rows:
-        if row.label is not None and row.label not in places:
-            places[row.label] = row.place
-    if label_column is not None and not places:
-        raise InputError(
-            f"{path}: no labels in a column {label_column!r}. "
-            f"Choose a --label-column from {listing(rows[0].table.header)}."
-        )
-    hateful = [hateful] if isinstance(hateful, str) else hateful
-    classes, indices = assign_classes(places, hateful, multiclass)
-    memes = tuple(
-        Meme(
-            name, row.split, image, row.text, None if row.label is None else indices.get(row.label)
-        )
-        for row, name, image in zip(rows, _ids(rows), _images(rows, root, images), strict=True)
-    )
-    return Dataset(path.name if path.is_dir() else path.stem, path, memes, classes, digests)
+
+def _assemble(
+    path: Path,
+    rows: Sequence[_Row],
+    digests: dict[str, str],
+    images: str | Path | None,
+    classes: tuple[str, ...],
+    indices: Mapping[str, int],
+) -> Dataset:
+    root, name = (path, path.name) if path.is_dir() else (path.parent, path.stem)
+    labels = [None if row.label is None else indices.get(row.label) for row in rows]
+    parts = zip(rows, _ids(rows), _images(rows, root, images), labels, strict=True)
+    memes = (Meme(id_, r.split, image, r.text, label, r.origin) for r, id_, image, label in parts)
+    return Dataset(name, path, tuple(memes), classes, digests)
 
 
 def _choose_tables(
@@ -130,8 +152,7 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
         if "split" in columns and not cells.get("split"):
             raise InputError(f"{table.place(line)}: no split in {columns['split']!r}. Fill it in.")
         yield _Row(
-            table=table,
-            line=line,
+            origin=Origin(table, line, values),
             split=split_name(cells["split"]) if "split" in cells else split,
             id=cells.get("id") or None,
             image=cells.get("image", "").replace("\\", "/") or None,

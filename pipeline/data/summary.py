@@ -8,11 +8,16 @@ from typing import Any
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.images import ImageError, check_file, decode_image, taking_turns
+from memefuse.pipeline.data.wording import compare_labels, count_words
 from memefuse.pipeline.workers import MOST_WORKERS, map_ahead, progress_bar
 
 
-def inspect(dataset: Dataset) -> dict[str, Any]:
-    """Counts per split and class, and each problem with the meme that has it."""
+def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str, Any]:
+    """Counts per split and class, and each problem with the meme that has it.
+
+    `kappa` names two columns of labels, whose agreement is then given too.
+    """
+    agreement = {} if kappa is None else {"kappa": compare_labels(dataset, kappa)}
     paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
     checks = map_ahead(_check_image, paths, ahead=2 * MOST_WORKERS)
     shown = progress_bar("checking", len(paths), "image", iterable=checks, delay=1, leave=False)
@@ -52,7 +57,8 @@ def inspect(dataset: Dataset) -> dict[str, Any]:
         "memes": len(dataset.memes),
         "manifests": list(dataset.manifests),
         "classes": list(dataset.classes),
-        "splits": {split: _count(memes, len(dataset.classes)) for split, memes in by_split.items()},
+        "splits": {split: _count(memes, dataset.classes) for split, memes in by_split.items()},
+        **agreement,
         "problems": problems,
     }
 
@@ -69,12 +75,13 @@ def _check_image(path: Path) -> str | ImageError:
     return digest_bytes(data)
 
 
-def _count(memes: Sequence[Meme], classes: int) -> dict[str, Any]:
+def _count(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:
     labels = Counter(meme.label for meme in memes)
     return {
         "memes": len(memes),
         "with_image": sum(meme.image is not None for meme in memes),
         "with_text": sum(bool(meme.text) for meme in memes),
-        "per_class": [labels[index] for index in range(classes)],
+        "per_class": [labels[index] for index in range(len(classes))],
         "unlabelled": labels[None],
+        **count_words(memes, classes),
     }

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+import regex
+
 # Byte order marks, zero-width spaces and NUL. Joiners stay: Bengali spelling depends on them.
 _INVISIBLE = re.compile("[\ufeff\u200b\x00]")
 # JSON can hold half of an emoji, which no tokenizer accepts.
@@ -10,6 +12,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE_END = re.compile("\r\n?")
 # Keyboards from before Unicode 4.1 type khanda ta as ta, virama, joiner. NFC keeps both forms.
 _OLD_KHANDA_TA, _KHANDA_TA = "\u09a4\u09cd\u200d", "\u09ce"
+
+SCRIPTS = ("Bengali", "Latin", "mixed", "other")
+_BENGALI, _LATIN, _OTHER = (
+    regex.compile(rf"(?V1)[\p{{L}}{letters}]")
+    for letters in (r"&&\p{Bengali}", r"&&\p{Latin}", r"--\p{Bengali}--\p{Latin}")
+)
 
 
 def normalise_text(text: str) -> str:
@@ -22,3 +30,11 @@ def fold(name: str) -> str:
     """A header, label or split name for comparison: `Not_Hate ` and `not-hate` are `not hate`."""
     plain = unicodedata.normalize("NFKC", normalise_text(name)).casefold()
     return " ".join(re.sub(r"[_\-\u2010-\u2015]|(?<=\w)\.$", " ", plain).split())
+
+
+def script_of(text: str) -> str:
+    """`mixed` has both Bengali and Latin letters. `other` has none, or mostly another script's."""
+    bengali, latin, other = (len(letters.findall(text)) for letters in (_BENGALI, _LATIN, _OTHER))
+    if other >= bengali + latin:
+        return "other"
+    return "mixed" if bengali and latin else "Bengali" if bengali else "Latin"

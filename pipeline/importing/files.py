@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from memefuse.features.regions import Regions
-from memefuse.features.unpickle import unpickle
+from memefuse.features.unpickle import read_npy
 from memefuse.pipeline.errors import InputError
 
 MAX_BYTES = 64 * 2**20  # Of one picture's line or file. 100 regions of 2,048 take about 1 MB.
@@ -156,21 +155,7 @@ def _mmf_labels(info: dict[str, Any], rows: int) -> tuple[NDArray[Any], NDArray[
 def _read_npy(path: Path) -> NDArray[Any]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(TOO_LARGE)
-    with path.open("rb") as file:
-        try:
-            is_old = npy.read_magic(file) == (1, 0)
-            header = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
-        except Exception:  # numpy parses the header as Python, and raises whatever that does.
-            raise ValueError(f"{path.name} is not a .npy file") from None
-        shape, is_fortran, dtype = header
-        if dtype.hasobject:
-            return np.asarray(unpickle(file), object)
-        try:
-            return np.frombuffer(file.read(), dtype).reshape(
-                shape, order="F" if is_fortran else "C"
-            )
-        except ValueError:
-            raise ValueError(f"{path.name} does not fill its shape {shape}") from None
+    return read_npy(path)
 
 
 def _whole(name: str, value: Any) -> int:

@@ -73,6 +73,16 @@ class Recipe:
             selected += [Feature(stage, c) for c in ([column] if column else whole)]
         return list(dict.fromkeys(selected))
 
+    def stage_of(self, name: str, *kinds: type[Extractor], asker: str) -> StageRecipe:
+        """The stage that a flag or a setting names, which must be of one of some kinds."""
+        fitting = {n: each for n, each in self.stages.items() if isinstance(each.extractor, kinds)}
+        if name not in fitting:
+            raise InputError(
+                f"{asker}: the recipe has no suitable stage {name!r}. Add one, or choose from "
+                f"{listing(fitting, 20)}."
+            )
+        return fitting[name]
+
     def with_detector(self, choice: str) -> "Recipe":
         """This recipe with `regions` from the detector KIND, or KIND:MODEL."""
         kind, _, model = choice.partition(":")
@@ -89,7 +99,7 @@ class Recipe:
             regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
 
-    def head(self, name: str, **overrides: object) -> Head:
+    def head(self, name: str, /, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
         given = {key: value for key, value in overrides.items() if value is not None}
         return _make_head(name, {**self.heads.get(name, {}), **given})
@@ -141,9 +151,17 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         is_built_in = path.parent == Path(__file__).parent.resolve()
         built_in = is_built_in if file.features else parent.features_built_in
         recipe = Recipe(file.features or parent.features or list(stages), stages, heads, built_in)
+        if built_in:
+            # A user's stage may have a name that a later release gave to another kind.
+            recipe = replace(recipe, features=[n for n in recipe.features if _gives(stages, n)])
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
     return recipe
+
+
+def _gives(stages: Mapping[str, StageRecipe], feature: str) -> bool:
+    stage, _, column = feature.partition(".")
+    return not column or column in stages[stage].extractor.outputs
 
 
 def _make_stage(
@@ -161,7 +179,8 @@ def _make_stage(
         inherited = {**parent.extractor.model_dump(), "store": list(parent.store)}
         if settings.get("model", parent.extractor.model) != parent.extractor.model:
             # The revision or the weights were the other model's.
-            inherited = {key: value for key, value in inherited.items() if key not in bases}
+            its_own = {*bases, *parent.extractor.model_facts}
+            inherited = {key: value for key, value in inherited.items() if key not in its_own}
         for key in bases.keys() - settings.keys():
             bases[key] = parent.other_bases.get(key, parent.base)
         settings = inherited | settings

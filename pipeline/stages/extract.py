@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -21,7 +22,6 @@ from memefuse.pipeline.stages.stage import Stage
 log = logging.getLogger(__name__)
 
 FAILURES_SHOWN = 20
-EMBEDDINGS_ALONE = " If the cache holds only embeddings, train on those with --features image,text."
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class CachedFeatures:
 
     def is_sequence(self, feature: Feature) -> bool:
         return feature.column in self.stages[feature.stage].extractor.sequences
+
+    def add_failures(self, stage: str, dataset: Dataset, failed: dict[int, str]) -> None:
+        _report(stage, dataset, failed, self.failures)
+        for row, reason in failed.items():
+            self.failures.setdefault(row, reason)
 
 
 @as_input_errors()
@@ -95,7 +100,7 @@ def fill_cache(
         try:
             computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
         except ModelError as error:
-            advice = EMBEDDINGS_ALONE if recipe.features_built_in and not names else ""
+            advice = _way_round(cached) if recipe.features_built_in and not names else ""
             raise InputError(f"stage {name}: {error}{advice}") from error
         keys = done[name] = [
             Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
@@ -103,12 +108,24 @@ def fill_cache(
         ]
         good = cached.keys[name] = {row: k for row, k in enumerate(keys) if isinstance(k, str)}
         failed = {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
-        _report(name, dataset, failed, cached.failures)
-        for row, reason in failed.items():
-            cached.failures.setdefault(row, reason)
+        cached.add_failures(name, dataset, failed)
+        if doubt := stage.extractor.doubt_outputs(partial(stage.store.read, list(good.values()))):
+            log.warning("%s: %s", name, doubt)
         failures = [(dataset.memes[row], reason) for row, reason in failed.items()]
         cached.results[name] = StageResult(computed, len(good) - computed, failures)
     return cached
+
+
+def _way_round(cached: CachedFeatures) -> str:
+    """A cache from an earlier release lacks the stages that have joined the defaults since."""
+    ready = [
+        feature.stage if len(cached.stages[feature.stage].extractor.vectors) == 1 else str(feature)
+        for feature in cached.features
+        if feature.stage in cached.results
+    ]
+    if ready:
+        return f" To train on the stages before it, add --features {','.join(ready)}."
+    return " If the cache holds only embeddings, train on those with --features image,text."
 
 
 def _check_ahead(plan: Plan, digests: Digests) -> None:

@@ -108,3 +108,5 @@ def _check_sources(stage: Stage) -> None:
         stage.extractor.check_sources(signatures)
     except ModelError as error:
         raise _Unsuited(f"stage {stage.name}: {error}") from error
+    if doubt := stage.extractor.doubt_sources(signatures):
+        log.warning("%s: %s", stage.name, doubt)

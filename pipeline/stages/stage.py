@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
 from memefuse.features import Extractor
-from memefuse.features.base import Signature
+from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.images import LOADER_VERSION
@@ -16,7 +16,6 @@ from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-FOLDER_MARK = "folder@"
 SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import")
 
 
@@ -61,11 +60,12 @@ def open_stage(
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
     sources = sources or {}
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
+    unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
     identity: dict[str, Any] = {
         "extractor": recipe.kind,
         "version": extractor.version,
         # With None left out, a later release can add a setting and keep today's keys.
-        "settings": extractor.model_dump(exclude={*extractor.weight_settings}, exclude_none=True),
+        "settings": extractor.model_dump(exclude=unkeyed, exclude_none=True),
         "weights": weights,
         "precision": precision,
         **({"image_loader": LOADER_VERSION} if "image" in extractor.reads else {}),

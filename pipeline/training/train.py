@@ -1,16 +1,16 @@
 """`train`: from a dataset to a run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers import Block, Head, Inputs, Sequences, Validation, Vectors, take
-from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers import Head, Validation, Vectors, take
+from memefuse.classifiers.base import mean_of_seeds
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
 from memefuse.classifiers.metrics import auroc, choose_threshold, score
 from memefuse.classifiers.validation import cross_validate
 from memefuse.pipeline.data import Dataset
@@ -19,8 +19,9 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.inputs import Digests, Unreadable
 from memefuse.pipeline.training.groups import find_groups
+from memefuse.pipeline.training.inputs import choose_features, equip, read_blocks
 from memefuse.pipeline.training.run_folder import Predictions, check_out, new_folder, write_run
 from memefuse.pipeline.training.splits import choose_splits, require_classes
 from memefuse.pipeline.workers import progress_bar
@@ -41,6 +42,7 @@ def train(
     head: str = "mlp",
     features: Sequence[str] | None = None,
     *,
+    settings: Mapping[str, Any] | None = None,
     fusion: str | None = None,
     seed: int | None = None,
     seeds: int | None = None,
@@ -53,14 +55,18 @@ def train(
     """Train a head, extracting what the cache lacks, and write a run folder."""
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
-    model = recipe.head(head, fusion=fusion, seed=seed, seeds=seeds)
+    flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
+    model = recipe.head(
+        head, **{**(settings or {}), **{k: v for k, v in flags.items() if v is not None}}
+    )
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
     folder = expand(out).absolute() if out else None
     check_out(folder or Path("runs"))
-    _require_numbers(recipe, features)
+    names = choose_features(model, dataset, recipe, features)
     dataset, digests, splits = choose_splits(dataset, val, test, cache_root(options.cache))
-    cached = fill_cache(dataset, recipe, features, options, digests=digests)
+    backbones = equip(model, recipe, names, options)
+    cached = _fill_cache(model, dataset, recipe, names, options, digests)
 
     threshold, cv = _fit(model, dataset, cached, splits, folds, digests)
 
@@ -68,7 +74,7 @@ def train(
     metrics: dict[str, Any] = {
         "dataset": dataset.name,
         "head": head,
-        "features": [str(feature) for feature in cached.features],
+        "features": [*([RAW_TEXT] if model.reads_text else []), *map(str, cached.features)],
         "classes": list(dataset.classes),
         "threshold": threshold,
     }
@@ -85,25 +91,30 @@ def train(
         "memefuse": version("memefuse"),
         **{name: metrics[name] for name in ("head", "features", "classes", "threshold")},
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
+        **({"started_from": backbones} if backbones else {}),
         "dataset": {"name": dataset.name, "manifests": dataset.manifests, "splits": splits},
     }
     write_run(folder, model, record, metrics, predictions)
     return Run(folder, metrics)
 
 
-def _require_numbers(recipe: Recipe, names: Sequence[str] | None) -> None:
-    """Refuse columns such as boxes or a caption, which a head cannot read as they are."""
-    for feature in recipe.select(names or recipe.features):
-        extractor = recipe.stages[feature.stage].extractor
-        readable = [f"{feature.stage}.{c}" for c in (*extractor.vectors, *extractor.sequences)]
-        if str(feature) not in readable:
-            readers = [
-                name
-                for name, stage in recipe.stages.items()
-                if str(feature) in stage.extractor.sources().values()
-            ]
-            others = " or ".join(readable or readers) or "a stage that reads it"
-            raise InputError(f"a head cannot read {feature}. In --features, name {others}.")
+def _fill_cache(
+    head: Head,
+    dataset: Dataset,
+    recipe: Recipe,
+    names: Sequence[str] | None,
+    options: Options,
+    digests: Digests,
+) -> CachedFeatures:
+    """The cached features. For a head that reads the text, a meme that has none fails too."""
+    if not head.reads_text:
+        return fill_cache(dataset, recipe, names, options, digests=digests)
+    cached = CachedFeatures([], {}, {}, {}, {})
+    if names:
+        cached = fill_cache(dataset, recipe, names, options, digests=digests)
+    absent = {row: d.reason for row, d in enumerate(digests.text) if isinstance(d, Unreadable)}
+    cached.add_failures(RAW_TEXT, dataset, absent)
+    return cached
 
 
 def _fit(
@@ -123,7 +134,7 @@ def _fit(
             "Mend it, or choose another with --val."
         )
     rows = training + validation
-    inputs, y = _read_blocks(cached, rows), _labels(dataset, rows)
+    inputs, y = read_blocks(model, dataset, cached, rows), _labels(dataset, rows)
     likeness = inputs.get(LIKENESS)
     groups = find_groups(
         [dataset.memes[row] for row in rows],
@@ -158,12 +169,12 @@ def _evaluate(
     proba: dict[int, Floats] = {}
     scores: dict[str, Any] = {}
     if usable:
-        inputs = _read_blocks(cached, usable)
-        proba = dict(zip(usable, model.predict_proba(inputs), strict=True))
+        seeds = model.predict_seeds(read_blocks(model, dataset, cached, usable))
+        proba = dict(zip(usable, mean_of_seeds(seeds), strict=True))
         if rows := _scorable(dataset, cached, split):
             y, labelled = _labels(dataset, rows), np.isin(usable, rows)
             scores = score(y, np.array([proba[row] for row in rows]), threshold)
-            scores["auroc_seeds"] = [auroc(y, p[labelled]) for p in model.predict_seeds(inputs)]
+            scores["auroc_seeds"] = [auroc(y, p[labelled]) for p in seeds]
     return scores, [(dataset.memes[row].id, proba.get(row)) for row in members]
 
 
@@ -197,13 +208,3 @@ def _scorable(dataset: Dataset, cached: CachedFeatures, split: str) -> list[int]
 
 def _labels(dataset: Dataset, rows: Sequence[int]) -> Integers:
     return np.array([dataset.memes[row].label for row in rows])
-
-
-def _read_blocks(cached: CachedFeatures, rows: list[int]) -> Inputs:
-    blocks: dict[str, Block] = {}
-    for feature in cached.features:
-        if cached.is_sequence(feature):
-            blocks[str(feature)] = Sequences(partial(cached.read_each, feature), np.array(rows))
-        else:
-            blocks[str(feature)] = Vectors(np.asarray(cached.read(feature, rows)))
-    return blocks

@@ -7,25 +7,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from memefuse.cache import digest_json, write_atomically, write_json
 from memefuse.features.captions import Captioner
 from memefuse.features.captions.checkpoint import (
     DESCRIPTION_FILE,
-    WEIGHTS_FILE,
     Description,
     Design,
     read_description,
 )
 from memefuse.features.captions.vocabulary import Vocabulary
+from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.fitting.caption_scores import score_captions
-from memefuse.pipeline.fitting.corpus import Corpus, read_corpus
-from memefuse.pipeline.fitting.settings import CaptionerSettings
-from memefuse.pipeline.fitting.views import Views
+from memefuse.pipeline.fitting.captions.corpus import Corpus, read_corpus
+from memefuse.pipeline.fitting.captions.scores import score_captions
+from memefuse.pipeline.fitting.captions.settings import CaptionerSettings
+from memefuse.pipeline.fitting.captions.views import Views
+from memefuse.pipeline.fitting.job import STATE_FILE, check_settings, claim_folder
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import make_plan
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
     from memefuse.features.captions.decoders import Decoder
     from memefuse.features.device import Device
 
-STATE_FILE = "training.safetensors"
 LONGEST_CAPTION = 50  # Words. Training reads no more of one.
 SAMPLE = 1000  # Training pictures whose features set the standardisation.
 SEARCH_BATCH = 64
@@ -56,9 +54,8 @@ def fit_captioner(
     """Train the decoder of a recipe's caption stage, on the features that the stage reads."""
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
-    captioner, chosen = _find_captioner(recipe, stage), _check_settings(settings)
-    folder = expand(out or Path("models", stage)).absolute()
-    _check_out(folder)
+    captioner, chosen = _find_captioner(recipe, stage), check_settings(CaptionerSettings, settings)
+    folder = claim_folder(out, stage, DESCRIPTION_FILE, "a captioner")
     data = read_corpus(corpus, images)
     sources = list(captioner.sources().values())
     plan = make_plan(data.pictures, recipe, sources, cache_root(options.cache), options.precision)
@@ -85,24 +82,6 @@ def _find_captioner(recipe: Recipe, stage: str) -> Captioner:
     if stage not in trainable:
         raise InputError(f"--stage {stage} is no trainable captioner. Use {listing(trainable)}.")
     return trainable[stage]
-
-
-def _check_settings(settings: dict[str, Any]) -> CaptionerSettings:
-    try:
-        return CaptionerSettings(**settings)
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag = str(first["loc"][0]).replace("_", "-")
-        raise InputError(f"--{flag}: {first['msg'].lower()}.") from error
-
-
-def _check_out(folder: Path) -> None:
-    require_folder(folder, "--out", writable=True)
-    if not any((folder / name).exists() for name in (DESCRIPTION_FILE, STATE_FILE)):
-        for path in filter(Path.exists, (folder / WEIGHTS_FILE, folder / METRICS_FILE)):
-            raise InputError(
-                f"{path} is not a captioner's, and would be lost. Choose another --out."
-            )
 
 
 def _usable_rows(corpus: Corpus, cached: CachedFeatures) -> dict[str, list[int]]:
@@ -201,7 +180,7 @@ class _Job:
         from safetensors.torch import save
 
         from memefuse.features.captions.decoders import DECODERS
-        from memefuse.pipeline.fitting.caption_training import Examples, Trainer
+        from memefuse.pipeline.fitting.captions.training import Examples, Trainer
 
         vocabulary = Vocabulary(self.description.words)
         torch.manual_seed(settings.seed)

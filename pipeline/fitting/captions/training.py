@@ -1,33 +1,26 @@
 """The training loop of a caption decoder. After a kill, it goes on as if there had been none."""
 
-import json
 import logging
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 from torch.nn import functional
 
-from memefuse.cache import write_atomically
 from memefuse.features.captions.decoders import Decoder, stack_views
 from memefuse.features.captions.views import View
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.captions.settings import CaptionerSettings
+from memefuse.pipeline.fitting.state import TrainingState
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-SAVE_SECONDS = 60.0
 WARM_UP_SHARE = 0.05
 WEIGHT_DECAY = 0.1
 LABEL_SMOOTHING = 0.1
@@ -48,44 +41,41 @@ class Trainer:
         self, decoder: Decoder, settings: CaptionerSettings, path: Path, identity: str
     ) -> None:
         self._decoder, self._settings = decoder, settings
-        self._path, self._identity = path, identity
         parameters = list(decoder.parameters())
         groups = [
             {"params": [p for p in parameters if p.ndim > 1], "weight_decay": WEIGHT_DECAY},
             {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
         ]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-        self._step = 0
-        self._best: dict[str, Tensor] = {}
-        self.history: list[dict[str, float]] = []  # Each epoch's dev scores.
-        if path.exists():
-            self._restore()
+        self._state = TrainingState(path, identity, decoder, self._optimiser)
+        self._progress = self._state.progress
 
     def fit(self, examples: Examples, score: Callable[[], dict[str, float]]) -> dict[str, Tensor]:
         """Train, and return the weights of the epoch with the best CIDEr by `score`."""
         epochs = self._settings.epochs
-        saved = time.monotonic()
-        for epoch in range(len(self.history), epochs):
+        for epoch in range(len(self._progress.history), epochs):
             batches = self._batches(examples, epoch)
-            done = self._step - epoch * len(batches)
+            done = self._progress.step - epoch * len(batches)
             self._decoder.train()
             name = f"epoch {epoch + 1} of {epochs}"
             with progress_bar(name, len(batches), "batch", initial=done, leave=False) as bar:
                 for batch in batches[done:]:
-                    loss = self._learn(examples, batch, self._step / (epochs * len(batches)))
+                    loss = self._learn(
+                        examples, batch, self._progress.step / (epochs * len(batches))
+                    )
                     bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
                     bar.update()
-                    if time.monotonic() - saved > SAVE_SECONDS:
-                        self._save()
-                        saved = time.monotonic()
+                    self._state.save_if_due()
             self._decoder.eval()
             scores = score()
             log.info("%s: dev BLEU-4 %.1f, CIDEr %.1f", name, scores["bleu4"], scores["cider"])
-            if all(scores["cider"] >= earlier["cider"] for earlier in self.history):
-                self._best = {n: t.cpu().clone() for n, t in self._decoder.state_dict().items()}
-            self.history.append(scores)
-            self._save()
-        return self._best
+            if all(scores["cider"] >= earlier["cider"] for earlier in self._progress.history):
+                self._progress.best = {
+                    n: t.cpu().clone() for n, t in self._decoder.state_dict().items()
+                }
+            self._progress.history.append(scores)
+            self._state.save()
+        return self._progress.best
 
     def _batches(self, examples: Examples, epoch: int) -> list[list[int]]:
         """Captions of one length go together, so that no work is spent on padding."""
@@ -104,8 +94,8 @@ class Trainer:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def _learn(self, examples: Examples, batch: list[int], progress: float) -> float:
-        self._step += 1
-        torch.manual_seed(self._settings.seed * 2**32 + self._step)  # For dropout.
+        self._progress.step += 1
+        torch.manual_seed(self._settings.seed * 2**32 + self._progress.step)  # For dropout.
         rate = min(1, 0.1 + progress / WARM_UP_SHARE) * (1 + math.cos(math.pi * progress)) / 2
         for group in self._optimiser.param_groups:
             group["lr"] = rate * self._settings.learning_rate
@@ -126,38 +116,3 @@ class Trainer:
         torch.nn.utils.clip_grad_norm_(self._decoder.parameters(), LARGEST_GRADIENT)
         self._optimiser.step()
         return loss.item()
-
-    def _save(self) -> None:
-        groups = {"now": self._decoder.state_dict(), "best": self._best}
-        groups |= {str(n): state for n, state in self._optimiser.state_dict()["state"].items()}
-        tensors = {f"{g}/{n}": t.cpu() for g, group in groups.items() for n, t in group.items()}
-        facts = {
-            "format": FORMAT,
-            "identity": self._identity,
-            "step": self._step,
-            "history": self.history,
-        }
-        with write_atomically(self._path) as temporary:
-            temporary.write_bytes(save(tensors, {"facts": json.dumps(facts)}))
-
-    def _restore(self) -> None:
-        groups: dict[str, dict[str, Any]] = defaultdict(dict)
-        try:
-            with safe_open(self._path, "pt") as file:
-                facts = json.loads(file.metadata()["facts"])
-                for key in list(file.keys()):
-                    group, name = key.split("/")
-                    groups[group][name] = file.get_tensor(key).clone()
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self._path} is damaged. Remove it to start again.") from error
-        if (facts["format"], facts["identity"]) != (FORMAT, self._identity):
-            raise InputError(
-                f"{self._path} is from a training with another corpus, other features or other "
-                "settings. Go on with those, remove it, or choose another --out."
-            )
-        self._decoder.load_state_dict(groups.pop("now"))
-        self._best = groups.pop("best", {})
-        moments = {int(number): state for number, state in groups.items()}
-        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
-        self._step, self.history = facts["step"], facts["history"]
-        log.info("going on from step %d, in %s", self._step, self._path)

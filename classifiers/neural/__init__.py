@@ -1,0 +1,1 @@
+"""Heads that are torch networks, and the one loop that trains them."""

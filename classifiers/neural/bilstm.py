@@ -1,0 +1,68 @@
+"""MUTE's two BiLSTMs. They read the raw text, and learn their word embeddings from scratch."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import pack_json, unpack_json
+from memefuse.classifiers.blocks import Inputs, only_text
+from memefuse.classifiers.neural.head import NetworkHead
+from memefuse.classifiers.words import split_words
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from memefuse.classifiers.neural.loop import Examples
+
+UNKNOWN = 0  # Known words are numbered from 1.
+
+
+class _BiLstmHead(NetworkHead):
+    reads_text = True
+    reads_features = False
+    attends: ClassVar[bool]
+
+    max_words: int = Field(default=50, ge=1)  # Of one text.
+    min_count: int = Field(default=2, ge=1)  # Rarer words are unknown, so that this is learnt too.
+    word_width: int = Field(default=64, ge=1)
+    hidden: int = Field(default=64, ge=1)  # In each direction.
+    batch_size: int = Field(default=32, ge=1)
+
+    def _study(self, inputs: Inputs) -> None:
+        counts = Counter(word for words in self._words(inputs) for word in words)
+        known = sorted(word for word, count in counts.items() if count >= self.min_count)
+        self._arrays["words"] = pack_json(known)
+
+    def _build(self, classes: int) -> "nn.Module":
+        from memefuse.classifiers.neural.networks import Attention, BiLstm, Convolution
+
+        words = len(unpack_json(self._arrays["words"])) + 1
+        summary = Attention(2 * self.hidden) if self.attends else Convolution(2 * self.hidden)
+        return BiLstm(words, self.word_width, self.hidden, summary, self.dropout, classes)
+
+    def _examples(self, inputs: Inputs) -> "Examples":
+        from memefuse.classifiers.neural.loop import Examples, pad_ids
+
+        numbers = {word: n for n, word in enumerate(unpack_json(self._arrays["words"]), 1)}
+        ids = [
+            [numbers.get(w, UNKNOWN) for w in words] or [UNKNOWN] for words in self._words(inputs)
+        ]
+        return Examples(
+            batch=lambda rows: pad_ids([ids[row] for row in rows], UNKNOWN),
+            lengths=np.array([len(each) for each in ids]),
+        )
+
+    def _words(self, inputs: Inputs) -> list[list[str]]:
+        return [split_words(text)[: self.max_words] for text in only_text(inputs, self.name)]
+
+
+class BiLstmCnnHead(_BiLstmHead):
+    name = "bilstm-cnn"
+    attends = False
+
+
+class BiLstmAttentionHead(_BiLstmHead):
+    name = "bilstm-attention"
+    attends = True

@@ -1,0 +1,113 @@
+"""What all heads that are torch networks share: seeds, the loop, and their stored weights."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import Arrays, Head, Validation
+from memefuse.classifiers.blocks import Floats, Inputs, Integers
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from memefuse.classifiers.neural.loop import Examples, Labelled
+
+START = "start/"  # Arrays that hold pretrained weights, which every seed starts from.
+
+
+class NetworkHead(Head):
+    """A subclass adds `_study`, `_build` and `_examples`."""
+
+    # Whether an epoch takes minutes. Then it is shown, and the rate rises and falls over them all.
+    fine_tunes: ClassVar[bool] = False
+
+    epochs: int = Field(
+        default=100, ge=1
+    )  # At most. The one with the best validation loss is kept.
+    patience: int = Field(default=3, ge=1)
+    batch_size: int = Field(default=16, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
+
+    @abstractmethod
+    def _study(self, inputs: Inputs) -> None:
+        """Put into the facts and the arrays all that the other two methods need."""
+
+    @abstractmethod
+    def _build(self, classes: int) -> "nn.Module":
+        """A new network, in which the weights that do not learn are frozen."""
+
+    @abstractmethod
+    def _examples(self, inputs: Inputs) -> "Examples": ...
+
+    def _rate_of(self, weight: str) -> float:
+        return self.learning_rate
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        classes = self._count_classes(y)
+        if validation is None:
+            inputs, y, _, validation = self._hold_out(inputs, y, groups)
+        self._facts, self._arrays = {"classes": classes}, {}
+        self._study(inputs)
+        train, held_out = self._labelled(inputs, y), self._labelled(*validation)
+        for index in range(self.seeds):
+            trained = self._fit_seed(self.seed + index, train, held_out)
+            self._arrays |= {f"seed{index}/{n}": weight.numpy() for n, weight in trained.items()}
+        for name in trained:
+            self._arrays.pop(START + name, None)
+        return self
+
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        from memefuse.classifiers.neural.loop import predict
+
+        arrays = self._fitted_arrays()
+        examples, network = self._examples(inputs), self._build(self._facts["classes"])
+        network.to(self._bench.device)
+        logits = []
+        for index in range(self.seeds):
+            network.load_state_dict(_tensors(arrays, START) | _tensors(arrays, f"seed{index}/"))
+            logits.append(predict(network, examples, self.batch_size))
+        return np.stack([each.softmax(1).numpy() for each in logits])
+
+    def _fit_seed(self, seed: int, train: "Labelled", held_out: "Labelled") -> "dict[str, Tensor]":
+        import torch
+
+        from memefuse.classifiers.neural.loop import Loop, Schedule
+
+        torch.manual_seed(seed)
+        network = self._build(self._facts["classes"])
+        network.load_state_dict(network.state_dict() | _tensors(self._arrays, START))
+        network.to(self._bench.device)
+        groups: dict[tuple[float, float], list[Any]] = {}
+        for name, weight in network.named_parameters():
+            if weight.requires_grad:
+                decay = self.weight_decay if weight.ndim > 1 else 0.0
+                groups.setdefault((self._rate_of(name), decay), []).append(weight)
+        optimiser = torch.optim.AdamW(
+            [{"params": p, "lr": rate, "weight_decay": d} for (rate, d), p in groups.items()],
+            fused=True,
+        )
+        schedule = Schedule(self.epochs, self.batch_size, seed, self.patience, self.fine_tunes)
+        show = self._bench.show if self.fine_tunes else None
+        return Loop(network, optimiser, schedule, show).fit(train, held_out)
+
+    def _labelled(self, inputs: Inputs, y: Integers) -> "Labelled":
+        from memefuse.classifiers.neural.loop import Labelled
+
+        return Labelled(self._examples(inputs), y, self._weigh(y))
+
+
+def _tensors(arrays: Arrays, prefix: str) -> "dict[str, Tensor]":
+    import torch
+
+    wanted = (name for name in arrays if name.startswith(prefix))
+    return {name.removeprefix(prefix): torch.from_numpy(arrays[name]) for name in wanted}

@@ -1,0 +1,56 @@
+"""Logistic regression on character n-grams: the baseline that a text model has to beat."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import Head, Task, Validation, pack_json, unpack_json
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, only_text
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.linear import fit_logistic, predict_logistic
+
+
+class NgramHead(Head):
+    """TF-IDF of the n-grams within words. Its optimum is unique, so one model is every seed's."""
+
+    name = "ngram"
+    reads_text = True
+    reads_features = False
+
+    longest: int = Field(default=5, ge=1, le=10)  # Characters in an n-gram.
+    most_ngrams: int = Field(default=200_000, ge=1)
+    c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        classes, texts = self._count_classes(y), only_text(inputs, self.name)
+        if not any(map(str.strip, texts)):
+            raise HeadError("every training text is empty, so the ngram head has nothing to read.")
+        counter = self._counter(max_features=self.most_ngrams)
+        sample = self._sample(counter.fit_transform(texts), y)
+        task = Task(sample, None, np.arange(len(y)) if groups is None else groups, classes)
+        self._arrays = {
+            **fit_logistic(task, self.c, self.seed),
+            "ngrams": pack_json(counter.get_feature_names_out().tolist()),
+            "idf": counter.idf_,
+        }
+        return self
+
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        arrays = self._fitted_arrays()
+        counter = self._counter(vocabulary=unpack_json(arrays["ngrams"]))
+        counter.idf_ = arrays["idf"]
+        return predict_logistic(arrays, counter.transform(only_text(inputs, self.name)))
+
+    def _counter(self, **options: Any) -> Any:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        return TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(1, self.longest), sublinear_tf=True, **options
+        )

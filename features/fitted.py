@@ -1,0 +1,59 @@
+"""Models that `memefuse fit` trains: a description, read without torch, beside the weights."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, Self, TypeVar
+
+from pydantic import BaseModel
+
+from memefuse.features.base import Extractor, ModelError, Signature
+
+WEIGHTS_FILE = "model.safetensors"
+
+Described = TypeVar("Described", bound=BaseModel)
+
+
+class Fitted(Extractor):
+    """`model` is a shipped model's name, or a folder that `fit` wrote."""
+
+    shipped: ClassVar[Path]  # Holds a folder for each shipped model.
+    description_file: ClassVar[str]
+    mark: ClassVar[str]  # Starts the weights' name in the cache key.
+
+    @property
+    def folder(self) -> Path:
+        return self.shipped / self.model if self._is_shipped else Path(self.model)
+
+    @property
+    def _is_shipped(self) -> bool:
+        return any(path.name == self.model for path in self.shipped.iterdir())
+
+    def locate(self, find: Callable[[str], Path]) -> Self:
+        # A shipped one keeps its name, which means the same on every machine.
+        return self if self._is_shipped else self.model_copy(update={"model": str(find("model"))})
+
+    def identify(self, digest: Callable[[Path], str]) -> str | None:
+        files = (self.folder / name for name in (self.description_file, WEIGHTS_FILE))
+        return self.mark + "+".join(digest(path)[:16] for path in files)
+
+    def require_features(self, kind: str, wanted: Signature, stage: str, given: Signature) -> None:
+        """Refuse features other than those of training. `kind` is as `fit` names it."""
+        for key in ("weights", *given):
+            if wanted.get(key) != given[key]:
+                raise ModelError(
+                    f"the model {self.folder.name} was trained on features with the {key} "
+                    f"{wanted.get(key)}, and stage {stage} has {given[key]}. "
+                    f"Train one on them with `memefuse fit {kind}`."
+                )
+
+
+def read_described(path: Path, kind: type[Described], what: str) -> Described:
+    """Read a description whose `format` is at most the default of `kind`."""
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > kind.model_fields["format"].default:
+            raise ModelError(f"{path} has format {content['format']}. Upgrade memefuse.")
+        return kind(**content)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ModelError(f"{path} is not {what}'s description, or is damaged.") from error

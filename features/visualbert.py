@@ -1,0 +1,108 @@
+"""VisualBERT, frozen, over a meme's text and the regions that are already in the cache."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from memefuse.features.base import Columns, Encoder, Inputs, ModelError, Signature
+from memefuse.features.text_encoder import TextEncoder
+from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.weights import from_pretrained
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+log = logging.getLogger(__name__)
+
+# The released checkpoints come with no tokenizer, and were trained with this one.
+BERT = TextEncoder(
+    model="google-bert/bert-base-uncased", revision="86b5e0934494bd15c9632b12f734a8a67f723594"
+)
+BERT_WORDS = 30522
+VISUAL_GENOME = "visual-genome"
+
+
+class VisualBert(TextEncoder):
+    """Gives `embedding` (width,), from the last layer."""
+
+    sequences = ()
+    model_facts = ("detector",)
+    warning_settings = ("detector",)
+
+    # Pretraining taught the first token to tell whether the text and the picture belong together.
+    pooling: Literal["mean", "first"] = "first"
+    regions: str = "regions"  # The stage that it reads.
+    # What gave the regions that the checkpoint was trained on, as KIND or KIND:MODEL.
+    detector: str = VISUAL_GENOME
+
+    def sources(self) -> dict[str, str]:
+        return {**super().sources(), "regions": f"{self.regions}.features"}
+
+    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        kind, weights = (signatures[self.regions][key] for key in ("extractor", "weights"))
+        given = f"{kind}:{weights.removeprefix('import:').partition('@')[0]}"
+        # No detector here is a Visual Genome one, so such regions can only have been imported.
+        if self.detector in (kind, given) or (self.detector, kind) == (VISUAL_GENOME, "imported"):
+            return None
+        return (
+            f"{self.model} was trained on regions from a {self.detector} detector, and stage "
+            f"{self.regions} has them from {given}. Those are another space, even at the same "
+            "width. Bring the right ones with `memefuse cache import`, or, if the checkpoint does "
+            f'know these, set `detector = "{kind}"` in its stage.'
+        )
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        import torch
+        from torch.nn.utils.rnn import pad_sequence
+
+        model = device.place(self.load_network())
+        tokenizer, width = self.load_tokenizer(), model.config.visual_embedding_dim
+
+        def prepare(inputs: Inputs) -> tuple[str, "Tensor"]:
+            if (given := inputs["regions"].shape[1]) != width:
+                raise ModelError(
+                    f"{self.model} reads regions that are {width} wide, and stage {self.regions} "
+                    f"gives {given}. Use the checkpoint's own detector, or import its regions."
+                )
+            return inputs["text"], torch.from_numpy(inputs["regions"].astype(np.float32))
+
+        def forward(**inputs: "Tensor") -> "list[Tensor]":
+            mask = torch.cat([inputs["attention_mask"], inputs["visual_attention_mask"]], 1)
+            return [self._pool(model(**inputs).last_hidden_state.float(), mask)]
+
+        def run(batch: Sequence[tuple[str, "Tensor"]]) -> Columns:
+            texts, regions = zip(*batch, strict=True)
+            real = [torch.ones(len(each), dtype=torch.long) for each in regions]
+            [embedding] = device.run(
+                forward,
+                **tokenizer(texts, padding="longest"),
+                visual_embeds=pad_sequence(list(regions), batch_first=True),
+                visual_attention_mask=pad_sequence(real, batch_first=True),
+            )
+            tokenizer.count_cut(texts)
+            return {"embedding": embedding}
+
+        return Encoder(
+            prepare, run, lambda inputs: tokenizer.length(inputs["text"]), tokenizer.notes
+        )
+
+    def load_tokenizer(self) -> Tokenizer:
+        try:
+            return super().load_tokenizer()
+        except ModelError:
+            if self._config().vocab_size != BERT_WORDS:
+                raise
+        log.info("%s has no tokenizer of its own, so that of %s is used", self.model, BERT.model)
+        return Tokenizer(BERT, self.max_tokens)
+
+    def _config(self) -> Any:
+        from transformers import AutoConfig
+
+        config = from_pretrained(AutoConfig, self)
+        if config.model_type != "visual_bert":
+            raise ModelError(f"{self.model} is a {config.model_type} model, not VisualBERT.")
+        return config

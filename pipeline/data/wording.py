@@ -1,0 +1,74 @@
+"""The statistics of a dataset's words and labels that the MUTE paper gives for its own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+from memefuse.classifiers.words import split_words
+from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.labels import fold_label, meaning
+from memefuse.pipeline.data.text import SCRIPTS, fold
+from memefuse.pipeline.errors import InputError, listing
+
+
+def count_words(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:
+    """Scripts, and words for all the texts and for each class's, with the classes' overlap."""
+    texts = [(meme, meme.script, split_words(meme.text)) for meme in memes if meme.text]
+    scripts = Counter(meme.script for meme in memes)
+    parts = [[t for t in texts if t[0].label == index] for index in range(len(classes))]
+    vocabularies = [{word for _, _, words in part for word in words} for part in parts]
+    return {
+        "scripts": {script: scripts[script] for script in SCRIPTS},
+        "words": _count(texts),
+        "words_per_class": [_count(part) for part in parts],
+        "jaccard": [
+            {"classes": [name, other], "index": len(a & b) / len(a | b) if a and b else None}
+            for (name, a), (other, b) in combinations(zip(classes, vocabularies, strict=True), 2)
+        ],
+    }
+
+
+def _count(texts: Sequence[tuple[Meme, str, list[str]]]) -> dict[str, Any]:
+    lengths = [len(words) for _, _, words in texts]
+    return {
+        "texts": len(texts),
+        "code_mixed": sum(script == "mixed" for _, script, _ in texts),
+        "words": sum(lengths),
+        "unique_words": len({word for _, _, words in texts for word in words}),
+        "longest": max(lengths, default=None),
+        "mean_length": sum(lengths) / len(lengths) if lengths else None,
+    }
+
+
+def compare_labels(dataset: Dataset, columns: Sequence[str]) -> dict[str, Any]:
+    """Cohen's kappa over the memes that have a label in both of two columns."""
+    from sklearn.metrics import cohen_kappa_score
+
+    if isinstance(columns, str) or len(set(map(fold, columns))) != 2 or len(columns) != 2:
+        raise InputError("--kappa needs two different columns, as in --kappa first,second.")
+    for column in columns:
+        if fold(column) not in map(fold, dataset.columns):
+            raise InputError(
+                f"{dataset.path}: no column {column!r} for --kappa. "
+                f"The columns are {listing(dataset.columns)}."
+            )
+    rows = [[meme.origin.label(c) for c in columns] for meme in dataset.memes if meme.origin]
+    pairs = [(fold_label(a), fold_label(b)) for a, b in rows if a and b]
+    if not pairs:
+        raise InputError(f"{dataset.path}: no meme has a label in both of {listing(columns)}.")
+    first, second = map(list, zip(*pairs, strict=True))
+    if set(first).isdisjoint(second):  # One may say `hate` where the other says `1`.
+        if any(meaning(label) is None for label in {*first, *second}):
+            raise InputError(
+                f"{dataset.path}: {columns[0]!r} has {listing(sorted(set(first)))}, and "
+                f"{columns[1]!r} has {listing(sorted(set(second)))}. Give both the same labels."
+            )
+        first, second = ([str(meaning(label)) for label in each] for each in (first, second))
+    return {
+        "columns": list(columns),
+        "memes": len(pairs),
+        "agreement": sum(a == b for a, b in zip(first, second, strict=True)) / len(pairs),
+        # With one label throughout, all agreement is by chance, and kappa is 0 / 0.
+        "kappa": float(cohen_kappa_score(first, second)) if len({*first, *second}) > 1 else None,
+    }

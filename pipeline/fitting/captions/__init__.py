@@ -1,0 +1,1 @@
+"""Training the caption decoders."""

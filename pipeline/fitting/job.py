@@ -1,0 +1,37 @@
+"""What every `fit` checks before it starts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from memefuse.features.fitted import WEIGHTS_FILE
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.training.run_folder import METRICS_FILE
+
+STATE_FILE = "training.safetensors"
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def check_settings(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = str(first["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {first['msg'].lower()}.") from error
+
+
+def claim_folder(out: str | Path | None, stage: str, description_file: str, what: str) -> Path:
+    """The model's folder, unless files that are not such a model's would be replaced there."""
+    folder = expand(out or Path("models", stage)).absolute()
+    require_folder(folder, "--out", writable=True)
+    if not (folder / description_file).exists():
+        # A kill can fall between the weights and their description.
+        names = [METRICS_FILE] if (folder / STATE_FILE).exists() else [WEIGHTS_FILE, METRICS_FILE]
+        for path in filter(Path.exists, (folder / name for name in names)):
+            raise InputError(f"{path} is not {what}'s, and would be lost. Choose another --out.")
+    return folder

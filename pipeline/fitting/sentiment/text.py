@@ -1,0 +1,104 @@
+"""`fit text-sentiment`: from labelled texts to an adapter that the stage can use."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memefuse.cache import digest_json, write_json
+from memefuse.classifiers.blocks import Integers
+from memefuse.classifiers.folds import hold_out
+from memefuse.features.sentiment import TextSentiment
+from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE
+from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
+from memefuse.features.text_encoder import TextEncoder
+from memefuse.pipeline.data.layout import role_of
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.fitting.job import check_settings, claim_folder
+from memefuse.pipeline.fitting.sentiment.corpus import Corpus, read_text_corpus
+from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
+from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.stage import open_stage
+from memefuse.pipeline.training import Run
+from memefuse.pipeline.training.run_folder import METRICS_FILE
+
+log = logging.getLogger(__name__)
+
+STAGE = "text-sentiment"
+# Ratings this near the middle of their scale, which runs from -1 to 1, are neutral.
+NEUTRAL_REACH = 1 / 3
+
+
+@as_input_errors()
+def fit_text_sentiment(
+    corpus: str | Path,
+    base: str = "roberta",
+    *,
+    out: str | Path | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    dev_only: bool = False,
+    options: Options | None = None,
+    **settings: float,
+) -> Run:
+    """Train a LoRA adapter and a head for the encoder of a recipe's stage."""
+    options = options or Options()
+    recipe = read_recipe(options.recipe).stage_of(base, TextEncoder, asker="--base")
+    chosen = check_settings(AdapterSettings, settings)
+    folder = claim_folder(out, STAGE, DESCRIPTION_FILE, "an adapter")
+    data = read_text_corpus(corpus, text_column, label_column)
+    texts = [row.text or "" for row in data.rows.memes]
+    classes, y = _classes(data)
+    rows = _split(data, texts, y, classes, chosen.seed)
+    stage = open_stage(base, recipe, cache_root(options.cache), options.precision)
+    stage.require_weights()
+
+    # These import torch, which takes seconds.
+    from memefuse.features.device import Device
+    from memefuse.pipeline.fitting.sentiment.text_training import Split, train_adapter
+
+    device = Device(options.device)
+    train, dev, test = (Split([texts[row] for row in part], y[part]) for part in rows)
+    training = {
+        "corpus": digest_json([[part.texts, part.y.tolist()] for part in (train, dev)]),
+        "texts": len(train.texts),
+        "settings": chosen.model_dump(),
+    }
+    train_adapter(stage.extractor, classes, train, dev, training, folder, device)
+
+    # The scores are those of the saved file. Only now is the test split read.
+    encoder = TextSentiment(model=str(folder)).load(device)
+    metrics: dict[str, Any] = {"stage": STAGE, "classes": list(classes)}
+    for name, split in {"dev": dev, **({} if dev_only else {"test": test})}.items():
+        if split.texts:
+            order = np.argsort([len(text) for text in split.texts], kind="stable")
+            batches = np.array_split(order, -(-len(order) // chosen.texts_per_step))
+            logits = [encoder([{"text": split.texts[r]} for r in b])["logits"] for b in batches]
+            accuracy = np.mean(np.concatenate(logits).argmax(1) == split.y[order])
+            metrics[name] = {"texts": len(order), "accuracy": float(accuracy)}
+    write_json(folder / METRICS_FILE, metrics)
+    return Run(folder, metrics)
+
+
+def _classes(corpus: Corpus) -> tuple[tuple[str, ...], Integers]:
+    signs = np.where(abs(corpus.values) < NEUTRAL_REACH - 1e-9, 0, np.sign(corpus.values))
+    if (signs == 0).any():
+        return THREE_CLASSES, signs.astype(int) + 1
+    return TWO_CLASSES, (signs > 0).astype(int)
+
+
+def _split(
+    corpus: Corpus, texts: list[str], y: Integers, classes: tuple[str, ...], seed: int
+) -> tuple[Integers, Integers, Integers]:
+    """The rows to train on, to choose the epoch by, and to test on."""
+    roles = np.array([role_of(row.split) or "" for row in corpus.rows.memes])
+    train, dev, test = (np.flatnonzero(roles == role) for role in ("train", "val", "test"))
+    for index in set(range(len(classes))) - set(y[train]):
+        raise InputError(f"{corpus.rows.path}: no training text is {classes[index]}. Add some.")
+    if not len(dev):
+        copies = np.unique([texts[row] for row in train], return_inverse=True)[1]
+        train, dev = (train[part] for part in hold_out(y[train], copies, seed))
+        log.info("the corpus has no dev split, so %d training texts are held out as one", len(dev))
+    return train, dev, test

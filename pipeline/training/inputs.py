@@ -1,0 +1,126 @@
+"""What a head is given: the features that it can read, as blocks, and its pretrained models."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
+from memefuse.classifiers.base import Bench
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.neural.head import NetworkHead
+from memefuse.classifiers.neural.sides import ENCODER
+from memefuse.classifiers.neural.visualbert import VisualBertHead
+from memefuse.features import ModelError
+from memefuse.features.text_encoder import TextEncoder
+from memefuse.features.visualbert import VisualBert
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.stage import Stage, open_stage
+from memefuse.pipeline.workers import show_batches
+
+log = logging.getLogger(__name__)
+
+CAPTION = "caption"  # The one column that holds text for a head to read.
+FROM_BERT = " To start from BERT's weights instead, add --set encoder=bert."
+
+
+def choose_features(
+    head: Head, dataset: Dataset, recipe: Recipe, names: Sequence[str] | None
+) -> Sequence[str] | None:
+    """The cached features of a run, or None for the recipe's. Refuses what the head cannot read."""
+    given = names.split(",") if isinstance(names, str) else names or []
+    if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
+        raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
+    if head.reads_text:
+        if not dataset.has("text"):
+            raise InputError(
+                f"the {head.name} head reads each meme's text, and {dataset.path} has none. "
+                "Choose another head, or point to it with --text-column."
+            )
+        names = [*head.needs(), *(name for name in given if name != RAW_TEXT)]
+        if names and not head.reads_features:
+            raise InputError(f"the {head.name} head reads the raw text alone. Drop --features.")
+    for feature in recipe.select(names or ([] if head.reads_text else recipe.features)):
+        extractor = recipe.stages[feature.stage].extractor
+        readable = [f"{feature.stage}.{c}" for c in (*extractor.vectors, *extractor.sequences)]
+        if str(feature) not in readable and not (feature.column == CAPTION and head.reads_captions):
+            readers = [
+                name
+                for name, stage in recipe.stages.items()
+                if str(feature) in stage.extractor.sources().values()
+            ]
+            others = " or ".join(readable or readers) or "a stage that reads it"
+            raise InputError(f"this head cannot read {feature}. In --features, name {others}.")
+    return names
+
+
+def equip(
+    head: Head, recipe: Recipe, names: Sequence[str] | None, options: Options
+) -> dict[str, Any]:
+    """Give a head its device and its pretrained models. Returns their names, for the record."""
+    if not isinstance(head, NetworkHead):
+        return {}
+    features = [str(feature) for feature in recipe.select(names or [])]
+    stages = {
+        role: _open_backbone(head, role, name, recipe, cache_root(options.cache), options.precision)
+        for role, name in head.backbones(features).items()
+    }
+    from memefuse.features.device import Device  # This imports torch, which takes seconds.
+
+    # The other networks are so small that a GPU would only wait for their batches.
+    device = Device(options.device).name if head.fine_tunes else "cpu"
+    loaders = {role: partial(_load, stage) for role, stage in stages.items()}
+    head.equip(Bench(device, loaders, show_batches))
+    return {
+        role: {"stage": s.name, "model": s.extractor.model, "weights": s.signature["weights"]}
+        for role, s in stages.items()
+    }
+
+
+def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
+    blocks: dict[str, Block] = {}
+    if head.reads_text:
+        blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
+    for feature in cached.features:
+        if cached.is_sequence(feature):
+            blocks[str(feature)] = Sequences(partial(cached.read_each, feature), np.array(rows))
+        elif feature.column == CAPTION:
+            blocks[str(feature)] = Texts([str(text) for text in cached.read(feature, rows)])
+        else:
+            blocks[str(feature)] = Vectors(np.asarray(cached.read(feature, rows)))
+    return blocks
+
+
+def _open_backbone(
+    head: Head, role: str, name: str, recipe: Recipe, root: Path, precision: str
+) -> Stage:
+    asker = f"head {head.name}: `{role}`"
+    found = recipe.stage_of(name, TextEncoder, asker=asker)
+    is_visual = isinstance(found.extractor, VisualBert)
+    regions = head.regions if isinstance(head, VisualBertHead) and role == ENCODER else None
+    if is_visual and regions is None:
+        raise InputError(f"{asker}: stage {name} reads regions too. Use --head visualbert.")
+    try:
+        stage = open_stage(name, found, root, precision)
+        stage.require_weights()
+    except ModelError as error:
+        raise InputError(f"stage {name}: {error}{FROM_BERT if is_visual else ''}") from error
+    if is_visual and regions:
+        signature = open_stage(regions, recipe.stages[regions], root, precision).signature
+        reader = stage.extractor.model_copy(update={"regions": regions})
+        if doubt := reader.doubt_sources({regions: signature}):
+            log.warning("%s: %s", name, doubt)
+    return stage
+
+
+def _load(stage: Stage, max_tokens: int) -> tuple[Any, str]:
+    extractor = stage.extractor.model_copy(update={"max_tokens": max_tokens})
+    assert isinstance(extractor, TextEncoder)
+    return extractor.load_network(), extractor.load_tokenizer().to_json()
