@@ -86,6 +86,9 @@ class Head(BaseModel, ABC):
         """For each role, the stage whose pretrained model it trains on these features."""
         return {}
 
+    def check(self, features: Sequence[str]) -> None:
+        """Refuse settings that suit neither these features nor its models, before any long work."""
+
     def equip(self, bench: Bench) -> Self:
         self._bench = bench
         return self

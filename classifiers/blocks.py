@@ -13,6 +13,7 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 PIECE = 256
+CAPTION = "caption"  # The one column of a stage that holds text for a head to read.
 RAW_TEXT = "raw-text"  # The name of the block that holds the memes' own text.
 
 

@@ -23,7 +23,6 @@ BERT = TextEncoder(
     model="google-bert/bert-base-uncased", revision="86b5e0934494bd15c9632b12f734a8a67f723594"
 )
 BERT_WORDS = 30522
-VISUAL_GENOME = "visual-genome"
 
 
 class VisualBert(TextEncoder):
@@ -37,7 +36,7 @@ class VisualBert(TextEncoder):
     pooling: Literal["mean", "first"] = "first"
     regions: str = "regions"  # The stage that it reads.
     # What gave the regions that the checkpoint was trained on, as KIND or KIND:MODEL.
-    detector: str = VISUAL_GENOME
+    detector: str = "visual-genome"
 
     def sources(self) -> dict[str, str]:
         return {**super().sources(), "regions": f"{self.regions}.features"}
@@ -45,8 +44,7 @@ class VisualBert(TextEncoder):
     def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
         kind, weights = (signatures[self.regions][key] for key in ("extractor", "weights"))
         given = f"{kind}:{weights.removeprefix('import:').partition('@')[0]}"
-        # No detector here is a Visual Genome one, so such regions can only have been imported.
-        if self.detector in (kind, given) or (self.detector, kind) == (VISUAL_GENOME, "imported"):
+        if self.detector in (kind, given) or kind == "imported":  # An import names no detector.
             return None
         return (
             f"{self.model} was trained on regions from a {self.detector} detector, and stage "

@@ -7,10 +7,9 @@ import pytest
 from safetensors.torch import load_file
 
 from memefuse.pipeline import InputError
-from memefuse.pipeline.fitting import state
-from memefuse.pipeline.fitting.captions import training as caption_training
-from memefuse.pipeline.fitting.captions.corpus import read_corpus
-from memefuse.pipeline.fitting.captions.scores import score_captions
+from memefuse.pipeline.fitting import caption_training
+from memefuse.pipeline.fitting.caption_scores import score_captions
+from memefuse.pipeline.fitting.corpus import read_corpus
 
 import tiny_models
 from helpers import extend, read_jsonl, save_picture
@@ -166,7 +165,7 @@ def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one(step, 
             raise KeyboardInterrupt
         return learn(*arguments)
 
-    monkeypatch.setattr(state, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(caption_training, "SAVE_SECONDS", 0)
     monkeypatch.setattr(caption_training.Trainer, "_learn", dies)
     assert fit("--epochs", 2, "--out", "broken").code == 1
     assert "other settings" in fit("--epochs", 3, "--out", "broken").error

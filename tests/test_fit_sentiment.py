@@ -12,7 +12,7 @@ from memefuse.features import ModelError
 from memefuse.features.device import Device
 from memefuse.features.sentiment import TextSentiment
 from memefuse.pipeline import InputError
-from memefuse.pipeline.fitting import state
+from memefuse.pipeline.fitting.sentiment import text_training
 from memefuse.pipeline.fitting.sentiment.corpus import read_image_corpus, read_text_corpus
 
 import tiny_models
@@ -55,6 +55,7 @@ def test_sst_reads_as_people_write(sst):
         (["Positive", "NEG", "neutral", ""], [1, -1, 0]),
         (["1", "0", "n/a", "1.0"], [1, -1, 1]),
         (["-1", "0", "1"], [-1, 0, 1]),
+        (["-4", "0", "1"], [-1, 0, 0.25]),
         (["1,5", "4", "6.25"], [-5 / 6, 0, 0.75]),
     ],
 )
@@ -70,6 +71,11 @@ def test_names_and_numbers_are_both_sentiments(labels, values, tmp_path):
         ([["text", "label"], ["a", "1"], ["b", "inf"]], "line 3: 'inf' is no sentiment"),
         ([["text", "label"], ["a", "positive"], ["b", "neutral"]], "both negative and positive"),
         ([["text", "mood"], ["a", "1"], ["b", "0"]], "--label-column"),
+        ([["text", "label", "split"], ["a", "1", "holdout"]], "rename the split 'holdout'"),
+        (
+            [["text", "label", "split"], ["a", 1, "train"], ["b", 0, "train"], ["c", -1, "test"]],
+            "line 4: -1 is not on the scale from 0 to 1",
+        ),
     ],
 )
 def test_a_corpus_that_is_unclear_is_refused(table, message, tmp_path):
@@ -109,7 +115,7 @@ def test_a_killed_training_goes_on_to_the_same_weights(fit, sst, tmp_path, monke
         learn(loop, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(state, "SAVE_SECONDS", 0)
+        patch.setattr(text_training, "SAVE_SECONDS", 0)
         patch.setattr(Loop, "_learn", dies)
         assert fit("text", sst, *QUICK, "--out", "broken").code == 1
     assert "other settings" in fit("text", sst, "--out", "broken").error
@@ -167,17 +173,26 @@ def test_a_probe_gets_no_credit_for_remembering_themes(fit, tmp_path):
         > 0.5
     )
     assert "holds a probe" in fit("image", corpus, "--backbone", "resnet50").error
-    assert "line 5: 6.5 is not on --scale" in fit("image", corpus, "--scale", 1, 5).error
+    assert "line 5: 6.5 is not on the scale" in fit("image", corpus, "--scale", 1, 5).error
     assert "no suitable stage 'bert'" in fit("image", corpus, "--backbone", "bert").error
 
 
 def test_a_folder_for_each_sentiment_is_a_corpus(fit, tmp_path):
     for n in range(36):
         split, name = "test" if n < 6 else "train", ["Negative", "Positive"][n % 2]
-        save_picture(tmp_path / f"set/{split}/{name}/{n}.png", n, tint=127 * np.eye(3)[n % 2])
+        save_picture(
+            tmp_path / f"set/{split}/{name}/{'more/' * (n == 35)}{n}.png",
+            n,
+            tint=127 * np.eye(3)[n % 2],
+        )
     assert read_image_corpus("set", None, None, None, None).classes == ("negative", "positive")
     metrics = fit("image", "set", "--json").json
     assert (metrics["cv"]["pictures"], metrics["test"]["accuracy"]) == (30, 1)
     for path in sorted(tmp_path.glob("set/train/Negative/*"))[1:]:
         path.unlink()
     assert "too few" in fit("image", "set", "--out", "few").error
+    write_csv(
+        tmp_path / "set/a.csv",
+        [["image", "valence"], *([f"test/Negative/{n}.png", n] for n in (0, 2))],
+    )
+    assert len(read_image_corpus("set", None, None, None, None).values) == 2

@@ -142,4 +142,6 @@ def test_a_meme_with_no_text_fails_alone(train, data, tmp_path):
     ],
 )
 def test_what_makes_no_sense_is_refused(flags, message, train):
-    assert message in train(*flags.split()).error
+    refused = train(*flags.split())
+    assert message in refused.error
+    assert "extracting" not in refused.err

@@ -159,9 +159,11 @@ def test_a_probe_refuses_another_backbone(features, recipe):
     assert "memefuse fit image-sentiment" in error
 
 
-def test_a_recipe_with_its_own_stage_named_sentiment_still_works(cli, data, whole_recipe, models):
-    own = f'stages.sentiment = {{extractor = "text-encoder", model = "{models}/bert"}}'
-    assert "sentiment.sum" not in read_recipe(extend(whole_recipe, own)).features
+@pytest.mark.parametrize("name", ["sentiment", "text-sentiment"])
+def test_a_recipes_own_stage_with_a_built_in_name_joins_no_default(name):
+    own = extend("default", f'stages.{name} = {{extractor = "text-encoder", model = "a/b"}}')
+    assert name not in [feature.split(".")[0] for feature in read_recipe(own).features]
+    assert len(read_recipe(own).features) == len(read_recipe("default").features) - 1
 
 
 def test_a_default_stage_that_cannot_load_names_the_features_that_are_ready(

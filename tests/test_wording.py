@@ -1,12 +1,14 @@
 """Words, scripts, and the tables that `inspect` makes of them."""
 
 import json
+from dataclasses import astuple, replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from memefuse.classifiers.words import split_words
+from memefuse.pipeline import read_dataset
 from memefuse.pipeline.data.text import script_of
 
 from helpers import write_csv
@@ -63,7 +65,7 @@ def test_inspect_counts_words_by_class(cli, tmp_path):
     assert tags == ["Bengali", "mixed", "Latin", "other"]
 
 
-@pytest.mark.parametrize(("yes", "no"), [("Hate ", "not_hate"), ("1.0", "0")])
+@pytest.mark.parametrize(("yes", "no"), [("Hate ", "not_hate"), ("1.0", "0"), ("hate", "non-hate")])
 def test_kappa(yes, no, cli, tmp_path):
     # They agree on 35 of 50, and would on half by chance.
     pairs = [("hate", yes)] * 20 + [("hate", no)] * 5 + [("not-hate", yes)] * 10
@@ -75,3 +77,9 @@ def test_kappa(yes, no, cli, tmp_path):
     assert "no column 'C'" in cli("inspect", path, "--kappa", "A,C").error
     assert "two different columns" in cli("inspect", path, "--kappa", "A,a").error
     assert "Give both the same labels" in cli("inspect", path, "--kappa", "A,text").error
+
+
+def test_a_meme_keeps_its_row_and_has_five_fields(tmp_path):
+    [meme] = read_dataset(write_csv(tmp_path / "a.csv", [["text", "Mood"], ["hi", "calm"]])).memes
+    assert astuple(meme) == ("train-1", "train", None, "hi", None)
+    assert replace(meme, split="val").origin.cell("mood") == "calm"

@@ -40,12 +40,18 @@ def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ())
     if hasattr(model, "pooler"):
         model.pooler = None
     if layers is not None:
-        count = model.config.num_hidden_layers
-        stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
-        if layers > count or not stacks:
-            most = f"at most {count}" if stacks else "left out, since its layers share weights"
-            raise HeadError(f"`layers` is {layers}. For this model it must be {most}.")
         for name, weight in model.named_parameters():
             weight.requires_grad_(name.startswith(tuple(new)))
-        stacks[0][count - layers :].requires_grad_()
+        top_layers(model, layers).requires_grad_()
     return model
+
+
+def top_layers(model: Any, layers: int | None) -> nn.Module:
+    if layers is None:
+        return nn.ModuleList([model])
+    count = model.config.num_hidden_layers
+    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
+    if layers > count or not stacks:
+        most = f"at most {count}" if stacks else "left out, since its layers share weights"
+        raise HeadError(f"`layers` is {layers}. For this model it must be {most}.")
+    return stacks[0][count - layers :]

@@ -69,6 +69,17 @@ class TuningHead(NetworkHead):
     def backbones(self, features: Sequence[str]) -> dict[str, str]:
         return {ENCODER: self.encoder}
 
+    def check(self, features: Sequence[str]) -> None:
+        from memefuse.classifiers.neural.pretrained import describe, top_layers
+
+        for role, load in self._bench.backbones.items():
+            model, _ = load(self.max_tokens)
+            top_layers(model, self.layers)
+            self._check_start(role, describe(model)[0])
+
+    def _check_start(self, role: str, config: dict[str, Any]) -> None:
+        """Refuse a model that cannot take a role."""
+
     def _role_for(self, text: str) -> str:
         return ENCODER
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from memefuse.classifiers.blocks import RAW_TEXT, Inputs, Integers, Sequences
+from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Inputs, Integers, Sequences
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.neural.sides import ENCODER, TuningHead
 
@@ -33,9 +33,21 @@ class VisualBertHead(TuningHead):
 
     def backbones(self, features: Sequence[str]) -> dict[str, str]:
         stages = super().backbones(features)
-        if any(name.endswith(".caption") for name in features):
+        if any(name.endswith(f".{CAPTION}") for name in features):
             stages[CAPTION_ENCODER] = self.caption_encoder
         return stages
+
+    def check(self, features: Sequence[str]) -> None:
+        if self.fusion == "bilinear" and list(features) == self.needs():
+            raise HeadError("bilinear fusion needs a second side. Name one with --features.")
+        super().check(features)
+
+    def _check_start(self, role: str, config: dict[str, Any]) -> None:
+        if role == ENCODER and config["model_type"] not in ("visual_bert", "bert"):
+            raise HeadError(
+                f"stage {self.encoder} holds a {config['model_type']} model. The visualbert head "
+                "starts from VisualBERT or from BERT; set its `encoder` to such a stage."
+            )
 
     @property
     def _region_block(self) -> str:
@@ -58,21 +70,15 @@ class VisualBertHead(TuningHead):
         from memefuse.classifiers.neural.pretrained import bert_to_visual
 
         config, weights = super()._adapt(role, model, inputs)
+        self._check_start(role, config)
         if role != ENCODER or config["model_type"] == "visual_bert":
             return config, weights
-        if config["model_type"] != "bert":
-            raise HeadError(
-                f"stage {self.encoder} holds a {config['model_type']} model. The visualbert head "
-                "starts from VisualBERT or from BERT; set its `encoder` to such a stage."
-            )
         self._facts["new"] = ["embeddings.visual_"]
         return bert_to_visual(config, weights, self._regions(inputs).width)
 
     def _fusion(self, widths: Sequence[int], classes: int) -> "nn.Module":
         from memefuse.classifiers.neural.networks import DasFusion
 
-        if self.fusion == "bilinear" and len(widths) == 1:
-            raise HeadError("bilinear fusion needs a second side. Name one with --features.")
         return DasFusion(widths, self.dropout, classes, self.fusion == "bilinear")
 
     def _examples(self, inputs: Inputs) -> "Examples":

@@ -60,6 +60,8 @@ class TextSentiment(FittedSentiment, TextReader):
         if self._is_adapter:
             from memefuse.features.sentiment.adapter import load_adapted
 
+            if self.labels:
+                raise ModelError(f"the adapter {self.folder.name} has its classes. Drop `labels`.")
             adapter = self._description()
             source = TextEncoder(model=adapter.base_model, revision=adapter.base_revision)
             model = load_adapted(source, self.folder, adapter)

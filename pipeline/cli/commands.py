@@ -26,6 +26,8 @@ def inspect(
     dataset: Dataset, rows: bool, kappa: list[str] | None, as_json: bool, cache: str | None
 ) -> None:
     """Show a dataset's statistics and problems."""
+    if rows and kappa:
+        raise pipeline.InputError("--kappa belongs to the statistics. Give it without --rows.")
     if not rows:
         (print_json if as_json else print_summary)(pipeline.inspect(dataset, kappa=kappa))
         return

@@ -11,13 +11,16 @@ from memefuse import pipeline
 from memefuse.pipeline import Run
 from memefuse.pipeline.cli.flags import Command, cache_flag, images_flag, json_flag, takes_options
 from memefuse.pipeline.cli.output import print_json, print_table, say
-from memefuse.pipeline.fitting.captions.settings import CaptionerSettings
 from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
+from memefuse.pipeline.fitting.settings import CaptionerSettings
 
 SCORE_TITLES = {**{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}, "cider": "CIDEr"}
 
 dev_only_flag = click.option(
     "--dev-only", is_flag=True, help="Leave the test split unscored, while you tune."
+)
+scale_flag = click.option(
+    "--scale", type=(float, float), metavar="LOW HIGH", help="The ends of the ratings."
 )
 label_flag = click.option("--label-column", metavar="NAME", help="The column of the sentiment.")
 
@@ -87,6 +90,7 @@ def captioner(as_json: bool, **arguments: Any) -> None:
 @click.option("--out", metavar="DIR", help="The adapter's folder. [default: models/text-sentiment]")
 @click.option("--text-column", metavar="NAME", help="The column that holds the text.")
 @label_flag
+@scale_flag
 @dev_only_flag
 @_settings_flags(AdapterSettings)
 @json_flag
@@ -112,7 +116,7 @@ def text_sentiment(as_json: bool, **arguments: Any) -> None:
 @click.option(
     "--group-column", metavar="NAME", help="Pictures that are alike. [default: theme, or group]"
 )
-@click.option("--scale", type=(float, float), metavar="LOW HIGH", help="The ends of the ratings.")
+@scale_flag
 @dev_only_flag
 @json_flag
 def image_sentiment(as_json: bool, **arguments: Any) -> None:

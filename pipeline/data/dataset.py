@@ -1,7 +1,7 @@
 """A dataset once it has been read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from memefuse.pipeline.data.text import fold, normalise_text, script_of
 class Origin:
     """The row of a manifest that a meme was read from."""
 
-    table: Table
+    table: Table  # Without its rows.
     line: int
     cells: Mapping[str, Any]
 
@@ -34,14 +34,18 @@ class Origin:
         return None if cell is None or fold(cell) in NO_VALUE else cell
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Meme:
     id: str
     split: str
     image: Path | None
     text: str | None  # Normalised. None is absent, which is not the same as empty.
     label: int | None  # An index into the dataset's classes.
-    origin: Origin | None = field(default=None, compare=False, repr=False)
+    # Not a field, so that comparing, printing and `asdict` leave it out. `replace` keeps it.
+    origin: InitVar[Origin | None] = None
+
+    def __post_init__(self, origin: Origin | None) -> None:
+        object.__setattr__(self, "origin", origin)
 
     @property
     def script(self) -> str:

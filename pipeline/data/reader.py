@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from memefuse.cache import digest_bytes
@@ -136,6 +136,7 @@ def _choose_tables(
 
 def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
     columns = find_columns(table.header, chosen, table.place())
+    heading = replace(table, rows=[])
     for line, values in table.rows:
         cells = {}
         for role, column in columns.items():
@@ -152,7 +153,7 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
         if "split" in columns and not cells.get("split"):
             raise InputError(f"{table.place(line)}: no split in {columns['split']!r}. Fill it in.")
         yield _Row(
-            origin=Origin(table, line, values),
+            origin=Origin(heading, line, values),
             split=split_name(cells["split"]) if "split" in cells else split,
             id=cells.get("id") or None,
             image=cells.get("image", "").replace("\\", "/") or None,

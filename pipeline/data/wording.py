@@ -1,5 +1,6 @@
 """The statistics of a dataset's words and labels that the MUTE paper gives for its own."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
@@ -10,6 +11,8 @@ from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.labels import fold_label, meaning
 from memefuse.pipeline.data.text import SCRIPTS, fold
 from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
 
 
 def count_words(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:
@@ -58,13 +61,16 @@ def compare_labels(dataset: Dataset, columns: Sequence[str]) -> dict[str, Any]:
     if not pairs:
         raise InputError(f"{dataset.path}: no meme has a label in both of {listing(columns)}.")
     first, second = map(list, zip(*pairs, strict=True))
-    if set(first).isdisjoint(second):  # One may say `hate` where the other says `1`.
-        if any(meaning(label) is None for label in {*first, *second}):
-            raise InputError(
-                f"{dataset.path}: {columns[0]!r} has {listing(sorted(set(first)))}, and "
-                f"{columns[1]!r} has {listing(sorted(set(second)))}. Give both the same labels."
-            )
+    if all(map(_is_plain_binary, (first, second))):  # One may say `hate` where the other says `1`.
         first, second = ([str(meaning(label)) for label in each] for each in (first, second))
+    elif set(first) != set(second):
+        problem = (
+            f"{dataset.path}: {columns[0]!r} has {listing(sorted(set(first)))}, and "
+            f"{columns[1]!r} has {listing(sorted(set(second)))}."
+        )
+        if set(first).isdisjoint(second):
+            raise InputError(f"{problem} Give both the same labels.")
+        log.warning("%s Labels that are spelt differently count as disagreement.", problem)
     return {
         "columns": list(columns),
         "memes": len(pairs),
@@ -72,3 +78,9 @@ def compare_labels(dataset: Dataset, columns: Sequence[str]) -> dict[str, Any]:
         # With one label throughout, all agreement is by chance, and kappa is 0 / 0.
         "kappa": float(cohen_kappa_score(first, second)) if len({*first, *second}) > 1 else None,
     }
+
+
+def _is_plain_binary(labels: Sequence[str]) -> bool:
+    """Whether each label says hateful or not, with no grades that merging would lose."""
+    meanings = {meaning(label) for label in set(labels)}
+    return None not in meanings and len(meanings) == len(set(labels))

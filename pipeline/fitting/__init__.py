@@ -1,6 +1,6 @@
 """`fit`: training the small models that stages use."""
 
-from memefuse.pipeline.fitting.captions.captioner import fit_captioner
+from memefuse.pipeline.fitting.captioner import fit_captioner
 from memefuse.pipeline.fitting.sentiment.image import fit_image_sentiment
 from memefuse.pipeline.fitting.sentiment.text import fit_text_sentiment
 

@@ -33,8 +33,8 @@ class TrainingState:
         self._saved = time.monotonic()
         self.progress = self._restore() if path.exists() else Progress()
 
-    def save_if_due(self) -> None:
-        if time.monotonic() - self._saved > SAVE_SECONDS:
+    def save_every(self, seconds: float) -> None:
+        if time.monotonic() - self._saved > seconds:
             self.save()
 
     def save(self) -> None:

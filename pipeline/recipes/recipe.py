@@ -151,17 +151,23 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         is_built_in = path.parent == Path(__file__).parent.resolve()
         built_in = is_built_in if file.features else parent.features_built_in
         recipe = Recipe(file.features or parent.features or list(stages), stages, heads, built_in)
-        if built_in:
-            # A user's stage may have a name that a later release gave to another kind.
-            recipe = replace(recipe, features=[n for n in recipe.features if _gives(stages, n)])
+        if built_in and not is_built_in:
+            recipe = replace(recipe, features=_less_namesakes(recipe.features, stages, parent))
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
     return recipe
 
 
-def _gives(stages: Mapping[str, StageRecipe], feature: str) -> bool:
-    stage, _, column = feature.partition(".")
-    return not column or column in stages[stage].extractor.outputs
+def _less_namesakes(
+    features: list[str], stages: Mapping[str, StageRecipe], parent: Recipe
+) -> list[str]:
+    """Leave out a sentiment feature whose name a user's recipe has for a stage of another sort."""
+
+    def is_namesake(name: str) -> bool:
+        was, now = parent.stages[name].extractor.vectors, stages[name].extractor.vectors
+        return name.endswith("sentiment") and was != now
+
+    return [feature for feature in features if not is_namesake(feature.partition(".")[0])]
 
 
 def _make_stage(

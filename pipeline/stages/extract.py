@@ -109,7 +109,8 @@ def fill_cache(
         good = cached.keys[name] = {row: k for row, k in enumerate(keys) if isinstance(k, str)}
         failed = {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
         cached.add_failures(name, dataset, failed)
-        if doubt := stage.extractor.doubt_outputs(partial(stage.store.read, list(good.values()))):
+        read = partial(stage.store.read, list(good.values()))
+        if not stage.weights_absent and (doubt := stage.extractor.doubt_outputs(read)):
             log.warning("%s: %s", name, doubt)
         failures = [(dataset.memes[row], reason) for row, reason in failed.items()]
         cached.results[name] = StageResult(computed, len(good) - computed, failures)

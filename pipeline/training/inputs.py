@@ -10,7 +10,7 @@ import numpy as np
 
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
 from memefuse.classifiers.base import Bench
-from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.blocks import CAPTION, RAW_TEXT
 from memefuse.classifiers.neural.head import NetworkHead
 from memefuse.classifiers.neural.sides import ENCODER
 from memefuse.classifiers.neural.visualbert import VisualBertHead
@@ -27,7 +27,6 @@ from memefuse.pipeline.workers import show_batches
 
 log = logging.getLogger(__name__)
 
-CAPTION = "caption"  # The one column that holds text for a head to read.
 FROM_BERT = " To start from BERT's weights instead, add --set encoder=bert."
 
 
@@ -77,7 +76,7 @@ def equip(
     # The other networks are so small that a GPU would only wait for their batches.
     device = Device(options.device).name if head.fine_tunes else "cpu"
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
-    head.equip(Bench(device, loaders, show_batches))
+    head.equip(Bench(device, loaders, show_batches)).check(features)
     return {
         role: {"stage": s.name, "model": s.extractor.model, "weights": s.signature["weights"]}
         for role, s in stages.items()

@@ -16,7 +16,7 @@ from memefuse.pipeline.data.dataset import Origin
 from memefuse.pipeline.data.image_folder import EXTENSIONS
 from memefuse.pipeline.data.layout import role_of, walk
 from memefuse.pipeline.data.reader import read_unlabelled
-from memefuse.pipeline.data.tables import Table, decode_text, numbered_lines
+from memefuse.pipeline.data.tables import SUFFIXES, Table, decode_text, numbered_lines
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
@@ -24,6 +24,7 @@ from memefuse.pipeline.paths import expand
 log = logging.getLogger(__name__)
 
 LABEL_COLUMNS = ("sentiment", "valence", "polarity", "label", "rating", "class")
+DEEPEST_FOLDER = 6
 SST_FILE = re.compile(r"(stsa\.\w+)\.(train|dev|test)", re.IGNORECASE)
 # SST is written as a parser's tokens, and memes are not.
 SST_SPELLING = [
@@ -34,6 +35,8 @@ SST_SPELLING = [
     (r"\\", ""),
     (r" (?=n't\b|'(s|re|ve|ll|d|m)\b|[.,;:!?%])", ""),
 ]
+
+Scale = tuple[float, float]  # The most negative number, and the most positive.
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,17 @@ class Corpus:
         return np.stack([np.interp(self.values, anchors, one) for one in np.eye(len(anchors))], 1)
 
 
-def read_text_corpus(path: str | Path, text_column: str | None, label_column: str | None) -> Corpus:
+def read_text_corpus(
+    path: str | Path, text_column: str | None, label_column: str | None, scale: Scale | None = None
+) -> Corpus:
     path = expand(path).absolute()
-    rows = _read_sst(path) or read_unlabelled(path, text=text_column, label=label_column)
+    try:
+        rows = _read_sst(path) or read_unlabelled(path, text=text_column, label=label_column)
+    except InputError as error:
+        raise InputError(str(error).replace("--image-column or ", "")) from error
     if not any(row.text for row in rows.memes):
         raise InputError(f"{path} has no texts. Name their column with --text-column.")
-    return _label(rows.with_memes(row for row in rows.memes if row.text), label_column, None)
+    return _label(rows.with_memes(row for row in rows.memes if row.text), label_column, scale)
 
 
 def read_image_corpus(
@@ -65,12 +73,13 @@ def read_image_corpus(
     images: str | Path | None,
     image_column: str | None,
     label_column: str | None,
-    scale: tuple[float, float] | None,
+    scale: Scale | None,
 ) -> Corpus:
+    """A manifest, if there is one, says more than the names of folders can."""
     path = expand(path).absolute()
-    rows = _read_class_folders(path) or read_unlabelled(
-        path, images, image=image_column, label=label_column
-    )
+    listed = any(name.lower().endswith(SUFFIXES) for _, names in walk(path) for name in names)
+    rows = None if listed else _read_class_folders(path)
+    rows = rows or read_unlabelled(path, images, image=image_column, label=label_column)
     return _label(rows, label_column, scale)
 
 
@@ -109,25 +118,31 @@ def _read_sst(path: Path) -> Dataset | None:
 def _read_class_folders(path: Path) -> Dataset | None:
     """Pictures in folders such as negative/ and positive/, which may lie in train/ and test/."""
     memes = []
-    for folder, files in walk(path):
-        if folder != path and polarity(folder.name) is not None:
-            origin = Origin(Table(folder, ["label"], []), 0, {"label": folder.name})
-            split = (folder.parent != path and role_of(folder.parent.name)) or "train"
+    for folder, files in walk(path, DEEPEST_FOLDER):
+        parts = folder.relative_to(path).parts
+        names = [name for name in sorted(files) if name.rpartition(".")[2].lower() in EXTENSIONS]
+        if label := next((part for part in parts if polarity(part) is not None), None):
+            origin = Origin(Table(folder, ["label"], []), 0, {"label": label})
+            split = next(filter(None, map(role_of, parts[: parts.index(label)])), "train")
             memes += [
-                Meme(f"{folder.name}/{name}", split, folder / name, None, None, origin)
-                for name in sorted(files)
-                if name.rpartition(".")[2].lower() in EXTENSIONS
+                Meme("/".join((*parts, n)), split, folder / n, None, None, origin) for n in names
             ]
+        elif names:
+            log.warning(
+                "%s names no sentiment, so its %d pictures are left out", folder, len(names)
+            )
     return Dataset(path.name, path, tuple(memes), (), {}) if memes else None
 
 
-def _label(rows: Dataset, asked: str | None, scale: tuple[float, float] | None) -> Corpus:
+def _label(rows: Dataset, asked: str | None, scale: Scale | None) -> Corpus:
     column = find_column(rows, asked, LABEL_COLUMNS, "--label-column")
     if column is None:
         raise InputError(
             f"{rows.path}: found no sentiment among {listing(rows.columns)}. Name its column with "
             "--label-column."
         )
+    if others := [split for split in rows.splits if role_of(split) is None]:
+        raise InputError(f"{rows.path}: rename the split {others[0]!r} to train, dev or test.")
     cells = [
         (m, m.origin, cell) for m in rows.memes if m.origin and (cell := m.origin.label(column))
     ]
@@ -135,21 +150,31 @@ def _label(rows: Dataset, asked: str | None, scale: tuple[float, float] | None) 
         log.warning("%d rows have nothing in %r, and are left out", left_out, column)
     named = bool(cells) and polarity(cells[0][2]) is not None
     numbers = np.array([_number(cell, origin, named) for _, origin, cell in cells])
-    if len(set(numbers)) < 2:
-        raise InputError(f"{rows.path}: {column!r} needs both negative and positive rows.")
+    seen = numbers[[role_of(meme.split) != "test" for meme, _, _ in cells]]
+    if len(set(seen)) < 2 or (named and not seen.min() < 0 < seen.max()):
+        raise InputError(f"{rows.path}: {column!r} needs both negative and positive training rows.")
     labelled = rows.with_memes(meme for meme, _, _ in cells)
     if named:
-        if not numbers.min() < 0 < numbers.max():
-            raise InputError(f"{rows.path}: {column!r} needs both negative and positive rows.")
+        if scale:
+            raise InputError(f"--scale is for numbers, and {column!r} holds names. Drop it.")
         return Corpus(labelled, np.sign(numbers), is_rated=False)
-    low, high = scale or (math.floor(numbers.min()), math.ceil(numbers.max()))
+    low, high = scale or _guess_scale(seen)
     for row in np.flatnonzero((numbers < low) | (numbers > high)):
-        raise InputError(f"{cells[row][1].place}: {numbers[row]:g} is not on --scale {low} {high}.")
+        raise InputError(
+            f"{cells[row][1].place}: {numbers[row]:g} is not on the scale from {low:g} to "
+            f"{high:g}. Give its ends with --scale, or empty the cell if it stands for no label."
+        )
     log.info(
         "in %r, %g is read as the most negative, and %g as the most positive", column, low, high
     )
     values = 2 * (numbers - low) / (high - low) - 1
     return Corpus(labelled, values, is_rated=not np.isin(values, (-1, 0, 1)).all())
+
+
+def _guess_scale(numbers: Floats) -> Scale:
+    """The ends rounded outwards. With both signs, zero is the middle."""
+    low, high = math.floor(numbers.min()), math.ceil(numbers.max())
+    return (-max(-low, high), max(-low, high)) if low < 0 < high else (low, high)
 
 
 def _number(cell: str, origin: Origin, named: bool) -> float:

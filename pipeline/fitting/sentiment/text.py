@@ -13,6 +13,7 @@ from memefuse.features.sentiment import TextSentiment
 from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE
 from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
 from memefuse.features.text_encoder import TextEncoder
+from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.fitting.job import check_settings, claim_folder
@@ -39,6 +40,7 @@ def fit_text_sentiment(
     out: str | Path | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
+    scale: tuple[float, float] | None = None,
     dev_only: bool = False,
     options: Options | None = None,
     **settings: float,
@@ -46,9 +48,11 @@ def fit_text_sentiment(
     """Train a LoRA adapter and a head for the encoder of a recipe's stage."""
     options = options or Options()
     recipe = read_recipe(options.recipe).stage_of(base, TextEncoder, asker="--base")
+    if isinstance(recipe.extractor, VisualBert):
+        raise InputError(f"--base: stage {base} reads regions too. Name a text encoder.")
     chosen = check_settings(AdapterSettings, settings)
     folder = claim_folder(out, STAGE, DESCRIPTION_FILE, "an adapter")
-    data = read_text_corpus(corpus, text_column, label_column)
+    data = read_text_corpus(corpus, text_column, label_column, scale)
     texts = [row.text or "" for row in data.rows.memes]
     classes, y = _classes(data)
     rows = _split(data, texts, y, classes, chosen.seed)

@@ -1,5 +1,6 @@
 """Training a LoRA adapter and a head on a frozen text encoder."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from memefuse.features.tokenizer import Tokenizer
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.fitting.job import STATE_FILE
 from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
-from memefuse.pipeline.fitting.state import TrainingState
+from memefuse.pipeline.fitting.state import SAVE_SECONDS, TrainingState
 from memefuse.pipeline.workers import show_batches
 
 MAX_TOKENS = 128
@@ -108,7 +109,8 @@ def _train(
     identity = digest_json(description.model_dump())
     state = TrainingState(folder / STATE_FILE, identity, network, optimiser)
     schedule = Schedule(settings.epochs, settings.texts_per_step, settings.seed, decays=True)
-    loop = Loop(network, optimiser, schedule, show_batches, state.save_if_due, state.progress)
+    keep = partial(state.save_every, SAVE_SECONDS)
+    loop = Loop(network, optimiser, schedule, show_batches, keep, state.progress)
     best = loop.fit(*splits)
     state.save()
     # `model.` is the wrapper's name, and `.default` is peft's name for an only adapter.

@@ -19,11 +19,11 @@ from memefuse.features.captions.checkpoint import (
 from memefuse.features.captions.vocabulary import Vocabulary
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.fitting.captions.corpus import Corpus, read_corpus
-from memefuse.pipeline.fitting.captions.scores import score_captions
-from memefuse.pipeline.fitting.captions.settings import CaptionerSettings
-from memefuse.pipeline.fitting.captions.views import Views
+from memefuse.pipeline.fitting.caption_scores import score_captions
+from memefuse.pipeline.fitting.corpus import Corpus, read_corpus
 from memefuse.pipeline.fitting.job import STATE_FILE, check_settings, claim_folder
+from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.views import Views
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
@@ -180,7 +180,7 @@ class _Job:
         from safetensors.torch import save
 
         from memefuse.features.captions.decoders import DECODERS
-        from memefuse.pipeline.fitting.captions.training import Examples, Trainer
+        from memefuse.pipeline.fitting.caption_training import Examples, Trainer
 
         vocabulary = Vocabulary(self.description.words)
         torch.manual_seed(settings.seed)

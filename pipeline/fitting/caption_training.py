@@ -15,8 +15,8 @@ from torch.nn import functional
 from memefuse.features.captions.decoders import Decoder, stack_views
 from memefuse.features.captions.views import View
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.fitting.captions.settings import CaptionerSettings
-from memefuse.pipeline.fitting.state import TrainingState
+from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.state import SAVE_SECONDS, TrainingState
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Trainer:
                     )
                     bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
                     bar.update()
-                    self._state.save_if_due()
+                    self._state.save_every(SAVE_SECONDS)
             self._decoder.eval()
             scores = score()
             log.info("%s: dev BLEU-4 %.1f, CIDEr %.1f", name, scores["bleu4"], scores["cider"])
