@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.tables import Table, as_text
@@ -41,11 +41,14 @@ class Meme:
     image: Path | None
     text: str | None  # Normalised. None is absent, which is not the same as empty.
     label: int | None  # An index into the dataset's classes.
-    # Not a field, so that comparing, printing and `asdict` leave it out. `replace` keeps it.
-    origin: InitVar[Origin | None] = None
+    if TYPE_CHECKING:
+        origin: Origin | None = None
+    else:
+        # Not a field, so that comparing, printing and `asdict` leave it out. `replace` keeps it.
+        origin: InitVar[Origin | None] = None
 
-    def __post_init__(self, origin: Origin | None) -> None:
-        object.__setattr__(self, "origin", origin)
+        def __post_init__(self, origin: Origin | None) -> None:
+            object.__setattr__(self, "origin", origin)
 
     @property
     def script(self) -> str:
