@@ -1,5 +1,6 @@
 # make features DATA=path/to/memes
 # make train DATA=path/to/memes HEAD=mlp
+# make ablate DATA=path/to/memes
 #
 # Without DATA, the synthetic demo is used. ARGS passes any other flags on.
 
@@ -24,11 +25,12 @@ COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETE
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
 
-.PHONY: all install detectron2 inspect features train test test-detectron2 lint
-.PHONY: bench bench-captions bench-text bench-visualbert
+.PHONY: all install detectron2 inspect features train ablate test test-detectron2 lint
+.PHONY: bench bench-ablate bench-captions bench-text bench-visualbert
 .NOTPARALLEL:
 
-all: features train
+# A dataset's ablation takes minutes, so it waits for `make ablate`.
+all: features train $(if $(call given,DATA),,ablate)
 
 install: $(READY)
 
@@ -46,6 +48,9 @@ features: $(READY)
 
 train: $(READY)
 	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
+
+ablate: $(READY)
+	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
 
 # The tiny models gain nothing from a second thread, so two processes take half the time.
 test: $(READY)
@@ -65,6 +70,9 @@ lint: $(READY)
 
 bench: $(READY)
 	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
+
+bench-ablate: $(READY)
+	@$(BIN)/python benchmarks/ablation.py $(call word_of,DATA) $(ARGS)
 
 bench-captions: $(READY)
 	@$(BIN)/python benchmarks/captions.py $(call word_of,DATA) $(ARGS)

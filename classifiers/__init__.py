@@ -11,8 +11,11 @@ from memefuse.classifiers.blocks import Block, Inputs, Sequences, Texts, Vectors
 from memefuse.classifiers.boosting import LightGbmHead
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.linear import LinearHead
-from memefuse.classifiers.mlp import MlpHead
+from memefuse.classifiers.memory.neighbours import NeighboursHead
+from memefuse.classifiers.memory.svm import SvmHead
+from memefuse.classifiers.mlp import MlpHead, RgclHead
 from memefuse.classifiers.neural.bilstm import BiLstmAttentionHead, BiLstmCnnHead
+from memefuse.classifiers.neural.coattention import CoAttentionHead
 from memefuse.classifiers.neural.sides import FineTuneHead, MuteHead
 from memefuse.classifiers.neural.visualbert import VisualBertHead
 from memefuse.classifiers.ngram import NgramHead
@@ -21,6 +24,10 @@ HEADS: dict[str, type[Head]] = {
     "mlp": MlpHead,
     "lightgbm": LightGbmHead,
     "linear": LinearHead,
+    "svm": SvmHead,
+    "knn": NeighboursHead,
+    "rgcl": RgclHead,
+    "coattention": CoAttentionHead,
     "mute": MuteHead,
     "ngram": NgramHead,
     "bilstm-cnn": BiLstmCnnHead,

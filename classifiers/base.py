@@ -3,20 +3,22 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
+from pydantic_core import PydanticCustomError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labels, take
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import hold_out
-from memefuse.classifiers.fusion import Concatenation
+from memefuse.classifiers.fusion import FUSIONS, Concatenation
 
 FORMAT = 1
 MODEL_FILE = "model.json"
@@ -45,6 +47,17 @@ class Task:
     validation: Sample | None  # Never None for a head that stops early.
     groups: Integers
     classes: int
+    widths: Sequence[int] = ()  # Of each feature's run of columns.
+    second: Integers | None = None  # Each training row's second label, or -1.
+
+    def columns(self, span: slice) -> "Task":
+        """The same task with one feature."""
+
+        def narrow(sample: Sample) -> Sample:
+            return replace(sample, x=np.ascontiguousarray(sample.x[:, span]))
+
+        train, held = narrow(self.train), self.validation and narrow(self.validation)
+        return replace(self, train=train, validation=held, widths=[train.x.shape[1]])
 
 
 @dataclass(frozen=True)
@@ -67,16 +80,37 @@ class Head(BaseModel, ABC):
     reads_text: ClassVar[bool] = False  # If so, it always gets the block RAW_TEXT.
     reads_features: ClassVar[bool] = True
     reads_captions: ClassVar[bool] = False
+    reads_sequences: ClassVar[bool] = False  # Position by position, and not as their mean.
+    fusions: ClassVar[tuple[str, ...]] = ("concat",)
 
     seed: int = Field(default=0, ge=0, lt=2**30)
     seeds: int = Field(default=5, ge=1, le=100)  # Models to average: `seed`, `seed + 1`, ...
     class_weights: bool = True
-    fusion: Literal["concat"] = "concat"
+    fusion: str = "concat"
 
     # All that training found: what JSON can hold, and arrays. `fit` replaces both.
     _facts: dict[str, Any] = PrivateAttr(default_factory=dict)
     _arrays: Arrays = PrivateAttr(default_factory=dict)
     _bench: Bench = PrivateAttr(default_factory=Bench)
+
+    @field_validator("fusion")
+    @classmethod
+    def _check_fusion(cls, fusion: str) -> str:
+        if fusion in cls.fusions:
+            return fusion
+        if fusion not in FUSIONS:
+            reason = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
+        elif not cls.reads_features:
+            reason = "it reads the text alone, and so has nothing to fuse"
+        elif "late" in cls.fusions and "gated" not in cls.fusions:
+            reason = f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
+        else:
+            reason = f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
+        raise PydanticCustomError("fusion", "{reason}", {"reason": reason})
+
+    def second_label(self) -> str | None:
+        """The manifest's column that it wants in training, as a block of `Labels`."""
+        return None
 
     def needs(self) -> list[str]:
         """The features that it always reads, as STAGE.COLUMN."""
@@ -169,6 +203,7 @@ class Head(BaseModel, ABC):
 class FusedHead(Head):
     """A head over one fused matrix. A subclass adds `_fit` and `_predict`."""
 
+    fusions: ClassVar[tuple[str, ...]] = ("concat", "late")
     stops_early: ClassVar[bool] = True
 
     @abstractmethod
@@ -191,18 +226,41 @@ class FusedHead(Head):
         if validation is None and self.stops_early:
             inputs, y, groups, validation = self._hold_out(inputs, y, groups)
         fuse, x = Concatenation.fit(inputs)
+        self.check(list(fuse.widths))
+        self._facts, self._arrays = {"widths": fuse.widths}, {}
         held_out = validation and self._sample(fuse(validation.inputs), validation.y)
-        self._facts, self._arrays = (
-            {},
-            self._fit(Task(self._sample(x, y), held_out, groups, classes)),
-        )
+        second = next((b.values for b in inputs.values() if isinstance(b, Labels)), None)
+        if second is not None and second.max() < 1:
+            raise HeadError(
+                f"{self.second_label()!r} has fewer than two values among training memes."
+            )
+        task = Task(self._sample(x, y), held_out, groups, classes, [*fuse.widths.values()], second)
+        for prefix, span in self._parts().items():
+            fitted = self._fit(task.columns(span) if prefix else task)
+            self._arrays |= {prefix + name: array for name, array in fitted.items()}
         self._keep_scaling(fuse)
         return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        x = self._scaling()(inputs)
-        own = {name: a for name, a in self._arrays.items() if not name.startswith("fusion.")}
-        return self._predict(own, x)
+        x, votes = self._scaling()(inputs), []
+        for prefix, span in self._parts().items():
+            own = {
+                n.removeprefix(prefix): a for n, a in self._arrays.items() if n.startswith(prefix)
+            }
+            votes.append(self._predict(own, x[:, span]))
+        mean: Floats = np.mean(votes, 0)
+        return mean
+
+    def check(self, features: Sequence[str]) -> None:
+        if self.fusion != "concat" and len(features) == 1:
+            raise HeadError(f"{self.fusion} fusion joins several features, and there is only one.")
+
+    def _parts(self) -> dict[str, slice]:
+        """The columns of each model, by the prefix of its arrays. Late fusion has one a feature."""
+        if self.fusion != "late":
+            return {"": slice(None)}
+        ends = pairwise(accumulate(self._facts["widths"].values(), initial=0))
+        return {f"part{index}/": slice(*span) for index, span in enumerate(ends)}
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:

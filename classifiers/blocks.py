@@ -83,7 +83,20 @@ class Texts:
         return Texts([self.values[row] for row in rows])
 
 
-Block = Vectors | Sequences | Texts
+@dataclass(frozen=True)
+class Labels:
+    """A second label, which a head may learn and never reads. -1 is none."""
+
+    values: Integers
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Integers) -> "Labels":
+        return Labels(self.values[rows])
+
+
+Block = Vectors | Sequences | Texts | Labels
 Inputs = Mapping[str, Block]
 
 

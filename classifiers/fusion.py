@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats, Inputs, Sequences, Texts
+from memefuse.classifiers.blocks import Floats, Inputs, Labels, Sequences, Texts
 from memefuse.classifiers.errors import HeadError
 
 SMALLEST_SCALE = 1e-6
+FUSIONS = ("concat", "late", "gated", "bilinear", "product", "coattention")
 
 
 @dataclass(frozen=True)
@@ -51,5 +52,6 @@ def _as_vectors(inputs: Inputs) -> dict[str, Floats]:
     for name, block in inputs.items():
         if isinstance(block, Texts):
             raise HeadError(f"{name} is raw text, and this head reads numbers. Use a text stage.")
-        parts[name] = (block.mean() if isinstance(block, Sequences) else block).values
+        if not isinstance(block, Labels):
+            parts[name] = (block.mean() if isinstance(block, Sequences) else block).values
     return parts

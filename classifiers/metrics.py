@@ -6,6 +6,15 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 
+METRIC_TITLES = {
+    "auroc": "AUROC",
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "recall": "recall",
+    "f1_weighted": "weighted F1",
+    "f1_macro": "macro F1",
+}
+
 
 def auroc(y: Integers, proba: Floats) -> float | None:
     """With more classes, the mean of each against the rest. None if `y` has only one."""

@@ -5,15 +5,19 @@ have learnt alone.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from memefuse.classifiers.base import Arrays, Sample, Task
+from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.stacked.fusions import LEARNED, Fusion
+from memefuse.classifiers.stacked.layers import Linear, Streams, drop, new_weight
+from memefuse.classifiers.stacked.retrieval import retrieve, triplet_losses
 
 if TYPE_CHECKING:
     from memefuse.classifiers.mlp import MlpHead
@@ -24,49 +28,96 @@ FEWEST_STEPS_PER_CHECK = 20
 SMALLEST_GAIN = 1e-3
 
 
+class Contrast(NamedTuple):
+    margin: float
+    weight: float
+
+
 class StackedMlp(nn.Module):
     """One MLP per random stream. Weights are (seeds, in, out), and biases (seeds, 1, out)."""
 
     def __init__(
-        self, sizes: Sequence[int], dropout: float, streams: Sequence[torch.Generator]
+        self, sizes: Sequence[int], dropout: float, streams: Streams, front: Fusion | None = None
     ) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.streams = streams
+        self.dropout, self.streams, self.front = dropout, streams, front
         shapes = list(itertools.pairwise(sizes))
-        self.weight = nn.ParameterList(
-            (2 * self._uniform(inputs, outputs) - 1) / inputs**0.5 for inputs, outputs in shapes
-        )
+        self.weight = nn.ParameterList(new_weight(streams, *shape) for shape in shapes)
         self.bias = nn.ParameterList(torch.zeros(len(streams), 1, outputs) for _, outputs in shapes)
 
     def forward(self, x: Tensor) -> Tensor:
         """From (seeds, rows, in), or (rows, in) for all seeds, to (seeds, rows, classes)."""
-        for layer, (weight, bias) in enumerate(zip(self.weight, self.bias, strict=True)):
-            if layer:
-                x = x.relu()
-                if self.training:
-                    x = x * (self._uniform(*x.shape[1:]) >= self.dropout) / (1 - self.dropout)
-            x = x @ weight + bias
+        return self.finish(self.states(x))
+
+    def states(self, x: Tensor) -> Tensor:
+        """The last hidden layer, before dropout."""
+        x = self.front(x) if self.front else x
+        x = (x @ self.weight[0] + self.bias[0]).relu()
+        for layer in range(1, len(self.weight) - 1):
+            x = self._layer(x, layer).relu()
         return x
 
-    def _uniform(self, *shape: int) -> Tensor:
-        return torch.stack([torch.rand(shape, generator=stream) for stream in self.streams])
+    def finish(self, states: Tensor) -> Tensor:
+        return self._layer(states, len(self.weight) - 1)
+
+    def _layer(self, x: Tensor, layer: int) -> Tensor:
+        x = drop(x, self.dropout, self.streams) if self.training else x
+        output: Tensor = x @ self.weight[layer] + self.bias[layer]
+        return output
 
 
-def train_seeds(head: "MlpHead", task: Task) -> Arrays:
+class _Objective(nn.Module):
+    """The training loss: the label's, and perhaps a second label's and RGCL's."""
+
+    def __init__(
+        self, model: StackedMlp, head: "MlpHead", task: Task, contrast: Contrast | None
+    ) -> None:
+        super().__init__()
+        self.model, self.contrast, self.second_weight = model, contrast, head.auxiliary_weight
+        self.x, self.y, self.weight = _tensors(task.train)
+        self.groups = torch.tensor(task.groups)
+        self.second = None if task.second is None else torch.tensor(task.second, dtype=torch.long)
+        if self.second is not None:
+            self.second_output = Linear(model.streams, head.width, int(self.second.max()) + 1)
+
+    @torch.no_grad()
+    def start_epoch(self) -> None:
+        if self.contrast:
+            self.neighbours = retrieve(self.model.eval().states(self.x), self.y, self.groups)
+            self.model.train()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Each seed's loss on its own rows."""
+        states = self.model.states(self.x[rows])
+        losses = _losses(self.model.finish(states), self.y[rows], self.weight[rows])
+        if self.second is not None:
+            known = self.second[rows] >= 0
+            logits = self.second_output(states)
+            losses += self.second_weight * _losses(logits, self.second[rows].clamp(min=0), known)
+        if self.contrast:
+            same, other = (self.model.states(self.x[n.gather(1, rows)]) for n in self.neighbours)
+            losses += self.contrast.weight * triplet_losses(
+                states, same, other, self.contrast.margin
+            )
+        return losses
+
+
+def train_seeds(head: "MlpHead", task: Task, contrast: Contrast | None = None) -> Arrays:
     """Each seed's weights at its lowest validation loss."""
     assert task.validation is not None
-    x, y, weight = _tensors(task.train)
-    validation = _tensors(task.validation)
+    held_x, *held_labels = _tensors(task.validation)
     streams = [torch.Generator().manual_seed(head.seed + index) for index in range(head.seeds)]
-    model = StackedMlp(
-        [x.shape[1], *[head.width] * head.layers, task.classes], head.dropout, streams
-    )
+    fusion = LEARNED.get(head.fusion)
+    front = fusion(streams, task.widths, head.fusion_width) if fusion else None
+    sizes = [front.width if front else held_x.shape[1], *[head.width] * head.layers, task.classes]
+    model = StackedMlp(sizes, head.dropout, streams, front)
+    objective = _Objective(model, head, task, contrast)
     optimiser = torch.optim.AdamW(
-        model.parameters(), head.learning_rate, weight_decay=head.weight_decay, fused=True
+        objective.parameters(), head.learning_rate, weight_decay=head.weight_decay, fused=True
     )
-    batches = _batches(len(x), head.batch_size, streams)
-    steps = max(FEWEST_STEPS_PER_CHECK, len(x) // (2 * head.batch_size))
+    count = len(task.train.y)
+    batches = _batches(count, head.batch_size, streams, objective.start_epoch)
+    steps = max(FEWEST_STEPS_PER_CHECK, count // (2 * head.batch_size))
 
     best = {name: values.clone() for name, values in model.state_dict().items()}
     best_loss = torch.full((head.seeds,), torch.inf)
@@ -75,10 +126,10 @@ def train_seeds(head: "MlpHead", task: Task) -> Arrays:
         model.train()
         for rows in itertools.islice(batches, steps):
             optimiser.zero_grad()
-            _losses(model, x[rows], y[rows], weight[rows]).sum().backward()
+            objective(rows).sum().backward()
             optimiser.step()
         with torch.no_grad():
-            loss = _losses(model.eval(), *validation)
+            loss = _losses(model.eval()(held_x), *held_labels)
         gained = (loss < best_loss - SMALLEST_GAIN) & (waited < head.patience)
         best_loss[gained] = loss[gained]
         for name, values in model.state_dict().items():
@@ -91,20 +142,35 @@ def train_seeds(head: "MlpHead", task: Task) -> Arrays:
     return {name: values.numpy() for name, values in best.items()}
 
 
+@torch.no_grad()
+def apply_fusion(head: "MlpHead", widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
+    """What a trained head's fusion makes of features, of shape (seeds, memes, width)."""
+    with torch.device("meta"):  # Its first weights would only be replaced.
+        front = LEARNED[head.fusion](
+            [torch.Generator("cpu")] * head.seeds, widths, head.fusion_width
+        )
+    weights = {name: torch.from_numpy(arrays[f"front.{name}"]) for name in front.state_dict()}
+    front.load_state_dict(weights, assign=True)
+    fused: Floats = front(torch.from_numpy(x)).numpy()
+    return fused
+
+
 def _tensors(sample: Sample) -> tuple[Tensor, Tensor, Tensor]:
     y = torch.tensor(sample.y, dtype=torch.long)
     return torch.from_numpy(sample.x), y, torch.from_numpy(sample.weight)
 
 
-def _batches(count: int, size: int, streams: Sequence[torch.Generator]) -> Iterator[Tensor]:
+def _batches(
+    count: int, size: int, streams: Streams, start_epoch: Callable[[], None]
+) -> Iterator[Tensor]:
     """Row numbers of shape (seeds, about `size`), epoch after epoch."""
     while True:
+        start_epoch()
         order = torch.stack([torch.randperm(count, generator=stream) for stream in streams])
         yield from order.tensor_split(max(1, count // size), dim=1)
 
 
-def _losses(model: StackedMlp, x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+def _losses(logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """Each seed's weighted cross-entropy, of shape (seeds,)."""
-    logits = model(x).transpose(1, 2)
-    each = functional.cross_entropy(logits, y.expand(len(logits), -1), reduction="none")
+    each = functional.cross_entropy(logits.mT, y.expand(len(logits), -1), reduction="none")
     return (each * weight).mean(1)

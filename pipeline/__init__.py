@@ -1,5 +1,6 @@
 """memefuse's Python API: the command line's operations as functions. See docs/python.md."""
 
+from memefuse.pipeline.ablation.ablate import Ablation, ablate
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
@@ -10,6 +11,7 @@ from memefuse.pipeline.stages import StageResult, export, extract
 from memefuse.pipeline.training import Run, train
 
 __all__ = [
+    "Ablation",
     "Dataset",
     "ImportResult",
     "InputError",
@@ -17,6 +19,7 @@ __all__ = [
     "Options",
     "Run",
     "StageResult",
+    "ablate",
     "demo_dataset",
     "export",
     "extract",

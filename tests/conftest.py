@@ -70,6 +70,8 @@ def whole_recipe(models):
         "visualbert": ["visualbert"],
     }
     lines = [f'stages.{s}.model = "./{model}"\n' for model, stages in swaps.items() for s in stages]
+    # The tests' memes are so easy that a loss would go on falling for as long as it was let.
+    lines += [f"heads.{h} = {{learning_rate = 0.003, max_checks = 4}}\n" for h in ("mlp", "rgcl")]
     path = models / "whole.toml"
     path.write_text('extends = "default"\nstages.regions.size = 64\n' + "".join(lines))
     return path
@@ -109,3 +111,10 @@ def features(cli, data, recipe):
 def train(cli, data, recipe):
     """Runs `train` likewise, into `run/`."""
     return lambda *flags: cli("train", data, "--recipe", recipe, "--out", "run", "--json", *flags)
+
+
+@pytest.fixture
+def ablate(cli, data, recipe):
+    """Runs `ablate` likewise, into `out/`, with two seeds."""
+    common = ["--recipe", recipe, "--out", "out", "--seeds", 2, "--json"]
+    return lambda *flags: cli("ablate", data, *common, *flags)

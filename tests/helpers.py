@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from memefuse.classifiers import HEADS
+
+VECTOR_HEADS = [n for n, head in HEADS.items() if not (head.reads_text or head.reads_sequences)]
 ROOT = Path(__file__).parent.parent
 MEMEFUSE = [sys.executable, "-P", "-c", "from memefuse.pipeline.cli import main; main()"]
 

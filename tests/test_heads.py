@@ -19,8 +19,10 @@ from memefuse.classifiers import (
 from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.validation import cross_validate
 
-# test_text_heads.py holds the others to the same contract.
-every_head = pytest.mark.parametrize("name", [n for n in HEADS if not HEADS[n].reads_text])
+from helpers import VECTOR_HEADS
+
+# test_text_heads.py and test_fusions.py hold the others to the same contract.
+every_head = pytest.mark.parametrize("name", VECTOR_HEADS)
 
 
 def problem(count=240, classes=2, seed=0, gap=3.0):
@@ -33,7 +35,8 @@ def problem(count=240, classes=2, seed=0, gap=3.0):
 
 
 def fitted(name, classes=2, **settings):
-    return HEADS[name](**{"seeds": 2, **settings}).fit(*problem(classes=classes))
+    quick = {"learning_rate": 0.003, "max_checks": 5} if name == "rgcl" else {}
+    return HEADS[name](**{"seeds": 2, **quick, **settings}).fit(*problem(classes=classes))
 
 
 @every_head

@@ -38,7 +38,7 @@ def test_a_flag_wins_over_the_recipe_and_the_recipe_over_its_parent(tmp_path):
         ('stages.new.model = "a/b"', "a new stage needs an `extractor`. Choose from siglip-image"),
         ('stages."../up" = {extractor = "timm", model = "a/b"}', "name may hold only"),
         ('stages.image.store = ["tokens"]', "`store` must be a list"),
-        ("heads.svm.c = 1", "no head 'svm'. Choose from mlp, lightgbm, linear"),
+        ("heads.tree.c = 1", "no head 'tree'. Choose from mlp, lightgbm, linear"),
         ("heads.mlp.dropout = 1.5", "head mlp: `dropout`: input should be less than 1"),
     ],
 )

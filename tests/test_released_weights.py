@@ -10,7 +10,7 @@ from sklearn.datasets import load_sample_image
 
 from memefuse.features.device import Device
 from memefuse.features.visualbert import VisualBert
-from memefuse.pipeline import demo_dataset, export, read_dataset, train
+from memefuse.pipeline import ablate, demo_dataset, export, read_dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.recipes import read_recipe
 
@@ -110,10 +110,9 @@ def test_a_visualbert_with_no_tokenizer_gets_berts(tmp_path):
 
 
 def test_the_demo_needs_picture_and_text_together():
-    def auroc(head, features):
-        return train(demo_dataset(), head, features).metrics["test"]["auroc"]
-
-    assert auroc("mlp", ["image", "text"]) > 0.95
-    assert auroc("lightgbm", ["image", "text"]) > 0.95
-    assert auroc("mlp", ["image"]) == pytest.approx(0.5, abs=0.05)
-    assert auroc("mlp", ["text"]) == pytest.approx(0.5, abs=0.05)
+    done = ablate(demo_dataset(), [["image", "text"]], heads=["mlp", "lightgbm"])
+    assert "beats both the picture alone and the text alone" in done.record["summary"]
+    rows = {row["variant"]: row for row in done.results}
+    assert min(rows[f"image + text, {head}"]["mean"] for head in ("mlp", "lightgbm")) > 0.95
+    for alone in (rows["image alone"], rows["text alone"]):
+        assert (alone["mean"], alone["verdict"]) == (pytest.approx(0.5, abs=0.05), "worse")

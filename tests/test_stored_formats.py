@@ -4,6 +4,7 @@ Each folder of `stored/` holds a dataset, a recipe, a cache, and runs or caption
 tiny models. Never write one again: add a folder when a format changes.
 """
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -11,10 +12,12 @@ import numpy as np
 import pytest
 
 from memefuse.classifiers import Sequences, Vectors, load_head
-from memefuse.pipeline import Options, export, extract, read_dataset
+from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages import fill_cache
+from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.stage import open_stage
+from memefuse.pipeline.training.inputs import read_blocks
 
 from helpers import ROOT, read_csv, read_jsonl
 
@@ -84,3 +87,25 @@ def test_a_stored_captioner_gives_its_stored_captions(stage, tmp_path):
     export(read_dataset(stored / "memes"), "now.npz", [stage], options=options(stored))
     expected = [row[f"{stage}.caption"] for row in read_jsonl(stored / "detr.jsonl")]
     assert np.load("now.npz")[f"{stage}.caption"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "run", sorted(p.name for p in (ROOT / "tests/stored/heads-1/runs").iterdir())
+)
+def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/heads-1", tmp_path / "stored")
+    dataset, head = read_dataset(stored / "memes/val.jsonl"), load_head(stored / "runs" / run)
+    features = json.loads((stored / "runs" / run / "run.json").read_text())["features"]
+    names = [name for name in features if name != "raw-text"]
+    cached = CachedFeatures([], {}, {}, {}, {})
+    if names:
+        cached = fill_cache(dataset, read_recipe(stored / "recipe.toml"), names, options(stored))
+    proba = head.predict_proba(read_blocks(head, dataset, cached, [0, 1, 2, 3]))
+    expected = [float(row["proba"]) for row in read_csv(stored / f"runs/{run}/predictions-val.csv")]
+    np.testing.assert_allclose(proba[:, 1], expected, atol=1e-4)
+
+
+def test_a_stored_ablation_goes_on_without_training(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/heads-1", tmp_path / "stored")
+    done = ablate(read_dataset(stored / "memes"), out=stored / "ablation", options=options(stored))
+    assert (done.record["trained"], {row["status"] for row in done.results}) == ([], {"ok"})

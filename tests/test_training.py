@@ -12,7 +12,15 @@ from memefuse.classifiers import HEADS, Vectors, load_head
 from memefuse.pipeline import Meme
 from memefuse.pipeline.training.groups import find_groups
 
-from helpers import edit_row, make_dataset, read_csv, read_jsonl, save_picture, write_jsonl
+from helpers import (
+    VECTOR_HEADS,
+    edit_row,
+    make_dataset,
+    read_csv,
+    read_jsonl,
+    save_picture,
+    write_jsonl,
+)
 
 PREDICTIONS = Path("run/predictions-test.csv")
 LINEAR = ("--head", "linear")
@@ -22,7 +30,7 @@ def column(name, kind=float):
     return [kind(row[name]) for row in read_csv(PREDICTIONS)]
 
 
-@pytest.mark.parametrize("head", [name for name in HEADS if not HEADS[name].reads_text])
+@pytest.mark.parametrize("head", VECTOR_HEADS)
 def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli, data, recipe):
     edit_row(data / "test.jsonl", 0, label=1)  # So that the scores are not perfect.
     result = train("--head", head, "--folds", 3, "--seeds", 2)
@@ -46,7 +54,7 @@ def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli,
     np.testing.assert_allclose(saved, column("proba"), atol=1e-6)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", [name for name in HEADS if name != "coattention"])
 def test_the_test_split_decides_nothing(head, train, data):
     def run():
         metrics = train("--head", head, "--folds", 2, "--seeds", 1).json
@@ -167,7 +175,7 @@ def test_an_id_stays_text_in_a_spreadsheet(train, data):
     [
         (["--head", "forest"], "no head 'forest'. Choose from mlp, lightgbm, linear"),
         (["--features", "sound"], "no stage 'sound'"),
-        (["--fusion", "blend"], "`fusion`: input should be 'concat'"),
+        (["--fusion", "blend"], "`fusion`: there is no fusion 'blend'"),
         (["--folds", "1"], "--folds must be at least 2"),
         (["--seeds", "0"], "`seeds`: input should be greater"),
         (["--val", "dev_seen"], "no split 'dev_seen'"),

@@ -82,4 +82,4 @@ def test_kappa(yes, no, cli, tmp_path):
 def test_a_meme_keeps_its_row_and_has_five_fields(tmp_path):
     [meme] = read_dataset(write_csv(tmp_path / "a.csv", [["text", "Mood"], ["hi", "calm"]])).memes
     assert astuple(meme) == ("train-1", "train", None, "hi", None)
-    assert replace(meme, split="val").origin.cell("mood") == "calm"
+    assert replace(meme, split="val").origin.label("mood") == "calm"

@@ -90,7 +90,7 @@ class MuteFusion(nn.Module):
             for width in widths
         )
         joined = widths[0] if alone else SIDE_UNITS * len(widths)
-        self.joint = _perceptron(joined, JOINT_UNITS, dropout, classes)
+        self.joint = perceptron(joined, JOINT_UNITS, dropout, classes)
 
     def forward(self, sides: Sequence[Tensor]) -> Tensor:
         units = [layer(side) for layer, side in zip(self.sides, sides, strict=True)]
@@ -107,7 +107,7 @@ class DasFusion(nn.Module):
         factored = (widths[0], sum(widths[1:])) if bilinear else ()
         self.factors = nn.ModuleList(nn.Linear(width, BILINEAR_RANK, False) for width in factored)
         self.expand = nn.Linear(BILINEAR_RANK, DAS_UNITS) if bilinear else None
-        self.joint = _perceptron(sum(widths) + bilinear * DAS_UNITS, DAS_UNITS, dropout, classes)
+        self.joint = perceptron(sum(widths) + bilinear * DAS_UNITS, DAS_UNITS, dropout, classes)
 
     def forward(self, sides: Sequence[Tensor]) -> Tensor:
         first, *rest = sides
@@ -162,7 +162,7 @@ def first_token(model: Any, **inputs: Tensor) -> Tensor:
     return last[:, 0]
 
 
-def _perceptron(width: int, units: int, dropout: float, classes: int) -> nn.Module:
+def perceptron(width: int, units: int, dropout: float, classes: int) -> nn.Module:
     return nn.Sequential(
         nn.Dropout(dropout), nn.Linear(width, units), nn.ReLU(), Output(units, classes)
     )

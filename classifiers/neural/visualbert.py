@@ -1,7 +1,7 @@
 """VisualBERT, fine-tuned on the text and on cached regions, as Das et al. do."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -21,12 +21,12 @@ class VisualBertHead(TuningHead):
     """`encoder` is a VisualBERT stage, or a BERT stage, which gets a new visual projection."""
 
     name = "visualbert"
+    fusions = ("concat", "bilinear")
 
     encoder: str = "visualbert"
     caption_encoder: str = "bert"  # The stage whose model learns to read any captions.
     regions: str = "regions"
     max_tokens: int = Field(default=48, ge=3)
-    fusion: Literal["concat", "bilinear"] = "concat"  # type: ignore[assignment]
 
     def needs(self) -> list[str]:
         return [self._region_block]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import click
 from tqdm import tqdm
 
+from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.commands import features, inspect, train
 from memefuse.pipeline.cli.fit_commands import fit
@@ -16,7 +17,7 @@ from memefuse.pipeline.errors import InputError, as_input_errors
 
 
 @click.group(
-    commands=[inspect, features, train, fit, cache],
+    commands=[inspect, features, train, ablate, fit, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")

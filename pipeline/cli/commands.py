@@ -13,6 +13,8 @@ from memefuse.pipeline.cli.flags import (
     settings_flag,
     takes_dataset,
     takes_options,
+    test_flag,
+    val_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_metrics, print_summary, print_table, say
 
@@ -90,8 +92,8 @@ def features(
     help="The models to average. [default: 5, or 1 when fine-tuning]",
 )
 @click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
-@click.option("--val", metavar="SPLIT", help="The split to validate on.")
-@click.option("--test", metavar="SPLIT", help="The split to test on.")
+@val_flag
+@test_flag
 @click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
 @json_flag
 def train(as_json: bool, **arguments: Any) -> None:

@@ -1,21 +1,28 @@
 """The flags that several commands share, gathered into the objects that the API takes."""
 
+import logging
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
+from itertools import combinations
 from typing import Any
 
 import click
 
 from memefuse.features import DETECTORS
-from memefuse.pipeline.data import demo_dataset, read_dataset
+from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 
+log = logging.getLogger(__name__)
+
 Command = Callable[..., None]
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+val_flag = click.option("--val", metavar="SPLIT", help="The split to validate on.")
+test_flag = click.option("--test", metavar="SPLIT", help="The split to test on.")
 images_flag = click.option("--images", metavar="DIR", help="The folder that holds the pictures.")
 cache_flag = click.option(
     "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"
@@ -55,7 +62,7 @@ _MODEL_FLAGS = {
 }
 
 
-def names_flag(flag: str, help: str) -> Callable[[Command], Command]:
+def names_flag(flag: str, help: str, *aliases: str) -> Callable[[Command], Command]:
     """A comma-separated list, or None when the flag is not given."""
 
     def split(_context: object, _flag: object, values: tuple[str, ...]) -> list[str] | None:
@@ -64,7 +71,7 @@ def names_flag(flag: str, help: str) -> Callable[[Command], Command]:
             raise InputError(f"{flag} is empty. Give names separated by commas.")
         return names or None
 
-    return click.option(flag, metavar="A,B", multiple=True, callback=split, help=help)
+    return click.option(flag, *aliases, metavar="A,B", multiple=True, callback=split, help=help)
 
 
 def _read_settings(_context: object, _flag: object, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -105,6 +112,25 @@ def takes_dataset(command: Command) -> Command:
     return _decorate(
         wrapper, click.argument("data", required=False), *_DATASET_FLAGS.values(), cache_flag
     )
+
+
+def read_other_dataset(path: str) -> Dataset:
+    """A second dataset. Of DATA's flags, it takes those for labels and columns, if they fit it."""
+    if not path:
+        raise InputError("--test-on is empty. Name a dataset folder or a manifest file.")
+    given = click.get_current_context().params
+    flags = {name: given[name] for name in _DATASET_FLAGS if name != "images" and given[name]}
+    # As many of them as fit: it may name its columns otherwise, or have other labels.
+    choices = [names for size in range(len(flags), -1, -1) for names in combinations(flags, size)]
+    for names in choices[:-1]:
+        with suppress(InputError):
+            dataset = read_dataset(path, **{name: flags[name] for name in names})
+            break
+    else:
+        dataset, names = read_dataset(path), ()
+    for name in (name for name in flags if name not in names):
+        log.warning("--%s does not fit %s, which is read without it", name.replace("_", "-"), path)
+    return dataset
 
 
 def takes_options(command: Command) -> Command:

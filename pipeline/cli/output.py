@@ -8,15 +8,9 @@ from typing import Any
 
 import click
 
+from memefuse.classifiers.metrics import METRIC_TITLES
+
 EXAMPLES_SHOWN = 5
-METRIC_TITLES = {
-    "auroc": "AUROC",
-    "accuracy": "accuracy",
-    "precision": "precision",
-    "recall": "recall",
-    "f1_weighted": "weighted F1",
-    "f1_macro": "macro F1",
-}
 WORD_TITLES = {
     "texts": "texts",
     "code_mixed": "code-mixed",

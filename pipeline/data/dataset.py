@@ -22,16 +22,17 @@ class Origin:
     def place(self) -> str:
         return self.table.place(self.line)
 
-    def cell(self, column: str) -> str | None:
-        """The text in a column, whatever its name's letter case. None if there is none."""
+    def label(self, column: str, item: int = 0) -> str | None:
+        """The text in a column, whatever its name's letter case. None for none, and for NA.
+
+        Of a list, it is one `item`: HarMeme's has the label first, and its target second.
+        """
         names = [column] if column in self.cells else self.cells
         value = next((self.cells[name] for name in names if fold(name) == fold(column)), None)
-        return None if value is None or value != value else normalise_text(as_text(value)) or None
-
-    def label(self, column: str) -> str | None:
-        """The same, and None too for words such as NA."""
-        cell = self.cell(column)
-        return None if cell is None or fold(cell) in NO_VALUE else cell
+        if isinstance(value, list):
+            value = value[item] if len(value) > item else None
+        text = "" if value is None else normalise_text(as_text(value))
+        return text if text and fold(text) not in NO_VALUE else None
 
 
 @dataclass(frozen=True)

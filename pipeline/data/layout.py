@@ -52,7 +52,9 @@ def walk(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, list[str
         folder = Path(name)
         deeper = len(folder.relative_to(root).parts) < depth
         folders[:] = sorted(f for f in folders if deeper and not f.startswith((".", "__")))
-        if folder == root or "run.json" not in files:
+        if folder != root and "ablation.json" in files:
+            folders.clear()
+        elif folder == root or "run.json" not in files:
             yield folder, [file for file in files if not file.startswith((".", "~$"))]
 
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from memefuse.classifiers import HEADS, Head
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.statistics import METRICS
 from memefuse.features import DETECTORS, EXTRACTORS, Extractor
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
@@ -47,6 +49,17 @@ class StageRecipe:
         return self.other_bases.get(setting, self.base) / expand(getattr(self.extractor, setting))
 
 
+class Variant(BaseModel):
+    """One row of an ablation."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    features: list[str] | None = None  # By default the recipe's, or none for a head of text.
+    head: str = "mlp"
+    fusion: str | None = None
+    settings: dict[str, Any] = {}  # The head's, in place of the recipe's.
+
+
 @dataclass(frozen=True)
 class Recipe:
     features: list[str]
@@ -54,6 +67,10 @@ class Recipe:
     heads: dict[str, dict[str, Any]]
     # Whether `features` is a built-in recipe's list, which a user's swaps may not suit.
     features_built_in: bool = False
+    variants: dict[str, Variant] = field(default_factory=dict)  # The first is the baseline.
+    metric: str = "auroc"
+    note: str | None = None  # What a report should say of these variants.
+    origin: "Recipe | None" = None  # The built-in recipe that it is or extends, to tell swaps by.
 
     def select(self, names: Iterable[str], details: bool = False) -> list[Feature]:
         """The features that names stand for: STAGE.COLUMN, or STAGE for its vectors.
@@ -102,6 +119,8 @@ class Recipe:
     def head(self, name: str, /, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
         given = {key: value for key, value in overrides.items() if value is not None}
+        if (name, given.get("fusion")) == ("mlp", "coattention"):
+            name = "coattention"  # An MLP too, but over sequences, and with settings of its own.
         return _make_head(name, {**self.heads.get(name, {}), **given})
 
 
@@ -113,6 +132,9 @@ class _File(BaseModel):
     features: list[str] | None = None
     stages: dict[str, dict[str, Any]] = {}
     heads: dict[str, dict[str, Any]] = {}
+    variants: dict[str, Variant] = {}
+    metric: str | None = None
+    note: str | None = None
 
 
 def read_recipe(name: str | Path, detector: str | None = None) -> Recipe:
@@ -155,7 +177,24 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             recipe = replace(recipe, features=_less_namesakes(recipe.features, stages, parent))
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
-    return recipe
+        # Variants go together, so a recipe that has any inherits none.
+        recipe = replace(
+            recipe,
+            variants=file.variants or parent.variants,
+            metric=check_metric(file.metric or parent.metric),
+            note=file.note or (None if file.variants else parent.note),
+        )
+        for name, variant in file.variants.items():
+            with _at(f"variant {name!r}"):
+                recipe.select(n for n in variant.features or () if n != RAW_TEXT)
+                recipe.head(variant.head, **{"fusion": variant.fusion, **variant.settings})
+    return replace(recipe, origin=recipe if is_built_in else parent.origin)
+
+
+def check_metric(name: str) -> str:
+    if name not in METRICS:
+        raise InputError(f"no metric {name!r}. Choose from {listing(METRICS)}.")
+    return name
 
 
 def _less_namesakes(
@@ -198,7 +237,7 @@ def _make_stage(
 
 def _make_head(name: str, settings: Mapping[str, Any]) -> Head:
     if name not in HEADS:
-        raise InputError(f"no head {name!r}. Choose from {listing(HEADS)}.")
+        raise InputError(f"no head {name!r}. Choose from {listing(HEADS, 20)}.")
     with _at(f"head {name}"):
         return HEADS[name](**settings)
 
@@ -210,7 +249,8 @@ def _at(place: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        problem = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].lower()
+        problem = first["msg"][:1].lower() + first["msg"][1:]
+        problem = "no such setting" if first["type"] == "extra_forbidden" else problem
         raise InputError(f"{place}: `{'.'.join(map(str, first['loc']))}`: {problem}.") from error
     except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{place}: {error}") from error

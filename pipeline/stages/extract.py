@@ -1,8 +1,9 @@
 """Filling the cache: work left is the wanted keys less the stored ones."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, Unreadable
-from memefuse.pipeline.stages.plan import Plan, make_plan
+from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.stages.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class CachedFeatures:
     keys: dict[str, dict[int, str]]  # By stage and row, for the rows that did not fail.
     results: dict[str, StageResult]
     failures: dict[int, str]  # The first reason why each failed row failed.
+    unavailable: dict[str, str] = field(default_factory=dict)  # Why each such stage did not run.
 
     def read(self, feature: Feature, rows: Sequence[int]) -> NDArray[Any] | list[NDArray[Any]]:
         keys = [self.keys[feature.stage][row] for row in rows]
@@ -85,36 +87,62 @@ def fill_cache(
     retry_failed: bool = False,
     digests: Digests | None = None,
     details: bool = False,
+    keep_going: bool = False,
 ) -> CachedFeatures:
-    """Compute what the cache lacks of the named features, one stage after another."""
+    """Compute what the cache lacks of the named features, one stage after another.
+
+    With `keep_going`, a stage that cannot run is noted as `unavailable`, with those that read it.
+    """
     root = cache_root(options.cache)
-    plan = make_plan(dataset, recipe, names, root, options.precision, details)
+    plan = make_plan(dataset, recipe, names, root, options.precision, details, keep_going)
     digests = digests or Digests(dataset, root)
-    _check_ahead(plan, digests)
-    cached = CachedFeatures(plan.features, plan.stages, {}, {}, {})
+    cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
+
+    @contextmanager
+    def attempt(name: str) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, ModelError) as error:
+            message = f"stage {name}: {error}" if isinstance(error, ModelError) else str(error)
+            if not keep_going:
+                advises = isinstance(error, ModelError) and recipe.features_built_in and not names
+                raise InputError(message + (_way_round(cached) if advises else "")) from error
+            cached.unavailable[name] = message
+
+    for name, stage in plan.stages.items():
+        with attempt(name):
+            _check_ahead(stage, digests)
     done: dict[str, Keys] = {}
     for name, stage in plan.stages.items():
-        asked = {*recipe.stages[name].store, *plan.columns[name]}
-        sequences = [column for column in stage.extractor.sequences if column in asked]
-        feed = Feed(stage, dataset, digests, done)
-        try:
-            computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
-        except ModelError as error:
-            advice = _way_round(cached) if recipe.features_built_in and not names else ""
-            raise InputError(f"stage {name}: {error}{advice}") from error
-        keys = done[name] = [
-            Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
-            for key in feed.keys
-        ]
-        good = cached.keys[name] = {row: k for row, k in enumerate(keys) if isinstance(k, str)}
-        failed = {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
-        cached.add_failures(name, dataset, failed)
-        read = partial(stage.store.read, list(good.values()))
-        if not stage.weights_absent and (doubt := stage.extractor.doubt_outputs(read)):
-            log.warning("%s: %s", name, doubt)
-        failures = [(dataset.memes[row], reason) for row, reason in failed.items()]
-        cached.results[name] = StageResult(computed, len(good) - computed, failures)
+        for source, _ in stage.sources.values():
+            if source.name in cached.unavailable:
+                cached.unavailable[name] = cached.unavailable[source.name]
+        if name not in cached.unavailable:
+            asked = {*recipe.stages[name].store, *plan.columns[name]}
+            sequences = [column for column in stage.extractor.sequences if column in asked]
+            feed = Feed(stage, dataset, digests, done)
+            with attempt(name):
+                computed, reasons = _fill(stage, feed, sequences, options, retry_failed)
+                done[name] = [
+                    Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
+                    for key in feed.keys
+                ]
+                _record(cached, stage, dataset, done[name], computed)
     return cached
+
+
+def _record(
+    cached: CachedFeatures, stage: Stage, dataset: Dataset, keys: Keys, computed: int
+) -> None:
+    good = {row: key for row, key in enumerate(keys) if isinstance(key, str)}
+    failed = {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
+    cached.add_failures(stage.name, dataset, failed)
+    read = partial(stage.store.read, list(good.values()))
+    if not stage.weights_absent and (doubt := stage.extractor.doubt_outputs(read)):
+        log.warning("%s: %s", stage.name, doubt)
+    failures = [(dataset.memes[row], reason) for row, reason in failed.items()]
+    cached.keys[stage.name] = good
+    cached.results[stage.name] = StageResult(computed, len(good) - computed, failures)
 
 
 def _way_round(cached: CachedFeatures) -> str:
@@ -129,21 +157,20 @@ def _way_round(cached: CachedFeatures) -> str:
     return " If the cache holds only embeddings, train on those with --features image,text."
 
 
-def _check_ahead(plan: Plan, digests: Digests) -> None:
-    """Stop now, and not after the earlier stages, if one has work that it cannot do."""
-    for stage in plan.stages.values():
-        if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
-            raise InputError(
-                f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
-                "Run `memefuse cache import DATA FILES` first."
-            )
-        try:
-            stage.require_weights()
-        except ModelError as error:
-            keys = [] if stage.sources else digests.keys(stage.extractor.reads)
-            wanted = [key for key in keys if isinstance(key, str)]
-            if set(stage.store.missing(wanted, stage.extractor.outputs)) - {*stage.store.failures}:
-                raise InputError(f"stage {stage.name}: {error}") from error
+def _check_ahead(stage: Stage, digests: Digests) -> None:
+    """Stop now, and not after the earlier stages, if it has work that it cannot do."""
+    if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
+        raise InputError(
+            f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
+            "Run `memefuse cache import DATA FILES` first."
+        )
+    try:
+        stage.require_weights()
+    except ModelError as error:
+        keys = [] if stage.sources else digests.keys(stage.extractor.reads)
+        wanted = [key for key in keys if isinstance(key, str)]
+        if set(stage.store.missing(wanted, stage.extractor.outputs)) - {*stage.store.failures}:
+            raise InputError(f"stage {stage.name}: {error}") from error
 
 
 def _fill(

@@ -28,6 +28,7 @@ class Plan:
     features: list[Feature] = field(default_factory=list)
     stages: dict[str, Stage] = field(default_factory=dict)  # Each after those that it reads.
     columns: dict[str, set[str]] = field(default_factory=dict)  # What is read of each.
+    unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage. See `keep_going`.
 
     def add(self, stage: Stage, column: str) -> None:
         for source in stage.sources.values():
@@ -43,8 +44,12 @@ def make_plan(
     root: Path,
     precision: str,
     details: bool = False,
+    keep_going: bool = False,
 ) -> Plan:
-    """Plan the named features, or those of the recipe's that can be had for this dataset."""
+    """Plan the named features, or those of the recipe's that can be had for this dataset.
+
+    With `keep_going`, one that cannot be had is noted, and is no error.
+    """
     opened: dict[str, Stage] = {}
 
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
@@ -72,6 +77,9 @@ def make_plan(
             plan.add(open_with_sources(feature.stage, ()), feature.column)
             plan.features.append(feature)
         except _LacksPart as lack:
+            if keep_going:
+                plan.unavailable[feature.stage] = f"the dataset has no {lack.part}"
+                continue
             if names:
                 flags = "--image-column or --images" if lack.part == "image" else "--text-column"
                 raise InputError(
@@ -79,13 +87,16 @@ def make_plan(
                     f"none. Choose another stage, or point to it with {flags}."
                 ) from None
             skipped[feature.stage] = (logging.INFO, f"the dataset has no {lack.part}")
-        except _Unsuited as error:
-            if names or not recipe.features_built_in:
+        except (_Unsuited, ModelError) as error:
+            if keep_going:
+                plan.unavailable[feature.stage] = str(error)
+                continue
+            if names or not recipe.features_built_in or isinstance(error, ModelError):
                 raise
             skipped[feature.stage] = (logging.WARNING, str(error))
     for name, (level, reason) in skipped.items():
         log.log(level, "%s: skipped, since %s", name, reason)
-    if not plan.features:
+    if not plan.features and not keep_going:
         raise InputError(f"{dataset.path} has nothing that the recipe's stages read. Name others.")
     return plan
 

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.memory.neighbours import unit
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.inputs import Unreadable
 
 log = logging.getLogger(__name__)
 
+LIKENESS = Feature("image", "embedding")  # Its cosine finds pictures that are alike.
 NEAR_COSINE = 0.95
 # No balanced folds can be made around a group larger than this share of the memes.
 LARGEST_SHARE = 0.2
@@ -80,9 +83,8 @@ def _equal(values: Sequence[Hashable]) -> Links:
 
 
 def _near(embeddings: Floats) -> Links:
-    unit = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(min=1e-12)
-    step = max(1, CELLS_AT_ONCE // len(unit))
-    for start in range(0, len(unit), step):
+    rows, step = unit(embeddings), max(1, CELLS_AT_ONCE // len(embeddings))
+    for start in range(0, len(rows), step):
         yield (
-            np.array(np.nonzero(unit[start : start + step] @ unit[start:].T > NEAR_COSINE)) + start
+            np.array(np.nonzero(rows[start : start + step] @ rows[start:].T > NEAR_COSINE)) + start
         )

@@ -1,7 +1,7 @@
 """What a head is given: the features that it can read, as blocks, and its pretrained models."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
 from memefuse.classifiers.base import Bench
-from memefuse.classifiers.blocks import CAPTION, RAW_TEXT
+from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
 from memefuse.classifiers.neural.head import NetworkHead
 from memefuse.classifiers.neural.sides import ENCODER
 from memefuse.classifiers.neural.visualbert import VisualBertHead
@@ -18,15 +18,20 @@ from memefuse.features import ModelError
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.data.labels import fold_label
+from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.inputs import Digests, Unreadable
 from memefuse.pipeline.stages.stage import Stage, open_stage
 from memefuse.pipeline.workers import show_batches
 
 log = logging.getLogger(__name__)
 
+SECOND_LABEL = "second label"
+MOST_SECOND_LABELS = 100
 FROM_BERT = " To start from BERT's weights instead, add --set encoder=bert."
 
 
@@ -34,6 +39,11 @@ def choose_features(
     head: Head, dataset: Dataset, recipe: Recipe, names: Sequence[str] | None
 ) -> Sequence[str] | None:
     """The cached features of a run, or None for the recipe's. Refuses what the head cannot read."""
+    if (column := head.second_label()) and fold(column) not in map(fold, dataset.columns):
+        raise InputError(
+            f"{dataset.path}: no column {column!r} for `auxiliary`. "
+            f"The columns are {listing(dataset.columns)}."
+        )
     given = names.split(",") if isinstance(names, str) else names or []
     if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
@@ -76,18 +86,47 @@ def equip(
     # The other networks are so small that a GPU would only wait for their batches.
     device = Device(options.device).name if head.fine_tunes else "cpu"
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
-    head.equip(Bench(device, loaders, show_batches)).check(features)
+    head.equip(Bench(device, loaders, show_batches))
     return {
         role: {"stage": s.name, "model": s.extractor.model, "weights": s.signature["weights"]}
         for role, s in stages.items()
     }
 
 
+def fail_textless(cached: CachedFeatures, dataset: Dataset, digests: Digests) -> None:
+    """For a head that reads the text, a meme that has none fails, as it would in a stage."""
+    absent = {row: d.reason for row, d in enumerate(digests.text) if isinstance(d, Unreadable)}
+    cached.add_failures(RAW_TEXT, dataset, absent)
+
+
 def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
     blocks: dict[str, Block] = {}
     if head.reads_text:
         blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
-    for feature in cached.features:
+    if column := head.second_label():
+        blocks[SECOND_LABEL] = second_labels(dataset, column, rows, set(rows))
+    return blocks | read_features(cached, cached.features, rows)
+
+
+def second_labels(dataset: Dataset, column: str, rows: Sequence[int], taught: set[int]) -> Labels:
+    """The rows that are not `taught` get none."""
+    origins = [dataset.memes[row].origin if row in taught else None for row in rows]
+    cells = [origin and origin.label(column, item=1) for origin in origins]
+    labels = [fold_label(cell) if cell else None for cell in cells]
+    numbers = {label: n for n, label in enumerate(sorted(set(filter(None, labels))))}
+    if len(numbers) > MOST_SECOND_LABELS:
+        raise InputError(
+            f"{dataset.path}: {column!r} has {len(numbers)} values, and `auxiliary` takes at most "
+            f"{MOST_SECOND_LABELS}. Name a column of classes."
+        )
+    return Labels(np.array([numbers[label] if label else -1 for label in labels]))
+
+
+def read_features(
+    cached: CachedFeatures, features: Iterable[Feature], rows: list[int]
+) -> dict[str, Block]:
+    blocks: dict[str, Block] = {}
+    for feature in features:
         if cached.is_sequence(feature):
             blocks[str(feature)] = Sequences(partial(cached.read_each, feature), np.array(rows))
         elif feature.column == CAPTION:

@@ -37,7 +37,7 @@ def check_out(folder: Path) -> None:
 def new_folder(name: str) -> Path:
     """Claim `runs/NAME`, or `runs/NAME-2` and so on, so that no earlier run is lost."""
     for number in itertools.count(1):
-        folder = Path("runs", _file_name(name) + (f"-{number}" if number > 1 else "")).absolute()
+        folder = Path("runs", file_name(name) + (f"-{number}" if number > 1 else "")).absolute()
         try:
             folder.mkdir(parents=True)
             break
@@ -59,7 +59,7 @@ def write_run(
         draft = Path(name)
         head.save(draft)
         for split, rows in predictions.items():
-            path = draft / f"predictions-{_file_name(split)}.csv"
+            path = draft / f"predictions-{file_name(split)}.csv"
             write_predictions(path, rows, record["classes"], record["threshold"])
         write_json(draft / METRICS_FILE, metrics)
         files = sorted(
@@ -73,18 +73,23 @@ def write_run(
 
 
 def write_predictions(
-    path: Path, rows: Predictions, classes: Sequence[str], threshold: float | None
+    path: Path,
+    rows: Predictions,
+    classes: Sequence[str],
+    threshold: float | Sequence[float | None] | None,
 ) -> None:
+    """With folds, each row has a threshold of its own."""
+    cuts = threshold if isinstance(threshold, Sequence) else [threshold] * len(rows)
     extra = [f"proba_{name}" for name in classes] if len(classes) > 2 else []
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["id", "proba", "label", *extra])
-        for name, proba in rows:
+        for (name, proba), cut in zip(rows, cuts, strict=True):
             cells: Iterable[object] = [""] * (2 + len(extra))
             if proba is not None:
-                label = decide(proba[None], threshold)[0]
+                label = decide(proba[None], cut)[0]
                 cells = [proba[label], label, *proba] if extra else [proba[1], label]
-            writer.writerow([_as_cell(name), *cells])
+            writer.writerow([as_cell(name), *cells])
 
 
 def _earlier_files(folder: Path) -> list[Path]:
@@ -95,11 +100,11 @@ def _earlier_files(folder: Path) -> list[Path]:
         return []
 
 
-def _as_cell(text: str) -> str:
-    """Keep a spreadsheet from running an id as a formula."""
+def as_cell(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
     is_formula = text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+", text)
     return f"'{text}" if is_formula else text
 
 
-def _file_name(name: str) -> str:
+def file_name(name: str) -> str:
     return re.sub(r"[\s/\\:*?\"<>|]+", "_", name)

@@ -21,7 +21,7 @@ Images = Sequence[str | Unreadable]  # Each meme's digest.
 
 
 def choose_splits(
-    dataset: Dataset, val: str | None, test: str | None, root: Path
+    dataset: Dataset, val: str | None, test: str | None, root: Path, makes_test: bool = True
 ) -> tuple[Dataset, Digests, dict[str, str]]:
     """A run's memes, their digests, and the split's name for `train`, `val` and perhaps `test`."""
     found = {"train": _choose(dataset, "train", None)}
@@ -39,7 +39,8 @@ def choose_splits(
         log.info("splits not used: %s. --val and --test choose others.", listing(unused))
     chosen = dataset.with_memes(meme for meme in dataset.memes if meme.split in names.values())
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
-    lacking = [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]
+    has_test = "test" in names or unused or not makes_test
+    lacking = [] if "val" in names else ["val"] if has_test else ["test", "val"]
     digests = Digests(chosen, root)  # Holding memes out changes neither their order nor content.
     for role in lacking:
         names[role] = role if role not in names.values() else f"held_out_{role}"

@@ -19,15 +19,12 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
-from memefuse.pipeline.stages.inputs import Digests, Unreadable
-from memefuse.pipeline.training.groups import find_groups
-from memefuse.pipeline.training.inputs import choose_features, equip, read_blocks
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.training.groups import LIKENESS, find_groups
+from memefuse.pipeline.training.inputs import choose_features, equip, fail_textless, read_blocks
 from memefuse.pipeline.training.run_folder import Predictions, check_out, new_folder, write_run
 from memefuse.pipeline.training.splits import choose_splits, require_classes
 from memefuse.pipeline.workers import progress_bar
-
-# The feature whose cosine finds near-duplicate pictures, in a run that uses it.
-LIKENESS = "image.embedding"
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,7 @@ def train(
     names = choose_features(model, dataset, recipe, features)
     dataset, digests, splits = choose_splits(dataset, val, test, cache_root(options.cache))
     backbones = equip(model, recipe, names, options)
+    model.check([str(feature) for feature in recipe.select(names or [])])
     cached = _fill_cache(model, dataset, recipe, names, options, digests)
 
     threshold, cv = _fit(model, dataset, cached, splits, folds, digests)
@@ -106,14 +104,12 @@ def _fill_cache(
     options: Options,
     digests: Digests,
 ) -> CachedFeatures:
-    """The cached features. For a head that reads the text, a meme that has none fails too."""
     if not head.reads_text:
         return fill_cache(dataset, recipe, names, options, digests=digests)
     cached = CachedFeatures([], {}, {}, {}, {})
     if names:
         cached = fill_cache(dataset, recipe, names, options, digests=digests)
-    absent = {row: d.reason for row, d in enumerate(digests.text) if isinstance(d, Unreadable)}
-    cached.add_failures(RAW_TEXT, dataset, absent)
+    fail_textless(cached, dataset, digests)
     return cached
 
 
@@ -135,7 +131,7 @@ def _fit(
         )
     rows = training + validation
     inputs, y = read_blocks(model, dataset, cached, rows), _labels(dataset, rows)
-    likeness = inputs.get(LIKENESS)
+    likeness = inputs.get(str(LIKENESS))
     groups = find_groups(
         [dataset.memes[row] for row in rows],
         [digests.image[row] for row in rows],

@@ -62,7 +62,7 @@ def fit_image_sentiment(
     shares, values = data.shares()[rows], data.values[rows]
     # A picture with no group is in one with its exact copies.
     names = [
-        (grouped_by and picture.origin and picture.origin.cell(grouped_by)) or key
+        (grouped_by and picture.origin and picture.origin.label(grouped_by)) or key
         for picture, key in zip(pictures, keys.values(), strict=True)
     ]
     groups = np.unique(names, return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""Heads that keep training memes, and compare a new one with them."""

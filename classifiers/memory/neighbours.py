@@ -1,0 +1,56 @@
+"""A vote of the nearest training memes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.blocks import Floats, Integers
+
+CELLS_AT_ONCE = 2**23
+# Given to every class, so that no probability is 0 or 1.
+PRIOR_VOTES = 0.01
+
+
+class NeighboursHead(FusedHead):
+    """Nothing in it is random, so one model stands for every seed."""
+
+    name = "knn"
+    stops_early = False
+
+    neighbours: int = Field(default=20, ge=1)
+
+    def _fit(self, task: Task) -> Arrays:
+        return {"memory": unit(task.train.x), "votes": ballots(task)}
+
+    def _predict(self, arrays: Arrays, x: Floats) -> Floats:
+        return vote(unit(x), arrays["memory"], arrays["votes"], self.neighbours)[None]
+
+
+def unit(x: Floats) -> Floats:
+    scaled: Floats = x / np.linalg.norm(x, axis=-1, keepdims=True).clip(min=1e-12)
+    return scaled
+
+
+def ballots(task: Task) -> Floats:
+    """Each training meme's vote, of shape (memes, classes)."""
+    return np.eye(task.classes, dtype=np.float32)[task.train.y] * task.train.weight[:, None]
+
+
+def pieces(rows: int, width: int) -> Iterator[Integers]:
+    """Row numbers, few enough at a time that a matrix of this width stays small."""
+    yield from np.array_split(np.arange(rows), 1 + rows * width // CELLS_AT_ONCE)
+
+
+def vote(x: Floats, memory: Floats, votes: Floats, neighbours: int) -> Floats:
+    """Probabilities (rows, classes) for unit vectors. A neighbour counts by its cosine."""
+    count, totals = min(neighbours, len(memory)), []
+    for rows in pieces(len(x), len(memory)):
+        cosines = x[rows] @ memory.T
+        nearest = np.argpartition(cosines, -count)[:, -count:]
+        say = np.take_along_axis(cosines, nearest, 1).clip(min=0)
+        totals.append((say[:, :, None] * votes[nearest]).sum(1) + PRIOR_VOTES)
+    total = np.concatenate(totals)
+    shares: Floats = total / total.sum(1, keepdims=True)
+    return shares

@@ -1,0 +1,65 @@
+"""A support vector machine with a Gaussian kernel."""
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.memory.neighbours import pieces
+
+MOST_MEMES = 15_000  # The kernel between all of them then takes 1.8 GB.
+SHARPNESS = (0.1, 10)  # The range of the factor that turns margins into logits.
+
+
+class SvmHead(FusedHead):
+    """Each class against the rest. Its optimum is unique, so one model stands for every seed."""
+
+    name = "svm"
+
+    c: float = Field(default=1.0, gt=0)
+    gamma: float = Field(default=1.0, gt=0)  # Times the mean squared difference over columns.
+
+    def _fit(self, task: Task) -> Arrays:
+        from scipy.optimize import minimize_scalar
+        from scipy.special import log_softmax
+        from sklearn.svm import SVC
+
+        train, held = task.train, task.validation
+        assert held is not None
+        if len(train.y) > MOST_MEMES:
+            raise HeadError(
+                f"the svm head takes at most {MOST_MEMES} training memes, and there are "
+                f"{len(train.y)}. Use mlp or linear."
+            )
+        # One matrix product is many times faster than libsvm's own kernel.
+        kernel = np.empty((len(train.y), len(train.y)))
+        for rows in pieces(*kernel.shape):
+            kernel[rows] = self._kernel(train.x[rows], train.x)
+        dual, bias = np.zeros((len(train.y), task.classes)), np.zeros(task.classes)
+        for label in [1] if task.classes == 2 else range(task.classes):
+            model = SVC(C=self.c, kernel="precomputed").fit(kernel, train.y == label, train.weight)
+            dual[model.support_, label], bias[label] = model.dual_coef_[0], model.intercept_[0]
+        used = dual.any(1)
+        margins = self._kernel(held.x, train.x[used]) @ dual[used] + bias
+
+        def loss(factor: float) -> float:
+            return float(
+                -held.weight @ log_softmax(factor * margins, 1)[range(len(held.y)), held.y]
+            )
+
+        factor = minimize_scalar(loss, bounds=SHARPNESS).x
+        return {"support": train.x[used], "dual": factor * dual[used], "bias": factor * bias}
+
+    def _predict(self, arrays: Arrays, x: Floats) -> Floats:
+        from scipy.special import softmax
+
+        support = arrays["support"]
+        sums = [self._kernel(x[r], support) @ arrays["dual"] for r in pieces(len(x), len(support))]
+        probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
+        return probabilities[None]
+
+    def _kernel(self, a: Floats, b: Floats) -> Floats:
+        squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * (a @ b.T)
+        kernel: Floats = np.exp(-self.gamma / a.shape[1] * squares.clip(min=0))
+        return kernel

@@ -1,0 +1,1 @@
+"""`ablate`: training many variants on the same memes, and saying which differences are real."""

@@ -1,0 +1,153 @@
+"""A variant on its way from a recipe to an outcome. If it fails, the others go on."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import CacheError, digest_json
+from memefuse.classifiers import Block, Head, HeadError, Inputs, Sequences, Texts
+from memefuse.classifiers.blocks import RAW_TEXT, Labels
+from memefuse.features import ModelError
+from memefuse.pipeline.ablation.design import Design
+from memefuse.pipeline.ablation.outcome import Outcome, shuffled_features, train_variant
+from memefuse.pipeline.ablation.variants import find_swaps, make_head
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.recipes import Feature, Recipe, Variant
+from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.training.inputs import (
+    SECOND_LABEL,
+    choose_features,
+    equip,
+    read_features,
+    second_labels,
+)
+
+log = logging.getLogger(__name__)
+
+OK = "ok"
+# Raise it whenever a head or a fusion would give other predictions, so that none is served again.
+OUTCOME_VERSION = 1
+
+
+class Blocks:
+    """Each feature for all of a design's rows, read when it is first wanted and then kept."""
+
+    def __init__(self, cached: CachedFeatures, design: Design) -> None:
+        self._cached, self._design = cached, design
+        self._kept: dict[tuple[Feature, bool], Block] = {}
+
+    def of(self, head: Head, features: Sequence[Feature]) -> Inputs:
+        design, blocks = self._design, dict[str, Block]()
+        if head.reads_text:
+            blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
+        if column := head.second_label():
+            # Only those of memes that are trained on, so that a test meme's shapes nothing.
+            taught = {design.rows[index] for each in design.rounds for index in each.train}
+            blocks[SECOND_LABEL] = second_labels(design.dataset, column, design.rows, taught)
+        for feature in features:
+            whole = head.reads_sequences or str(feature) in head.needs()
+            key = feature, self._cached.is_sequence(feature) and not whole
+            if key not in self._kept:
+                [block] = read_features(self._cached, [feature], design.rows).values()
+                self._kept[key] = block.mean() if key[1] and isinstance(block, Sequences) else block
+            blocks[str(feature)] = self._kept[key]
+        return blocks
+
+
+@dataclass
+class Trial:
+    name: str
+    variant: Variant
+    status: str = OK  # Or why it did not run.
+    head: Head | None = None
+    names: Sequence[str] = ()  # Its cached features, as the user would name them.
+    features: list[Feature] = field(default_factory=list)
+    backbones: dict[str, Any] = field(default_factory=dict)
+    swaps: list[str] = field(default_factory=list)
+    outcome: Outcome | None = None
+    shuffled: list[str] = field(default_factory=list)  # The features of `outcome.shuffled`.
+    is_new: bool = False  # Trained in this run, and not read back.
+
+    def prepare(
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        usual: list[str],
+        options: Options,
+        seed: int | None,
+        seeds: int | None,
+    ) -> None:
+        """Find what stands in its way before anything is extracted for it."""
+        self.names = self.variant.features or ()
+        with self._attempt():
+            head = self.head = make_head(recipe, self.variant, seed, seeds)
+            given = self.variant.features or (None if head.reads_text else usual)
+            self.names = choose_features(head, dataset, recipe, given) or ()
+            self.features = recipe.select(self.names)
+            self.backbones = equip(head, recipe, self.names, options)
+            self.swaps = list(find_swaps(recipe, self.variant, head, self.names))
+
+    def require(self, cached: CachedFeatures) -> None:
+        with self._attempt():
+            for feature in self.features if self.status == OK else ():
+                if feature.stage in cached.unavailable:
+                    raise InputError(cached.unavailable[feature.stage])
+
+    def run(self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path) -> None:
+        """Read its outcome from `folder`, or else train it and write that there."""
+        with self._attempt():
+            path = self._find_outcome(design, cached, blocks, folder)
+        if self.is_new and self.outcome:  # A full disk is no one variant's fault.
+            self.outcome.write(path)
+
+    def train_flags(self, given: Mapping[str, object]) -> list[str]:
+        """What `memefuse train` needs for the same model, with those `given` that are not None."""
+        assert self.head is not None
+        own = {"head": self.head.name, "fusion": self.head.fusion, "seeds": self.head.seeds}
+        flags = {**own, "features": ",".join(self.names) or None, **given}
+        sets = (
+            f"{n}={json.dumps(v, ensure_ascii=False)}" for n, v in self.variant.settings.items()
+        )
+        pairs = [*flags.items(), *(("set", each) for each in sets)]
+        return [word for n, v in pairs if v is not None for word in (f"--{n}", str(v))]
+
+    def _find_outcome(
+        self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
+    ) -> Path:
+        assert self.head is not None
+        inputs = blocks.of(self.head, self.features)
+        second = inputs.get(SECOND_LABEL)
+        identity = {
+            "version": OUTCOME_VERSION,
+            "design": design.digest,
+            "head": [self.head.name, self.head.model_dump(exclude_none=True)],
+            "features": [
+                [cached.stages[f.stage].store.spec["key"], f.column] for f in self.features
+            ],
+            # A stage that reads a caption has the caption in its rows' keys, and not in its own.
+            "rows": [[cached.keys[f.stage][row] for row in design.rows] for f in self.features],
+            "backbones": {role: each["weights"] for role, each in self.backbones.items()},
+            "second label": second.values.tolist() if isinstance(second, Labels) else None,
+        }
+        path = folder / f"{digest_json(identity)}.safetensors"
+        self.shuffled = shuffled_features(self.head, inputs)
+        self.outcome = Outcome.read(path)
+        if self.outcome is None:
+            self.head.check([str(feature) for feature in self.features])
+            self.outcome, self.is_new = train_variant(self.head, inputs, design), True
+        return path
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            is_ours = isinstance(error, InputError | HeadError | ModelError | CacheError)
+            self.status = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            log.warning("%s: not run: %s", self.name, self.status)

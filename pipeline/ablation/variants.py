@@ -1,0 +1,116 @@
+"""Which variants an ablation compares: a recipe's, a grid, or each feature left out."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from memefuse.classifiers import HEADS, Head
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.fusion import FUSIONS
+from memefuse.features import Extractor
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.recipes import Recipe, Variant
+
+MAJORITY = "majority class"
+SEEDS = 5
+ALL = "all features"
+
+
+def make_grid(
+    recipe: Recipe,
+    usual: list[str],
+    features: Sequence[Sequence[str]] | None,
+    fusions: Sequence[str] | None,
+    heads: Sequence[str] | None,
+    leave_one_out: bool,
+) -> dict[str, Variant]:
+    """Features x fusions x heads. `usual` stands in where no features are named."""
+    for kind, given, known in (("fusion", fusions, FUSIONS), ("head", heads, HEADS)):
+        for name in (name for name in given or () if name not in known):
+            raise InputError(f"no {kind} {name!r}. Choose from {listing(known, 20)}.")
+    lists = [
+        _as_list(each) for each in ([features] if isinstance(features, str) else features or ())
+    ]
+    for names in lists:
+        recipe.select(name for name in names if name != RAW_TEXT)
+    sets: dict[str, list[str] | None] = {" + ".join(names): names for names in lists}
+    sets = sets or {ALL: None}
+    if leave_one_out:
+        whole = lists[0] if lists else usual
+        if len(lists) > 1 or len(whole) < 2:
+            raise InputError(
+                "--leave-one-out needs one list of --features, with two or more in it."
+            )
+        sets = {ALL: whole, **{f"without {f}": [n for n in whole if n != f] for f in whole}}
+    grid = {}
+    joins: list[str | None] = [*fusions] if fusions else [None]
+    for (title, chosen), head, fusion in product(sets.items(), heads or ["mlp"], joins):
+        title = RAW_TEXT if chosen is None and HEADS[head].reads_text else title
+        name = ", ".join(filter(None, [title, fusion, head if heads else None]))
+        grid[name] = Variant(features=chosen, head=head, fusion=fusion)
+    return grid
+
+
+def add_modalities(
+    variants: dict[str, Variant], recipe: Recipe, dataset: Dataset
+) -> tuple[dict[str, Variant], list[str]]:
+    """The variants with one for each part of a meme, and the names of those."""
+    variants, names = dict(variants), []
+    for part in filter(dataset.has, ("image", "text")):
+        readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
+        if readers:
+            features = [part if part in readers else readers[0]]
+            forms = [Variant(features=features, fusion=fusion) for fusion in (None, "concat")]
+            names.append(next((n for n, v in variants.items() if v in forms), f"{part} alone"))
+            variants.setdefault(names[-1], forms[1])
+    return variants, names
+
+
+def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
+    """Flags come before the variant's settings, and those before the recipe's."""
+    flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
+    head = recipe.head(
+        variant.head, **variant.settings | {k: v for k, v in flags.items() if v is not None}
+    )
+    return head if "seeds" in head.model_fields_set else head.model_copy(update={"seeds": SEEDS})
+
+
+def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str]) -> Iterator[str]:
+    """Where a variant's models are not those that the built-in recipe names."""
+    if (origin := recipe.origin) is None:
+        return
+    features = [str(feature) for feature in recipe.select(names)]
+    named, used = (
+        make_head(origin, variant, None, None).backbones(features),
+        head.backbones(features),
+    )
+    yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
+    waiting = [feature.partition(".")[0] for feature in features]
+    for stage in waiting:  # It grows by the stages that each one reads.
+        sources = (
+            source.partition(".")[0] for source in recipe.stages[stage].extractor.sources().values()
+        )
+        waiting += [source for source in dict.fromkeys(sources) if source not in waiting]
+    for stage in dict.fromkeys([*used.values(), *waiting]):
+        if stage in origin.stages:
+            now, was = (_model(each.stages[stage].extractor) for each in (recipe, origin))
+            if now != was:
+                yield f"{stage}: {now} in place of {was}"
+
+
+def _model(extractor: Extractor) -> str:
+    settings = extractor.model_dump(include={*extractor.weight_settings}, exclude_none=True)
+    if revision := settings.pop("revision", None):
+        settings["model"] += f"@{revision[:8]}"
+    return " with ".join(settings.values())
+
+
+def _reads_only(extractor: Extractor, part: str) -> bool:
+    return extractor.reads == (part,) and bool(extractor.vectors) and not extractor.sources()
+
+
+def _as_list(names: Sequence[str]) -> list[str]:
+    parts = names.split(",") if isinstance(names, str) else names
+    if not (found := [part.strip() for part in parts if part.strip()]):
+        raise InputError("--features is empty. Give names separated by commas.")
+    return found

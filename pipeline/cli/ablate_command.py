@@ -1,0 +1,76 @@
+"""`ablate`."""
+
+import shlex
+from typing import Any
+
+import click
+
+from memefuse import pipeline
+from memefuse.classifiers import HEADS
+from memefuse.classifiers.fusion import FUSIONS
+from memefuse.classifiers.statistics import METRICS
+from memefuse.pipeline.cli.flags import (
+    json_flag,
+    names_flag,
+    read_other_dataset,
+    takes_dataset,
+    takes_options,
+    test_flag,
+    val_flag,
+)
+from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.report.tables import footnotes, score_table
+
+
+@click.command()
+@takes_dataset
+@takes_options
+@click.option(
+    "--features", metavar="A,B", multiple=True, help="One set of features. Repeat it for more."
+)
+@names_flag("--fusions", f"Of {', '.join(FUSIONS)}.", "--fusion")
+@names_flag("--heads", f"Of {', '.join(HEADS)}.", "--head")
+@click.option("--leave-one-out", is_flag=True, help="Compare all the features with each left out.")
+@click.option(
+    "--baseline", metavar="NAME", help="The variant to compare with. [default: the first]"
+)
+@click.option("--metric", metavar="NAME", help=f"{', '.join(METRICS)}. [default: the recipe's]")
+@click.option(
+    "--folds", type=int, metavar="K", help="Score by K grouped folds, and not on the test split."
+)
+@click.option("--test-on", metavar="DATA", help="Score on another dataset.")
+@click.option("--seeds", type=int, metavar="N", help="The models for each variant. [default: 5]")
+@click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
+@val_flag
+@test_flag
+@click.option(
+    "--memes/--no-memes", default=True, help="Whether the report shows pictures and texts."
+)
+@click.option("--out", metavar="DIR", help="The folder. [default: runs/DATA-ablation]")
+@json_flag
+def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
+    """Compare variants on the same memes, and write a report. Finished variants are kept.
+
+    The variants are the recipe's, or every combination of --features, --fusions and --heads.
+    """
+    done = pipeline.ablate(
+        test_on=None if test_on is None else read_other_dataset(test_on), **arguments
+    )
+    record = done.record
+    if as_json:
+        print_json({"folder": str(done.folder), **record, "results": done.results})
+        return
+    print_table(*score_table(done.results, record["ranked_on"]))
+    leaks = record["leakage"]
+    for line in (
+        record["summary"],
+        *record["notes"],
+        *footnotes(done.results),
+        f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
+        f"{leaks['near']} near.",
+        f"To keep the first by {record['ranked_on']}, with DATA and its flags as here: "
+        + shlex.join(["memefuse", "train", "DATA", *record["best"]["flags"]]),
+        f"Report: {done.report}",
+    ):
+        say()
+        say(line)

@@ -1,0 +1,1 @@
+"""An ablation's results for people: tables, plots, and one page that holds them all."""

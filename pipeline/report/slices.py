@@ -1,0 +1,67 @@
+"""Parts of the scored memes that are worth a look of their own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Integers
+from memefuse.pipeline.ablation.study import Study
+from memefuse.pipeline.data import Meme
+
+FEWEST_MEMES = 5  # With one value of a column.
+MOST_VALUES = 12
+LONGEST_VALUE = 60
+
+Slice = tuple[str, str, Integers]  # Its kind, its value, and its places among the scored memes.
+
+
+def find_slices(study: Study, show_memes: bool) -> Iterator[Slice]:
+    """Any column may hold a meme's words, so without `show_memes` its values are numbered."""
+    design = study.design
+    memes = [design.memes[index] for index in design.scored]
+    yield from _by_value("script", [meme.script for meme in memes], fewest=1)
+    pictures, texts = design.pictures, [meme.text or None for meme in design.memes]
+    for part, values in (("picture", pictures), ("text", texts)):
+        labels: dict[str | None, set[int]] = defaultdict(set)
+        for value, label in zip(values, design.y, strict=True):
+            labels[value] |= {label} if value is not None and label >= 0 else set()
+        if len(rows := np.flatnonzero([len(labels[values[i]]) > 1 for i in design.scored])):
+            yield "confounders", f"the same {part} as a meme with another label", rows
+    leakage = study.leakage
+    kinds = {"exact duplicate": leakage.exact, "near duplicate": leakage.near}
+    for name, flags in {**kinds, "a like picture": leakage.picture}.items():
+        if flags.any():
+            yield "seen in training", name, np.flatnonzero(flags)
+    for column in design.dataset.columns:
+        cells = [meme.origin and meme.origin.label(column, item=1) for meme in memes]
+        if _is_metadata(cells, memes):
+            for number, (_, value, own) in enumerate(_by_value(column, cells, FEWEST_MEMES), 1):
+                yield column, value if show_memes else f"value {number}", own
+
+
+def _by_value(kind: str, values: Sequence[Hashable], fewest: int) -> Iterator[Slice]:
+    for value, count in Counter(filter(None, values)).most_common(MOST_VALUES):
+        if count >= fewest:
+            rows = np.flatnonzero([each == value for each in values])
+            yield kind, str(value)[:LONGEST_VALUE], rows
+
+
+def _is_metadata(cells: Sequence[str | None], memes: Sequence[Meme]) -> bool:
+    """Whether a column is neither the memes' text or picture, nor another name for their label."""
+    pairs = list(zip(cells, memes, strict=True))
+    if all(_is_content(cell, meme) for cell, meme in pairs if cell):
+        return False
+    for part in ("label", "split"):
+        own = {getattr(meme, part) for meme in memes}
+        if (
+            len({(cell, getattr(meme, part)) for cell, meme in pairs})
+            == len(set(cells))
+            == len(own)
+        ):
+            return False
+    return len(set(cells)) > 1
+
+
+def _is_content(cell: str, meme: Meme) -> bool:
+    return cell == meme.text or bool(meme.image and meme.image.stem.casefold() in cell.casefold())

@@ -1,0 +1,102 @@
+"""The report in a real browser, and users' text in each form of the table."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from helpers import edit_row, extend, read_csv, read_jsonl
+
+MARKUP = '<img src=x onerror="document.title=1"> & <b>bold</b>'
+BENGALI = "আজ আকাশ খুব নীল"
+NAME = "=1+1 <i>50%</i> $x_y$ | \\end{a}"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture
+def report(ablate, data, recipe):
+    """Makes a report in which the first two test memes are mistakes."""
+    for index, row in enumerate(read_jsonl(data / "test.jsonl")):
+        edit_row(
+            data / "test.jsonl", index, Source=["forum", "chat"][index // 6], label=row["label"]
+        )
+    edit_row(data / "test.jsonl", 0, label=1, text=MARKUP, img="img/1.png")
+    edit_row(data / "test.jsonl", 1, label=0, text=BENGALI)
+    variants = f"""[variants]
+'{NAME}' = {{ features = ["image", "text"] }}
+wide = {{ features = ["image", "regions", "caption-sat-bert", "sentiment"], head = "linear" }}"""
+    own = extend(recipe, variants)
+
+    def make(*flags):
+        assert ablate("--recipe", own, *flags).code == 0
+        return Path("out/report.html").absolute()
+
+    return make
+
+
+@pytest.fixture
+def page():
+    program = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    if not program and not os.environ.get("REQUIRE_CHROMIUM"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser.new_page(offline=True)
+
+
+def test_the_page_in_chromium(report, page):
+    path, requests, problems = report(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: problems.append(message.text))
+    page.goto(path.as_uri())
+    assert ([url for url in requests if not url.startswith("data:")], problems) == (
+        [path.as_uri()],
+        [],
+    )
+    assert page.title() == "Ablation on memes"
+    assert page.locator("h1 + .summary").inner_text().startswith(f"“{NAME}” has AUROC")
+    assert "may read the text that is printed" in page.inner_text("body")
+    assert NAME in page.locator("#forest text").all_text_contents()
+    assert {"ROC", "Precision-recall", "Calibration"} < {
+        *page.locator("#curves text").all_text_contents()
+    }
+    assert "sentiment.sum" in page.locator(".importance text").all_text_contents()
+    slices = [row.split("\t")[:2] for row in page.locator("#slices tr").all_inner_texts()]
+    assert ["script: Bengali", "1"] in slices and ["Source: forum", "6"] in slices
+    assert ["confounders: the same picture as a meme with another label", "1"] in slices
+    assert not [name for name, _ in slices if name.startswith(("label", "img", "id", "text:"))]
+    assert page.locator("#classes tr", has_text="majority").inner_text().split("\t")[1:3] == [
+        "0.0%",
+        "100.0%",
+    ]
+
+    assert {MARKUP, BENGALI} <= {*page.locator(".card blockquote").all_inner_texts()}
+    assert page.evaluate("[...document.fonts].map(font => font.status)") == ["loaded"]
+    card = page.locator(".card").first
+    assert {"caption-sat", "text-sentiment", "image-sentiment"} < {
+        *card.locator("dt").all_inner_texts()
+    }
+    look = "image => [getComputedStyle(image).filter, image.naturalWidth]"
+    assert card.locator("img").evaluate(look) == ["blur(18px)", 40]
+    assert not card.locator(".box").first.is_visible()
+    card.locator(".frame").click()
+    assert card.locator("img").evaluate(look) == ["none", 40]
+    assert card.locator(".box").first.is_visible()
+
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
+    shared = report("--no-memes").read_text()
+    private = ("data:image", "onerror", BENGALI, "test-0", "forum", "<i>")
+    assert not any(part in shared for part in private)
+    assert f"'{NAME}" in [row["variant"] for row in read_csv(Path("out/results.csv"))]
+    markdown, latex = (Path(f"out/results.{suffix}").read_text() for suffix in ("md", "tex"))
+    assert r"| =1+1 \<i\>50%\</i\> \$x\_y\$ \| \\end{a} (swap) |" in markdown
+    assert r"50\%\textless{}/i\textgreater{} \$x\_y\$ \textbar{} \textbackslash{}end\{a\}" in latex
+    assert {line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")} == {6}
