@@ -30,15 +30,7 @@ STAGES = [
     "text-sentiment",
     "sentiment",
 ]
-# Each holds `image`, so that all have the same folds. None is the recipe's own list.
-FEATURE_SETS = [
-    "image,text",
-    "image,text,regions",
-    "image,text,caption-sat-bert,caption-butd-bert",
-    "image,text,agreement",
-    "image,text,sentiment",
-    None,
-]
+FEATURE_SETS = ["image,text", None]  # None is the recipe's own list.
 
 
 @dataclass(frozen=True)

@@ -72,13 +72,17 @@ def test_a_variant_predicts_what_train_does(ablate, train, data):
 def test_a_grid_goes_on_past_what_cannot_run(ablate, recipe):
     own = extend(recipe, 'stages.bert.model = "./absent"\nstages.xlmr.max_tokens = 999')
     sets = [*PAIR, "--features", "image,bert", "--features", "xlmr,text"]
-    rows = by_name(ablate("--recipe", own, *sets, "--fusions", "late,gated", "--heads", "mlp,knn"))
+    rows = by_name(
+        ablate("--recipe", own, *sets, "--fusions", "late,gated", "--heads", "mlp,knn,ngram")
+    )
     ran = ["image + text, late, mlp", "image + text, gated, mlp", "image + text, late, knn"]
-    assert sorted(n for n, row in rows.items() if row["status"] == "ok") == sorted(ran + ALWAYS)
+    assert sorted(n for n, row in rows.items() if row["status"] == "ok") == sorted(
+        [*ran, "raw-text, ngram", *ALWAYS]
+    )
     assert "cannot learn" in rows["image + text, gated, knn"]["status"]
     assert "cannot load the model ./absent" in rows["image + bert, late, mlp"]["status"]
     assert "reads at most 130 tokens" in rows["xlmr + text, late, knn"]["status"]
-    assert len(read_csv(Path("out/results.csv"))) == 15
+    assert len(read_csv(Path("out/results.csv"))) == 16
 
 
 def test_a_crash_fails_one_variant_and_only_what_is_new_is_trained(ablate, monkeypatch):

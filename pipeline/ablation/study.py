@@ -86,7 +86,7 @@ class Study:
         return " ".join(
             [
                 f"{start}.",
-                f"Better by more than noise: {_name(better) if better else 'nothing'}.",
+                f"It is beaten by {_name(better)}." if better else "Nothing beats it beyond noise.",
                 *([f"Within noise: {_name(same, figures=False)}."] if same else []),
                 *([f"Worse: {_name(worse)}."] if worse else []),
             ]

@@ -45,6 +45,8 @@ def make_grid(
     grid = {}
     joins: list[str | None] = [*fusions] if fusions else [None]
     for (title, chosen), head, fusion in product(sets.items(), heads or ["mlp"], joins):
+        if not HEADS[head].reads_features:  # It is one variant, however large the grid.
+            chosen, fusion = None, None
         title = RAW_TEXT if chosen is None and HEADS[head].reads_text else title
         name = ", ".join(filter(None, [title, fusion, head if heads else None]))
         grid[name] = Variant(features=chosen, head=head, fusion=fusion)

@@ -100,7 +100,7 @@ def importance(losses: Mapping[str, float], title: str) -> str:
     figure = Figure((8.6, 0.7 + 0.25 * len(ranked)))
     axes = figure.subplots()
     bars = axes.barh(range(len(ranked)), [losses[name] for name in ranked], 0.6, color=COLOURS[0])
-    axes.bar_label(bars, fmt="%.3f", padding=3)
+    axes.bar_label(bars, fmt="{:z.3f}", padding=3)
     axes.set_yticks(range(len(ranked)), map(_short, ranked))
     axes.axvline(0, **GUIDE)
     axes.use_sticky_edges = False
