@@ -251,7 +251,9 @@ def test_duplicates_across_splits_are_counted_and_scored_apart(ablate, data):
 def test_an_unlabelled_test_split_and_a_dataset_of_text(ablate, data):
     relabel(data / "test.jsonl", [None] * 12)
     shutil.rmtree(data / "img")
-    record = ablate().json
+    result = ablate()
+    assert "image: left out of the recipe's features: the dataset has no image" in result.err
+    record = result.json
     assert (record["scored_on"], record["baseline"]) == ("the val split", "all features")
     assert ["did not run" in record["notes"][0], "optimistic" in record["notes"][1]] == [True] * 2
 

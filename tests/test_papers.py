@@ -135,6 +135,7 @@ def test_a_meme_with_no_text_fails_alone(train, data, tmp_path):
         ("--head finetune --set layers=3", "at most 2"),
         ("--head finetune --set max_tokens=500", "reads at most 130 tokens"),
         ("--head finetune --set layer=1", "`layer`: no such setting"),
+        ("--head mlp --set name=1", "`name`: no such setting"),
         ("--head finetune --set epochs", "--set epochs=2"),
         ("--head finetune --set learning_rate=1e30", "diverged"),
         ("--head visualbert --fusion bilinear", "needs a second side"),

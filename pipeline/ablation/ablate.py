@@ -1,5 +1,6 @@
 """`ablate`: from a dataset to a folder of results, with a report."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -27,6 +28,8 @@ from memefuse.pipeline.training.groups import LIKENESS
 from memefuse.pipeline.training.inputs import fail_textless
 from memefuse.pipeline.training.run_folder import file_name
 from memefuse.pipeline.workers import progress_bar
+
+log = logging.getLogger(__name__)
 
 FEWEST_GROUPS = 30  # For a bootstrap to be trusted.
 
@@ -66,9 +69,8 @@ def ablate(
     options = options or Options()
     recipe, root = read_recipe(options.recipe, options.detector), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
-    make_head(
-        recipe, Variant(fusion="concat"), seed, seeds
-    )  # A wrong flag is no one variant's fault.
+    # A wrong --seeds is no one variant's fault.
+    make_head(recipe, Variant(fusion="concat"), seed, seeds)
     ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
     folder = expand(out or Path("runs", file_name(f"{dataset.name}-ablation{ending}"))).absolute()
     check_folder(folder)
@@ -107,7 +109,7 @@ def ablate(
         notes.append(f"The baseline “{baseline}” did not run, so “{first}” stands in its place.")
         baseline = first
     notes += _cautions(trials, design, cached, is_optimistic=not folds and "test" not in splits)
-    scored_on = f"{test_on.name}" if test_on else f"{folds} folds" if folds else ""
+    scored_on = test_on.name if test_on else f"{folds} folds" if folds else ""
     scored_on = scored_on or f"the {design.scored_splits[0]} split"
     study = Study(
         design, trials, find_leakage(design), metric, baseline, modalities, scored_on, notes
@@ -132,6 +134,8 @@ def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[
     """Those of the recipe's features that suit this dataset, as `train` would take them."""
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, recipe.features, root, options.precision, keep_going=True)
+    for stage, reason in plan.unavailable.items():
+        log.warning("%s: left out of the recipe's features: %s", stage, reason)
     suited = [name for name in recipe.features if name.partition(".")[0] not in plan.unavailable]
     return suited or recipe.features
 

@@ -71,9 +71,7 @@ def add_modalities(
 def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
     """Flags come before the variant's settings, and those before the recipe's."""
     flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
-    head = recipe.head(
-        variant.head, **variant.settings | {k: v for k, v in flags.items() if v is not None}
-    )
+    head = recipe.head_with(variant.head, variant.settings, flags)
     return head if "seeds" in head.model_fields_set else head.model_copy(update={"seeds": SEEDS})
 
 

@@ -116,9 +116,13 @@ class Recipe:
             regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
 
-    def head(self, name: str, /, **overrides: object) -> Head:
+    def head(self, name: str, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
-        given = {key: value for key, value in overrides.items() if value is not None}
+        return self.head_with(name, overrides)
+
+    def head_with(self, name: str, *overrides: Mapping[str, object]) -> Head:
+        """The same for a user's own settings, whatever they are called. Later ones win."""
+        given = {k: v for each in overrides for k, v in each.items() if v is not None}
         if (name, given.get("fusion")) == ("mlp", "coattention"):
             name = "coattention"  # An MLP too, but over sequences, and with settings of its own.
         return _make_head(name, {**self.heads.get(name, {}), **given})
@@ -187,7 +191,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         for name, variant in file.variants.items():
             with _at(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
-                recipe.head(variant.head, **{"fusion": variant.fusion, **variant.settings})
+                recipe.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
     return replace(recipe, origin=recipe if is_built_in else parent.origin)
 
 

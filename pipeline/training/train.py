@@ -53,9 +53,7 @@ def train(
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
-    model = recipe.head(
-        head, **{**(settings or {}), **{k: v for k, v in flags.items() if v is not None}}
-    )
+    model = recipe.head_with(head, settings or {}, flags)
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
     folder = expand(out).absolute() if out else None
