@@ -242,12 +242,8 @@ class FusedHead(Head):
         return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        x, votes = self._scaling()(inputs), []
-        for prefix, span in self._parts().items():
-            own = {
-                n.removeprefix(prefix): a for n, a in self._arrays.items() if n.startswith(prefix)
-            }
-            votes.append(self._predict(own, x[:, span]))
+        x, parts = self._scaling()(inputs), self._parts().items()
+        votes = [self._predict(under(self._arrays, prefix), x[:, span]) for prefix, span in parts]
         mean: Floats = np.mean(votes, 0)
         return mean
 
@@ -267,6 +263,11 @@ def mean_of_seeds(seeds: Floats) -> Floats:
     """From (seeds, memes, classes) to the model's own probabilities."""
     mean: Floats = seeds.mean(0, dtype=np.float64)
     return mean
+
+
+def under(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names start with a prefix, by the rest of their names."""
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def pack_json(value: object) -> NDArray[np.uint8]:

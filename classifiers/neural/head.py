@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Arrays, Head, Validation
+from memefuse.classifiers.base import Arrays, Head, Validation, under
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
 
 if TYPE_CHECKING:
@@ -23,9 +23,7 @@ class NetworkHead(Head):
     # Whether an epoch takes minutes. Then it is shown, and the rate rises and falls over them all.
     fine_tunes: ClassVar[bool] = False
 
-    epochs: int = Field(
-        default=100, ge=1
-    )  # At most. The one with the best validation loss is kept.
+    epochs: int = Field(default=100, ge=1)  # At most. The one with the best loss is kept.
     patience: int = Field(default=3, ge=1)
     batch_size: int = Field(default=16, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -109,5 +107,4 @@ class NetworkHead(Head):
 def _tensors(arrays: Arrays, prefix: str) -> "dict[str, Tensor]":
     import torch
 
-    wanted = (name for name in arrays if name.startswith(prefix))
-    return {name.removeprefix(prefix): torch.from_numpy(arrays[name]) for name in wanted}
+    return {name: torch.from_numpy(array) for name, array in under(arrays, prefix).items()}

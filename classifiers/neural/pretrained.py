@@ -46,9 +46,7 @@ def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ())
     return model
 
 
-def top_layers(model: Any, layers: int | None) -> nn.Module:
-    if layers is None:
-        return nn.ModuleList([model])
+def top_layers(model: Any, layers: int) -> nn.Module:
     count = model.config.num_hidden_layers
     stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
     if layers > count or not stacks:

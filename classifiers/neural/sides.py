@@ -74,7 +74,8 @@ class TuningHead(NetworkHead):
 
         for role, load in self._bench.backbones.items():
             model, _ = load(self.max_tokens)
-            top_layers(model, self.layers)
+            if self.layers is not None:
+                top_layers(model, self.layers)  # It refuses a number that the model lacks.
             self._check_start(role, describe(model)[0])
 
     def _check_start(self, role: str, config: dict[str, Any]) -> None:

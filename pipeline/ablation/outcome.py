@@ -62,29 +62,39 @@ class Outcome:
 
 
 def train_variant(head: Head, inputs: Inputs, design: Design) -> Outcome:
-    parts = [_train_round(head.model_copy(), inputs, design, each) for each in design.rounds]
-    joined = (np.concatenate([getattr(p, f.name) for p in parts], 1) for f in fields(Outcome))
-    return Outcome(*joined)
+    return _join([_train_round(head.model_copy(), inputs, design, each) for each in design.rounds])
 
 
 def guess_majority(design: Design) -> Outcome:
     """Each round's commonest training class for every meme, with the classes' shares as scores."""
-    classes, parts = len(design.dataset.classes), []
-    for each in design.rounds:
-        shares = np.bincount(design.y[each.train], minlength=classes) / len(each.train)
-        target, val = (np.tile(shares, (1, len(part), 1)) for part in (each.target, each.val))
-        # Just above a half, so that a tie goes to the first class, as it does for `argmax`.
-        cut = np.full(target.shape[:2], np.nextafter(0.5, 1) if classes == 2 else np.nan)
-        parts.append(
-            (target, target.argmax(2), val, val.argmax(2), cut, target[:0], np.zeros((1, 1)))
-        )
-    return Outcome(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
+    return _join([_guess_round(design, each) for each in design.rounds])
 
 
 def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
     """The features whose importance is measured. Sequences and fine-tuned models cost too much."""
     names = [name for name, block in inputs.items() if isinstance(block, Vectors)]
     return names if len(names) > 1 and not head.reads_text and not head.reads_sequences else []
+
+
+def _join(rounds: list[Outcome]) -> Outcome:
+    names = [each.name for each in fields(Outcome)]
+    return Outcome(**{n: np.concatenate([getattr(r, n) for r in rounds], 1) for n in names})
+
+
+def _guess_round(design: Design, rows: Round) -> Outcome:
+    classes = len(design.dataset.classes)
+    shares = np.bincount(design.y[rows.train], minlength=classes) / len(rows.train)
+    proba, val = (np.tile(shares, (1, len(part), 1)) for part in (rows.target, rows.val))
+    return Outcome(
+        proba=proba,
+        predicted=proba.argmax(2),
+        val_proba=val,
+        val_predicted=val.argmax(2),
+        # Just above a half, so that a tie goes to the first class, as it does for `argmax`.
+        thresholds=np.full(proba.shape[:2], np.nextafter(0.5, 1) if classes == 2 else np.nan),
+        shuffled=proba[:0],
+        seconds=np.zeros((1, 1)),
+    )
 
 
 def _train_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> Outcome:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.tables import Table, as_text
 from memefuse.pipeline.data.text import fold, normalise_text, script_of
+from memefuse.pipeline.errors import InputError, listing
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,14 @@ class Dataset:
         """The names of the manifests' columns."""
         tables = {id(m.origin.table): m.origin.table for m in self.memes if m.origin}
         return list(dict.fromkeys(name for table in tables.values() for name in table.header))
+
+    def require_column(self, name: str, asker: str) -> None:
+        """Refuse a column, named by a flag or a setting, that no manifest has."""
+        if fold(name) not in map(fold, self.columns):
+            raise InputError(
+                f"{self.path}: no column {name!r} for {asker}. "
+                f"The columns are {listing(self.columns)}."
+            )
 
     def with_memes(self, memes: Iterable[Meme]) -> Self:
         return replace(self, memes=tuple(memes))

@@ -51,11 +51,7 @@ def compare_labels(dataset: Dataset, columns: Sequence[str]) -> dict[str, Any]:
     if isinstance(columns, str) or len(set(map(fold, columns))) != 2 or len(columns) != 2:
         raise InputError("--kappa needs two different columns, as in --kappa first,second.")
     for column in columns:
-        if fold(column) not in map(fold, dataset.columns):
-            raise InputError(
-                f"{dataset.path}: no column {column!r} for --kappa. "
-                f"The columns are {listing(dataset.columns)}."
-            )
+        dataset.require_column(column, "--kappa")
     rows = [[meme.origin.label(c) for c in columns] for meme in dataset.memes if meme.origin]
     pairs = [(fold_label(a), fold_label(b)) for a, b in rows if a and b]
     if not pairs:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from sklearn.metrics import confusion_matrix
 
 from memefuse.classifiers.statistics import Answers
 from memefuse.pipeline.ablation.outcome import SHUFFLES
@@ -78,9 +79,11 @@ def render_report(
 
 
 def _confusion(study: Study, model: Answers) -> list[list[int]]:
-    counts = np.zeros((len(study.design.dataset.classes),) * 2, int)
-    np.add.at(counts, (study.design.truth.y, model.predicted[0]), 1)
-    table: list[list[int]] = counts.tolist()
+    design = study.design
+    labels = range(len(design.dataset.classes))
+    table: list[list[int]] = confusion_matrix(
+        design.truth.y, model.predicted[0], labels=labels
+    ).tolist()
     return table
 
 

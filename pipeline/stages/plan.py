@@ -87,11 +87,15 @@ def make_plan(
                     f"none. Choose another stage, or point to it with {flags}."
                 ) from None
             skipped[feature.stage] = (logging.INFO, f"the dataset has no {lack.part}")
-        except (_Unsuited, ModelError) as error:
+        except ModelError as error:
+            if not keep_going:
+                raise
+            plan.unavailable[feature.stage] = str(error)
+        except _Unsuited as error:
             if keep_going:
                 plan.unavailable[feature.stage] = str(error)
                 continue
-            if names or not recipe.features_built_in or isinstance(error, ModelError):
+            if names or not recipe.features_built_in:
                 raise
             skipped[feature.stage] = (logging.WARNING, str(error))
     for name, (level, reason) in skipped.items():

@@ -19,8 +19,7 @@ from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
-from memefuse.pipeline.data.text import fold
-from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -39,11 +38,8 @@ def choose_features(
     head: Head, dataset: Dataset, recipe: Recipe, names: Sequence[str] | None
 ) -> Sequence[str] | None:
     """The cached features of a run, or None for the recipe's. Refuses what the head cannot read."""
-    if (column := head.second_label()) and fold(column) not in map(fold, dataset.columns):
-        raise InputError(
-            f"{dataset.path}: no column {column!r} for `auxiliary`. "
-            f"The columns are {listing(dataset.columns)}."
-        )
+    if column := head.second_label():
+        dataset.require_column(column, "`auxiliary`")
     given = names.split(",") if isinstance(names, str) else names or []
     if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")

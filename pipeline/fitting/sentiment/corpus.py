@@ -85,11 +85,9 @@ def read_image_corpus(
 
 def find_column(rows: Dataset, asked: str | None, usual: Sequence[str], flag: str) -> str | None:
     """The column that a flag names, or else the first of the usual ones that there is."""
+    if asked is not None:
+        rows.require_column(asked, flag)
     present = {fold(name): name for name in rows.columns}
-    if asked is not None and fold(asked) not in present:
-        raise InputError(
-            f"{rows.path}: no column {asked!r} for {flag}. The columns are {listing(rows.columns)}."
-        )
     return asked or next((present[name] for name in usual if name in present), None)
 
 
