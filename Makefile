@@ -1,6 +1,7 @@
 # make features DATA=path/to/memes
 # make train DATA=path/to/memes HEAD=mlp
 # make ablate DATA=path/to/memes
+# make predict RUN=runs/memes-mlp DATA=path/to/pictures OUT=scores.csv
 #
 # Without DATA, the synthetic demo is used. ARGS passes any other flags on.
 
@@ -23,10 +24,10 @@ PACKAGES := cache classifiers features pipeline
 
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
-unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT
+unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
-.PHONY: all install detectron2 inspect features train ablate test test-detectron2 lint
-.PHONY: bench bench-ablate bench-captions bench-text bench-visualbert
+.PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
+.PHONY: bench bench-ablate bench-captions bench-ocr bench-predict bench-text bench-visualbert
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -52,6 +53,9 @@ train: $(READY)
 ablate: $(READY)
 	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
 
+predict: $(READY)
+	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+
 # The tiny models gain nothing from a second thread, so two processes take half the time.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
@@ -74,8 +78,8 @@ bench: $(READY)
 bench-ablate: $(READY)
 	@$(BIN)/python benchmarks/ablation.py $(call word_of,DATA) $(ARGS)
 
-bench-captions: $(READY)
-	@$(BIN)/python benchmarks/captions.py $(call word_of,DATA) $(ARGS)
+bench-captions bench-ocr bench-predict: bench-%: $(READY)
+	@$(BIN)/python benchmarks/$*.py $(call word_of,DATA) $(ARGS)
 
 bench-text bench-visualbert: bench-%: $(READY)
 	@$(BIN)/python benchmarks/papers.py $* $(call word_of,DATA) $(ARGS)

@@ -16,11 +16,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labels, take
+from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import hold_out
 from memefuse.classifiers.fusion import FUSIONS, Concatenation
 
-FORMAT = 1
+FORMAT = 2
 MODEL_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -142,8 +143,21 @@ class Head(BaseModel, ABC):
         """Each seed's probabilities, of shape (seeds, memes, classes)."""
 
     def predict_proba(self, inputs: Inputs) -> Floats:
-        """The mean of the seeds' probabilities, of shape (memes, classes)."""
-        return mean_of_seeds(self.predict_seeds(inputs))
+        """The model's probabilities, of shape (memes, classes)."""
+        return self.join_seeds(self.predict_seeds(inputs))
+
+    def join_seeds(self, seeds: Floats) -> Floats:
+        """The mean of the seeds' probabilities, calibrated if the head has been."""
+        return calibrate(mean_of_seeds(seeds), self.calibration)
+
+    def calibrate(self, y: Integers, proba: Floats) -> Self:
+        """Learn from held-out memes' classes, and from its probabilities for them until now."""
+        self._facts = {**self._facts, "calibration": fit_calibration(y, proba)}
+        return self
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self._facts.get("calibration")
 
     def save(self, folder: Path) -> None:
         """Write files whose names start with `model`."""
@@ -260,7 +274,7 @@ class FusedHead(Head):
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:
-    """From (seeds, memes, classes) to the model's own probabilities."""
+    """From (seeds, memes, classes) to (memes, classes)."""
     mean: Floats = seeds.mean(0, dtype=np.float64)
     return mean
 

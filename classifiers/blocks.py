@@ -42,6 +42,13 @@ class Sequences:
     fetch: Callable[[list[int]], Sequence[Floats]]
     rows: Integers
 
+    @classmethod
+    def of(cls, items: Sequence[Floats]) -> "Sequences":
+        return cls(lambda rows: [items[row] for row in rows], np.arange(len(items)))
+
+    def items(self) -> list[Floats]:
+        return list(self.fetch(self.rows.tolist()))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -103,6 +110,17 @@ Inputs = Mapping[str, Block]
 def take(inputs: Inputs, rows: Integers) -> Inputs:
     """The same rows of every block."""
     return {name: block.take(rows) for name, block in inputs.items()}
+
+
+def join(first: Block, second: Block) -> Block:
+    """One block's rows, and then those of another of its kind."""
+    if isinstance(first, Sequences) and isinstance(second, Sequences):
+        return Sequences.of([*first.items(), *second.items()])
+    if isinstance(first, Texts) and isinstance(second, Texts):
+        return Texts([*first.values, *second.values])
+    if isinstance(first, Vectors) and isinstance(second, Vectors):
+        return Vectors(np.concatenate([first.values, second.values]))
+    raise HeadError(f"cannot join {type(first).__name__} and {type(second).__name__}.")
 
 
 def only_text(inputs: Inputs, head: str) -> Sequence[str]:

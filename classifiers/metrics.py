@@ -27,6 +27,11 @@ def auroc(y: Integers, proba: Floats) -> float | None:
     return float(np.mean([roc_auc_score(y == label, proba[:, label]) for label in scored]))
 
 
+def brier(y: Integers, proba: Floats) -> float:
+    """The mean squared error of the probabilities, from 0 to 1."""
+    return float(((proba - np.eye(proba.shape[1])[y]) ** 2).sum(1).mean() / 2)
+
+
 def choose_threshold(y: Integers, proba: Floats) -> float | None:
     """The threshold with the best macro F1, nearest to 0.5 on a tie. None for more classes."""
     if proba.shape[1] > 2:

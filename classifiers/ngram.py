@@ -35,6 +35,7 @@ class NgramHead(Head):
         counter = self._counter(max_features=self.most_ngrams)
         sample = self._sample(counter.fit_transform(texts), y)
         task = Task(sample, None, np.arange(len(y)) if groups is None else groups, classes)
+        self._facts = {}
         self._arrays = {
             **fit_logistic(task, self.c, self.seed),
             "ngrams": pack_json(counter.get_feature_names_out().tolist()),

@@ -6,6 +6,7 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
+from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
 from memefuse.features.siglip import SiglipImage, SiglipText
@@ -19,6 +20,7 @@ DETECTORS: dict[str, type[Extractor]] = {
     "detectron2": Detectron2,
     "imported": Imported,
 }
+OCR_ENGINES: dict[str, type[Extractor]] = {"rapidocr": RapidOcr, "tesseract": Tesseract}
 EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip-image": SiglipImage,
     "siglip-text": SiglipText,
@@ -34,6 +36,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "t4sa-vgg": T4saVgg,
     "combined-sentiment": CombinedSentiment,
     "visualbert": VisualBert,
+    **OCR_ENGINES,
 }
 
-__all__ = ["DETECTORS", "EXTRACTORS", "Encoder", "Extractor", "Inputs", "ModelError"]
+__all__ = ["DETECTORS", "EXTRACTORS", "OCR_ENGINES", "Encoder", "Extractor", "Inputs", "ModelError"]

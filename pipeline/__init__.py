@@ -7,18 +7,23 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
 from memefuse.pipeline.importing import ImportResult, import_regions
 from memefuse.pipeline.options import Options
+from memefuse.pipeline.predicting import Explanation, Model, Prediction, Tally, load_model, predict
 from memefuse.pipeline.stages import StageResult, export, extract
 from memefuse.pipeline.training import Run, train
 
 __all__ = [
     "Ablation",
     "Dataset",
+    "Explanation",
     "ImportResult",
     "InputError",
     "Meme",
+    "Model",
     "Options",
+    "Prediction",
     "Run",
     "StageResult",
+    "Tally",
     "ablate",
     "demo_dataset",
     "export",
@@ -28,6 +33,8 @@ __all__ = [
     "fit_text_sentiment",
     "import_regions",
     "inspect",
+    "load_model",
+    "predict",
     "read_dataset",
     "train",
 ]

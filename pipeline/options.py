@@ -20,6 +20,7 @@ class Options:
     precision: str = "exact"
     batch_size: int | None = None
     detector: str | None = None  # KIND or KIND:MODEL, in place of the recipe's.
+    ocr: str | None = None  # The same for reading memes that have no text, or "none".
 
     def __post_init__(self) -> None:
         if self.precision != "exact":

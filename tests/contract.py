@@ -32,8 +32,8 @@ def inputs_for(extractor):
     return inputs
 
 
-def check_contract(extractor):
-    memes = inputs_for(extractor)
+def check_contract(extractor, memes=None):
+    memes = memes or inputs_for(extractor)
     plain = extractor.load(Device("cpu"))(memes)
     encoder = extractor.load(Device("cpu"), extractor.sequences)
     columns = encoder(memes)

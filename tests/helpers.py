@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from memefuse.classifiers import HEADS
 
@@ -66,6 +66,19 @@ def save_picture(path, seed=0, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     picture(seed, **options).save(path)
     return path
+
+
+def lettered(places, size=(480, 320), outlined=True):
+    """A picture with each text at its (left, top): white and outlined, or black on white."""
+    image = picture(1, size, tint=(20, 60, 90)) if outlined else Image.new("RGB", size, "white")
+    style = (
+        {"fill": "white", "stroke_width": 2, "stroke_fill": "black"} if outlined else {"fill": 0}
+    )
+    for place, text in places.items():
+        bengali = ROOT / "pipeline/report/parts/NotoSansBengali.woff2"
+        font = ImageFont.load_default(32) if text.isascii() else ImageFont.truetype(bengali, 36)
+        ImageDraw.Draw(image).text(place, text, font=font, **style)
+    return image
 
 
 def write_jsonl(path, rows):
@@ -139,6 +152,13 @@ def flip_byte(path, position):
 def cosines(a, b):
     a, b = np.asarray(a, float), np.asarray(b, float)
     return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+def scores(source):
+    """The probabilities of a predictions file, or of its text, by id. None for a failed meme."""
+    text = source if isinstance(source, str) else source.read_text(encoding="utf-8")
+    rows = csv.DictReader(text.splitlines())
+    return {row["id"]: float(row["proba"]) if row["proba"] else None for row in rows}
 
 
 def extend(recipe, lines):

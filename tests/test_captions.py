@@ -184,7 +184,7 @@ def test_a_broken_picture_fails_downstream_and_is_reported_once(cli, data, whole
 
 def test_pictures_with_no_text_still_get_caption_features(cli, data, whole_recipe):
     path = write_jsonl(data / "bare.jsonl", [{"img": "img/1.png"}])
-    done = cli("features", path, "--recipe", whole_recipe, "--json")
+    done = cli("features", path, "--recipe", whole_recipe, "--ocr", "none", "--json")
     assert "caption-butd-bert" in done.json["stages"]
     assert "agreement: skipped, since the dataset has no text" in done.err
 

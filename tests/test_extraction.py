@@ -127,4 +127,5 @@ def test_a_dataset_of_text_alone(cli, recipe, tmp_path):
 def test_a_dataset_of_images_alone(cli, data, recipe):
     rows = [{"img": row["img"]} for row in read_jsonl(data / "val.jsonl")]
     path = write_jsonl(data / "pictures.jsonl", rows)
-    assert computed(cli("features", path, "--recipe", recipe, "--json")) == {"image": 12}
+    flags = ["--recipe", recipe, "--ocr", "none", "--json"]
+    assert computed(cli("features", path, *flags)) == {"image": 12}

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from memefuse.features import EXTRACTORS, ModelError
+from memefuse.features import EXTRACTORS, OCR_ENGINES, ModelError
 from memefuse.features.device import Device
 
 import references
@@ -30,9 +30,10 @@ FOLDERS = {
     "sentiment-probe": "probe",
     "visualbert": "visualbert",
 }
-# detectron2 keeps the contract in its own environment's tests, and imports are never computed.
+# detectron2 keeps the contract in its own environment's tests, as OCR does in its own on pictures
+# of words. Imports are never computed.
 every_extractor = pytest.mark.parametrize(
-    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported"})
+    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported", *OCR_ENGINES})
 )
 every_folder = pytest.mark.parametrize("kind", FOLDERS)
 

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from helpers import edit_row, extend, read_csv, read_jsonl
+from helpers import edit_row, extend, read_csv, read_jsonl, scores
 
 MARKUP = '<img src=x onerror="document.title=1"> & <b>bold</b>'
 BENGALI = "আজ আকাশ খুব নীল"
@@ -100,3 +101,28 @@ def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
     assert r"| =1+1 \<i\>50%\</i\> \$x\_y\$ \| \\end{a} (swap) |" in markdown
     assert r"50\%\textless{}/i\textgreater{} \$x\_y\$ \textbar{} \textbackslash{}end\{a\}" in latex
     assert {line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")} == {6}
+
+
+def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
+    monkeypatch.setattr(sys.modules["memefuse.pipeline.predicting.predict"], "MOST_REVIEWED", 10)
+    for index in range(48):
+        edit_row(data / "train.jsonl", index, text=f"{MARKUP} {index}")
+    edit_row(data / "test.jsonl", 0, id=MARKUP, img="gone.png")
+    edit_row(data / "test.jsonl", 1, text=MARKUP)
+    edit_row(data / "test.jsonl", 3, text=BENGALI)
+    assert train("--head", "linear", "--features", "image,text,regions,caption-sat-bert").code == 0
+    found = scores(cli("predict", "run", data / "test.jsonl", "--report", "review.html").out)
+    page.goto(Path("review.html").absolute().as_uri())
+    assert page.title() == "Memes to review"
+    assert page.locator(".failures b").all_inner_texts() == [MARKUP]
+    ranked = sorted(filter(found.get, found), key=found.get, reverse=True)
+    assert page.locator(".card dt:text-is('id') + dd").all_inner_texts() == ranked[:10]
+    assert "The 10 highest scores" in page.locator("h2").all_inner_texts()
+    assert {MARKUP, BENGALI} <= {*page.locator(".card blockquote").all_inner_texts()}
+    card = page.locator(".card").first
+    assert card.locator("img").evaluate("image => getComputedStyle(image).filter") == "blur(18px)"
+    assert card.locator(".shares dt").count() == 4
+    card.locator("summary").click()
+    assert card.locator("q").first.inner_text().startswith(MARKUP)
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 400

@@ -19,7 +19,7 @@ from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.stage import open_stage
 from memefuse.pipeline.training.inputs import read_blocks
 
-from helpers import ROOT, read_csv, read_jsonl
+from helpers import ROOT, read_csv, read_jsonl, scores
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name)
@@ -109,3 +109,18 @@ def test_a_stored_ablation_goes_on_without_training(tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/heads-1", tmp_path / "stored")
     done = ablate(read_dataset(stored / "memes"), out=stored / "ablation", options=options(stored))
     assert (done.record["trained"], {row["status"] for row in done.results}) == ([], {"ok"})
+
+
+@pytest.mark.parametrize(
+    "run",
+    sorted((ROOT / "tests/stored").glob("*/runs/*")),
+    ids=lambda path: f"{path.parent.parent.name}-{path.name}",
+)
+def test_every_stored_run_scores_new_memes(run, cli, tmp_path):
+    stored = shutil.copytree(run.parent.parent, tmp_path / "stored")
+    memes, flags = stored / "memes/val.jsonl", ["--cache", stored / "cache", "--explain"]
+    result = cli("predict", stored / "runs" / run.name, memes, *flags)
+    said = [json.loads(line) for line in result.out.splitlines()]
+    expected = scores(run / "predictions-val.csv")
+    assert {each["id"]: each["proba"] for each in said} == pytest.approx(expected, abs=1e-4)
+    assert bool(said[0]["neighbours"]) == (run / "training.safetensors").exists()

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from memefuse.classifiers.base import Arrays, Head, Validation, under
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
@@ -30,6 +30,8 @@ class NetworkHead(Head):
     weight_decay: float = Field(default=0.01, ge=0)
     dropout: float = Field(default=0.3, ge=0, lt=1)
 
+    _network: "nn.Module | None" = PrivateAttr(None)  # Kept, since building a BERT takes seconds.
+
     @abstractmethod
     def _study(self, inputs: Inputs) -> None:
         """Put into the facts and the arrays all that the other two methods need."""
@@ -54,7 +56,7 @@ class NetworkHead(Head):
         classes = self._count_classes(y)
         if validation is None:
             inputs, y, _, validation = self._hold_out(inputs, y, groups)
-        self._facts, self._arrays = {"classes": classes}, {}
+        self._facts, self._arrays, self._network = {"classes": classes}, {}, None
         self._study(inputs)
         train, held_out = self._labelled(inputs, y), self._labelled(*validation)
         for index in range(self.seeds):
@@ -68,8 +70,9 @@ class NetworkHead(Head):
         from memefuse.classifiers.neural.loop import predict
 
         arrays = self._fitted_arrays()
-        examples, network = self._examples(inputs), self._build(self._facts["classes"])
-        network.to(self._bench.device)
+        if self._network is None:
+            self._network = self._build(self._facts["classes"])
+        examples, network = self._examples(inputs), self._network.to(self._bench.device)
         logits = []
         for index in range(self.seeds):
             network.load_state_dict(_tensors(arrays, START) | _tensors(arrays, f"seed{index}/"))

@@ -18,14 +18,13 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes import Recipe, Variant, read_recipe
+from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.report.tables import as_csv, as_latex, as_markdown
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.plan import make_plan
+from memefuse.pipeline.stages.plan import make_plan, recipe_for
 from memefuse.pipeline.training.groups import LIKENESS
-from memefuse.pipeline.training.inputs import fail_textless
 from memefuse.pipeline.training.run_folder import file_name
 from memefuse.pipeline.workers import progress_bar
 
@@ -67,14 +66,16 @@ def ablate(
 ) -> Ablation:
     """Compare the recipe's variants, or else every combination of features, fusions and heads."""
     options = options or Options()
-    recipe, root = read_recipe(options.recipe, options.detector), cache_root(options.cache)
+    recipe, root = recipe_for(dataset, options), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
     # A wrong --seeds is no one variant's fault.
     make_head(recipe, Variant(fusion="concat"), seed, seeds)
     ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
     folder = expand(out or Path("runs", file_name(f"{dataset.name}-ablation{ending}"))).absolute()
     check_folder(folder)
-    dataset, digests, splits = choose_memes(dataset, test_on, folds, val, test, root)
+    dataset, digests, splits = choose_memes(
+        dataset, test_on, folds, val, test, root, bool(recipe.ocr)
+    )
 
     is_grid = bool(features or fusions or heads or leave_one_out or not recipe.variants)
     takes_usual = not features if is_grid else any(not v.features for v in recipe.variants.values())
@@ -94,7 +95,7 @@ def ablate(
     for trial in trials:
         trial.prepare(dataset, recipe, usual, options, seed, seeds)
     cached = _fill_cache(trials, dataset, recipe, options, digests)
-    design = make_design(dataset, digests, splits, cached, folds)
+    design = make_design(cached.with_texts(dataset), digests, splits, cached, folds)
     blocks, ready = Blocks(cached, design), _ready(trials)
     with progress_bar("variants", len(ready), "variant", iterable=ready) as bar:
         for trial in bar:
@@ -114,7 +115,7 @@ def ablate(
     study = Study(
         design, trials, find_leakage(design), metric, baseline, modalities, scored_on, notes
     )
-    shared = {"recipe": options.recipe, "detector": options.detector}
+    shared = {"recipe": options.recipe, "detector": options.detector, "ocr": options.ocr}
     flags = study.best.train_flags(shared | {"seed": seed, "val": val})
     record = _record(study, cached, splits, test_on, flags)
 
@@ -153,13 +154,12 @@ def _fill_cache(
     names = [str(feature) for trial in _ready(trials) for feature in trial.features]
     if dataset.has("image") and LIKENESS.stage in recipe.stages:
         names.append(LIKENESS.stage)
-    cached = CachedFeatures([], {}, {}, {}, {})
-    if names:
-        cached = fill_cache(dataset, recipe, names, options, digests=digests, keep_going=True)
+    raw_text = any(trial.head and trial.head.reads_text for trial in _ready(trials))
+    cached = fill_cache(
+        dataset, recipe, names, options, digests=digests, keep_going=True, raw_text=raw_text
+    )
     for trial in trials:
         trial.require(cached)
-    if any(trial.head and trial.head.reads_text for trial in _ready(trials)):
-        fail_textless(cached, dataset, digests)
     return cached
 
 
@@ -168,6 +168,8 @@ def _cautions(
 ) -> Iterator[str]:
     if failed := len(cached.failures):
         yield f"Memes that failed for one variant, and so are left out of all: {failed}."
+    if cached.texts:
+        yield f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}."
     if is_optimistic:
         yield "The scored split also stopped the training, so its scores are optimistic."
     if any(trial.outcome and trial.head and trial.head.seeds == 1 for trial in trials):

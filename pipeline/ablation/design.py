@@ -88,6 +88,7 @@ def choose_memes(
     val: str | None,
     test: str | None,
     root: Path,
+    has_ocr: bool = False,
 ) -> tuple[Dataset, Digests, dict[str, str]]:
     """As `choose_splits`, but with no test split for folds, or with another dataset's."""
     if folds is not None and (folds < 2 or other):
@@ -107,6 +108,8 @@ def choose_memes(
         dataset = dataset.with_memes(m for m in dataset.memes if m.split in splits.values())
         digests = Digests(dataset, root)
     for part in filter(dataset.has, ("image", "text")):
+        if part == "text" and has_ocr and dataset.has("image"):
+            break
         keys = zip(dataset.memes, getattr(digests, part), strict=True)
         if lacking := {*splits.values()} - {m.split for m, key in keys if isinstance(key, str)}:
             log.warning(

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from memefuse.cache import write_atomically, write_json
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import require_folder
-from memefuse.pipeline.training.run_folder import write_predictions
+from memefuse.pipeline.training.run_folder import write_answers
 
 FORMAT = 1
 RECORD_FILE = "ablation.json"
@@ -51,12 +49,11 @@ def write_folder(folder: Path, study: Study, texts: dict[str, str], record: dict
         (r, m) for r, m in enumerate(design.dataset.memes) if m.split in design.scored_splits
     ]
     for name, outcome in study.outcomes.items():
-        [proba] = outcome.ensemble.proba
-        cuts = [None if np.isnan(cut) else cut for cut in outcome.thresholds[0].tolist()]
-        rows = [(m.id, proba[places[row]] if row in places else None) for row, m in members]
-        thresholds = [cuts[places.get(row, 0)] for row, _ in members]
+        model = outcome.ensemble(design)
+        said = list(zip(model.proba[0], model.predicted[0], strict=True))
+        rows = [(m.id, said[places[row]] if row in places else None) for row, m in members]
         with write_atomically(folder / PREDICTIONS / files[name]) as temporary:
-            write_predictions(temporary, rows, design.dataset.classes, thresholds)
+            write_answers(temporary, rows, design.dataset.classes)
     for file in set(earlier.values()) - set(files.values()):
         (folder / PREDICTIONS / Path(file).name).unlink(missing_ok=True)
     for file, text in texts.items():

@@ -13,6 +13,7 @@ from memefuse.cache import write_atomically
 from memefuse.classifiers import Head, Inputs, Validation, Vectors, take
 from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.calibration import calibrate, fit_calibration
 from memefuse.classifiers.metrics import choose_threshold, decide
 from memefuse.classifiers.statistics import Answers
 from memefuse.pipeline.ablation.design import Design, Round
@@ -37,10 +38,16 @@ class Outcome:
     def answers(self) -> Answers:
         return Answers(self.proba, self.predicted)
 
-    @property
-    def ensemble(self) -> Answers:
-        """The mean of the seeds, which is the model that `train` would save."""
-        return self.answers_of(mean_of_seeds(self.proba)[None])
+    def ensemble(self, design: Design) -> Answers:
+        """The calibrated mean of the seeds, which is the model that `train` would save."""
+        proba, val = mean_of_seeds(self.proba), mean_of_seeds(self.val_proba)
+        parts, start, val_start = [], 0, 0
+        for each in design.rounds:
+            end, val_end = start + len(each.target), val_start + len(each.val)
+            calibration = fit_calibration(design.y[each.val], val[val_start:val_end])
+            parts.append(calibrate(proba[start:end], calibration))
+            start, val_start = end, val_end
+        return Answers(np.concatenate(parts)[None], self.answers_of(proba[None]).predicted)
 
     def answers_of(self, proba: Floats) -> Answers:
         binary = proba.shape[2] == 2

@@ -10,6 +10,7 @@ from memefuse.features import Extractor
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.recipes import Recipe, Variant
+from memefuse.pipeline.stages.plan import can_have
 
 MAJORITY = "majority class"
 SEEDS = 5
@@ -58,7 +59,7 @@ def add_modalities(
 ) -> tuple[dict[str, Variant], list[str]]:
     """The variants with one for each part of a meme, and the names of those."""
     variants, names = dict(variants), []
-    for part in filter(dataset.has, ("image", "text")):
+    for part in (part for part in ("image", "text") if can_have(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
         if readers:
             features = [part if part in readers else readers[0]]

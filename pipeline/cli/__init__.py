@@ -13,11 +13,12 @@ from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.commands import features, inspect, train
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.output import printable
+from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.errors import InputError, as_input_errors
 
 
 @click.group(
-    commands=[inspect, features, train, ablate, fit, cache],
+    commands=[inspect, features, train, ablate, predict, fit, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")

@@ -13,6 +13,7 @@ from memefuse.pipeline.cli.flags import (
     settings_flag,
     takes_dataset,
     takes_options,
+    takes_threshold,
     test_flag,
     val_flag,
 )
@@ -94,6 +95,7 @@ def features(
 @click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
 @val_flag
 @test_flag
+@takes_threshold
 @click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
 @json_flag
 def train(as_json: bool, **arguments: Any) -> None:

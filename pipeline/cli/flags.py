@@ -50,6 +50,11 @@ _MODEL_FLAGS = {
         metavar="KIND[:MODEL]",
         help=f"What gives the regions: {', '.join(DETECTORS)}. [default: the recipe's]",
     ),
+    "ocr": click.option(
+        "--ocr",
+        metavar="KIND[:MODEL]",
+        help="What reads memes that have no text: rapidocr, tesseract (for Bengali) or none.",
+    ),
     "device": click.option(
         "--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N."
     ),
@@ -142,6 +147,25 @@ def takes_options(command: Command) -> Command:
         command(options=options, **values)
 
     return _decorate(wrapper, *_MODEL_FLAGS.values())
+
+
+def takes_manifest(command: Command) -> Command:
+    """Adds those of DATA's flags that are not about labels."""
+    roles = (f"{role}_column" for role in KNOWN_NAMES if role != "label")
+    for name in reversed(["images", *roles]):
+        command = _DATASET_FLAGS[name](command)
+    return command
+
+
+def takes_threshold(command: Command) -> Command:
+    helps = {
+        "--threshold": "Call a meme hateful from this probability up.",
+        "--min-recall": "Choose the threshold that catches this share on validation.",
+        "--min-precision": "Choose the threshold that is this precise on validation.",
+    }
+    for flag, help in helps.items():
+        command = click.option(flag, type=float, metavar="SHARE", help=help)(command)
+    return command
 
 
 def _decorate(command: Command, *flags: Callable[[Command], Command]) -> Command:

@@ -116,6 +116,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     if metrics["threshold"] is not None:
         val = metrics["val"]
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
+        source = f"by {metrics['threshold_by']}" if metrics.get("threshold_by") else source
         say(f"Threshold: {metrics['threshold']:.3f}, {source}")
     if cv := metrics.get("cv"):
         spread = f"from {min(cv['auroc_folds']):.3f} to {max(cv['auroc_folds']):.3f}"

@@ -35,6 +35,12 @@ def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
     return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
 
 
+def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
+    """Whether a header has a column of images or of texts."""
+    known = set().union(*_TIERS["image"], *_TIERS["text"], map(fold, chosen.values()))
+    return any(fold(name) in known for name in header)
+
+
 def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int:
     """Which of a table's first rows is its header."""
     scores = [count_known(cells, chosen) for cells in rows]

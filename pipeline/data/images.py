@@ -4,7 +4,8 @@ import io
 import logging
 import struct
 import threading
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +53,24 @@ def decode_image(data: bytes, name: str) -> Image.Image:
     """Decode in full, by content. Of an animation, this is the first frame."""
     if not data:
         raise ImageError("the image file is empty")
-    try:
+    with _decoding():
         return _to_rgb(_upright(_decode(data, name)))
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """The same for a picture that the caller has opened, which is left as it is."""
+    with _decoding():
+        if not 0 < image.width * image.height <= MAX_PIXELS:
+            raise _too_large() if all(image.size) else ImageError("the image has no pixels")
+        shown = _to_rgb(_upright(image.copy()))
+    shown.info.clear()
+    return shown
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
     except (ImageError, MemoryError):
         raise
     except UnidentifiedImageError as error:

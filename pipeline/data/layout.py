@@ -4,11 +4,12 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from memefuse.pipeline.data.tables import SUFFIXES
+from memefuse.pipeline.data.columns import names_memes
+from memefuse.pipeline.data.tables import SUFFIXES, read_tables
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
@@ -21,7 +22,9 @@ ROLES = {
 }
 SEARCH_DEPTH = 2
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
-_EXPORT = re.compile(rb'\{"id": "([^"\\]|\\.)*", "[\w-]+\.\w+": \[+-?\d')
+_EXPORT = rb'\{"id": "([^"\\]|\\.)*", "[\w-]+\.\w+": \[+-?\d'
+_SCORES = rb'id,proba,label[,\n]|\{"id": "([^"\\]|\\.)*", "proba": '  # And how `predict` does.
+_OWN_OUTPUT = re.compile(_EXPORT + b"|" + _SCORES)
 
 
 def words(name: str) -> list[str]:
@@ -60,12 +63,7 @@ def walk(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, list[str
 
 def find_manifests(root: Path) -> list[Path]:
     """A folder's manifests: training first, then validation, then test."""
-    found = sorted(
-        folder / file
-        for folder, files in walk(root)
-        for file in files
-        if file.lower().endswith(SUFFIXES) and not _is_export(folder / file)
-    )
+    found = _find_tables(root)
     if not found:
         raise InputError(f"{root} holds no manifest. Add a file ending in {listing(SUFFIXES)}.")
     by_split: dict[str, list[Path]] = defaultdict(list)
@@ -79,9 +77,30 @@ def find_manifests(root: Path) -> list[Path]:
     return sorted(chosen, key=lambda path: order.index(role_of(split_of_file(path, root) or "")))
 
 
-def _is_export(path: Path) -> bool:
+def holds_manifest(root: Path, chosen: Mapping[str, str]) -> bool:
+    """Whether a folder has a table of memes. One that cannot be read may be that, so it counts."""
+    for path in _find_tables(root):
+        try:
+            tables = read_tables(path, path.read_bytes(), chosen)
+        except (InputError, OSError):
+            return True
+        if any(names_memes(table.header, chosen) for table in tables):
+            return True
+    return False
+
+
+def _find_tables(root: Path) -> list[Path]:
+    return sorted(
+        folder / file
+        for folder, files in walk(root)
+        for file in files
+        if file.lower().endswith(SUFFIXES) and not _is_own_output(folder / file)
+    )
+
+
+def _is_own_output(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        return bool(_EXPORT.match(file.read(1024)))
+        return bool(_OWN_OUTPUT.match(file.read(1024)))
     return False
 
 

@@ -19,6 +19,8 @@ from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
+NO_LABELS = "<no column>"  # As the label's column, it has every real one ignored.
+
 
 @dataclass(frozen=True, slots=True)
 class _Row:

@@ -13,13 +13,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from memefuse.classifiers import HEADS, Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.statistics import METRICS
-from memefuse.features import DETECTORS, EXTRACTORS, Extractor
+from memefuse.features import DETECTORS, EXTRACTORS, OCR_ENGINES, Extractor
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
 FORMAT = 1
 REGIONS = "regions"  # The stage that `--detector` sets.
+OCR = "ocr"  # The stage that supplies absent text, and that `--ocr` sets.
+NO_OCR = "none"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 # A stage's name goes into folder names, and before the dot of STAGE.COLUMN.
 STAGE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -72,6 +74,11 @@ class Recipe:
     note: str | None = None  # What a report should say of these variants.
     origin: "Recipe | None" = None  # The built-in recipe that it is or extends, to tell swaps by.
 
+    @property
+    def ocr(self) -> StageRecipe | None:
+        stage = self.stages.get(OCR)
+        return stage if stage and stage.kind in OCR_ENGINES else None
+
     def select(self, names: Iterable[str], details: bool = False) -> list[Feature]:
         """The features that names stand for: STAGE.COLUMN, or STAGE for its vectors.
 
@@ -115,6 +122,18 @@ class Recipe:
         with _at("--detector"):
             regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
+
+    def with_ocr(self, choice: str) -> "Recipe":
+        """This recipe with `ocr` by the engine KIND or KIND:MODEL, or with none."""
+        others = {name: stage for name, stage in self.stages.items() if stage is not self.ocr}
+        if choice == NO_OCR:
+            return replace(self, stages=others)
+        kind, _, model = choice.partition(":")
+        if kind not in OCR_ENGINES:
+            raise InputError(f"no OCR {kind!r}. Choose from {listing([*OCR_ENGINES, NO_OCR])}.")
+        table = {"extractor": kind, **({"model": model} if model else {})}
+        with _at("--ocr"):
+            return replace(self, stages={OCR: _make_stage(OCR, table, self.ocr, Path()), **others})
 
     def head(self, name: str, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
@@ -176,7 +195,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             _make_head(name, heads[name])
         is_built_in = path.parent == Path(__file__).parent.resolve()
         built_in = is_built_in if file.features else parent.features_built_in
-        recipe = Recipe(file.features or parent.features or list(stages), stages, heads, built_in)
+        every = [name for name, stage in stages.items() if stage.kind not in OCR_ENGINES]
+        recipe = Recipe(file.features or parent.features or every, stages, heads, built_in)
         if built_in and not is_built_in:
             recipe = replace(recipe, features=_less_namesakes(recipe.features, stages, parent))
         if not recipe.select(recipe.features):

@@ -6,16 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy.special import softmax
-
-from memefuse.cache.store import read_spec
-from memefuse.classifiers.blocks import CAPTION
-from memefuse.features.regions.base import RegionSource
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.images import ImageError, decode_image
-from memefuse.pipeline.recipes import Feature
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.findings import Findings, read_findings
 
 SIDE = 360
 MOST_BOXES = 6
@@ -32,34 +26,26 @@ class Card:
 
 
 def make_card(meme: Meme, row: int, cached: CachedFeatures) -> Card:
-    """It shows what the stages of `cached` have stored for the meme, and computes nothing."""
-    text = meme.text and meme.text[:LONGEST_TEXT] + "…" * (len(meme.text) > LONGEST_TEXT)
-    card = Card(meme.id, text, _thumbnail(meme.image) if meme.image else None)
-    for name in cached.results:
-        stage = cached.stages[name]
-        classes = (read_spec(stage.store.folder) or {}).get("provenance", {}).get("classes")
+    """It shows what the stages of `cached` have stored for the meme."""
+    return card_of(meme.id, meme.text, meme.image, read_findings(cached, row))
 
-        def read(column: str, name: str = name) -> Any:
-            return cached.read(Feature(name, column), [row])[0]
 
-        if isinstance(stage.extractor, RegionSource) and not card.boxes:
-            corners = 100 * read("boxes") / np.tile(read("size"), 2)
-            for (left, top, right, bottom), kind in zip(
-                corners[:MOST_BOXES], read("classes"), strict=False
-            ):
-                label = classes[kind] if classes and 0 <= kind < len(classes) else ""
-                box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
-                card.boxes.append({**box, "label": label})
-        elif CAPTION in stage.extractor.details:
-            card.facts[name] = str(read(CAPTION))
-        elif "logits" in stage.extractor.vectors and classes:
-            shares = softmax(read("logits"))
-            card.facts[name] = f"{classes[shares.argmax()]} ({shares.max():.0%})"
+def card_of(name: str, text: str | None, image: Path | None, found: Findings) -> Card:
+    text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
+    card = Card(name, text, _thumbnail(image) if image else None, facts=dict(found.captions))
+    for each in found.objects[:MOST_BOXES]:
+        left, top, right, bottom = (100 * share for share in each["box"])
+        box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
+        card.boxes.append({**box, "label": each["name"]})
+    for stage, shares in found.sentiment.items():
+        likeliest = max(shares, key=shares.__getitem__)
+        card.facts[stage] = f"{likeliest} ({shares[likeliest]:.0%})"
     return card
 
 
 def _thumbnail(path: Path) -> str | None:
     try:
+        check_file(path)
         image = decode_image(path.read_bytes(), str(path))
     except (ImageError, OSError):
         return None

@@ -1,14 +1,10 @@
-"""`report.html`: one file, with no script and nothing to fetch."""
+"""An ablation's `report.html`."""
 
-import base64
-import re
 import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from sklearn.metrics import confusion_matrix
 
 from memefuse.classifiers.statistics import Answers
@@ -18,14 +14,12 @@ from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.ablation.variants import MAJORITY
 from memefuse.pipeline.report import plots
 from memefuse.pipeline.report.gallery import make_card
+from memefuse.pipeline.report.html import render
 from memefuse.pipeline.report.slices import find_slices
 from memefuse.pipeline.report.tables import caption, footnotes, score_table
 from memefuse.pipeline.stages.extract import CachedFeatures
 
-PARTS = Path(__file__).parent / "parts"
 ERRORS_SHOWN = 12
-# Many Linux machines have no Bengali font, so a page that needs one brings it.
-BENGALI = re.compile("[\u0980-\u09ff]")
 
 
 def render_report(
@@ -34,7 +28,7 @@ def render_report(
     design, best = study.design, study.best
     ran = [row for row in study.rows if row["rank"]]
     # From here on, a variant is the mean of its seeds.
-    models = {name: o.ensemble.take(design.labelled) for name, o in study.outcomes.items()}
+    models = {name: o.ensemble(design).take(design.labelled) for name, o in study.outcomes.items()}
     chosen = (best.name, study.baseline, *study.modalities)
     shown = {name: models[name] for name in chosen if name in models}
     compared = dict(list(shown.items())[:2])
@@ -66,16 +60,7 @@ def render_report(
         },
         "errors": list(_errors(study, models[erring], cached)) if show_memes else None,
     }
-    environment = Environment(
-        loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters["figure"] = lambda value: "\u2013" if value is None else f"{value:.3f}"
-    template = environment.get_template("report.html")
-    page = template.render(context, font=None)
-    if BENGALI.search(page):
-        font = base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
-        page = template.render(context, font=font)
-    return page
+    return render("report.html", context)
 
 
 def _confusion(study: Study, model: Answers) -> list[list[int]]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import closing
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -22,16 +23,40 @@ LIBRARIES = ("memefuse", "torch", "torchvision", "transformers", "timm", "pillow
 
 
 def compute_rows(
-    stage: Stage, feed: Feed, work: Mapping[str, int], sequences: Collection[str], options: Options
+    stage: Stage,
+    feed: Feed,
+    work: Mapping[str, int],
+    sequences: Collection[str],
+    options: Options,
+    loaded: dict[str, Encoder] | None = None,
 ) -> dict[str, str]:
-    """Store each key of `work`, from its row of the feed. Returns why any key got no row."""
+    """Store each key of `work`, from its row of the feed. Returns why any key got no row.
+
+    With `loaded`, the model is taken from there and left there, and no progress is shown.
+    """
     device = Device(options.device)
-    log.info("%s: loading %s on %s", stage.name, stage.extractor.model, device.name)
+
+    def load() -> Encoder:
+        log.info("%s: loading %s on %s", stage.name, stage.extractor.model, device.name)
+        return stage.extractor.load(device, sequences)
+
+    if loaded is not None:
+        # Stages that differ only in whose text they read share one model.
+        name = f"{type(stage.extractor)} {stage.extractor.model_dump(exclude={'caption'})}"
+        name += str(sequences)
+        if name not in loaded:
+            loaded[name] = load()
+        return _encode(stage, loaded[name], feed, work, device, options, quiet=True)
     try:
         # No name holds the encoder here, so it is gone before the next stage loads its own.
-        return _encode(stage, stage.extractor.load(device, sequences), feed, work, device, options)
+        return _encode(stage, load(), feed, work, device, options)
     finally:
         device.release()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
 
 
 def _encode(
@@ -41,6 +66,7 @@ def _encode(
     work: Mapping[str, int],
     device: Device,
     options: Options,
+    quiet: bool = False,
 ) -> dict[str, str]:
     def prepare(job: tuple[int, Inputs]) -> Any:
         row, features = job
@@ -63,14 +89,14 @@ def _encode(
     provenance = {
         **device.describe(),
         "batch_size": size,
-        "libraries": {name: version(name) for name in LIBRARIES},
+        "libraries": _versions(),
         **encoder.legend,
     }
     failures = {}
     with (
         ShardWriter(stage.store, provenance) as writer,
         closing(map_ahead(prepare, jobs, ahead=2 * size)) as prepared,
-        progress_bar(stage.name, len(keys), "meme") as bar,
+        progress_bar(stage.name, len(keys), "meme", disable=quiet) as bar,
     ):
         batcher = _Batcher(encoder, device, writer, size, stage.extractor.sequences)
         for key, item in zip(keys, prepared, strict=True):
@@ -84,7 +110,7 @@ def _encode(
             else:
                 bar.update(batcher.add(key, item))
         bar.update(batcher.drain())
-    for note, count in encoder.notes.items():
+    for note, count in () if quiet else encoder.notes.items():
         log.info("%s: %s: %d of %d", stage.name, note, count, len(keys))
     return failures
 

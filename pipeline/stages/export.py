@@ -17,8 +17,9 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.recipes import Feature, read_recipe
+from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def export(
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
-    recipe = read_recipe(options.recipe, options.detector)
+    recipe = recipe_for(dataset, options)
     cached = fill_cache(dataset, recipe, stages, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:

@@ -1,12 +1,13 @@
 """What a stage reads of each meme: its digest for the key, and its content for the model."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from memefuse.cache import DigestMemo, digest_bytes, row_key
+from memefuse.cache.keys import digest_file
 from memefuse.features import Inputs
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.images import ImageError, check_file, decode_image
@@ -28,18 +29,29 @@ Keys = list[str | Unreadable]
 
 
 class Digests:
-    """The digests of a dataset's images and texts, worked out when first needed."""
+    """The digests of a dataset's images and texts, worked out when first needed.
 
-    def __init__(self, dataset: Dataset, root: Path) -> None:
+    Given a cache's `root`, those of the images are remembered there.
+    """
+
+    def __init__(self, dataset: Dataset, root: Path | None) -> None:
         self._dataset = dataset
         self._root = root
+
+    def of(self, dataset: Dataset) -> "Digests":
+        return Digests(dataset, self._root)
+
+    def supply_text(self, row: int, text: str | Unreadable) -> None:
+        self.text[row] = text if isinstance(text, Unreadable) else digest_bytes(text.encode())
 
     @cached_property
     def image(self) -> Keys:
         memes = self._dataset.memes
+        if self._root is None:
+            return [_digest_image(meme.image, digest_file) for meme in memes]
         shown = progress_bar("hashing", len(memes), "image", iterable=memes, delay=3, leave=False)
         with DigestMemo(self._root, self._dataset.path) as memo:
-            return [_digest_image(meme.image, memo) for meme in shown]
+            return [_digest_image(meme.image, memo.digest) for meme in shown]
 
     @cached_property
     def text(self) -> Keys:
@@ -120,12 +132,12 @@ class Feed:
         return source.store.read([str(self._upstream[part][row]) for row in rows], column)
 
 
-def _digest_image(path: Path | None, memo: DigestMemo) -> str | Unreadable:
+def _digest_image(path: Path | None, digest: Callable[[Path], str]) -> str | Unreadable:
     if path is None:
         return Unreadable("the manifest gives no image")
     try:
         check_file(path)
-        return memo.digest(path)
+        return digest(path)
     except ImageError as error:
         return Unreadable(str(error))
     except OSError as error:

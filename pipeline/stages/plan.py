@@ -1,17 +1,23 @@
 """Which stages a run needs, and in what order. All is checked before any long work starts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from memefuse.features import ModelError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.recipes import Feature, Recipe
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
+from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
+
+TEXTS_SAMPLED = 500
+BENGALI_SHARE = 0.2  # With this share of its texts in Bengali letters, a dataset needs Tesseract.
 
 
 class _LacksPart(Exception):
@@ -29,12 +35,45 @@ class Plan:
     stages: dict[str, Stage] = field(default_factory=dict)  # Each after those that it reads.
     columns: dict[str, set[str]] = field(default_factory=dict)  # What is read of each.
     unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage. See `keep_going`.
+    raw_text: bool = False  # Whether a head reads the text itself.
+    # Called only once a meme lacks its text, since the engine may not be installed.
+    open_ocr: Callable[[], Stage] | None = None
+
+    @property
+    def reads_text(self) -> bool:
+        return self.raw_text or self.reads("text")
+
+    def reads(self, part: str) -> bool:
+        """Whether a stage reads the meme's own "image", or its own "text"."""
+        stages = self.stages.values()
+        return any(part in stage.extractor.reads and part not in stage.sources for stage in stages)
+
+    def sequences(self, name: str) -> list[str]:
+        return [c for c in self.stages[name].extractor.sequences if c in self.columns[name]]
 
     def add(self, stage: Stage, column: str) -> None:
         for source in stage.sources.values():
             self.add(*source)
         self.stages.setdefault(stage.name, stage)
         self.columns.setdefault(stage.name, set()).add(column)
+
+
+def recipe_for(dataset: Dataset, options: Options) -> Recipe:
+    """The options' recipe. Unless the user has chosen an engine, its OCR suits the dataset."""
+    recipe = read_recipe(options.recipe, options.detector)
+    if options.ocr is not None:
+        return recipe.with_ocr(options.ocr)
+    if recipe.origin and recipe.ocr is recipe.origin.ocr:
+        worded = [meme for meme in dataset.memes if meme.text]
+        scripts = [meme.script for meme in worded[:: 1 + len(worded) // TEXTS_SAMPLED]]
+        if scripts.count("Bengali") + scripts.count("mixed") > BENGALI_SHARE * len(scripts):
+            return recipe.with_ocr("tesseract")
+    return recipe
+
+
+def can_have(dataset: Dataset, recipe: Recipe, part: str) -> bool:
+    """Whether any meme has an "image", or has a "text" or a picture to read one from."""
+    return dataset.has(part) or (part == "text" and bool(recipe.ocr) and dataset.has("image"))
 
 
 def make_plan(
@@ -45,10 +84,12 @@ def make_plan(
     precision: str,
     details: bool = False,
     keep_going: bool = False,
+    raw_text: bool = False,
 ) -> Plan:
     """Plan the named features, or those of the recipe's that can be had for this dataset.
 
-    With `keep_going`, one that cannot be had is noted, and is no error.
+    With `keep_going`, one that cannot be had is noted, and is no error. With `raw_text`,
+    a head reads the text itself, and needs no feature that is not named.
     """
     opened: dict[str, Stage] = {}
 
@@ -59,7 +100,7 @@ def make_plan(
             extractor = recipe.stages[name].extractor
             wanted = _select_sources(recipe, name)
             for part in extractor.reads:
-                if part not in wanted and not dataset.has(part):
+                if part not in wanted and not can_have(dataset, recipe, part):
                     raise _LacksPart(name, part)
             sources = {
                 part: Source(open_with_sources(feature.stage, (*readers, name)), feature.column)
@@ -70,9 +111,11 @@ def make_plan(
             opened[name] = stage
         return opened[name]
 
-    plan = Plan()
+    plan = Plan(raw_text=raw_text)
+    if recipe.ocr:
+        plan.open_ocr = partial(open_with_sources, OCR, ())
     skipped = {}
-    for feature in recipe.select(names or recipe.features, details):
+    for feature in recipe.select(names or ([] if raw_text else recipe.features), details):
         try:
             plan.add(open_with_sources(feature.stage, ()), feature.column)
             plan.features.append(feature)
@@ -100,7 +143,9 @@ def make_plan(
             skipped[feature.stage] = (logging.WARNING, str(error))
     for name, (level, reason) in skipped.items():
         log.log(level, "%s: skipped, since %s", name, reason)
-    if not plan.features and not keep_going:
+    for name, columns in plan.columns.items():
+        columns.update(recipe.stages[name].store)
+    if not (plan.features or keep_going or raw_text):
         raise InputError(f"{dataset.path} has nothing that the recipe's stages read. Name others.")
     return plan
 

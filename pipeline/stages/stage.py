@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
-from memefuse.features import Extractor
+from memefuse.features import Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
@@ -33,6 +33,7 @@ class Stage:
     store: StageStore
     weights_absent: bool  # They came from a folder or a file that this machine does not have.
     sources: Mapping[str, Source] = field(default_factory=dict)
+    absence: str | None = None  # What to tell of absent weights, where the usual advice is wrong.
 
     @property
     def signature(self) -> Signature:
@@ -40,9 +41,12 @@ class Stage:
 
     def record(self) -> dict[str, object]:
         """All that is needed to compute the same features again."""
-        return {"model": self.extractor.model, **self.store.spec}
+        files = self.extractor.model_dump(include={*self.extractor.weight_settings} - {"revision"})
+        return {**files, **self.store.spec}
 
     def require_weights(self) -> None:
+        if self.absence:
+            raise ModelError(self.absence)
         if self.weights_absent:
             raise unavailable(
                 self.extractor, "its files are absent, and the cache lacks some memes"

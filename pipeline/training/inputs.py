@@ -23,7 +23,7 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
-from memefuse.pipeline.stages.inputs import Digests, Unreadable
+from memefuse.pipeline.stages.plan import can_have
 from memefuse.pipeline.stages.stage import Stage, open_stage
 from memefuse.pipeline.workers import show_batches
 
@@ -44,7 +44,7 @@ def choose_features(
     if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
     if head.reads_text:
-        if not dataset.has("text"):
+        if not can_have(dataset, recipe, "text"):
             raise InputError(
                 f"the {head.name} head reads each meme's text, and {dataset.path} has none. "
                 "Choose another head, or point to it with --text-column."
@@ -89,18 +89,11 @@ def equip(
     }
 
 
-def fail_textless(cached: CachedFeatures, dataset: Dataset, digests: Digests) -> None:
-    """For a head that reads the text, a meme that has none fails, as it would in a stage."""
-    absent = {row: d.reason for row, d in enumerate(digests.text) if isinstance(d, Unreadable)}
-    cached.add_failures(RAW_TEXT, dataset, absent)
-
-
 def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
+    """What a head scores these rows by."""
     blocks: dict[str, Block] = {}
     if head.reads_text:
         blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
-    if column := head.second_label():
-        blocks[SECOND_LABEL] = second_labels(dataset, column, rows, set(rows))
     return blocks | read_features(cached, cached.features, rows)
 
 

@@ -4,26 +4,34 @@ import csv
 import itertools
 import json
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from memefuse.cache import write_json
+from memefuse.cache.keys import digest_file
 from memefuse.classifiers import Head
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.metrics import decide
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.training.stage_records import COPY_NAME
 
-FORMAT = 1
+FORMAT = 2
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
-OWN_NAMES = (RUN_FILE, METRICS_FILE, MODEL_FILE, WEIGHTS_FILE, "predictions-*.csv")
+VALIDATION_FILE = "validation.safetensors"
+REFERENCE_FILE = "training.safetensors"
+DIGESTED = (MODEL_FILE, WEIGHTS_FILE, VALIDATION_FILE, REFERENCE_FILE)
+OWN_NAMES = (RUN_FILE, METRICS_FILE, *DIGESTED, "predictions-*.csv")
 
 # Each meme's id and its probabilities of shape (classes,), or None if it failed.
 Predictions = Sequence[tuple[str, Floats | None]]
+# A meme's probabilities with its predicted class.
+Answer = tuple[Floats | Sequence[float], int] | None
 
 
 def check_out(folder: Path) -> None:
@@ -52,12 +60,14 @@ def write_run(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
     predictions: Mapping[str, Predictions],
+    add_files: Callable[[Path], None],
 ) -> None:
     """Replace the run in `folder`. `metrics.json` comes last, so it marks a whole run."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
         draft = Path(name)
         head.save(draft)
+        add_files(draft)
         for split, rows in predictions.items():
             path = draft / f"predictions-{file_name(split)}.csv"
             write_predictions(path, rows, record["classes"], record["threshold"])
@@ -65,9 +75,16 @@ def write_run(
         files = sorted(
             (path.name for path in draft.iterdir()), key=lambda n: (n == METRICS_FILE, n)
         )
-        write_json(draft / RUN_FILE, {"format": FORMAT, **record, "files": files})
-        for path in reversed(_earlier_files(folder)):
-            path.unlink(missing_ok=True)
+        digests = {name: digest_file(draft / name) for name in DIGESTED}
+        write_json(
+            draft / RUN_FILE, {"format": FORMAT, **record, "files": files, "digests": digests}
+        )
+        # A copy's name is its content's digest, so one that is there already loses nothing.
+        for path in [*reversed(_earlier_files(folder)), *(folder / file for file in files)]:
+            if COPY_NAME.fullmatch(path.name) and path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
         for file in (RUN_FILE, *files):
             (draft / file).replace(folder / file)
 
@@ -78,24 +95,44 @@ def write_predictions(
     classes: Sequence[str],
     threshold: float | Sequence[float | None] | None,
 ) -> None:
-    """With folds, each row has a threshold of its own."""
+    """The threshold is every row's, or there is one for each."""
     cuts = threshold if isinstance(threshold, Sequence) else [threshold] * len(rows)
-    extra = [f"proba_{name}" for name in classes] if len(classes) > 2 else []
+    answers = [
+        (name, None if proba is None else (proba, decide(proba[None], cut)[0]))
+        for (name, proba), cut in zip(rows, cuts, strict=True)
+    ]
+    write_answers(path, answers, classes)
+
+
+def write_answers(path: Path, rows: Iterable[tuple[str, Answer]], classes: Sequence[str]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["id", "proba", "label", *extra])
-        for (name, proba), cut in zip(rows, cuts, strict=True):
-            cells: Iterable[object] = [""] * (2 + len(extra))
-            if proba is not None:
-                label = decide(proba[None], cut)[0]
-                cells = [proba[label], label, *proba] if extra else [proba[1], label]
-            writer.writerow([as_cell(name), *cells])
+        writer.writerow(csv_header(classes))
+        writer.writerows(csv_row(name, answer, classes) for name, answer in rows)
+
+
+def csv_header(classes: Sequence[str]) -> list[str]:
+    return ["id", "proba", "label", *(f"proba_{name}" for name in classes if len(classes) > 2)]
+
+
+def csv_row(name: str, answer: Answer, classes: Sequence[str]) -> list[object]:
+    if answer is None:
+        return [as_cell(name), *[""] * (len(csv_header(classes)) - 1)]
+    proba, label = answer
+    return [
+        as_cell(name),
+        *([proba[label], label, *proba] if len(proba) > 2 else [proba[1], label]),
+    ]
+
+
+def run_files(folder: Path) -> list[Path]:
+    return [folder / RUN_FILE, *_earlier_files(folder)]
 
 
 def _earlier_files(folder: Path) -> list[Path]:
     try:
         names = json.loads((folder / RUN_FILE).read_bytes())["files"]
-        return [folder / name for name in names if Path(name).name == name]
+        return [folder / name for name in names if Path(name).name == name != ".."]
     except (OSError, ValueError, KeyError, TypeError):
         return []
 

@@ -7,23 +7,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import save
 
 from memefuse.classifiers import Head, Validation, Vectors, take
-from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
-from memefuse.classifiers.metrics import auroc, choose_threshold, score
+from memefuse.classifiers.calibration import calibrate, calibrate_threshold
+from memefuse.classifiers.metrics import auroc, brier, choose_threshold, score
+from memefuse.classifiers.thresholds import Wish
 from memefuse.classifiers.validation import cross_validate
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes import Recipe, read_recipe
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.training.groups import LIKENESS, find_groups
-from memefuse.pipeline.training.inputs import choose_features, equip, fail_textless, read_blocks
-from memefuse.pipeline.training.run_folder import Predictions, check_out, new_folder, write_run
+from memefuse.pipeline.training.inputs import (
+    SECOND_LABEL,
+    choose_features,
+    equip,
+    read_blocks,
+    second_labels,
+)
+from memefuse.pipeline.training.reference import Reference
+from memefuse.pipeline.training.run_folder import (
+    REFERENCE_FILE,
+    VALIDATION_FILE,
+    Predictions,
+    check_out,
+    new_folder,
+    write_run,
+)
 from memefuse.pipeline.training.splits import choose_splits, require_classes
+from memefuse.pipeline.training.stage_records import copy_models
 from memefuse.pipeline.workers import progress_bar
 
 
@@ -31,6 +50,14 @@ from memefuse.pipeline.workers import progress_bar
 class Run:
     folder: Path
     metrics: dict[str, Any]  # What `metrics.json` holds.
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    held_out: tuple[Integers, Floats]  # The validation labels, and their calibrated probabilities.
+    threshold: float | None
+    reference: Reference
+    cv: dict[str, Any] | None
 
 
 @as_input_errors()
@@ -46,25 +73,32 @@ def train(
     folds: int | None = None,
     val: str | None = None,
     test: str | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    threshold: float | None = None,
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
     """Train a head, extracting what the cache lacks, and write a run folder."""
     options = options or Options()
-    recipe = read_recipe(options.recipe, options.detector)
+    recipe = recipe_for(dataset, options)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     model = recipe.head_with(head, settings or {}, flags)
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
+    wish = Wish(threshold, min_precision, min_recall)
+    wish.check(len(dataset.classes))
     folder = expand(out).absolute() if out else None
     check_out(folder or Path("runs"))
     names = choose_features(model, dataset, recipe, features)
     dataset, digests, splits = choose_splits(dataset, val, test, cache_root(options.cache))
     backbones = equip(model, recipe, names, options)
     model.check([str(feature) for feature in recipe.select(names or [])])
-    cached = _fill_cache(model, dataset, recipe, names, options, digests)
+    cached = fill_cache(dataset, recipe, names, options, digests=digests, raw_text=model.reads_text)
+    dataset = cached.with_texts(dataset)
 
-    threshold, cv = _fit(model, dataset, cached, splits, folds, digests)
+    fitted = _fit(model, dataset, cached, splits, folds, digests)
+    threshold = wish.grant(*fitted.held_out) if wish.flags else fitted.threshold
 
     # Only now, with the model and its threshold fixed, is the test split read.
     metrics: dict[str, Any] = {
@@ -73,6 +107,8 @@ def train(
         "features": [*([RAW_TEXT] if model.reads_text else []), *map(str, cached.features)],
         "classes": list(dataset.classes),
         "threshold": threshold,
+        "threshold_by": wish.flags[0] if wish.flags else None,
+        "calibration": model.calibration,
     }
     predictions = {}
     for role, split in splits.items():
@@ -80,35 +116,37 @@ def train(
         if role != "train":
             scores, predictions[split] = _evaluate(model, threshold, dataset, cached, split)
             metrics[role] |= scores
-    if cv:
-        metrics["cv"] = cv
+    if fitted.cv:
+        metrics["cv"] = fitted.cv
     folder = folder or new_folder(f"{dataset.name}-{head}")
     record = {
         "memefuse": version("memefuse"),
         **{name: metrics[name] for name in ("head", "features", "classes", "threshold")},
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
+        "ocr": _record_ocr(recipe, cached),
         **({"started_from": backbones} if backbones else {}),
         "dataset": {"name": dataset.name, "manifests": dataset.manifests, "splits": splits},
     }
-    write_run(folder, model, record, metrics, predictions)
+
+    def add_files(draft: Path) -> None:
+        y, proba = fitted.held_out
+        (draft / VALIDATION_FILE).write_bytes(save({"y": y, "proba": proba}))
+        fitted.reference.save(draft / REFERENCE_FILE)
+        copy_models(cached.stages, draft)
+
+    write_run(folder, model, record, metrics, predictions, add_files)
     return Run(folder, metrics)
 
 
-def _fill_cache(
-    head: Head,
-    dataset: Dataset,
-    recipe: Recipe,
-    names: Sequence[str] | None,
-    options: Options,
-    digests: Digests,
-) -> CachedFeatures:
-    if not head.reads_text:
-        return fill_cache(dataset, recipe, names, options, digests=digests)
-    cached = CachedFeatures([], {}, {}, {}, {})
-    if names:
-        cached = fill_cache(dataset, recipe, names, options, digests=digests)
-    fail_textless(cached, dataset, digests)
-    return cached
+def _record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any] | None:
+    """The engine that `predict` will use, whether or not training needed it."""
+    if recipe.ocr is None:
+        return None
+    return {
+        "extractor": recipe.ocr.kind,
+        "settings": recipe.ocr.extractor.model_dump(exclude_none=True),
+        "weights": cached.ocr and cached.ocr.stages[OCR].signature["weights"],
+    }
 
 
 def _fit(
@@ -118,8 +156,8 @@ def _fit(
     splits: dict[str, str],
     folds: int | None,
     digests: Digests,
-) -> tuple[float | None, dict[str, Any] | None]:
-    """Fit the model on training and validation rows. Returns its threshold and `cv` metrics."""
+) -> _Fitted:
+    """Fit and calibrate the model, on training and validation rows alone."""
     training, validation = (_scorable(dataset, cached, splits[role]) for role in ("train", "val"))
     require_classes(dataset, [dataset.memes[row].label for row in training])
     if not validation:
@@ -129,6 +167,8 @@ def _fit(
         )
     rows = training + validation
     inputs, y = read_blocks(model, dataset, cached, rows), _labels(dataset, rows)
+    if column := model.second_label():
+        inputs = {**inputs, SECOND_LABEL: second_labels(dataset, column, rows, set(rows))}
     likeness = inputs.get(str(LIKENESS))
     groups = find_groups(
         [dataset.memes[row] for row in rows],
@@ -150,8 +190,13 @@ def _fit(
         }
     kept, held = np.split(np.arange(len(rows)), [len(training)])
     held_out = Validation(take(inputs, held), y[held])
-    model.fit(take(inputs, kept), y[kept], held_out, groups.ids[kept])
-    return choose_threshold(held_out.y, model.predict_proba(held_out.inputs)), cv
+    taught = take(inputs, kept)
+    model.fit(taught, y[kept], held_out, groups.ids[kept])
+    raw = model.predict_proba(held_out.inputs)
+    calibration = model.calibrate(held_out.y, raw).calibration
+    threshold = calibrate_threshold(choose_threshold(held_out.y, raw), calibration)
+    reference = Reference.of([dataset.memes[row] for row in training], taught, cached.stages)
+    return _Fitted((held_out.y, calibrate(raw, calibration)), threshold, reference, cv)
 
 
 def _evaluate(
@@ -164,10 +209,11 @@ def _evaluate(
     scores: dict[str, Any] = {}
     if usable:
         seeds = model.predict_seeds(read_blocks(model, dataset, cached, usable))
-        proba = dict(zip(usable, mean_of_seeds(seeds), strict=True))
+        proba = dict(zip(usable, model.join_seeds(seeds), strict=True))
         if rows := _scorable(dataset, cached, split):
             y, labelled = _labels(dataset, rows), np.isin(usable, rows)
-            scores = score(y, np.array([proba[row] for row in rows]), threshold)
+            known = np.array([proba[row] for row in rows])
+            scores = score(y, known, threshold) | {"brier": brier(y, known)}
             scores["auroc_seeds"] = [auroc(y, p[labelled]) for p in seeds]
     return scores, [(dataset.memes[row].id, proba.get(row)) for row in members]
 

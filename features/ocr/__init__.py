@@ -1,0 +1,6 @@
+"""Reading the text that is printed on a picture."""
+
+from memefuse.features.ocr.engines import Ocr, RapidOcr
+from memefuse.features.ocr.tesseract import Tesseract
+
+__all__ = ["Ocr", "RapidOcr", "Tesseract"]

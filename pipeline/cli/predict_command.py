@@ -1,0 +1,73 @@
+"""`predict`."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from memefuse import pipeline
+from memefuse.pipeline import Model, Options
+from memefuse.pipeline.cli.flags import (
+    cache_flag,
+    names_flag,
+    takes_manifest,
+    takes_options,
+    takes_threshold,
+)
+from memefuse.pipeline.cli.output import print_json
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@cache_flag
+@takes_options
+@click.argument("run")
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.option("--out", metavar="FILE", help="A .csv or .jsonl file. [default: stdout]")
+@click.option(
+    "--json", "jsonl", is_flag=True, help="Print a line of JSON per meme. With --out, the counts."
+)
+@click.option("--explain", is_flag=True, help="JSON lines, with the reasons for each score.")
+@click.option("--report", metavar="FILE", help="Also write an HTML page, sorted by score.")
+@click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
+@names_flag("--split", "A dataset's splits to score. [default: all]", "--test", "split")
+@takes_threshold
+@takes_manifest
+def predict(
+    run: str,
+    options: Options,
+    threshold: float | None,
+    min_precision: float | None,
+    min_recall: float | None,
+    **arguments: Any,
+) -> None:
+    """Score memes with a run folder.
+
+    An INPUT is a dataset, a manifest, a folder of pictures, or an image file.
+    """
+    model = pipeline.load_model(
+        run,
+        threshold=threshold,
+        min_precision=min_precision,
+        min_recall=min_recall,
+        options=options,
+    )
+    _tell_threshold(model)
+    tally = pipeline.predict(model, **arguments)
+    if arguments["jsonl"] and arguments["out"] not in (None, "-"):
+        print_json(asdict(tally))
+    counts = ", ".join(f"{count} {name}" for name, count in reversed(tally.labels.items()))
+    log.info(
+        "Scored: %d (%s). Failed: %d. Read by OCR: %d.",
+        *(tally.scored, counts, tally.failed, tally.read_by_ocr),
+    )
+
+
+def _tell_threshold(model: Model) -> None:
+    if model.threshold is not None and (held := model.validation) and held["auroc"] is not None:
+        log.info(
+            "Threshold: %.3f. On %d validation memes, it gave precision %.3f and recall %.3f.",
+            *(model.threshold, held["used"], held["precision"], held["recall"]),
+        )

@@ -1,0 +1,217 @@
+"""A trained run, loaded once, that scores any number of memes."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from memefuse.classifiers import Inputs
+from memefuse.classifiers.base import Bench
+from memefuse.classifiers.blocks import RAW_TEXT, Floats
+from memefuse.classifiers.contributions import contribute
+from memefuse.classifiers.metrics import decide, score
+from memefuse.classifiers.neural.head import NetworkHead
+from memefuse.classifiers.thresholds import Wish
+from memefuse.features import OCR_ENGINES
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.predicting.given import Given, Picture, as_meme
+from memefuse.pipeline.predicting.prediction import Explanation, Prediction
+from memefuse.pipeline.predicting.saved_run import SavedRun, read_run, reading
+from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
+from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.findings import read_findings
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.runner import Runner
+from memefuse.pipeline.stages.stage import Stage, open_stage
+from memefuse.pipeline.training.inputs import read_blocks
+from memefuse.pipeline.training.reference import Reference
+from memefuse.pipeline.training.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATION_FILE
+from memefuse.pipeline.training.stage_records import reopen_stages
+
+log = logging.getLogger(__name__)
+
+# Memes go through the stages a few at first, so that scores come at once, and then more at a
+# time, so that the cache gets fewer shards.
+FIRST_PIECE, LARGEST_PIECE = 8, 256
+NEIGHBOURS = 3
+
+
+@as_input_errors()
+def load_model(
+    run: str | Path,
+    *,
+    threshold: float | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    options: Options | None = None,
+) -> "Model":
+    """Open a run folder. One of the first three keywords can replace the run's threshold."""
+    wish = Wish(threshold, min_precision, min_recall)
+    return Model(read_run(run), wish, options or Options())
+
+
+class Model:
+    """Each stage's weights load when a meme first needs them, and stay. Use it from one thread."""
+
+    def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
+        self.folder, self.classes = run.folder, tuple(run.record.classes)
+        self._run, self._head = run, run.head()
+        self._runner = Runner(options, streaming=True)
+        self._plan = _plan_for(run, options)
+        self.threshold = self._choose_threshold(wish)
+        if isinstance(self._head, NetworkHead) and self._head.fine_tunes:
+            from memefuse.features.device import Device  # This imports torch.
+
+            self._head.equip(Bench(Device(options.device).name))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Which of a meme's "image" and "text" its score depends on."""
+        needs = {"image": self._plan.reads("image"), "text": self._plan.reads_text}
+        return tuple(part for part, is_needed in needs.items() if is_needed)
+
+    @property
+    def validation(self) -> dict[str, Any] | None:
+        """The metrics that the threshold gave on the validation split, if the run kept it."""
+        held = self._run.validation()
+        return held and {"used": len(held[0]), **score(*held, self.threshold)}
+
+    def predict(
+        self, image: Picture | None = None, text: str | None = None, *, explain: bool = False
+    ) -> Prediction:
+        """Score one meme. Without its text, OCR reads the picture."""
+        [prediction] = self.predict_many([(image, text)], explain=explain)
+        return prediction
+
+    def predict_many(
+        self, memes: Dataset | Iterable[Given], *, explain: bool = False
+    ) -> Iterator[Prediction]:
+        """Score pictures, (picture, text) pairs or a dataset's memes, in order, as they come."""
+        if isinstance(memes, str | Path):
+            raise InputError(f"give a list of pictures, and not the one path {memes}.")
+        waiting = enumerate(memes.memes if isinstance(memes, Dataset) else memes)
+        size = FIRST_PIECE
+        while True:
+            with as_input_errors(), tempfile.TemporaryDirectory(prefix="memefuse-") as name:
+                piece = [as_meme(given, n, Path(name)) for n, given in islice(waiting, size)]
+                if not piece:
+                    return
+                scored = list(self._score([meme for meme, _ in piece], explain))
+            for prediction, (_, changes) in zip(scored, piece, strict=True):
+                if prediction.error is None:  # The run did not need the picture.
+                    changes.pop("error", None)
+                yield replace(prediction, **changes)
+            size = min(2 * size, LARGEST_PIECE)
+
+    def _score(self, memes: list[Meme], explain: bool) -> Iterator[Prediction]:
+        dataset = Dataset(self.folder.name, self.folder, tuple(memes), self.classes, {})
+        cached = self._runner.run(self._plan, dataset, Digests(dataset, None))
+        dataset = cached.with_texts(dataset)
+        rows = [row for row in range(len(memes)) if row not in cached.failures]
+        scores: dict[int, Floats] = {}
+        reasons: dict[int, Explanation] = {}
+        if rows:
+            inputs = read_blocks(self._head, dataset, cached, rows)
+            proba = self._head.predict_proba(inputs)
+            scores = dict(zip(rows, proba, strict=True))
+            if explain:
+                reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
+        for row, meme in enumerate(dataset.memes):
+            source = OCR if row in cached.texts else None if meme.text is None else "given"
+            failed = Prediction(meme.id, None, None, None, None, meme.image, meme.text, source)
+            if row not in scores:
+                yield replace(failed, error=cached.failures[row])
+                continue
+            [label] = decide(scores[row][None], self.threshold).tolist()
+            yield replace(
+                failed,
+                proba=float(scores[row][self._shown(scores[row])]),
+                label=label,
+                label_name=self.classes[label],
+                probabilities=dict(zip(self.classes, scores[row].tolist(), strict=True)),
+                explanation=reasons.get(row),
+            )
+
+    def _shown(self, proba: Floats) -> int:
+        """The class whose probability is a meme's `proba`."""
+        return 1 if len(self.classes) == 2 else int(proba.argmax())
+
+    def _explain(
+        self, cached: CachedFeatures, rows: list[int], inputs: Inputs, proba: Floats
+    ) -> Iterator[Explanation]:
+        plain = [Explanation(**vars(read_findings(cached, row))) for row in rows]
+        if self._reference is None:
+            yield from plain
+            return
+        groups = list(dict.fromkeys(name.partition(".")[0] for name in inputs))
+        group_of = {name: groups.index(name.partition(".")[0]) for name in inputs}
+        baseline, shares = contribute(self._head, inputs, self._reference.sample, group_of)
+        for index, near in enumerate(self._reference.nearest(inputs, NEIGHBOURS)):
+            shown = self._shown(proba[index])
+            yield replace(
+                plain[index],
+                baseline=float(baseline[shown]),
+                contributions=dict(zip(groups, shares[index, :, shown].tolist(), strict=True)),
+                neighbours=[{**meme, "label_name": self.classes[meme["label"]]} for meme in near],
+            )
+
+    @cached_property
+    def _reference(self) -> Reference | None:
+        if (reference := self._run.reference()) is None:
+            log.warning(
+                "%s has no %s, so there are no contributions and no nearest memes. "
+                "Train again to have them.",
+                *(self.folder, REFERENCE_FILE),
+            )
+        return reference
+
+    def _choose_threshold(self, wish: Wish) -> float | None:
+        wish.check(len(self.classes))
+        if not wish.flags or wish.threshold is not None:
+            return wish.threshold if wish.flags else self._run.record.threshold
+        if (held := self._run.validation()) is None:
+            raise InputError(
+                f"{wish.flags[0]}: {self.folder} has no {VALIDATION_FILE} to choose by. "
+                "Train again, or give --threshold."
+            )
+        return wish.grant(*held)
+
+
+def _plan_for(run: SavedRun, options: Options) -> Plan:
+    record, root = run.record, cache_root(options.cache)
+    recipe = read_recipe(options.recipe, options.detector)
+    plan = Plan(raw_text=RAW_TEXT in record.features)
+    with reading(run.folder / RUN_FILE):
+        stages = reopen_stages(record.stages, run.folder, recipe, root)
+        for name in record.features:
+            if name != RAW_TEXT:
+                plan.features.append(feature := Feature(*name.split(".")))
+                plan.add(stages[feature.stage], feature.column)
+        engine = _ocr_for(run, recipe, options.ocr)
+
+    def open_ocr() -> Stage:
+        assert engine is not None
+        stage = open_stage(OCR, engine, root, "exact")
+        trained, now = record.ocr and record.ocr.weights, stage.signature["weights"]
+        if trained and trained != now:
+            log.warning("the run learned from text read by %s, and %s reads now", trained, now)
+        return stage
+
+    plan.open_ocr = cache(open_ocr) if engine else None
+    return plan
+
+
+def _ocr_for(run: SavedRun, recipe: Recipe, choice: str | None) -> StageRecipe | None:
+    """The flag's engine, else the run's own, else the recipe's."""
+    if own := run.record.ocr:
+        engine = StageRecipe(own.extractor, OCR_ENGINES[own.extractor](**own.settings), (), Path())
+        recipe = replace(recipe, stages={OCR: engine})
+    return (recipe if choice is None else recipe.with_ocr(choice)).ocr

@@ -1,0 +1,170 @@
+"""`predict`: from a run and some inputs to a file of scores, written as they come."""
+
+import csv
+import heapq
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+from memefuse.cache import write_atomically
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.predicting.model import Model, load_model
+from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.sources import Source, gather
+from memefuse.pipeline.training.run_folder import csv_header, csv_row, run_files
+from memefuse.pipeline.workers import progress_bar
+
+log = logging.getLogger(__name__)
+
+MOST_REVIEWED = 300  # A page with more pictures opens slowly.
+
+
+@dataclass
+class Tally:
+    scored: int = 0
+    failed: int = 0
+    labels: dict[str, int] = field(default_factory=dict)  # How many memes each class got.
+    read_by_ocr: int = 0
+
+
+@as_input_errors()
+def predict(
+    model: Model | str | Path,
+    inputs: Source | Sequence[Source] = (),
+    *,
+    out: str | Path | None = None,
+    report: str | Path | None = None,
+    text: str | None = None,
+    split: Sequence[str] | None = None,
+    jsonl: bool = False,
+    explain: bool = False,
+    images: str | Path | None = None,
+    id_column: str | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    split_column: str | None = None,
+) -> Tally:
+    """Write each meme's score to `out`, or else to stdout. `model` may be a run's folder."""
+    model = model if isinstance(model, Model) else load_model(model)
+    sources = [inputs] if isinstance(inputs, Source) else list(inputs)
+    roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
+    splits = split.split(",") if isinstance(split, str) else split
+    memes, manifests = gather(sources, text, splits, images, roles)
+    kept = [*manifests, *run_files(model.folder), *(meme.image for meme in memes if meme.image)]
+    target = _check_target(out, "--out", kept)
+    page = _check_target(report, "--report", [*kept, *filter(None, [target])])
+    jsonl = _is_jsonl(target, jsonl, explain)
+    _check_parts(model, memes)
+
+    tally = Tally(labels=dict.fromkeys(model.classes, 0))
+    highest: list[tuple[float, int]] = []
+    failures: list[Prediction] = []
+    on_screen = target is None and sys.stdout.isatty()
+    with (
+        _open(target) if target else nullcontext(sys.stdout) as file,
+        progress_bar("scoring", len(memes), "meme", disable=on_screen or len(memes) == 1) as bar,
+    ):
+        for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
+            if index == 0:  # Only now, so that a model that cannot be had leaves no output.
+                write = _json_writer(file) if jsonl else _csv_writer(file, model)
+            write(prediction)
+            file.flush()
+            bar.update()
+            tally.read_by_ocr += prediction.text_source == "ocr"
+            if prediction.proba is None or prediction.label_name is None:
+                log.warning("meme %s failed: %s", prediction.id, prediction.error)
+                tally.failed += 1
+                failures += [prediction] if len(failures) < MOST_REVIEWED else []
+                continue
+            tally.scored += 1
+            tally.labels[prediction.label_name] += 1
+            push = heapq.heappush if len(highest) < MOST_REVIEWED else heapq.heappushpop
+            push(highest, (prediction.proba, -index))
+        if not tally.scored:
+            raise InputError(
+                f"no meme could be scored. The first, {failures[0].id}: {failures[0].error}."
+            )
+    if page:
+        from memefuse.pipeline.report.review import render_review
+
+        chosen = [memes[-index] for _, index in sorted(highest, reverse=True)]
+        html = render_review(model, model.predict_many(chosen, explain=True), failures, tally)
+        with _open(page) as file:
+            file.write(html)
+    return tally
+
+
+def _check_target(given: str | Path | None, flag: str, kept: Sequence[Path]) -> Path | None:
+    if given in (None, "-"):
+        return None
+    path = expand(given or "").absolute()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and {flag} needs a file.")
+    if not _is_stream(path):
+        require_folder(path.parent, flag, writable=True)
+    real = path.resolve()
+    if any(other.name in (path.name, real.name) and other.resolve() == real for other in kept):
+        raise InputError(f"{path} is in use, and would be lost. Choose another {flag}.")
+    return path
+
+
+def _is_jsonl(target: Path | None, jsonl: bool, explain: bool) -> bool:
+    suffix = target.suffix.lower() if target else ""
+    if suffix == ".csv" and explain:
+        raise InputError("--explain gives JSON lines. Give --out a name that ends in .jsonl.")
+    if suffix in (".xlsx", ".tsv", ".html"):
+        raise InputError(f"cannot write scores as {suffix}. Give --out a .csv or a .jsonl file.")
+    return (jsonl and suffix != ".csv") or explain or suffix in (".jsonl", ".ndjson", ".json")
+
+
+def _check_parts(model: Model, memes: Sequence[Meme]) -> None:
+    if "image" in model.reads and not any(meme.image for meme in memes):
+        raise InputError(
+            "the run reads each meme's picture, and no input has one. "
+            "Point to them with --images or --image-column."
+        )
+    if "text" in model.reads and (empty := sum(meme.text == "" for meme in memes)):
+        log.info("memes whose text is empty, which OCR does not replace: %d", empty)
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[TextIO]:
+    """A file appears only when whole, since half of one would pass for a result. A pipe cannot."""
+    is_stream = _is_stream(path)
+    with (
+        nullcontext(path) if is_stream else write_atomically(path.resolve()) as draft,
+        draft.open("a", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        yield file
+
+
+def _csv_writer(file: TextIO, model: Model) -> Callable[[Prediction], object]:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(csv_header(model.classes))
+
+    def write(prediction: Prediction) -> None:
+        shares, label = prediction.probabilities, prediction.label
+        answer = None if shares is None or label is None else (list(shares.values()), label)
+        writer.writerow(csv_row(prediction.id, answer, model.classes))
+
+    return write
+
+
+def _json_writer(file: TextIO) -> Callable[[Prediction], object]:
+    def write(prediction: Prediction) -> None:
+        record: dict[str, Any] = asdict(prediction)
+        record |= record.pop("explanation") or {}
+        file.write(json.dumps(record, default=str) + "\n")
+
+    return write

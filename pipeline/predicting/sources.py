@@ -1,0 +1,78 @@
+"""The memes that `predict` is pointed to: datasets, manifests, folder trees and image files."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.layout import holds_manifest, split_name
+from memefuse.pipeline.data.pictures import find_pictures
+from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
+from memefuse.pipeline.data.tables import SUFFIXES
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.predicting.given import SPLIT
+
+log = logging.getLogger(__name__)
+
+Source = str | Path | Dataset
+
+
+def gather(
+    sources: Sequence[Source],
+    text: str | None,
+    splits: Sequence[str] | None,
+    images: str | Path | None,
+    columns: Mapping[str, str | None],
+) -> tuple[list[Meme], list[Path]]:
+    """Every meme in order, and the manifests that they came from."""
+    chosen = {role: name for role, name in columns.items() if name is not None}
+    memes: list[Meme] = []
+    manifests: list[Path] = []
+    for source in sources:
+        found = source if isinstance(source, Dataset) else _read(source, images, chosen)
+        if isinstance(found, Dataset):
+            root = found.path if found.path.is_dir() else found.path.parent
+            manifests += [root / name for name in found.manifests]
+            found = _choose(found, splits)
+        memes += found
+    if splits and not manifests:
+        raise InputError("--split chooses among a dataset's splits, and no input is a dataset.")
+    if text is not None:
+        if len(memes) > 1 or manifests:
+            raise InputError(
+                "--text is one meme's text. Give it with one image, or use a manifest."
+            )
+        memes = [replace(memes[0], text=text) if memes else Meme("text", SPLIT, None, text, None)]
+    if not memes:
+        raise InputError("nothing to score. Give a dataset, a manifest, a folder or image files.")
+    return memes, manifests
+
+
+def _read(
+    source: str | Path, images: str | Path | None, chosen: Mapping[str, str]
+) -> Dataset | list[Meme]:
+    path = expand(source).absolute()
+    if source == "" or not (path.exists() or path.is_symlink()):
+        raise InputError(f"no file or folder {str(source)!r}. Check the name.")
+    if holds_manifest(path, chosen) if path.is_dir() else path.name.lower().endswith(SUFFIXES):
+        dataset = read_unlabelled(path, images, **chosen, label=NO_LABELS)
+        if path.is_dir():
+            log.info("%s: the memes are those of %s", source, listing(dataset.manifests))
+        return dataset
+    if not path.is_dir():
+        return [Meme(str(source), SPLIT, path, None, None)]
+    if not (pictures := find_pictures(path)):
+        raise InputError(f"{path} holds no pictures and no manifest.")
+    return [Meme(p.relative_to(path).as_posix(), SPLIT, p, None, None) for p in pictures]
+
+
+def _choose(dataset: Dataset, splits: Sequence[str] | None) -> list[Meme]:
+    wanted = [split_name(split) for split in splits] if splits else dataset.splits
+    for split in wanted:
+        if split not in dataset.splits:
+            raise InputError(
+                f"--split: no split {split!r}. {dataset.path} has {listing(dataset.splits)}."
+            )
+    return [meme for meme in dataset.memes if meme.split in wanted]

@@ -1,0 +1,26 @@
+"""Pages that are one file each, with no script and nothing to fetch."""
+
+import base64
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+PARTS = Path(__file__).parent / "parts"
+# Many Linux machines have no Bengali font, so a page that needs one brings it.
+BENGALI = re.compile("[\u0980-\u09ff]")
+
+
+def render(name: str, context: Mapping[str, Any]) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["figure"] = lambda value: "\u2013" if value is None else f"{value:.3f}"
+    template = environment.get_template(name)
+    page = template.render(context, font=None)
+    if BENGALI.search(page):
+        font = base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
+        page = template.render(context, font=font)
+    return page

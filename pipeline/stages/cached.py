@@ -1,0 +1,55 @@
+"""What the stages have stored for a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.recipes import Feature
+from memefuse.pipeline.stages.stage import Stage
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """What one stage did. `computed`, `cached` and `failed` add up to the number of its memes."""
+
+    computed: int
+    cached: int  # This includes the duplicates of a meme that was just computed.
+    failures: list[tuple[Meme, str]]
+
+    @property
+    def failed(self) -> int:
+        return len(self.failures)
+
+
+@dataclass
+class CachedFeatures:
+    """A dataset's features in the cache. A row is a meme's position in the dataset."""
+
+    features: list[Feature]
+    stages: dict[str, Stage]
+    keys: dict[str, dict[int, str]]  # By stage and row, for the rows that did not fail.
+    results: dict[str, StageResult]
+    failures: dict[int, str]  # The first reason why each failed row failed.
+    unavailable: dict[str, str] = field(default_factory=dict)  # Why each such stage did not run.
+    ocr: "CachedFeatures | None" = None  # Of the memes that came without text, and needed one.
+    texts: dict[int, str] = field(default_factory=dict)  # What it read of them.
+
+    def read(self, feature: Feature, rows: Sequence[int]) -> NDArray[Any] | list[NDArray[Any]]:
+        keys = [self.keys[feature.stage][row] for row in rows]
+        return self.stages[feature.stage].store.read(keys, feature.column)
+
+    def read_each(self, feature: Feature, rows: Sequence[int]) -> list[NDArray[Any]]:
+        return list(self.read(feature, rows))
+
+    def is_sequence(self, feature: Feature) -> bool:
+        return feature.column in self.stages[feature.stage].extractor.sequences
+
+    def with_texts(self, dataset: Dataset) -> Dataset:
+        """The dataset as its stages saw it."""
+        return dataset.with_memes(
+            replace(meme, text=self.texts[row]) if row in self.texts else meme
+            for row, meme in enumerate(dataset.memes)
+        )

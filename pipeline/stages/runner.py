@@ -1,0 +1,192 @@
+"""Carrying out a plan: work left is the wanted keys less the stored ones."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.features import Encoder, ModelError
+from memefuse.features.regions import Imported
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.recipes import Feature
+from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
+from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, Unreadable
+from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.stage import Stage
+
+log = logging.getLogger(__name__)
+
+FAILURES_SHOWN = 20
+OCR_TEXT = Feature(OCR, "text")
+
+
+class StageError(InputError):
+    """A stage's model cannot be had. `cached` has the stages before it."""
+
+    def __init__(self, message: str, cached: CachedFeatures) -> None:
+        super().__init__(message)
+        self.cached = cached
+
+
+@dataclass(frozen=True)
+class Runner:
+    options: Options
+    retry_failed: bool = False
+    # A stage that cannot run is noted as `unavailable`, with those that read it.
+    keep_going: bool = False
+    # For memes that come a few at a time: models stay loaded, and the caller tells of failures.
+    streaming: bool = False
+    loaded: dict[str, Encoder] = field(default_factory=dict)
+
+    def run(self, plan: Plan, dataset: Dataset, digests: Digests) -> CachedFeatures:
+        """Compute what the cache lacks, one stage after another."""
+        cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
+        for name, stage in plan.stages.items():
+            with self._attempt(name, cached):
+                _check_ahead(stage, digests)
+        done: dict[str, Keys] = {}
+
+        def run_stage(stage: Stage) -> None:
+            for source, _ in stage.sources.values():
+                if source.name in cached.unavailable:
+                    cached.unavailable[stage.name] = cached.unavailable[source.name]
+            if stage.name not in cached.unavailable:
+                with self._attempt(stage.name, cached):
+                    feed = Feed(stage, dataset, digests, done)
+                    computed, keys = self._fill(stage, feed, plan.sequences(stage.name))
+                    self._add_failures(cached, stage.name, dataset, keys)
+                    self._record(cached, stage, dataset, keys, computed)
+                    done[stage.name] = keys
+
+        if first := plan.stages.get(OCR) if plan.open_ocr else None:
+            run_stage(first)
+        if plan.reads_text:
+            dataset = self._supply_text(plan, dataset, digests, cached)
+        for stage in plan.stages.values():
+            if stage is not first:
+                run_stage(stage)
+        if plan.raw_text:
+            self._add_failures(cached, RAW_TEXT, dataset, digests.text)
+        return cached
+
+    def _supply_text(
+        self, plan: Plan, dataset: Dataset, digests: Digests, cached: CachedFeatures
+    ) -> Dataset:
+        """Read the pictures of the memes that have no text."""
+        rows = [row for row, meme in enumerate(dataset.memes) if meme.text is None and meme.image]
+        if not rows or plan.open_ocr is None:
+            return dataset
+        bare = dataset.with_memes(dataset.memes[row] for row in rows)
+        try:
+            stage = plan.open_ocr()
+            feed = Feed(stage, bare, digests.of(bare), {})
+            computed, keys = self._fill(stage, feed, ())
+        except ModelError as error:
+            advice = "Or do without the memes that have no text: --ocr none."
+            raise InputError(f"stage {OCR}: {error} {advice}") from error
+        cached.ocr = CachedFeatures([OCR_TEXT], {OCR: stage}, {}, {}, {})
+        self._record(cached.ocr, stage, bare, keys, computed)
+        read = list(cached.ocr.keys[OCR])
+        for index, text in zip(read, cached.ocr.read_each(OCR_TEXT, read), strict=True):
+            cached.texts[rows[index]] = normalise_text(str(text))
+        for row, key in zip(rows, keys, strict=True):
+            digests.supply_text(row, key if isinstance(key, Unreadable) else cached.texts[row])
+        return cached.with_texts(dataset)
+
+    def _fill(self, stage: Stage, feed: Feed, sequences: Sequence[str]) -> tuple[int, Keys]:
+        """Returns how many rows were computed, and each meme's key if it now has a row."""
+        rows = {key: row for row, key in enumerate(feed.keys) if isinstance(key, str)}
+        missing = stage.store.missing(rows, [*stage.extractor.outputs, *sequences])
+        recorded = {} if self.retry_failed else stage.store.failures
+        reasons = {key: recorded[key] for key in missing if key in recorded}
+        if isinstance(stage.extractor, Imported):
+            reasons = dict.fromkeys(missing, "no regions were imported for it")
+        work = {key: rows[key] for key in missing if key not in reasons}
+        if work:
+            require_folder(stage.store.folder, "--cache", writable=True)
+            if not self.streaming:
+                log.info("%s: extracting %d that the cache lacks", stage.name, len(work))
+            # This imports torch, which takes seconds.
+            from memefuse.pipeline.stages.compute import compute_rows
+
+            stage.require_weights()
+            loaded = self.loaded if self.streaming else None
+            reasons |= compute_rows(stage, feed, work, sequences, self.options, loaded)
+        return len(work.keys() - reasons.keys()), [
+            Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
+            for key in feed.keys
+        ]
+
+    def _record(
+        self, cached: CachedFeatures, stage: Stage, dataset: Dataset, keys: Keys, computed: int
+    ) -> None:
+        good = {row: key for row, key in enumerate(keys) if isinstance(key, str)}
+        read = partial(stage.store.read, list(good.values()))
+        doubts = not (stage.weights_absent or self.streaming)
+        if doubts and (doubt := stage.extractor.doubt_outputs(read)):
+            log.warning("%s: %s", stage.name, doubt)
+        failures = [(dataset.memes[row], reason) for row, reason in _failed(keys).items()]
+        cached.keys[stage.name] = good
+        cached.results[stage.name] = StageResult(computed, len(good) - computed, failures)
+
+    def _add_failures(
+        self, cached: CachedFeatures, stage: str, dataset: Dataset, keys: Keys
+    ) -> None:
+        failed = _failed(keys)
+        if not self.streaming:
+            _report(stage, dataset, failed, cached.failures)
+        for row, reason in failed.items():
+            cached.failures.setdefault(row, reason)
+
+    @contextmanager
+    def _attempt(self, name: str, cached: CachedFeatures) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, ModelError) as error:
+            message = f"stage {name}: {error}" if isinstance(error, ModelError) else str(error)
+            if self.keep_going:
+                cached.unavailable[name] = message
+            elif isinstance(error, ModelError):
+                raise StageError(message, cached) from error
+            else:
+                raise
+
+
+def _failed(keys: Keys) -> dict[int, str]:
+    return {row: key.reason for row, key in enumerate(keys) if isinstance(key, Unreadable)}
+
+
+def _check_ahead(stage: Stage, digests: Digests) -> None:
+    """Stop now, and not after the earlier stages, if it has work that it cannot do."""
+    if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
+        raise InputError(
+            f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
+            "Run `memefuse cache import DATA FILES` first."
+        )
+    try:
+        stage.require_weights()
+    except ModelError as error:
+        keys = [] if stage.sources else digests.keys(stage.extractor.reads)
+        wanted = [key for key in keys if isinstance(key, str)]
+        if set(stage.store.missing(wanted, stage.extractor.outputs)) - {*stage.store.failures}:
+            raise InputError(f"stage {stage.name}: {error}") from error
+
+
+def _report(stage: str, dataset: Dataset, failed: dict[int, str], told: dict[int, str]) -> None:
+    """Warn of each failure, unless an earlier stage has `told` of the same one."""
+    if len(failed) == len(dataset.memes):
+        first = dataset.memes[0].id
+        raise InputError(f"stage {stage}: no meme is usable. The first, {first}: {failed[0]}.")
+    new = [(row, reason) for row, reason in failed.items() if told.get(row) != reason]
+    for row, reason in new[:FAILURES_SHOWN]:
+        log.warning("%s: meme %s failed: %s", stage, dataset.memes[row].id, reason)
+    if len(new) > FAILURES_SHOWN:
+        more = len(new) - FAILURES_SHOWN
+        log.warning("%s: %d more failed; `memefuse features --json` lists all", stage, more)

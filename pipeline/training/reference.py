@@ -1,0 +1,111 @@
+"""What a run keeps of its training memes, so that it can explain a score on any machine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from memefuse.classifiers import Block, Inputs, Sequences, Texts, Vectors, take
+from memefuse.classifiers.base import Arrays, pack_json, under, unpack_json
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Labels
+from memefuse.classifiers.memory.neighbours import pieces, unit
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.stages.stage import Stage
+
+SAMPLE = 32
+LONGEST_TEXT = 200
+NGRAM_WIDTH = 1024
+
+
+@dataclass(frozen=True)
+class Reference:
+    sample: Inputs  # A few training memes, whole. Their features stand in for a scored meme's.
+    memes: list[dict[str, Any]]  # Every training meme's id, label and text.
+    centres: Mapping[str, Floats]  # Of the features that likeness goes by.
+    places: Floats  # (memes, width). The product of two is the mean cosine of those features.
+
+    @classmethod
+    def of(cls, memes: Sequence[Meme], inputs: Inputs, stages: Mapping[str, Stage]) -> Self:
+        inputs = {name: block for name, block in inputs.items() if not isinstance(block, Labels)}
+        # A caption or a sentiment says little of which meme it is, and would blur the rest.
+        direct = [n for n in inputs if n == RAW_TEXT or not stages[n.partition(".")[0]].sources]
+        vectors = {name: _as_vectors(inputs[name]) for name in direct or inputs}
+        widest = max(values.shape[1] for values in vectors.values())
+        vectors = {name: v for name, v in vectors.items() if 16 * v.shape[1] >= widest}
+        centres = {name: values.mean(0) for name, values in vectors.items()}
+        # Spread over the memes in the order of their labels, so that each class has its share.
+        order = np.argsort([meme.label or 0 for meme in memes], kind="stable")
+        chosen = [part[len(part) // 2] for part in np.array_split(order, min(SAMPLE, len(order)))]
+        return cls(
+            sample=take(inputs, np.array(chosen)),
+            memes=[
+                {"id": meme.id, "label": meme.label, "text": meme.text and meme.text[:LONGEST_TEXT]}
+                for meme in memes
+            ],
+            centres=centres,
+            places=_place(vectors, centres),
+        )
+
+    def nearest(self, inputs: Inputs, count: int) -> list[list[dict[str, Any]]]:
+        """For each meme, the training memes that are most like it."""
+        places = _place({name: _as_vectors(inputs[name]) for name in self.centres}, self.centres)
+        return [
+            [
+                {**self.memes[row], "similarity": min(1.0, float(cosines[row]))}
+                for row in np.argsort(-cosines, kind="stable")[:count]
+            ]
+            for rows in pieces(len(places), len(self.places))
+            for cosines in places[rows] @ self.places.T
+        ]
+
+    def save(self, path: Path) -> None:
+        arrays: Arrays = {"memes": pack_json(self.memes), "places": self.places.astype(np.float16)}
+        arrays["order"] = pack_json({"sample": list(self.sample), "centres": list(self.centres)})
+        arrays |= {f"centre/{name}": centre for name, centre in self.centres.items()}
+        for name, block in self.sample.items():
+            arrays |= {f"sample/{name}/{part}": array for part, array in _pack(block).items()}
+        path.write_bytes(save({n: np.ascontiguousarray(array) for n, array in arrays.items()}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        arrays = load_file(path)
+        order = unpack_json(arrays["order"])
+        return cls(
+            sample={name: _unpack(under(arrays, f"sample/{name}/")) for name in order["sample"]},
+            memes=unpack_json(arrays["memes"]),
+            centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
+            places=arrays["places"].astype(np.float32),
+        )
+
+
+def _as_vectors(block: Block) -> Floats:
+    if isinstance(block, Texts):
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        counter = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), n_features=NGRAM_WIDTH)
+        return np.asarray(counter.transform(block.values).astype(np.float32).toarray())
+    return np.asarray((block.mean() if isinstance(block, Sequences) else block).values, np.float32)
+
+
+def _place(vectors: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
+    return unit(np.hstack([unit(vectors[name] - centre) for name, centre in centres.items()]))
+
+
+def _pack(block: Block) -> Arrays:
+    if isinstance(block, Texts):
+        return {"texts": pack_json(list(block.values))}
+    if isinstance(block, Sequences):
+        items = block.items()
+        return {"items": np.concatenate(items), "ends": np.cumsum([len(item) for item in items])}
+    return {"values": block.values}
+
+
+def _unpack(arrays: Arrays) -> Block:
+    if "texts" in arrays:
+        return Texts(unpack_json(arrays["texts"]))
+    if "items" in arrays:
+        return Sequences.of(np.split(arrays["items"], arrays["ends"][:-1]))
+    return Vectors(arrays["values"])

@@ -1,0 +1,121 @@
+"""A run's stages: recording them, and opening the very same ones on another machine."""
+
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from memefuse.cache import StageStore, digest_json
+from memefuse.features import EXTRACTORS, ModelError
+from memefuse.pipeline.errors import listing
+from memefuse.pipeline.recipes import Recipe, StageRecipe
+from memefuse.pipeline.recipes.recipe import STAGE_NAME
+from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage
+
+log = logging.getLogger(__name__)
+
+LARGEST_COPY = 100 * 2**20
+COPY_NAME = re.compile(r"model-[0-9a-f]{16}")
+# Each cache has its own name for an import, and so for whatever reads one.
+LOCAL_KEYS = ("import", "upstream")
+
+
+class StageRecord(BaseModel):
+    """What `Stage.record` gives."""
+
+    model: str
+    weights: str | None = None  # A Faster R-CNN's file.
+    stage: str = Field(pattern=f"^{STAGE_NAME.pattern}$")
+    key: str
+    identity: dict[str, Any]
+
+    def recipe(self, run: Path) -> StageRecipe:
+        """The stage as a recipe would give it, with the run's copy of its model if it has one."""
+        if digest_json(self.identity)[:16] != self.key:
+            raise ValueError(f"stage {self.stage} does not match its key")
+        kind, weights = self.identity["extractor"], self.identity["weights"]
+        copy, commit = run / _copy_name(weights), weights.rpartition("@")[2]
+        settings = {
+            **self.identity["settings"],
+            "model": str(copy) if copy.is_dir() else self.model,
+        }
+        settings |= {"revision": commit} if COMMIT.fullmatch(commit) else {}
+        settings |= {"weights": self.weights} if self.weights else {}
+        return StageRecipe(kind, EXTRACTORS[kind](**settings), (), run)
+
+
+def copy_models(stages: Mapping[str, Stage], folder: Path) -> None:
+    """Copy the models that came from the user's own folders, where they are small."""
+    for name, stage in stages.items():
+        copy, record = folder / _copy_name(stage.signature["weights"]), stage.record()
+        paths = [Path(str(record[key])) for key in ("model", "weights") if record.get(key)]
+        for path in (path for path in paths if path.is_absolute() and not copy.exists()):
+            files = [file for file in path.glob("[!.]*") if file.is_file()]
+            if files and sum(file.stat().st_size for file in files) <= LARGEST_COPY:
+                copy.mkdir()
+                for file in files:
+                    shutil.copyfile(file, copy / file.name)
+            else:
+                log.info("%s: the run holds no copy of %s, which `predict` needs", name, path)
+
+
+def reopen_stages(
+    records: Mapping[str, StageRecord], run: Path, recipe: Recipe, root: Path
+) -> dict[str, Stage]:
+    """A stage of the same name in `recipe` is used where it alone has the recorded weights."""
+    stages: dict[str, Stage] = {}
+    for name, record in records.items():  # Each comes after those that it reads.
+        own = record.recipe(run)
+        named = {part: source.partition(".") for part, source in own.extractor.sources().items()}
+        sources = {
+            part: Source(stages[stage], column or stages[stage].extractor.vectors[0])
+            for part, (stage, _, column) in named.items()
+        }
+        faults: list[str] = []
+        others = [recipe.stages[name]] if name in recipe.stages else []
+        for stage in _open_each(name, [own, *others], root, record, sources):
+            found, wanted = stage.store.identity, record.identity
+            differing = [k for k in wanted if k not in LOCAL_KEYS and found.get(k) != wanted[k]]
+            if not (differing or stage.weights_absent):
+                stages[name] = stage
+                break
+            faults = faults or differing
+        else:
+            store = StageStore(root, record.stage, record.identity)  # Its cached rows still serve.
+            stages[name] = Stage(
+                name, own.extractor, store, True, sources, _absence(record, faults)
+            )
+    return stages
+
+
+def _open_each(
+    name: str,
+    recipes: list[StageRecipe],
+    root: Path,
+    record: StageRecord,
+    sources: Mapping[str, Source],
+) -> Iterator[Stage]:
+    for recipe in recipes:
+        with suppress(ModelError):
+            yield open_stage(name, recipe, root, record.identity["precision"], sources)
+
+
+def _absence(record: StageRecord, faults: list[str]) -> str:
+    if changed := [fault for fault in faults if fault in ("version", "image_loader")]:
+        return (
+            f"this memefuse computes it otherwise than the one that trained the run (its "
+            f"{listing(changed)} differs). Use that release, or train again."
+        )
+    return (
+        f"the run was trained with the weights in {record.weights or record.model}, which are "
+        "absent or have changed. Give a --recipe in which this stage points to them."
+    )
+
+
+def _copy_name(weights: str) -> str:
+    return f"model-{digest_json(weights)[:16]}"

@@ -1,0 +1,160 @@
+"""The real engines, on pictures drawn here; and how their text enters a run."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from memefuse.classifiers.words import split_words
+from memefuse.features import OCR_ENGINES
+from memefuse.features.device import Device
+from memefuse.features.ocr.order import in_reading_order
+
+from contract import check_contract
+from helpers import edit_row, extend, lettered, read_jsonl, scores, write_jsonl
+
+BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
+
+
+def has_tesseract():
+    listed = shutil.which("tesseract") and subprocess.getoutput("tesseract --list-langs")
+    return "ben" in (listed or "").split() or "REQUIRE_TESSERACT" in os.environ
+
+
+needs_tesseract = pytest.mark.skipif(not has_tesseract(), reason="needs Tesseract with ben")
+every_engine = pytest.mark.parametrize(
+    "kind", ["rapidocr", pytest.param("tesseract", marks=needs_tesseract)]
+)
+
+
+def read(kind, *pictures):
+    encoder = OCR_ENGINES[kind]().load(Device("cpu"))
+    return encoder([{"image": image} for image in pictures])["text"].tolist()
+
+
+@every_engine
+def test_keeps_the_contract(kind):
+    words = ["apple", "river", "garden", "window", "summer"]
+    memes = [{"image": lettered({(9, 9): word}, (160, 64), outlined=False)} for word in words]
+    check_contract(OCR_ENGINES[kind](size=128), memes)
+
+
+def test_outlined_panels_are_read_one_after_the_other():
+    places = {
+        (10, 24): "when the",
+        (10, 62): "rain stops",
+        (290, 14): "and the sun",
+        (290, 52): "comes out",
+        (130, 260): "happy days",
+    }
+    [text] = read("rapidocr", lettered(places))
+    assert text.lower() == "when the\nrain stops\nand the sun\ncomes out\nhappy days"
+
+
+@needs_tesseract
+@pytest.mark.parametrize("outlined", [False, True])
+def test_tesseract_reads_bengali_beside_english(outlined):
+    places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1], (30, 250): "good morning"}
+    [text] = read("tesseract", lettered(places, outlined=outlined))
+    wanted, found = split_words(" ".join(places.values())), split_words(text)
+    in_order = [word for word in found if word in wanted]
+    assert in_order == [word for word in wanted if word in found]
+    assert len(in_order) >= 8, text
+
+
+@every_engine
+def test_a_picture_without_words_has_an_empty_text_whatever_its_shape(kind):
+    sizes = [(1, 1), (20000, 2), (2, 20000), (300, 200)]
+    assert read(kind, *(Image.new("RGB", size, "teal") for size in sizes)) == [""] * 4
+
+
+def test_pieces_of_one_line_are_joined_from_the_left():
+    def corners(left, top, right, bottom):
+        return [[left, top], [right, top], [right, bottom], [left, bottom]]
+
+    boxes = [corners(0, 26, 90, 46), corners(50, 0, 90, 20), corners(0, 4, 45, 24)]
+    assert in_reading_order(["c", "b", "a"], np.array(boxes)) == "a b\nc"
+
+
+@pytest.fixture
+def bare(data):
+    """The first training meme has words on its picture, and no text in the manifest."""
+    lettered({(20, 20): "fresh bread"}, outlined=False).save(data / "img/bread.png")
+    edit_row(data / "train.jsonl", 0, img="img/bread.png", text=None)
+    edit_row(data / "train.jsonl", 1, text="")
+    return data
+
+
+def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features):
+    assert features().json["stages"]["ocr"] == {"computed": 1, "cached": 0, "failed": 0}
+    assert features().json["stages"]["ocr"] == {"computed": 0, "cached": 1, "failed": 0}
+    edit_row(bare / "train.jsonl", 0, text="fresh bread")
+    stages = features().json["stages"]
+    assert (list(stages), stages["text"]["cached"]) == (["image", "text"], 72)
+
+
+def test_a_run_without_text_stages_reads_nothing(bare, features):
+    assert list(features("--stages", "image").json["stages"]) == ["image"]
+
+
+def test_without_ocr_the_meme_fails(bare, features):
+    [failure] = features("--ocr", "none").json["failures"]
+    assert (failure["id"], failure["reason"]) == ("train-0", "the manifest gives no text")
+    assert "Choose from rapidocr, tesseract, none" in features("--ocr", "paddle").error
+
+
+def test_a_broken_picture_fails_only_its_meme(bare, train):
+    (bare / "img/bread.png").write_text("<html>")
+    [failure] = train("--head", "ngram").json["train"]["failures"]
+    assert "not an image" in failure["reason"]
+
+
+def test_a_head_learns_from_what_was_read(cli, tmp_path):
+    words = {0: ["sunny beach", "sunny field", "sunny park"], 1: ["cold rain", "cold fog", "cold"]}
+    for split, place in (("train", slice(2)), ("val", slice(2, 3))):
+        rows = [
+            {"img": f"{text}.png", "label": y}
+            for y, texts in words.items()
+            for text in texts[place]
+        ]
+        for row in rows:
+            lettered({(9, 9): row["img"][:-4]}, (240, 64)).save(row["img"])
+        write_jsonl(tmp_path / f"{split}.jsonl", rows)
+    recipe = extend("default", "stages.ocr.size = 128")
+    flags = ["--head", "ngram", "--recipe", recipe, "--out", "run", "--json"]
+    assert cli("train", ".", *flags).json["val"]["auroc"] == 1
+    result = cli("predict", "run", "val.jsonl", "--cache", "empty")
+    assert scores(result.out) == pytest.approx(scores(tmp_path / "run/predictions-val.csv"))
+
+
+def test_named_as_a_stage_it_reads_every_picture(bare, cli, recipe):
+    write_jsonl(
+        bare / "two.jsonl", [{"img": "img/bread.png", "text": text} for text in ("a", None)]
+    )
+    flags = ["--stages", "text,ocr", "--recipe", recipe, "--out", "read.jsonl"]
+    assert cli("cache", "export", bare / "two.jsonl", *flags).code == 0
+    assert [row["ocr.text"] for row in read_jsonl(Path("read.jsonl"))] == ["fresh bread"] * 2
+
+
+@needs_tesseract
+def test_a_run_on_bengali_reads_new_memes_with_tesseract(data, train, cli):
+    for index in range(48):
+        edit_row(data / "train.jsonl", index, text=f"{BENGALI[index % 2]} {index}")
+    assert train("--head", "ngram").code == 0
+    lettered({(30, 20): BENGALI[1]}, outlined=False).save("new.png")
+    said = json.loads(cli("predict", "run", "new.png", "--json").out)
+    assert (said["text"], said["text_source"], said["label"]) == (BENGALI[1], "ocr", 1)
+
+
+def test_an_absent_engine_is_named_only_when_a_meme_needs_it(data, features, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert features("--ocr", "tesseract").code == 0
+    edit_row(data / "train.jsonl", 0, text=None)
+    error = features("--ocr", "tesseract").error
+    assert "tesseract-ocr-ben" in error
+    assert "--ocr none" in error
