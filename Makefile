@@ -27,7 +27,7 @@ TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(cal
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
-.PHONY: bench bench-ablate bench-captions bench-ocr bench-predict bench-text bench-visualbert
+.PHONY: soak bench bench-ablate bench-captions bench-ocr bench-predict bench-text bench-visualbert
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -83,6 +83,9 @@ bench-captions bench-ocr bench-predict: bench-%: $(READY)
 
 bench-text bench-visualbert: bench-%: $(READY)
 	@$(BIN)/python benchmarks/papers.py $* $(call word_of,DATA) $(ARGS)
+
+soak: $(READY)
+	@$(BIN)/python benchmarks/soak.py $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -11,7 +11,8 @@ class DamagedShardError(CacheError):
     """A shard's bytes are not those that were written."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         super().__init__(
-            f"the shard {path} is damaged. Remove it with `memefuse cache prune --yes "
-            f"--cache {path.parent.parent}`; its rows are then computed again."
+            f"the shard {path} is damaged. Run the command again to compute its rows anew. "
+            f"`memefuse cache prune --cache {path.parent.parent}` removes it."
         )

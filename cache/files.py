@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import errno
 import json
 import os
 import re
@@ -8,7 +9,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """A write that finds no room does not say where it went."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and (
+            not error.filename or folder in Path(error.filename).parents
+        ):
+            error.filename = str(folder)
+        raise
 
 
 @contextmanager
@@ -17,7 +32,8 @@ def temporary_file(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".{secrets.token_hex(8)}.tmp"
     try:
-        yield path
+        with writing_to(folder):
+            yield path
     finally:
         path.unlink(missing_ok=True)
 

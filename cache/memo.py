@@ -36,6 +36,9 @@ class DigestMemo:
                 self._changed = True
         return digest
 
+    def forget(self, path: Path) -> None:
+        self._changed |= self._entries.pop(str(path), None) is not None
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,5 +1,6 @@
 """One shard: an HDF5 file that is written once. docs/cache.md gives the layout."""
 
+import io
 import json
 import re
 import time
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import publish, temporary_file
-from memefuse.cache.keys import KEY_LENGTH, digest_file
+from memefuse.cache.keys import KEY_LENGTH, digest_bytes, digest_file
 
 FORMAT = 1
 SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{32}\.h5")
@@ -45,31 +46,33 @@ def write_shard(
     provenance: Mapping[str, object],
 ) -> Path:
     """Write a new shard, named by its time (for order) and its digest (for `verify`)."""
+    # In memory first. HDF5 reports a full disk late and obscurely, and may crash on closing.
+    with h5py.File(image := io.BytesIO(), "w") as file:
+        file.attrs["format"] = FORMAT
+        file.attrs["provenance"] = json.dumps(provenance)
+        _put(file, "keys", np.array(keys, dtype=f"S{KEY_LENGTH}"))
+        _put(file, "failed/keys", np.array(list(failures), dtype=f"S{KEY_LENGTH}"))
+        reasons = [reason.encode(errors="replace") for reason in failures.values()]
+        _put(file, "failed/reasons", np.array(reasons, dtype="S"))
+        group = file.create_group("columns")
+        for name, column in columns.items():
+            if isinstance(column, list):
+                _put(group, f"{name}/values", np.concatenate(column))
+                _put(group, f"{name}/offsets", np.cumsum([0, *map(len, column)]))
+            elif column.dtype == StringDType():
+                _put(group, name, _encode(column))
+            else:
+                _put(group, name, column)
     with temporary_file(folder) as temporary:
-        with h5py.File(temporary, "w", locking=False) as file:
-            file.attrs["format"] = FORMAT
-            file.attrs["provenance"] = json.dumps(provenance)
-            _put(file, "keys", np.array(keys, dtype=f"S{KEY_LENGTH}"))
-            _put(file, "failed/keys", np.array(list(failures), dtype=f"S{KEY_LENGTH}"))
-            reasons = [reason.encode(errors="replace") for reason in failures.values()]
-            _put(file, "failed/reasons", np.array(reasons, dtype="S"))
-            group = file.create_group("columns")
-            for name, column in columns.items():
-                if isinstance(column, list):
-                    _put(group, f"{name}/values", np.concatenate(column))
-                    _put(group, f"{name}/offsets", np.cumsum([0, *map(len, column)]))
-                elif column.dtype == StringDType():
-                    _put(group, name, _encode(column))
-                else:
-                    _put(group, name, column)
-        path = folder / f"{time.time_ns():016x}-{digest_file(temporary)}.h5"
+        temporary.write_bytes(data := image.getvalue())
+        path = folder / f"{time.time_ns():016x}-{digest_bytes(data)}.h5"
         publish(temporary, path)
     return path
 
 
 def find_shards(folder: Path) -> list[Path]:
     """A stage's shards, oldest first."""
-    return sorted(path for path in folder.glob("*.h5") if SHARD_NAME.fullmatch(path.name))
+    return sorted(p for p in folder.glob("*.h5") if SHARD_NAME.fullmatch(p.name) and p.is_file())
 
 
 def read_contents(path: Path) -> Contents:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import TEMPORARY_NAME
+from memefuse.cache.memo import DigestMemo
 from memefuse.cache.shard import check_format, find_shards, is_intact, read_contents
-from memefuse.cache.store import SPEC_FILE, read_spec
+from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
 
 STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")
 # Writing a shard takes under a second, so a temporary file this old has lost its writer.
@@ -35,7 +36,10 @@ def list_stages(root: Path) -> list[StageSummary]:
 def find_damage(root: Path) -> tuple[int, list[Path]]:
     """Hash every shard. Returns how many there are, and the damaged ones."""
     shards = [path for folder in _stage_folders(root) for path in find_shards(folder)]
-    return len(shards), [path for path in shards if not is_intact(path)]
+    damaged = [path for path in shards if not is_intact(path)]
+    for path in damaged:
+        note_damage(path)
+    return len(shards), damaged
 
 
 def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
@@ -46,7 +50,11 @@ def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
         for path in folder.glob(".*.tmp"):
             with suppress(FileNotFoundError):  # Its writer has just finished.
                 age = time.time() - path.stat().st_mtime
-                if TEMPORARY_NAME.fullmatch(path.name) and age > ABANDONED_SECONDS:
+                if (
+                    TEMPORARY_NAME.fullmatch(path.name)
+                    and path.is_file()
+                    and age > ABANDONED_SECONDS
+                ):
                     waste[path] = "left by an interrupted run"
     for name in stages:
         named = [
@@ -84,8 +92,10 @@ def _summarise(folder: Path) -> StageSummary:
     keys: set[str] = set()
     failed: set[str] = set()
     columns: set[str] = set()
-    for path in shards:
-        with suppress(DamagedShardError):  # Reporting it is the job of `verify`.
+    with DigestMemo(folder.parent, folder) as memo:  # Reporting damage is the job of `verify`.
+        sound = [path for path in shards if path.stem.endswith(memo.digest(path))]
+    for path in sound:
+        with suppress(DamagedShardError):
             contents = read_contents(path)
             keys.update(contents.keys)
             failed.update(contents.failures)

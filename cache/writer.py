@@ -34,12 +34,12 @@ class ShardWriter:
 
     def flush(self) -> None:
         batches, failures = self._batches, self._failures
-        self._reset()
         if batches or failures:
             keys = [key for batch_keys, _ in batches for key in batch_keys]
             names = batches[0][1] if batches else ()
             columns = {name: _join([batch[name] for _, batch in batches]) for name in names}
             self._store.write(keys, columns, failures, self._provenance)
+        self._reset()  # Only now, so that Ctrl-C during a write leaves it to be done again.
 
     def __enter__(self) -> Self:
         return self

@@ -20,8 +20,7 @@ def map_ahead(
 ) -> Generator[Result, None, None]:
     """Results in order, with at most `ahead` of them waiting, so that memory stays flat.
 
-    Threads will do: Pillow and torch release the GIL while they decode and scale, and a
-    killed run leaves no worker behind.
+    Threads will do: they wait for a decode worker, and Pillow and torch release the GIL to scale.
     """
     pool = ThreadPoolExecutor(min(MOST_WORKERS, os.cpu_count() or 1))
     waiting: deque[Future[Result]] = deque()

@@ -14,7 +14,7 @@ from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
 
-from helpers import edit_row, extend, make_dataset, read_csv, read_jsonl, write_jsonl
+from helpers import edit_row, extend, flip_byte, make_dataset, read_csv, read_jsonl, write_jsonl
 
 PAIR = ("--features", "image,text")
 ALWAYS = ["image alone", "majority class", "text alone"]
@@ -322,3 +322,11 @@ def test_the_folder_is_its_own(ablate, data):
     assert len(read_dataset(data).memes) == 72
     (data / "test/ablation.json").write_text('{"format": 99}')
     assert "Upgrade memefuse" in ablate("--out", data / "test").error
+
+
+def test_a_variant_whose_file_is_damaged_is_trained_again(ablate):
+    flags = ["--features", "image", "--head", "linear"]
+    ablate(*flags)
+    path = min(Path("out/variants").iterdir())
+    flip_byte(path, 8 + int.from_bytes(path.read_bytes()[:8], "little") + 20)
+    assert len(ablate(*flags).json["trained"]) == 1

@@ -1,17 +1,22 @@
 """Shards, stores and upkeep, with no model."""
 
+import fcntl
 import json
 import os
 import shutil
 import tempfile
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import h5py
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.dtypes import StringDType
 
 from memefuse.cache import (
     CacheError,
@@ -27,6 +32,7 @@ from memefuse.cache import (
     remove_files,
     writer,
 )
+from memefuse.cache.shard import is_intact, read_contents
 
 from helpers import flip_byte
 
@@ -63,6 +69,83 @@ def test_any_rows_read_back_in_any_order(shards, data):
         np.testing.assert_equal(store.read([*map(key, wanted)], "t"), tokens(wanted))
         absent = [key(number) for number in range(31) if number not in stored]
         assert store.missing(map(key, range(31)), ["v", "t"]) == absent
+
+
+class Killed(BaseException):
+    pass
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 1),  # Which of two writers.
+            st.lists(st.integers(0, 11), min_size=1, max_size=4, unique=True),
+            st.sampled_from(["write", "resume", "die writing", "die renamed", "damage", "prune"]),
+        ),
+        max_size=10,
+    )
+)
+def test_any_order_of_writes_kills_and_resumes_gives_the_same_cache(steps):
+    def die(temporary, final):
+        if step == "die writing":  # As a real kill would, it leaves half a file.
+            half = temporary.read_bytes()[: temporary.stat().st_size // 2]
+            temporary.with_name(f".{final.name[:16]}.tmp").write_bytes(half)
+        else:
+            temporary.replace(final)
+        raise Killed
+
+    def fill(store, numbers):
+        missing = store.missing(map(key, numbers), ["v", "t"])
+        work = [number for number in numbers if key(number) in missing]
+        with ShardWriter(store, {}) as shards:
+            for n in work:
+                shards.add([key(n)], {"v": vectors([n]), "t": tokens([n])})
+
+    with tempfile.TemporaryDirectory() as root:
+        reopen = partial(StageStore, Path(root), "text", IDENTITY)
+        stores, finished = [reopen(), reopen()], set()
+        for who, numbers, step in steps:
+            if step == "prune":
+                remove_files(find_waste(Path(root)))
+            elif step == "damage":
+                for path in sorted(stores[0].folder.glob("*.h5"))[who : who + 1]:
+                    finished -= set(read_contents(path).keys) if is_intact(path) else set()
+                    path.write_bytes(path.read_bytes()[:-1])
+                stores = [reopen(), reopen()]
+            elif step.startswith("die"):
+                with patch("memefuse.cache.shard.publish", die), suppress(Killed):
+                    fill(stores[who], numbers)
+                stores[who] = reopen()
+            else:
+                stores[who] = reopen() if step == "resume" else stores[who]
+                fill(stores[who], numbers)
+                finished |= set(map(key, numbers))
+            assert reopen().missing(finished, ["v", "t"]) == []
+        fill(reopen(), range(12))
+        store, keys = reopen(), [*map(key, range(12))]
+        assert sorted(store.keys("v")) == sorted(keys)
+        np.testing.assert_equal(store.read(keys, "v"), vectors(range(12)))
+        np.testing.assert_equal(store.read(keys, "t"), tokens(range(12)))
+
+
+def test_a_sound_copy_takes_the_place_of_a_shard_that_rots(cache):
+    first, _ = put(cache, [1, 2]), put(cache, [1])
+    store = StageStore(cache, "text", IDENTITY)
+    flip_byte(first, -20)
+    store.verify([key(1), key(2)], ["v"])
+    assert store.missing([key(1), key(2)], ["v"]) == [key(2)]
+    np.testing.assert_equal(store.read([key(1)], "v"), vectors([1]))
+
+
+def test_texts_come_back_as_text_and_a_reader_needs_no_lock(cache):
+    texts = np.array(["ছবি", "", "two\nlines"], StringDType())
+    store = StageStore(cache, "caption", IDENTITY)
+    store.write([*map(key, range(3))], {"caption": texts}, {}, {})
+    with next(store.folder.glob("*.h5")).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert store.read([*map(key, range(3))], "caption").tolist() == texts.tolist()
+    with pytest.raises(ValueError, match="NUL"):
+        store.write([key(9)], {"caption": np.array(["a\0b"], StringDType())}, {}, {})
 
 
 def test_a_row_is_missing_until_it_has_every_wanted_column(cache):
@@ -172,8 +255,8 @@ def test_the_memo_spares_hashing_and_sees_a_disguised_change(cache, tmp_path, mo
     path, twin = tmp_path / "a", tmp_path / "b"
     path.write_bytes(b"one")
     assert digest() == digest_bytes(b"one")
-    with monkeypatch.context() as patch:
-        patch.setattr(memo, "digest_file", None)
+    with monkeypatch.context() as briefly:
+        briefly.setattr(memo, "digest_file", None)
         assert digest() == digest_bytes(b"one")
     time.sleep(0.02)  # Past the file system's clock tick.
     twin.write_bytes(b"two")

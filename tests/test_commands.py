@@ -48,7 +48,7 @@ def test_every_demo_picture_and_text_has_both_labels_in_one_split():
         assert set(uses.values()) == {1}
 
 
-def test_a_damaged_shard_is_found_pruned_and_computed_again(features, cli, cache):
+def test_a_damaged_shard_is_found_and_pruned(features, cli, cache):
     features()
     assert [stage["rows"] for stage in cli("cache", "list", "--json").json["stages"]] == [72, 72]
     [shard] = cache.glob("text-*/*.h5")

@@ -1,17 +1,22 @@
 """Extraction when things go wrong: bad images, absent models, kills, rivals, full memory."""
 
+import os
+import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from memefuse.cache import memo, shard, writer
 from memefuse.features.device import Device
 from memefuse.pipeline import Options, export, read_dataset
+from memefuse.pipeline.data import decoders, images
 
-from helpers import MEMEFUSE, run_python, save_picture
+from helpers import MEMEFUSE, flip_byte, run_python, save_picture
 
 # Writes a shard per batch, and is killed with the fourth written but not yet renamed.
 KILLED = """
@@ -110,3 +115,89 @@ def test_batches_shrink_when_memory_runs_out(features, data, recipe, cache, tmp_
     room = 5
     assert "going on with batches of 4" in features("--stages", "image", "--batch-size", 16).err
     np.testing.assert_allclose(embeddings(data, recipe, cache, "image"), expected, atol=1e-4)
+
+
+def test_a_full_disk_keeps_the_finished_shards(features, train, cache, monkeypatch):
+    def fill_up(*paths):
+        publish(*paths)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+
+    publish, limits = shard.publish, resource.getrlimit(resource.RLIMIT_FSIZE)
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "FLUSH_SECONDS", 0)
+        patch.setattr(shard, "publish", fill_up)
+        try:
+            full = features("--stages", "text")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert full.code == 1
+    assert f"error: no room to write to {cache}/text-" in full.err
+    assert not list(cache.rglob("*.tmp"))
+    assert features("--stages", "text").json["stages"]["text"]["cached"] == 8
+
+
+@pytest.mark.parametrize("during", ["the model", "a write"])
+def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
+    owner, name = (Device, "run") if during == "the model" else (shard, "publish")
+    real, calls = getattr(owner, name), iter([False, False, True])
+
+    def interrupted(*arguments, **keywords):
+        if next(calls, False):
+            signal.raise_signal(signal.SIGINT)
+        return real(*arguments, **keywords)
+
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 0 if during == "a write" else 60)
+    monkeypatch.setattr(owner, name, interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    stopped = features("--stages", "image")
+    signal.signal(signal.SIGINT, before)
+    assert stopped.code == 1
+    assert stopped.err.splitlines()[-1].startswith("error: interrupted. Finished work is kept")
+    kept = features("--stages", "image").json["stages"]["image"]["cached"]
+    assert kept == (24 if during == "a write" else 16)
+
+
+def test_a_decode_worker_that_is_killed_costs_nothing(features, cli, data):
+    cli("inspect", data)
+    for worker in decoders._idle[os.getpid()]:
+        worker.process.kill()
+    result = features("--stages", "image")
+    assert result.json["stages"]["image"]["computed"] == 72
+    assert "a decode worker died" in result.err
+
+
+@pytest.mark.parametrize("fault", ["os.abort()", "time.sleep(600)"])
+def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features, monkeypatch):
+    trap = f'    if name.endswith("/7.png"):\n        import os, time; {fault}\n    if not data:'
+    source = Path(images.__file__).read_text().replace("    if not data:", trap)
+    Path("trapped.py").write_text(source)
+    with monkeypatch.context() as patch:
+        decoders._stop_all()
+        patch.setattr(images, "__file__", str(Path("trapped.py").absolute()))
+        patch.setattr(decoders, "MOST_SECONDS", 3 if "sleep" in fault else 60)
+        [failure] = features("--stages", "image").json["failures"]
+        decoders._stop_all()
+    assert (failure["id"], failure["reason"][:22]) == ("train-6", "its decoder died twice")
+    again = features("--stages", "image").json["stages"]["image"]
+    assert again == {"computed": 1, "cached": 71, "failed": 0}
+
+
+@pytest.mark.parametrize("command", ["features", "a later stage", "train"])
+def test_a_damaged_shard_is_computed_again(
+    command, features, train, data, recipe, cache, monkeypatch
+):
+    monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
+    features()
+    expected = embeddings(data, recipe, cache, "image")
+    [path] = cache.glob("image-*/*.h5")
+    flip_byte(path, path.read_bytes().index(expected[5].tobytes()))
+    if command != "features":  # As a failing disk does it, which leaves the file's times alone.
+        with memo.DigestMemo(cache, path.parent) as digests, monkeypatch.context() as patch:
+            patch.setattr(memo, "digest_file", lambda _: path.stem[-32:])
+            digests.digest(path)
+    flags = ["--stages", "image-sentiment"] if command == "a later stage" else []
+    result = train("--head", "linear") if command == "train" else features(*flags)
+    assert result.code == 0
+    assert f"{path} is damaged" in result.err
+    assert "image: extracting 72" in result.err
+    np.testing.assert_equal(embeddings(data, recipe, cache, "image"), expected)

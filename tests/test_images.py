@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from memefuse.pipeline.data import images
-from memefuse.pipeline.data.images import ImageError, decode_image
+from memefuse.pipeline.data.decoders import decode_apart
+from memefuse.pipeline.data.images import ImageError
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 
@@ -17,7 +18,7 @@ def encode(image, format="PNG", **options):
 
 
 def colour(data, place=(0, 0)):
-    image = decode_image(data, "meme.jpg")
+    image = decode_apart(data, "meme.jpg")
     assert image.mode == "RGB"
     return pytest.approx(image.getpixel(place), abs=6)
 
@@ -38,7 +39,7 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn clockwise to view.
     data = encode(stored, "JPEG", exif=exif)
-    assert decode_image(data, "meme.jpg").size == (32, 64)
+    assert decode_apart(data, "meme.jpg").size == (32, 64)
     assert (colour(data, (16, 4)), colour(data, (16, 60))) == (BLUE, RED)
 
 
@@ -68,14 +69,20 @@ def test_only_large_images_take_turns(tmp_path):
         assert images.taking_turns(tmp_path / "large.png").locked()
 
 
-def test_an_animation_is_its_first_frame():
-    first, second = (Image.new("RGB", (4, 4), shade) for shade in (RED, BLUE))
-    assert colour(encode(first, "GIF", save_all=True, append_images=[second])) == RED
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "AVIF", "TIFF"])
+def test_an_animation_is_its_first_frame(format):
+    first, second = (Image.new("RGB", (16, 16), shade) for shade in (RED, BLUE))
+    assert colour(encode(first, format, save_all=True, append_images=[second])) == RED
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 60_000), (60_000, 1)])
+def test_a_dot_and_a_strip_keep_their_size(size):
+    assert decode_apart(encode(Image.new("RGB", size, RED)), "meme.jpg").size == size
 
 
 def test_a_slightly_truncated_jpeg_is_used_with_a_warning(caplog):
     data = noisy_jpeg()
-    whole, cut = (np.asarray(decode_image(part, "meme.jpg")) for part in (data, data[:-300]))
+    whole, cut = (np.asarray(decode_apart(part, "meme.jpg")) for part in (data, data[:-300]))
     np.testing.assert_equal(cut[:280], whole[:280])
     assert "meme.jpg is slightly truncated" in caplog.text
 
@@ -93,4 +100,4 @@ def test_a_slightly_truncated_jpeg_is_used_with_a_warning(caplog):
 )
 def test_a_broken_image_has_a_reason(data, reason):
     with pytest.raises(ImageError, match=reason):
-        decode_image(data, "meme.jpg")
+        decode_apart(data, "meme.jpg")

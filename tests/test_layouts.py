@@ -78,6 +78,111 @@ def test_multioff(tmp_path):
     ]
 
 
+@pytest.fixture
+def mami(tmp_path):
+    kinds = ["misogynous", "shaming", "stereotype", "objectification", "violence"]
+    files = {
+        "TRAINING/training.csv": [
+            ["file_name", *kinds, "Text Transcription"],
+            ["1.jpg", 0, 0, 0, 0, 0, 'a "nice" day, too'],
+            ["2.jpg", 1, 1, 0, 0, 0, "hello"],
+        ],
+        "test/Test.csv": [["file_name", "Text Transcription"], ["3.jpg", "x"], ["4.jpg", "y"]],
+        "test_labels.txt": [["4.jpg", 1, 0, 1, 0, 0], ["3.jpg", 0, 1, 0, 0, 0]],
+    }
+    for number, folder in enumerate(["TRAINING", "TRAINING", "test", "test"], 1):
+        save_picture(tmp_path / f"{folder}/{number}.jpg")
+    for name, table in files.items():
+        text = "".join("\t".join(map(str, row)) + "\n" for row in table)
+        (tmp_path / name).write_text(text, "utf-8-sig")
+    return tmp_path
+
+
+def test_mami(mami):
+    assert rows(mami) == [
+        ("1.jpg", "train", "TRAINING/1.jpg", 'a "nice" day, too', 0),
+        ("2.jpg", "train", "TRAINING/2.jpg", "hello", 1),
+        ("3.jpg", "test", "test/3.jpg", "x", 0),
+        ("4.jpg", "test", "test/4.jpg", "y", 1),
+    ]
+    assert [row[-1] for row in rows(mami, label_column="shaming")] == [0, 1, 1, 0]
+    assert "test_labels.txt" in read_dataset(mami).manifests
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("file_name,misogynous\n4.jpg,1\n3.jpg,0\n", [0, 1]),
+        ("4.jpg 1\n", [None, 1]),
+        ("file_name,misogynous\n9.jpg,1\n", [None, None]),
+        ("4.jpg,1\n4.jpg,0\n", "line 2: a second label for 4.jpg"),
+        ("4.jpg,1,0\n", "cannot tell which column is the label"),
+    ],
+)
+def test_other_files_of_labels(content, expected, mami, caplog):
+    (mami / "test_labels.txt").unlink()
+    (mami / "test_labels.csv").write_text(content)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_dataset(mami)
+    else:
+        assert [row[-1] for row in rows(mami)[2:]] == expected
+        assert ("test_labels.csv" in caplog.text) == (None in expected)
+
+
+def test_pridemm(tmp_path):
+    table = [
+        ["name", "hate", "target", "stance", "humour", "split", "text"],
+        ["img_1.png", 0, "NA", 0, 1, "train", "none"],
+        ["img_2.png", 1, 2, 2, 0, "val", "hello"],
+        ["img_3.png", 1, 0, 1, 0, "test", "NA"],
+    ]
+    write_csv(tmp_path / "PrideMM.csv", table)
+    for row in table[1:]:
+        save_picture(tmp_path / "Images" / row[0])
+    assert rows(tmp_path) == [(r[0], r[5], f"Images/{r[0]}", r[6], r[1]) for r in table[1:]]
+    targets = read_dataset(tmp_path, label_column="target", multiclass=True)
+    assert [targets.classes[meme.label] for meme in targets.memes] == ["na", "2", "0"]
+
+
+def test_memotion(tmp_path):
+    grades = ["not_offensive", "slight", "very_offensive", "hateful_offensive"]
+    table = [["", "image_name", "text_ocr", "text_corrected", "humour", "offensive"]]
+    for n, grade in enumerate(grades):
+        table.append([n, f"image_{n}.JPG", "he11o", "hello" * bool(n), "funny", grade])
+        save_picture(tmp_path / f"images/image_{n}.JPG")
+    write_csv(tmp_path / "labels.csv", table)
+    assert [row[1:] for row in rows(tmp_path)] == [
+        ("train", f"images/image_{n}.JPG", "hello" * bool(n), int(n > 0)) for n in range(4)
+    ]
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}/{label}", "{label}/{split}", "images/{split}_set/{label}/2024"]
+)
+def test_a_folder_per_class(layout, tmp_path):
+    expected = set()
+    for split in ("train", "test"):
+        for y, label in enumerate(["Not_Hateful", "hateful"]):
+            name = layout.format(split=split, label=label) + "/1.png"
+            save_picture(tmp_path / name)
+            expected.add((name, split, name, None, y))
+    (tmp_path / "meta.json").write_text("{}")
+    assert set(rows(tmp_path)) == expected
+
+
+def test_class_folders_need_two_classes_and_guess_no_label(tmp_path):
+    save_picture(tmp_path / "keep/1.png")
+    with pytest.raises(InputError, match="holds no manifest"):
+        read_dataset(tmp_path)
+    save_picture(tmp_path / "remove/1.png")
+    save_picture(tmp_path / "test/1.png")
+    with pytest.raises(InputError, match="is the label 'keep' hateful"):
+        read_dataset(tmp_path)
+    found = [(row[1], row[-1]) for row in rows(tmp_path, hateful=["remove"])]
+    assert found == [("train", 0), ("train", 1), ("test", None)]
+
+
 def test_splits_come_from_a_column_or_from_sheets(tmp_path):
     table = [["text", "split"], ["a", "Test"], ["b", "training"], ["c", "dev"]]
     memes = read_dataset(write_csv(tmp_path / "all.csv", table)).memes

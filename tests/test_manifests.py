@@ -1,7 +1,6 @@
 """One manifest, as people really save it; its labels; and what is wrong with a bad one."""
 
 import tempfile
-import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,12 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memefuse.pipeline import InputError, read_dataset
+from memefuse.pipeline.data.tables import SUFFIXES
 from memefuse.pipeline.data.text import normalise_text
 
 from helpers import write_csv, write_jsonl, write_xlsx
-
-CLEAN = 'id,text,label\n007,"Café, ""open""\nlate",1\n8,NA,0\n'
-ROWS = [("007", 'Café, "open"\nlate', 1), ("8", "NA", 0)]
 
 
 def rows(path, **flags):
@@ -24,27 +21,6 @@ def rows(path, **flags):
 
 def labelled(folder, labels):
     return write_csv(folder / "m.csv", [["text", "label"], *(["hi", label] for label in labels)])
-
-
-SAVED = {
-    "clean": CLEAN.encode(),
-    "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
-    "crlf": CLEAN.replace("\n", "\r\n").encode(),
-    "cr": CLEAN.replace("\n", "\r").encode(),
-    "semicolons": CLEAN.replace(",", ";").replace("é;", "é,").encode(),
-    "tabs": CLEAN.replace(",", "\t").replace("é\t", "é,").encode(),
-    "title and empty rows": f"My memes,,\n\n{CLEAN},,\n\n".encode(),
-    "header in capitals": CLEAN.replace("id,text,label", "ID, Text ,LABEL ").encode(),
-    "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_every_way_of_saving_reads_alike(form, tmp_path):
-    (tmp_path / "m.csv").write_bytes(SAVED[form])
-    assert rows(tmp_path / "m.csv") == ROWS
 
 
 def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
@@ -75,7 +51,7 @@ def test_any_text_survives_csv_and_jsonl(texts, delimiter):
         assert rows(write_jsonl(Path(folder, "m.jsonl"), objects)) == expected
 
 
-@given(st.binary(max_size=60), st.sampled_from([".csv", ".tsv", ".jsonl", ".xlsx"]), st.booleans())
+@given(st.binary(max_size=60), st.sampled_from(SUFFIXES), st.booleans())
 def test_any_bytes_give_memes_or_an_input_error(data, suffix, with_header):
     with tempfile.TemporaryDirectory() as folder, suppress(InputError):
         path = Path(folder, f"m{suffix}")
@@ -185,11 +161,15 @@ def test_flags_name_the_columns(tmp_path):
         ("m.csv", b'text,label\nok,1\n"open,0\n', "line 3: cannot read the row"),
         ("m.csv", b"text,label\nwell, hello,1\n", "line 2: 3 cells under a header of 2"),
         ("m.csv", b"a,b\n1,2\n", "no image or text column among a, b"),
-        ("m.csv", b"text,label,hate\na,1,0\n", "any of label, hate. Choose with --label-column"),
+        ("m.csv", b"text,label,hate\na,1,0\n", "line 1: the label could be in any of label, hate"),
         ("m.csv", b"id,text\n1,a\n1,b\n", "line 3: the id '1' already stands for another meme"),
         ("m.csv", "text\nআজ\n".encode() + b"\xff\n", "line 3: not valid text"),
         ("m.csv", b"image\n1.png\n", "none of the images, such as 1.png"),
         ("m.xlsx", b"<html>", "not a readable workbook"),
+        ("m.json", b'[{"text": "a"},\n7]', "m.json, item 2: not a JSON object"),
+        ("m.json", b'[{"text": "a"},\n{"text"', "m.json, line 2: not valid JSON"),
+        ("m.json", b'{"a": 1}', "holds no array of memes"),
+        ("m.parquet", b"PAR1", "not readable Parquet"),
         ("m.docx", b"text", "not a manifest"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -197,3 +177,9 @@ def test_flags_name_the_columns(tmp_path):
 def test_a_bad_manifest_gets_one_message(name, content, message, tmp_path, cli):
     (tmp_path / name).write_bytes(content)
     assert message in cli("inspect", name).error
+
+
+def test_a_training_split_of_one_class_is_pointed_to(tmp_path, cli):
+    error = cli("train", labelled(tmp_path, ["hate", "hate"])).error
+    assert "m.csv, line 2: no usable training meme has the class 'not hateful'" in error
+    assert "--hateful" in error

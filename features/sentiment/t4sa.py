@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from pickle import UnpicklingError
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -79,7 +81,16 @@ class T4saVgg(Extractor):
         path = Path(hub.get_dir(), "checkpoints", f"{self.model}.pth")
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            hub.download_url_to_file(f"{RELEASES}/{path.name}", str(path))
+            # torch takes a download that breaks off for a whole one.
+            with TemporaryDirectory(dir=path.parent) as folder:
+                hub.download_url_to_file(
+                    f"{RELEASES}/{path.name}", str(new := Path(folder, path.name))
+                )
+                try:
+                    _read_layers(new)
+                except (EOFError, ValueError, UnpicklingError):
+                    raise OSError("its download broke off. Try again") from None
+                new.replace(path)
         return path
 
 

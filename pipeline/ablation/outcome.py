@@ -9,9 +9,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from memefuse.cache import write_atomically
+from memefuse.cache import digest_bytes, digest_json, write_atomically
 from memefuse.classifiers import Head, Inputs, Validation, Vectors, take
-from memefuse.classifiers.base import mean_of_seeds
+from memefuse.classifiers.base import Arrays, mean_of_seeds, pack_json
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.calibration import calibrate, fit_calibration
 from memefuse.classifiers.metrics import choose_threshold, decide
@@ -19,6 +19,7 @@ from memefuse.classifiers.statistics import Answers
 from memefuse.pipeline.ablation.design import Design, Round
 
 SHUFFLES = 3
+DIGEST = "digest"
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,22 @@ class Outcome:
     def write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
         with write_atomically(path) as temporary:
-            temporary.write_bytes(save(arrays))
+            temporary.write_bytes(save({**arrays, DIGEST: _digest(arrays)}))
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
         """None if it is absent or damaged, since it can be made again."""
         try:
-            return cls(**load_file(path))
-        except (OSError, SafetensorError, TypeError):
+            arrays = load_file(path)
+            stored = arrays.pop(DIGEST, None)  # Not every release wrote one.
+            return cls(**arrays) if stored is None or (stored == _digest(arrays)).all() else None
+        except (OSError, SafetensorError, TypeError, ValueError):
             return None
+
+
+def _digest(arrays: Arrays) -> Integers:
+    parts = {n: [a.shape, a.dtype.str, digest_bytes(a.tobytes())] for n, a in arrays.items()}
+    return pack_json(digest_json(parts))
 
 
 def train_variant(head: Head, inputs: Inputs, design: Design) -> Outcome:

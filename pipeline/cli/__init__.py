@@ -4,10 +4,12 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 from tqdm import tqdm
 
+from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.commands import features, inspect, train
@@ -16,8 +18,19 @@ from memefuse.pipeline.cli.output import printable
 from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.errors import InputError, as_input_errors
 
+RESUME = "Finished work is kept, and the same command goes on from there."
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would only say "Aborted!".
+            raise InterruptedError("interrupted") from None
+
 
 @click.group(
+    cls=_Commands,
     commands=[inspect, features, train, ablate, predict, fit, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -52,7 +65,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         log.error("%s", error)
         sys.exit(2)
     except (OSError, MemoryError) as error:
-        log.error("%s (finished work is kept)", str(error) or "out of memory")
+        log.error("%s. %s", _describe(error), RESUME)
         sys.exit(1)
     finally:
         log.removeHandler(handler)
+
+
+def _describe(error: OSError | MemoryError) -> str:
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return f"no room to write to {error.filename or 'the disk'} ({error.strerror}). Make some"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error).rstrip(".") or "out of memory"

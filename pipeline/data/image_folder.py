@@ -122,7 +122,8 @@ class ImageFinder:
             return Path(name) if Path(name).exists() else None
         for part in name.split("/"):
             if part not in ("", ".", ".."):
-                matches = self._listing(path).get(_loose(part), [])
+                names = self._listing(path)
+                matches = names.get(_loose(part)) or names.get(f"/{part}", [])
                 if part not in matches and len(matches) != 1:
                     return None
                 part = part if part in matches else matches[0]
@@ -141,6 +142,9 @@ class ImageFinder:
                 stem, _, extension = name.rpartition(".")
                 if extension.lower() in EXTENSIONS:  # Some manifests leave it out.
                     entries[_loose(stem)].append(name)
+            # A spreadsheet makes 8291 of the name 08291.
+            for stem in [stem for stem in entries if stem.isdecimal()]:
+                entries.setdefault(f"/{stem.lstrip('0') or 0}", []).extend(entries[stem])
         return self._listings[folder]
 
 

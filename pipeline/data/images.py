@@ -1,11 +1,19 @@
-"""The one image loader: any common file's bytes to the RGB picture that a viewer would show."""
+"""The one image loader: any common file's bytes to the RGB picture that a viewer would show.
+
+This file also runs as a script, which is a decode worker. So it imports nothing of memefuse.
+"""
 
 import io
+import json
 import logging
+import pickle
 import struct
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +25,15 @@ log = logging.getLogger(__name__)
 LOADER_VERSION = 1
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 64_000_000
+MAX_SIDE = 1_000_000  # Each row costs memory of its own, however narrow.
 MAX_BYTES = 256 * 2**20
 BACKGROUND = (255, 255, 255)
 MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
 LARGE_PIXELS = 6_000_000
 _LARGE = threading.Lock()
+
+# Pillow warns only of sizes that are refused here anyway.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class ImageError(Exception):
@@ -42,7 +54,7 @@ def check_file(path: Path) -> None:
 def taking_turns(path: Path | None) -> AbstractContextManager[object]:
     """Hold this while a picture is in memory. Workers then have one large one between them."""
     with suppress(Exception):  # Decoding will say what is wrong with the file.
-        if path is not None:
+        if path is not None and path.is_file():
             with Image.open(path, formats=FORMATS) as image:
                 if image.width * image.height > LARGE_PIXELS:
                     return _LARGE
@@ -60,8 +72,7 @@ def decode_image(data: bytes, name: str) -> Image.Image:
 def as_shown(image: Image.Image) -> Image.Image:
     """The same for a picture that the caller has opened, which is left as it is."""
     with _decoding():
-        if not 0 < image.width * image.height <= MAX_PIXELS:
-            raise _too_large() if all(image.size) else ImageError("the image has no pixels")
+        _check_size(image)
         shown = _to_rgb(_upright(image.copy()))
     shown.info.clear()
     return shown
@@ -83,8 +94,7 @@ def _decoding() -> Iterator[None]:
 
 def _decode(data: bytes, name: str) -> Image.Image:
     image = Image.open(io.BytesIO(data), formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large()
+    _check_size(image)
     try:
         image.load()
     except OSError:
@@ -129,5 +139,37 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return flat
 
 
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large()
+    if max(image.size) > MAX_SIDE:
+        raise ImageError(f"the image has a side of more than {MAX_SIDE:,} pixels")
+    if not all(image.size):
+        raise ImageError("the image has no pixels")
+
+
 def _too_large() -> ImageError:
     return ImageError(f"the image has more than {MAX_PIXELS // 10**6} million pixels")
+
+
+def _serve() -> None:
+    """Answer each request with a line of JSON, and then the pixels."""
+    log.addHandler(said := BufferingHandler(capacity=100))
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        data, name, side = pickle.load(sys.stdin.buffer)
+        try:
+            image, error = decode_image(data, name), None
+        except ImageError as fault:
+            image, error = Image.new("RGB", (1, 1)), str(fault)
+        if side:
+            image.thumbnail((side, side))
+        messages = [record.getMessage() for record in said.buffer]
+        answer = {"size": image.size, "error": error, "warnings": messages}
+        sys.stdout.buffer.writelines([json.dumps(answer).encode(), b"\n", image.tobytes()])
+        sys.stdout.buffer.flush()
+        said.flush()
+        del data, image  # An idle worker holds no picture.
+
+
+if __name__ == "__main__":
+    _serve()

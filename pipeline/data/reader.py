@@ -6,12 +6,24 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from memefuse.cache import digest_bytes
+from memefuse.cache import digest_bytes, digest_json
+from memefuse.pipeline.data.class_folders import read_class_folders
 from memefuse.pipeline.data.columns import count_known, find_columns
 from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
+from memefuse.pipeline.data.formats.limits import check_text, read_manifest
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
+from memefuse.pipeline.data.label_files import join_labels
 from memefuse.pipeline.data.labels import assign_classes, fold_label
-from memefuse.pipeline.data.layout import find_manifests, role_of, split_name, split_of_file
+from memefuse.pipeline.data.layout import (
+    NoManifest,
+    find_label_file,
+    find_manifests,
+    find_tables,
+    role_of,
+    split_name,
+    split_of_file,
+)
+from memefuse.pipeline.data.spreadsheets import mend_table
 from memefuse.pipeline.data.tables import Table, as_text, read_tables
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError, listing
@@ -20,6 +32,7 @@ from memefuse.pipeline.paths import expand
 log = logging.getLogger(__name__)
 
 NO_LABELS = "<no column>"  # As the label's column, it has every real one ignored.
+WITHHELD = "-1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +77,7 @@ def read_dataset(
     }
     chosen = {role: name for role, name in given.items() if name is not None}
     path, rows, digests = _read_manifests(path, chosen)
+    rows = _less_placeholders(rows)
     places: dict[str, str] = {}
     for row in rows:
         if row.label is not None and row.label not in places:
@@ -95,17 +109,44 @@ def _read_manifests(
         raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     root = path if path.is_dir() else path.parent
+    try:
+        manifests = find_manifests(root, chosen) if path.is_dir() else [path]
+    except NoManifest:
+        if (folders := read_class_folders(root)) is None:
+            raise
+        log.warning("%s has no manifest, so each picture's label is its folder's name", root)
+        listed = {"the folders' names": digest_json(folders.rows)}
+        return path, list(_read_rows(folders, "train", chosen)), listed
+    digests: dict[Path, str] = {}
+
+    def read(file: Path) -> bytes:
+        digests[file] = digest_bytes(data := read_manifest(file))
+        return data
+
+    tables = [
+        each
+        for manifest in manifests
+        for each in _choose_tables(read_tables(manifest, read(manifest), chosen), chosen, root)
+    ]
+    fullest = max((table.header for table, _ in tables), key=len)
     rows: list[_Row] = []
-    digests = {}
-    for manifest in find_manifests(root) if path.is_dir() else [path]:
-        try:
-            data = manifest.read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {manifest}: {error.strerror}.") from error
-        digests[manifest.relative_to(root).as_posix()] = digest_bytes(data)
-        for table, split in _choose_tables(read_tables(manifest, data, chosen), chosen, root):
-            rows += _read_rows(table, split, chosen)
-    return path, rows, digests
+    for table, split in tables:
+        is_bare = path.is_dir() and "label" not in _columns(table, chosen)
+        if is_bare and chosen.get("label") != NO_LABELS:
+            file = find_label_file(root, split, manifests)
+            table = join_labels(table, file, read(file), fullest, chosen) if file else table
+        rows += _read_rows(table, split, chosen)
+    if (
+        others := [file for file in find_tables(root) if file not in digests]
+        if path.is_dir()
+        else []
+    ):
+        log.warning("not read as manifests: %s", listing(f.relative_to(root) for f in others))
+    return path, rows, {file.relative_to(root).as_posix(): d for file, d in digests.items()}
+
+
+def _columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+    return find_columns(table.header, chosen, table.place(table.header_line))
 
 
 def _assemble(
@@ -137,7 +178,8 @@ def _choose_tables(
 
 
 def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
-    columns = find_columns(table.header, chosen, table.place())
+    columns = _columns(table, chosen)
+    table = mend_table(table, columns)
     heading = replace(table, rows=[])
     for line, values in table.rows:
         cells = {}
@@ -150,8 +192,14 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
                     f"{table.place(line)}: {column!r} holds several values where one {role} "
                     f"belongs. Mend the row, or choose another --{role}-column."
                 )
+            if isinstance(value, bytes):
+                raise InputError(
+                    f"{table.place(line)}: {column!r} holds bytes where a {role} belongs. "
+                    "Save pictures as files, and give their names."
+                )
             if value is not None and value == value:  # pandas writes NaN for no value.
-                cells[role] = normalise_text(as_text(value))
+                check_text(text := as_text(value), table.place(line))
+                cells[role] = normalise_text(text)
         if "split" in columns and not cells.get("split"):
             raise InputError(f"{table.place(line)}: no split in {columns['split']!r}. Fill it in.")
         yield _Row(
@@ -162,6 +210,18 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
             text=cells.get("text"),
             label=fold_label(cells["label"]) if cells.get("label") else None,
         )
+
+
+def _less_placeholders(rows: list[_Row]) -> list[_Row]:
+    """Where labels are withheld, a whole split often has -1, which training never has."""
+    labels = defaultdict(set)
+    for row in rows:
+        labels[row.split].add(row.label)
+    withheld = {split for split, own in labels.items() if own - {None} == {WITHHELD}}
+    if not withheld or any(WITHHELD in labels[split] for split in labels.keys() - withheld):
+        return rows
+    log.warning("every label of %s is -1, which is read as no label", listing(sorted(withheld)))
+    return [replace(row, label=None) if row.split in withheld else row for row in rows]
 
 
 def _first_label(labels: list[object]) -> object:

@@ -7,9 +7,12 @@ from typing import Any
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.images import ImageError, check_file, decode_image, taking_turns
+from memefuse.pipeline.data.decoders import decode_apart
+from memefuse.pipeline.data.images import ImageError, check_file, taking_turns
 from memefuse.pipeline.data.wording import compare_labels, count_words
 from memefuse.pipeline.workers import MOST_WORKERS, map_ahead, progress_bar
+
+CHECKED_SIDE = 1024  # A larger picture is decoded whole, but not sent back so.
 
 
 def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str, Any]:
@@ -69,7 +72,7 @@ def _check_image(path: Path) -> str | ImageError:
         check_file(path)
         with taking_turns(path):
             data = path.read_bytes()
-            decode_image(data, str(path))
+            decode_apart(data, str(path), side=CHECKED_SIDE)
     except (ImageError, OSError) as error:
         return ImageError(str(error))
     return digest_bytes(data)

@@ -1,8 +1,6 @@
-"""JSONL, CSV, TSV and xlsx files as tables of text, each row with its line number."""
+"""Manifest files as tables, each row with its line number."""
 
-import codecs
 import csv
-import io
 import json
 import logging
 import re
@@ -14,12 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.columns import count_known, find_header
+from memefuse.pipeline.data.formats import json_rows, parquet, workbook
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_lines
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
+# Folders are full of such files that are not manifests, or that are copies of one.
+DOUBTFUL_SUFFIXES = (".json", ".parquet")
+SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", *DOUBTFUL_SUFFIXES)
 HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
+
+# Not splitlines(), which also splits at characters that JSON allows inside a string.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 Rows = list[tuple[int, list[str]]]
 
@@ -29,24 +34,33 @@ class Table:
     path: Path
     header: list[str]
     rows: list[tuple[int, dict[str, Any]]]  # Values are text, but for JSON's other types.
-    sheet: str | None = None
+    sheet: str | None = None  # Or a JSON array's key.
+    unit: str = "line"  # What its rows' numbers count.
+    header_line: int | None = None
 
     def place(self, line: int | None = None) -> str:
         """Where a message points to."""
-        if self.sheet is None:
-            return f"{self.path}, line {line}" if line else str(self.path)
-        return f"{self.path}, sheet {self.sheet}" + (f", row {line}" if line else "")
+        sheet = "" if self.sheet is None else f", sheet {self.sheet}"
+        return f"{self.path}{sheet}" + (f", {self.unit} {line}" if line else "")
 
 
 def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
     """A file's tables: one, or one per sheet. `chosen` names help to find the header."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        tables = _read_workbook(path, data, chosen)
-    elif suffix in (".jsonl", ".ndjson"):
-        tables = [_read_json_lines(path, decode_text(path, data))]
-    elif suffix in SUFFIXES:
-        tables = [_read_delimited(path, decode_text(path, data), chosen)]
+        tables = [
+            _tabulate(path, enumerate(([*map(as_text, row)] for row in rows), 1), chosen, name)
+            for name, rows in workbook.read_sheets(path, data).items()
+        ]
+    elif suffix == ".parquet":
+        tables = [_of_objects(path, parquet.read_rows(path, data), "row")]
+    elif suffix == ".json" and (arrays := json_rows.read_arrays(path, decode_text(path, data))):
+        tables = [_of_objects(path, rows, "item", name) for name, rows in arrays.items()]
+    elif suffix in (".json", ".jsonl", ".ndjson"):
+        lines = numbered_lines(_decode_lines(path, data))
+        tables = [_of_objects(path, json_rows.read_lines(path, lines), "line")]
+    elif suffix in (*SUFFIXES, ".txt"):
+        tables = [_read_delimited(path, _decode_lines(path, data), chosen)]
     else:
         raise InputError(f"{path} is not a manifest. Give a folder, or one of {listing(SUFFIXES)}.")
     if not any(table.rows for table in tables):
@@ -54,13 +68,30 @@ def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Tabl
     return [table for table in tables if table.rows]
 
 
+def read_headless(path: Path, data: bytes) -> Table | None:
+    """A text file's rows, the first one too, under the names 0, 1, ... None for other formats."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return None
+    text = _decode_lines(path, data)
+    delimiter = next((each for each in "\t,;" if each in text[:1000]), " ")
+    if not (rows := [row for row in _split(path, text, delimiter) if any(row[1])]):
+        return None
+    return _tabulate(path, [(0, list(map(str, range(len(rows[0][1]))))), *rows], {}, header=0)
+
+
+def _decode_lines(path: Path, data: bytes) -> str:
+    check_lines(path, data)
+    return decode_text(path, data)
+
+
 def decode_text(path: Path, data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = json.detect_encoding(data)  # By its byte order mark, or by where its zeros are.
+    is_wide = not encoding.startswith("utf-8")
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         # Windows-1252 almost never forms a UTF-8 sequence, so a file with one is damaged UTF-8.
-        if not utf16 and data.decode(errors="ignore").isascii():
+        if not is_wide and data.decode(errors="ignore").isascii():
             with suppress(UnicodeDecodeError):
                 text = data.decode("cp1252")
                 log.warning("%s is not UTF-8, and is read as Windows-1252", path)
@@ -74,26 +105,18 @@ def decode_text(path: Path, data: bytes) -> str:
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, stripped, with its number."""
-    # Not splitlines(), which also splits at characters that JSON allows inside a string.
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if line := line.strip("\ufeff\x1a \t"):
+    for number, found in enumerate(_LINE.finditer(text), 1):
+        if line := found[0].strip("\ufeff\x1a \t\r\n"):
             yield number, line
 
 
-def _read_json_lines(path: Path, text: str) -> Table:
-    rows = []
-    for line, source in numbered_lines(text):
-        try:
-            row = json.loads(source, strict=False)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too deep or too long")
-            raise InputError(
-                f"{path}, line {line}: not valid JSON ({cause}). Put one object on each line."
-            ) from error
-        if not isinstance(row, dict):
-            raise InputError(f"{path}, line {line}: not a JSON object. Put one on each line.")
-        rows.append((line, row))
-    return Table(path, list(dict.fromkeys(name for _, row in rows for name in row)), rows)
+def _of_objects(path: Path, rows: json_rows.Objects, unit: str, sheet: str | None = None) -> Table:
+    header = list(dict.fromkeys(name for _, row in rows for name in row))
+    # Such a row is a spreadsheet's empty one, and no meme.
+    rows = [
+        (n, row) for n, row in rows if any(v not in (None, "") and v == v for v in row.values())
+    ]
+    return Table(path, header, rows, sheet, unit)
 
 
 def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
@@ -127,7 +150,7 @@ def _split_tabs(path: Path, text: str) -> Rows:
 def _split(
     path: Path, text: str, delimiter: str, strict: bool = True, **dialect: Any
 ) -> Iterator[tuple[int, list[str]]]:
-    source = io.StringIO(text.rstrip("\x1a"), newline="")
+    source = (line[0] for line in _LINE.finditer(text.rstrip("\x1a")))
     reader = csv.reader(
         source, delimiter=delimiter, strict=strict, skipinitialspace=True, **dialect
     )
@@ -137,27 +160,12 @@ def _split(
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
+        is_long = "field limit" in str(error)
+        cause = f"a cell has over {LONGEST_TEXT:,} characters" if is_long else error
         raise InputError(
-            f"{path}, line {line}: cannot read the row ({error}). Check that its quotes are "
+            f"{path}, line {line}: cannot read the row ({cause}). Check that its quotes are "
             "closed, and that a quote inside a quoted cell is doubled."
         ) from error
-
-
-def _read_workbook(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
-    except CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from error
-    return [
-        _tabulate(path, enumerate(([*map(as_text, row)] for row in rows), 1), chosen, name)
-        for name, rows in sheets.items()
-    ]
 
 
 def _tabulate(
@@ -165,16 +173,19 @@ def _tabulate(
     lines: Iterable[tuple[int, list[str]]],
     chosen: Mapping[str, str],
     sheet: str | None = None,
+    header: int | None = None,
 ) -> Table:
     rows = [(line, cells) for line, cells in lines if any(cell.strip() for cell in cells)]
     if not rows:
         return Table(path, [], [], sheet)
-    start = find_header([cells for _, cells in rows[:HEADER_SEARCH]], chosen)
+    top = [cells for _, cells in rows[:HEADER_SEARCH]]
+    start = find_header(top, chosen) if header is None else header
     names = [name.strip() for name in rows[start][1]]
     width = max(index for index, name in enumerate(names) if name) + 1
-    table = Table(path, [name for name in names if name], [], sheet)
+    unit = "line" if sheet is None else "row"
+    table = Table(path, [name for name in names if name], [], sheet, unit, rows[start][0])
     for line, cells in rows[start + 1 :]:
-        if [cell.strip("\ufeff \t") for cell in cells] == names:
+        if [cell.strip("\ufeff \t") for cell in cells] == names and header is None:
             continue  # Files that were joined end to end repeat their header.
         # Cells past the header are notes in a workbook, but shifted cells in a text file.
         if len(cells) < width or (sheet is None and "".join(cells[width:]).strip()):
@@ -188,4 +199,7 @@ def _tabulate(
 
 def as_text(value: object) -> str:
     """A cell as it was typed: spreadsheets turn 8291 into 8291.0."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    is_whole = isinstance(value, float) and value.is_integer()
+    return f"{value:.0f}" if is_whole else str(value)

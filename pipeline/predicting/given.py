@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.formats.limits import check_text
 from memefuse.pipeline.data.images import ImageError, as_shown
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
@@ -25,6 +26,7 @@ def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, A
     The cache knows a picture by its bytes, so one that is only in memory is written to `scratch`.
     """
     if isinstance(given, Meme):
+        check_text(given.text or "", f"meme {given.id}")
         return replace(given, text=given.text and normalise_text(given.text)), {}
     picture: object
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
@@ -35,6 +37,7 @@ def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, A
             f"meme {number} is {repr(given)[:80]}. Give a path or a PIL image, alone or in a pair "
             "with its text."
         )
+    check_text(text or "", f"meme {number}")
     meme = Meme(str(number), SPLIT, None, text and normalise_text(text), None)
     if picture is None:
         return meme, {}

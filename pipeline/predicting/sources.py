@@ -56,7 +56,11 @@ def _read(
     path = expand(source).absolute()
     if source == "" or not (path.exists() or path.is_symlink()):
         raise InputError(f"no file or folder {str(source)!r}. Check the name.")
-    if holds_manifest(path, chosen) if path.is_dir() else path.name.lower().endswith(SUFFIXES):
+    if (
+        holds_manifest(path, chosen)
+        if path.is_dir()
+        else path.name.lower().endswith((*SUFFIXES, ".txt"))
+    ):
         dataset = read_unlabelled(path, images, **chosen, label=NO_LABELS)
         if path.is_dir():
             log.info("%s: the memes are those of %s", source, listing(dataset.manifests))

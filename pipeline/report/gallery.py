@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.data.decoders import decode_apart
+from memefuse.pipeline.data.images import ImageError, check_file
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.findings import Findings, read_findings
 
@@ -46,10 +47,8 @@ def card_of(name: str, text: str | None, image: Path | None, found: Findings) ->
 def _thumbnail(path: Path) -> str | None:
     try:
         check_file(path)
-        image = decode_image(path.read_bytes(), str(path))
+        image = decode_apart(path.read_bytes(), str(path), SIDE)
     except (ImageError, OSError):
         return None
-    image.thumbnail((SIDE, SIDE))
-    image.info.clear()  # A file's comments are no part of the picture.
     image.save(data := io.BytesIO(), "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()

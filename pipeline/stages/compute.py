@@ -8,9 +8,10 @@ from importlib.metadata import version
 from typing import Any
 
 from memefuse.cache import ShardWriter
-from memefuse.features import Encoder, Inputs
+from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import to_half
 from memefuse.features.device import Device
+from memefuse.pipeline.data.decoders import DecoderDied
 from memefuse.pipeline.data.images import ImageError, taking_turns
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.inputs import Feed, Unreadable
@@ -73,11 +74,18 @@ def _encode(
         with taking_turns(feed.meme(row).image if "image" in stage.extractor.reads else None):
             try:
                 inputs = feed.load(row)
+            except DecoderDied as error:
+                return Unreadable(str(error))
             except ImageError as error:
                 return ImageError(str(error))  # A new one, whose traceback holds no pixels.
             if isinstance(inputs, Unreadable):
                 return inputs
-            return encoder.prepare({**inputs, **features})
+            try:
+                return encoder.prepare({**inputs, **features})
+            except (ModelError, MemoryError):
+                raise
+            except Exception as error:
+                return Unreadable(f"the model cannot take it ({type(error).__name__}: {error})")
 
     keys = list(work)
     if length := encoder.length:

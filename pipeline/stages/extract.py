@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from memefuse.cache import DamagedShardError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
@@ -25,7 +26,11 @@ def extract(
     """Fill the cache for the named stages, or else for the recipe's."""
     options = options or Options()
     recipe = recipe_for(dataset, options)
-    cached = fill_cache(dataset, recipe, stages, options, retry_failed=retry_failed)
+    try:
+        # It serves no rows, so it spares itself hashing gigabytes of them.
+        cached = fill_cache(dataset, recipe, stages, options, retry_failed, verify=False)
+    except DamagedShardError:  # One that a later stage reads.
+        cached = fill_cache(dataset, recipe, stages, options, retry_failed)
     return {**(cached.ocr.results if cached.ocr else {}), **cached.results}
 
 
@@ -39,11 +44,12 @@ def fill_cache(
     details: bool = False,
     keep_going: bool = False,
     raw_text: bool = False,
+    verify: bool = True,
 ) -> CachedFeatures:
-    """Compute what the cache lacks of the named features. See `make_plan` for the last three."""
+    """Compute what the cache lacks of the named features. See `make_plan` and `Runner`."""
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, names, root, options.precision, details, keep_going, raw_text)
-    runner = Runner(options, retry_failed, keep_going)
+    runner = Runner(options, retry_failed, keep_going, verify=verify)
     try:
         return runner.run(plan, dataset, digests or Digests(dataset, root))
     except StageError as error:

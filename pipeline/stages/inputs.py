@@ -10,7 +10,8 @@ from memefuse.cache import DigestMemo, digest_bytes, row_key
 from memefuse.cache.keys import digest_file
 from memefuse.features import Inputs
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.images import ImageError, check_file, decode_image
+from memefuse.pipeline.data.decoders import decode_apart
+from memefuse.pipeline.data.images import ImageError, check_file
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.workers import progress_bar
 
@@ -123,7 +124,7 @@ class Feed:
         if row_key(digests) != self.keys[row]:
             return Unreadable(f"{meme.image} changed during the run")
         return {
-            part: decode_image(data, str(meme.image)) if part == "image" else meme.text
+            part: decode_apart(data, str(meme.image)) if part == "image" else meme.text
             for part, data in content.items()
         }
 

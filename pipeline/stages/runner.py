@@ -43,6 +43,8 @@ class Runner:
     keep_going: bool = False
     # For memes that come a few at a time: models stay loaded, and the caller tells of failures.
     streaming: bool = False
+    # Whether to hash each shard that is relied on, or to trust the digest that was remembered.
+    verify: bool = True
     loaded: dict[str, Encoder] = field(default_factory=dict)
 
     def run(self, plan: Plan, dataset: Dataset, digests: Digests) -> CachedFeatures:
@@ -103,7 +105,10 @@ class Runner:
     def _fill(self, stage: Stage, feed: Feed, sequences: Sequence[str]) -> tuple[int, Keys]:
         """Returns how many rows were computed, and each meme's key if it now has a row."""
         rows = {key: row for row, key in enumerate(feed.keys) if isinstance(key, str)}
-        missing = stage.store.missing(rows, [*stage.extractor.outputs, *sequences])
+        columns = [*stage.extractor.outputs, *sequences]
+        if self.verify:
+            stage.store.verify(rows, columns)
+        missing = stage.store.missing(rows, columns)
         recorded = {} if self.retry_failed else stage.store.failures
         reasons = {key: recorded[key] for key in missing if key in recorded}
         if isinstance(stage.extractor, Imported):

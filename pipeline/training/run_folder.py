@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import write_json
+from memefuse.cache.files import writing_to
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers import Head
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
@@ -64,7 +65,7 @@ def write_run(
 ) -> None:
     """Replace the run in `folder`. `metrics.json` comes last, so it marks a whole run."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+    with writing_to(folder), tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
         draft = Path(name)
         head.save(draft)
         add_files(draft)

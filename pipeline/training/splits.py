@@ -58,9 +58,12 @@ def require_classes(dataset: Dataset, labels: list[int | None]) -> None:
         )
     for index, name in enumerate(dataset.classes):
         if index not in labels:
+            taught = (m for m in dataset.memes if role_of(m.split) == "train" and m.origin)
+            first = next((meme for meme in taught if meme.label not in (None, index)), None)
+            place = first.origin.place if first and first.origin else dataset.path
             raise InputError(
-                f"{dataset.path}: no usable training meme has the class {name!r}. "
-                "Training needs every class; check the labels, and --hateful."
+                f"{place}: no usable training meme has the class {name!r}, from here on. "
+                "Training needs every class; check the labels, --hateful and --label-column."
             )
 
 

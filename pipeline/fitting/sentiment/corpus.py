@@ -14,9 +14,9 @@ from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES, pol
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.dataset import Origin
 from memefuse.pipeline.data.image_folder import EXTENSIONS
-from memefuse.pipeline.data.layout import role_of, walk
+from memefuse.pipeline.data.layout import holds_manifest, role_of, walk
 from memefuse.pipeline.data.reader import read_unlabelled
-from memefuse.pipeline.data.tables import SUFFIXES, Table, decode_text, numbered_lines
+from memefuse.pipeline.data.tables import Table, decode_text, numbered_lines
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
@@ -77,7 +77,7 @@ def read_image_corpus(
 ) -> Corpus:
     """A manifest, if there is one, says more than the names of folders can."""
     path = expand(path).absolute()
-    listed = any(name.lower().endswith(SUFFIXES) for _, names in walk(path) for name in names)
+    listed = holds_manifest(path, {"image": image_column} if image_column else {})
     rows = None if listed else _read_class_folders(path)
     rows = rows or read_unlabelled(path, images, image=image_column, label=label_column)
     return _label(rows, label_column, scale)

@@ -1,0 +1,48 @@
+"""What a manifest may hold. Each limit is checked before the memory past it is taken."""
+
+import re
+from pathlib import Path
+
+from memefuse.pipeline.errors import InputError
+
+MB = 2**20
+MOST_BYTES = 1024 * MB
+LONGEST_LINE = 16 * MB
+LONGEST_TEXT = 131_072  # Characters. The csv module has the same limit for a cell.
+DEEPEST = 100  # Lists and objects within each other.
+LARGEST_DOCUMENT = 256 * MB  # A `.json` file, or a workbook or a Parquet file once unpacked.
+MOST_CELLS = 20_000_000
+
+_LINE_END = re.compile(rb"[\r\n]")
+
+
+def read_manifest(path: Path) -> bytes:
+    most = LARGEST_DOCUMENT if path.suffix.lower() == ".json" else MOST_BYTES
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a regular file. Save the manifest as one.")
+        if path.stat().st_size > most:
+            raise too_large(path, f"is larger than {most // MB} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def check_lines(path: Path, data: bytes) -> None:
+    # A line that is too long covers one of these windows.
+    for start in range(0, len(data) - LONGEST_LINE, LONGEST_LINE // 2):
+        if not _LINE_END.search(data, start, start + LONGEST_LINE):
+            line = max(data.count(end, 0, start) for end in (b"\n", b"\r")) + 1
+            raise InputError(
+                f"{path}, line {line}: longer than {LONGEST_LINE // MB} MB. "
+                "Put each meme on a line of its own, and pictures in files."
+            )
+
+
+def check_text(text: str, place: str) -> None:
+    if len(text) > LONGEST_TEXT:
+        raise InputError(f"{place}: a text of over {LONGEST_TEXT:,} characters. Shorten it.")
+
+
+def too_large(path: Path, fault: str) -> InputError:
+    return InputError(f"{path} {fault}, which is the limit. Keep only the memes' rows and columns.")

@@ -1,0 +1,69 @@
+"""xlsx. A small file can stand for a huge table, so it is measured before it is read."""
+
+import io
+import re
+import zipfile
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, MOST_CELLS, too_large
+from memefuse.pipeline.errors import InputError
+
+# A cell that has content: its attributes, and its value if that is a whole number.
+_CELL = re.compile(rb"<(?:\w{1,9}:)?c( [^<>]*)(?<!/)>\s*(?:<(?:\w{1,9}:)?v>(\d{1,9})<)?")
+_PLACE = re.compile(rb""" r=["']([A-Za-z]{1,9})(\d{1,12})""")
+_STRING = re.compile(rb"<(?:\w{1,9}:)?si[ />]")
+
+
+def read_sheets(path: Path, data: bytes) -> dict[str, list[list[Any]]]:
+    """Each sheet's rows, from the first one on."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if data.startswith(b"PK"):
+            _measure(path, zipfile.ZipFile(io.BytesIO(data)))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        return {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as e:
+        raise InputError(f"{path} is not a readable workbook ({e}). Save it again.") from e
+
+
+def _measure(path: Path, archive: zipfile.ZipFile) -> None:
+    parts = [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
+    size, cells, lengths = sum(part.file_size for part in parts), 0, list[int]()
+    parts.sort(key=lambda part: "sharedstrings" not in part.filename.lower())
+    for part in parts:
+        if size > LARGEST_DOCUMENT:
+            break
+        with archive.open(part) as file:  # A part that is larger than it says fails its checksum.
+            xml = file.read(part.file_size + 1)
+        if "sharedstrings" in part.filename.lower():
+            starts = [found.start() for found in _STRING.finditer(xml)]
+            lengths = [
+                end - start for start, end in zip(starts, [*starts[1:], len(xml)], strict=False)
+            ]
+            continue
+        rows = columns = 0
+        for cell in _CELL.finditer(xml):
+            if place := _PLACE.search(cell[1]):
+                rows, columns = max(rows, int(place[2])), max(columns, _number(place[1]))
+            # A shared string is stored once, and unpacked for each cell that has it.
+            if cell[2] and b't="s"' in cell[1] and int(cell[2]) < len(lengths):
+                size += lengths[int(cell[2])]
+        if (cells := cells + rows * columns) > MOST_CELLS:
+            fault = (
+                f"reaches row {rows} and column {columns}, and so spans over {MOST_CELLS:,} cells"
+            )
+            raise too_large(path, fault)
+    if size > LARGEST_DOCUMENT:
+        raise too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB")
+
+
+@cache
+def _number(column: bytes) -> int:
+    return sum(26**power * (letter - 64) for power, letter in enumerate(column.upper()[::-1]))
