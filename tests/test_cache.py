@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import multiprocessing
 import os
 import shutil
 import tempfile
@@ -146,6 +147,21 @@ def test_texts_come_back_as_text_and_a_reader_needs_no_lock(cache):
         assert store.read([*map(key, range(3))], "caption").tolist() == texts.tolist()
     with pytest.raises(ValueError, match="NUL"):
         store.write([key(9)], {"caption": np.array(["a\0b"], StringDType())}, {}, {})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_can_use_its_parents_store(cache):
+    def child():
+        np.testing.assert_equal(store.read([key(1)], "v"), vectors([1]))
+        store.write([key(2)], {"v": vectors([2])}, {}, {})
+
+    put(cache, [1])
+    store = StageStore(cache, "text", IDENTITY)
+    store.read([key(1)], "v")
+    assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 0
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join()
+    assert (process.exitcode, list_stages(cache)[0].rows) == (0, 2)
 
 
 def test_a_row_is_missing_until_it_has_every_wanted_column(cache):

@@ -155,6 +155,12 @@ def test_cut_texts_are_counted(models):
     assert encoder.notes == {"texts cut to 12 tokens": 2}
 
 
+def test_siglip_counts_the_texts_that_it_cuts(models):
+    encoder = load("siglip-text", models / "siglip")
+    encoder([{"text": "a"}, {"text": "very long " * 40}])
+    assert list(encoder.notes.values()) == [1]
+
+
 def test_more_tokens_than_the_model_has_positions_are_refused(models):
     with pytest.raises(ModelError, match="at most 130 tokens"):
         load("text-encoder", models / "bert", max_tokens=131)

@@ -16,7 +16,7 @@ from pyarrow import parquet
 from memefuse.pipeline import InputError, read_dataset
 from memefuse.pipeline.data.text import normalise_text
 
-from helpers import save_picture, write_csv, write_jsonl, write_xlsx
+from helpers import save_picture, write_csv, write_xlsx
 
 HEADER = ["id", "image", "text", "label"]
 TEXTS = ['Café, "open"\nlate; really', "NA", "null", "none", "2020", "007", "=1+1", ""]
@@ -157,10 +157,11 @@ def test_any_manifest_in_any_form_reads_back(texts, order, suffix, labels, case,
 
 def test_json_of_other_shapes(clean, tmp_path):
     objects, path = as_objects([HEADER, *ROWS]), tmp_path / "m.json"
-    assert memes(write_jsonl(path, objects)) == clean
+    path.write_text("\r".join(map(json.dumps, objects)))
+    assert memes(path) == clean
     path.write_text(json.dumps({"version": 2, "tags": ["a"], "data": objects}))
     assert memes(path) == clean
-    path.write_text(json.dumps({"train": objects[:5], "test": objects[5:]}))
+    path.write_text(json.dumps({"train": objects[:5], "test": objects[5:], "tags": [{"id": 1}]}))
     assert [meme[1] for meme in memes(path)] == ["train"] * 5 + ["test"] * 3
 
 

@@ -110,24 +110,52 @@ def test_mami(mami):
 
 
 @pytest.mark.parametrize(
-    ("content", "expected"),
+    ("content", "expected", "told"),
     [
-        ("file_name,misogynous\n4.jpg,1\n3.jpg,0\n", [0, 1]),
-        ("4.jpg 1\n", [None, 1]),
-        ("file_name,misogynous\n9.jpg,1\n", [None, None]),
-        ("4.jpg,1\n4.jpg,0\n", "line 2: a second label for 4.jpg"),
-        ("4.jpg,1,0\n", "cannot tell which column is the label"),
+        ("image,misogynous\n4.jpg,1\n3.jpg,0\n", [0, 1], None),
+        ("9.jpg,1\n3.JPG,0\n4.jpg,1.0\n", [0, 1], None),
+        ("4.jpg hate\n", [None, 1], "labels 1 of the 2 memes"),
+        ("file_name,misogynous\n9.jpg,1\n", [None, None], "no label to any meme"),
+        ("4.jpg,1\n4.jpg,0\n", [None, None], "line 2 gives a meme a second label"),
+        ("4.jpg,1,0\n", [None, None], "a header that names the label's"),
+        ("They are withheld.", [None, None], "are not taken from"),
     ],
 )
-def test_other_files_of_labels(content, expected, mami, caplog):
+def test_other_files_of_labels(content, expected, told, mami, caplog):
     (mami / "test_labels.txt").unlink()
     (mami / "test_labels.csv").write_text(content)
-    if isinstance(expected, str):
-        with pytest.raises(InputError, match=expected):
-            read_dataset(mami)
-    else:
-        assert [row[-1] for row in rows(mami)[2:]] == expected
-        assert ("test_labels.csv" in caplog.text) == (None in expected)
+    assert [row[-1] for row in rows(mami)[2:]] == expected
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [told in warning for warning in warnings] == [True] * bool(told)
+
+
+@pytest.mark.parametrize("withheld", ["", -1])
+def test_a_file_of_labels_fills_a_split_of_a_table_and_keeps_like_ids_apart(withheld, tmp_path):
+    table = [["id", "text", "label", "split"], [1, "a", 0, "train"]]
+    write_csv(tmp_path / "all.csv", table + [[n, "", withheld, "test"] for n in ("07", "7")])
+    (tmp_path / "test_labels.txt").write_text("07 1")
+    assert [row[-2:] for row in rows(tmp_path)] == [("a", 0), ("", 1), ("", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("test_predicted_labels.csv", "id,label\n2,1\n"),
+        ("test_results.csv", "id,text,label\n2,b,1\n"),
+        ("val_predictions.json", '[{"text": "b", "label": 1}]'),
+        ("val/ocr.json", '[{"text": "b"}]'),
+        ("val_log.json", "{broken"),
+        ("test_labels.json", '{"2": 1}'),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_side_file_gives_no_labels_and_no_split(name, content, suffix, tmp_path):
+    write_jsonl(tmp_path / f"train.{suffix}", [{"id": 1, "text": "a", "label": 1}] * 2)
+    write_jsonl(tmp_path / f"test.{suffix}", [{"id": 2, "text": "b"}] * 2)
+    expected = rows(tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(content)
+    assert rows(tmp_path) == expected
 
 
 def test_pridemm(tmp_path):
@@ -158,16 +186,23 @@ def test_memotion(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layout", ["{split}/{label}", "{label}/{split}", "images/{split}_set/{label}/2024"]
+    "layout",
+    [
+        "{split}/{label}",
+        "{label}/{split}",
+        "images/{split}_set/{label}/2024",
+        "{split}_{label}",
+        "forum {y}/{label}/{split}",
+    ],
 )
 def test_a_folder_per_class(layout, tmp_path):
     expected = set()
     for split in ("train", "test"):
         for y, label in enumerate(["Not_Hateful", "hateful"]):
-            name = layout.format(split=split, label=label) + "/1.png"
+            name = layout.format(split=split, label=label, y=y) + "/1.png"
             save_picture(tmp_path / name)
             expected.add((name, split, name, None, y))
-    (tmp_path / "meta.json").write_text("{}")
+    (tmp_path / "meta.json").write_text('[{"name": "hateful"}]')
     assert set(rows(tmp_path)) == expected
 
 

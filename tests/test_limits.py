@@ -77,6 +77,17 @@ def far_corner():
     return workbook([["text"], ["hi"]], lambda _, xml: [xml.replace(b'"A2"', b'"XFD1048576"')])
 
 
+def far_corner_by_count():
+    cells = b"<c/>" * 9000 + b"<c><v>1</v></c>"
+    rows = b"<row/>" * 9000 + b"<row>" + cells + b"</row></sheetData>"
+    return workbook([["text"]], lambda _, xml: [xml.replace(b"</sheetData>", rows)])
+
+
+def many_rows():
+    parquet.write_table(pyarrow.table({"text": pyarrow.nulls(19_000_000)}), "m.parquet")
+    return "m.parquet"
+
+
 def one_value_for_every_row():
     texts = pyarrow.DictionaryArray.from_arrays([0] * 100_000, ["a" * 100_000])
     parquet.write_table(pyarrow.table({"text": texts}), "m.parquet", store_schema=False)
@@ -101,6 +112,8 @@ MANIFESTS = {
     "xlsx unpacks to over 256 MB": repeated,
     "not a readable workbook": understated,
     "spans over 20,000,000 cells": far_corner,
+    "reaches row 9002 and column 9001": far_corner_by_count,
+    "has over 2,000,000 rows": many_rows,
     "m.parquet unpacks to over 256 MB": one_value_for_every_row,
 }
 

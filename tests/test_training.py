@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, roc_auc_score
 
+from memefuse.cache import digest_bytes
 from memefuse.classifiers import HEADS, Vectors, load_head
 from memefuse.pipeline import Meme
 from memefuse.pipeline.training.groups import find_groups
@@ -188,3 +191,18 @@ def test_an_id_stays_text_in_a_spreadsheet(train, data):
 def test_a_mistake_is_refused_before_any_extraction(flags, message, train, cache):
     assert message in train(*flags).error
     assert not list(cache.glob("*/*.h5"))
+
+
+def test_a_run_and_its_shards_say_where_they_came_from(train, data, cache):
+    metrics = train("--head", "linear", "--batch-size", 5).json
+    record = json.loads(Path("run/run.json").read_text())
+    manifests = {path.name: digest_bytes(path.read_bytes()) for path in data.glob("*.jsonl")}
+    assert record["dataset"]["manifests"] == manifests
+    assert (metrics["test"]["split"], metrics["test"]["used"]) == ("test", 12)
+    [folder] = cache.glob("image-*")
+    identity = json.loads((folder / "spec.json").read_text())["identity"]
+    assert identity == record["stages"]["image"]["identity"]
+    assert (identity["weights"][:7], identity["image_loader"]) == ("folder@", 1)
+    with h5py.File(next(folder.glob("*.h5"))) as shard:
+        provenance = json.loads(shard.attrs["provenance"])
+    assert (provenance["batch_size"], provenance["libraries"]["pillow"]) == (5, version("pillow"))

@@ -36,9 +36,10 @@ def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
 
 
 def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
-    """Whether a header has a column of images or of texts."""
-    known = set().union(*_TIERS["image"], *_TIERS["text"], map(fold, chosen.values()))
-    return any(fold(name) in known for name in header)
+    """Whether a header has a column of images or of texts. All sorts of tables have a `name`."""
+    names = set(map(fold, header))
+    known = set().union(*_TIERS["image"][:-1], *_TIERS["text"], map(fold, chosen.values()))
+    return bool(names & known or (names & _TIERS["image"][-1] and names & _TIERS["label"][0]))
 
 
 def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int:
@@ -57,19 +58,9 @@ def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int
 def find_columns(header: Sequence[str], chosen: Mapping[str, str], place: str) -> dict[str, str]:
     """The header's name for each role that it has. `chosen` holds the user's own choices."""
     columns = {}
-    taken = set(map(fold, chosen.values()))
-    for role, tiers in _TIERS.items():
-        wanted = [{fold(chosen[role])}] if role in chosen else [tier - taken for tier in tiers]
-        for tier in wanted:
-            found = [name for name in header if fold(name) in tier]
-            if len(found) > 1 and chosen.get(role) in found:
-                found = [name for name in found if name == chosen[role]]
-            if len(found) > 1:
-                way = "Rename one" if len(set(found)) == 1 else f"Choose with --{role}-column"
-                raise InputError(f"{place}: the {role} could be in any of {listing(found)}. {way}.")
-            if found:
-                columns[role] = found[0]
-                break
+    for role in _TIERS:
+        if found := find_column(header, role, chosen, place):
+            columns[role] = found
         # A test file often comes without labels; the reader checks that some file has them.
         if role in chosen and role not in columns and role != "label":
             raise InputError(
@@ -82,3 +73,19 @@ def find_columns(header: Sequence[str], chosen: Mapping[str, str], place: str) -
             "Name one with --image-column or --text-column."
         )
     return columns
+
+
+def find_column(
+    header: Sequence[str], role: str, chosen: Mapping[str, str], place: str
+) -> str | None:
+    taken = set(map(fold, chosen.values()))
+    for tier in [{fold(chosen[role])}] if role in chosen else [t - taken for t in _TIERS[role]]:
+        found = [name for name in header if fold(name) in tier]
+        if len(found) > 1 and chosen.get(role) in found:
+            found = [name for name in found if name == chosen[role]]
+        if len(found) > 1:
+            way = "Rename one" if len(set(found)) == 1 else f"Choose with --{role}-column"
+            raise InputError(f"{place}: the {role} could be in any of {listing(found)}. {way}.")
+        if found:
+            return found[0]
+    return None

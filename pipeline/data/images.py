@@ -114,7 +114,8 @@ def _decode_truncated_jpeg(data: bytes, name: str) -> Image.Image:
     lost = 1 - (drawn[-1] + 1 if len(drawn) else 0) / image.height if filled else 0.0
     if lost > MOST_LOST:
         raise ImageError(f"the image is truncated: {lost:.0%} of it is missing")
-    log.warning("%s is slightly truncated, and is used as far as it goes", name)
+    how = "truncated" if image.info.get("progressive") else "slightly truncated"
+    log.warning("%s is %s, and is used as far as it goes", name, how)
     return image
 
 

@@ -1,64 +1,77 @@
 """Labels that come in a file of their own, as those of a competition's test split often do."""
 
-import logging
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from memefuse.pipeline.data.columns import find_columns
+from memefuse.pipeline.data.columns import find_column
+from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.tables import Table, as_text, read_headless, read_tables
-from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 
-log = logging.getLogger(__name__)
+Names = Sequence[str | None]  # Each meme's id, or each one's image.
 
 
-def join_labels(
-    table: Table, path: Path, data: bytes, fullest: Sequence[str], chosen: Mapping[str, str]
-) -> Table:
-    """The table, with the columns that a file gives for its memes' ids or images' names.
+def match_labels(
+    path: Path,
+    data: bytes,
+    ways: Sequence[Names],
+    lacking: Sequence[str],
+    chosen: Mapping[str, str],
+) -> list[str | None]:
+    """Each meme's folded label, by whichever of the `ways` to name them the file uses.
 
-    Where that file has no header, its columns are those that the `fullest` header has and the
-    table lacks, or else the label alone.
+    With no header, a name is followed by the label, or by the columns that the memes are `lacking`.
     """
-    own = find_columns(table.header, chosen, table.place())
-    known: dict[str, set[str]] = {
-        role: {_key(cells.get(own[role])) for _, cells in table.rows}
-        for role in ("id", "image")
-        if role in own
-    }
-    lacking = [name for name in fullest if fold(name) not in map(fold, table.header)]
-    labels = read_headless(path, data)
-    if labels and any(_key(labels.rows[0][1]["0"]) in keys for keys in known.values()):
-        names = (
-            lacking if len(labels.header) == len(lacking) + 1 else [chosen.get("label", "label")]
-        )
-        if len(labels.header) != len(names) + 1:
-            raise InputError(f"{path}: cannot tell which column is the label. Add a header row.")
-        columns = dict(zip(labels.header[1:], names, strict=True))
-    else:
-        labels = read_tables(path, data, chosen)[0]
-        columns = {
-            name: name for name in labels.header if fold(name) not in map(fold, table.header)
-        }
-    given = {name: {_key(row.get(name)) for _, row in labels.rows} for name in labels.header}
-    pairs = [(name, role) for name in labels.header if name not in columns for role in known]
-    key, role = max(pairs, key=lambda p: len(given[p[0]] & known[p[1]]), default=("", ""))
-    if not key or not given[key] & known[role]:
-        log.warning("%s names no meme of %s, and is not read", path, table.path.name)
-        return table
-    found: dict[str, dict[str, Any]] = {}
-    for line, row in labels.rows:
-        cells = {name: row.get(column) for column, name in columns.items()}
-        if found.setdefault(_key(row.get(key)), cells) != cells:
-            raise InputError(f"{labels.place(line)}: a second label for {row[key]}. Keep only one.")
-    if absent := known[role] - found.keys():
-        log.warning("%s has no label for %d memes of %s", path, len(absent), table.path.name)
-    rows = [(n, {**row, **found.get(_key(row.get(own[role])), {})}) for n, row in table.rows]
-    return replace(table, header=[*table.header, *columns.values()], rows=rows)
+    table, label = _read(path, data, ways, lacking, chosen)
+    keys = [column for column in table.header if column != label]
+    tries = [_join(table, key, label, names) for key in keys for names in ways]
+    best = max(tries, key=lambda found: sum(map(bool, found)), default=[])
+    if not any(best):
+        raise InputError("it gives no label to any meme's id or image.")
+    if clash := next((each for each in best if len(each) > 1), None):
+        raise InputError(f"{table.place(max(clash.values()))} gives a meme a second label.")
+    return [next(iter(each), None) for each in best]
 
 
-def _key(value: object) -> str:
-    name = as_text(value).strip().replace("\\", "/")
-    return name.lstrip("0") if name.isdecimal() else name
+def _read(
+    path: Path,
+    data: bytes,
+    ways: Sequence[Names],
+    lacking: Sequence[str],
+    chosen: Mapping[str, str],
+) -> tuple[Table, str]:
+    """The file's table, and its column of labels."""
+    bare = read_headless(path, data)
+    known = {_plain(name) for names in ways for name in names}
+    if not bare or _plain(bare.rows[0][1]["0"]) not in known:
+        table = read_tables(path, data, chosen)[0]
+        if label := find_column(table.header, "label", chosen, table.place()):
+            return table, label
+    label = find_column(lacking, "label", chosen, str(path))
+    if bare and label and len(bare.header) == len(lacking) + 1:
+        return bare, bare.header[1 + lacking.index(label)]
+    if bare and len(bare.header) == 2:
+        return bare, "1"
+    raise InputError("it needs a column of ids or images, and a header that names the label's.")
+
+
+def _join(table: Table, key: str, label: str, names: Names) -> list[dict[str, int]]:
+    """The labels that each meme is given, with their lines."""
+    # 7 may stand for 07, but not where each is some meme's name.
+    spell = _plain if len(set(map(_plain, names))) == len(set(names)) else _exact
+    given: dict[str, dict[str, int]] = {}
+    for line, row in table.rows:
+        if (name := spell(row.get(key))) and (value := _exact(row.get(label))):
+            given.setdefault(name, {}).setdefault(fold_label(value), line)
+    return [given.get(spell(name), {}) for name in names]
+
+
+def _exact(value: object) -> str:
+    return "" if value is None else normalise_text(as_text(value)).replace("\\", "/")
+
+
+def _plain(value: object) -> str:
+    number = re.fullmatch(r"0*(\d+)(\.0)?", name := _exact(value))
+    return number[1] if number else name.casefold()

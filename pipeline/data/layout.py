@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +19,8 @@ ROLES = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "development"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-LABEL_WORDS = {"label", "labels", "gold", "truth", "answers"}
+SPLIT_WORDS = {*ROLES, "seen", "unseen", "set", "split", "data"}
+LABEL_WORDS = {"label", "labels", "gold", "ground", "truth"}
 SEARCH_DEPTH = 2
 _PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002.parquet
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
@@ -50,7 +51,7 @@ def split_name(value: str) -> str:
 def split_of_file(path: Path, root: Path) -> str | None:
     """The split that a manifest's name, or else its folder within `root`, gives it."""
     if role_of(path.stem) and {"seen", "unseen"} & set(words(path.stem)):
-        return split_name(path.stem)  # These overlap, so they must stay apart.
+        return split_name(_stem(path))  # These overlap, so they must stay apart.
     return role_of(path.stem) or ROLES.get(fold(path.parent.relative_to(root).name))
 
 
@@ -60,9 +61,11 @@ def walk(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, list[str
         folder = Path(name)
         deeper = len(folder.relative_to(root).parts) < depth
         folders[:] = sorted(f for f in folders if deeper and not f.startswith((".", "__")))
-        if folder != root and {"ablation.json", "run.json"} & set(files):
+        if "run.json" in files:  # A run's copies of models.
+            folders[:] = [f for f in folders if not f.startswith("model-")]
+        if folder != root and "ablation.json" in files:
             folders.clear()
-        else:
+        elif folder == root or "run.json" not in files:
             yield folder, [file for file in files if not file.startswith((".", "~$"))]
 
 
@@ -84,18 +87,15 @@ def find_manifests(root: Path, chosen: Mapping[str, str] | None = None) -> list[
     return sorted(taken, key=lambda path: order.index(role_of(split_of_file(path, root) or "")))
 
 
-def find_label_file(root: Path, split: str, manifests: Collection[Path]) -> Path | None:
-    """A file such as `test_labels.txt`."""
-    found = [
+def find_label_files(root: Path, split: str) -> list[Path]:
+    """Files such as `test_labels.txt`."""
+    return [
         path
-        for path in find_tables(root, (*SUFFIXES, ".txt"))
-        if LABEL_WORDS & set(words(path.stem))
-        and path not in manifests
-        and split_of_file(path.with_stem(_less_label_words(path.stem)), root) == split
+        for path in filter(_is_label_file, find_tables(root, (*SUFFIXES, ".txt")))
+        if split_name("_".join(word for word in words(path.stem) if word not in LABEL_WORDS))
+        == split
+        or split_of_file(path, root) == split
     ]
-    if len(found) > 1:
-        raise InputError(f"{root}: the labels of {split} could be in {listing(found)}. Keep one.")
-    return found[0] if found else None
 
 
 def holds_manifest(root: Path, chosen: Mapping[str, str]) -> bool:
@@ -109,33 +109,48 @@ def find_tables(root: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
 
 
 def _candidates(root: Path, chosen: Mapping[str, str]) -> list[Path]:
-    """A JSON or Parquet file counts only if it holds memes, of a split that no other file gives."""
+    """Beside a plain training manifest, JSON and Parquet files must be plainly named too."""
     found = find_tables(root)
-    sure = [path for path in found if path.suffix.lower() not in DOUBTFUL_SUFFIXES]
-    given = {split_of_file(path, root) for path in sure}
-    if given == {None} and any(_may_hold_memes(path, chosen) for path in sure):
+    sure = list(filter(_is_sure, found))
+    doubtful = [path for path in found if not _is_sure(path)]
+    given = {split_of_file(path, root) for path in sure if not _is_label_file(path)}
+    if not doubtful or (given == {None} and any(_holds_memes(path, chosen) for path in sure)):
         return sure
-    doubtful = [
-        path
-        for path in found
-        if path.suffix.lower() in DOUBTFUL_SUFFIXES
-        and split_of_file(path, root) not in given - {None}
-        and (fold(_stem(path)) in ROLES or _may_hold_memes(path, chosen))
-    ]
-    return sorted(sure + doubtful)
+    plain = list(filter(_is_plain, doubtful))
+    if "train" in given:
+        lacking = [path for path in plain if split_of_file(path, root) not in given]
+        return sorted(sure + [path for path in lacking if _holds_memes(path, chosen)])
+    if any(role_of(path.stem) == "train" for path in plain):
+        return sorted(sure + plain)
+    return sorted(sure + [path for path in doubtful if _may_hold_memes(path, chosen)])
 
 
-def _may_hold_memes(path: Path, chosen: Mapping[str, str]) -> bool:
-    """One that cannot be read may, so that its fault is told. JSON of another shape does not."""
+def _holds_memes(path: Path, chosen: Mapping[str, str]) -> bool | None:
+    """None if it cannot be read."""
     try:
         tables = read_tables(path, read_manifest(path), chosen)
     except InputError as error:
-        return not isinstance(error, NoArray)
+        return False if isinstance(error, NoArray) else None
     return any(names_memes(table.header, chosen) for table in tables)
 
 
-def _less_label_words(stem: str) -> str:
-    return "_".join(word for word in words(stem) if word not in LABEL_WORDS) or stem
+def _may_hold_memes(path: Path, chosen: Mapping[str, str]) -> bool:
+    """One that cannot be read may, so that its fault is told."""
+    return _holds_memes(path, chosen) is not False
+
+
+def _is_sure(path: Path) -> bool:
+    return path.suffix.lower() not in DOUBTFUL_SUFFIXES
+
+
+def _is_plain(path: Path) -> bool:
+    return fold(_stem(path)).removesuffix(" seen").removesuffix(" unseen") in ROLES
+
+
+def _is_label_file(path: Path) -> bool:
+    """With no other word, since `test_predicted_labels` holds no truth."""
+    own = set(words(path.stem))
+    return bool(own & LABEL_WORDS and role_of(path.stem)) and own <= LABEL_WORDS | SPLIT_WORDS
 
 
 def _stem(path: Path) -> str:
@@ -154,11 +169,10 @@ def _only(paths: list[Path], root: Path, chosen: Mapping[str, str]) -> list[Path
     """The one file that is a split's manifest, or the numbered parts of one."""
     # `train.jsonl` is the manifest, and `target_train.jsonl` beside it is something else.
     signs: list[Callable[[Path], bool]] = [
-        lambda path: fold(_stem(path)) in ROLES,
+        _is_plain,
         lambda path: _may_hold_memes(path, chosen),
+        _is_sure,
     ]
-    if role_of(paths[0].stem):
-        signs.append(lambda path: not LABEL_WORDS & set(words(path.stem)))
     for sign in [*signs, None]:
         if len({path.with_stem(_stem(path) or "_") for path in paths}) == 1:
             break

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from memefuse.pipeline.data.columns import count_known, find_columns
 from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
 from memefuse.pipeline.data.formats.limits import check_text, read_manifest
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
-from memefuse.pipeline.data.label_files import join_labels
+from memefuse.pipeline.data.label_files import match_labels
 from memefuse.pipeline.data.labels import assign_classes, fold_label
 from memefuse.pipeline.data.layout import (
     NoManifest,
-    find_label_file,
+    find_label_files,
     find_manifests,
     find_tables,
     role_of,
@@ -25,7 +25,7 @@ from memefuse.pipeline.data.layout import (
 )
 from memefuse.pipeline.data.spreadsheets import mend_table
 from memefuse.pipeline.data.tables import Table, as_text, read_tables
-from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
@@ -77,7 +77,6 @@ def read_dataset(
     }
     chosen = {role: name for role, name in given.items() if name is not None}
     path, rows, digests = _read_manifests(path, chosen)
-    rows = _less_placeholders(rows)
     places: dict[str, str] = {}
     for row in rows:
         if row.label is not None and row.label not in places:
@@ -96,12 +95,13 @@ def read_unlabelled(
     path: str | Path, images: str | Path | None = None, **chosen: str | None
 ) -> Dataset:
     """The same rows with no classes, for labels that are not about hate. Roles name columns."""
-    path, rows, digests = _read_manifests(path, {r: n for r, n in chosen.items() if n is not None})
+    given = {role: name for role, name in chosen.items() if name is not None}
+    path, rows, digests = _read_manifests(path, given, are_classes=False)
     return _assemble(path, rows, digests, images, (), {})
 
 
 def _read_manifests(
-    path: str | Path, chosen: Mapping[str, str]
+    path: str | Path, chosen: Mapping[str, str], are_classes: bool = True
 ) -> tuple[Path, list[_Row], dict[str, str]]:
     """The whole path, every row, and each manifest's digest."""
     path = expand(path).absolute()
@@ -128,25 +128,44 @@ def _read_manifests(
         for manifest in manifests
         for each in _choose_tables(read_tables(manifest, read(manifest), chosen), chosen, root)
     ]
-    fullest = max((table.header for table, _ in tables), key=len)
-    rows: list[_Row] = []
-    for table, split in tables:
-        is_bare = path.is_dir() and "label" not in _columns(table, chosen)
-        if is_bare and chosen.get("label") != NO_LABELS:
-            file = find_label_file(root, split, manifests)
-            table = join_labels(table, file, read(file), fullest, chosen) if file else table
-        rows += _read_rows(table, split, chosen)
-    if (
-        others := [file for file in find_tables(root) if file not in digests]
-        if path.is_dir()
-        else []
-    ):
-        log.warning("not read as manifests: %s", listing(f.relative_to(root) for f in others))
+    rows = [row for table, split in tables for row in _read_rows(table, split, chosen)]
+    if are_classes:
+        rows = _less_placeholders(rows)
+    if path.is_dir():
+        labelled = {row.split for row in rows if row.label is not None}
+        for split in dict.fromkeys(row.split for row in rows if row.split not in labelled):
+            files = [file for file in find_label_files(root, split) if file not in manifests]
+            if files and are_classes:
+                rows = _add_labels(rows, split, files, read, chosen)
+        if others := [file.relative_to(root) for file in find_tables(root) if file not in digests]:
+            log.warning("not read as manifests: %s", listing(others))
     return path, rows, {file.relative_to(root).as_posix(): d for file, d in digests.items()}
 
 
-def _columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
-    return find_columns(table.header, chosen, table.place(table.header_line))
+def _add_labels(
+    rows: list[_Row],
+    split: str,
+    files: Sequence[Path],
+    read: Callable[[Path], bytes],
+    chosen: Mapping[str, str],
+) -> list[_Row]:
+    """A file that cannot be used leaves the split unlabelled, as it is in its manifest."""
+    own = [row for row in rows if row.split == split]
+    header = set(map(fold, own[0].origin.table.header))
+    lacking = [name for name in rows[0].origin.table.header if fold(name) not in header]
+    ways = [row.id for row in own], [row.image for row in own]
+    try:
+        if len(files) > 1:
+            raise InputError(f"{files[1].name} may hold them too. Keep only one.")
+        labels = match_labels(files[0], read(files[0]), ways, lacking, chosen)
+    except InputError as error:
+        log.warning("the labels of %s are not taken from %s: %s", split, files[0], error)
+        return rows
+    count = len(own) - labels.count(None)
+    level = logging.INFO if count == len(own) else logging.WARNING
+    log.log(level, "%s labels %d of the %d memes of %s", files[0], count, len(own), split)
+    waiting = iter(labels)
+    return [replace(row, label=next(waiting)) if row.split == split else row for row in rows]
 
 
 def _assemble(
@@ -169,6 +188,8 @@ def _choose_tables(
 ) -> list[tuple[Table, str]]:
     """The tables of one file that hold memes, each with the split that its name gives it."""
     usable = [table for table in tables if count_known(table.header, chosen)] or tables
+    if named := [t for t in usable if t.unit == "item" and role_of(t.sheet or "")]:
+        return [(table, split_name(table.sheet or "")) for table in named]
     if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
         return [(table, split_name(table.sheet or "")) for table in usable]
     first = max(usable, key=lambda table: count_known(table.header, chosen))
@@ -178,7 +199,7 @@ def _choose_tables(
 
 
 def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
-    columns = _columns(table, chosen)
+    columns = find_columns(table.header, chosen, table.place(table.header_line))
     table = mend_table(table, columns)
     heading = replace(table, rows=[])
     for line, values in table.rows:

@@ -49,7 +49,7 @@ def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Tabl
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         tables = [
-            _tabulate(path, enumerate(([*map(as_text, row)] for row in rows), 1), chosen, name)
+            _tabulate(path, enumerate(([*map(_as_shown, row)] for row in rows), 1), chosen, name)
             for name, rows in workbook.read_sheets(path, data).items()
         ]
     elif suffix == ".parquet":
@@ -73,8 +73,10 @@ def read_headless(path: Path, data: bytes) -> Table | None:
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
     text = _decode_lines(path, data)
-    delimiter = next((each for each in "\t,;" if each in text[:1000]), " ")
-    if not (rows := [row for row in _split(path, text, delimiter) if any(row[1])]):
+    rows = [(number, line.rsplit(maxsplit=1)) for number, line in numbered_lines(text)]
+    if delimiter := next((each for each in "\t,;" if each in text[:1000]), None):
+        rows = [row for row in _split(path, text, delimiter) if "".join(row[1]).strip()]
+    if not rows:
         return None
     return _tabulate(path, [(0, list(map(str, range(len(rows[0][1]))))), *rows], {}, header=0)
 
@@ -112,10 +114,8 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _of_objects(path: Path, rows: json_rows.Objects, unit: str, sheet: str | None = None) -> Table:
     header = list(dict.fromkeys(name for _, row in rows for name in row))
-    # Such a row is a spreadsheet's empty one, and no meme.
-    rows = [
-        (n, row) for n, row in rows if any(v not in (None, "") and v == v for v in row.values())
-    ]
+    if len(header) > 1:  # A spreadsheet's empty row comes through pandas with no value at all.
+        rows = [(n, row) for n, row in rows if any(v is not None and v == v for v in row.values())]
     return Table(path, header, rows, sheet, unit)
 
 
@@ -199,7 +199,9 @@ def _tabulate(
 
 def as_text(value: object) -> str:
     """A cell as it was typed: spreadsheets turn 8291 into 8291.0."""
-    if isinstance(value, bool):
-        return str(value).upper()
     is_whole = isinstance(value, float) and value.is_integer()
     return f"{value:.0f}" if is_whole else str(value)
+
+
+def _as_shown(cell: object) -> str:
+    return str(cell).upper() if isinstance(cell, bool) else as_text(cell)

@@ -1,12 +1,15 @@
 """JSON, as one object a line or as one document."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.formats.limits import DEEPEST
 from memefuse.pipeline.errors import InputError
+
+_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 Objects = list[tuple[int, dict[str, Any]]]  # Each with its line, or its place in an array.
 
@@ -27,8 +30,7 @@ def read_lines(path: Path, lines: Iterable[tuple[int, str]]) -> Objects:
 
 def read_arrays(path: Path, text: str) -> dict[str | None, Objects] | None:
     """The document's array, or the arrays of objects under its keys. None if it is JSON lines."""
-    first, _, rest = text.strip().partition("\n")
-    if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
+    if _LINES.match(text):
         return None
     document = _parse(text.rstrip("\x1a"), path, None)
     arrays = {None: document}

@@ -1,4 +1,4 @@
-"""What a manifest may hold. Each limit is checked before the memory past it is taken."""
+"""What a manifest may hold."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ LONGEST_LINE = 16 * MB
 LONGEST_TEXT = 131_072  # Characters. The csv module has the same limit for a cell.
 DEEPEST = 100  # Lists and objects within each other.
 LARGEST_DOCUMENT = 256 * MB  # A `.json` file, or a workbook or a Parquet file once unpacked.
+MOST_ROWS = 2_000_000  # Of a Parquet file, where a row may take no bytes at all.
 MOST_CELLS = 20_000_000
 
 _LINE_END = re.compile(rb"[\r\n]")

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.formats.json_rows import Objects
-from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, MOST_CELLS, too_large
+from memefuse.pipeline.data.formats.limits import (
+    LARGEST_DOCUMENT,
+    MB,
+    MOST_CELLS,
+    MOST_ROWS,
+    too_large,
+)
 from memefuse.pipeline.errors import InputError
 
-ROWS_AT_ONCE = 64  # Few, since one stored value may be unpacked for every row.
+ROWS_AT_ONCE = 16  # Few, since one stored value may be unpacked for every row.
 
 
 def read_rows(path: Path, data: bytes) -> Objects:
@@ -21,8 +27,8 @@ def read_rows(path: Path, data: bytes) -> Objects:
     try:
         file = ParquetFile(pyarrow.BufferReader(data))
         facts, size = file.metadata, 0
-        if facts.num_rows * facts.num_columns > MOST_CELLS:
-            raise too_large(path, f"has over {MOST_CELLS:,} cells")
+        if facts.num_rows * facts.num_columns > MOST_CELLS or facts.num_rows > MOST_ROWS:
+            raise too_large(path, f"has over {MOST_ROWS:,} rows or {MOST_CELLS:,} cells")
         groups = map(facts.row_group, range(facts.num_row_groups))
         if sum(group.total_byte_size for group in groups) > LARGEST_DOCUMENT:
             raise too_much
@@ -30,6 +36,8 @@ def read_rows(path: Path, data: bytes) -> Objects:
             if (size := size + batch.nbytes) > LARGEST_DOCUMENT:
                 raise too_much
             rows += batch.to_pylist()
+    except pyarrow.ArrowMemoryError:
+        raise too_much from None
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path} is not readable Parquet ({cause}). Save it again.") from error

@@ -11,9 +11,9 @@ from typing import Any
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, MOST_CELLS, too_large
 from memefuse.pipeline.errors import InputError
 
-# A cell that has content: its attributes, and its value if that is a whole number.
-_CELL = re.compile(rb"<(?:\w{1,9}:)?c( [^<>]*)(?<!/)>\s*(?:<(?:\w{1,9}:)?v>(\d{1,9})<)?")
-_PLACE = re.compile(rb""" r=["']([A-Za-z]{1,9})(\d{1,12})""")
+# A row or a cell: its attributes, a slash if it is empty, and its value if that is a whole number.
+_TAG = re.compile(rb"<(?:\w{1,9}:)?(c|row)(\s[^<>]*?)?(/?)>\s*(?:<(?:\w{1,9}:)?v>(\d{1,9})<)?")
+_PLACE = re.compile(rb"""\sr=["']([A-Za-z]{0,9})(\d{1,12})""")
 _STRING = re.compile(rb"<(?:\w{1,9}:)?si[ />]")
 
 
@@ -48,13 +48,8 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> None:
                 end - start for start, end in zip(starts, [*starts[1:], len(xml)], strict=False)
             ]
             continue
-        rows = columns = 0
-        for cell in _CELL.finditer(xml):
-            if place := _PLACE.search(cell[1]):
-                rows, columns = max(rows, int(place[2])), max(columns, _number(place[1]))
-            # A shared string is stored once, and unpacked for each cell that has it.
-            if cell[2] and b't="s"' in cell[1] and int(cell[2]) < len(lengths):
-                size += lengths[int(cell[2])]
+        rows, columns, shared = _scan(xml, lengths)
+        size += shared
         if (cells := cells + rows * columns) > MOST_CELLS:
             fault = (
                 f"reaches row {rows} and column {columns}, and so spans over {MOST_CELLS:,} cells"
@@ -62,6 +57,23 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> None:
             raise too_large(path, fault)
     if size > LARGEST_DOCUMENT:
         raise too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB")
+
+
+def _scan(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:
+    """A sheet's last row and column with content, and the length of the shared strings in it."""
+    row = column = rows = columns = shared = 0
+    for tag in _TAG.finditer(xml):
+        kind, attributes, is_empty, value = tag.groups(b"")
+        if place := _PLACE.search(attributes):
+            row, column = int(place[2]), _number(place[1])
+        else:  # Then it follows the one before.
+            row, column = (row + 1, 0) if kind == b"row" else (row, column + 1)
+        if kind == b"c" and not is_empty:
+            rows, columns = max(rows, row), max(columns, column)
+            # A shared string is stored once, and unpacked for each cell that has it.
+            if value and b't="s"' in attributes and int(value) < len(lengths):
+                shared += lengths[int(value)]
+    return rows, columns, shared
 
 
 @cache
