@@ -16,7 +16,7 @@ from memefuse.features.device import Device
 from memefuse.features.ocr.order import in_reading_order
 
 from contract import check_contract
-from helpers import edit_row, extend, lettered, read_jsonl, scores, write_jsonl
+from helpers import ROOT, edit_row, extend, lettered, read_jsonl, scores, write_jsonl
 
 BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
 
@@ -142,13 +142,18 @@ def test_named_as_a_stage_it_reads_every_picture(bare, cli, recipe):
 
 
 @needs_tesseract
-def test_a_run_on_bengali_reads_new_memes_with_tesseract(data, train, cli):
+@pytest.mark.parametrize("flags", [[], ["--ocr", "none"]])
+def test_a_run_on_bengali_reads_new_memes_with_tesseract(flags, data, train, cli):
     for index in range(48):
         edit_row(data / "train.jsonl", index, text=f"{BENGALI[index % 2]} {index}")
-    assert train("--head", "ngram").code == 0
+    assert train("--head", "ngram", *flags).code == 0
     lettered({(30, 20): BENGALI[1]}, outlined=False).save("new.png")
     said = json.loads(cli("predict", "run", "new.png", "--json").out)
     assert (said["text"], said["text_source"], said["label"]) == (BENGALI[1], "ocr", 1)
+    other = cli(
+        "predict", "run", "new.png", "--json", "--recipe", extend("default", "stages.ocr.size = 64")
+    )
+    assert json.loads(other.out)["text"] != BENGALI[1]
 
 
 def test_an_absent_engine_is_named_only_when_a_meme_needs_it(data, features, monkeypatch):
@@ -158,3 +163,16 @@ def test_an_absent_engine_is_named_only_when_a_meme_needs_it(data, features, mon
     error = features("--ocr", "tesseract").error
     assert "tesseract-ocr-ben" in error
     assert "--ocr none" in error
+
+
+def test_a_cache_that_was_filled_without_ocr_still_trains_without_weights(cli, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
+    Image.new("RGB", (300, 200), "white").save(stored / "memes/img/blank.png")
+    edit_row(stored / "memes/train.jsonl", 0, text=None, img="img/blank.png")
+    flags = ["--recipe", stored / "recipe.toml", "--cache", stored / "cache", "--json"]
+    result = cli("train", stored / "memes", "--head", "linear", "--features", "text", *flags)
+    assert [failure["reason"] for failure in result.json["train"]["failures"]] == [
+        "the manifest gives no text"
+    ]
+    assert "OCR is not used" in result.err
+    assert "OCR found no text on 1 of 1" in result.err

@@ -14,6 +14,7 @@ from memefuse.classifiers import HEADS
 from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
 from memefuse.pipeline.predicting import model as model_module
+from memefuse.pipeline.predicting import shortlist
 from memefuse.pipeline.recipes.recipe import BUILT_IN
 from memefuse.pipeline.training import stage_records
 
@@ -209,6 +210,30 @@ def test_a_folder_tree_keeps_a_row_for_every_picture_in_order(looker, cli, tmp_p
     assert (result.json["scored"], result.json["failed"], result.json["read_by_ocr"]) == (4, 1, 0)
 
 
+def test_pictures_that_a_table_leaves_out_are_told_of(looker, cli):
+    for name in ("new/a.png", "new/b.png", "more/a.png"):
+        save_picture(Path(name))
+    write_csv(Path("new/notes.csv"), [["file", "note"], ["a.png", "seen"]])
+    assert "not scored: 1. --pictures" in cli("predict", looker, "new").err
+    found = scores(cli("predict", looker, "new", "more", "--pictures").out)
+    assert list(found) == ["new/a.png", "new/b.png", "more/a.png"]
+
+
+def test_a_sure_harmless_meme_never_crowds_out_another_class(monkeypatch):
+    monkeypatch.setattr(shortlist, "MOST_REVIEWED", 6)
+    picked = shortlist.Shortlist(["mild", "not harmful", "severe"])
+    for index, said in enumerate([("not harmful", 0.99)] * 9 + [("severe", 0.4), ("severe", 0.6)]):
+        picked.add(index, *said)
+    assert picked.ranked() == [10, 9, 0, 1]
+
+
+def test_a_precision_out_of_reach_is_an_error_and_the_run_is_kept(train, cli, data):
+    for index in range(12):
+        edit_row(data / "val.jsonl", index, label=1 - index % 2)
+    assert "is saved in" in train("--head", "linear", "--min-precision", 0.9).error
+    assert cli("predict", "run", data / "val.jsonl").code == 0
+
+
 def test_a_manifests_labels_are_ignored_and_its_failures_keep_their_rows(run, cli, data):
     rows = [["id", "img", "text", "label", "hate"]]
     rows += [
@@ -243,6 +268,7 @@ def test_a_bare_picture_scores_as_it_does_with_its_text(run, cli):
         (["memes", "--out", "run/predictions-test.csv"], "would be lost"),
         (["memes", "--out", "a.csv", "--report", "a.csv"], "would be lost"),
         (["memes", "--out", "a.csv", "--explain"], "ends in .jsonl"),
+        (["memes/img/2.png", "--out", "memes/img/1.png"], "the name of the table"),
         (["memes", "--out", "memes"], "is a folder"),
         (["memes", "--min-precision", "90"], "from 0 to 1"),
         (["memes", "--threshold", "nan"], "from 0 to 1"),
@@ -294,6 +320,8 @@ def test_in_python_a_model_loads_once_and_takes_paths_and_pil_images(run, monkey
     assert by_image.proba != pytest.approx(model.predict(picture(5), "hello").proba, abs=1e-5)
     assert (by_image.image, by_path.image, loads) == (None, Path("turned.png").absolute(), [1])
     assert "no pixels" in model.predict(Image.new("RGB", (0, 0)), "hello").error
+    long, short = model.predict_many([("turned.png", "a" * 10**6), ("turned.png", "hello")])
+    assert (long.error, short.proba) == ("its text has over 131,072 characters", by_path.proba)
     with pytest.raises(InputError, match="meme 0 is 7"):
         next(model.predict_many([7]))
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -104,7 +103,7 @@ def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
 
 
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
-    monkeypatch.setattr(sys.modules["memefuse.pipeline.predicting.predict"], "MOST_REVIEWED", 10)
+    monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)
     for index in range(48):
         edit_row(data / "train.jsonl", index, text=f"{MARKUP} {index}")
     edit_row(data / "test.jsonl", 0, id=MARKUP, img="gone.png")

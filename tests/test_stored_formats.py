@@ -124,3 +124,12 @@ def test_every_stored_run_scores_new_memes(run, cli, tmp_path):
     expected = scores(run / "predictions-val.csv")
     assert {each["id"]: each["proba"] for each in said} == pytest.approx(expected, abs=1e-4)
     assert bool(said[0]["neighbours"]) == (run / "training.safetensors").exists()
+
+
+def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
+    stored = ROOT / "tests/stored/runs-2"
+    result = cli("predict", stored / "runs/mlp", stored / "memes/val.jsonl", "--min-recall", 1)
+    assert scores(result.out) == pytest.approx(
+        scores(stored / "runs/mlp/predictions-val.csv"), abs=1e-4
+    )
+    assert "and recall 1.000" in result.err

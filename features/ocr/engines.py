@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 FILES = {"Det": "PP-OCRv6_det_small.onnx", "Rec": "PP-OCRv6_rec_small.onnx"}
 NOT_INSTALLED = "RapidOCR's models are absent. Run `pip install 'rapidocr~=3.10.0' onnxruntime`."
+NO_WORDS = "OCR found no text on {} of {} pictures. Bengali letters need --ocr tesseract."
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 THINNEST = 64  # The detector needs some rows and columns, so a strip is padded to this.
 
@@ -37,6 +38,14 @@ class Ocr(Extractor):
 
     revision: None = None
     size: int = Field(default=512, ge=THINNEST, le=2048)  # The side of a square of the same area.
+
+    def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
+        texts = list(read("text"))
+        return (
+            NO_WORDS.format(texts.count(""), len(texts))
+            if 2 * texts.count("") > len(texts)
+            else None
+        )
 
     def require_libraries(self) -> None:
         _model_files()

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 @click.option("--report", metavar="FILE", help="Also write an HTML page, sorted by score.")
 @click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
 @names_flag("--split", "A dataset's splits to score. [default: all]", "--test", "split")
+@click.option("--pictures", is_flag=True, help="Score a folder's pictures, and ignore its tables.")
 @takes_threshold
 @takes_manifest
 def predict(

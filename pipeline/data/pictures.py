@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 UNREADABLE = {"heic", "heif", "jxl", "svg"}
 
 
-def find_pictures(root: Path) -> list[Path]:
+def find_pictures(root: Path, quiet: bool = False) -> list[Path]:
     """In the order of their paths. A file counts by its extension, or else by its content."""
     pictures, others = list[Path](), list[Path]()
     for path in _files(root, set()):
         (pictures if _is_picture(path) else others).append(path)
-    if others and pictures:
+    if others and pictures and not quiet:
         names = listing((path.relative_to(root) for path in others), 5)
         log.warning("%s: files that are not pictures: %d (%s)", root, len(others), names)
     return pictures

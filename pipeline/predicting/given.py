@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.formats.limits import check_text
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.images import ImageError, as_shown
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
@@ -26,8 +26,7 @@ def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, A
     The cache knows a picture by its bytes, so one that is only in memory is written to `scratch`.
     """
     if isinstance(given, Meme):
-        check_text(given.text or "", f"meme {given.id}")
-        return replace(given, text=given.text and normalise_text(given.text)), {}
+        return _with_text(given, given.text, {})
     picture: object
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
     text = text if text == text else None  # pandas has NaN for no value.
@@ -37,14 +36,26 @@ def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, A
             f"meme {number} is {repr(given)[:80]}. Give a path or a PIL image, alone or in a pair "
             "with its text."
         )
-    check_text(text or "", f"meme {number}")
-    meme = Meme(str(number), SPLIT, None, text and normalise_text(text), None)
-    if picture is None:
-        return meme, {}
-    if not isinstance(picture, Image.Image):
-        return replace(meme, id=os.fspath(picture), image=expand(Path(picture)).absolute()), {}
-    try:
-        as_shown(picture).save(path := scratch / f"{number}.png", compress_level=1)
-    except ImageError as error:
-        return meme, {"error": str(error)}
-    return replace(meme, image=path), {"image": None}
+    meme, changes = Meme(str(number), SPLIT, None, None, None), dict[str, Any]()
+    if isinstance(picture, Image.Image):
+        try:
+            as_shown(picture).save(path := scratch / f"{number}.png", compress_level=1)
+            meme, changes = replace(meme, image=path), {"image": None}
+        except ImageError as error:
+            changes = {"error": str(error)}
+    elif picture is not None:
+        meme = replace(meme, id=os.fspath(picture), image=expand(Path(picture)).absolute())
+    return _with_text(meme, text, changes)
+
+
+def _with_text(
+    meme: Meme, text: str | None, changes: dict[str, Any]
+) -> tuple[Meme, dict[str, Any]]:
+    if text and len(text) > LONGEST_TEXT:  # With neither part, it fails in any run.
+        error = f"its text has over {LONGEST_TEXT:,} characters"
+        return replace(meme, image=None, text=None), {
+            "image": meme.image,
+            **changes,
+            "error": error,
+        }
+    return replace(meme, text=text and normalise_text(text)), changes

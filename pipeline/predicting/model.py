@@ -203,6 +203,10 @@ def _plan_for(run: SavedRun, options: Options) -> Plan:
         trained, now = record.ocr and record.ocr.weights, stage.signature["weights"]
         if trained and trained != now:
             log.warning("the run learned from text read by %s, and %s reads now", trained, now)
+        if not (record.ocr or options.ocr or recipe.sets_ocr):
+            log.warning(
+                "the run names no OCR engine. If the memes are Bengali, add --ocr tesseract."
+            )
         return stage
 
     plan.open_ocr = cache(open_ocr) if engine else None
@@ -210,8 +214,8 @@ def _plan_for(run: SavedRun, options: Options) -> Plan:
 
 
 def _ocr_for(run: SavedRun, recipe: Recipe, choice: str | None) -> StageRecipe | None:
-    """The flag's engine, else the run's own, else the recipe's."""
-    if own := run.record.ocr:
+    """The flag's engine, else one that the user's recipe sets, else the run's own."""
+    if (own := run.record.ocr) and not recipe.sets_ocr:
         engine = StageRecipe(own.extractor, OCR_ENGINES[own.extractor](**own.settings), (), Path())
         recipe = replace(recipe, stages={OCR: engine})
     return (recipe if choice is None else recipe.with_ocr(choice)).ocr

@@ -1,7 +1,6 @@
 """`predict`: from a run and some inputs to a file of scores, written as they come."""
 
 import csv
-import heapq
 import json
 import logging
 import sys
@@ -12,18 +11,19 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from memefuse.cache import write_atomically
+from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.image_folder import EXTENSIONS
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
 from memefuse.pipeline.predicting.sources import Source, gather
 from memefuse.pipeline.training.run_folder import csv_header, csv_row, run_files
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
-
-MOST_REVIEWED = 300  # A page with more pictures opens slowly.
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Tally:
     failed: int = 0
     labels: dict[str, int] = field(default_factory=dict)  # How many memes each class got.
     read_by_ocr: int = 0
+    wordless: int = 0  # Those of them on which it found no text.
 
 
 @as_input_errors()
@@ -43,6 +44,7 @@ def predict(
     report: str | Path | None = None,
     text: str | None = None,
     split: Sequence[str] | None = None,
+    pictures: bool = False,
     jsonl: bool = False,
     explain: bool = False,
     images: str | Path | None = None,
@@ -56,15 +58,15 @@ def predict(
     sources = [inputs] if isinstance(inputs, Source) else list(inputs)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     splits = split.split(",") if isinstance(split, str) else split
-    memes, manifests = gather(sources, text, splits, images, roles)
+    memes, manifests = gather(sources, text, splits, images, roles, pictures)
     kept = [*manifests, *run_files(model.folder), *(meme.image for meme in memes if meme.image)]
-    target = _check_target(out, "--out", kept)
+    target = _check_target(None if out == "-" else out, "--out", kept)
     page = _check_target(report, "--report", [*kept, *filter(None, [target])])
     jsonl = _is_jsonl(target, jsonl, explain)
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
-    highest: list[tuple[float, int]] = []
+    shortlist = Shortlist(model.classes)
     failures: list[Prediction] = []
     on_screen = target is None and sys.stdout.isatty()
     with (
@@ -78,6 +80,7 @@ def predict(
             file.flush()
             bar.update()
             tally.read_by_ocr += prediction.text_source == "ocr"
+            tally.wordless += (prediction.text_source, prediction.text) == ("ocr", "")
             if prediction.proba is None or prediction.label_name is None:
                 log.warning("meme %s failed: %s", prediction.id, prediction.error)
                 tally.failed += 1
@@ -85,16 +88,17 @@ def predict(
                 continue
             tally.scored += 1
             tally.labels[prediction.label_name] += 1
-            push = heapq.heappush if len(highest) < MOST_REVIEWED else heapq.heappushpop
-            push(highest, (prediction.proba, -index))
+            shortlist.add(index, prediction.label_name, prediction.proba)
         if not tally.scored:
             raise InputError(
                 f"no meme could be scored. The first, {failures[0].id}: {failures[0].error}."
             )
+    if 2 * tally.wordless > tally.read_by_ocr:
+        log.warning("%s", NO_WORDS.format(tally.wordless, tally.read_by_ocr))
     if page:
         from memefuse.pipeline.report.review import render_review
 
-        chosen = [memes[-index] for _, index in sorted(highest, reverse=True)]
+        chosen = [memes[index] for index in shortlist.ranked()]
         html = render_review(model, model.predict_many(chosen, explain=True), failures, tally)
         with _open(page) as file:
             file.write(html)
@@ -102,9 +106,11 @@ def predict(
 
 
 def _check_target(given: str | Path | None, flag: str, kept: Sequence[Path]) -> Path | None:
-    if given in (None, "-"):
+    if given is None:
         return None
-    path = expand(given or "").absolute()
+    path = expand(given).absolute()
+    if given == "-" or path.suffix[1:].lower() in EXTENSIONS:
+        raise InputError(f"{flag} {given}: give the name of the table or the page to write.")
     if path.is_dir():
         raise InputError(f"{path} is a folder, and {flag} needs a file.")
     if not _is_stream(path):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from memefuse.pipeline.data import Dataset, Meme
@@ -16,6 +17,8 @@ from memefuse.pipeline.predicting.given import SPLIT
 
 log = logging.getLogger(__name__)
 
+ONLY_PICTURES = "--pictures scores a folder's pictures, and ignores its tables."
+
 Source = str | Path | Dataset
 
 
@@ -25,13 +28,16 @@ def gather(
     splits: Sequence[str] | None,
     images: str | Path | None,
     columns: Mapping[str, str | None],
+    pictures: bool,
 ) -> tuple[list[Meme], list[Path]]:
     """Every meme in order, and the manifests that they came from."""
     chosen = {role: name for role, name in columns.items() if name is not None}
     memes: list[Meme] = []
     manifests: list[Path] = []
     for source in sources:
-        found = source if isinstance(source, Dataset) else _read(source, images, chosen)
+        found = source if isinstance(source, Dataset) else _read(source, images, chosen, pictures)
+        if isinstance(found, list) and len(sources) > 1 and expand(str(source)).is_dir():
+            found = [replace(meme, id=(Path(str(source)) / meme.id).as_posix()) for meme in found]
         if isinstance(found, Dataset):
             root = found.path if found.path.is_dir() else found.path.parent
             manifests += [root / name for name in found.manifests]
@@ -51,25 +57,30 @@ def gather(
 
 
 def _read(
-    source: str | Path, images: str | Path | None, chosen: Mapping[str, str]
+    source: str | Path, images: str | Path | None, chosen: Mapping[str, str], pictures: bool
 ) -> Dataset | list[Meme]:
     path = expand(source).absolute()
     if source == "" or not (path.exists() or path.is_symlink()):
         raise InputError(f"no file or folder {str(source)!r}. Check the name.")
-    if (
-        holds_manifest(path, chosen)
-        if path.is_dir()
-        else path.name.lower().endswith((*SUFFIXES, ".txt"))
-    ):
-        dataset = read_unlabelled(path, images, **chosen, label=NO_LABELS)
-        if path.is_dir():
-            log.info("%s: the memes are those of %s", source, listing(dataset.manifests))
-        return dataset
+    read = partial(read_unlabelled, path, images, **chosen, label=NO_LABELS)
     if not path.is_dir():
-        return [Meme(str(source), SPLIT, path, None, None)]
-    if not (pictures := find_pictures(path)):
-        raise InputError(f"{path} holds no pictures and no manifest.")
-    return [Meme(p.relative_to(path).as_posix(), SPLIT, p, None, None) for p in pictures]
+        is_manifest = path.name.lower().endswith((*SUFFIXES, ".txt"))
+        return read() if is_manifest else [Meme(str(source), SPLIT, path, None, None)]
+    if pictures or not holds_manifest(path, chosen):
+        if not (found := find_pictures(path)):
+            raise InputError(f"{path} holds no pictures and no manifest.")
+        return [Meme(p.relative_to(path).as_posix(), SPLIT, p, None, None) for p in found]
+    try:
+        dataset = read()
+    except InputError as error:
+        raise InputError(f"{error} {ONLY_PICTURES}") from error
+    tables = listing(dataset.manifests)
+    log.info("%s: the memes are those of %s", source, tables)
+    if others := {*find_pictures(dataset.path, quiet=True)} - {m.image for m in dataset.memes}:
+        log.warning(
+            "pictures not in %s, and not scored: %d. %s", tables, len(others), ONLY_PICTURES
+        )
+    return dataset
 
 
 def _choose(dataset: Dataset, splits: Sequence[str] | None) -> list[Meme]:

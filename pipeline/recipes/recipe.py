@@ -79,6 +79,11 @@ class Recipe:
         stage = self.stages.get(OCR)
         return stage if stage and stage.kind in OCR_ENGINES else None
 
+    @property
+    def sets_ocr(self) -> bool:
+        """Whether its engine is the user's own choice."""
+        return self.ocr is not None and not (self.origin and self.ocr is self.origin.ocr)
+
     def select(self, names: Iterable[str], details: bool = False) -> list[Feature]:
         """The features that names stand for: STAGE.COLUMN, or STAGE for its vectors.
 

@@ -1,18 +1,23 @@
 """Filling the cache for a dataset."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from memefuse.cache import DamagedShardError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import make_plan, recipe_for
 from memefuse.pipeline.stages.runner import Runner, StageError
 
 __all__ = ["CachedFeatures", "StageResult", "extract", "fill_cache"]
+
+log = logging.getLogger(__name__)
 
 
 @as_input_errors()
@@ -48,11 +53,23 @@ def fill_cache(
 ) -> CachedFeatures:
     """Compute what the cache lacks of the named features. See `make_plan` and `Runner`."""
     root = cache_root(options.cache)
-    plan = make_plan(dataset, recipe, names, root, options.precision, details, keep_going, raw_text)
     runner = Runner(options, retry_failed, keep_going, verify=verify)
+
+    def run(recipe: Recipe, digests: Digests) -> CachedFeatures:
+        plan = make_plan(
+            dataset, recipe, names, root, options.precision, details, keep_going, raw_text
+        )
+        return runner.run(plan, dataset, digests)
+
     try:
-        return runner.run(plan, dataset, digests or Digests(dataset, root))
+        return run(recipe, digests or Digests(dataset, root))
     except StageError as error:
+        # A cache that was filled without OCR must still serve on a machine with no models.
+        if error.by_ocr and options.ocr is None:
+            with suppress(InputError):
+                cached = run(recipe.with_ocr(NO_OCR), Digests(dataset, root))
+                log.warning("OCR is not used, because of this: %s", error)
+                return cached
         advice = _way_round(error.cached) if recipe.features_built_in and not names else ""
         raise InputError(f"{error}{advice}") from error
 

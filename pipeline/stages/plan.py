@@ -63,7 +63,7 @@ def recipe_for(dataset: Dataset, options: Options) -> Recipe:
     recipe = read_recipe(options.recipe, options.detector)
     if options.ocr is not None:
         return recipe.with_ocr(options.ocr)
-    if recipe.origin and recipe.ocr is recipe.origin.ocr:
+    if recipe.ocr and not recipe.sets_ocr:
         worded = [meme for meme in dataset.memes if meme.text]
         scripts = [meme.script for meme in worded[:: 1 + len(worded) // TEXTS_SAMPLED]]
         if scripts.count("Bengali") + scripts.count("mixed") > BENGALI_SHARE * len(scripts):

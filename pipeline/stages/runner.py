@@ -30,9 +30,10 @@ OCR_TEXT = Feature(OCR, "text")
 class StageError(InputError):
     """A stage's model cannot be had. `cached` has the stages before it."""
 
-    def __init__(self, message: str, cached: CachedFeatures) -> None:
+    def __init__(self, message: str, cached: CachedFeatures, by_ocr: bool) -> None:
         super().__init__(message)
         self.cached = cached
+        self.by_ocr = by_ocr  # Whether it might not be needed, were no picture read.
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Runner:
             computed, keys = self._fill(stage, feed, ())
         except ModelError as error:
             advice = "Or do without the memes that have no text: --ocr none."
-            raise InputError(f"stage {OCR}: {error} {advice}") from error
+            raise StageError(f"stage {OCR}: {error} {advice}", cached, by_ocr=True) from error
         cached.ocr = CachedFeatures([OCR_TEXT], {OCR: stage}, {}, {}, {})
         self._record(cached.ocr, stage, bare, keys, computed)
         read = list(cached.ocr.keys[OCR])
@@ -159,7 +160,7 @@ class Runner:
             if self.keep_going:
                 cached.unavailable[name] = message
             elif isinstance(error, ModelError):
-                raise StageError(message, cached) from error
+                raise StageError(message, cached, by_ocr=bool(cached.texts)) from error
             else:
                 raise
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from memefuse.classifiers import Head, Validation, Vectors, take
+from memefuse.classifiers import Head, HeadError, Validation, Vectors, take
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
 from memefuse.classifiers.calibration import calibrate, calibrate_threshold
 from memefuse.classifiers.metrics import auroc, brier, choose_threshold, score
@@ -98,7 +98,10 @@ def train(
     dataset = cached.with_texts(dataset)
 
     fitted = _fit(model, dataset, cached, splits, folds, digests)
-    threshold = wish.grant(*fitted.held_out) if wish.flags else fitted.threshold
+    try:
+        threshold, unmet = wish.grant(*fitted.held_out) if wish.flags else fitted.threshold, None
+    except HeadError as error:  # Told at the end, so that the training is not lost.
+        threshold, unmet, wish = fitted.threshold, error, Wish()
 
     # Only now, with the model and its threshold fixed, is the test split read.
     metrics: dict[str, Any] = {
@@ -123,7 +126,7 @@ def train(
         "memefuse": version("memefuse"),
         **{name: metrics[name] for name in ("head", "features", "classes", "threshold")},
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
-        "ocr": _record_ocr(recipe, cached),
+        "ocr": _record_ocr(dataset, recipe, cached),
         **({"started_from": backbones} if backbones else {}),
         "dataset": {"name": dataset.name, "manifests": dataset.manifests, "splits": splits},
     }
@@ -135,16 +138,17 @@ def train(
         copy_models(cached.stages, draft)
 
     write_run(folder, model, record, metrics, predictions, add_files)
+    if unmet:
+        raise InputError(f"{unmet} The run is saved in {folder}, with the default threshold.")
     return Run(folder, metrics)
 
 
-def _record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any] | None:
+def _record_ocr(dataset: Dataset, recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
     """The engine that `predict` will use, whether or not training needed it."""
-    if recipe.ocr is None:
-        return None
+    engine = recipe.ocr or recipe_for(dataset, Options()).stages[OCR]
     return {
-        "extractor": recipe.ocr.kind,
-        "settings": recipe.ocr.extractor.model_dump(exclude_none=True),
+        "extractor": engine.kind,
+        "settings": engine.extractor.model_dump(exclude_none=True),
         "weights": cached.ocr and cached.ocr.stages[OCR].signature["weights"],
     }
 
