@@ -12,7 +12,7 @@ class Shortlist:
     """With more than two classes a score is no rank of harm, so each class gets its own share."""
 
     def __init__(self, classes: Sequence[str]) -> None:
-        harmless_last = sorted(classes[::-1], key=lambda name: meaning(name) == 0)
+        harmless_last = sorted(classes, key=lambda name: meaning(name) != 0)[::-1]
         self._heaps: dict[str, list[tuple[float, int]]] = {
             name: [] for name in (harmless_last if len(classes) > 2 else [""])
         }
