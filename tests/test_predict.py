@@ -253,6 +253,7 @@ def test_a_bare_picture_scores_as_it_does_with_its_text(run, cli):
     )
     assert bare == typed | {"text_source": "ocr"}
     assert other["proba"] != bare["proba"]
+    assert "texts cut to" in cli("predict", run, "a.png", "--text", "very long " * 40).err
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def write_folder(folder: Path, study: Study, texts: dict[str, str], record: dict
         (r, m) for r, m in enumerate(design.dataset.memes) if m.split in design.scored_splits
     ]
     for name, outcome in study.outcomes.items():
-        model = outcome.ensemble(design)
+        model = outcome.calibrated(design)
         said = list(zip(model.proba[0], model.predicted[0], strict=True))
         rows = [(m.id, said[places[row]] if row in places else None) for row, m in members]
         with write_atomically(folder / PREDICTIONS / files[name]) as temporary:

@@ -39,16 +39,21 @@ class Outcome:
     def answers(self) -> Answers:
         return Answers(self.proba, self.predicted)
 
-    def ensemble(self, design: Design) -> Answers:
-        """The calibrated mean of the seeds, which is the model that `train` would save."""
-        proba, val = mean_of_seeds(self.proba), mean_of_seeds(self.val_proba)
+    @property
+    def ensemble(self) -> Answers:
+        """The mean of the seeds."""
+        return self.answers_of(mean_of_seeds(self.proba)[None])
+
+    def calibrated(self, design: Design) -> Answers:
+        """That mean as `train` would save it."""
+        raw, val = self.ensemble, mean_of_seeds(self.val_proba)
         parts, start, val_start = [], 0, 0
         for each in design.rounds:
             end, val_end = start + len(each.target), val_start + len(each.val)
             calibration = fit_calibration(design.y[each.val], val[val_start:val_end])
-            parts.append(calibrate(proba[start:end], calibration))
+            parts.append(calibrate(raw.proba[0, start:end], calibration))
             start, val_start = end, val_end
-        return Answers(np.concatenate(parts)[None], self.answers_of(proba[None]).predicted)
+        return Answers(np.concatenate(parts)[None], raw.predicted)
 
     def answers_of(self, proba: Floats) -> Answers:
         binary = proba.shape[2] == 2

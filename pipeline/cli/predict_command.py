@@ -59,6 +59,8 @@ def predict(
     tally = pipeline.predict(model, **arguments)
     if arguments["jsonl"] and arguments["out"] not in (None, "-"):
         print_json(asdict(tally))
+    for note, count in model.notes.items():
+        log.info("%s: %d", note, count)
     counts = ", ".join(f"{count} {name}" for name, count in reversed(tally.labels.items()))
     log.info(
         "Scored: %d (%s). Failed: %d. Read by OCR: %d.",

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
@@ -83,6 +84,11 @@ class Model:
         """The metrics that the threshold gave on the validation split, if the run kept it."""
         held = self._run.validation()
         return held and {"used": len(held[0]), **score(*held, self.threshold)}
+
+    @property
+    def notes(self) -> Counter[str]:
+        """What its stages have counted so far, such as the texts that were cut."""
+        return sum((encoder.notes for encoder in self._runner.loaded.values()), Counter())
 
     def predict(
         self, image: Picture | None = None, text: str | None = None, *, explain: bool = False

@@ -27,8 +27,10 @@ def render_report(
 ) -> str:
     design, best = study.design, study.best
     ran = [row for row in study.rows if row["rank"]]
-    # From here on, a variant is the mean of its seeds.
-    models = {name: o.ensemble(design).take(design.labelled) for name, o in study.outcomes.items()}
+    # From here on, a variant is the calibrated mean of its seeds.
+    models = {
+        name: o.calibrated(design).take(design.labelled) for name, o in study.outcomes.items()
+    }
     chosen = (best.name, study.baseline, *study.modalities)
     shown = {name: models[name] for name in chosen if name in models}
     compared = dict(list(shown.items())[:2])

@@ -23,7 +23,6 @@ from memefuse.pipeline.stages.stage import Stage
 
 log = logging.getLogger(__name__)
 
-FAILURES_SHOWN = 20
 OCR_TEXT = Feature(OCR, "text")
 
 
@@ -64,7 +63,7 @@ class Runner:
                 with self._attempt(stage.name, cached):
                     feed = Feed(stage, dataset, digests, done)
                     computed, keys = self._fill(stage, feed, plan.sequences(stage.name))
-                    self._add_failures(cached, stage.name, dataset, keys)
+                    cached.add_failures(stage.name, dataset, _failed(keys), self.streaming)
                     self._record(cached, stage, dataset, keys, computed)
                     done[stage.name] = keys
 
@@ -76,7 +75,7 @@ class Runner:
             if stage is not first:
                 run_stage(stage)
         if plan.raw_text:
-            self._add_failures(cached, RAW_TEXT, dataset, digests.text)
+            cached.add_failures(RAW_TEXT, dataset, _failed(digests.text), self.streaming)
         return cached
 
     def _supply_text(
@@ -142,15 +141,6 @@ class Runner:
         cached.keys[stage.name] = good
         cached.results[stage.name] = StageResult(computed, len(good) - computed, failures)
 
-    def _add_failures(
-        self, cached: CachedFeatures, stage: str, dataset: Dataset, keys: Keys
-    ) -> None:
-        failed = _failed(keys)
-        if not self.streaming:
-            _report(stage, dataset, failed, cached.failures)
-        for row, reason in failed.items():
-            cached.failures.setdefault(row, reason)
-
     @contextmanager
     def _attempt(self, name: str, cached: CachedFeatures) -> Iterator[None]:
         try:
@@ -183,16 +173,3 @@ def _check_ahead(stage: Stage, digests: Digests) -> None:
         wanted = [key for key in keys if isinstance(key, str)]
         if set(stage.store.missing(wanted, stage.extractor.outputs)) - {*stage.store.failures}:
             raise InputError(f"stage {stage.name}: {error}") from error
-
-
-def _report(stage: str, dataset: Dataset, failed: dict[int, str], told: dict[int, str]) -> None:
-    """Warn of each failure, unless an earlier stage has `told` of the same one."""
-    if len(failed) == len(dataset.memes):
-        first = dataset.memes[0].id
-        raise InputError(f"stage {stage}: no meme is usable. The first, {first}: {failed[0]}.")
-    new = [(row, reason) for row, reason in failed.items() if told.get(row) != reason]
-    for row, reason in new[:FAILURES_SHOWN]:
-        log.warning("%s: meme %s failed: %s", stage, dataset.memes[row].id, reason)
-    if len(new) > FAILURES_SHOWN:
-        more = len(new) - FAILURES_SHOWN
-        log.warning("%s: %d more failed; `memefuse features --json` lists all", stage, more)

@@ -61,7 +61,7 @@ def write_run(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
     predictions: Mapping[str, Predictions],
-    add_files: Callable[[Path], None],
+    add_files: Callable[[Path], None] = lambda _: None,
 ) -> None:
     """Replace the run in `folder`. `metrics.json` comes last, so it marks a whole run."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def write_run(
         files = sorted(
             (path.name for path in draft.iterdir()), key=lambda n: (n == METRICS_FILE, n)
         )
-        digests = {name: digest_file(draft / name) for name in DIGESTED}
+        digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
         write_json(
             draft / RUN_FILE, {"format": FORMAT, **record, "files": files, "digests": digests}
         )
