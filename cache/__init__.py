@@ -1,9 +1,11 @@
 """Content-addressed, immutable HDF5 shards. Knows numpy and h5py, and no model."""
 
+from memefuse.cache.compaction import compact
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import write_atomically, write_json
 from memefuse.cache.keys import digest_bytes, digest_json, row_key
 from memefuse.cache.memo import DigestMemo
+from memefuse.cache.models import keep_model
 from memefuse.cache.pins import read_pin, write_pin
 from memefuse.cache.store import StageStore
 from memefuse.cache.upkeep import find_damage, find_waste, list_stages, remove_files
@@ -15,10 +17,12 @@ __all__ = [
     "DigestMemo",
     "ShardWriter",
     "StageStore",
+    "compact",
     "digest_bytes",
     "digest_json",
     "find_damage",
     "find_waste",
+    "keep_model",
     "list_stages",
     "read_pin",
     "remove_files",

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 KEY_LENGTH = 32
@@ -24,4 +24,10 @@ def digest_json(value: object) -> str:
 
 def row_key(digests: Mapping[str, str]) -> str:
     """The key of one row, from the digest of each input that its stage reads."""
-    return digest_bytes(",".join(f"{name}={digests[name]}" for name in sorted(digests)).encode())
+    return key_maker(list(digests))(list(digests.values()))
+
+
+def key_maker(names: Sequence[str]) -> Callable[[Sequence[str]], str]:
+    """The same for many rows, each given as its digests in the order of `names`."""
+    form = ",".join(f"{name}={{{names.index(name)}}}" for name in sorted(names))
+    return lambda digests: digest_bytes(form.format(*digests).encode())

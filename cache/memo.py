@@ -1,6 +1,7 @@
 """A disposable memo of file digests, which spares hashing unchanged files again."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,11 @@ from memefuse.cache.keys import digest_file, digest_json
 
 # Some file systems keep times to two seconds, so a younger file can change again unseen.
 SETTLED_SECONDS = 2.0
+
+
+def stamp_of(status: os.stat_result) -> str:
+    # The change time catches a replacement that keeps size and modification time.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 class DigestMemo:
@@ -24,17 +30,18 @@ class DigestMemo:
             saved = json.loads(self._path.read_bytes())
             self._entries = {name: str(entry) for name, entry in saved.items()}
 
-    def digest(self, path: Path) -> str:
-        status = path.stat()
-        # The change time catches a replacement that keeps size and modification time.
-        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-        known_stamp, _, digest = self._entries.get(str(path), "").partition(" ")
-        if known_stamp != stamp:
+    def digest(self, path: Path, status: os.stat_result | None = None) -> str:
+        status = status or path.stat()
+        if (digest := self.recall(path, status)) is None:
             digest = digest_file(path)
             if time.time() - status.st_ctime > SETTLED_SECONDS:
-                self._entries[str(path)] = f"{stamp} {digest}"
+                self._entries[str(path)] = f"{stamp_of(status)} {digest}"
                 self._changed = True
         return digest
+
+    def recall(self, path: Path, status: os.stat_result) -> str | None:
+        stamp, _, digest = self._entries.get(str(path), "").partition(" ")
+        return digest if stamp == stamp_of(status) else None
 
     def forget(self, path: Path) -> None:
         self._changed |= self._entries.pop(str(path), None) is not None

@@ -36,6 +36,7 @@ class Contents:
     keys: list[str]
     columns: list[str]
     failures: dict[str, str]
+    provenance: str  # As JSON.
 
 
 def write_shard(
@@ -44,8 +45,12 @@ def write_shard(
     columns: Mapping[str, Column],
     failures: Mapping[str, str],
     provenance: Mapping[str, object],
+    before: Path | None = None,
 ) -> Path:
-    """Write a new shard, named by its time (for order) and its digest (for `verify`)."""
+    """Write a new shard, named by its time (for order) and its digest (for `verify`).
+
+    It counts as just older than the shard `before`, if that is given.
+    """
     # In memory first. HDF5 reports a full disk late and obscurely, and may crash on closing.
     with h5py.File(image := io.BytesIO(), "w") as file:
         file.attrs["format"] = FORMAT
@@ -65,7 +70,8 @@ def write_shard(
                 _put(group, name, column)
     with temporary_file(folder) as temporary:
         temporary.write_bytes(data := image.getvalue())
-        path = folder / f"{time.time_ns():016x}-{digest_bytes(data)}.h5"
+        moment = int(before.name.partition("-")[0], 16) - 1 if before else time.time_ns()
+        path = folder / f"{moment:016x}-{digest_bytes(data)}.h5"
         publish(temporary, path)
     return path
 
@@ -79,24 +85,40 @@ def read_contents(path: Path) -> Contents:
     with _open(path) as file:
         reasons = [reason.decode() for reason in file["failed/reasons"][:]]
         return Contents(
-            keys=file["keys"][:].astype(str).tolist(),
+            keys=[key.decode() for key in file["keys"][:].tolist()],
             columns=list(file["columns"]),
             failures=dict(zip(file["failed/keys"][:].astype(str).tolist(), reasons, strict=True)),
+            provenance=file.attrs["provenance"],
         )
 
 
-def read_rows(path: Path, column: str, rows: Sequence[int]) -> Column:
+def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Column]]:
+    """The rows in pieces, each after its positions in `rows`. Check `is_intact` first."""
     with _open(path) as file:
         node = file["columns"][column]
         if isinstance(node, h5py.Group):
             values, offsets = node["values"], node["offsets"][:]
-            return [values[offsets[row] : offsets[row + 1]] for row in rows]
-        # One slice is far faster than h5py's selection of single rows.
-        first = min(rows)
-        chosen: Array = node[first : max(rows) + 1][np.asarray(rows) - first]
-        if chosen.dtype.kind == "S":
-            return np.array([text.decode() for text in chosen.tolist()], StringDType())
-        return chosen
+            yield np.arange(len(rows)), [values[offsets[row] : offsets[row + 1]] for row in rows]
+            return
+        if node.dtype.kind == "S":
+            texts = [text.decode() for text in node[:][rows].tolist()]
+            yield np.arange(len(rows)), np.array(texts, StringDType())
+            return
+        if not node.size:
+            yield np.arange(len(rows)), node[:][rows]
+            return
+        chunk, starts = np.empty(node.chunks, node.dtype), list[int]()
+        node.id.chunk_iter(lambda info: starts.append(info.byte_offset))
+    # Not through HDF5, which serves one thread at a time, and whose checksum would take longer
+    # than the digest that has just covered the same bytes.
+    order = np.argsort(rows)
+    numbers, firsts = np.unique(rows[order] // len(chunk), return_index=True)
+    with path.open("rb", buffering=0) as raw:
+        for number, positions in zip(numbers, np.split(order, firsts[1:]), strict=True):
+            raw.seek(starts[number])
+            if raw.readinto(chunk.data) != chunk.nbytes:
+                raise DamagedShardError(path)
+            yield positions, chunk[rows[positions] % len(chunk)]
 
 
 def is_intact(path: Path) -> bool:

@@ -2,17 +2,20 @@
 
 import json
 import logging
+import os
+import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.keys import digest_json
-from memefuse.cache.memo import DigestMemo
+from memefuse.cache.memo import DigestMemo, stamp_of
 from memefuse.cache.shard import (
     FORMAT,
     Array,
@@ -28,6 +31,11 @@ from memefuse.cache.shard import (
 log = logging.getLogger(__name__)
 
 SPEC_FILE = "spec.json"
+ROW_BITS = 32  # A place is one integer: a shard's number, and below it the row within that shard.
+MOST_THREADS = 8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class StageStore:
@@ -43,34 +51,52 @@ class StageStore:
         self.identity = identity
         self.spec = {"format": FORMAT, "stage": stage, "key": key, "identity": identity}
         self.failures: dict[str, str] = {}
-        self._places: dict[str, dict[str, tuple[Path, int]]] = defaultdict(dict)
-        self._intact: set[Path] = set()
+        self._shards: list[Path] = []
+        self._places: dict[str, dict[str, int]] = defaultdict(dict)  # By column and key.
+        self._intact: dict[Path, str] = {}  # With each one's stamp when it was hashed.
         self._damaged: list[Path] = []
         if spec := read_spec(self.folder):
             check_format(spec["format"], self.folder)
-        self._index_all()
+        self.refresh()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the folder for itself, and sees what is there by then."""
+        return StageStore, (self.folder.parent, self.spec["stage"], self.identity)
+
+    @property
+    def shards(self) -> list[Path]:
+        """Those that are not known to be damaged."""
+        return list(self._shards)
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for column, places in self._places.items() if places]
 
     def keys(self, column: str) -> list[str]:
         return list(self._places[column])
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """The distinct keys that lack one of the columns, in their given order."""
+        distinct = dict.fromkeys(keys)
         stored = [self._places[column] for column in columns]
-        return [key for key in dict.fromkeys(keys) if any(key not in rows for rows in stored)]
+        lacking = {key for places in stored for key in distinct if key not in places}
+        return [key for key in distinct if key in lacking] if lacking else []
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
         """Hash the shards that hold these rows, to find damage that left a file's times alone."""
         while True:  # Another shard may have a second copy of a damaged one's rows.
             stored = [self._places[column] for column in columns]
+            numbers = {
+                places[key] >> ROW_BITS for places in stored for key in keys if key in places
+            }
             try:
-                for path in {rows[key][0] for rows in stored for key in keys if key in rows}:
-                    self._check(path)
+                _in_threads(self._check, [self._shards[number] for number in sorted(numbers)])
                 return
             except DamagedShardError as error:
                 self._reject(error.path)
-                self._index_all()
             except FileNotFoundError:
-                self._index_all()
+                pass
+            self.refresh()
 
     def write(
         self,
@@ -85,63 +111,117 @@ class StageStore:
                 raise ValueError(f"column {name} has {len(column)} rows for {len(keys)} keys")
         if read_spec(self.folder) is None:
             write_json(self.folder / SPEC_FILE, {**self.spec, "provenance": provenance})
-        self._index(write_shard(self.folder, keys, columns, failures, provenance))
+        try:
+            self._index(write_shard(self.folder, keys, columns, failures, provenance))
+        except FileNotFoundError:
+            self.refresh()  # It may have been merged already.
+            if self.missing(keys, columns):
+                raise
 
     def read(self, keys: Sequence[str], column: str) -> Column:
         """One row per key, in order. A key that is not stored is a KeyError."""
-        wanted: dict[Path, dict[int, int]] = defaultdict(dict)
-        for position, key in enumerate(keys):
-            if self._damaged and key not in self._places[column]:
-                raise DamagedShardError(self._damaged[0])
-            path, row = self._places[column][key]
-            wanted[path][position] = row
-        array: Array | None = None
-        ragged: dict[int, Array] = {}
-        for path, rows in wanted.items():
-            self._check(path)
-            part = read_rows(path, column, list(rows.values()))
-            if isinstance(part, list):
-                ragged.update(zip(rows, part, strict=True))
-            else:
-                if array is None:
-                    array = np.empty((len(keys), *part.shape[1:]), part.dtype)
-                array[list(rows)] = part
-        return [ragged[position] for position in range(len(keys))] if array is None else array
+        while True:
+            try:
+                return self._gather(keys, column)
+            except FileNotFoundError:  # It has been merged into another, or pruned.
+                self.refresh()
+                if self.missing(keys, [column]):
+                    raise
+
+    def refresh(self) -> None:
+        """Index the shards that the folder holds now."""
+        while True:
+            for each in (self._shards, self._places, self.failures):
+                each.clear()
+            paths = [path for path in find_shards(self.folder) if path not in self._damaged]
+            try:
+                return self._index_sound(paths)
+            except FileNotFoundError:  # Its rows may be in a shard that the listing missed.
+                continue
+
+    def _gather(self, keys: Sequence[str], column: str) -> Column:
+        try:
+            places = np.fromiter(map(self._places[column].__getitem__, keys), np.int64, len(keys))
+        except KeyError:
+            if self._damaged:
+                raise DamagedShardError(self._damaged[0]) from None
+            raise
+        numbers, rows = np.divmod(places, 1 << ROW_BITS)
+        order = np.argsort(numbers)
+        gathered: Any = []
+        making = threading.Lock()
+
+        def copy(wanted: Array) -> None:
+            nonlocal gathered
+            self._check(path := self._shards[numbers[wanted[0]]])
+            for positions, part in read_rows(path, column, rows[wanted]):
+                with making:  # Only a shard knows the column's shape and type.
+                    gathered = gathered if len(gathered) else _room_for(len(keys), part)
+                if isinstance(part, list):
+                    for position, row in zip(wanted[positions], part, strict=True):
+                        gathered[position] = row
+                else:
+                    gathered[wanted[positions]] = part
+
+        by_shard = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+        _in_threads(copy, by_shard if len(keys) else [])
+        return cast(Column, gathered)
 
     def _check(self, path: Path) -> None:
         # HDF5's own checksum passes a block of zeros, and does not cover shapes or types.
-        if path not in self._intact and not is_intact(path):
+        stamp = stamp_of(path.stat())
+        if self._intact.get(path) != stamp and not is_intact(path):
             note_damage(path)
             raise DamagedShardError(path)
-        self._intact.add(path)
+        self._intact[path] = stamp
 
-    def _index_all(self) -> None:
-        self._places.clear()
-        self.failures.clear()
+    def _index_sound(self, paths: Sequence[Path]) -> None:
+        # Before HDF5 opens a shard, since damage can crash or hang that.
+        def is_sound(path: Path) -> bool:
+            status = path.stat()
+            remembered = memo.recall(path, status)
+            sound = path.stem.endswith(remembered or memo.digest(path, status))
+            if sound and not remembered:
+                self._intact[path] = stamp_of(status)
+            return sound
+
         with DigestMemo(self.folder.parent, self.folder) as memo:
-            for path in (path for path in find_shards(self.folder) if path not in self._damaged):
-                try:
-                    # Before HDF5 opens it, since damage can crash or hang that.
-                    if not path.stem.endswith(memo.digest(path)):
-                        raise DamagedShardError(path)
-                    self._index(path)
-                except DamagedShardError:
-                    self._reject(path)
-                except FileNotFoundError:  # It has just been pruned.
-                    continue
+            verdicts = _in_threads(is_sound, paths)
+        for path, sound in zip(paths, verdicts, strict=True):
+            try:
+                if not sound:
+                    raise DamagedShardError(path)
+                self._index(path)
+            except DamagedShardError:
+                self._reject(path)
 
     def _reject(self, path: Path) -> None:
         self._damaged.append(path)
         log.warning("%s is damaged, so its rows count as missing. `cache prune` removes it.", path)
 
     def _index(self, path: Path) -> None:
-        contents = read_contents(path)
+        contents, first = read_contents(path), len(self._shards) << ROW_BITS
+        self._shards.append(path)
         self.failures.update(contents.failures)
         for column in contents.columns:
-            places = self._places[column]
-            for row, key in enumerate(contents.keys):
-                # The oldest copy wins, so a row's value never changes once it has been read.
-                places.setdefault(key, (path, row))
+            # The oldest copy wins, so a row's value never changes once it has been read.
+            keep_oldest = self._places[column].setdefault
+            for place, key in enumerate(contents.keys, first):
+                keep_oldest(key, place)
+
+
+def _room_for(count: int, part: Column) -> Any:
+    if isinstance(part, list):
+        return [None] * count
+    return np.empty((count, *part.shape[1:]), part.dtype)
+
+
+def _in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Hashing, reading and copying all release the GIL."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(function, items))
 
 
 def note_damage(shard: Path) -> None:

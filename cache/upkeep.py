@@ -30,12 +30,12 @@ class StageSummary:
 
 
 def list_stages(root: Path) -> list[StageSummary]:
-    return [_summarise(folder) for folder in _stage_folders(root)]
+    return [_summarise(folder) for folder in stage_folders(root)]
 
 
 def find_damage(root: Path) -> tuple[int, list[Path]]:
     """Hash every shard. Returns how many there are, and the damaged ones."""
-    shards = [path for folder in _stage_folders(root) for path in find_shards(folder)]
+    shards = [path for folder in stage_folders(root) for path in find_shards(folder)]
     damaged = [path for path in shards if not is_intact(path)]
     for path in damaged:
         note_damage(path)
@@ -44,9 +44,9 @@ def find_damage(root: Path) -> tuple[int, list[Path]]:
 
 def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
     """The files to prune, each with its reason. `stages` are stage or folder names to drop."""
-    folders = _stage_folders(root)
+    folders = stage_folders(root)
     waste = dict.fromkeys(find_damage(root)[1], "damaged")
-    for folder in [*folders, root / "memo", root / "pins"]:
+    for folder in [*folders, root / "memo", root / "pins", root / "models"]:
         for path in folder.glob(".*.tmp"):
             with suppress(FileNotFoundError):  # Its writer has just finished.
                 age = time.time() - path.stat().st_mtime
@@ -76,7 +76,7 @@ def remove_files(paths: Iterable[Path]) -> None:
             path.parent.rmdir()
 
 
-def _stage_folders(root: Path) -> list[Path]:
+def stage_folders(root: Path) -> list[Path]:
     folders = []
     for folder in sorted(root.glob("*-*")):
         if STAGE_FOLDER.fullmatch(folder.name):

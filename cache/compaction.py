@@ -1,0 +1,72 @@
+"""Merging small shards, with no lock and with no moment at which a row is absent."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from memefuse.cache.errors import DamagedShardError
+from memefuse.cache.shard import find_shards, read_contents, write_shard
+from memefuse.cache.store import StageStore, read_spec
+from memefuse.cache.upkeep import stage_folders
+
+MERGED_BYTES = 64 * 2**20  # A shard is built in memory, and hashed whole for any row of it.
+
+
+@dataclass(frozen=True)
+class Compacted:
+    folder: str
+    before: int  # Shards.
+    after: int
+
+
+def compact(root: Path) -> list[Compacted]:
+    """Damaged shards are left for `prune`."""
+    done = []
+    for folder in stage_folders(root):
+        before, spec = len(find_shards(folder)), read_spec(folder)
+        if spec and before > 1:
+            store = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
+            if store.folder == folder:  # Or else it was renamed by hand, and no run reads it.
+                _compact_stage(store)
+        done.append(Compacted(folder.name, before, len(find_shards(folder))))
+    return done
+
+
+def _compact_stage(store: StageStore) -> None:
+    for column in store.columns:
+        store.verify(store.keys(column), [column])
+    for paths in _lots(store.shards):
+        with suppress(FileNotFoundError, DamagedShardError):  # Another command got there first.
+            _merge(store, paths)
+
+
+def _lots(shards: list[Path]) -> Iterator[list[Path]]:
+    """Shards of the same columns and provenance that fit into one, oldest first."""
+    lots: dict[object, list[Path]] = defaultdict(list)
+    sizes: dict[object, int] = defaultdict(int)
+    for path in shards:
+        with suppress(FileNotFoundError):
+            if (size := path.stat().st_size) <= MERGED_BYTES / 2:
+                contents = read_contents(path)
+                kind = (*contents.columns, contents.provenance)
+                if sizes[kind] + size > MERGED_BYTES:
+                    yield lots.pop(kind)
+                    sizes[kind] = 0
+                lots[kind].append(path)
+                sizes[kind] += size
+    yield from (paths for paths in lots.values() if len(paths) > 1)
+
+
+def _merge(store: StageStore, paths: list[Path]) -> None:
+    parts = [read_contents(path) for path in paths]
+    keys = list(dict.fromkeys(key for part in parts for key in part.keys))
+    # Through the store, so that of two copies of a row it keeps the one that is being served.
+    columns = {name: store.read(keys, name) for name in parts[0].columns if keys}
+    failures = {key: reason for part in parts for key, reason in part.failures.items()}
+    # It is older than all that it replaces, so two merges can never remove each other's shard.
+    write_shard(store.folder, keys, columns, failures, json.loads(parts[0].provenance), paths[0])
+    for path in paths:
+        path.unlink(missing_ok=True)
