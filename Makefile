@@ -27,7 +27,8 @@ TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(cal
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
-.PHONY: soak bench bench-ablate bench-captions bench-ocr bench-predict bench-text bench-visualbert
+.PHONY: soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale
+.PHONY: bench-text bench-visualbert
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -73,6 +74,12 @@ lint: $(READY)
 	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
 
 bench: $(READY)
+	@$(BIN)/python benchmarks/speed.py $(call word_of,DATA) $(ARGS)
+
+bench-scale: $(READY)
+	@$(BIN)/python benchmarks/scale.py $(ARGS)
+
+bench-job: $(READY)
 	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
 
 bench-ablate: $(READY)
@@ -91,5 +98,5 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
 	@echo "Installing into $(VENV); the first time takes a few minutes." >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --editable '.[dev]' >&2
+	@$(BIN)/pip install --quiet --editable '.[dev,int8,ray]' >&2
 	@touch $@

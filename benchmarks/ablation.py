@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from main_job import measure, report
+from timing import measure, report
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from memefuse.pipeline.fitting.corpus import read_corpus
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages import fill_cache
-from memefuse.pipeline.stages.inputs import Digests, Feed, Keys
+from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, read_upstream
 
 REPEATS = 3
 
@@ -32,7 +32,10 @@ def caption(dataset: Dataset, name: str, options: Options) -> tuple[list[str], f
         start, captions = time.perf_counter(), list[str]()
         for first in range(0, len(dataset.memes), device.batch_size):
             rows = range(len(dataset.memes))[first : first + device.batch_size]
-            captions += map(str, encoder(list(feed.features(rows)))["caption"])
+            captions += map(
+                str,
+                encoder(list(read_upstream(stage, [feed.item(row) for row in rows])))["caption"],
+            )
         rates.append(len(captions) / (time.perf_counter() - start))
     return captions, statistics.median(rates)
 

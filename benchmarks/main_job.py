@@ -1,21 +1,13 @@
-"""Time the main job as a user types it, from an empty cache: `make bench DATA=...`.
+"""Time the main job as a user types it, from an empty cache: `make bench-job DATA=...`.
 
 Times include start-up. Run `make` first, so that they include no download.
 """
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-MEMEFUSE = Path(sys.executable).with_name("memefuse")
+from timing import report
+
 REPEATS = 3  # Of the short commands.
 FOLDS = "5"
 HEADS = ["mlp", "lightgbm", "linear"]
@@ -31,32 +23,6 @@ STAGES = [
     "sentiment",
 ]
 FEATURE_SETS = ["image,text", None]  # None is the recipe's own list.
-
-
-@dataclass(frozen=True)
-class Measurement:
-    seconds: float
-    peak_gb: float
-    result: dict[str, Any]
-
-
-def measure(command: list[str]) -> Measurement:
-    start = time.perf_counter()
-    with subprocess.Popen([MEMEFUSE, *command, "--json"], stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)  # Only this gives one child's peak memory.
-    if status:
-        sys.exit(f"failed: memefuse {' '.join(command)}")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measurement(time.perf_counter() - start, peak_bytes / 1e9, json.loads(output))
-
-
-def report(name: str, command: list[str], repeats: int = 1) -> dict[str, Any]:
-    runs = [measure(command) for _ in range(repeats)]
-    seconds = statistics.median(run.seconds for run in runs)
-    print(f"{name:66} {seconds:8.1f} s {max(run.peak_gb for run in runs):6.2f} GB", flush=True)
-    return runs[0].result
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 import tempfile
 
-from main_job import report
+from timing import report
 
 RUNS = {
     "text": [

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from main_job import measure
+from timing import measure
 from PIL import Image
 
 from memefuse.pipeline import Options, demo_dataset, load_model, read_dataset, train

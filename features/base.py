@@ -71,6 +71,8 @@ class Extractor(BaseModel, ABC):
     model_facts: ClassVar[tuple[str, ...]] = ()
     # Settings that decide only warnings, and so are not in the key.
     warning_settings: ClassVar[tuple[str, ...]] = ()
+    # Whether it is one transformer, whose first output is its embedding. Others stay exact.
+    has_int8: ClassVar[bool] = False
     remedy: ClassVar[str] = (
         "Check its name and the connection to huggingface.co, or set the stage's `model` in a "
         "recipe to a folder that holds it."

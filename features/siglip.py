@@ -18,6 +18,7 @@ class SiglipImage(Extractor):
 
     reads = ("image",)
     sequences = ("grid",)
+    has_int8 = True
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         import torch
@@ -43,17 +44,22 @@ class SiglipImage(Extractor):
 class SiglipText(TextReader):
     """Gives `embedding` (width,)."""
 
+    has_int8 = True
+
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         from transformers import SiglipTextModel
 
         model = device.place(_load_tower(SiglipTextModel, self))
         tokenizer = Tokenizer(self, model.config.max_position_embeddings)
+        # Only the last position is pooled, so the last MLP need see no other.
+        *_, last_mlp = (part for name, part in model.named_modules() if name.endswith(".mlp"))
+        last_mlp.register_forward_pre_hook(lambda _, states: states[0][:, -1:])
 
         def run(texts: Sequence[str]) -> Columns:
             # The tower was trained on lower case padded to full length, with no mask, and
             # pools the last position. Any other input gives poor features and no error.
             tokens = tokenizer(texts, padding="max_length")["input_ids"]
-            [embedding] = device.run(lambda ids: [model(input_ids=ids).pooler_output], ids=tokens)
+            [embedding] = device.run(lambda **ids: [model(**ids).pooler_output], input_ids=tokens)
             tokenizer.count_cut(texts)
             return {"embedding": embedding}
 

@@ -19,6 +19,7 @@ class TextEncoder(TextReader):
     """Gives `embedding` (width,) and `tokens` (length, width), from the last layer."""
 
     sequences: ClassVar[tuple[str, ...]] = ("tokens",)
+    has_int8: ClassVar[bool] = True
 
     max_tokens: int = Field(default=128, ge=3)
     # A frozen model's first token was not trained to sum up a text, so the mean is the default.

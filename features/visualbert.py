@@ -29,6 +29,7 @@ class VisualBert(TextEncoder):
     """Gives `embedding` (width,), from the last layer."""
 
     sequences = ()
+    has_int8 = False
     model_facts = ("detector",)
     warning_settings = ("detector",)
 

@@ -1,13 +1,20 @@
 """Where features are kept and how they are computed."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from platformdirs import user_cache_path
 
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand, require_folder
+
+EXACT, INT8 = "exact", "int8"
+MOST_WORKERS = 4096
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,16 +24,39 @@ class Options:
     cache: str | Path | None = None
     recipe: str | Path = "default"
     device: str = "auto"
-    precision: str = "exact"
+    precision: str = EXACT
     batch_size: int | None = None
     detector: str | None = None  # KIND or KIND:MODEL, in place of the recipe's.
     ocr: str | None = None  # The same for reading memes that have no text, or "none".
+    workers: int | None = None  # Ray's, on this machine unless `ray` is given.
+    ray: str | None = None  # The address of a cluster.
 
     def __post_init__(self) -> None:
-        if self.precision != "exact":
-            raise InputError(f"no precision {self.precision!r}. The only one is exact.")
+        if self.precision not in (EXACT, INT8):
+            raise InputError(f"no precision {self.precision!r}. Choose {EXACT} or {INT8}.")
+        if self.workers is not None and not 1 <= self.workers <= MOST_WORKERS:
+            raise InputError(f"--workers must be from 1 to {MOST_WORKERS}, not {self.workers}.")
+        if self.ray == "":
+            raise InputError("--ray is empty. Give HOST:PORT, or auto.")
+        if self.uses_ray and self.device.startswith("cuda:"):
+            raise InputError(
+                f"--device {self.device}: Ray gives each worker its GPU. Use --device cuda, and "
+                "choose the GPUs with CUDA_VISIBLE_DEVICES."
+            )
         if self.batch_size is not None and self.batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {self.batch_size}.")
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.ray is not None or (self.workers or 1) > 1
+
+
+def take_share(items: Sequence[Item], shard: tuple[int, int] | None) -> Sequence[Item]:
+    """Every Nth item, for the shard (I, N). Shards count from 0 or from 1: N is the same as 0."""
+    index, count = shard or (0, 1)
+    if count < 1 or not 0 <= index <= count:
+        raise InputError(f"--shard {index}/{count}: give I/N, with N above 0 and I from 0 to N.")
+    return items[index % count :: count]
 
 
 def cache_root(given: str | Path | None = None) -> Path:

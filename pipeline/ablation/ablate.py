@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.ablation.design import Design, choose_memes, make_design
-from memefuse.pipeline.ablation.folder import REPORT_FILE, check_folder, claim_folder, write_folder
+from memefuse.pipeline.ablation.folder import REPORT_FILE, check_folder, write_folder
 from memefuse.pipeline.ablation.leakage import find_leakage
 from memefuse.pipeline.ablation.outcome import guess_majority
 from memefuse.pipeline.ablation.study import Study
-from memefuse.pipeline.ablation.trial import OK, Blocks, Trial
+from memefuse.pipeline.ablation.training import run_trials
+from memefuse.pipeline.ablation.trial import OK, Trial
 from memefuse.pipeline.ablation.variants import MAJORITY, add_modalities, make_grid, make_head
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.options import Options, cache_root, take_share
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
@@ -26,7 +27,6 @@ from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import make_plan, recipe_for
 from memefuse.pipeline.training.groups import LIKENESS
 from memefuse.pipeline.training.run_folder import file_name
-from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +63,14 @@ def ablate(
     memes: bool = True,
     out: str | Path | None = None,
     options: Options | None = None,
+    shard: tuple[int, int] | None = None,
 ) -> Ablation:
-    """Compare the recipe's variants, or else every combination of features, fusions and heads."""
+    """Compare the recipe's variants, or else every combination of features, fusions and heads.
+
+    With the `shard` (I, N), only train the Ith of N parts of them, for a later call to compare.
+    """
     options = options or Options()
+    take_share([], shard)  # A wrong one is refused before anything is extracted.
     recipe, root = recipe_for(dataset, options), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
     # A wrong --seeds is no one variant's fault.
@@ -96,11 +101,10 @@ def ablate(
         trial.prepare(dataset, recipe, usual, options, seed, seeds)
     cached = _fill_cache(trials, dataset, recipe, options, digests)
     design = make_design(cached.with_texts(dataset), digests, splits, cached, folds)
-    blocks, ready = Blocks(cached, design), _ready(trials)
-    with progress_bar("variants", len(ready), "variant", iterable=ready) as bar:
-        for trial in bar:
-            bar.set_postfix_str(trial.name[:40], refresh=False)
-            trial.run(design, cached, blocks, claim_folder(folder))
+    share = [trial for trial in take_share(trials, shard) if trial.status == OK]
+    run_trials(share, design, cached, recipe, options, folder)
+    if shard:
+        return Ablation(folder, [], {"trained": [trial.name for trial in share if trial.is_new]})
     first = _ready(trials)[0].name
     trials.append(Trial(MAJORITY, Variant(), outcome=guess_majority(design)))
 

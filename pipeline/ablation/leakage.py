@@ -1,15 +1,17 @@
 """Scored memes that their model has, in effect, already been trained on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.classifiers.blocks import Integers
+from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import pieces, unit
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.ablation.design import Design
+from memefuse.pipeline.training import nearby
 from memefuse.pipeline.training.groups import NEAR_COSINE
 
 NEAR_JACCARD = 0.7  # Of two texts' words. One word in ten may differ, as between transcripts.
@@ -41,24 +43,46 @@ def find_leakage(design: Design) -> Leakage:
     words = _word_sets(design)
     sizes = np.asarray(words.sum(1)).ravel()
     likeness = None if design.likeness is None else unit(design.likeness)
-    found = []
-    for each in design.rounds:
-        # Where the validation split is what is scored, it is compared with training alone.
-        seen = np.setdiff1d(np.concatenate([each.train, each.val]), each.target)
-        known_words, known_looks = words[seen].T, None if likeness is None else likeness[seen].T
-        for piece in pieces(len(each.target), len(seen)):
-            rows = each.target[piece]
-            same_picture, same_text = (ids[rows, None] == ids[seen] for ids in (pictures, texts))
-            like_picture = same_picture.copy()
-            if likeness is not None and known_looks is not None:
-                like_picture |= likeness[rows] @ known_looks > NEAR_COSINE
-            shared = (words[rows] @ known_words).toarray()
-            either = (sizes[rows, None] + sizes[seen] - shared).clip(min=1)
-            like_text = same_text | (shared >= NEAR_JACCARD * either)
-            exact = (same_picture & same_text).any(1)
-            near = (like_picture & like_text).any(1) & ~exact
-            found.append([exact, near, like_picture.any(1) & any(design.pictures)])
-    return Leakage(*np.hstack(found)[:, design.labelled])
+    # For each round, the memes that its model has seen. Where the validation split is what is
+    # scored, it is compared with training alone.
+    seen = np.zeros((len(design.rounds), len(texts)), bool)
+    round_of = np.full(len(texts), -1)
+    exact, near, picture = np.zeros((3, len(texts)), bool)
+    for number, each in enumerate(design.rounds):
+        seen[number, np.setdiff1d(np.concatenate([each.train, each.val]), each.target)] = True
+        round_of[each.target] = number
+        for flags, ids in ((exact, pictures * len(texts) + texts), (picture, pictures)):
+            flags[each.target] = np.isin(ids[each.target], ids[seen[number]])
+    for rows, others in _candidates(round_of >= 0, seen.any(0), words, likeness):
+        like_picture = pictures[rows, None] == pictures[others]
+        if likeness is not None:
+            like_picture |= likeness[rows] @ likeness[others].T > NEAR_COSINE
+        like_picture &= seen[:, others][round_of[rows]]
+        if not (found := like_picture.any(1)).any():
+            continue
+        rows, like_picture = rows[found], like_picture[found]
+        shared = (words[rows] @ words[others].T).toarray()
+        either = (sizes[rows, None] + sizes[others] - shared).clip(min=1)
+        like_text = (texts[rows, None] == texts[others]) | (shared >= NEAR_JACCARD * either)
+        picture[rows] = True
+        near[rows] |= (like_picture & like_text).any(1)
+    flagged = exact, near & ~exact, picture & any(design.pictures)
+    return Leakage(*(flags[design.scored] for flags in flagged))
+
+
+def _candidates(
+    scored: Flags, known: Flags, words: Any, likeness: Floats | None
+) -> Iterator[tuple[Integers, Integers]]:
+    """Some scored memes at a time, with the known ones that they may be like."""
+    if len(scored) <= nearby.ALL_PAIRS_UP_TO:
+        rows, others = np.flatnonzero(scored), np.flatnonzero(known)
+        yield from ((rows[piece], others) for piece in pieces(len(rows), len(others)))
+        return
+    # By both, since thousands of memes may share a picture, or a text.
+    wording = (words / np.sqrt(words.sum(1)).clip(min=1)[:, None]).tocsr()
+    for vectors in [wording] if likeness is None else [wording, likeness]:
+        for leaves in nearby.grow_trees(vectors):
+            yield from ((leaf[scored[leaf]], leaf[known[leaf]]) for leaf in leaves)
 
 
 def _word_sets(design: Design) -> Any:

@@ -99,12 +99,26 @@ class Trial:
                 if feature.stage in cached.unavailable:
                     raise InputError(cached.unavailable[feature.stage])
 
-    def run(self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path) -> None:
-        """Read its outcome from `folder`, or else train it and write that there."""
+    def equip(self, recipe: Recipe, options: Options) -> None:
+        assert self.head is not None
         with self._attempt():
-            path = self._find_outcome(design, cached, blocks, folder)
-        if self.is_new and self.outcome:  # A full disk is no one variant's fault.
-            self.outcome.write(path)
+            self.backbones = equip(self.head, recipe, self.names, options)
+
+    def look_up(
+        self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
+    ) -> Path | None:
+        """Read its outcome from `folder`. If it is yet to be trained, returns where that goes."""
+        with self._attempt():
+            path = self._outcome_path(design, cached, blocks, folder)
+            self.outcome = Outcome.read(path)
+        return path if self.status == OK and self.outcome is None else None
+
+    def train(self, design: Design, blocks: Blocks) -> None:
+        assert self.head is not None
+        with self._attempt():
+            if self.status == OK:
+                self.head.check([str(feature) for feature in self.features])
+                self.outcome = train_variant(self.head, blocks.of(self.head, self.features), design)
 
     def train_flags(self, given: Mapping[str, object]) -> list[str]:
         """What `memefuse train` needs for the same model, with those `given` that are not None."""
@@ -117,7 +131,7 @@ class Trial:
         pairs = [*flags.items(), *(("set", each) for each in sets)]
         return [word for n, v in pairs if v is not None for word in (f"--{n}", str(v))]
 
-    def _find_outcome(
+    def _outcome_path(
         self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
     ) -> Path:
         assert self.head is not None
@@ -135,13 +149,8 @@ class Trial:
             "backbones": {role: each["weights"] for role, each in self.backbones.items()},
             "second label": second.values.tolist() if isinstance(second, Labels) else None,
         }
-        path = folder / f"{digest_json(identity)}.safetensors"
         self.shuffled = shuffled_features(self.head, inputs)
-        self.outcome = Outcome.read(path)
-        if self.outcome is None:
-            self.head.check([str(feature) for feature in self.features])
-            self.outcome, self.is_new = train_variant(self.head, inputs, design), True
-        return path
+        return folder / f"{digest_json(identity)}.safetensors"
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:

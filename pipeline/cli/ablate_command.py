@@ -13,6 +13,7 @@ from memefuse.pipeline.cli.flags import (
     json_flag,
     names_flag,
     read_other_dataset,
+    shard_flag,
     takes_dataset,
     takes_options,
     test_flag,
@@ -47,6 +48,7 @@ from memefuse.pipeline.report.tables import footnotes, score_table
     "--memes/--no-memes", default=True, help="Whether the report shows pictures and texts."
 )
 @click.option("--out", metavar="DIR", help="The folder. [default: runs/DATA-ablation]")
+@shard_flag("variants")
 @json_flag
 def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
     """Compare variants on the same memes, and write a report. Finished variants are kept.
@@ -59,6 +61,10 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
     record = done.record
     if as_json:
         print_json({"folder": str(done.folder), **record, "results": done.results})
+        return
+    if arguments["shard"]:
+        say(f"Variants trained into {done.folder}: {len(record['trained'])}.")
+        say("Once every part has ended, run this again without --shard for the report.")
         return
     print_table(*score_table(done.results, record["ranked_on"]))
     leaks = record["leakage"]

@@ -1,4 +1,4 @@
-"""`cache list`, `verify`, `prune`, `import` and `export`."""
+"""`cache list`, `verify`, `prune`, `compact`, `import` and `export`."""
 
 import shlex
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from memefuse import pipeline
-from memefuse.cache import find_damage, find_waste, list_stages, remove_files
+from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
 from memefuse.pipeline import Dataset, InputError, Options
 from memefuse.pipeline.cli.flags import (
     cache_flag,
@@ -93,6 +93,19 @@ def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool)
         say(f"Files removed: {len(waste)}" if yes else "Nothing was removed. --yes removes these.")
     else:
         say("Nothing to remove.")
+
+
+@cache.command("compact")
+@cache_flag
+@json_flag
+def compact_(cache: str | None, as_json: bool) -> None:
+    """Merge small shards. It is safe to interrupt, and beside other commands."""
+    done = compact(_existing_root(cache))
+    if as_json:
+        print_json({"stages": [asdict(stage) for stage in done]})
+    else:
+        header = ["folder", "shards before", "shards after"]
+        print_table(header, ([stage.folder, stage.before, stage.after] for stage in done))
 
 
 @cache.command("import")

@@ -6,11 +6,12 @@ import click
 
 from memefuse import pipeline
 from memefuse.classifiers import HEADS
-from memefuse.pipeline import Dataset, Options
+from memefuse.pipeline import Dataset
 from memefuse.pipeline.cli.flags import (
     json_flag,
     names_flag,
     settings_flag,
+    shard_flag,
     takes_dataset,
     takes_options,
     takes_threshold,
@@ -18,6 +19,7 @@ from memefuse.pipeline.cli.flags import (
     val_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_metrics, print_summary, print_table, say
+from memefuse.pipeline.stages.work import STEPS
 
 
 @click.command()
@@ -53,12 +55,12 @@ def inspect(
 @takes_options
 @names_flag("--stages", "The stages to run. [default: the recipe's features]")
 @click.option("--retry-failed", is_flag=True, help="Try again the images that did not decode.")
+@shard_flag("memes")
 @json_flag
-def features(
-    dataset: Dataset, options: Options, stages: list[str] | None, retry_failed: bool, as_json: bool
-) -> None:
+def features(as_json: bool, **arguments: Any) -> None:
     """Compute the features that the cache lacks."""
-    results = pipeline.extract(dataset, stages, options=options, retry_failed=retry_failed)
+    results = pipeline.extract(**arguments)
+    seconds = {name: result.seconds for name, result in results.items() if result.seconds}
     counts = {
         name: {"computed": result.computed, "cached": result.cached, "failed": result.failed}
         for name, result in results.items()
@@ -69,10 +71,14 @@ def features(
             for name, result in results.items()
             for meme, reason in result.failures
         ]
-        print_json({"stages": counts, "failures": failures})
+        print_json({"stages": counts, "failures": failures, "seconds": seconds})
     else:
-        rows = ([name, *numbers.values()] for name, numbers in counts.items())
-        print_table(["stage", "computed", "cached", "failed"], rows)
+        steps = STEPS if seconds else ()
+        rows = (
+            [name, *numbers.values(), *(results[name].seconds.get(s) for s in steps)]
+            for name, numbers in counts.items()
+        )
+        print_table(["stage", "computed", "cached", "failed", *(f"{s} s" for s in steps)], rows, 1)
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The flags that several commands share, gathered into the objects that the API takes."""
 
 import logging
+import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -59,10 +60,16 @@ _MODEL_FLAGS = {
         "--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N."
     ),
     "precision": click.option(
-        "--precision", metavar="NAME", default="exact", help="exact: the weights as released."
+        "--precision", metavar="NAME", default="exact", help="exact, or int8: faster on a CPU."
     ),
     "batch_size": click.option(
         "--batch-size", type=int, metavar="N", help="Memes per batch. [default: by device]"
+    ),
+    "workers": click.option(
+        "--workers", type=int, metavar="N", help="Spread the work over N processes, with Ray."
+    ),
+    "ray": click.option(
+        "--ray", metavar="ADDRESS", help="Spread it over a Ray cluster that shares the cache."
     ),
 }
 
@@ -101,6 +108,18 @@ settings_flag = click.option(
     callback=_read_settings,
     help="A setting of the head, in place of the recipe's. It can be repeated.",
 )
+
+
+def shard_flag(what: str) -> Callable[[Command], Command]:
+    def split(_context: object, _flag: object, value: str | None) -> tuple[int, int] | None:
+        if value is None:
+            return None
+        if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", value)):
+            raise InputError(f"--shard {value}: give a part and the number of parts, as in 3/8.")
+        return int(match[1]), int(match[2])
+
+    help = f"Do only part I of N of the {what}, counting from 0 or from 1."
+    return click.option("--shard", metavar="I/N", callback=split, help=help)
 
 
 def takes_dataset(command: Command) -> Command:

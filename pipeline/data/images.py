@@ -6,7 +6,9 @@ This file also runs as a script, which is a decode worker. So it imports nothing
 import io
 import json
 import logging
+import os
 import pickle
+import stat
 import struct
 import sys
 import threading
@@ -40,15 +42,19 @@ class ImageError(Exception):
     """A picture cannot be used. The message is the reason."""
 
 
-def check_file(path: Path) -> None:
+def check_file(path: Path) -> os.stat_result:
     """Refuse a path that is not worth reading."""
     try:
-        if not path.is_file():
-            raise ImageError(f"no image file {path}")
-        if path.stat().st_size > MAX_BYTES:
-            raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise ImageError(f"no image file {path}") from None
     except OSError as error:
         raise ImageError(f"cannot read {path}: {error.strerror}") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise ImageError(f"no image file {path}")
+    if status.st_size > MAX_BYTES:
+        raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
+    return status
 
 
 def taking_turns(path: Path | None) -> AbstractContextManager[object]:

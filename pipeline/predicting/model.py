@@ -66,6 +66,8 @@ class Model:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self._run, self._head = run, run.head()
         self._runner = Runner(options, streaming=True)
+        if options.uses_ray:
+            log.warning("scoring runs in one process. To spread its work, run `features` first.")
         self._plan = _plan_for(run, options)
         self.threshold = self._choose_threshold(wish)
         if isinstance(self._head, NetworkHead) and self._head.fine_tunes:
@@ -88,7 +90,7 @@ class Model:
     @property
     def notes(self) -> Counter[str]:
         """What its stages have counted so far, such as the texts that were cut."""
-        return sum((encoder.notes for encoder in self._runner.loaded.values()), Counter())
+        return sum((encoder.notes for encoder, _ in self._runner.loaded.values()), Counter())
 
     def predict(
         self, image: Picture | None = None, text: str | None = None, *, explain: bool = False

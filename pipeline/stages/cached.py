@@ -1,7 +1,7 @@
 """What the stages have stored for a dataset."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +24,8 @@ class StageResult:
     computed: int
     cached: int  # This includes the duplicates of a meme that was just computed.
     failures: list[tuple[Meme, str]]
+    # Spent to "load", "read", "infer" and "write", summed over workers. Empty if no model ran.
+    seconds: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def failed(self) -> int:

@@ -1,79 +1,116 @@
-"""Running one stage's model over the memes that its cache lacks."""
+"""Running one stage's model over some memes, and writing their rows.
+
+The local loop and each of Ray's actors use the same `RowMaker`.
+"""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
-from memefuse.cache import ShardWriter
+from memefuse.cache import ShardWriter, keep_model
 from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import to_half
 from memefuse.features.device import Device
+from memefuse.features.int8.device import Int8Device
 from memefuse.pipeline.data.decoders import DecoderDied
 from memefuse.pipeline.data.images import ImageError, taking_turns
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.stages.inputs import Feed, Unreadable
+from memefuse.pipeline.stages.inputs import Item, Unreadable, load_item, read_upstream
 from memefuse.pipeline.stages.stage import Stage
-from memefuse.pipeline.workers import map_ahead, progress_bar
+from memefuse.pipeline.stages.work import Work
+from memefuse.pipeline.workers import map_ahead
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("memefuse", "torch", "torchvision", "transformers", "timm", "pillow")
 
+Loaded = dict[str, tuple[Encoder, Device]]
 
-def compute_rows(
-    stage: Stage,
-    feed: Feed,
-    work: Mapping[str, int],
-    sequences: Collection[str],
-    options: Options,
-    loaded: dict[str, Encoder] | None = None,
-) -> dict[str, str]:
-    """Store each key of `work`, from its row of the feed. Returns why any key got no row.
 
-    With `loaded`, the model is taken from there and left there, and no progress is shown.
-    """
-    device = Device(options.device)
+class RowMaker:
+    """The model loads when it is first needed. It is taken from `loaded`, and left there."""
 
-    def load() -> Encoder:
-        log.info("%s: loading %s on %s", stage.name, stage.extractor.model, device.name)
-        return stage.extractor.load(device, sequences)
+    def __init__(
+        self,
+        stage: Stage,
+        sequences: Collection[str],
+        options: Options,
+        loaded: Loaded | None = None,
+    ) -> None:
+        self._stage, self._sequences, self._options = stage, sequences, options
+        self._loaded = {} if loaded is None else loaded
 
-    if loaded is not None:
+    def __call__(self, items: Sequence[Item], advance: Callable[[int], Any] = int) -> Work:
+        """Store each item's row. `advance` hears how many have just been finished."""
+        stage, work = self._stage, Work()
+        with work.timing("load"):
+            encoder, device = self._load()
+        noted = Counter(encoder.notes)
+        if length := encoder.length:
+            with work.timing("read"):
+                # Longest first, so that a batch too large for the device shows at once.
+                items = sorted(items, key=lambda item: -length({"text": item.text}))
+        size = self._options.batch_size or device.batch_size
+        provenance = {
+            **device.describe(),
+            "batch_size": size,
+            "libraries": _versions(),
+            **encoder.legend,
+        }
+        jobs = zip(items, read_upstream(stage, items), strict=True)
+        with (
+            ShardWriter(stage.store, provenance) as writer,
+            closing(map_ahead(partial(self._prepare, encoder), jobs, ahead=2 * size)) as prepared,
+        ):
+            batcher = _Batcher(encoder, device, writer, size, stage.extractor.sequences, work)
+            for item in items:
+                with work.timing("read"):
+                    ready = next(prepared)
+                if isinstance(ready, Unreadable):
+                    work.failures[item.key] = ready.reason
+                    advance(1)
+                elif isinstance(ready, ImageError):
+                    work.failures[item.key] = str(ready)
+                    writer.fail(item.key, str(ready))
+                    advance(1)
+                else:
+                    advance(batcher.add(item.key, ready))
+            advance(batcher.drain())
+            with work.timing("write"):
+                writer.flush()
+        work.notes = encoder.notes - noted
+        return work
+
+    def release(self) -> None:
+        """Let go of the model, so that it is gone before the next stage loads its own."""
+        for device in [device for _, device in self._loaded.values()]:
+            self._loaded.clear()
+            device.release()
+
+    def _load(self) -> tuple[Encoder, Device]:
+        stage, extractor = self._stage, self._stage.extractor
         # Stages that differ only in whose text they read share one model.
-        name = f"{type(stage.extractor)} {stage.extractor.model_dump(exclude={'caption'})}"
-        name += str(sequences)
-        if name not in loaded:
-            loaded[name] = load()
-        return _encode(stage, loaded[name], feed, work, device, options, quiet=True)
-    try:
-        # No name holds the encoder here, so it is gone before the next stage loads its own.
-        return _encode(stage, load(), feed, work, device, options)
-    finally:
-        device.release()
+        settings = extractor.model_dump(exclude={"caption"})
+        name = f"{type(extractor)} {settings} {self._sequences} {stage.is_int8}"
+        if name not in self._loaded:
+            device = Device(self._options.device)  # A wrong name is refused in int8 too.
+            if stage.is_int8:
+                identity = {**stage.store.identity, "columns": sorted(self._sequences)}
+                identity["settings"] = {**stage.signature["settings"], "caption": None}
+                device = Int8Device(partial(keep_model, stage.store.folder.parent, identity))
+            log.info("%s: loading %s on %s", stage.name, extractor.model, device.name)
+            self._loaded[name] = extractor.load(device, self._sequences), device
+        return self._loaded[name]
 
-
-@cache
-def _versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES}
-
-
-def _encode(
-    stage: Stage,
-    encoder: Encoder,
-    feed: Feed,
-    work: Mapping[str, int],
-    device: Device,
-    options: Options,
-    quiet: bool = False,
-) -> dict[str, str]:
-    def prepare(job: tuple[int, Inputs]) -> Any:
-        row, features = job
-        with taking_turns(feed.meme(row).image if "image" in stage.extractor.reads else None):
+    def _prepare(self, encoder: Encoder, job: tuple[Item, Inputs]) -> Any:
+        item, features = job
+        with taking_turns(item.image):
             try:
-                inputs = feed.load(row)
+                inputs = load_item(item)
             except DecoderDied as error:
                 return Unreadable(str(error))
             except ImageError as error:
@@ -87,40 +124,10 @@ def _encode(
             except Exception as error:
                 return Unreadable(f"the model cannot take it ({type(error).__name__}: {error})")
 
-    keys = list(work)
-    if length := encoder.length:
-        # Longest first, so that a batch too large for the device shows at once.
-        keys.sort(key=lambda key: -length({"text": feed.meme(work[key]).text}))
-    rows = [work[key] for key in keys]
-    jobs = zip(rows, feed.features(rows), strict=True)
-    size = options.batch_size or device.batch_size
-    provenance = {
-        **device.describe(),
-        "batch_size": size,
-        "libraries": _versions(),
-        **encoder.legend,
-    }
-    failures = {}
-    with (
-        ShardWriter(stage.store, provenance) as writer,
-        closing(map_ahead(prepare, jobs, ahead=2 * size)) as prepared,
-        progress_bar(stage.name, len(keys), "meme", disable=quiet) as bar,
-    ):
-        batcher = _Batcher(encoder, device, writer, size, stage.extractor.sequences)
-        for key, item in zip(keys, prepared, strict=True):
-            if isinstance(item, Unreadable):
-                failures[key] = item.reason
-                bar.update()
-            elif isinstance(item, ImageError):
-                failures[key] = str(item)
-                writer.fail(key, str(item))
-                bar.update()
-            else:
-                bar.update(batcher.add(key, item))
-        bar.update(batcher.drain())
-    for note, count in () if quiet else encoder.notes.items():
-        log.info("%s: %s: %d of %d", stage.name, note, count, len(keys))
-    return failures
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
 
 
 class _Batcher:
@@ -137,7 +144,9 @@ class _Batcher:
         writer: ShardWriter,
         size: int,
         sequences: Collection[str],
+        work: Work,
     ) -> None:
+        self._work = work
         self._encoder = encoder
         self._device = device
         self._writer = writer
@@ -164,7 +173,8 @@ class _Batcher:
 
     def _try(self, batch: list[tuple[str, Any]]) -> bool:
         try:
-            columns = self._encoder.run([item for _, item in batch])
+            with self._work.timing("infer"):
+                columns = self._encoder.run([item for _, item in batch])
         except RuntimeError as error:
             if not self._device.is_out_of_memory(error):
                 raise
@@ -173,7 +183,8 @@ class _Batcher:
                     f"{self._device.name} has too little memory for one meme. Try --device cpu."
                 ) from error
             return False
-        for name in columns.keys() & self._sequences:
-            columns[name] = [to_half(row) for row in columns[name]]
-        self._writer.add([key for key, _ in batch], columns)
+        with self._work.timing("write"):
+            for name in columns.keys() & self._sequences:
+                columns[name] = [to_half(row) for row in columns[name]]
+            self._writer.add([key for key, _ in batch], columns)
         return True

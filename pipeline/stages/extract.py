@@ -7,7 +7,7 @@ from contextlib import suppress
 from memefuse.cache import DamagedShardError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.options import Options, cache_root, take_share
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
@@ -27,10 +27,18 @@ def extract(
     *,
     options: Options | None = None,
     retry_failed: bool = False,
+    shard: tuple[int, int] | None = None,
 ) -> dict[str, StageResult]:
-    """Fill the cache for the named stages, or else for the recipe's."""
+    """Fill the cache for the named stages, or else for the recipe's.
+
+    With the `shard` (I, N), only for the Ith of N parts of the memes.
+    """
     options = options or Options()
     recipe = recipe_for(dataset, options)
+    if shard:
+        dataset = dataset.with_memes(take_share(dataset.memes, shard))
+        if not dataset.memes:
+            return {}
     try:
         # It serves no rows, so it spares itself hashing gigabytes of them.
         cached = fill_cache(dataset, recipe, stages, options, retry_failed, verify=False)

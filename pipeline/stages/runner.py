@@ -1,14 +1,16 @@
 """Carrying out a plan: work left is the wanted keys less the stored ones."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from memefuse.classifiers.blocks import RAW_TEXT
-from memefuse.features import Encoder, ModelError
+from memefuse.features import ModelError
 from memefuse.features.regions import Imported
+from memefuse.pipeline.cluster import Cluster
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
@@ -21,9 +23,22 @@ from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, Unreadable
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.stage import Stage
 
+if TYPE_CHECKING:
+    from memefuse.pipeline.stages.compute import Loaded
+
 log = logging.getLogger(__name__)
 
 OCR_TEXT = Feature(OCR, "text")
+
+
+class Filled(NamedTuple):
+    keys: Keys  # Each meme's, if it now has a row.
+    failed: dict[int, str]  # Why, by row.
+    computed: int
+    seconds: Mapping[str, float]
+
+
+Fill = Callable[[Stage, Feed, Sequence[str]], Filled]
 
 
 class StageError(InputError):
@@ -45,10 +60,14 @@ class Runner:
     streaming: bool = False
     # Whether to hash each shard that is relied on, or to trust the digest that was remembered.
     verify: bool = True
-    loaded: dict[str, Encoder] = field(default_factory=dict)
+    loaded: "Loaded" = field(default_factory=dict)
 
     def run(self, plan: Plan, dataset: Dataset, digests: Digests) -> CachedFeatures:
         """Compute what the cache lacks, one stage after another."""
+        with Cluster(self.options) as cluster:
+            return self._run(plan, dataset, digests, partial(self._fill, cluster))
+
+    def _run(self, plan: Plan, dataset: Dataset, digests: Digests, fill: Fill) -> CachedFeatures:
         cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
         for name, stage in plan.stages.items():
             with self._attempt(name, cached):
@@ -62,15 +81,15 @@ class Runner:
             if stage.name not in cached.unavailable:
                 with self._attempt(stage.name, cached):
                     feed = Feed(stage, dataset, digests, done)
-                    computed, keys = self._fill(stage, feed, plan.sequences(stage.name))
-                    cached.add_failures(stage.name, dataset, _failed(keys), self.streaming)
-                    self._record(cached, stage, dataset, keys, computed)
-                    done[stage.name] = keys
+                    filled = fill(stage, feed, plan.sequences(stage.name))
+                    cached.add_failures(stage.name, dataset, filled.failed, self.streaming)
+                    self._record(cached, stage, dataset, filled)
+                    done[stage.name] = filled.keys
 
         if first := plan.stages.get(OCR) if plan.open_ocr else None:
             run_stage(first)
         if plan.reads_text:
-            dataset = self._supply_text(plan, dataset, digests, cached)
+            dataset = self._supply_text(plan, dataset, digests, cached, fill)
         for stage in plan.stages.values():
             if stage is not first:
                 run_stage(stage)
@@ -79,7 +98,7 @@ class Runner:
         return cached
 
     def _supply_text(
-        self, plan: Plan, dataset: Dataset, digests: Digests, cached: CachedFeatures
+        self, plan: Plan, dataset: Dataset, digests: Digests, cached: CachedFeatures, fill: Fill
     ) -> Dataset:
         """Read the pictures of the memes that have no text."""
         rows = [row for row, meme in enumerate(dataset.memes) if meme.text is None and meme.image]
@@ -89,21 +108,20 @@ class Runner:
         try:
             stage = plan.open_ocr()
             feed = Feed(stage, bare, digests.of(bare), {})
-            computed, keys = self._fill(stage, feed, ())
+            filled = fill(stage, feed, ())
         except ModelError as error:
             advice = "Or do without the memes that have no text: --ocr none."
             raise StageError(f"stage {OCR}: {error} {advice}", cached, by_ocr=True) from error
         cached.ocr = CachedFeatures([OCR_TEXT], {OCR: stage}, {}, {}, {})
-        self._record(cached.ocr, stage, bare, keys, computed)
+        self._record(cached.ocr, stage, bare, filled)
         read = list(cached.ocr.keys[OCR])
         for index, text in zip(read, cached.ocr.read_each(OCR_TEXT, read), strict=True):
             cached.texts[rows[index]] = normalise_text(str(text))
-        for row, key in zip(rows, keys, strict=True):
+        for row, key in zip(rows, filled.keys, strict=True):
             digests.supply_text(row, key if isinstance(key, Unreadable) else cached.texts[row])
         return cached.with_texts(dataset)
 
-    def _fill(self, stage: Stage, feed: Feed, sequences: Sequence[str]) -> tuple[int, Keys]:
-        """Returns how many rows were computed, and each meme's key if it now has a row."""
+    def _fill(self, cluster: Cluster, stage: Stage, feed: Feed, sequences: Sequence[str]) -> Filled:
         rows = {key: row for row, key in enumerate(feed.keys) if isinstance(key, str)}
         columns = [*stage.extractor.outputs, *sequences]
         if self.verify:
@@ -113,33 +131,41 @@ class Runner:
         reasons = {key: recorded[key] for key in missing if key in recorded}
         if isinstance(stage.extractor, Imported):
             reasons = dict.fromkeys(missing, "no regions were imported for it")
-        work = {key: rows[key] for key in missing if key not in reasons}
-        if work:
+        items = [feed.item(rows[key]) for key in missing if key not in reasons]
+        computed, seconds = 0, dict[str, float]()
+        if items:
             require_folder(stage.store.folder, "--cache", writable=True)
-            if not self.streaming:
-                log.info("%s: extracting %d that the cache lacks", stage.name, len(work))
-            # This imports torch, which takes seconds.
-            from memefuse.pipeline.stages.compute import compute_rows
+            # These import torch, which takes seconds.
+            from memefuse.pipeline.stages.compute import RowMaker
+            from memefuse.pipeline.stages.dispatch import compute_rows
 
             stage.require_weights()
-            loaded = self.loaded if self.streaming else None
-            reasons |= compute_rows(stage, feed, work, sequences, self.options, loaded)
-        return len(work.keys() - reasons.keys()), [
-            Unreadable(reasons[key]) if isinstance(key, str) and key in reasons else key
-            for key in feed.keys
-        ]
+            if self.streaming:
+                work = RowMaker(stage, sequences, self.options, self.loaded)(items)
+            else:
+                work = compute_rows(stage, items, sequences, self.options, cluster)
+            reasons |= work.failures
+            computed, seconds = len(items) - len(work.failures), work.seconds
+        keys = feed.keys
+        if reasons:
+            keys = [
+                Unreadable(reasons[k]) if isinstance(k, str) and k in reasons else k for k in keys
+            ]
+        return Filled(keys, _failed(keys), computed, seconds)
 
     def _record(
-        self, cached: CachedFeatures, stage: Stage, dataset: Dataset, keys: Keys, computed: int
+        self, cached: CachedFeatures, stage: Stage, dataset: Dataset, filled: Filled
     ) -> None:
-        good = {row: key for row, key in enumerate(keys) if isinstance(key, str)}
+        good = {row: key for row, key in enumerate(filled.keys) if isinstance(key, str)}
         read = partial(stage.store.read, list(good.values()))
         doubts = not (stage.weights_absent or self.streaming)
         if doubts and (doubt := stage.extractor.doubt_outputs(read)):
             log.warning("%s: %s", stage.name, doubt)
-        failures = [(dataset.memes[row], reason) for row, reason in _failed(keys).items()]
+        failures = [(dataset.memes[row], reason) for row, reason in filled.failed.items()]
         cached.keys[stage.name] = good
-        cached.results[stage.name] = StageResult(computed, len(good) - computed, failures)
+        cached.results[stage.name] = StageResult(
+            filled.computed, len(good) - filled.computed, failures, filled.seconds
+        )
 
     @contextmanager
     def _attempt(self, name: str, cached: CachedFeatures) -> Iterator[None]:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
 from memefuse.features import Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
+from memefuse.features.int8 import INT8_VERSION
 from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.images import LOADER_VERSION
+from memefuse.pipeline.options import EXACT, INT8
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS
 
@@ -39,6 +41,10 @@ class Stage:
     def signature(self) -> Signature:
         return {key: value for key, value in self.store.identity.items() if key in SIGNATURE_KEYS}
 
+    @property
+    def is_int8(self) -> bool:
+        return self.store.identity["precision"] == INT8
+
     def record(self) -> dict[str, object]:
         """All that is needed to compute the same features again."""
         files = self.extractor.model_dump(include={*self.extractor.weight_settings} - {"revision"})
@@ -65,13 +71,16 @@ def open_stage(
     sources = sources or {}
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
+    is_int8 = precision == INT8 and extractor.has_int8
     identity: dict[str, Any] = {
         "extractor": recipe.kind,
         "version": extractor.version,
         # With None left out, a later release can add a setting and keep today's keys.
         "settings": extractor.model_dump(exclude=unkeyed, exclude_none=True),
         "weights": weights,
-        "precision": precision,
+        "precision": EXACT,
+        # A model that has no int8 form keeps its key, so that its rows serve both precisions.
+        **({"precision": INT8, INT8: INT8_VERSION} if is_int8 else {}),
         **({"image_loader": LOADER_VERSION} if "image" in extractor.reads else {}),
     }
     # A caption is in its row's key, as any text is, so whatever wrote it does not matter.

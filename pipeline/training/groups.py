@@ -11,6 +11,7 @@ from memefuse.classifiers.memory.neighbours import unit
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.inputs import Unreadable
+from memefuse.pipeline.training import nearby
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +84,25 @@ def _equal(values: Sequence[Hashable]) -> Links:
 
 
 def _near(embeddings: Floats) -> Links:
-    rows, step = unit(embeddings), max(1, CELLS_AT_ONCE // len(embeddings))
+    rows = unit(embeddings)
+    if len(rows) > nearby.ALL_PAIRS_UP_TO:
+        for leaves in nearby.grow_trees(rows):
+            yield np.hstack([leaf[_chains(rows[leaf])] for leaf in leaves])
+        return
+    step = max(1, CELLS_AT_ONCE // len(rows))
     for start in range(0, len(rows), step):
         yield (
             np.array(np.nonzero(rows[start : start + step] @ rows[start:].T > NEAR_COSINE)) + start
         )
+
+
+def _chains(rows: Floats) -> Integers:
+    """Pairs that join the like rows, and no more pairs than there are rows."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    alike = rows @ rows.T > NEAR_COSINE
+    if np.count_nonzero(alike) <= 2 * len(rows):
+        return np.array(np.nonzero(np.triu(alike, 1)))
+    parts = connected_components(csr_array(alike), directed=False)[1]
+    return np.array([np.arange(len(rows)), np.unique(parts, return_index=True)[1][parts]])

@@ -106,7 +106,7 @@ def _open_each(
 
 
 def _absence(record: StageRecord, faults: list[str]) -> str:
-    if changed := [fault for fault in faults if fault in ("version", "image_loader")]:
+    if changed := [fault for fault in faults if fault in ("version", "image_loader", "int8")]:
         return (
             f"this memefuse computes it otherwise than the one that trained the run (its "
             f"{listing(changed)} differs). Use that release, or train again."

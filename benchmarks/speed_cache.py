@@ -1,0 +1,78 @@
+"""The cache when it has all that is wanted. Its rows are made up, since no value matters here."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from made_up import make_dataset
+from timing import compare, measure, report, timed
+
+from memefuse.cache import StageStore, compact, digest_bytes
+from memefuse.pipeline import read_dataset
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.inputs import Digests, Feed, Keys
+from memefuse.pipeline.stages.plan import make_plan
+
+SIZES = [3544, 100_000]
+ROWS, WIDTH, ROWS_PER_SHARD = 1_000_000, 768, 2000
+ROUNDS = 3
+SETTLE_SECONDS = 3  # A file's digest is not remembered while it is new.
+
+
+def time_cached_features() -> None:
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as scratch:
+            data, root = make_dataset(Path(scratch, "memes"), size), Path(scratch, "cache")
+            fill_default_recipe(data, root)
+            time.sleep(SETTLE_SECONDS)
+            command = ["features", str(data), "--cache", str(root)]
+            measure(command)
+            for name, flags in (("image,text", ["--stages", "image,text"]), ("default", [])):
+                result = report(f"features, {size} memes cached, {name}", command + flags, ROUNDS)
+                assert all(stage["cached"] == size for stage in result["stages"].values())
+
+
+def fill_default_recipe(data: Path, root: Path) -> None:
+    dataset, done = read_dataset(data), dict[str, Keys]()
+    digests = Digests(dataset, root)
+    for name, stage in make_plan(dataset, read_recipe("default"), None, root, "exact").stages.items():
+        done[name] = Feed(stage, dataset, digests, done).keys
+        for start in range(0, len(dataset.memes), ROWS_PER_SHARD):
+            keys = [str(key) for key in done[name][start : start + ROWS_PER_SHARD]]
+            columns: dict[str, Any] = {
+                column: made_up_column(column, keys) for column in stage.extractor.outputs
+            }
+            stage.store.write(keys, columns, {}, {})
+    compact(root)
+
+
+def made_up_column(name: str, keys: list[str]) -> Any:
+    texts = {"caption": keys, "language": ["en"] * len(keys)}
+    return np.array(texts[name], object) if name in texts else np.zeros((len(keys), 8), np.float32)
+
+
+def compare_reads() -> None:
+    """Both files are in the page cache. Ours is read by key, in an order that is not its own."""
+    rng = np.random.default_rng(0)
+    values = rng.random((ROWS, WIDTH), np.float32)
+    keys = [digest_bytes(str(row).encode()) for row in range(ROWS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(array := Path(scratch, "rows.npy"), values)
+        store = StageStore(root := Path(scratch), "image", {})
+        for rows in np.split(rng.permutation(ROWS), ROWS // ROWS_PER_SHARD):
+            store.write([keys[row] for row in rows], {"embedding": values[rows]}, {}, {})
+        spent, [merged] = timed(compact, root)
+        print(f"cache compact: {merged.before} shards to {merged.after} in {spent:.0f} s")
+        time.sleep(SETTLE_SECONDS)
+        assert np.array_equal(StageStore(root, "image", {}).read(keys, "embedding"), values)
+        del values, store
+        theirs, first, again = [], [], []
+        for _ in range(ROUNDS):
+            theirs.append(timed(np.load, array)[0])
+            opening, store = timed(StageStore, root, "image", {})
+            first.append(opening + timed(store.read, keys, "embedding")[0])
+            again.append(timed(store.read, keys, "embedding")[0])
+    compare(f"{ROWS} rows: numpy.load", theirs, first, "opened, checked by SHA-256, and read")
+    compare(f"{ROWS} rows: numpy.load", theirs, again, "read again")

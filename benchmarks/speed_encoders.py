@@ -1,0 +1,118 @@
+"""Extraction, from files to cached rows, beside a plain transformers loop."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from timing import compare, timed
+
+from memefuse.pipeline import Dataset, Meme, Options
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.plan import make_plan
+from memefuse.pipeline.stages.runner import Runner
+
+STAGES = ["image", "text", "xlmr"]
+PRECISIONS = ["exact", "int8"]
+BATCH = 32
+# Each round has memes of its own, since ours would not compute one twice.
+ROUNDS, MEMES_PER_ROUND, WARM_UP = 3, 192, 16
+
+Embed = Callable[[Sequence[Meme]], Any]
+
+
+def plain_loop(stage: str) -> Embed:
+    """What a careful person writes: batches in file order, in inference mode."""
+    extractor = read_recipe("default").stages[stage].extractor
+    kind = {"image": "SiglipVisionModel", "text": "SiglipTextModel"}.get(stage, "AutoModel")
+    reader = "AutoImageProcessor" if stage == "image" else "AutoTokenizer"
+    model, prepare = (
+        getattr(transformers, name).from_pretrained(extractor.model, revision=extractor.revision)
+        for name in (kind, reader)
+    )
+
+    def step(memes: Sequence[Meme]) -> Any:
+        if stage == "image":
+            pictures = [Image.open(str(meme.image)).convert("RGB") for meme in memes]
+            return model(**prepare(images=pictures, return_tensors="pt")).pooler_output
+        texts, common = [str(m.text) for m in memes], {"truncation": True, "return_tensors": "pt"}
+        if stage == "text":
+            tokens = prepare([*map(str.lower, texts)], padding="max_length", max_length=64, **common)
+            return model(input_ids=tokens.input_ids).pooler_output
+        tokens = prepare(texts, padding=True, max_length=128, **common)
+        mask = tokens.attention_mask[..., None]
+        return (model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
+
+    @torch.inference_mode()
+    def embed(memes: Sequence[Meme]) -> Any:
+        return torch.cat([step(memes[i : i + BATCH]) for i in range(0, len(memes), BATCH)])
+
+    return embed
+
+
+def our_stage(stage: str, dataset: Dataset, precision: str, root: Path) -> Embed:
+    """It hashes, decodes, infers and writes. As in the plain loop, the model stays loaded."""
+    runner = Runner(Options(cache=root, device="cpu", precision=precision), streaming=True)
+    plan = make_plan(dataset, read_recipe("default"), [stage], root, precision)
+
+    def embed(memes: Sequence[Meme]) -> Any:
+        part = dataset.with_memes(memes)
+        cached = runner.run(plan, part, Digests(part, root))
+        return torch.from_numpy(np.asarray(cached.read(plan.features[0], range(len(memes)))))
+
+    return embed
+
+
+def compare_encoders(dataset: Dataset) -> None:
+    transformers.logging.set_verbosity_error()
+    # With no repeats, which only ours would skip.
+    memes = list({meme.text: meme for meme in dataset.memes if meme.text and meme.image}.values())
+    size = min(MEMES_PER_ROUND, (len(memes) - WARM_UP) // ROUNDS)
+    rounds = [memes[a:b] for a, b in pairwise(WARM_UP + size * n for n in range(ROUNDS + 1))]
+    print(f"{ROUNDS} rounds of {size} memes, on {torch.get_num_threads()} threads")
+    for stage in STAGES:
+        with tempfile.TemporaryDirectory() as root:
+            sides = {"plain": plain_loop(stage)}
+            sides |= {p: our_stage(stage, dataset, p, Path(root)) for p in PRECISIONS}
+            for embed in sides.values():
+                embed(memes[:WARM_UP])
+            seconds, rows, peaks = defaultdict(list), defaultdict(list), []
+            for part in rounds:
+                peaks += [matrix_peak()] if stage == "image" else []
+                for name, embed in sides.items():
+                    spent, vectors = timed(embed, part)
+                    seconds[name].append(spent)
+                    rows[name].append(vectors)
+        for precision in PRECISIONS:
+            cosine = torch.cosine_similarity(torch.cat(rows["plain"]), torch.cat(rows[precision]))
+            note = f"cosine to the loop's: mean {cosine.mean():.4f}, least {cosine.min():.4f}"
+            compare(f"{stage}, {precision}: plain loop", seconds["plain"], seconds[precision], note)
+        if peaks:
+            rate, peak = size * tower_flops() / median(seconds["exact"]), max(peaks)
+            print(f"  {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of a peak of {peak / 1e9:.0f}")
+
+
+def matrix_peak(size: int = 2048) -> float:
+    """Float32 operations a second, by the faster of torch's two libraries."""
+    a, b = torch.randn(2, size, size)
+    ways = [a, *([a.to_mkldnn()] if torch.backends.mkldnn.is_available() else [])]
+    seconds = [timed(torch.nn.functional.linear, x, b)[0] for x in ways for _ in range(8)]
+    return 2 * size**3 / min(seconds)
+
+
+def tower_flops() -> float:
+    """Of the matrix products for one picture."""
+    stage = read_recipe("default").stages["image"].extractor
+    c = transformers.AutoConfig.from_pretrained(stage.model, revision=stage.revision).vision_config
+    patches, width = (c.image_size // c.patch_size) ** 2, c.hidden_size
+    layer = 4 * width + 2 * c.intermediate_size + 2 * patches
+    ends = 3 * c.patch_size**2 + 2 * width  # The patches' embedding; the pooling's keys and values.
+    return float(2 * patches * width * (c.num_hidden_layers * layer + ends))

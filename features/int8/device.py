@@ -1,0 +1,120 @@
+"""A device that runs a model in int8, once it has agreed with float32 on the user's memes."""
+
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from memefuse.features.base import ModelError
+from memefuse.features.device import Device, Module
+from memefuse.features.int8.convert import MASK, WORDS, Forward, convert, word_table
+
+log = logging.getLogger(__name__)
+
+CHECKED_MEMES = 8
+# A sound conversion has a mean cosine near 0.99, and a ruined one near 0.7. One meme alone
+# varies more than the mean of several does.
+LEAST_COSINE = 0.97
+LEAST_COSINE_OF_FEW = 0.93
+WAY_OUT = "Use --precision exact."
+
+Outputs = list[NDArray[np.float32]]
+
+
+class Int8Device(Device):
+    """It serves one model, on the CPU. `keep` gives the converted model, or has it made.
+
+    Each meme runs alone, in a thread. ONNX Runtime scales all of its input by one factor, so in
+    a batch a meme's values would depend on its neighbours.
+    """
+
+    def __init__(self, keep: Callable[[Callable[[], bytes]], bytes]) -> None:
+        super().__init__("cpu")
+        self._keep, self._threads = keep, torch.get_num_threads()
+        self.batch_size = max(CHECKED_MEMES, 4 * self._threads)
+        self._session: Any = None
+        self._cosines: list[float] = []
+
+    def place(self, model: Module) -> Module:
+        self._model: nn.Module = model.eval()
+        return model
+
+    def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
+        memes = self._split(inputs)
+        self._session = self._session or self._open(forward, memes[0])
+        with ThreadPoolExecutor(self._threads) as pool:
+            outputs = [_stack(parts) for parts in zip(*pool.map(self._run_one, memes), strict=True)]
+        if not all(np.isfinite(output).all() for output in outputs):
+            raise ModelError(f"in int8, the model gave values that are not finite. {WAY_OUT}")
+        if len(self._cosines) < CHECKED_MEMES:
+            exact = super().run(forward, **{n: x[:CHECKED_MEMES] for n, x in inputs.items()})
+            self._check(outputs[0][:CHECKED_MEMES], exact[0])
+        return outputs
+
+    def describe(self) -> dict[str, Any]:
+        return {"device": "cpu", "compute": "int8", "onnxruntime": version("onnxruntime")}
+
+    def _split(self, inputs: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
+        """Each meme's inputs, of shape (1, ...) and without padding."""
+        inputs = dict(inputs)
+        if table := word_table(self._model):
+            with torch.no_grad():
+                inputs[WORDS] = table(inputs["input_ids"])
+        count = len(next(iter(inputs.values())))
+        ends = inputs[MASK].sum(1).clamp(min=1).tolist() if MASK in inputs else [None] * count
+        return [{n: x[[row], :end] for n, x in inputs.items()} for row, end in enumerate(ends)]
+
+    def _open(self, forward: Forward, meme: Mapping[str, Tensor]) -> Any:
+        import onnxruntime
+
+        def make() -> bytes:
+            if not (find_spec("onnx") and find_spec("onnxscript")):
+                raise ModelError(
+                    "int8 needs onnx and onnxscript. In the clone, run: pip install '.[int8]'"
+                )
+            log.info("converting the model to int8, which is done once")
+            try:
+                return convert(self._model, forward, meme)
+            except MemoryError:
+                raise
+            except Exception as error:
+                cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+                raise ModelError(
+                    f"cannot convert the model to int8 ({cause}). {WAY_OUT}"
+                ) from error
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        return onnxruntime.InferenceSession(self._keep(make), options, ["CPUExecutionProvider"])
+
+    def _run_one(self, meme: Mapping[str, Tensor]) -> Outputs:
+        names = (each.name for each in self._session.get_inputs())
+        return list(self._session.run(None, {name: meme[name].numpy() for name in names}))
+
+    def _check(self, rough: NDArray[np.float32], exact: NDArray[np.float32]) -> None:
+        cosines = torch.cosine_similarity(torch.from_numpy(rough), torch.from_numpy(exact))
+        seen = [*self._cosines, *cosines.tolist()]
+        least = LEAST_COSINE if len(seen) >= CHECKED_MEMES else LEAST_COSINE_OF_FEW
+        if (mean := float(np.mean(seen))) < least:
+            raise ModelError(
+                f"int8 spoils this model: on {len(seen)} of these memes, its mean cosine to "
+                f"float32 is {mean:.3f}, and {least} is needed. {WAY_OUT}"
+            )
+        self._cosines = seen
+        if len(seen) >= CHECKED_MEMES:
+            log.info("int8 checked on %d memes: mean cosine to float32 %.3f", len(seen), mean)
+
+
+def _stack(parts: tuple[NDArray[np.float32], ...]) -> NDArray[np.float32]:
+    """One output of each meme, (1, length, ...), as a batch that is padded with zeros."""
+    batch = np.zeros((len(parts), max(p.shape[1] for p in parts), *parts[0].shape[2:]), np.float32)
+    for row, part in enumerate(parts):
+        batch[row, : part.shape[1]] = part[0]
+    return batch

@@ -1,0 +1,68 @@
+"""Training the variants that have no outcome yet: in this process, or on Ray's workers."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from memefuse.classifiers.neural.head import NetworkHead
+from memefuse.pipeline.ablation.design import Design
+from memefuse.pipeline.ablation.folder import claim_folder
+from memefuse.pipeline.ablation.trial import Blocks, Trial
+from memefuse.pipeline.cluster import Cluster
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.workers import progress_bar
+
+
+class Trainer:
+    """Trains one variant after another, on features that it reads once."""
+
+    def __init__(
+        self, design: Design, cached: CachedFeatures, recipe: Recipe, options: Options
+    ) -> None:
+        self._design, self._recipe, self._options = design, recipe, options
+        self.blocks = Blocks(cached, design)
+
+    def __call__(self, trial: Trial) -> Trial:
+        if self._options.uses_ray:  # A worker's device need not be that of whoever sent the job.
+            trial.equip(self._recipe, self._options)
+        trial.train(self._design, self.blocks)
+        return trial
+
+
+def run_trials(
+    trials: Sequence[Trial],
+    design: Design,
+    cached: CachedFeatures,
+    recipe: Recipe,
+    options: Options,
+    folder: Path,
+) -> None:
+    """Read each one's outcome from the folder, or else train it and write that there."""
+    build = partial(Trainer, design, cached, recipe, options)
+    trainer, outcomes = build(), claim_folder(folder)
+    waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.
+    for trial in trials:
+        if path := trial.look_up(design, cached, trainer.blocks, outcomes):
+            waiting.setdefault(path, []).append(trial)
+    paths, jobs = list(waiting), [twins[0] for twins in waiting.values()]
+
+    def train_all() -> Generator[tuple[int, Trial], None, None]:
+        if not (options.uses_ray and jobs):
+            yield from enumerate(map(trainer, jobs))
+            return
+        with Cluster(options) as cluster:
+            tuning = any(isinstance(t.head, NetworkHead) and t.head.fine_tunes for t in jobs)
+            yield from cluster.map(build, jobs, cluster.shares(use_gpus=tuning))
+
+    with progress_bar("variants", len(jobs), "variant") as bar, closing(train_all()) as results:
+        for number, done in results:
+            for trial in waiting[paths[number]]:
+                trial.status, trial.outcome = done.status, done.outcome
+            if done.outcome:  # A full disk is no one variant's fault.
+                done.outcome.write(paths[number])
+                jobs[number].is_new = True
+            bar.set_postfix_str(done.name[:40], refresh=False)
+            bar.update()

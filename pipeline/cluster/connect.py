@@ -1,0 +1,78 @@
+"""Joining a Ray cluster, or starting one that only this machine can reach."""
+
+import logging
+import os
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from memefuse.pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 5
+LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[dict[str, str]]:
+    """Yields variables for the workers' environment. A caller's own connection is left as it is."""
+    if not find_spec("ray"):
+        raise InputError("--workers and --ray need Ray. In the clone, run: pip install '.[ray]'")
+    with ExitStack() as stack:
+        if address is None:
+            # Read once, on import. Without it, a cluster listens on the machine's network address.
+            stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+        import ray
+
+        if ray.is_initialized():
+            yield {}
+            return
+        variables = {} if address else {"HOME": str(Path.home())}
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="memefuse-"))
+        stack.callback(ray.shutdown)
+        if address:
+            _join(address)
+        else:
+            log.info("starting Ray on this machine")
+            with patch.dict(os.environ, keep_to_itself(Path(home))):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _node_ip_address=LOOPBACK,
+                )
+        yield variables
+
+
+def keep_to_itself(home: Path) -> dict[str, str]:
+    """The environment in which a head node that is started here contacts nobody."""
+    # Even with reporting off, it asks the clouds' metadata addresses where it runs, unless its
+    # home folder holds this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    user_packages = site.getuserbase()
+    return {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(home), "PYTHONUSERBASE": user_packages}
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":  # Ray itself would go on trying for minutes.
+            place = urlsplit(address if "//" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it is not HOST:PORT")
+            socket.create_connection((place.hostname, place.port), ANSWER_SECONDS).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"--ray {address}: cannot join the cluster ({str(error).rstrip('.')}). "
+            "Give the address that `ray start --head` printed."
+        ) from error

@@ -1,0 +1,145 @@
+"""A pool of Ray actors that each build one worker, and then take jobs as they become free."""
+
+import logging
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+from memefuse.cache.files import temporary_file
+from memefuse.pipeline.cluster.connect import connected
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options, cache_root
+
+log = logging.getLogger(__name__)
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+RESTARTS = 3  # Of each actor. Its job is tried again each time.
+
+
+class Shares(NamedTuple):
+    """How many actors there are, and what each one holds."""
+
+    actors: int
+    cpus: float
+    gpus: float
+
+
+def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: bool) -> Shares:
+    """An actor for each GPU, or else for each node. It must fit on any of them."""
+    nodes = [node for node in nodes if node.get("CPU")]
+    if not nodes:
+        raise InputError("the Ray cluster has no node with CPUs. Start one with `ray start`.")
+    with_gpus = [node for node in nodes if use_gpus and node.get("GPU")]
+    slots = [n["CPU"] / n["GPU"] for n in with_gpus for _ in range(int(n["GPU"]))]
+    slots = slots or [node["CPU"] for node in nodes]
+    actors = workers or len(slots)
+    sharing = math.ceil(actors / len(slots))
+    return Shares(actors, _askable(min(slots) / sharing), _askable(bool(with_gpus) / sharing))
+
+
+def _askable(amount: float) -> float:
+    return math.floor(amount) if amount >= 1 else math.floor(1000 * amount) / 1000
+
+
+class Cluster:
+    """The workers that the options ask for. It connects when it first has jobs."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._stack = options, ExitStack()
+        self._variables: dict[str, str] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def shares(self, use_gpus: bool) -> Shares:
+        if self._variables is None:
+            self._variables = self._stack.enter_context(connected(self._options.ray))
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        return divide(nodes, self._options.workers, use_gpus and self._options.device != "cpu")
+
+    def map(
+        self, build: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job], shares: Shares
+    ) -> Generator[tuple[int, Result], None, None]:
+        """Each job's number and result, as they finish. A job may be run more than once."""
+        import ray
+
+        threads = {"OMP_NUM_THREADS": str(max(1, int(shares.cpus))), "OMP_WAIT_POLICY": "PASSIVE"}
+        kind: Any = ray.remote(_Actor).options(
+            num_cpus=shares.cpus,
+            num_gpus=shares.gpus,
+            max_restarts=RESTARTS,
+            max_task_retries=RESTARTS,
+            scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": {**(self._variables or {}), **threads}},
+        )
+        waiting, running = iter(enumerate(jobs)), dict[Any, tuple[Any, int]]()
+
+        def feed(actor: Any) -> None:
+            if job := next(waiting, None):
+                running[actor.run.remote(job[1])] = actor, job[0]
+            else:  # Its share may be just what an actor from a lost node is waiting for.
+                ray.kill(actor)
+
+        with temporary_file(cache_root(self._options.cache)) as mark, ExitStack() as stack:
+            mark.touch()
+            # Packed, so that it is opened anew after a restart, and sees the cache as it then is.
+            packed = ray.put(ray.cloudpickle.dumps(build))  # type: ignore[attr-defined]
+            for _ in range(min(shares.actors, len(jobs))):
+                stack.callback(ray.kill, actor := kind.remote(packed, mark))
+                feed(actor)
+            while running:
+                [done], _ = ray.wait(list(running))
+                actor, number = running.pop(done)
+                result = _take(done)
+                feed(actor)
+                yield number, result
+
+
+class _Actor:
+    def __init__(self, packed: bytes, mark: Path) -> None:
+        self._packed, self._mark = packed, mark
+        self._work: Callable[[Any], Any] | None = None
+        self._said = BufferingHandler(capacity=10_000)
+        logging.getLogger("memefuse").addHandler(self._said)
+        logging.getLogger("memefuse").setLevel(logging.INFO)
+
+    def run(self, job: Any) -> tuple[Any, list[tuple[int, str]]]:
+        """The result, and what was logged on the way."""
+        from ray import cloudpickle
+
+        if self._work is None:
+            if not self._mark.exists():
+                raise InputError(
+                    f"a Ray worker does not see the cache {self._mark.parent}. Give --cache a "
+                    "folder that every node has mounted under the same path."
+                )
+            self._work = cloudpickle.loads(self._packed)()
+        result = self._work(job)
+        said = [(record.levelno, record.getMessage()) for record in self._said.buffer]
+        self._said.flush()
+        return result, said
+
+
+def _take(done: Any) -> Any:
+    import ray
+
+    try:
+        result, said = ray.get(done)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        lines = str(error).strip().splitlines()
+        raise ChildProcessError(f"a Ray worker was lost for good ({lines[-1][:300]})") from error
+    for level, message in said:
+        log.log(level, "%s", message)
+    return result

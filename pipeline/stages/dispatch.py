@@ -1,0 +1,71 @@
+"""Having a stage's missing rows computed: in this process, or by Ray's workers."""
+
+import logging
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from memefuse.pipeline.cluster import Cluster
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.stages.compute import RowMaker
+from memefuse.pipeline.stages.inputs import Item
+from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.stages.work import Work
+from memefuse.pipeline.workers import progress_bar
+
+log = logging.getLogger(__name__)
+
+# Several jobs for each worker, so that they end together. Each job ends with a shard.
+JOBS_PER_WORKER = 4
+SMALLEST_JOB, LARGEST_JOB = 16, 4096
+
+
+def compute_rows(
+    stage: Stage,
+    items: Sequence[Item],
+    sequences: Collection[str],
+    options: Options,
+    cluster: Cluster,
+) -> Work:
+    log.info("%s: extracting %d that the cache lacks", stage.name, len(items))
+    with progress_bar(stage.name, len(items), "meme") as bar:
+        if options.uses_ray:
+            work = _spread(stage, items, sequences, options, cluster, bar.update)
+        else:
+            maker = RowMaker(stage, sequences, options)
+            try:
+                work = maker(items, bar.update)
+            finally:
+                maker.release()
+    for note, count in work.notes.items():
+        log.info("%s: %s: %d of %d", stage.name, note, count, len(items))
+    return work
+
+
+def _spread(
+    stage: Stage,
+    items: Sequence[Item],
+    sequences: Collection[str],
+    options: Options,
+    cluster: Cluster,
+    advance: Callable[[int], Any],
+) -> Work:
+    shares = cluster.shares(use_gpus=not stage.is_int8)
+    size = math.ceil(len(items) / (JOBS_PER_WORKER * shares.actors) / SMALLEST_JOB) * SMALLEST_JOB
+    size = min(size, LARGEST_JOB)
+    items = sorted(items, key=lambda item: -len(item.text or ""))  # So that batches pad little.
+    jobs = [items[start : start + size] for start in range(0, len(items), size)]
+    work = Work()
+    with closing(
+        cluster.map(partial(RowMaker, stage, sequences, options), jobs, shares)
+    ) as results:
+        for number, part in results:
+            work.add(part)
+            advance(len(jobs[number]))
+    stage.store.refresh()
+    wanted = (item.key for item in items if item.key not in work.failures)
+    if lost := stage.store.missing(wanted, [*stage.extractor.outputs, *sequences]):
+        raise OSError(f"{len(lost)} rows that Ray's workers wrote are not in {stage.store.folder}")
+    return work

@@ -1,0 +1,135 @@
+"""Spreading work: shards for a job array, and a real Ray cluster of two nodes on 127.0.0.1."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from memefuse.cache import find_damage
+from memefuse.pipeline import InputError, Options, export, read_dataset
+from memefuse.pipeline.cluster.connect import keep_to_itself
+from memefuse.pipeline.cluster.pool import Shares, divide
+
+from helpers import MEMEFUSE, Result, make_dataset, read_csv
+
+GRID = ["--features", "image,text", "--heads", "linear,knn", "--seeds", 2]
+TWO_NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
+cluster = Cluster(True, head_node_args={**node, "include_dashboard": False})
+cluster.add_node(**node)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its address, and the environment in which to join it."""
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    environment = {**os.environ, **keep_to_itself(tmp_path_factory.mktemp("home")), **settings}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", TWO_NODES], env=environment, **pipes) as nodes:
+        address = nodes.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield address, environment
+
+
+def start(*arguments, environment=None):
+    command = [*MEMEFUSE, *map(str, arguments), "--cache", "shared", "--json"]
+    with Path("err").open("w") as err:
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=err)
+
+
+def finish(process):
+    out = process.communicate(timeout=400)[0].decode()
+    return Result(process.returncode, out, Path("err").read_text())
+
+
+def assert_same_rows(data, recipe, stages):
+    """The cache `shared` holds what a local run computes."""
+    for name, cache in (("local", None), ("spread", "shared")):
+        options = Options(recipe=recipe, cache=cache)
+        export(read_dataset(data), f"{name}.npz", stages, options=options)
+    local, spread = np.load("local.npz"), np.load("spread.npz")
+    for column in (f"{stage}.embedding" for stage in stages):
+        np.testing.assert_allclose(spread[column], local[column], atol=1e-5)
+
+
+def figures(folder):
+    rows = read_csv(Path(folder, "results.csv"))
+    return [{**row, "seconds": None} for row in rows]
+
+
+def busy_actors(cache):
+    """The processes that are running a job for a command whose cache is this one."""
+    listed = subprocess.check_output(["ps", "-A", "-o", "pid=,command="], text=True)
+    pids = [int(line.split()[0]) for line in listed.splitlines() if "ray::_Actor.run" in line]
+    return [pid for pid in pids if any(cache.glob("*/*.h5"))]
+
+
+def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, recipe, cli):
+    address, environment = cluster
+    data = make_dataset(Path("memes").absolute(), (("train", 400), ("val", 40), ("test", 40)))
+    flags = ["--recipe", recipe, "--ray", address]
+    slowly = ["--stages", "image", "--batch-size", 1]
+    process = start("features", data, *flags, *slowly, environment=environment)
+    while not (actors := busy_actors(Path("shared"))):
+        assert process.poll() is None, finish(process).err
+        time.sleep(0.02)
+    os.kill(actors[0], signal.SIGKILL)
+    result = finish(process)
+    assert result.json["stages"] == {"image": {"computed": 480, "cached": 0, "failed": 0}}
+    assert find_damage(Path("shared"))[1] == []
+    assert_same_rows(data, recipe, ["image", "text"])
+
+    spread = finish(start("ablate", data, *flags, *GRID, "--out", "a", environment=environment))
+    local = cli("ablate", data, *flags[:2], *GRID, "--out", "b", "--cache", "shared", "--json")
+    assert spread.json["trained"] == local.json["trained"] and figures("a") == figures("b")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "expected"),
+    [
+        ([{"CPU": 8}], 4, Shares(4, 2, 0)),
+        ([{"CPU": 2}], 3, Shares(3, 0.666, 0)),
+        ([{"memory": 1}, {"CPU": 8}, {"CPU": 4}], None, Shares(2, 4, 0)),
+        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 16, "GPU": 1}], None, Shares(5, 8, 1)),
+        ([{"CPU": 16, "GPU": 2}], 4, Shares(4, 4, 0.5)),
+    ],
+)
+def test_each_gpu_or_else_each_node_gets_an_actor(nodes, workers, expected):
+    assert divide(nodes, workers, use_gpus=True) == expected
+    assert divide(nodes, workers, use_gpus=False).gpus == 0
+
+
+def test_wrong_flags_are_refused(features):
+    assert "--workers must be" in features("--workers", 0).error
+    assert "not HOST:PORT" in features("--ray", "nowhere").error
+    assert "CUDA_VISIBLE_DEVICES" in features("--workers", 2, "--device", "cuda:1").error
+    for shard in ("4/3", "0/0", "2", "-1/2"):
+        assert f"--shard {shard}" in features("--shard", shard).error
+    with pytest.raises(InputError, match="no node with CPUs"):
+        divide([{"memory": 1}], None, use_gpus=False)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_share_out_the_memes(features, first):
+    parts = [features("--shard", f"{first + index}/5").json for index in range(5)]
+    assert sorted(part["stages"]["image"]["computed"] for part in parts) == [14, 14, 14, 15, 15]
+    assert features().json["stages"]["text"] == {"computed": 0, "cached": 72, "failed": 0}
+
+
+def test_shards_share_out_the_variants(ablate):
+    parts = [ablate(*GRID, "--shard", f"{index}/2").json["trained"] for index in range(2)]
+    assert [len(part) for part in parts] == [2, 2] and not Path("out/report.html").exists()
+    assert ablate(*GRID).json["trained"] == []
+    assert ablate(*GRID, "--out", "whole").code == 0 and figures("out") == figures("whole")
