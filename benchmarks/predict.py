@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import measure
 from PIL import Image
+from timing import measure
 
 from memefuse.pipeline import Options, demo_dataset, load_model, read_dataset, train
 

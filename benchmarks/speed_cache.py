@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from made_up import make_dataset
-from timing import compare, measure, report, timed
+from timing import compare, report, timed
 
 from memefuse.cache import StageStore, compact, digest_bytes
 from memefuse.pipeline import read_dataset
@@ -28,7 +28,7 @@ def time_cached_features() -> None:
             fill_default_recipe(data, root)
             time.sleep(SETTLE_SECONDS)
             command = ["features", str(data), "--cache", str(root)]
-            measure(command)
+            report(f"features, {size} memes cached, the first time", command)
             for name, flags in (("image,text", ["--stages", "image,text"]), ("default", [])):
                 result = report(f"features, {size} memes cached, {name}", command + flags, ROUNDS)
                 assert all(stage["cached"] == size for stage in result["stages"].values())
@@ -37,20 +37,25 @@ def time_cached_features() -> None:
 def fill_default_recipe(data: Path, root: Path) -> None:
     dataset, done = read_dataset(data), dict[str, Keys]()
     digests = Digests(dataset, root)
-    for name, stage in make_plan(dataset, read_recipe("default"), None, root, "exact").stages.items():
+    plan = make_plan(dataset, read_recipe("default"), None, root, "exact")
+    for name, stage in plan.stages.items():
         done[name] = Feed(stage, dataset, digests, done).keys
+        sequences = stage.extractor.sequences
         for start in range(0, len(dataset.memes), ROWS_PER_SHARD):
             keys = [str(key) for key in done[name][start : start + ROWS_PER_SHARD]]
-            columns: dict[str, Any] = {
-                column: made_up_column(column, keys) for column in stage.extractor.outputs
+            columns = {
+                column: made_up_column(column, keys, column in sequences)
+                for column in (*stage.extractor.outputs, *plan.sequences(name))
             }
             stage.store.write(keys, columns, {}, {})
-    compact(root)
 
 
-def made_up_column(name: str, keys: list[str]) -> Any:
+def made_up_column(name: str, keys: list[str], is_sequence: bool) -> Any:
     texts = {"caption": keys, "language": ["en"] * len(keys)}
-    return np.array(texts[name], object) if name in texts else np.zeros((len(keys), 8), np.float32)
+    if name in texts:
+        return np.array(texts[name], np.dtypes.StringDType())
+    rows = np.zeros((len(keys), 1, 8), np.float32)
+    return list(rows) if is_sequence else rows[:, 0]
 
 
 def compare_reads() -> None:

@@ -24,7 +24,7 @@ STAGES = ["image", "text", "xlmr"]
 PRECISIONS = ["exact", "int8"]
 BATCH = 32
 # Each round has memes of its own, since ours would not compute one twice.
-ROUNDS, MEMES_PER_ROUND, WARM_UP = 3, 192, 16
+ROUNDS, MEMES_PER_ROUND, WARM_UP = 3, 171, 8
 
 Embed = Callable[[Sequence[Meme]], Any]
 
@@ -45,7 +45,9 @@ def plain_loop(stage: str) -> Embed:
             return model(**prepare(images=pictures, return_tensors="pt")).pooler_output
         texts, common = [str(m.text) for m in memes], {"truncation": True, "return_tensors": "pt"}
         if stage == "text":
-            tokens = prepare([*map(str.lower, texts)], padding="max_length", max_length=64, **common)
+            tokens = prepare(
+                [*map(str.lower, texts)], padding="max_length", max_length=64, **common
+            )
             return model(input_ids=tokens.input_ids).pooler_output
         tokens = prepare(texts, padding=True, max_length=128, **common)
         mask = tokens.attention_mask[..., None]

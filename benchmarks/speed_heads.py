@@ -101,12 +101,10 @@ def compare_heads(dataset: Dataset, options: Options) -> None:
 def compare_precisions(dataset: Dataset, options: Options) -> None:
     """The default MLP on exact and on int8 features, over the same folds."""
     _, y, groups = read_rows(dataset, PAIR, options)
-    for stages in (PAIR, ["xlmr"]):
-        scores = []
-        for precision in ("exact", "int8"):
-            inputs, _, _ = read_rows(dataset, stages, replace(options, precision=precision))
-            scores.append(np.mean([*cross_validate(HEADS["mlp"](), inputs, y, groups, FOLDS)]))
-        print(f"{','.join(stages)}: AUROC {scores[0]:.4f} exact, {scores[1]:.4f} int8", flush=True)
+    for precision in ("exact", "int8"):
+        inputs, _, _ = read_rows(dataset, PAIR, replace(options, precision=precision))
+        score = np.mean([*cross_validate(HEADS["mlp"](), inputs, y, groups, FOLDS)])
+        print(f"{','.join(PAIR)}, {precision}: cross-validated AUROC {score:.4f}", flush=True)
 
 
 def read_rows(dataset: Dataset, stages: list[str], options: Options) -> tuple[Inputs, Any, Any]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -78,7 +79,12 @@ def write_shard(
 
 def find_shards(folder: Path) -> list[Path]:
     """A stage's shards, oldest first."""
-    return sorted(p for p in folder.glob("*.h5") if SHARD_NAME.fullmatch(p.name) and p.is_file())
+    while True:
+        named = sorted(path for path in folder.glob("*.h5") if SHARD_NAME.fullmatch(path.name))
+        others = {path for path in named if not path.is_file()}
+        # One that has just gone was merged into a shard that this listing may lack.
+        if all(map(os.path.lexists, others)):
+            return [path for path in named if path not in others]
 
 
 def read_contents(path: Path) -> Contents:

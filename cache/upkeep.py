@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import TEMPORARY_NAME
@@ -16,6 +17,8 @@ from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
 STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")
 # Writing a shard takes under a second, so a temporary file this old has lost its writer.
 ABANDONED_SECONDS = 3600
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,16 @@ class StageSummary:
 
 
 def list_stages(root: Path) -> list[StageSummary]:
-    return [_summarise(folder) for folder in stage_folders(root)]
+    return [_unbroken(_summarise, folder) for folder in stage_folders(root)]
 
 
 def find_damage(root: Path) -> tuple[int, list[Path]]:
     """Hash every shard. Returns how many there are, and the damaged ones."""
-    shards = [path for folder in stage_folders(root) for path in find_shards(folder)]
-    damaged = [path for path in shards if not is_intact(path)]
+    verdicts = [_unbroken(_judge, folder) for folder in stage_folders(root)]
+    damaged = [path for each in verdicts for path, is_sound in each.items() if not is_sound]
     for path in damaged:
         note_damage(path)
-    return len(shards), damaged
+    return sum(map(len, verdicts)), damaged
 
 
 def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
@@ -85,6 +88,17 @@ def stage_folders(root: Path) -> list[Path]:
             if spec or find_shards(folder):
                 folders.append(folder)
     return folders
+
+
+def _unbroken(survey: Callable[[Path], Result], folder: Path) -> Result:
+    """Begins again if a shard is merged or pruned meanwhile."""
+    while True:
+        with suppress(FileNotFoundError):
+            return survey(folder)
+
+
+def _judge(folder: Path) -> dict[Path, bool]:
+    return {path: is_intact(path) for path in find_shards(folder)}
 
 
 def _summarise(folder: Path) -> StageSummary:

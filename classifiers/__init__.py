@@ -6,12 +6,14 @@ torch, scikit-learn and LightGBM are imported only by the functions that use the
 import json
 from pathlib import Path
 
+from memefuse.classifiers.auto.head import AutoHead
 from memefuse.classifiers.base import MODEL_FILE, Head, Validation
 from memefuse.classifiers.blocks import Block, Inputs, Sequences, Texts, Vectors, take
 from memefuse.classifiers.boosting import LightGbmHead
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.linear import LinearHead
 from memefuse.classifiers.memory.neighbours import NeighboursHead
+from memefuse.classifiers.memory.ridge import RidgeHead
 from memefuse.classifiers.memory.svm import SvmHead
 from memefuse.classifiers.mlp import MlpHead, RgclHead
 from memefuse.classifiers.neural.bilstm import BiLstmAttentionHead, BiLstmCnnHead
@@ -24,7 +26,9 @@ HEADS: dict[str, type[Head]] = {
     "mlp": MlpHead,
     "lightgbm": LightGbmHead,
     "linear": LinearHead,
+    "auto": AutoHead,
     "svm": SvmHead,
+    "ridge": RidgeHead,
     "knn": NeighboursHead,
     "rgcl": RgclHead,
     "coattention": CoAttentionHead,

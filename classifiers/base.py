@@ -103,11 +103,23 @@ class Head(BaseModel, ABC):
             reason = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
         elif not cls.reads_features:
             reason = "it reads the text alone, and so has nothing to fuse"
+        elif cls.name == "auto":
+            reason = "it chooses how to join features for itself"
         elif "late" in cls.fusions and "gated" not in cls.fusions:
             reason = f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
         else:
             reason = f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
         raise PydanticCustomError("fusion", "{reason}", {"reason": reason})
+
+    @property
+    def gets_text(self) -> bool:
+        """Whether its inputs have the block RAW_TEXT."""
+        return self.reads_text
+
+    @property
+    def choices(self) -> dict[str, Any] | None:
+        """What it chose for itself in training, if that is worth a place among the metrics."""
+        return None
 
     def second_label(self) -> str | None:
         """The manifest's column that it wants in training, as a block of `Labels`."""
@@ -138,6 +150,13 @@ class Head(BaseModel, ABC):
     ) -> Self:
         """Train on classes 0 to K - 1. Any split that the head makes keeps `groups` whole."""
 
+    def fit_rows(
+        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
+    ) -> Self:
+        """Train on the rows `kept`, with the rows `held` for validation."""
+        validation = Validation(take(inputs, held), y[held])
+        return self.fit(take(inputs, kept), y[kept], validation, groups[kept])
+
     @abstractmethod
     def predict_seeds(self, inputs: Inputs) -> Floats:
         """Each seed's probabilities, of shape (seeds, memes, classes)."""
@@ -159,12 +178,23 @@ class Head(BaseModel, ABC):
     def calibration(self) -> Calibration | None:
         return self._facts.get("calibration")
 
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """All of a trained head: what JSON can hold, and arrays."""
+        arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
+        return {"head": self.name, "settings": self.model_dump(), **self._facts}, arrays
+
+    @classmethod
+    def from_state(cls, record: dict[str, Any], arrays: Arrays) -> Self:
+        head = cls(**record["settings"])
+        head._facts = {name: fact for name, fact in record.items() if name != "settings"}
+        head._arrays = arrays
+        return head
+
     def save(self, folder: Path) -> None:
         """Write files whose names start with `model`."""
-        arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
-        record = {"format": FORMAT, "head": self.name, "settings": self.model_dump(), **self._facts}
+        record, arrays = self.state()
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / MODEL_FILE).write_text(json.dumps(record, indent=2) + "\n")
+        (folder / MODEL_FILE).write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
         (folder / WEIGHTS_FILE).write_bytes(save(arrays))
 
     @classmethod
@@ -172,13 +202,10 @@ class Head(BaseModel, ABC):
         record = json.loads((folder / MODEL_FILE).read_bytes())
         if (version := record.pop("format")) > FORMAT:
             raise HeadError(f"{folder} has model format {version}. Upgrade memefuse.")
-        head = cls(**record.pop("settings"))
-        head._facts = record
         try:
-            head._arrays = load_file(folder / WEIGHTS_FILE)
+            return cls.from_state(record, load_file(folder / WEIGHTS_FILE))
         except SafetensorError as error:
             raise HeadError(f"{folder / WEIGHTS_FILE} is damaged. Train it again.") from error
-        return head
 
     def _fitted_arrays(self) -> Arrays:
         if not self._arrays:

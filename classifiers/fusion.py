@@ -23,7 +23,7 @@ class Concatenation:
     @classmethod
     def fit(cls, inputs: Inputs) -> tuple[Self, Floats]:
         """Learn the scaling from training rows, and return those rows fused."""
-        parts = _as_vectors(inputs)
+        parts = as_vectors(inputs)
         joined = np.hstack(list(parts.values()), dtype=np.float32)
         spread = joined.std(0, dtype=np.float64).astype(np.float32)
         fusion = cls(
@@ -35,10 +35,8 @@ class Concatenation:
 
     def __call__(self, inputs: Inputs) -> Floats:
         """Shape (memes, total width), in the order of training."""
-        parts = _as_vectors(inputs)
-        widths = {name: part.shape[1] for name, part in parts.items()}
-        if widths != self.widths:
-            raise HeadError(f"the head was trained on widths {self.widths}, and got {widths}.")
+        parts = as_vectors(inputs)
+        check_widths(self.widths, {name: part.shape[1] for name, part in parts.items()})
         return self._standardise(np.hstack([parts[name] for name in self.widths], dtype=np.float32))
 
     def _standardise(self, joined: Floats) -> Floats:
@@ -47,7 +45,12 @@ class Concatenation:
         return joined
 
 
-def _as_vectors(inputs: Inputs) -> dict[str, Floats]:
+def check_widths(trained: dict[str, int], given: dict[str, int]) -> None:
+    if given != trained:
+        raise HeadError(f"the head was trained on widths {trained}, and got {given}.")
+
+
+def as_vectors(inputs: Inputs) -> dict[str, Floats]:
     parts = {}
     for name, block in inputs.items():
         if isinstance(block, Texts):

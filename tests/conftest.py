@@ -1,8 +1,10 @@
+import gc
 import os
 
 import pytest
 from hypothesis import settings
 
+from memefuse.classifiers.auto import search
 from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline.cli import main
 from memefuse.pipeline.recipes import StageRecipe
@@ -23,6 +25,15 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MEMEFUSE_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    # Each stage ends with a collection, which would walk every object of every library.
+    gc.collect()
+    gc.freeze()
+    limits = {"mlp": {"max_checks": 1, "width": 8}, "lightgbm": {"max_rounds": 5}}
+    monkeypatch.setattr(search, "LIMITS", limits)
 
 
 @pytest.fixture(scope="session")
@@ -72,6 +83,8 @@ def whole_recipe(models):
     lines = [f'stages.{s}.model = "./{model}"\n' for model, stages in swaps.items() for s in stages]
     # The tests' memes are so easy that a loss would go on falling for as long as it was let.
     lines += [f"heads.{h} = {{learning_rate = 0.003, max_checks = 4}}\n" for h in ("mlp", "rgcl")]
+    networks = ("mute", "bilstm-cnn", "bilstm-attention")
+    lines += [f"heads.{h}.learning_rate = 0.003\nheads.{h}.epochs = 30\n" for h in networks]
     path = models / "whole.toml"
     path.write_text('extends = "default"\nstages.regions.size = 64\n' + "".join(lines))
     return path

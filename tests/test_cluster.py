@@ -1,21 +1,22 @@
 """Spreading work: shards for a job array, and a real Ray cluster of two nodes on 127.0.0.1."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
-from memefuse.pipeline.cluster.connect import keep_to_itself
-from memefuse.pipeline.cluster.pool import Shares, divide
+from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, keep_to_itself
+from memefuse.pipeline.cluster.pool import Cluster, Shares, divide
 
-from helpers import MEMEFUSE, Result, make_dataset, read_csv
+from helpers import MEMEFUSE, Result, make_dataset, read_csv, run_python
 
 GRID = ["--features", "image,text", "--heads", "linear,knn", "--seeds", 2]
 TWO_NODES = """
@@ -29,18 +30,31 @@ print(cluster.address, flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
+OWN_WORKERS = """
+import json, os
+from memefuse.pipeline import Options
+from memefuse.pipeline.cluster import Cluster
+
+def where(job):
+    import ray
+    return os.getpid(), os.environ["HOME"], ray.util.get_node_ip_address()
+
+with Cluster(Options(workers=2)) as cluster:
+    places = [place for _, place in cluster.map(lambda: where, range(4), cluster.shares(False))]
+print(json.dumps(places))
+"""
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Its address, and the environment in which to join it."""
-    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    """Its address, the environment in which to join it, and the process above all of its own."""
+    settings = {**ON_LOOPBACK, **PRIVATE, "RAY_AUTH_MODE": "token"}
     environment = {**os.environ, **keep_to_itself(tmp_path_factory.mktemp("home")), **settings}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", TWO_NODES], env=environment, **pipes) as nodes:
         address = nodes.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        yield address, environment
+        yield address, environment, psutil.Process(nodes.pid)
 
 
 def start(*arguments, environment=None):
@@ -69,25 +83,28 @@ def figures(folder):
     return [{**row, "seconds": None} for row in rows]
 
 
-def busy_actors(cache):
-    """The processes that are running a job for a command whose cache is this one."""
-    listed = subprocess.check_output(["ps", "-A", "-o", "pid=,command="], text=True)
-    pids = [int(line.split()[0]) for line in listed.splitlines() if "ray::_Actor.run" in line]
-    return [pid for pid in pids if any(cache.glob("*/*.h5"))]
+def busy_actor(nodes):
+    for process in nodes.children(recursive=True):
+        with suppress(psutil.Error):
+            if "ray::_Actor.run" in " ".join(process.cmdline()):
+                return process
+    return None
 
 
 def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, recipe, cli):
-    address, environment = cluster
+    address, environment, nodes = cluster
     data = make_dataset(Path("memes").absolute(), (("train", 400), ("val", 40), ("test", 40)))
     flags = ["--recipe", recipe, "--ray", address]
     slowly = ["--stages", "image", "--batch-size", 1]
     process = start("features", data, *flags, *slowly, environment=environment)
-    while not (actors := busy_actors(Path("shared"))):
+    while not (any(Path("shared").glob("*/*.h5")) and (actor := busy_actor(nodes))):
         assert process.poll() is None, finish(process).err
         time.sleep(0.02)
-    os.kill(actors[0], signal.SIGKILL)
+    actor.kill()
     result = finish(process)
     assert result.json["stages"] == {"image": {"computed": 480, "cached": 0, "failed": 0}}
+    assert "retried" in result.err
+    assert result.err.count("image: loading") <= 3  # Once by each actor, and after the restart.
     assert find_damage(Path("shared"))[1] == []
     assert_same_rows(data, recipe, ["image", "text"])
 
@@ -96,19 +113,35 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     assert spread.json["trained"] == local.json["trained"] and figures("a") == figures("b")
 
 
+def test_workers_on_this_machine_run_apart_and_only_on_loopback():
+    result = run_python(OWN_WORKERS)
+    pids, homes, hosts = map(set, zip(*result.json, strict=True))
+    assert (len(pids), homes, hosts) == (2, {str(Path.home())}, {"127.0.0.1"})
+
+
 @pytest.mark.parametrize(
     ("nodes", "workers", "expected"),
     [
         ([{"CPU": 8}], 4, Shares(4, 2, 0)),
         ([{"CPU": 2}], 3, Shares(3, 0.666, 0)),
-        ([{"memory": 1}, {"CPU": 8}, {"CPU": 4}], None, Shares(2, 4, 0)),
+        ([{"memory": 1}, {"CPU": 8}, {"CPU": 4}], None, Shares(3, 4, 0)),
         ([{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 16, "GPU": 1}], None, Shares(5, 8, 1)),
         ([{"CPU": 16, "GPU": 2}], 4, Shares(4, 4, 0.5)),
     ],
 )
-def test_each_gpu_or_else_each_node_gets_an_actor(nodes, workers, expected):
+def test_actors_fill_the_gpus_or_else_the_nodes(nodes, workers, expected):
     assert divide(nodes, workers, use_gpus=True) == expected
     assert divide(nodes, workers, use_gpus=False).gpus == 0
+
+
+def test_a_worker_that_lacks_the_pictures_stops_the_run(features, data, monkeypatch):
+    def elsewhere(self, build, jobs, shares):
+        data.rename("unmounted")
+        yield from enumerate(map(build(), jobs))
+
+    monkeypatch.setattr(Cluster, "shares", lambda self, use_gpus: Shares(2, 1, 0))
+    monkeypatch.setattr(Cluster, "map", elsewhere)
+    assert "Every node needs the pictures" in features("--workers", 2).error
 
 
 def test_wrong_flags_are_refused(features):
@@ -126,6 +159,12 @@ def test_shards_share_out_the_memes(features, first):
     parts = [features("--shard", f"{first + index}/5").json for index in range(5)]
     assert sorted(part["stages"]["image"]["computed"] for part in parts) == [14, 14, 14, 15, 15]
     assert features().json["stages"]["text"] == {"computed": 0, "cached": 72, "failed": 0}
+
+
+def test_a_stage_that_ran_tells_where_its_time_went(features):
+    [seconds] = features("--stages", "image").json["seconds"].values()
+    assert list(seconds) == ["load", "read", "infer", "write"] and min(seconds.values()) > 0
+    assert list(features().json["seconds"]) == ["text"]
 
 
 def test_shards_share_out_the_variants(ablate):

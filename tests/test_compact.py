@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memefuse.cache import StageStore, compact, digest_bytes, find_damage
+from memefuse.cache import StageStore, compact, digest_bytes, find_damage, upkeep
 from memefuse.cache.shard import find_shards, read_contents
 
 from helpers import flip_byte
@@ -40,7 +40,9 @@ def everything(root):
 
 
 @given(
-    st.lists(st.tuples(st.lists(st.integers(0, 12), min_size=1), st.booleans()), min_size=1, max_size=5),
+    st.lists(
+        st.tuples(st.lists(st.integers(0, 12), min_size=1), st.booleans()), min_size=1, max_size=5
+    ),
     st.sampled_from([40_000, 100_000, 2**26]),
 )
 def test_every_row_keeps_its_value_though_copies_of_it_differ(shards, limit):
@@ -98,3 +100,12 @@ def test_damage_is_not_merged_into_a_sound_shard(cache):
     assert compact(cache)[0].after == 2
     assert open_store(cache).missing(keys(range(3)), ["v"]) == keys([1])
     assert find_damage(cache)[1] == [damaged]
+
+
+@pytest.mark.parametrize("step", ["is_intact", "read_contents"])
+def test_verify_and_list_go_on_if_shards_are_merged_under_them(cache, monkeypatch, step):
+    store, real = StageStore(cache, "stage", {}), getattr(upkeep, step)
+    for key in "abc":
+        store.write([32 * key], {"x": np.ones((1, 2), np.float32)}, {}, {})
+    monkeypatch.setattr(upkeep, step, lambda path: compact(cache) and real(path))
+    assert upkeep.find_damage(cache)[1] == [] and upkeep.list_stages(cache)[0].rows == 3

@@ -34,9 +34,14 @@ def problem(count=240, classes=2, seed=0, gap=3.0):
     return {"a": Vectors((a / 1000 + 5).astype(np.float32)), "b": Vectors(b.astype(np.float32))}, y
 
 
+def make(name, **settings):
+    """The problem is so easy that a network's loss would fall for as long as it was let."""
+    limit = {"mlp": {"max_checks": 5}, "rgcl": {"max_checks": 5}, "mute": {"epochs": 15}}.get(name)
+    return HEADS[name](**{**({"learning_rate": 0.003, **limit} if limit else {}), **settings})
+
+
 def fitted(name, classes=2, **settings):
-    quick = {"learning_rate": 0.003, "max_checks": 5} if name == "rgcl" else {}
-    return HEADS[name](**{"seeds": 2, **quick, **settings}).fit(*problem(classes=classes))
+    return make(name, **{"seeds": 2, **settings}).fit(*problem(classes=classes))
 
 
 @every_head
@@ -58,8 +63,8 @@ def test_the_same_seed_gives_the_same_model(name):
 @pytest.mark.parametrize("name", ["mlp", "lightgbm", "mute"])
 def test_each_seed_learns_what_it_would_alone(name):
     validation = Validation(*problem(seed=1))
-    together = HEADS[name](seeds=3).fit(*problem(), validation).predict_seeds(validation.inputs)
-    alone = HEADS[name](seeds=1, seed=2).fit(*problem(), validation)
+    together = make(name, seeds=3).fit(*problem(), validation).predict_seeds(validation.inputs)
+    alone = make(name, seeds=1, seed=2).fit(*problem(), validation)
     np.testing.assert_allclose(together[2], alone.predict_proba(validation.inputs), atol=1e-4)
     assert abs(together[0] - together[1]).max() > 1e-3
 
@@ -74,7 +79,7 @@ def test_a_prediction_depends_on_its_own_row_alone(name):
 @every_head
 def test_inputs_are_left_as_they_were(name):
     inputs, y = problem()
-    HEADS[name](seeds=1).fit({"a": inputs["a"]}, y).predict_proba({"a": inputs["a"]})
+    make(name, seeds=1).fit({"a": inputs["a"]}, y).predict_proba({"a": inputs["a"]})
     np.testing.assert_equal(inputs["a"].values, problem()[0]["a"].values)
 
 
@@ -94,7 +99,7 @@ def test_class_weights_lift_the_rare_class(name):
         return take(inputs, rows), y[rows]
 
     def recall(class_weights):
-        head = HEADS[name](seeds=1, class_weights=class_weights).fit(*rare(0))
+        head = make(name, seeds=1, class_weights=class_weights).fit(*rare(0))
         inputs, y = rare(1)
         return (head.predict_proba(inputs)[y == 1, 1] > 0.5).mean()
 
@@ -106,7 +111,7 @@ def test_training_stops_where_validation_is_best(name):
     inputs, y = problem(seed=1)
 
     def confidence(labels):
-        head = HEADS[name](seeds=1).fit(*problem(), Validation(inputs, labels))
+        head = make(name, seeds=1).fit(*problem(), Validation(inputs, labels))
         return head.predict_proba(inputs).max(1).mean()
 
     assert confidence(1 - y) < 0.7 < 0.85 < confidence(y)

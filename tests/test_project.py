@@ -2,9 +2,12 @@
 
 import ast
 import os
+import re
 import shlex
 import subprocess
+import sys
 import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -26,6 +29,23 @@ def imported_names(path):
 def test_the_lower_packages_import_only_themselves(package):
     names = {name for path in (ROOT / package).rglob("*.py") for name in imported_names(path)}
     assert {name.split(".")[1] for name in names if name.startswith("memefuse.")} == {package}
+
+
+def test_every_imported_library_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    lines = [*project["dependencies"], *extras["int8"], *extras["ray"]]
+    declared = {re.match(r"[\w-]+", line)[0] for line in lines}
+    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    names = {name.split(".")[0] for path in paths for name in imported_names(path)}
+    owners = packages_distributions()
+    undeclared = {
+        name
+        for name in names - sys.stdlib_module_names - {"memefuse"}
+        if not declared & {owner.lower().replace("_", "-") for owner in owners.get(name, ())}
+    }
+    # The first comes from conda-forge, and the others with pydantic and Jinja.
+    assert undeclared <= {"detectron2", "pydantic_core", "markupsafe"}
 
 
 @pytest.mark.parametrize("command", ["--help", "inspect"])

@@ -36,7 +36,8 @@ def column(name, kind=float):
 @pytest.mark.parametrize("head", VECTOR_HEADS)
 def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli, data, recipe):
     edit_row(data / "test.jsonl", 0, label=1)  # So that the scores are not perfect.
-    result = train("--head", head, "--folds", 3, "--seeds", 2)
+    no_text = ["--set", "ngrams=false"] if head == "auto" else []
+    result = train("--head", head, "--folds", 3, "--seeds", 2, *no_text)
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert "extracting 72 that the cache lacks" in result.err
     assert result.json == {"run": str(Path("run").absolute()), **metrics}

@@ -5,10 +5,8 @@ from pydantic import Field
 
 from memefuse.classifiers.base import Arrays, FusedHead, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.errors import HeadError
-from memefuse.classifiers.memory.neighbours import pieces
+from memefuse.classifiers.memory.kernel import gaussian, kernel_matrix, kernel_proba
 
-MOST_MEMES = 15_000  # The kernel between all of them then takes 1.8 GB.
 SHARPNESS = (0.1, 10)  # The range of the factor that turns margins into logits.
 
 
@@ -27,21 +25,14 @@ class SvmHead(FusedHead):
 
         train, held = task.train, task.validation
         assert held is not None
-        if len(train.y) > MOST_MEMES:
-            raise HeadError(
-                f"the svm head takes at most {MOST_MEMES} training memes, and there are "
-                f"{len(train.y)}. Use mlp or linear."
-            )
         # One matrix product is many times faster than libsvm's own kernel.
-        kernel = np.empty((len(train.y), len(train.y)))
-        for rows in pieces(*kernel.shape):
-            kernel[rows] = self._kernel(train.x[rows], train.x)
+        kernel = kernel_matrix(train.x, self.gamma, np.float64, self.name)
         dual, bias = np.zeros((len(train.y), task.classes)), np.zeros(task.classes)
         for label in [1] if task.classes == 2 else range(task.classes):
             model = SVC(C=self.c, kernel="precomputed").fit(kernel, train.y == label, train.weight)
             dual[model.support_, label], bias[label] = model.dual_coef_[0], model.intercept_[0]
         used = dual.any(1)
-        margins = self._kernel(held.x, train.x[used]) @ dual[used] + bias
+        margins = gaussian(held.x, train.x[used], self.gamma) @ dual[used] + bias
 
         def loss(factor: float) -> float:
             return float(
@@ -52,14 +43,4 @@ class SvmHead(FusedHead):
         return {"support": train.x[used], "dual": factor * dual[used], "bias": factor * bias}
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        from scipy.special import softmax
-
-        support = arrays["support"]
-        sums = [self._kernel(x[r], support) @ arrays["dual"] for r in pieces(len(x), len(support))]
-        probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
-        return probabilities[None]
-
-    def _kernel(self, a: Floats, b: Floats) -> Floats:
-        squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * (a @ b.T)
-        kernel: Floats = np.exp(-self.gamma / a.shape[1] * squares.clip(min=0))
-        return kernel
+        return kernel_proba(arrays, x, self.gamma)

@@ -23,7 +23,7 @@ CHECKED_MEMES = 8
 # varies more than the mean of several does.
 LEAST_COSINE = 0.97
 LEAST_COSINE_OF_FEW = 0.93
-WAY_OUT = "Use --precision exact."
+WAY_OUT = "Extract and train with --precision exact."
 
 Outputs = list[NDArray[np.float32]]
 
@@ -55,7 +55,7 @@ class Int8Device(Device):
             raise ModelError(f"in int8, the model gave values that are not finite. {WAY_OUT}")
         if len(self._cosines) < CHECKED_MEMES:
             exact = super().run(forward, **{n: x[:CHECKED_MEMES] for n, x in inputs.items()})
-            self._check(outputs[0][:CHECKED_MEMES], exact[0])
+            self._check(outputs, exact, inputs.get(MASK))
         return outputs
 
     def describe(self) -> dict[str, Any]:
@@ -98,9 +98,16 @@ class Int8Device(Device):
         names = (each.name for each in self._session.get_inputs())
         return list(self._session.run(None, {name: meme[name].numpy() for name in names}))
 
-    def _check(self, rough: NDArray[np.float32], exact: NDArray[np.float32]) -> None:
-        cosines = torch.cosine_similarity(torch.from_numpy(rough), torch.from_numpy(exact))
-        seen = [*self._cosines, *cosines.tolist()]
+    def _check(self, rough: Outputs, exact: Outputs, mask: Tensor | None) -> None:
+        """Each meme counts by the worst of its outputs."""
+        each = []
+        for pair in zip(rough, exact, strict=True):
+            length = min(values.shape[1] for values in pair)
+            ours, theirs = (torch.from_numpy(values[:CHECKED_MEMES, :length]) for values in pair)
+            if mask is not None and theirs.ndim == 3:
+                theirs = theirs * mask[:CHECKED_MEMES, :length, None]
+            each.append(torch.cosine_similarity(ours.flatten(1), theirs.flatten(1)))
+        seen = [*self._cosines, *torch.stack(each).amin(0).tolist()]
         least = LEAST_COSINE if len(seen) >= CHECKED_MEMES else LEAST_COSINE_OF_FEW
         if (mean := float(np.mean(seen))) < least:
             raise ModelError(

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from memefuse.classifiers.auto.head import AutoHead
 from memefuse.pipeline.ablation.design import Design, choose_memes, make_design
 from memefuse.pipeline.ablation.folder import REPORT_FILE, check_folder, write_folder
 from memefuse.pipeline.ablation.leakage import find_leakage
@@ -17,7 +18,7 @@ from memefuse.pipeline.ablation.trial import OK, Trial
 from memefuse.pipeline.ablation.variants import MAJORITY, add_modalities, make_grid, make_head
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.options import Options, cache_root, take_share
+from memefuse.pipeline.options import EXACT, Options, cache_root, take_share
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
@@ -120,6 +121,7 @@ def ablate(
         design, trials, find_leakage(design), metric, baseline, modalities, scored_on, notes
     )
     shared = {"recipe": options.recipe, "detector": options.detector, "ocr": options.ocr}
+    shared["precision"] = None if options.precision == EXACT else options.precision
     flags = study.best.train_flags(shared | {"seed": seed, "val": val})
     record = _record(study, cached, splits, test_on, flags)
 
@@ -178,6 +180,11 @@ def _cautions(
         yield "The scored split also stopped the training, so its scores are optimistic."
     if any(trial.outcome and trial.head and trial.head.seeds == 1 for trial in trials):
         yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
+    if any(trial.outcome and isinstance(trial.head, AutoHead) for trial in trials):
+        yield (
+            "The auto head chooses on the validation memes too, which flatters its score on them. "
+            "It tries less on a slow or busy machine."
+        )
     if (groups := len(set(design.truth.groups))) < FEWEST_GROUPS:
         yield f"The scored memes form only {groups} groups, so the intervals may be too narrow."
 

@@ -93,7 +93,7 @@ def guess_majority(design: Design) -> Outcome:
 def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
     """The features whose importance is measured. Sequences and fine-tuned models cost too much."""
     names = [name for name, block in inputs.items() if isinstance(block, Vectors)]
-    return names if len(names) > 1 and not head.reads_text and not head.reads_sequences else []
+    return names if len(names) > 1 and not head.gets_text and not head.reads_sequences else []
 
 
 def _join(rounds: list[Outcome]) -> Outcome:
@@ -119,8 +119,8 @@ def _guess_round(design: Design, rows: Round) -> Outcome:
 
 def _train_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> Outcome:
     start, y = time.perf_counter(), design.y
+    head.fit_rows(inputs, y, design.groups, rows.train, rows.val)
     held = Validation(take(inputs, rows.val), y[rows.val])
-    head.fit(take(inputs, rows.train), y[rows.train], held, design.groups[rows.train])
     val = head.predict_seeds(held.inputs)
     cuts = [choose_threshold(held.y, proba) for proba in val]
     cut = choose_threshold(held.y, mean_of_seeds(val))

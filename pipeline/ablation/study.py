@@ -129,7 +129,7 @@ class Study:
 
 def _describe(trial: Trial) -> dict[str, Any]:
     head, has_model = trial.head, trial.name != MAJORITY
-    text = [RAW_TEXT] if head and head.reads_text else []
+    text = [RAW_TEXT] if head and head.gets_text else []
     return {
         "variant": trial.name,
         "status": trial.status,

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def run_trials(
     folder: Path,
 ) -> None:
     """Read each one's outcome from the folder, or else train it and write that there."""
+    options = replace(options, cache=cache_root(options.cache))  # A worker may run elsewhere.
     build = partial(Trainer, design, cached, recipe, options)
     trainer, outcomes = build(), claim_folder(folder)
     waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.

@@ -44,7 +44,7 @@ class Blocks:
 
     def of(self, head: Head, features: Sequence[Feature]) -> Inputs:
         design, blocks = self._design, dict[str, Block]()
-        if head.reads_text:
+        if head.gets_text:
             blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
         if column := head.second_label():
             # Only those of memes that are trained on, so that a test meme's shapes nothing.

@@ -84,7 +84,7 @@ def features(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @takes_dataset
 @takes_options
-@click.option("--head", metavar="NAME", default="mlp", help=f"{', '.join(HEADS)}. [default: mlp]")
+@click.option("--head", metavar="NAME", help=f"{', '.join(HEADS)}. [default: the recipe's, or mlp]")
 @names_flag(
     "--features",
     "STAGE or STAGE.COLUMN. [default: the recipe's, or none for a head that reads text]",

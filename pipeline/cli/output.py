@@ -113,6 +113,8 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         ([name, *row] for name, row in zip(metrics["classes"], last["confusion"], strict=True)),
     )
     say()
+    if choices := metrics.get("choices"):
+        _print_choices(choices)
     if metrics["threshold"] is not None:
         val = metrics["val"]
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
@@ -121,6 +123,21 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     if cv := metrics.get("cv"):
         spread = f"from {min(cv['auroc_folds']):.3f} to {max(cv['auroc_folds']):.3f}"
         say(f"Cross-validated AUROC: {cv['auroc']:.3f} ({cv['folds']} folds, {spread})")
+
+
+def _print_choices(choices: Mapping[str, Any]) -> None:
+    def title(tried: Mapping[str, Any]) -> str:
+        settings = (f"{name}={value:g}" for name, value in tried["settings"].items())
+        return f"{' '.join([tried['head'], *settings])} on {', '.join(tried['features'])}"
+
+    if members := [tried for tried in choices["tried"] if tried["share"]]:
+        print_table(
+            [f"blended, of {len(choices['tried'])} tried", "share", "out-of-fold AUROC"],
+            ([title(each), each["share"], each["auroc"]] for each in members),
+        )
+        say()
+    if choices["out_of_time"]:
+        say("Time ran out before all were tried. To allow more, add --set budget=SECONDS.")
 
 
 def _cell(value: object, decimals: int) -> str:

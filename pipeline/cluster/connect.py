@@ -2,11 +2,13 @@
 
 import logging
 import os
+import secrets
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -18,6 +20,10 @@ log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 5
 LOOPBACK = "127.0.0.1"
+# Read once, on import. Without it, a cluster listens on the machine's network address.
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# One for the whole process, since Ray remembers the first that it reads.
+PRIVATE = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @contextmanager
@@ -27,8 +33,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
         raise InputError("--workers and --ray need Ray. In the clone, run: pip install '.[ray]'")
     with ExitStack() as stack:
         if address is None:
-            # Read once, on import. Without it, a cluster listens on the machine's network address.
-            stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+            stack.enter_context(patch.dict(os.environ, {**PRIVATE, **os.environ, **ON_LOOPBACK}))
         import ray
 
         if ray.is_initialized():
@@ -36,6 +41,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
             return
         variables = {} if address else {"HOME": str(Path.home())}
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="memefuse-"))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news of lost workers.
         stack.callback(ray.shutdown)
         if address:
             _join(address)

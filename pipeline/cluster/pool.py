@@ -19,6 +19,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 RESTARTS = 3  # Of each actor. Its job is tried again each time.
+PATIENCE = 300  # Seconds of silence.
 
 
 class Shares(NamedTuple):
@@ -30,13 +31,14 @@ class Shares(NamedTuple):
 
 
 def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: bool) -> Shares:
-    """An actor for each GPU, or else for each node. It must fit on any of them."""
+    """An actor for each GPU, or else as many of the smallest node's size as fit."""
     nodes = [node for node in nodes if node.get("CPU")]
     if not nodes:
         raise InputError("the Ray cluster has no node with CPUs. Start one with `ray start`.")
     with_gpus = [node for node in nodes if use_gpus and node.get("GPU")]
     slots = [n["CPU"] / n["GPU"] for n in with_gpus for _ in range(int(n["GPU"]))]
-    slots = slots or [node["CPU"] for node in nodes]
+    least = min(node["CPU"] for node in nodes)
+    slots = slots or [least for node in nodes for _ in range(int(node["CPU"] // least))]
     actors = workers or len(slots)
     sharing = math.ceil(actors / len(slots))
     return Shares(actors, _askable(min(slots) / sharing), _askable(bool(with_gpus) / sharing))
@@ -86,19 +88,22 @@ class Cluster:
 
         def feed(actor: Any) -> None:
             if job := next(waiting, None):
-                running[actor.run.remote(job[1])] = actor, job[0]
+                running[actor.run.remote(packed, job[1])] = actor, job[0]
             else:  # Its share may be just what an actor from a lost node is waiting for.
                 ray.kill(actor)
 
         with temporary_file(cache_root(self._options.cache)) as mark, ExitStack() as stack:
             mark.touch()
             # Packed, so that it is opened anew after a restart, and sees the cache as it then is.
-            packed = ray.put(ray.cloudpickle.dumps(build))  # type: ignore[attr-defined]
+            # In a list, so that Ray does not fetch it for every job.
+            packed = [ray.put(ray.cloudpickle.dumps(build))]  # type: ignore[attr-defined]
             for _ in range(min(shares.actors, len(jobs))):
-                stack.callback(ray.kill, actor := kind.remote(packed, mark))
+                stack.callback(ray.kill, actor := kind.remote(mark))
                 feed(actor)
             while running:
-                [done], _ = ray.wait(list(running))
+                while not (ready := ray.wait(list(running), timeout=PATIENCE)[0]):
+                    log.info("waiting for Ray's workers; `ray status` tells if they lack room")
+                [done] = ready
                 actor, number = running.pop(done)
                 result = _take(done)
                 feed(actor)
@@ -106,16 +111,16 @@ class Cluster:
 
 
 class _Actor:
-    def __init__(self, packed: bytes, mark: Path) -> None:
-        self._packed, self._mark = packed, mark
+    def __init__(self, mark: Path) -> None:
+        self._mark = mark
         self._work: Callable[[Any], Any] | None = None
         self._said = BufferingHandler(capacity=10_000)
         logging.getLogger("memefuse").addHandler(self._said)
         logging.getLogger("memefuse").setLevel(logging.INFO)
 
-    def run(self, job: Any) -> tuple[Any, list[tuple[int, str]]]:
+    def run(self, packed: list[Any], job: Any) -> tuple[Any, list[tuple[int, str]]]:
         """The result, and what was logged on the way."""
-        from ray import cloudpickle
+        import ray
 
         if self._work is None:
             if not self._mark.exists():
@@ -123,7 +128,7 @@ class _Actor:
                     f"a Ray worker does not see the cache {self._mark.parent}. Give --cache a "
                     "folder that every node has mounted under the same path."
                 )
-            self._work = cloudpickle.loads(self._packed)()
+            self._work = ray.cloudpickle.loads(ray.get(packed[0]))()  # type: ignore[attr-defined]
         result = self._work(job)
         said = [(record.levelno, record.getMessage()) for record in self._said.buffer]
         self._said.flush()

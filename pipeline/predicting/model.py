@@ -20,7 +20,7 @@ from memefuse.classifiers.thresholds import Wish
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.options import INT8, Options, cache_root
 from memefuse.pipeline.predicting.given import Given, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.saved_run import SavedRun, read_run, reading
@@ -69,6 +69,8 @@ class Model:
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
         self._plan = _plan_for(run, options)
+        if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
+            log.warning("--precision is not used: a run scores as it was trained, which was exact.")
         self.threshold = self._choose_threshold(wish)
         if isinstance(self._head, NetworkHead) and self._head.fine_tunes:
             from memefuse.features.device import Device  # This imports torch.

@@ -73,6 +73,7 @@ class Recipe:
     metric: str = "auroc"
     note: str | None = None  # What a report should say of these variants.
     origin: "Recipe | None" = None  # The built-in recipe that it is or extends, to tell swaps by.
+    default_head: str = "mlp"  # What `train` uses where none is named.
 
     @property
     def ocr(self) -> StageRecipe | None:
@@ -158,6 +159,7 @@ class _File(BaseModel):
     format: int = FORMAT
     extends: str | None = None
     features: list[str] | None = None
+    head: str | None = None
     stages: dict[str, dict[str, Any]] = {}
     heads: dict[str, dict[str, Any]] = {}
     variants: dict[str, Variant] = {}
@@ -212,6 +214,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             variants=file.variants or parent.variants,
             metric=check_metric(file.metric or parent.metric),
             note=file.note or (None if file.variants else parent.note),
+            default_head=_make_head(file.head, {}).name if file.head else parent.default_head,
         )
         for name, variant in file.variants.items():
             with _at(f"variant {name!r}"):

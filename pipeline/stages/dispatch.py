@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
+from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.compute import RowMaker
 from memefuse.pipeline.stages.inputs import Item
@@ -62,6 +63,7 @@ def _spread(
         cluster.map(partial(RowMaker, stage, sequences, options), jobs, shares)
     ) as results:
         for number, part in results:
+            _require_pictures(jobs[number], part)
             work.add(part)
             advance(len(jobs[number]))
     stage.store.refresh()
@@ -69,3 +71,13 @@ def _spread(
     if lost := stage.store.missing(wanted, [*stage.extractor.outputs, *sequences]):
         raise OSError(f"{len(lost)} rows that Ray's workers wrote are not in {stage.store.folder}")
     return work
+
+
+def _require_pictures(items: Sequence[Item], work: Work) -> None:
+    """A node that lacks the dataset must not pass for so many bad memes."""
+    for item in items:
+        if item.image and work.failures.get(item.key, "").startswith(f"cannot read {item.image}: "):
+            raise InputError(
+                f"a Ray worker {work.failures[item.key]}. Every node needs the pictures under "
+                "the same path."
+            )

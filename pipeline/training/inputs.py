@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
+from memefuse.classifiers.auto.head import AutoHead
 from memefuse.classifiers.base import Bench
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
 from memefuse.classifiers.neural.head import NetworkHead
@@ -63,6 +64,12 @@ def choose_features(
             ]
             others = " or ".join(readable or readers) or "a stage that reads it"
             raise InputError(f"this head cannot read {feature}. In --features, name {others}.")
+    if isinstance(head, AutoHead) and head.ngrams:
+        # So that `--features image` still means the picture alone.
+        stages = {feature.stage for feature in recipe.select(names or recipe.features)}
+        extractors = [recipe.stages[stage].extractor for stage in stages]
+        is_read = any("text" in e.reads and "text" not in e.sources() for e in extractors)
+        head.ngrams = is_read and can_have(dataset, recipe, "text")
     return names
 
 
@@ -92,7 +99,7 @@ def equip(
 def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
     """What a head scores these rows by."""
     blocks: dict[str, Block] = {}
-    if head.reads_text:
+    if head.gets_text:
         blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
     return blocks | read_features(cached, cached.features, rows)
 

@@ -63,7 +63,7 @@ class _Fitted:
 @as_input_errors()
 def train(
     dataset: Dataset,
-    head: str = "mlp",
+    head: str | None = None,
     features: Sequence[str] | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
@@ -79,10 +79,11 @@ def train(
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
-    """Train a head, extracting what the cache lacks, and write a run folder."""
+    """Train a head, or the recipe's, extracting what the cache lacks, and write a run folder."""
     options = options or Options()
     recipe = recipe_for(dataset, options)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
+    head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
@@ -107,7 +108,7 @@ def train(
     metrics: dict[str, Any] = {
         "dataset": dataset.name,
         "head": head,
-        "features": [*([RAW_TEXT] if model.reads_text else []), *map(str, cached.features)],
+        "features": [*([RAW_TEXT] if model.gets_text else []), *map(str, cached.features)],
         "classes": list(dataset.classes),
         "threshold": threshold,
         "threshold_by": wish.flags[0] if wish.flags else None,
@@ -119,6 +120,8 @@ def train(
         if role != "train":
             scores, predictions[split] = _evaluate(model, threshold, dataset, cached, split)
             metrics[role] |= scores
+    if model.choices:
+        metrics["choices"] = model.choices
     if fitted.cv:
         metrics["cv"] = fitted.cv
     folder = folder or new_folder(f"{dataset.name}-{head}")
@@ -193,9 +196,8 @@ def _fit(
             "grouped_by": groups.kinds,
         }
     kept, held = np.split(np.arange(len(rows)), [len(training)])
-    held_out = Validation(take(inputs, held), y[held])
-    taught = take(inputs, kept)
-    model.fit(taught, y[kept], held_out, groups.ids[kept])
+    model.fit_rows(inputs, y, groups.ids, kept, held)
+    taught, held_out = take(inputs, kept), Validation(take(inputs, held), y[held])
     raw = model.predict_proba(held_out.inputs)
     calibration = model.calibrate(held_out.y, raw).calibration
     threshold = calibrate_threshold(choose_threshold(held_out.y, raw), calibration)

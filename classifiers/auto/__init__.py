@@ -1,0 +1,1 @@
+"""The head that chooses and blends other heads by cross-validation."""

@@ -1,0 +1,133 @@
+"""A blend of other heads. Cross-validation chooses their features, penalties and weights."""
+
+import logging
+import time
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from memefuse.classifiers.auto.blend import fit_blend, to_logits
+from memefuse.classifiers.auto.search import MEMBERS, Candidate, Search
+from memefuse.classifiers.base import Head, Validation, under
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors, join, take
+from memefuse.classifiers.folds import most_folds
+from memefuse.classifiers.fusion import as_vectors, check_widths
+from memefuse.classifiers.metrics import auroc
+
+log = logging.getLogger(__name__)
+
+FOLDS = 5
+LEAST_SHARE = 0.03  # A member with less is not worth its time and its space.
+
+
+class AutoHead(Head):
+    """The blend is one model. Its members that are random have `seeds` each."""
+
+    name = "auto"
+
+    budget: float = Field(default=120.0, gt=0)  # Seconds. The linear head is tried whatever it is.
+    ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
+
+    @property
+    def gets_text(self) -> bool:
+        return self.ngrams
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        kept = np.arange(len(y))
+        groups = kept if groups is None else groups
+        if validation:
+            inputs = {name: join(block, validation.inputs[name]) for name, block in inputs.items()}
+            y = np.concatenate([y, validation.y])
+            groups = np.concatenate([groups, groups.max() + 1 + np.arange(len(validation.y))])
+        return self.fit_rows(inputs, y, groups, kept, np.arange(len(kept), len(y)))
+
+    def fit_rows(
+        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
+    ) -> Self:
+        """All these rows choose. Members learn from `kept` alone, so that `held` can calibrate."""
+        deadline, classes = time.monotonic() + self.budget, self._count_classes(y[kept])
+        rows = np.concatenate([kept, held])
+        inputs, widths = self._blocks(take(inputs, rows))
+        y, groups = y[rows], groups[rows]
+        kept, held = np.split(np.arange(len(rows)), [len(kept)])
+        common = self.model_dump(include={"seed", "seeds", "class_weights"})
+        members: list[tuple[Head, Any, float]] = []
+        facts: dict[str, Any] = {"widths": widths, "members": [], "tried": []}
+        if folds := most_folds(y, groups, FOLDS, self.seed):
+            search = Search(inputs, y, self._weigh(y), groups, folds, common, deadline)
+            search.run()
+            members, bias, facts["tried"] = _blend(search)
+            facts["out_of_time"] = search.out_of_time
+        if not members:
+            log.warning("auto: cross-validation tells nothing here, so the linear head is used")
+            members, bias = [(MEMBERS["linear"](**common), [*widths], 1.0)], np.zeros(classes)
+        arrays = {"bias": bias}
+        for number, (head, features, weight) in enumerate(members):
+            own = {name: inputs[name] for name in features}
+            stop = Validation(take(own, held), y[held]) if len(held) else None
+            record, values = head.fit(take(own, kept), y[kept], stop, groups[kept]).state()
+            facts["members"].append({"weight": weight, "features": features, "model": record})
+            arrays |= {f"member{number}/{name}": array for name, array in values.items()}
+        self._facts, self._arrays = facts, arrays
+        return self
+
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        from scipy.special import softmax
+
+        arrays = self._fitted_arrays()
+        inputs, widths = self._blocks(inputs)
+        check_widths(self._facts["widths"], widths)
+        logits = arrays["bias"]
+        for number, member in enumerate(self._facts["members"]):
+            record = member["model"]
+            head = MEMBERS[record["head"]].from_state(record, under(arrays, f"member{number}/"))
+            proba = head.predict_proba({n: b for n, b in inputs.items() if n in member["features"]})
+            logits = logits + member["weight"] * to_logits(proba)
+        probabilities: Floats = softmax(logits, axis=1)
+        return probabilities[None]
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return {name: self._facts.get(name) for name in ("tried", "out_of_time")}
+
+    def _blocks(self, inputs: Inputs) -> tuple[Inputs, dict[str, int]]:
+        """With each sequence read once, as its mean; and the features' widths."""
+        vectors = as_vectors({name: block for name, block in inputs.items() if name != RAW_TEXT})
+        text = {RAW_TEXT: inputs[RAW_TEXT]} if self.ngrams and RAW_TEXT in inputs else {}
+        widths = {name: values.shape[1] for name, values in vectors.items()}
+        return {**text, **{name: Vectors(values) for name, values in vectors.items()}}, widths
+
+
+def _blend(search: Search) -> tuple[list[tuple[Head, Any, float]], Floats, list[dict[str, Any]]]:
+    """The members with their features and weights, the bias, and an account of each candidate."""
+    found, shares = search.candidates, {}
+    members, bias = [], np.zeros(0)
+    kept = list(range(len(found)))
+    while kept:
+        logits = np.array([to_logits(found[index].proba) for index in kept])
+        blend = fit_blend(logits, search.y, search.weight)
+        if blend.shares.min() >= LEAST_SHARE:
+            weights = zip(kept, blend.weights.tolist(), strict=True)
+            members = [(found[i].head, found[i].features, weight) for i, weight in weights]
+            shares, bias = dict(zip(kept, blend.shares.tolist(), strict=True)), blend.bias
+            break
+        del kept[blend.shares.argmin()]
+    return members, bias, [_account(c, search.y, shares.get(i, 0.0)) for i, c in enumerate(found)]
+
+
+def _account(candidate: Candidate, y: Integers, share: float) -> dict[str, Any]:
+    settings = candidate.head.model_dump(include={"gamma", "penalty"})
+    return {
+        "head": candidate.head.name,
+        "settings": settings,
+        "features": candidate.features,
+        "auroc": auroc(y, candidate.proba),
+        "share": share,
+    }

@@ -1,0 +1,120 @@
+"""Trying heads on the same grouped folds, the likeliest first, until the time is spent."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers.auto.blend import fit_blend, to_logits
+from memefuse.classifiers.base import Head
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, take
+from memefuse.classifiers.boosting import LightGbmHead
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.folds import Fold
+from memefuse.classifiers.linear import LinearHead
+from memefuse.classifiers.memory.kernel import MOST_MEMES
+from memefuse.classifiers.memory.neighbours import NeighboursHead
+from memefuse.classifiers.memory.ridge import RidgeHead
+from memefuse.classifiers.mlp import MlpHead
+from memefuse.classifiers.ngram import NgramHead
+
+MEMBERS: dict[str, type[Head]] = {
+    kind.name: kind
+    for kind in (LinearHead, RidgeHead, MlpHead, NgramHead, NeighboursHead, LightGbmHead)
+}
+# On easy memes their losses would go on falling, and use up the time for no gain in rank.
+LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}, "lightgbm": {"max_rounds": 200}}
+ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
+FINAL_FIT = 1.5  # Its time, in folds.
+# Beside the ridge head's defaults: a narrow kernel that is held loosely, and a wide, firm one.
+OTHER_RIDGES = [{"gamma": 1.5, "penalty": 0.3}, {"gamma": 0.15, "penalty": 2.0}]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    head: Head
+    features: Sequence[str]
+    proba: Floats  # Out of fold, for the search's `rows`.
+    loss: float
+    seconds: float  # For one fold.
+
+
+class Search:
+    """`common` has the settings that every candidate gets."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        weight: Floats,
+        groups: Integers,
+        folds: list[Fold],
+        common: dict[str, Any],
+        deadline: float,
+    ) -> None:
+        self._inputs, self._y, self._groups = inputs, y, groups
+        self._common, self._deadline = common, deadline
+        self._folds = folds[: 1 + ENOUGH_HELD_OUT * len(folds) // len(y)]
+        rows = np.concatenate([held for _, held in self._folds])
+        self.y, self.weight = y[rows], weight[rows]
+        self.candidates: list[Candidate] = []
+        self.out_of_time = False
+
+    def run(self) -> None:
+        every = [name for name in self._inputs if name != RAW_TEXT]
+        # The kernel finds what only two features show together, and is the quickest that does.
+        probe = "ridge" if len(self._y) <= MOST_MEMES else "linear"
+        for name in ("linear", probe, "mlp"):
+            self._try(name, every)
+        if RAW_TEXT in self._inputs:
+            self._try("ngram", [RAW_TEXT])
+        chosen = self._choose_features(probe, every)
+        for settings in OTHER_RIDGES if probe == "ridge" else ():
+            self._try(probe, chosen, **settings)
+        for name in ("knn", "mlp", "linear", "lightgbm"):
+            self._try(name, chosen)
+
+    def _choose_features(self, probe: str, every: list[str]) -> list[str]:
+        """Add features, the best alone first, for as long as each one helps."""
+
+        def loss(features: Sequence[str]) -> float:
+            found = self._try(probe, [name for name in every if name in features])
+            return found.loss if found else np.inf
+
+        ranked, count = sorted(every, key=lambda name: loss([name])), 1
+        while count < len(every) and loss(ranked[: count + 1]) < loss(ranked[:count]):
+            count += 1
+        chosen = min(every, ranked[:count], key=loss)
+        return [name for name in every if name in chosen]
+
+    def _try(self, name: str, features: list[str], **settings: Any) -> Candidate | None:
+        head = MEMBERS[name](**self._common, **LIMITS.get(name, {}), **settings)
+        for known in self.candidates:
+            if (known.head, known.features) == (head, features):
+                return known
+        inputs = {feature: self._inputs[feature] for feature in features}
+        seconds, parts = np.mean([each.seconds for each in self.candidates] or [0]), []
+        for kept, held in self._folds:
+            if self.candidates and not self._has_time(seconds, len(self._folds) - len(parts)):
+                self.out_of_time = True
+                return None
+            start = time.monotonic()
+            try:
+                fitted = head.model_copy().fit(
+                    take(inputs, kept), self._y[kept], groups=self._groups[kept]
+                )
+            except HeadError:  # Too few memes to hold some out, or no words.
+                return None
+            parts.append(fitted.predict_proba(take(inputs, held)))
+            seconds = time.monotonic() - start
+        proba = np.concatenate(parts)
+        loss = fit_blend(to_logits(proba)[None], self.y, self.weight).loss
+        self.candidates.append(Candidate(head, features, proba, loss, float(seconds)))
+        return self.candidates[-1]
+
+    def _has_time(self, seconds: Any, folds: int) -> bool:
+        """For some more folds, and then to fit every candidate on all rows."""
+        final = FINAL_FIT * (seconds + sum(each.seconds for each in self.candidates))
+        return bool(time.monotonic() + folds * seconds + final < self._deadline)

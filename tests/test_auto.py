@@ -1,0 +1,112 @@
+"""What the auto head chooses. test_heads.py holds it to the contract of every head."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from memefuse.classifiers import HEADS, Texts, Vectors
+from memefuse.classifiers.auto import search
+from memefuse.classifiers.auto.blend import fit_blend
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.metrics import auroc
+
+from helpers import read_csv
+
+QUICK = ["--head", "auto", "--seeds", 1]
+
+
+def noise(rng, count, width):
+    return Vectors(rng.normal(size=(count, width)).astype(np.float32))
+
+
+def blended(head):
+    return [tried for tried in head.choices["tried"] if tried["share"]]
+
+
+def held_out_auroc(name, make, **settings):
+    head, (inputs, y) = HEADS[name](seeds=1, **settings).fit(*make(0)), make(1)
+    return auroc(y, head.predict_proba(inputs)), head
+
+
+def test_it_finds_what_two_features_show_only_together_and_drops_noise():
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        a, b, junk = noise(rng, 300, 1), noise(rng, 300, 1), noise(rng, 300, 100)
+        y = (a.values * b.values > 0).ravel().astype(int)
+        return {"a": a, "junk": junk, "b": b}, y
+
+    score, head = held_out_auroc("auto", make)
+    assert score > 0.95 and held_out_auroc("linear", make)[0] < 0.6
+    assert max(blended(head), key=lambda tried: tried["share"])["features"] == ["a", "b"]
+
+
+def test_it_reads_the_text_where_the_features_miss_the_point():
+    def make(seed):
+        rng, y = np.random.default_rng(seed), np.arange(120) % 2
+        texts = [f"{rng.integers(999)} {'gloomy' if label else 'bright'}" for label in y]
+        return {RAW_TEXT: Texts(texts), "a": noise(rng, 120, 4)}, y
+
+    assert held_out_auroc("auto", make)[0] > 0.99
+    assert held_out_auroc("auto", make, ngrams=False)[0] < 0.7
+
+
+def test_no_group_is_on_both_sides_of_a_fold():
+    """Twins share a random label, in training and validation alike. Only a leak can score."""
+    rng = np.random.default_rng(0)
+    groups = np.tile(np.arange(150), 2)
+    inputs, y = {"a": noise(rng, 150, 20).take(groups)}, rng.integers(2, size=150)[groups]
+    head = HEADS["auto"](seeds=1).fit_rows(inputs, y, groups, np.arange(200), np.arange(200, 300))
+    assert max(tried["auroc"] for tried in head.choices["tried"]) < 0.65
+
+
+def test_it_keeps_to_its_budget(monkeypatch):
+    class Clock:
+        now = 0.0
+
+    def fit(self, *arguments, fit=search.Head.model_copy, **options):
+        Clock.now += 1  # Each fold copies its head once.
+        return fit(self, *arguments, **options)
+
+    monkeypatch.setattr(search.time, "monotonic", lambda: Clock.now)
+    monkeypatch.setattr(search.Head, "model_copy", fit)
+    rng, y = np.random.default_rng(0), np.arange(60) % 2
+    inputs = {"a": Vectors(noise(rng, 60, 3).values + y[:, None])}
+    for budget, heads in ((0.1, ["linear"]), (15, ["linear", "ridge"])):
+        choices = HEADS["auto"](seeds=1, budget=budget).fit(inputs, y).choices
+        assert [tried["head"] for tried in choices["tried"]] == heads and choices["out_of_time"]
+
+
+def test_too_few_memes_to_fold_get_the_linear_head(caplog):
+    inputs, y = {"a": Vectors(np.array([[0.0], [0.1], [1.0]], np.float32))}, np.array([0, 0, 1])
+    proba = HEADS["auto"]().fit(inputs, y).predict_proba(inputs)
+    np.testing.assert_allclose(proba, HEADS["linear"]().fit(inputs, y).predict_proba(inputs), 1e-5)
+
+
+def test_a_model_that_is_wrong_gets_no_weight():
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    margins = np.array([[2], [0], [-1]]) * (2 * y - 1) + rng.normal(size=(3, 400))
+    blend = fit_blend(np.stack([-margins, margins], 2), y, np.ones(400))
+    assert blend.shares[0] > 0.9 and blend.weights[2] == 0
+
+
+@pytest.mark.parametrize(("features", "has_text"), [("image", False), ("image,text", True)])
+def test_a_run_scores_as_it_trained(train, cli, data, features, has_text):
+    metrics = train(*QUICK, "--features", features).json
+    assert (RAW_TEXT in metrics["features"]) == has_text
+    assert sum(tried["share"] for tried in metrics["choices"]["tried"]) == pytest.approx(1)
+    assert json.loads(Path("run/model.json").read_text())["calibration"]
+    assert cli("predict", "run", data, "--split", "test", "--out", "s.csv").code == 0
+    tables = (read_csv(Path(name)) for name in ("s.csv", "run/predictions-test.csv"))
+    new, old = ([float(row["proba"]) for row in table] for table in tables)
+    np.testing.assert_allclose(new, old, atol=1e-5)
+
+
+def test_a_recipe_names_the_default_head(cli, data, recipe):
+    Path("own.toml").write_text(f"extends = {json.dumps(str(recipe))}\nhead = 'auto'\n")
+    result = cli("train", data, "--recipe", "own.toml", "--seeds", 1)
+    assert result.out.startswith("auto on") and "out-of-fold AUROC" in result.out
+    assert cli("train", data, "--recipe", "own.toml", "--head", "knn").out.startswith("knn on")
+    Path("own.toml").write_text("extends = 'default'\nhead = 'best'\n")
+    assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
