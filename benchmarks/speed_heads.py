@@ -82,7 +82,7 @@ def compare_heads(dataset: Dataset, options: Options) -> None:
     print(f"{SEEDS} seeds on each of {FOLDS} folds of {len(y)} memes; AUROC of one seed")
     for name, baselines in BASELINES.items():
         HEADS[name](seeds=1).fit(inputs, y, groups=groups)  # So that no round pays for imports.
-        seconds, scores = defaultdict(list), defaultdict(list)
+        seconds, scores = (defaultdict[str, list[float]](list) for _ in range(2))
         for kept, held in grouped_folds(y, groups, FOLDS, seed=0):
             fit = partial(HEADS[name](seeds=SEEDS).fit, groups=groups[kept])
             spent, head = timed(fit, take(inputs, kept), y[kept])

@@ -108,7 +108,8 @@ class AutoHead(Head):
 def _blend(search: Search) -> tuple[list[tuple[Head, Any, float]], Floats, list[dict[str, Any]]]:
     """The members with their features and weights, the bias, and an account of each candidate."""
     found, shares = search.candidates, {}
-    members, bias = [], np.zeros(0)
+    members = []
+    bias: Floats = np.zeros(0)
     kept = list(range(len(found)))
     while kept:
         logits = np.array([to_logits(found[index].proba) for index in kept])

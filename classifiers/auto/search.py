@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,8 @@ class Search:
             if (known.head, known.features) == (head, features):
                 return known
         inputs = {feature: self._inputs[feature] for feature in features}
-        seconds, parts = np.mean([each.seconds for each in self.candidates] or [0]), []
+        seconds = fmean([each.seconds for each in self.candidates] or [0])
+        parts: list[Floats] = []
         for kept, held in self._folds:
             if self.candidates and not self._has_time(seconds, len(self._folds) - len(parts)):
                 self.out_of_time = True
@@ -111,10 +113,10 @@ class Search:
             seconds = time.monotonic() - start
         proba = np.concatenate(parts)
         loss = fit_blend(to_logits(proba)[None], self.y, self.weight).loss
-        self.candidates.append(Candidate(head, features, proba, loss, float(seconds)))
+        self.candidates.append(Candidate(head, features, proba, loss, seconds))
         return self.candidates[-1]
 
-    def _has_time(self, seconds: Any, folds: int) -> bool:
+    def _has_time(self, seconds: float, folds: int) -> bool:
         """For some more folds, and then to fit every candidate on all rows."""
         final = FINAL_FIT * (seconds + sum(each.seconds for each in self.candidates))
-        return bool(time.monotonic() + folds * seconds + final < self._deadline)
+        return time.monotonic() + folds * seconds + final < self._deadline

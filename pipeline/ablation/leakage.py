@@ -53,7 +53,7 @@ def find_leakage(design: Design) -> Leakage:
         round_of[each.target] = number
         for flags, ids in ((exact, pictures * len(texts) + texts), (picture, pictures)):
             flags[each.target] = np.isin(ids[each.target], ids[seen[number]])
-    for rows, others in _candidates(round_of >= 0, seen.any(0), words, likeness):
+    for rows, others in _candidates(round_of >= 0, seen.max(0), words, likeness):
         like_picture = pictures[rows, None] == pictures[others]
         if likeness is not None:
             like_picture |= likeness[rows] @ likeness[others].T > NEAR_COSINE

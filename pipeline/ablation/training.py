@@ -11,7 +11,7 @@ from memefuse.pipeline.ablation.design import Design
 from memefuse.pipeline.ablation.folder import claim_folder
 from memefuse.pipeline.ablation.trial import Blocks, Trial
 from memefuse.pipeline.cluster import Cluster
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.workers import progress_bar

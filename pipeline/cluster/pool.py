@@ -66,7 +66,7 @@ class Cluster:
             self._variables = self._stack.enter_context(connected(self._options.ray))
         import ray
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         return divide(nodes, self._options.workers, use_gpus and self._options.device != "cpu")
 
     def map(
@@ -96,7 +96,7 @@ class Cluster:
             mark.touch()
             # Packed, so that it is opened anew after a restart, and sees the cache as it then is.
             # In a list, so that Ray does not fetch it for every job.
-            packed = [ray.put(ray.cloudpickle.dumps(build))]  # type: ignore[attr-defined]
+            packed = [ray.put(ray.cloudpickle.dumps(build))]
             for _ in range(min(shares.actors, len(jobs))):
                 stack.callback(ray.kill, actor := kind.remote(mark))
                 feed(actor)
@@ -128,7 +128,7 @@ class _Actor:
                     f"a Ray worker does not see the cache {self._mark.parent}. Give --cache a "
                     "folder that every node has mounted under the same path."
                 )
-            self._work = ray.cloudpickle.loads(ray.get(packed[0]))()  # type: ignore[attr-defined]
+            self._work = ray.cloudpickle.loads(ray.get(packed[0]))()
         result = self._work(job)
         said = [(record.levelno, record.getMessage()) for record in self._said.buffer]
         self._said.flush()
