@@ -76,8 +76,10 @@ def our_stage(stage: str, dataset: Dataset, precision: str, root: Path) -> Embed
 def compare_encoders(dataset: Dataset) -> None:
     transformers.logging.set_verbosity_error()
     # With no repeats, which only ours would skip.
-    memes = list({meme.text: meme for meme in dataset.memes if meme.text and meme.image}.values())
-    size = min(MEMES_PER_ROUND, (len(memes) - WARM_UP) // ROUNDS)
+    whole = (meme for meme in dataset.memes if meme.text and meme.image and meme.split != "test")
+    memes = list({meme.text: meme for meme in whole}.values())
+    memes = memes[-(WARM_UP + ROUNDS * MEMES_PER_ROUND) :]
+    size = (len(memes) - WARM_UP) // ROUNDS
     rounds = [memes[a:b] for a, b in pairwise(WARM_UP + size * n for n in range(ROUNDS + 1))]
     print(f"{ROUNDS} rounds of {size} memes, on {torch.get_num_threads()} threads")
     for stage in STAGES:

@@ -1,5 +1,6 @@
 """Logistic regression, with its penalty chosen by grouped cross-validation."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,9 @@ def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
     """`weight` (classes, width), `bias` (classes,) and `c`. The rows may be a sparse matrix."""
     model = _new_model()  # First, since only libraries that are loaded can be limited.
     # numpy and scipy each bring a pool of threads, and the two get in each other's way.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        # A warm start can be so near the optimum that no step gains in float32.
+        warnings.filterwarnings("ignore", r"lbfgs failed to converge.*status=2")
         c = c or _choose_c(task, seed)
         _regress(model, c, task.train, slice(None))
     weight, bias = model.coef_, model.intercept_

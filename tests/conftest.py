@@ -33,7 +33,7 @@ def quickly(monkeypatch):
     gc.collect()
     gc.freeze()
     limits = {"mlp": {"max_checks": 1, "width": 8}, "lightgbm": {"max_rounds": 5}}
-    monkeypatch.setattr(search, "LIMITS", limits)
+    monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}, "ngram": {"c": 1.0}})
 
 
 @pytest.fixture(scope="session")

@@ -93,7 +93,7 @@ def busy_actor(nodes):
 
 def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, recipe, cli):
     address, environment, nodes = cluster
-    data = make_dataset(Path("memes").absolute(), (("train", 400), ("val", 40), ("test", 40)))
+    data = make_dataset(Path("memes").absolute(), (("train", 200), ("val", 20), ("test", 20)))
     flags = ["--recipe", recipe, "--ray", address]
     slowly = ["--stages", "image", "--batch-size", 1]
     process = start("features", data, *flags, *slowly, environment=environment)
@@ -102,7 +102,7 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
         time.sleep(0.02)
     actor.kill()
     result = finish(process)
-    assert result.json["stages"] == {"image": {"computed": 480, "cached": 0, "failed": 0}}
+    assert result.json["stages"] == {"image": {"computed": 240, "cached": 0, "failed": 0}}
     assert "retried" in result.err
     assert result.err.count("image: loading") <= 3  # Once by each actor, and after the restart.
     assert find_damage(Path("shared"))[1] == []

@@ -24,6 +24,8 @@ from helpers import VECTOR_HEADS
 # test_text_heads.py and test_fusions.py hold the others to the same contract.
 every_head = pytest.mark.parametrize("name", VECTOR_HEADS)
 
+SLOWLY = {"mlp": {"learning_rate": 0.0003, "max_checks": 40}}
+
 
 def problem(count=240, classes=2, seed=0, gap=3.0):
     """Block `a` holds the signal, on a scale of its own; `b` is noise and a constant."""
@@ -111,7 +113,7 @@ def test_training_stops_where_validation_is_best(name):
     inputs, y = problem(seed=1)
 
     def confidence(labels):
-        head = make(name, seeds=1).fit(*problem(), Validation(inputs, labels))
+        head = make(name, seeds=1, **SLOWLY.get(name, {})).fit(*problem(), Validation(inputs, labels))
         return head.predict_proba(inputs).max(1).mean()
 
     assert confidence(1 - y) < 0.7 < 0.85 < confidence(y)
