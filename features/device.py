@@ -1,7 +1,9 @@
 """Where a model runs, and the fastest exact way to run it there."""
 
 import gc
+import platform
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -82,7 +84,10 @@ class _OneDnnLinear(nn.Linear):
 
 
 def _onednn_is_faster() -> bool:
-    # torch multiplies with MKL, which leaves AVX-512 unused on AMD processors.
+    # torch multiplies with MKL, which leaves AVX-512 unused on AMD processors. On Intel's it wins.
+    listing = Path("/proc/cpuinfo")
     return (
-        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and "AuthenticAMD" in (listing.read_text() if listing.exists() else platform.processor())
     )

@@ -193,3 +193,13 @@ def test_half_precision_on_cuda_agrees_with_the_cpu(kind, models):
     # Untrained detectors and captioners choose among near ties, which rounding can turn.
     if not extractor.details:
         assert min(cosines(gpu[name], cpu[name]).min() for name in extractor.vectors) > 0.999
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("rows", [0, 5])
+def test_onednn_gives_the_same_product(rows, monkeypatch):
+    monkeypatch.setattr("memefuse.features.device._onednn_is_faster", lambda: True)
+    layer, x, device = torch.nn.Linear(4, 3), torch.randn(2, rows, 4), Device("cpu")
+    expected = layer(x).detach()
+    assert type(device.place(layer)) is not torch.nn.Linear
+    np.testing.assert_allclose(device.run(lambda x: [layer(x)], x=x)[0], expected, atol=1e-6)
