@@ -113,7 +113,9 @@ def test_training_stops_where_validation_is_best(name):
     inputs, y = problem(seed=1)
 
     def confidence(labels):
-        head = make(name, seeds=1, **SLOWLY.get(name, {})).fit(*problem(), Validation(inputs, labels))
+        head = make(name, seeds=1, **SLOWLY.get(name, {})).fit(
+            *problem(), Validation(inputs, labels)
+        )
         return head.predict_proba(inputs).max(1).mean()
 
     assert confidence(1 - y) < 0.7 < 0.85 < confidence(y)
