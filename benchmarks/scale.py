@@ -17,12 +17,13 @@ extends = "default"
 features = ["image", "text"]
 stages.image = { model = "./siglip", store = ["grid"] }
 stages.text.model = "./siglip"
+heads.mlp.max_checks = 4  # Two epochs at any size, so that the job grows as the dataset does.
 """
 COMMANDS = {
     "features": ["features", "--batch-size", "64"],
     "train": ["train"],
     "train on the grid": ["train", "--features", "image.grid", "--head", "linear"],
-    "ablate": ["ablate", "--features", "image,text", "--heads", "mlp,linear,lightgbm"],
+    "ablate": ["ablate", "--features", "image,text", "--heads", "mlp,linear"],
 }
 
 
