@@ -99,17 +99,17 @@ class Head(BaseModel, ABC):
     def _check_fusion(cls, fusion: str) -> str:
         if fusion in cls.fusions:
             return fusion
-        if fusion not in FUSIONS:
-            reason = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
-        elif not cls.reads_features:
-            reason = "it reads the text alone, and so has nothing to fuse"
-        elif cls.name == "auto":
-            reason = "it chooses how to join features for itself"
-        elif "late" in cls.fusions and "gated" not in cls.fusions:
-            reason = f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
-        else:
-            reason = f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
+        unknown = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
+        reason = cls._why_not(fusion) if fusion in FUSIONS else unknown
         raise PydanticCustomError("fusion", "{reason}", {"reason": reason})
+
+    @classmethod
+    def _why_not(cls, fusion: str) -> str:
+        if not cls.reads_features:
+            return "it reads the text alone, and so has nothing to fuse"
+        if "late" in cls.fusions and "gated" not in cls.fusions:
+            return f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
+        return f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
 
     @property
     def gets_text(self) -> bool:

@@ -46,6 +46,7 @@ class Encoder:
     notes: Counter[str] = field(default_factory=Counter)
     # What a reader of the columns needs, such as the names of classes. It is stored with them.
     legend: Mapping[str, Any] = field(default_factory=dict)
+    batch_size: int | None = None  # If the device's own does not suit it.
 
     def __call__(self, batch: Sequence[Inputs]) -> Columns:
         return self.run([self.prepare(inputs) for inputs in batch])
@@ -93,6 +94,10 @@ class Extractor(BaseModel, ABC):
     def sources(self) -> dict[str, str]:
         """The inputs that earlier stages give, each with its STAGE.COLUMN."""
         return {}
+
+    def reads_own(self, part: str) -> bool:
+        """Whether it reads the meme's own "image" or "text", and not an earlier stage's."""
+        return part in self.reads and part not in self.sources()
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         """Raise ModelError if the stages, given by their names, do not suit this model."""

@@ -2,7 +2,10 @@
 
 import gc
 import platform
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,8 +30,14 @@ class Device:
             raise ModelError(f"no device {name!r} here. Use --device auto, {', '.join(present)}.")
         self.name = present[0] if name == "auto" else name
         self.is_cuda = self.name.startswith("cuda")
-        # A CPU gains nothing from larger batches, which only take memory.
         self.batch_size = 64 if self.is_cuda else 8 if self.name == "cpu" else 32
+        # Only OpenMP lets one thread have a count of its own.
+        has_lanes = self.name == "cpu" and torch.backends.openmp.is_available()
+        self._lanes = torch.get_num_threads() if has_lanes else 1
+
+    def batch_for(self, memes_per_core: int) -> int:
+        """A batch size for `run_rows`."""
+        return max(self.batch_size, memes_per_core * self._lanes)
 
     def place(self, model: Module) -> Module:
         """Move a model here and make it ready for inference."""
@@ -55,6 +64,39 @@ class Device:
             if all(np.isfinite(output).all() for output in outputs):
                 return outputs
         raise ModelError("the model gave values that are not finite. Check its weights.")
+
+    def run_rows(
+        self, forward: Callable[..., Sequence[Tensor]], **inputs: Tensor
+    ) -> list[NDArray[np.float32]]:
+        """The same, where every input and output has a row for each meme.
+
+        Each core takes some rows through the whole model, so none waits at every operation.
+        """
+        if not 1 < self._lanes <= len(next(iter(inputs.values()))):
+            return self.run(forward, **inputs)
+        parts = zip(*(x.tensor_split(self._lanes) for x in inputs.values()), strict=True)
+        named = (dict(zip(inputs, part, strict=True)) for part in parts)
+        outputs = self._pool.map(lambda part: self.run(forward, **part), named)
+        return [np.concatenate(rows) for rows in zip(*outputs, strict=True)]
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        """A thread for each lane, in which torch uses one core."""
+        pool, started = ThreadPoolExecutor(self._lanes), threading.Barrier(self._lanes)
+
+        def start(_: int) -> None:
+            torch.get_num_threads()  # A thread's first call takes up the process's count.
+            torch.set_num_threads(1)
+            started.wait()
+
+        try:
+            list(pool.map(start, range(self._lanes)))
+        except BaseException:
+            started.abort()
+            raise
+        finally:
+            torch.set_num_threads(self._lanes)  # Or later threads would get one core too.
+        return pool
 
     def release(self) -> None:
         """Give back the memory of models and batches that are no longer referred to."""

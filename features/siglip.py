@@ -35,10 +35,10 @@ class SiglipImage(Extractor):
             return [output.pooler_output, *([output.last_hidden_state] if sequences else [])]
 
         def run(batch: Sequence["Tensor"]) -> Columns:
-            embedding, *grid = device.run(forward, pixels=torch.cat(list(batch)))
+            embedding, *grid = device.run_rows(forward, pixels=torch.cat(list(batch)))
             return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
 
-        return Encoder(prepare, run)
+        return Encoder(prepare, run, batch_size=device.batch_for(memes_per_core=4))
 
 
 class SiglipText(TextReader):
@@ -59,11 +59,16 @@ class SiglipText(TextReader):
             # The tower was trained on lower case padded to full length, with no mask, and
             # pools the last position. Any other input gives poor features and no error.
             tokens = tokenizer(texts, padding="max_length")["input_ids"]
-            [embedding] = device.run(lambda **ids: [model(**ids).pooler_output], input_ids=tokens)
+            [embedding] = device.run_rows(lambda **x: [model(**x).pooler_output], input_ids=tokens)
             tokenizer.count_cut(texts)
             return {"embedding": embedding}
 
-        return Encoder(lambda inputs: inputs["text"].lower(), run, notes=tokenizer.notes)
+        return Encoder(
+            prepare=lambda inputs: inputs["text"].lower(),
+            run=run,
+            notes=tokenizer.notes,
+            batch_size=device.batch_for(memes_per_core=16),
+        )
 
 
 def _load_tower(kind: Any, extractor: Extractor) -> Any:

@@ -35,7 +35,7 @@ class TextEncoder(TextReader):
 
         def run(texts: Sequence[str]) -> Columns:
             tokens = tokenizer(texts, padding="longest")
-            embedding, *states = device.run(forward, **tokens)
+            embedding, *states = device.run_rows(forward, **tokens)
             tokenizer.count_cut(texts)
             columns: Columns = {"embedding": embedding}
             if states:
@@ -48,6 +48,7 @@ class TextEncoder(TextReader):
             run=run,
             length=lambda inputs: tokenizer.length(inputs["text"]),
             notes=tokenizer.notes,
+            batch_size=device.batch_for(memes_per_core=8),
         )
 
     def load_network(self) -> Any:

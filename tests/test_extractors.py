@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -203,3 +205,17 @@ def test_onednn_gives_the_same_product(rows, monkeypatch):
     expected = layer(x).detach()
     assert type(device.place(layer)) is not torch.nn.Linear
     np.testing.assert_allclose(device.run(lambda x: [layer(x)], x=x)[0], expected, atol=1e-6)
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
+@pytest.mark.parametrize(("rows", "cores"), [(2, [3, 3]), (3, [1] * 3), (7, [1] * 7)])
+def test_each_core_takes_its_own_rows_unless_they_are_too_few(rows, cores, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    x = torch.arange(rows)
+    sums, counts = Device("cpu").run_rows(
+        lambda a, b: [a + b, torch.full_like(a, torch.get_num_threads())], a=x, b=10 * x
+    )
+    assert (sums.tolist(), counts.tolist()) == ((11 * x).tolist(), cores)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3

@@ -29,6 +29,10 @@ class AutoHead(Head):
     budget: float = Field(default=120.0, gt=0)  # Seconds. The linear head is tried whatever it is.
     ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
 
+    @classmethod
+    def _why_not(cls, fusion: str) -> str:
+        return "it chooses how to join features for itself"
+
     @property
     def gets_text(self) -> bool:
         return self.ngrams

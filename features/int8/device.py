@@ -38,7 +38,6 @@ class Int8Device(Device):
     def __init__(self, keep: Callable[[Callable[[], bytes]], bytes]) -> None:
         super().__init__("cpu")
         self._keep, self._threads = keep, torch.get_num_threads()
-        self.batch_size = max(CHECKED_MEMES, 4 * self._threads)
         self._session: Any = None
         self._cosines: list[float] = []
 
@@ -46,7 +45,7 @@ class Int8Device(Device):
         self._model: nn.Module = model.eval()
         return model
 
-    def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
+    def run_rows(self, forward: Forward, **inputs: Tensor) -> Outputs:
         memes = self._split(inputs)
         self._session = self._session or self._open(forward, memes[0])
         with ThreadPoolExecutor(self._threads) as pool:
@@ -54,7 +53,7 @@ class Int8Device(Device):
         if not all(np.isfinite(output).all() for output in outputs):
             raise ModelError(f"in int8, the model gave values that are not finite. {WAY_OUT}")
         if len(self._cosines) < CHECKED_MEMES:
-            exact = super().run(forward, **{n: x[:CHECKED_MEMES] for n, x in inputs.items()})
+            exact = self.run(forward, **{n: x[:CHECKED_MEMES] for n, x in inputs.items()})
             self._check(outputs, exact, inputs.get(MASK))
         return outputs
 

@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,7 @@ class ImageFinder:
         self._root = root
         self._given = given
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._parents: dict[tuple[Path, str], Path | None] = {}
 
     def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[tuple[Part, str], Path]:
         """Each name's file, or where it should have been. Empty if no file is found at all."""
@@ -116,25 +118,32 @@ class ImageFinder:
         return [[folder for folder, _ in walk(self._root)], [above, *dict.fromkeys(beside)]]
 
     def _find(self, folder: Path, name: str) -> Path | None:
-        """Match each part of a name exactly, or else in any letter case or Unicode form."""
-        path = Path("/") if name.startswith("/") else folder
-        if Path(name).drive:
+        if os.path.splitdrive(name)[0]:
             return Path(name) if Path(name).exists() else None
-        for part in name.split("/"):
-            if part not in ("", ".", ".."):
-                names = self._listing(path)
-                matches = names.get(_loose(part)) or names.get(f"/{part}", [])
-                if part not in matches and len(matches) != 1:
-                    return None
-                part = part if part in matches else matches[0]
-            path = path / part
-        return path
+        above = name[: name.rfind("/") + 1]
+        if (folder, above) not in self._parents:
+            path: Path | None = Path("/") if name.startswith("/") else folder
+            for part in above.split("/"):
+                path = path and self._child(path, part)
+            self._parents[folder, above] = path
+        parent = self._parents[folder, above]
+        return parent and self._child(parent, name.removeprefix(above))
+
+    def _child(self, folder: Path, part: str) -> Path | None:
+        """Match one part of a name exactly, or else in any letter case or Unicode form."""
+        if part in ("", ".", ".."):
+            return folder / part
+        names = self._listing(folder)
+        matches = names.get(_loose(part)) or names.get(f"/{part}", [])
+        if part in matches:
+            return folder / part
+        return folder / matches[0] if len(matches) == 1 else None
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             entries = self._listings[folder] = defaultdict(list)
             try:
-                names = sorted(path.name for path in folder.iterdir())
+                names = sorted(os.listdir(folder))  # noqa: PTH208 (a Path for each is slow)
             except OSError:
                 names = []
             for name in names:

@@ -104,8 +104,8 @@ def holds_manifest(root: Path, chosen: Mapping[str, str]) -> bool:
 
 
 def find_tables(root: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    paths = (folder / file for folder, files in walk(root) for file in files)
-    return sorted(p for p in paths if p.name.lower().endswith(suffixes) and not _is_own_output(p))
+    paths = (at / f for at, files in walk(root) for f in files if f.lower().endswith(suffixes))
+    return sorted(path for path in paths if not _is_own_output(path))
 
 
 def _candidates(root: Path, chosen: Mapping[str, str]) -> list[Path]:

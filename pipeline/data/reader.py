@@ -1,9 +1,12 @@
 """The one dataset reader: a folder or a manifest in, memes out."""
 
+import gc
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from memefuse.cache import digest_bytes, digest_json
@@ -55,6 +58,19 @@ class _Row:
         return Part(self.origin.table.path, self.split)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_dataset(
     path: str | Path,
     *,
@@ -202,34 +218,35 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
     columns = find_columns(table.header, chosen, table.place(table.header_line))
     table = mend_table(table, columns)
     heading = replace(table, rows=[])
+    as_split, as_label = cache(split_name), cache(fold_label)  # A few values fill these columns.
     for line, values in table.rows:
-        cells = {}
+        cells, place = {}, table.place(line)
         for role, column in columns.items():
             value = values.get(column)
             if role == "label" and isinstance(value, list):
                 value = _first_label(value)
             if isinstance(value, list | dict):
                 raise InputError(
-                    f"{table.place(line)}: {column!r} holds several values where one {role} "
+                    f"{place}: {column!r} holds several values where one {role} "
                     f"belongs. Mend the row, or choose another --{role}-column."
                 )
             if isinstance(value, bytes):
                 raise InputError(
-                    f"{table.place(line)}: {column!r} holds bytes where a {role} belongs. "
+                    f"{place}: {column!r} holds bytes where a {role} belongs. "
                     "Save pictures as files, and give their names."
                 )
             if value is not None and value == value:  # pandas writes NaN for no value.
-                check_text(text := as_text(value), table.place(line))
+                check_text(text := as_text(value), place)
                 cells[role] = normalise_text(text)
         if "split" in columns and not cells.get("split"):
-            raise InputError(f"{table.place(line)}: no split in {columns['split']!r}. Fill it in.")
+            raise InputError(f"{place}: no split in {columns['split']!r}. Fill it in.")
         yield _Row(
             origin=Origin(heading, line, values),
-            split=split_name(cells["split"]) if "split" in cells else split,
+            split=as_split(cells["split"]) if "split" in cells else split,
             id=cells.get("id") or None,
             image=cells.get("image", "").replace("\\", "/") or None,
             text=cells.get("text"),
-            label=fold_label(cells["label"]) if cells.get("label") else None,
+            label=as_label(cells["label"]) if cells.get("label") else None,
         )
 
 

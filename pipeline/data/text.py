@@ -22,6 +22,8 @@ _BENGALI, _LATIN, _OTHER = (
 
 def normalise_text(text: str) -> str:
     """A meme's text as it is keyed and as models read it."""
+    if text.isascii() and text.isprintable():  # Most cells of a manifest.
+        return text.strip()
     text = _LINE_END.sub("\n", _SURROGATE.sub("\ufffd", _INVISIBLE.sub("", text)))
     return unicodedata.normalize("NFC", text).replace(_OLD_KHANDA_TA, _KHANDA_TA).strip()
 

@@ -54,7 +54,7 @@ class RowMaker:
             with work.timing("read"):
                 # Longest first, so that a batch too large for the device shows at once.
                 items = sorted(items, key=lambda item: -length({"text": item.text}))
-        size = self._options.batch_size or device.batch_size
+        size = self._options.batch_size or encoder.batch_size or device.batch_size
         provenance = {
             **device.describe(),
             "batch_size": size,
@@ -72,6 +72,7 @@ class RowMaker:
                     ready = next(prepared)
                 if isinstance(ready, Unreadable):
                     work.failures[item.key] = ready.reason
+                    work.out_of_reach += [ready.reason] if ready.is_out_of_reach else []
                     advance(1)
                 elif isinstance(ready, ImageError):
                     work.failures[item.key] = str(ready)

@@ -63,7 +63,11 @@ def _spread(
         cluster.map(partial(RowMaker, stage, sequences, options), jobs, shares)
     ) as results:
         for number, part in results:
-            _require_pictures(jobs[number], part)
+            if part.out_of_reach:  # A node that lacks the dataset must not pass for bad memes.
+                raise InputError(
+                    f"a Ray worker {part.out_of_reach[0]}. Every node needs the pictures under "
+                    "the same path."
+                )
             work.add(part)
             advance(len(jobs[number]))
     stage.store.refresh()
@@ -71,13 +75,3 @@ def _spread(
     if lost := stage.store.missing(wanted, [*stage.extractor.outputs, *sequences]):
         raise OSError(f"{len(lost)} rows that Ray's workers wrote are not in {stage.store.folder}")
     return work
-
-
-def _require_pictures(items: Sequence[Item], work: Work) -> None:
-    """A node that lacks the dataset must not pass for so many bad memes."""
-    for item in items:
-        if item.image and work.failures.get(item.key, "").startswith(f"cannot read {item.image}: "):
-            raise InputError(
-                f"a Ray worker {work.failures[item.key]}. Every node needs the pictures under "
-                "the same path."
-            )

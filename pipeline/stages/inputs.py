@@ -23,6 +23,7 @@ class Unreadable:
     """Stands where a key or an input would be. It says nothing of content, so is not cached."""
 
     reason: str
+    is_out_of_reach: bool = False  # The file was hashed, and now cannot be opened.
 
 
 # For each meme: a digest or a row key, or why it has none.
@@ -142,7 +143,7 @@ def load_item(item: Item) -> Inputs | Unreadable:
         try:
             content["image"] = item.image.read_bytes()
         except OSError as error:
-            return Unreadable(f"cannot read {item.image}: {error.strerror}")
+            return Unreadable(f"cannot read {item.image}: {error.strerror}", is_out_of_reach=True)
     digests = {**item.upstream, **{part: digest_bytes(data) for part, data in content.items()}}
     # A row stored under another content's key would be wrong for good.
     if row_key(digests) != item.key:

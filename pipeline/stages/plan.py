@@ -45,8 +45,7 @@ class Plan:
 
     def reads(self, part: str) -> bool:
         """Whether a stage reads the meme's own "image", or its own "text"."""
-        stages = self.stages.values()
-        return any(part in stage.extractor.reads and part not in stage.sources for stage in stages)
+        return any(stage.extractor.reads_own(part) for stage in self.stages.values())
 
     def sequences(self, name: str) -> list[str]:
         return [c for c in self.stages[name].extractor.sequences if c in self.columns[name]]

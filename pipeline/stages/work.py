@@ -14,6 +14,7 @@ STEPS = ("load", "read", "infer", "write")
 class Work:
     failures: dict[str, str] = field(default_factory=dict)  # Why each such key got no row.
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
+    out_of_reach: list[str] = field(default_factory=list)  # The reasons that a file would not open.
     notes: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
@@ -24,6 +25,7 @@ class Work:
 
     def add(self, other: "Work") -> None:
         self.failures |= other.failures
+        self.out_of_reach += other.out_of_reach
         self.notes += other.notes
         for step, seconds in other.seconds.items():
             self.seconds[step] += seconds

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.memory.neighbours import unit
+from memefuse.classifiers.memory.neighbours import pieces, unit
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.inputs import Unreadable
@@ -19,7 +19,6 @@ LIKENESS = Feature("image", "embedding")  # Its cosine finds pictures that are a
 NEAR_COSINE = 0.95
 # No balanced folds can be made around a group larger than this share of the memes.
 LARGEST_SHARE = 0.2
-CELLS_AT_ONCE = 2**22
 
 # Pairs of rows, of shape (2, pairs), in pieces.
 Links = Iterator[Integers]
@@ -63,9 +62,9 @@ def _merge(kinds: Mapping[str, Links], count: int) -> Groups:
 
     groups: Integers = np.arange(count)
     used, dropped = [], {}
-    for kind, pieces in kinds.items():
+    for kind, links in kinds.items():
         merged = groups
-        for pairs in pieces:
+        for pairs in links:
             graph = coo_array((np.ones(pairs.shape[1], bool), merged[pairs]), (count, count))
             merged = connected_components(graph, directed=False)[1][merged]
         largest = np.bincount(merged).max()
@@ -89,11 +88,8 @@ def _near(embeddings: Floats) -> Links:
         for leaves in nearby.grow_trees(rows):
             yield np.hstack([leaf[_chains(rows[leaf])] for leaf in leaves])
         return
-    step = max(1, CELLS_AT_ONCE // len(rows))
-    for start in range(0, len(rows), step):
-        yield (
-            np.array(np.nonzero(rows[start : start + step] @ rows[start:].T > NEAR_COSINE)) + start
-        )
+    for piece in filter(len, pieces(len(rows), len(rows))):
+        yield np.array(np.nonzero(rows[piece] @ rows[piece[0] :].T > NEAR_COSINE)) + piece[0]
 
 
 def _chains(rows: Floats) -> Integers:

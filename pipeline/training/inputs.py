@@ -38,7 +38,10 @@ FROM_BERT = " To start from BERT's weights instead, add --set encoder=bert."
 def choose_features(
     head: Head, dataset: Dataset, recipe: Recipe, names: Sequence[str] | None
 ) -> Sequence[str] | None:
-    """The cached features of a run, or None for the recipe's. Refuses what the head cannot read."""
+    """The cached features of a run, or None for the recipe's. Refuses what the head cannot read.
+
+    It also turns off `auto`'s n-grams, where no feature reads the meme's text.
+    """
     if column := head.second_label():
         dataset.require_column(column, "`auxiliary`")
     given = names.split(",") if isinstance(names, str) else names or []
@@ -67,8 +70,7 @@ def choose_features(
     if isinstance(head, AutoHead) and head.ngrams:
         # So that `--features image` still means the picture alone.
         stages = {feature.stage for feature in recipe.select(names or recipe.features)}
-        extractors = [recipe.stages[stage].extractor for stage in stages]
-        is_read = any("text" in e.reads and "text" not in e.sources() for e in extractors)
+        is_read = any(recipe.stages[stage].extractor.reads_own("text") for stage in stages)
         head.ngrams = is_read and can_have(dataset, recipe, "text")
     return names
 
