@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightgbm import LGBMClassifier
+from rows import read_rows
 from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -17,14 +18,10 @@ from timing import compare, timed
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from memefuse.classifiers import HEADS, Inputs, Vectors, take
+from memefuse.classifiers import HEADS, Vectors, take
 from memefuse.classifiers.folds import grouped_folds
 from memefuse.classifiers.validation import cross_validate
 from memefuse.pipeline import Dataset, Options
-from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
-from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.training.groups import find_groups
 
 FOLDS = SEEDS = 5
 PAIR = ["image", "text"]
@@ -105,16 +102,3 @@ def compare_precisions(dataset: Dataset, options: Options) -> None:
         inputs, _, _ = read_rows(dataset, PAIR, replace(options, precision=precision))
         score = np.mean([*cross_validate(HEADS["mlp"](), inputs, y, groups, FOLDS)])
         print(f"{','.join(PAIR)}, {precision}: cross-validated AUROC {score:.4f}", flush=True)
-
-
-def read_rows(dataset: Dataset, stages: list[str], options: Options) -> tuple[Inputs, Any, Any]:
-    """The features, labels and groups of all that is labelled and is not for testing."""
-    memes = [m for m in dataset.memes if m.split != "test" and m.label is not None]
-    dataset = dataset.with_memes(memes)
-    cached = fill_cache(dataset, read_recipe("default"), stages, options)
-    if cached.failures:
-        raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
-    values = {str(f): np.asarray(cached.read(f, range(len(memes)))) for f in cached.features}
-    groups = find_groups(memes, Digests(dataset, None).image, values.get("image.embedding"))
-    y = np.array([meme.label != 0 for meme in memes], int)
-    return {name: Vectors(block) for name, block in values.items()}, y, groups.ids

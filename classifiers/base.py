@@ -78,6 +78,8 @@ class Head(BaseModel, ABC):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     name: ClassVar[str]
+    # Raise it when the same settings would give other predictions, so that ablations train again.
+    version: ClassVar[int] = 1
     reads_text: ClassVar[bool] = False  # If so, it always gets the block RAW_TEXT.
     reads_features: ClassVar[bool] = True
     reads_captions: ClassVar[bool] = False

@@ -1,7 +1,5 @@
 """Dividing rows so that classes stay balanced and no group is ever on both sides."""
 
-import warnings
-
 import numpy as np
 
 from memefuse.classifiers.blocks import Integers
@@ -12,12 +10,9 @@ Fold = tuple[Integers, Integers]  # The rows to train on, and the rows held out.
 
 def grouped_folds(y: Integers, groups: Integers, count: int, seed: int) -> list[Fold]:
     """`count` folds that each train on every class, and hold out at least two."""
-    from sklearn.model_selection import StratifiedGroupKFold
-
     if len(np.unique(groups)) >= count and np.bincount(y).max() >= count:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Rare classes.
-            splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-            folds: list[Fold] = list(splitter.split(y, y, groups))
+        homes = _deal(y, groups, count, seed)
+        folds = [(np.flatnonzero(homes != n), np.flatnonzero(homes == n)) for n in range(count)]
         if all(set(y[kept]) == set(y) and len(set(y[held])) > 1 for kept, held in folds):
             return folds
     raise HeadError(
@@ -44,3 +39,28 @@ def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
         f"cannot hold out a part of {len(y)} memes: each class needs at least two that share no "
         "picture or text. Add memes, or give a validation split."
     )
+
+
+def _deal(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
+    """Each row's fold. The most lopsided groups go first, to where they even out the classes.
+
+    scikit-learn's StratifiedGroupKFold gives the same folds, and takes longer than an MLP's fit.
+    """
+    classes, owners = (np.unique(values, return_inverse=True)[1] for values in (y, groups))
+    members = np.zeros((owners.max() + 1, classes.max() + 1))
+    np.add.at(members, (owners, classes), 1)
+    order = np.random.RandomState(seed).permutation(len(members))
+    order = order[np.argsort(-members[order].std(1), kind="stable")]
+    totals, into = members.sum(0), np.eye(count)[:, :, None]
+    dealt, homes = np.zeros((count, len(totals))), np.empty(len(members), int)
+    for group in order:
+        shares = (dealt + into * members[group]) / totals  # (choices, folds, classes)
+        unevenness, sizes = shares.std(1).mean(1).tolist(), dealt.sum(1).tolist()
+        best = 0
+        for fold in range(1, count):
+            gap = unevenness[fold] - unevenness[best]
+            if gap < 0 or (gap <= 1e-8 + 1e-5 * unevenness[best] and sizes[fold] < sizes[best]):
+                best = fold
+        dealt[best] += members[group]
+        homes[group] = best
+    return homes[owners]

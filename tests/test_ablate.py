@@ -245,7 +245,9 @@ def test_duplicates_across_splits_are_counted_and_scored_apart(ablate, data):
     edit_row(data / "test.jsonl", 2, img="img/1.png", text="quite another joke")
     result = ablate("--features", "image")
     assert [result.json["leakage"][kind] for kind in ("exact", "near")] == [1, 1]
-    assert by_name(result)["image"]["mean"] < 0.95 < by_name(result)["image"]["without_duplicates"]
+    row = by_name(result)["image"]
+    assert row["mean"] < 0.95 < row["without_duplicates"] <= row["without_duplicates_high"]
+    assert row["low"] < row["without_duplicates_low"] <= row["without_duplicates"]
 
 
 def test_an_unlabelled_test_split_and_a_dataset_of_text(ablate, data):

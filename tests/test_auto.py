@@ -9,6 +9,7 @@ import pytest
 from memefuse.classifiers import HEADS, Texts, Vectors
 from memefuse.classifiers.auto import search
 from memefuse.classifiers.auto.blend import fit_blend
+from memefuse.classifiers.base import FusedHead
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.metrics import auroc
 
@@ -65,12 +66,12 @@ def test_it_keeps_to_its_budget(monkeypatch):
     class Clock:
         now = 0.0
 
-    def fit(self, *arguments, fit=search.Head.model_copy, **options):
-        Clock.now += 1  # Each fold copies its head once.
+    def fit(self, *arguments, fit=FusedHead.fit, **options):
+        Clock.now += 1
         return fit(self, *arguments, **options)
 
     monkeypatch.setattr(search.time, "monotonic", lambda: Clock.now)
-    monkeypatch.setattr(search.Head, "model_copy", fit)
+    monkeypatch.setattr(FusedHead, "fit", fit)
     rng, y = np.random.default_rng(0), np.arange(60) % 2
     inputs = {"a": Vectors(noise(rng, 60, 3).values + y[:, None])}
     for budget, heads in ((0.1, ["linear"]), (15, ["linear", "ridge"])):

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
+from sklearn.model_selection import StratifiedGroupKFold
 
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.folds import grouped_folds, hold_out
@@ -69,3 +70,12 @@ def test_too_few_memes_for_the_folds_are_refused():
         grouped_folds(y, np.arange(6), 3, seed=0)
     with pytest.raises(HeadError, match="cannot hold out"):
         hold_out(y, y, seed=0)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("seed", range(12))
+def test_the_folds_are_those_of_scikit_learn(seed):
+    rng, count = np.random.default_rng(seed), 2 + seed % 7
+    y, groups = rng.integers(2 + seed % 3, size=120), 3 * rng.integers(20 * (2 + seed), size=120)
+    theirs = StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(y, y, groups)
+    np.testing.assert_equal(grouped_folds(y, groups, count, seed), list(theirs))

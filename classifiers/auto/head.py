@@ -25,6 +25,7 @@ class AutoHead(Head):
     """The blend is one model. Its members that are random have `seeds` each."""
 
     name = "auto"
+    version = 2
 
     budget: float = Field(default=120.0, gt=0)  # Seconds. The linear head is tried whatever it is.
     ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
@@ -128,7 +129,8 @@ def _blend(search: Search) -> tuple[list[tuple[Head, Any, float]], Floats, list[
 
 
 def _account(candidate: Candidate, y: Integers, share: float) -> dict[str, Any]:
-    settings = candidate.head.model_dump(include={"gamma", "penalty"})
+    fused = ["fusion"] if candidate.head.fusion != "concat" else []
+    settings = candidate.head.model_dump(include={"gamma", "penalty", *fused})
     return {
         "head": candidate.head.name,
         "settings": settings,

@@ -28,9 +28,10 @@ MEMBERS: dict[str, type[Head]] = {
 # On easy memes their losses would go on falling, and use up the time for no gain in rank.
 LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}, "lightgbm": {"max_rounds": 200}}
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
-FINAL_FIT = 1.5  # Its time, in folds.
-# Beside the ridge head's defaults: a narrow kernel that is held loosely, and a wide, firm one.
-OTHER_RIDGES = [{"gamma": 1.5, "penalty": 0.3}, {"gamma": 0.15, "penalty": 2.0}]
+SEEDS_TRIED = 2  # In a fold. A member gets all of the head's.
+FINAL_FIT = 1.5  # Its time, in folds, if it has no more seeds.
+# Beside the ridge head's defaults: for labels that are clean, and for labels that are noisy.
+OTHER_RIDGES = [{"gamma": gamma, "penalty": p} for gamma in (0.2, 1.0) for p in (0.2, 3.0)]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Candidate:
     proba: Floats  # Out of fold, for the search's `rows`.
     loss: float
     seconds: float  # For one fold.
+
+    @property
+    def final_seconds(self) -> float:
+        is_random = isinstance(self.head, MlpHead | LightGbmHead)
+        return (
+            FINAL_FIT * self.seconds * (max(1, self.head.seeds / SEEDS_TRIED) if is_random else 1)
+        )
 
 
 class Search:
@@ -67,14 +75,17 @@ class Search:
         every = [name for name in self._inputs if name != RAW_TEXT]
         # The kernel finds what only two features show together, and is the quickest that does.
         probe = "ridge" if len(self._y) <= MOST_MEMES else "linear"
-        for name in ("linear", probe, "mlp"):
+        for name in ("linear", "ridge", "knn") if probe == "ridge" else ("linear", "mlp"):
             self._try(name, every)
         if RAW_TEXT in self._inputs:
             self._try("ngram", [RAW_TEXT])
         chosen = self._choose_features(probe, every)
         for settings in OTHER_RIDGES if probe == "ridge" else ():
             self._try(probe, chosen, **settings)
-        for name in ("knn", "mlp", "linear", "lightgbm"):
+        self._try("linear", chosen)
+        for fusion in ("gated", "product", "concat"):
+            self._try("mlp", every, fusion=fusion)
+        for name in ("knn", "mlp", "lightgbm"):
             self._try(name, chosen)
 
     def _choose_features(self, probe: str, every: list[str]) -> list[str]:
@@ -97,6 +108,7 @@ class Search:
                 return known
         inputs = {feature: self._inputs[feature] for feature in features}
         seconds = fmean([each.seconds for each in self.candidates] or [0])
+        quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
         parts: list[Floats] = []
         for kept, held in self._folds:
             if self.candidates and not self._has_time(seconds, len(self._folds) - len(parts)):
@@ -104,11 +116,13 @@ class Search:
                 return None
             start = time.monotonic()
             try:
-                fitted = head.model_copy().fit(
+                fitted = quick.model_copy().fit(
                     take(inputs, kept), self._y[kept], groups=self._groups[kept]
                 )
-            except HeadError:  # Too few memes to hold some out, or no words.
+            except HeadError:  # Too few memes to hold some out, no words, or nothing to fuse.
                 return None
+            if isinstance(quick, LinearHead | NgramHead):  # One search for the penalty serves all.
+                quick.c = fitted.state()[1]["c"].item()
             parts.append(fitted.predict_proba(take(inputs, held)))
             seconds = time.monotonic() - start
         proba = np.concatenate(parts)
@@ -118,5 +132,5 @@ class Search:
 
     def _has_time(self, seconds: float, folds: int) -> bool:
         """For some more folds, and then to fit every candidate on all rows."""
-        final = FINAL_FIT * (seconds + sum(each.seconds for each in self.candidates))
+        final = FINAL_FIT * seconds + sum(each.final_seconds for each in self.candidates)
         return time.monotonic() + folds * seconds + final < self._deadline

@@ -22,6 +22,7 @@ COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
     *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
     *("without_duplicates", *METRICS, "seconds", "swaps"),
+    *("without_duplicates_low", "without_duplicates_high"),
 ]
 
 
@@ -54,12 +55,16 @@ class Study:
         design = self.design
         answers = {name: o.answers.take(design.labelled) for name, o in self.outcomes.items()}
         scores, gaps = compare(self.metric, design.truth, answers, self.baseline)
+        clean = self._without_duplicates(answers, scores)
         blank: dict[str, Any] = dict.fromkeys(COLUMNS)
         rows = [blank | _describe(trial) for trial in self.trials]
         ran = [row for row in rows if row["variant"] in answers]
         for row in ran:
             name = row["variant"]
             row |= self._figures(name, answers[name], scores[name], gaps.get(name))
+            if own := clean.get(name):
+                row["without_duplicates"] = own.value
+                row["without_duplicates_low"], row["without_duplicates_high"] = own.low, own.high
         ran.sort(key=lambda row: -row["ranked_by"])
         for rank, row in enumerate(ran, 1):
             row["rank"] = rank
@@ -98,6 +103,18 @@ class Study:
         value = measure(metric or self.metric, truth, answers.take(rows)).mean()
         return float(value) if np.isfinite(value) else None
 
+    def _without_duplicates(
+        self, answers: dict[str, Answers], scores: dict[str, Estimate]
+    ) -> dict[str, Estimate]:
+        """Empty where the memes that are left have no score."""
+        rows = self.leakage.clean
+        if len(rows) == len(self.design.scored):
+            return scores
+        if self.score(answers[self.baseline], rows) is None:
+            return {}
+        left = {name: each.take(rows) for name, each in answers.items()}
+        return compare(self.metric, self.design.truth.take(rows), left, self.baseline)[0]
+
     def _figures(
         self, name: str, answers: Answers, score: Estimate, gap: Estimate | None
     ) -> dict[str, Any]:
@@ -121,7 +138,6 @@ class Study:
             "difference_low": gap and gap.low,
             "difference_high": gap and gap.high,
             "verdict": VERDICTS[gap.sign] if gap else "baseline",
-            "without_duplicates": self.score(answers, self.leakage.clean),
             **{metric: self.score(answers, metric=metric) for metric in METRICS},
             "seconds": float(outcome.seconds.sum()),
         }

@@ -31,8 +31,6 @@ from memefuse.pipeline.training.inputs import (
 log = logging.getLogger(__name__)
 
 OK = "ok"
-# Raise it whenever a head or a fusion would give other predictions, so that none is served again.
-OUTCOME_VERSION = 1
 
 
 class Blocks:
@@ -138,7 +136,7 @@ class Trial:
         inputs = blocks.of(self.head, self.features)
         second = inputs.get(SECOND_LABEL)
         identity = {
-            "version": OUTCOME_VERSION,
+            "version": self.head.version,
             "design": design.digest,
             "head": [self.head.name, self.head.model_dump(exclude_none=True)],
             "features": [

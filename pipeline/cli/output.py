@@ -127,7 +127,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
 
 def _print_choices(choices: Mapping[str, Any]) -> None:
     def title(tried: Mapping[str, Any]) -> str:
-        settings = (f"{name}={value:g}" for name, value in tried["settings"].items())
+        settings = (f"{name}={value}" for name, value in tried["settings"].items())
         return f"{' '.join([tried['head'], *settings])} on {', '.join(tried['features'])}"
 
     if members := [tried for tried in choices["tried"] if tried["share"]]:
