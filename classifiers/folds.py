@@ -44,7 +44,7 @@ def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
 def _deal(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
     """Each row's fold. The most lopsided groups go first, to where they even out the classes.
 
-    scikit-learn's StratifiedGroupKFold gives the same folds, and takes longer than an MLP's fit.
+    StratifiedGroupKFold of scikit-learn 1.8 gives the same folds, in more time than an MLP's fit.
     """
     classes, owners = (np.unique(values, return_inverse=True)[1] for values in (y, groups))
     members = np.zeros((owners.max() + 1, classes.max() + 1))

@@ -18,6 +18,8 @@ from memefuse.features.base import ModelError
 
 Module = TypeVar("Module", bound=nn.Module)
 
+LARGEST_SHARED_BATCH = 64  # Unless there are more cores than that. It bounds the memory.
+
 
 class Device:
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
@@ -34,10 +36,12 @@ class Device:
         # Only OpenMP lets one thread have a count of its own.
         has_lanes = self.name == "cpu" and torch.backends.openmp.is_available()
         self._lanes = torch.get_num_threads() if has_lanes else 1
+        self._is_settled = False
 
     def batch_for(self, memes_per_core: int) -> int:
         """A batch size for `run_rows`."""
-        return max(self.batch_size, memes_per_core * self._lanes)
+        each = max(1, min(memes_per_core, LARGEST_SHARED_BATCH // self._lanes))
+        return max(self.batch_size, self._lanes * each)
 
     def place(self, model: Module) -> Module:
         """Move a model here and make it ready for inference."""
@@ -74,6 +78,9 @@ class Device:
         """
         if not 1 < self._lanes <= len(next(iter(inputs.values()))):
             return self.run(forward, **inputs)
+        if not self._is_settled:  # Some models, such as BigBird, rebuild parts in their first pass.
+            self.run(forward, **{name: x[:1] for name, x in inputs.items()})
+            self._is_settled = True
         parts = zip(*(x.tensor_split(self._lanes) for x in inputs.values()), strict=True)
         named = (dict(zip(inputs, part, strict=True)) for part in parts)
         outputs = self._pool.map(lambda part: self.run(forward, **part), named)

@@ -1,6 +1,7 @@
 """What the auto head chooses. test_heads.py holds it to the contract of every head."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -111,3 +112,24 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
     assert cli("train", data, "--recipe", "own.toml", "--head", "knn").out.startswith("knn on")
     Path("own.toml").write_text("extends = 'default'\nhead = 'best'\n")
     assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
+
+
+def test_the_best_recipe_suits_pictures_with_text_and_text_alone(cli, data, models):
+    swaps = {"image": "siglip", "text": "siglip", "labse": "bert"}
+    lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in swaps.items()]
+    Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
+    flags = [data, "--recipe", "own.toml", "--seeds", 1, "--json"]
+    metrics = cli("train", *flags).json
+    assert (metrics["head"], metrics["features"][1:]) == ("auto", [f"{s}.embedding" for s in swaps])
+    assert metrics["test"]["auroc"] > 0.9
+    shutil.rmtree(data / "img")
+    record = cli("ablate", *flags).json
+    [best] = [row for row in record["results"] if row["variant"] == "best"]
+    assert (record["baseline"], best["features"]) == ("linear on all", "raw-text,text,labse")
+
+
+def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):
+    monkeypatch.setattr(search, "FEW_ENOUGH_FOR_KERNELS", 10)
+    rng, y = np.random.default_rng(0), np.arange(20) % 2
+    head = HEADS["auto"](seeds=1).fit({"a": noise(rng, 20, 2)}, y)
+    assert [tried["head"] for tried in head.choices["tried"]][:3] == ["linear", "mlp", "ridge"]

@@ -4,11 +4,13 @@ import json
 import math
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from memefuse.pipeline import InputError
 from memefuse.pipeline.fitting import caption_training
 from memefuse.pipeline.fitting.caption_scores import score_captions
+from memefuse.pipeline.fitting.caption_training import dropout_seed
 from memefuse.pipeline.fitting.corpus import read_corpus
 
 import tiny_models
@@ -192,3 +194,9 @@ def test_what_would_be_lost_or_cannot_be_trained_is_refused(fit, models):
     assert "Use caption-sat, caption-butd" in fit("--stage", "caption-vlm").error
     assert "--words" in fit("--words", 10_001).error
     assert "Lower --min-count" in fit("--min-count", 999).error
+
+
+def test_each_seed_and_step_has_its_own_dropout():
+    seeds = [dropout_seed(seed, step) for seed in range(3) for step in range(3)]
+    draws = {torch.rand(1, generator=torch.Generator().manual_seed(n)).item() for n in seeds}
+    assert len(draws) == 9

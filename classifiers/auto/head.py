@@ -25,7 +25,7 @@ class AutoHead(Head):
     """The blend is one model. Its members that are random have `seeds` each."""
 
     name = "auto"
-    version = 2
+    version = 2 + sum(kind.version - 1 for kind in MEMBERS.values())
 
     budget: float = Field(default=120.0, gt=0)  # Seconds. The linear head is tried whatever it is.
     ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.

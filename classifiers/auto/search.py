@@ -28,6 +28,7 @@ MEMBERS: dict[str, type[Head]] = {
 # On easy memes their losses would go on falling, and use up the time for no gain in rank.
 LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}, "lightgbm": {"max_rounds": 200}}
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
+FEW_ENOUGH_FOR_KERNELS = 5000  # Their time is cubic, so with more memes networks go first.
 SEEDS_TRIED = 2  # In a fold. A member gets all of the head's.
 FINAL_FIT = 1.5  # Its time, in folds, if it has no more seeds.
 # Beside the ridge head's defaults: for labels that are clean, and for labels that are noisy.
@@ -41,13 +42,7 @@ class Candidate:
     proba: Floats  # Out of fold, for the search's `rows`.
     loss: float
     seconds: float  # For one fold.
-
-    @property
-    def final_seconds(self) -> float:
-        is_random = isinstance(self.head, MlpHead | LightGbmHead)
-        return (
-            FINAL_FIT * self.seconds * (max(1, self.head.seeds / SEEDS_TRIED) if is_random else 1)
-        )
+    final_seconds: float  # On all rows, by estimate.
 
 
 class Search:
@@ -75,7 +70,10 @@ class Search:
         every = [name for name in self._inputs if name != RAW_TEXT]
         # The kernel finds what only two features show together, and is the quickest that does.
         probe = "ridge" if len(self._y) <= MOST_MEMES else "linear"
-        for name in ("linear", "ridge", "knn") if probe == "ridge" else ("linear", "mlp"):
+        self._try("linear", every)
+        if len(self._y) > FEW_ENOUGH_FOR_KERNELS:
+            self._try_networks(every)
+        for name in ("ridge", "knn") if probe == "ridge" else ():
             self._try(name, every)
         if RAW_TEXT in self._inputs:
             self._try("ngram", [RAW_TEXT])
@@ -83,10 +81,13 @@ class Search:
         for settings in OTHER_RIDGES if probe == "ridge" else ():
             self._try(probe, chosen, **settings)
         self._try("linear", chosen)
-        for fusion in ("gated", "product", "concat"):
-            self._try("mlp", every, fusion=fusion)
+        self._try_networks(every)
         for name in ("knn", "mlp", "lightgbm"):
             self._try(name, chosen)
+
+    def _try_networks(self, features: list[str]) -> None:
+        for fusion in ("gated", "product", "concat"):
+            self._try("mlp", features, fusion=fusion)
 
     def _choose_features(self, probe: str, every: list[str]) -> list[str]:
         """Add features, the best alone first, for as long as each one helps."""
@@ -107,13 +108,17 @@ class Search:
             if (known.head, known.features) == (head, features):
                 return known
         inputs = {feature: self._inputs[feature] for feature in features}
-        seconds = fmean([each.seconds for each in self.candidates] or [0])
+        seconds = fmean([each.seconds for each in self.candidates] or [0])  # Until it is known.
         quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
         parts: list[Floats] = []
+        final = 0.0
         for kept, held in self._folds:
-            if self.candidates and not self._has_time(seconds, len(self._folds) - len(parts)):
+            ahead = (len(self._folds) - len(parts)) * seconds + (final or FINAL_FIT * seconds)
+            if self.candidates and not self._has_time(ahead):
                 self.out_of_time = True
                 return None
+            if isinstance(head, MlpHead):
+                _load_torch()
             start = time.monotonic()
             try:
                 fitted = quick.model_copy().fit(
@@ -121,16 +126,26 @@ class Search:
                 )
             except HeadError:  # Too few memes to hold some out, no words, or nothing to fuse.
                 return None
-            if isinstance(quick, LinearHead | NgramHead):  # One search for the penalty serves all.
-                quick.c = fitted.state()[1]["c"].item()
             parts.append(fitted.predict_proba(take(inputs, held)))
-            seconds = time.monotonic() - start
+            spent, is_random = time.monotonic() - start, isinstance(head, MlpHead | LightGbmHead)
+            final = final or FINAL_FIT * spent * (head.seeds / quick.seeds if is_random else 1)
+            if isinstance(quick, LinearHead | NgramHead) and quick.c is None:
+                quick.c = fitted.state()[1]["c"].item()  # Which makes the other folds far quicker.
+            else:
+                seconds = spent
         proba = np.concatenate(parts)
         loss = fit_blend(to_logits(proba)[None], self.y, self.weight).loss
-        self.candidates.append(Candidate(head, features, proba, loss, seconds))
+        self.candidates.append(Candidate(head, features, proba, loss, seconds, final))
         return self.candidates[-1]
 
-    def _has_time(self, seconds: float, folds: int) -> bool:
-        """For some more folds, and then to fit every candidate on all rows."""
-        final = FINAL_FIT * seconds + sum(each.final_seconds for each in self.candidates)
-        return time.monotonic() + folds * seconds + final < self._deadline
+    def _has_time(self, seconds: float) -> bool:
+        """For so much more, and then to fit every candidate on all rows."""
+        final = sum(each.final_seconds for each in self.candidates)
+        return time.monotonic() + seconds + final < self._deadline
+
+
+def _load_torch() -> None:
+    """It and its first optimiser take seconds, which must not pass for the time of every fold."""
+    import torch
+
+    torch.optim.AdamW([torch.zeros(1)])

@@ -37,7 +37,7 @@ class Int8Device(Device):
 
     def __init__(self, keep: Callable[[Callable[[], bytes]], bytes]) -> None:
         super().__init__("cpu")
-        self._keep, self._threads = keep, torch.get_num_threads()
+        self._keep, self._lanes = keep, torch.get_num_threads()
         self._session: Any = None
         self._cosines: list[float] = []
 
@@ -48,7 +48,7 @@ class Int8Device(Device):
     def run_rows(self, forward: Forward, **inputs: Tensor) -> Outputs:
         memes = self._split(inputs)
         self._session = self._session or self._open(forward, memes[0])
-        with ThreadPoolExecutor(self._threads) as pool:
+        with ThreadPoolExecutor(self._lanes) as pool:
             outputs = [_stack(parts) for parts in zip(*pool.map(self._run_one, memes), strict=True)]
         if not all(np.isfinite(output).all() for output in outputs):
             raise ModelError(f"in int8, the model gave values that are not finite. {WAY_OUT}")

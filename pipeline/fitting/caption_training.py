@@ -95,7 +95,7 @@ class Trainer:
 
     def _learn(self, examples: Examples, batch: list[int], progress: float) -> float:
         self._progress.step += 1
-        torch.manual_seed(self._settings.seed * 2**32 + self._progress.step)  # For dropout.
+        torch.manual_seed(dropout_seed(self._settings.seed, self._progress.step))
         rate = min(1, 0.1 + progress / WARM_UP_SHARE) * (1 + math.cos(math.pi * progress)) / 2
         for group in self._optimiser.param_groups:
             group["lr"] = rate * self._settings.learning_rate
@@ -116,3 +116,8 @@ class Trainer:
         torch.nn.utils.clip_grad_norm_(self._decoder.parameters(), LARGEST_GRADIENT)
         self._optimiser.step()
         return loss.item()
+
+
+def dropout_seed(seed: int, step: int) -> int:
+    """Only the lowest 32 bits count on a CPU. A large odd factor sets seeds far apart in them."""
+    return (seed * 0x9E3779B1 + step) % 2**32

@@ -61,7 +61,7 @@ def write_run(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
     predictions: Mapping[str, Predictions],
-    add_files: Callable[[Path], None] = lambda _: None,
+    add_files: Callable[[Path], None],
 ) -> None:
     """Replace the run in `folder`. `metrics.json` comes last, so it marks a whole run."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,16 +91,11 @@ def write_run(
 
 
 def write_predictions(
-    path: Path,
-    rows: Predictions,
-    classes: Sequence[str],
-    threshold: float | Sequence[float | None] | None,
+    path: Path, rows: Predictions, classes: Sequence[str], threshold: float | None
 ) -> None:
-    """The threshold is every row's, or there is one for each."""
-    cuts = threshold if isinstance(threshold, Sequence) else [threshold] * len(rows)
     answers = [
-        (name, None if proba is None else (proba, decide(proba[None], cut)[0]))
-        for (name, proba), cut in zip(rows, cuts, strict=True)
+        (name, None if proba is None else (proba, decide(proba[None], threshold)[0]))
+        for name, proba in rows
     ]
     write_answers(path, answers, classes)
 
