@@ -181,10 +181,9 @@ def _cautions(
     if any(trial.outcome and trial.head and trial.head.seeds == 1 for trial in trials):
         yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
     if any(trial.outcome and isinstance(trial.head, AutoHead) for trial in trials):
-        yield (
-            "The auto head chooses on the validation memes too, which flatters its score on them. "
-            "It tries less on a slow or busy machine."
-        )
+        yield "The auto head tries less on a slow or busy machine."
+        if len(design.rounds) == 1:
+            yield "It chooses on the validation memes too, which flatters its score on them."
     if (groups := len(set(design.truth.groups))) < FEWEST_GROUPS:
         yield f"The scored memes form only {groups} groups, so the intervals may be too narrow."
 
