@@ -66,6 +66,7 @@ class AutoHead(Head):
         members: list[tuple[Head, Any, float]] = []
         facts: dict[str, Any] = {"widths": widths, "members": [], "tried": []}
         if folds := most_folds(y, groups, FOLDS, self.seed):
+            log.info("auto: trying heads on %d folds, for up to %g s", len(folds), self.budget)
             search = Search(inputs, y, self._weigh(y), groups, folds, common, deadline)
             search.run()
             members, bias, facts["tried"] = _blend(search)

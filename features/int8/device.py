@@ -76,7 +76,7 @@ class Int8Device(Device):
         def make() -> bytes:
             if not (find_spec("onnx") and find_spec("onnxscript")):
                 raise ModelError(
-                    "int8 needs onnx and onnxscript. In the clone, run: pip install '.[int8]'"
+                    "int8 needs the extra memefuse[int8]. Run: pip install onnx onnxscript"
                 )
             log.info("converting the model to int8, which is done once")
             try:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 FILES = {"Det": "PP-OCRv6_det_small.onnx", "Rec": "PP-OCRv6_rec_small.onnx"}
 NOT_INSTALLED = "RapidOCR's models are absent. Run `pip install 'rapidocr~=3.10.0' onnxruntime`."
-NO_WORDS = "OCR found no text on {} of {} pictures. Bengali letters need --ocr tesseract."
+NO_WORDS = "OCR found no text on {} of {} pictures. Of the engines, only tesseract reads Bengali."
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 THINNEST = 64  # The detector needs some rows and columns, so a strip is padded to this.
 

@@ -128,7 +128,8 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
 def _print_choices(choices: Mapping[str, Any]) -> None:
     def title(tried: Mapping[str, Any]) -> str:
         settings = (f"{name}={value}" for name, value in tried["settings"].items())
-        return f"{' '.join([tried['head'], *settings])} on {', '.join(tried['features'])}"
+        features = (name.removesuffix(".embedding") for name in tried["features"])
+        return f"{' '.join([tried['head'], *settings])} on {', '.join(features)}"
 
     if members := [tried for tried in choices["tried"] if tried["share"]]:
         print_table(

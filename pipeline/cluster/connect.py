@@ -30,7 +30,7 @@ PRIVATE = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 def connected(address: str | None) -> Iterator[dict[str, str]]:
     """Yields variables for the workers' environment. A caller's own connection is left as it is."""
     if not find_spec("ray"):
-        raise InputError("--workers and --ray need Ray. In the clone, run: pip install '.[ray]'")
+        raise InputError("--workers and --ray need memefuse[ray]. Run: pip install 'ray>=2.50'")
     with ExitStack() as stack:
         if address is None:
             stack.enter_context(patch.dict(os.environ, {**PRIVATE, **os.environ, **ON_LOOPBACK}))
