@@ -12,7 +12,9 @@ def grouped_folds(y: Integers, groups: Integers, count: int, seed: int) -> list[
     """`count` folds that each train on every class, and hold out at least two."""
     if len(np.unique(groups)) >= count and np.bincount(y).max() >= count:
         homes = _deal(y, groups, count, seed)
-        folds = [(np.flatnonzero(homes != n), np.flatnonzero(homes == n)) for n in range(count)]
+        folds: list[Fold] = [
+            (np.flatnonzero(homes != n), np.flatnonzero(homes == n)) for n in range(count)
+        ]
         if all(set(y[kept]) == set(y) and len(set(y[held])) > 1 for kept, held in folds):
             return folds
     raise HeadError(
