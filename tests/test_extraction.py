@@ -95,13 +95,13 @@ def test_stored_rows_belong_to_their_memes(batch_size, data, recipe, models):
 
 
 def test_texts_are_batched_by_length(features, monkeypatch):
-    masks, run = [], Device.run
+    masks, run = [], Device.run_rows
 
     def watched(self, forward, **inputs):
         masks.append(inputs["attention_mask"])
         return run(self, forward, **inputs)
 
-    monkeypatch.setattr(Device, "run", watched)
+    monkeypatch.setattr(Device, "run_rows", watched)
     assert computed(features("--stages", "bert")) == {"bert": 72}
     lengths = torch.cat([mask.sum(1) for mask in masks]).tolist()
     assert lengths == sorted(lengths, reverse=True)

@@ -101,14 +101,14 @@ def test_two_runs_at_once_both_end_well(features, cli, data, recipe):
 
 def test_batches_shrink_when_memory_runs_out(features, data, recipe, cache, tmp_path, monkeypatch):
     expected = embeddings(data, recipe, tmp_path / "other", "image")
-    room, run = 0, Device.run
+    room, run = 0, Device.run_rows
 
     def cramped(self, forward, pixels):
         if len(pixels) > room:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return run(self, forward, pixels=pixels)
 
-    monkeypatch.setattr(Device, "run", cramped)
+    monkeypatch.setattr(Device, "run_rows", cramped)
     hopeless = features("--stages", "image")
     assert hopeless.code == 1
     assert "too little memory for one meme" in hopeless.err
@@ -127,7 +127,7 @@ def test_a_full_disk_keeps_the_finished_shards(features, train, cache, monkeypat
         patch.setattr(writer, "FLUSH_SECONDS", 0)
         patch.setattr(shard, "publish", fill_up)
         try:
-            full = features("--stages", "text")
+            full = features("--stages", "text", "--batch-size", 8)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert full.code == 1
@@ -138,7 +138,7 @@ def test_a_full_disk_keeps_the_finished_shards(features, train, cache, monkeypat
 
 @pytest.mark.parametrize("during", ["the model", "a write"])
 def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
-    owner, name = (Device, "run") if during == "the model" else (shard, "publish")
+    owner, name = (Device, "run_rows") if during == "the model" else (shard, "publish")
     real, calls = getattr(owner, name), iter([False, False, True])
 
     def interrupted(*arguments, **keywords):
@@ -149,7 +149,7 @@ def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0 if during == "a write" else 60)
     monkeypatch.setattr(owner, name, interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    stopped = features("--stages", "image")
+    stopped = features("--stages", "image", "--batch-size", 8)
     signal.signal(signal.SIGINT, before)
     assert stopped.code == 1
     assert stopped.err.splitlines()[-1].startswith("error: interrupted. Finished work is kept")

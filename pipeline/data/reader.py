@@ -60,7 +60,7 @@ class _Row:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching them for some would take a third of the time."""
+    """Rows hold no cycles, yet the collector would search them again and again as they grow."""
     was_on = gc.isenabled()
     gc.disable()
     try:
