@@ -6,7 +6,7 @@ have learnt alone.
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +18,7 @@ from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.stacked.fusions import LEARNED, Fusion
 from memefuse.classifiers.stacked.layers import Linear, Streams, drop, new_weight
 from memefuse.classifiers.stacked.retrieval import retrieve, triplet_losses
-
-if TYPE_CHECKING:
-    from memefuse.classifiers.mlp import MlpHead
+from memefuse.classifiers.stacked.settings import MlpSettings
 
 # The loss is checked twice an epoch, since heads overfit within a few. A small dataset's
 # epoch is only a few steps, which is too little to show a gain.
@@ -70,7 +68,7 @@ class _Objective(nn.Module):
     """The training loss: the label's, and perhaps a second label's and RGCL's."""
 
     def __init__(
-        self, model: StackedMlp, head: "MlpHead", task: Task, contrast: Contrast | None
+        self, model: StackedMlp, head: MlpSettings, task: Task, contrast: Contrast | None
     ) -> None:
         super().__init__()
         self.model, self.contrast, self.second_weight = model, contrast, head.auxiliary_weight
@@ -102,7 +100,7 @@ class _Objective(nn.Module):
         return losses
 
 
-def train_seeds(head: "MlpHead", task: Task, contrast: Contrast | None = None) -> Arrays:
+def train_seeds(head: MlpSettings, task: Task, contrast: Contrast | None = None) -> Arrays:
     """Each seed's weights at its lowest validation loss."""
     assert task.validation is not None
     held_x, *held_labels = _tensors(task.validation)
@@ -143,7 +141,7 @@ def train_seeds(head: "MlpHead", task: Task, contrast: Contrast | None = None) -
 
 
 @torch.no_grad()
-def apply_fusion(head: "MlpHead", widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
+def apply_fusion(head: MlpSettings, widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
     """What a trained head's fusion makes of features, of shape (seeds, memes, width)."""
     with torch.device("meta"):  # Its first weights would only be replaced.
         front = LEARNED[head.fusion](

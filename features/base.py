@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from memefuse.features.errors import ModelError as ModelError
+
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
@@ -24,10 +26,6 @@ Signature = Mapping[str, Any]
 
 FOLDER_MARK = "folder@"  # Starts the name of weights that a folder holds.
 HALF_MAX = float(np.finfo(np.float16).max)
-
-
-class ModelError(Exception):
-    """A model or a device cannot be used as asked."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memefuse.features.base import ModelError
+from memefuse.features.errors import ModelError
 
 Module = TypeVar("Module", bound=nn.Module)
 
