@@ -36,7 +36,8 @@ def bert_to_visual(
 
 def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ()) -> Any:
     """A model to load weights into. With `layers`, only those top ones and what is `new` learn."""
-    model = AutoModel.from_config(AutoConfig.for_model(**config))
+    config = json.loads(json.dumps(config), object_hook=_without_code)
+    model = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
     if hasattr(model, "pooler"):
         model.pooler = None
     if layers is not None:
@@ -44,6 +45,11 @@ def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ())
             weight.requires_grad_(name.startswith(tuple(new)))
         top_layers(model, layers).requires_grad_()
     return model
+
+
+def _without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """A run may be a stranger's, and these settings can name code on the hub, at any depth."""
+    return {k: v for k, v in config.items() if k != "auto_map" and "_implementation" not in k}
 
 
 def top_layers(model: Any, layers: int) -> nn.Module:
