@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
+from memefuse.cache.pins import read_pins
 from memefuse.features import Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.int8 import INT8_VERSION
@@ -118,12 +119,22 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     except OSError as error:
         # A folder that is there without its files is being written, and is no copied cache's.
         is_absent = isinstance(error, FileNotFoundError) and not recipe.find("model").is_dir()
-        if is_absent and (pinned := read_pin(root, name)):
+        if is_absent and (pinned := _recall(root, name)):
             return _Weights(extractor, pinned, absent=True)
         raise unavailable(recipe.extractor, f"{error.filename}: {error.strerror}") from error
     if weights and digested:
         write_pin(root, name, weights)
     return _Weights(extractor, weights) if weights else None
+
+
+def _recall(root: Path, name: str) -> str | None:
+    """The weights that a name stood for while they could be read."""
+    if len(known := read_pins(root, name)) > 1:
+        raise ModelError(
+            f"the model {name} is absent, and this cache has met {len(known)} different ones of "
+            "that name. Put back the one that you mean, or fill a new cache with that one alone."
+        )
+    return known[0] if known else None
 
 
 def _find_repository(recipe: StageRecipe, root: Path) -> _Weights:
@@ -146,7 +157,7 @@ def _identify_repository(extractor: Extractor, folder: Path, root: Path) -> str:
             weights = FOLDER_MARK + digest_json({path.name: memo.digest(path) for path in files})
     elif COMMIT.fullmatch(extractor.revision or "") and "/" in extractor.model:
         return name
-    elif pinned := read_pin(root, name):
+    elif pinned := _recall(root, name):
         return pinned
     elif extractor.model.startswith((".", "/", "~")):
         raise unavailable(extractor, f"no folder {folder}")
