@@ -28,7 +28,7 @@ unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
 .PHONY: soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale
-.PHONY: bench-few bench-text bench-visualbert
+.PHONY: bench-few bench-intervals bench-text bench-visualbert
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -79,6 +79,9 @@ bench: $(READY)
 bench-scale: $(READY)
 	@$(BIN)/python benchmarks/scale.py $(ARGS)
 
+bench-intervals: $(READY)
+	@$(BIN)/python benchmarks/intervals.py $(ARGS)
+
 bench-job: $(READY)
 	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
 
@@ -93,6 +96,7 @@ bench-text bench-visualbert: bench-%: $(READY)
 
 soak: $(READY)
 	@$(BIN)/python benchmarks/soak.py $(ARGS)
+	@$(BIN)/python benchmarks/soak_runs.py $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'

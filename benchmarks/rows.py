@@ -6,10 +6,10 @@ import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.pipeline import Dataset, Options
+from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.training.groups import find_groups
 
 
 def known_memes(dataset: Dataset) -> Dataset:

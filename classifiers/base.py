@@ -84,6 +84,10 @@ class Head(BaseModel, ABC):
     reads_features: ClassVar[bool] = True
     reads_captions: ClassVar[bool] = False
     reads_sequences: ClassVar[bool] = False  # Position by position, and not as their mean.
+    # Whether it trains a pretrained model, on the device. Its epochs are then shown, and its
+    # learning rate rises and falls over them all.
+    fine_tunes: ClassVar[bool] = False
+    chooses_on_validation: ClassVar[bool] = False  # Which flatters its score there.
     fusions: ClassVar[tuple[str, ...]] = ("concat",)
 
     seed: int = Field(default=0, ge=0, lt=2**30)
@@ -118,6 +122,9 @@ class Head(BaseModel, ABC):
         """Whether its inputs have the block RAW_TEXT."""
         return self.reads_text
 
+    def forgo_text(self) -> None:
+        """Do without RAW_TEXT, if it can. It is told so where no feature reads the meme's text."""
+
     @property
     def choices(self) -> dict[str, Any] | None:
         """What it chose for itself in training, if that is worth a place among the metrics."""
@@ -134,6 +141,10 @@ class Head(BaseModel, ABC):
     def backbones(self, features: Sequence[str]) -> dict[str, str]:
         """For each role, the stage whose pretrained model it trains on these features."""
         return {}
+
+    def regions_for(self, role: str) -> str | None:
+        """The stage whose regions it gives to the pretrained model in this role."""
+        return None
 
     def check(self, features: Sequence[str]) -> None:
         """Refuse settings that suit neither these features nor its models, before any long work."""

@@ -19,7 +19,7 @@ def grouped_folds(y: Integers, groups: Integers, count: int, seed: int) -> list[
             return folds
     raise HeadError(
         f"cannot make {count} folds with every class out of {len(y)} memes in "
-        f"{len(np.unique(groups))} groups of duplicates. Use fewer folds, or more memes."
+        f"{len(np.unique(groups))} groups of duplicates."
     )
 
 

@@ -1,6 +1,7 @@
 """Scoring probabilities of shape (memes, classes). With two classes, the second is hateful."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,15 +17,66 @@ METRIC_TITLES = {
 }
 
 
-def auroc(y: Integers, proba: Floats) -> float | None:
-    """With more classes, the mean of each against the rest. None if `y` has only one."""
-    from sklearn.metrics import roc_auc_score
+@dataclass(frozen=True)
+class Truth:
+    y: Integers
+    groups: Integers  # Memes that are alike, and so are no independent evidence.
+    folds: Integers  # Scores from two folds come from two models, and are never ranked together.
 
-    present = np.unique(y)
-    if len(present) < 2:
-        return None
-    scored = [1] if proba.shape[1] == 2 else present
-    return float(np.mean([roc_auc_score(y == label, proba[:, label]) for label in scored]))
+    @classmethod
+    def of(cls, y: Integers) -> Self:
+        return cls(y, np.arange(len(y)), np.zeros(len(y), int))
+
+    def take(self, rows: Integers | slice) -> "Truth":
+        return Truth(self.y[rows], self.groups[rows], self.folds[rows])
+
+    def groups_per_class(self, classes: int) -> Integers:
+        return np.bincount(np.unique(self.groups * classes + self.y) % classes, minlength=classes)
+
+
+@dataclass(frozen=True)
+class Answers:
+    proba: Floats  # (models, memes, classes)
+    predicted: Integers  # (models, memes)
+
+    def take(self, rows: Integers | slice) -> "Answers":
+        return Answers(self.proba[:, rows], self.predicted[:, rows])
+
+
+def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None = None) -> Floats:
+    """Shape (models, resamples). `counts` (memes, resamples) says how often each meme counts.
+
+    Precision and recall are the hateful class's; with more classes, their macro mean. A metric
+    that needs a class which the memes lack is NaN.
+    """
+    counts = np.ones((len(truth.y), 1)) if counts is None else counts
+    with np.errstate(invalid="ignore"):
+        if metric == "auroc":
+            return np.array([_auroc(truth, proba, counts) for proba in answers.proba])
+        classes = answers.proba.shape[2]
+        return np.array([_rate(metric, truth.y, p, classes, counts) for p in answers.predicted])
+
+
+def figure(metric: str, truth: Truth, answers: Answers) -> float | None:
+    """The mean of `measure` over the models, or None where it is not defined."""
+    value = measure(metric, truth, answers).mean()
+    return float(value) if np.isfinite(value) else None
+
+
+def figures(truth: Truth, model: Answers) -> dict[str, Any]:
+    """Every metric of one model. `confusion` has a row for each true class."""
+    classes = model.proba.shape[2]
+    cells = np.bincount(truth.y * classes + model.predicted[0], minlength=classes**2)
+    found = {metric: figure(metric, truth, model) for metric in METRIC_TITLES}
+    return {**found, "confusion": cells.reshape(classes, classes).tolist()}
+
+
+def score(y: Integers, proba: Floats, threshold: float | None) -> dict[str, Any]:
+    return figures(Truth.of(y), Answers(proba[None], decide(proba, threshold)[None]))
+
+
+def auroc(y: Integers, proba: Floats) -> float | None:
+    return figure("auroc", Truth.of(y), Answers(proba[None], y[None]))
 
 
 def brier(y: Integers, proba: Floats) -> float:
@@ -54,22 +106,38 @@ def decide(proba: Floats, threshold: float | None) -> Integers:
     return np.asarray(proba.argmax(1) if threshold is None else proba[:, 1] >= threshold, int)
 
 
-def score(y: Integers, proba: Floats, threshold: float | None) -> dict[str, Any]:
-    """Precision and recall are the hateful class's; with more classes, their macro mean."""
-    from sklearn import metrics
+def _auroc(truth: Truth, proba: Floats, counts: Floats) -> Floats:
+    """The mean over folds. With more classes, the mean of each class against the rest."""
+    means = []
+    for label in [1] if proba.shape[1] == 2 else range(proba.shape[1]):
+        shares = np.full((truth.folds.max(initial=0) + 1, counts.shape[1]), np.nan)
+        for fold in np.unique(truth.folds):
+            inside = truth.folds == fold
+            own, rest = (np.flatnonzero(inside & ((truth.y == label) == s)) for s in (True, False))
+            rest = rest[np.argsort(proba[rest, label])]
+            below = np.zeros((len(rest) + 1, counts.shape[1]), counts.dtype)
+            np.cumsum(counts[rest], 0, out=below[1:])
+            # A tie counts as half a pair.
+            first = np.searchsorted(proba[rest, label], proba[own, label], "left")
+            last = np.searchsorted(proba[rest, label], proba[own, label], "right")
+            right = (counts[own] * (below[first] + below[last])).sum(0, dtype=np.float64) / 2
+            shares[fold] = right / (counts[own].sum(0, dtype=np.float64) * below[-1])
+        means.append(np.nansum(shares, 0) / np.isfinite(shares).sum(0))
+    mean: Floats = np.mean(means, 0)
+    return mean
 
-    predicted = decide(proba, threshold)
-    classes = proba.shape[1]
-    precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        y, predicted, average="binary" if classes == 2 else "macro", zero_division=0
-    )
-    return {
-        "auroc": auroc(y, proba),
-        "accuracy": float(metrics.accuracy_score(y, predicted)),
-        "precision": float(precision),
-        "recall": float(recall),
-        "f1_weighted": float(metrics.f1_score(y, predicted, average="weighted", zero_division=0)),
-        "f1_macro": float(metrics.f1_score(y, predicted, average="macro", zero_division=0)),
-        # A row for each true class, and a column for each predicted one.
-        "confusion": metrics.confusion_matrix(y, predicted, labels=range(classes)).tolist(),
+
+def _rate(metric: str, y: Integers, predicted: Integers, classes: int, counts: Floats) -> Floats:
+    one_hot = np.eye(classes)
+    real, said = one_hot[y].T, one_hot[predicted].T
+    hits, support, claimed = (real * said) @ counts, real @ counts, said @ counts
+    f1, told = 2 * hits / (support + claimed).clip(min=1), slice(classes == 2, None)
+    if_all = np.where(support.all(0), 1, np.nan)
+    rates: dict[str, Floats] = {
+        "accuracy": hits.sum(0) / support.sum(0),
+        "precision": if_all * (hits / claimed.clip(min=1))[told].mean(0),
+        "recall": (hits / support)[told].mean(0),
+        "f1_weighted": (f1 * support).sum(0) / support.sum(0),
+        "f1_macro": if_all * f1.mean(0),
     }
+    return rates[metric]

@@ -1,7 +1,7 @@
 """Intervals for several variants that were scored on the same memes.
 
 One bootstrap serves them all. It draws groups of memes, the same for every variant, so that
-differences are paired; and it draws the error of each variant's mean over its seeds.
+differences are paired; and it draws the error that each variant has from its choice of seeds.
 """
 
 import zlib
@@ -10,57 +10,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.metrics import Answers, Truth, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
-LEVEL = 0.95
-RESAMPLES = 4000
+LEVEL, NORMAL_REACH = 0.95, 1.959964
+FEWEST_GROUPS = 5  # Of each class. With fewer, no interval keeps to its level.
+RESAMPLES, FEWER_RESAMPLES, MANY_MEMES = 4000, 1000, 20_000
 CELLS_AT_ONCE = 2**20
 ROUNDING = 1e-9  # A smaller difference is none.
 
 
 @dataclass(frozen=True)
-class Truth:
-    y: Integers
-    groups: Integers  # Memes that are alike, and so are no independent evidence.
-    folds: Integers  # Scores from two folds come from two models, and are never ranked together.
-
-    def take(self, rows: Integers) -> "Truth":
-        return Truth(self.y[rows], self.groups[rows], self.folds[rows])
-
-
-@dataclass(frozen=True)
-class Answers:
-    proba: Floats  # (seeds, memes, classes)
-    predicted: Integers  # (seeds, memes)
-
-    def take(self, rows: Integers) -> "Answers":
-        return Answers(self.proba[:, rows], self.predicted[:, rows])
-
-
-@dataclass(frozen=True)
 class Estimate:
     value: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
     @property
-    def sign(self) -> int:
-        """1 or -1 if the whole interval lies on that side of zero, and else 0."""
+    def sign(self) -> int | None:
+        """1 or -1 if the whole interval lies on that side of zero, and else 0. None without one."""
+        if self.low is None or self.high is None:
+            return None
         return int(self.low > ROUNDING) - int(self.high < -ROUNDING)
-
-
-def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None = None) -> Floats:
-    """Shape (seeds, resamples). `counts` (memes, resamples) says how often each meme counts.
-
-    A resample for which the metric is not defined, having one class, gives NaN.
-    """
-    counts = np.ones((len(truth.y), 1)) if counts is None else counts
-    with np.errstate(invalid="ignore"):
-        if metric == "auroc":
-            return np.array([_auroc(truth, proba, counts) for proba in answers.proba])
-        classes = answers.proba.shape[2]
-        return np.array([_rate(metric, truth.y, p, classes, counts) for p in answers.predicted])
 
 
 def compare(
@@ -68,41 +40,63 @@ def compare(
     truth: Truth,
     variants: Mapping[str, Answers],
     baseline: str,
-    resamples: int = RESAMPLES,
+    resamples: int | None = None,
+    seeds: Mapping[str, Floats] | None = None,
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    """Each variant's mean over seeds, and each other variant's difference from the baseline.
+    """Each variant's score, and each other variant's difference from the baseline.
 
-    A mean has its percentile interval. The differences have simultaneous ones: all of them hold
-    at once, 95 times in 100. They share the level at which they jointly cover that many
-    resamples, which allows for variants that err alike.
+    Where a variant's answers are an ensemble's, `seeds` has the score of each of its members.
+    The differences have simultaneous intervals: all of them hold at once, 95 times in 100.
     """
-    seeds = {name: measure(metric, truth, each).ravel() for name, each in variants.items()}
-    means = {name: float(scores.mean()) for name, scores in seeds.items()}
-    draws = {
-        name: values + _seed_errors(name, seeds[name], len(values))
-        for name, values in _resample(metric, truth, variants, resamples).items()
-    }
-    tails = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
-    scores = {
-        n: Estimate(means[n], *np.quantile(draws[n], tails).clip(0, 1).tolist()) for n in variants
-    }
-    others = [name for name in variants if name != baseline]
-    if not others:
+    from scipy.special import stdtrit
+
+    own = {name: measure(metric, truth, each).ravel() for name, each in variants.items()}
+    values = {name: float(scores.mean()) for name, scores in own.items()}
+    gaps = {name: values[name] - values[baseline] for name in variants if name != baseline}
+    sizes = truth.groups_per_class(variants[baseline].proba.shape[2])
+    if (fewest := sizes.min()) < FEWEST_GROUPS:
+        scores, differences = ({n: Estimate(v) for n, v in part.items()} for part in (values, gaps))
+        return scores, differences
+
+    # A bootstrap is too sure of a small sample, much as a normal interval is beside Student's.
+    widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / NORMAL_REACH * np.sqrt(fewest / (fewest - 1))
+    # Where the classes count equally, the memes tell as much as a balanced sample of this size.
+    size = len(sizes) ** 2 / (1 / sizes).sum()
+    size = size if metric in ("auroc", "f1_macro") else len(np.unique(truth.groups))
+    resamples = resamples or (RESAMPLES if len(truth.y) <= MANY_MEMES else FEWER_RESAMPLES)
+    errors, scores = {}, {}
+    for name, drawn in _resample(metric, truth, variants, resamples).items():
+        value, by_memes = values[name], widen * (drawn - values[name])
+        errors[name] = by_memes + _seed_errors((seeds or own)[name], len(drawn))
+        # Wilson's interval reaches further from 0 and 1, where resamples hardly vary.
+        told = value * (1 - value) / by_memes.var() if by_memes.var() > ROUNDING else size
+        ends = [*wilson(value, min(told, size)), *value + np.quantile(errors[name], [0.025, 0.975])]
+        scores[name] = Estimate(value, float(max(0, min(ends))), float(min(1, max(ends))))
+    if not gaps:
         return scores, {}
-    gaps = np.array([means[name] - means[baseline] for name in others])
-    drawn = np.array([draws[name] - draws[baseline] for name in others])
-    deviations = abs(drawn - gaps[:, None])
+    # They share the level at which they jointly cover, which allows for variants that err alike.
+    deviations = abs(np.array([errors[name] - errors[baseline] for name in gaps]))
     ordered = np.sort(deviations, 1)
     ranks = [np.searchsorted(*pair) for pair in zip(ordered, deviations, strict=True)]
-    reach = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]
-    ends = zip(gaps.tolist(), (gaps - reach).tolist(), (gaps + reach).tolist(), strict=True)
-    return scores, {name: Estimate(*each) for name, each in zip(others, ends, strict=True)}
+    reaches = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]
+    reaches += 0 if metric == "auroc" else 0.5 / size  # A count moves by whole memes.
+    return scores, {
+        name: Estimate(gap, max(-1.0, gap - reach), min(1.0, gap + reach))
+        for (name, gap), reach in zip(gaps.items(), reaches.tolist(), strict=True)
+    }
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """The 95% interval of a share that was found among so many."""
+    pull = NORMAL_REACH**2 / count
+    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
 def _resample(
     metric: str, truth: Truth, variants: Mapping[str, Answers], resamples: int
 ) -> dict[str, Floats]:
-    """Each variant's mean in each resample for which it is defined."""
+    """Each variant's score in each resample for which it is defined."""
     random = np.random.default_rng(0)
     groups = np.unique(truth.groups, return_inverse=True)[1]
     count, step = groups.max() + 1, max(1, CELLS_AT_ONCE // len(groups))
@@ -116,46 +110,11 @@ def _resample(
     return {name: values[~np.isnan(values)] for name, values in draws.items()}
 
 
-def _seed_errors(name: str, scores: Floats, count: int) -> Floats:
+def _seed_errors(scores: Floats, count: int) -> Floats:
     """From Student's t. Resampling so few seeds would make their mean look far too sure."""
     if len(scores) < 2:
         return np.zeros(count)
-    # By name, so that a variant's interval does not depend on which others there are.
-    draws = np.random.default_rng(zlib.crc32(name.encode())).standard_t(len(scores) - 1, count)
+    # By the scores, so that a model's interval depends on neither its name nor its rivals.
+    draws = np.random.default_rng(zlib.crc32(scores.tobytes())).standard_t(len(scores) - 1, count)
     errors: Floats = draws * scores.std(ddof=1) / np.sqrt(len(scores))
     return errors
-
-
-def _auroc(truth: Truth, proba: Floats, counts: Floats) -> Floats:
-    """The share of pairs within a fold that are in order. With more classes, their mean."""
-    shares = []
-    for label in [1] if proba.shape[1] == 2 else range(proba.shape[1]):
-        right, pairs = np.zeros((2, counts.shape[1]))
-        for fold in np.unique(truth.folds):
-            inside = truth.folds == fold
-            own, rest = (np.flatnonzero(inside & ((truth.y == label) == s)) for s in (True, False))
-            rest = rest[np.argsort(proba[rest, label])]
-            below = np.zeros((len(rest) + 1, counts.shape[1]), counts.dtype)
-            np.cumsum(counts[rest], 0, out=below[1:])
-            # A tie counts as half a pair.
-            first = np.searchsorted(proba[rest, label], proba[own, label], "left")
-            last = np.searchsorted(proba[rest, label], proba[own, label], "right")
-            right += (counts[own] * (below[first] + below[last])).sum(0, dtype=np.float64) / 2
-            pairs += counts[own].sum(0, dtype=np.float64) * below[-1]
-        shares.append(right / pairs)
-    mean: Floats = np.nansum(shares, 0) / np.isfinite(shares).sum(0)
-    return mean
-
-
-def _rate(metric: str, y: Integers, predicted: Integers, classes: int, counts: Floats) -> Floats:
-    one_hot = np.eye(classes)
-    real, said = one_hot[y].T, one_hot[predicted].T
-    hits, support, claimed = (real * said) @ counts, real @ counts, said @ counts
-    f1 = 2 * hits / (support + claimed).clip(min=1)
-    if metric == "accuracy":
-        rate = hits.sum(0) / support.sum(0)
-    elif metric == "f1_weighted":
-        rate = (f1 * support).sum(0) / support.sum(0)
-    else:
-        rate = f1.sum(0) / (support + claimed > 0).sum(0)
-    return np.asarray(rate, np.float64)

@@ -6,10 +6,14 @@ from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
 from memefuse.pipeline.importing import ImportResult, import_regions
+from memefuse.pipeline.moved import keep_old_paths
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting import Explanation, Model, Prediction, Tally, load_model, predict
+from memefuse.pipeline.runs.listing import list_runs
 from memefuse.pipeline.stages import StageResult, export, extract
 from memefuse.pipeline.training import Run, train
+
+keep_old_paths()
 
 __all__ = [
     "Ablation",
@@ -33,6 +37,7 @@ __all__ = [
     "fit_text_sentiment",
     "import_regions",
     "inspect",
+    "list_runs",
     "load_model",
     "predict",
     "read_dataset",

@@ -28,10 +28,12 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch):
+def quickly(monkeypatch, request):
     # Each stage ends with a collection, which would walk every object of every library.
     gc.collect()
     gc.freeze()
+    if request.node.get_closest_marker("as_shipped"):
+        return
     limits = {"mlp": {"max_checks": 1, "width": 8}, "lightgbm": {"max_rounds": 5}}
     monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}, "ngram": {"c": 1.0}})
 

@@ -62,8 +62,8 @@ def test_a_variant_predicts_what_train_does(ablate, train, data):
     )
     assert predictions("image + text, gated") == read_csv(Path("run/predictions-test.csv"))
     seeds = metrics["test"]["auroc_seeds"]
-    assert (row["mean"], row["sd"]) == pytest.approx((np.mean(seeds), np.std(seeds, ddof=1)))
-    assert row["ranked_by"] == pytest.approx(np.mean(metrics["val"]["auroc_seeds"]))
+    assert (row["mean"], row["ranked_by"]) == (metrics["test"]["auroc"], metrics["val"]["auroc"])
+    assert row["sd"] == pytest.approx(np.std(seeds, ddof=1))
     # The meme with no picture is left out for the text too, so that the variants are paired.
     assert [bool(each["proba"]) for each in predictions("text alone")[:3]] == [True, True, False]
     assert (result.json["scored"], len(result.json["failures"])) == (10, 1)
@@ -257,7 +257,7 @@ def test_an_unlabelled_test_split_and_a_dataset_of_text(ablate, data):
     assert "image: left out of the recipe's features: the dataset has no image" in result.err
     record = result.json
     assert (record["scored_on"], record["baseline"]) == ("the val split", "all features")
-    assert ["did not run" in record["notes"][0], "optimistic" in record["notes"][1]] == [True] * 2
+    assert "did not run" in record["notes"][0] and "optimistic" in " ".join(record["warnings"])
 
 
 def test_the_papers_recipes_say_what_was_not_run_and_what_was_swapped(ablate, models):

@@ -1,7 +1,9 @@
 """What the auto head chooses. test_heads.py holds it to the contract of every head."""
 
+import itertools
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,6 @@ import pytest
 from memefuse.classifiers import HEADS, Texts, Vectors
 from memefuse.classifiers.auto import search
 from memefuse.classifiers.auto.blend import fit_blend
-from memefuse.classifiers.base import FusedHead
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.metrics import auroc
 
@@ -63,21 +64,22 @@ def test_no_group_is_on_both_sides_of_a_fold():
     assert max(tried["auroc"] for tried in head.choices["tried"]) < 0.65
 
 
-def test_it_keeps_to_its_budget(monkeypatch):
-    class Clock:
-        now = 0.0
-
-    def fit(self, *arguments, fit=FusedHead.fit, **options):
-        Clock.now += 1
-        return fit(self, *arguments, **options)
-
-    monkeypatch.setattr(search.time, "monotonic", lambda: Clock.now)
-    monkeypatch.setattr(FusedHead, "fit", fit)
+def test_its_budget_is_of_work_and_no_clock_changes_the_model(monkeypatch):
     rng, y = np.random.default_rng(0), np.arange(60) % 2
     inputs = {"a": Vectors(noise(rng, 60, 3).values + y[:, None])}
-    for budget, heads in ((0.1, ["linear"]), (15, ["linear", "ridge"])):
-        choices = HEADS["auto"](seeds=1, budget=budget).fit(inputs, y).choices
-        assert [tried["head"] for tried in choices["tried"]] == heads and choices["out_of_time"]
+
+    def fit(budget):
+        head = HEADS["auto"](seeds=1, budget=budget).fit(inputs, y)
+        return head.choices, head.predict_proba(inputs).tolist()
+
+    fast = {budget: fit(budget) for budget in (0.01, 1, 120)}
+    tried = [{each["head"] for each in choices["tried"]} for choices, _ in fast.values()]
+    assert {"linear"} == tried[0] < tried[1] < tried[2]
+    assert [choices["out_of_time"] for choices, _ in fast.values()] == [True, True, False]
+    hours = itertools.count(0.0, 3600)
+    for clock in ("monotonic", "perf_counter", "process_time"):
+        monkeypatch.setattr(time, clock, lambda: next(hours))
+    assert {budget: fit(budget) for budget in fast} == fast
 
 
 def test_too_few_memes_to_fold_get_the_linear_head(caplog):
@@ -114,14 +116,17 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
     assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
 
 
+@pytest.mark.as_shipped
 def test_the_best_recipe_suits_pictures_with_text_and_text_alone(cli, data, models):
     swaps = {"image": "siglip", "text": "siglip", "labse": "bert"}
     lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in swaps.items()]
     Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
-    flags = [data, "--recipe", "own.toml", "--seeds", 1, "--json"]
+    flags = [data, "--recipe", "own.toml", "--json"]
     metrics = cli("train", *flags).json
     assert (metrics["head"], metrics["features"][1:]) == ("auto", [f"{s}.embedding" for s in swaps])
     assert metrics["test"]["auroc"] > 0.9
+    assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS}
+    assert not metrics["choices"]["out_of_time"]
     shutil.rmtree(data / "img")
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]

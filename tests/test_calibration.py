@@ -52,7 +52,9 @@ def test_a_flawless_or_a_backward_split_gives_no_certainty_and_keeps_the_order(y
 )
 def test_a_wish_gets_the_best_threshold_that_meets_it(rows, wanted):
     y, proba = np.array([0, 1, *(y for y, _ in rows)]), [0.5, 0.5, *(p / 10 for _, p in rows)]
-    precision, recall, _ = (curve[:-1] for curve in precision_recall_curve(y, proba))
+    precision, recall, cuts = precision_recall_curve(y, proba)
+    flagged = (np.array(proba) >= cuts[:, None]).sum(1)
+    precision, recall = precision[:-1] * (flagged >= 5), recall[:-1]
 
     def granted(**wish):
         return score(y, binary(proba), Wish(**wish).grant(y, binary(proba)))

@@ -45,6 +45,13 @@ def test_one_class_has_no_auroc_and_the_neutral_threshold():
     assert (auroc(y, proba), choose_threshold(y, proba)) == (None, 0.5)
 
 
+@pytest.mark.parametrize(("y", "classes"), [([0, 0], 2), ([0, 1], 3)])
+def test_an_absent_class_leaves_no_figure_that_needs_it(y, classes):
+    scores = score(np.array(y), np.eye(classes)[y], None)
+    assert [name for name, value in scores.items() if value == 1] == ["accuracy", "f1_weighted"]
+    assert [scores[name] for name in ("auroc", "precision", "recall", "f1_macro")] == [None] * 4
+
+
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 9)), max_size=12))
 def test_no_threshold_between_scores_beats_the_chosen_one(rows):
     y, tenths = np.array([(0, 4), (1, 6), *rows]).T

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from memefuse.pipeline.ablation.design import Design, Round
-from memefuse.pipeline.ablation.leakage import find_leakage
-from memefuse.pipeline.training import nearby
-from memefuse.pipeline.training.groups import find_groups
+from memefuse.pipeline.evaluation import nearby
+from memefuse.pipeline.evaluation.design import Design, Round
+from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.evaluation.leakage import find_leakage
 
 COUNT, COPIES = 3000, 300
 
@@ -54,6 +54,11 @@ def test_the_forest_finds_the_leaks_that_all_pairs_do(monkeypatch, has_pictures)
         groups=rows,
         pictures=[str(row) if has_pictures else None for row in rows],
         likeness=pictures() if has_pictures else None,
+        known=rows[:2400],
+        splits={},
+        grouped_by=[],
+        warnings=[],
+        flaws=[],
         rounds=[Round(rows[:2000], rows[2000:2400], rows[2400:])],
         scored_splits=["test"],
     )

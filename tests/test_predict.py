@@ -16,7 +16,7 @@ from memefuse.pipeline import InputError, Options, load_model, read_dataset, tra
 from memefuse.pipeline.predicting import model as model_module
 from memefuse.pipeline.predicting import shortlist
 from memefuse.pipeline.recipes.recipe import BUILT_IN
-from memefuse.pipeline.training import stage_records
+from memefuse.pipeline.runs import stage_records
 
 from helpers import (
     MEMEFUSE,
@@ -282,9 +282,9 @@ def test_a_mistake_gets_one_message(arguments, message, run, cli, data):
 
 def test_with_no_score_at_all_the_earlier_file_stays(looker, cli):
     Path("a.png").write_bytes(b"")
-    Path("s.csv").write_text("earlier")
+    Path("s.csv").write_text(earlier := "id,proba,label\na,0.5,1\n")
     assert "the image file is empty" in cli("predict", looker, "a.png", "--out", "s.csv").error
-    assert Path("s.csv").read_text() == "earlier"
+    assert Path("s.csv").read_text() == earlier
 
 
 def test_a_wanted_recall_sets_the_threshold_and_is_told_what_it_gave(train, cli, data):

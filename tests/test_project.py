@@ -7,9 +7,12 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 
 import pytest
+
+from memefuse.classifiers import HEADS
 
 from helpers import ROOT, run_without
 
@@ -29,6 +32,57 @@ def imported_names(path):
 def test_the_lower_packages_import_only_themselves(package):
     names = {name for path in (ROOT / package).rglob("*.py") for name in imported_names(path)}
     assert {name.split(".")[1] for name in names if name.startswith("memefuse.")} == {package}
+
+
+# Each part of `pipeline` imports only from the lines above its own.
+LAYERS = [
+    "errors workers",
+    "paths ownership",
+    "options",
+    "data recipes cluster",
+    "stages",
+    "evaluation runs",
+    "report",
+    "training ablation predicting fitting importing moved",
+    "__init__",
+    "cli",
+]
+
+
+def import_graph():
+    """Each module's imports of the others, those in functions and for type checking too."""
+    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    parts = (path.relative_to(ROOT).with_suffix("").parts for path in paths)
+    modules = [".".join(["memefuse", *each]).removesuffix(".__init__") for each in parts]
+    return {
+        module: {n if n in modules else n.rpartition(".")[0] for n in imported_names(path)}
+        & {*modules} - {module}
+        for module, path in zip(modules, paths, strict=True)
+    }
+
+
+def test_no_imports_go_in_a_circle():
+    graph = import_graph()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph) > 200
+
+
+def test_the_parts_of_the_pipeline_keep_to_their_layers():
+    layer = {part: number for number, line in enumerate(LAYERS) for part in line.split()}
+    edges = {
+        tuple([*name.split("."), "__init__"][2] for name in (module, other))
+        for module, others in import_graph().items()
+        for other in others
+        if other.startswith("memefuse.pipeline")
+    }
+    assert [(a, b) for a, b in edges if a != b and layer[a] <= layer[b]] == []
+
+
+def test_the_pipeline_knows_no_particular_head():
+    heads = {kind.__name__ for head in HEADS.values() for kind in head.__mro__} - {"Head"}
+    names = {name for path in (ROOT / "pipeline").rglob("*.py") for name in imported_names(path)}
+    assert {
+        name.rpartition(".")[2] for name in names if name.startswith("memefuse")
+    } & heads == set()
 
 
 def test_every_imported_library_is_declared():

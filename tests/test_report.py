@@ -102,6 +102,27 @@ def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
     assert {line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")} == {6}
 
 
+def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, models, tmp_path):
+    home = tmp_path / "a client/top secret"
+    shutil.copytree(models / "bert", home / "deep down/encoder")
+    (data / "img/1.png").unlink()
+    (own := home / "own.toml").write_text(f"""extends = "{recipe}"
+        stages.bert.model = "deep down/encoder"
+        stages.xlmr.model = "{home}/not here/gone"
+        stages.roberta.model = "../top secret/lost"
+        stages.caption-sat.model = "./deep down/captioner"
+        """)
+    sets = [f"--features={name}" for name in ("bert", "xlmr", "roberta", "caption-sat-bert")]
+    record = ablate("--recipe", own, "--head", "knn", "--no-memes", *sets).json
+    assert str(own) in record["best"]["flags"]  # The command on the terminal must still work.
+    files = [path for path in Path("out").glob("[!.]*") if path.is_file()]
+    assert len(files) == 5
+    private = (tmp_path.name, models.parent.name, "client", "secret", "deep down", "not here")
+    assert [(p.name, part) for p in files for part in private if part in p.read_text()] == []
+    page = Path("out/report.html").read_text()
+    assert all(said in page for said in ("--recipe own.toml", "encoder in place of", "model gone"))
+
+
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)
     for index in range(48):

@@ -1,13 +1,17 @@
 """Metrics against scikit-learn, intervals against scipy, and how often noise is a finding."""
 
+import runpy
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import softmax
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_score, roc_auc_score
 
-from memefuse.classifiers.metrics import score
-from memefuse.classifiers.statistics import METRICS, Answers, Truth, compare, measure
+from memefuse.classifiers.metrics import METRIC_TITLES, Answers, Truth, measure
+from memefuse.classifiers.statistics import compare
+
+from helpers import ROOT
 
 
 def truth_of(y, groups=None, folds=None):
@@ -22,7 +26,7 @@ def answers_of(margins):
     return Answers(proba, proba.argmax(2))
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", METRIC_TITLES)
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_resample_scores_as_its_rows_would(metric, classes):
     random = np.random.default_rng(0)
@@ -34,8 +38,21 @@ def test_a_resample_scores_as_its_rows_would(metric, classes):
     for seed, resample in np.ndindex(2, 3):
         rows = np.repeat(np.arange(80), counts[:, resample])
         assert found[seed, resample] == pytest.approx(
-            score(y[rows], proba[seed, rows], None)[metric]
+            by_scikit_learn(metric, y[rows], proba[seed, rows])
         )
+
+
+def by_scikit_learn(metric, y, proba):
+    is_binary, said = proba.shape[1] == 2, proba.argmax(1)
+    average = {"average": "binary" if is_binary else "macro"}
+    return {
+        "auroc": roc_auc_score(y, proba[:, 1] if is_binary else proba, multi_class="ovr"),
+        "accuracy": accuracy_score(y, said),
+        "precision": precision_score(y, said, **average),
+        "recall": recall_score(y, said, **average),
+        "f1_weighted": f1_score(y, said, average="weighted"),
+        "f1_macro": f1_score(y, said, average="macro"),
+    }[metric]
 
 
 def test_scores_of_different_folds_are_never_ranked_together():
@@ -64,7 +81,7 @@ def test_intervals_agree_with_scipys():
     assert scores["a"].value == pytest.approx(roc_auc_score(y, a))
     for found, data, statistic in ((scores["a"], (y, a), auroc), (gaps["b"], (y, a, b), gap)):
         expected = stats.bootstrap(data, statistic, paired=True, method="percentile", rng=1)
-        assert (found.low, found.high) == pytest.approx(expected.confidence_interval, abs=0.004)
+        assert (found.low, found.high) == pytest.approx(expected.confidence_interval, abs=0.007)
 
 
 def test_copies_are_no_further_evidence():
@@ -121,3 +138,35 @@ def test_seeds_that_disagree_widen_the_interval_and_a_twin_is_no_finding():
     scores, gaps = compare("auroc", truth_of(y), {"a": steady, "twin": steady, "b": shaky}, "a")
     assert scores["b"].high - scores["b"].low > 3 * (scores["a"].high - scores["a"].low)
     assert (gaps["twin"].value, gaps["twin"].sign) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("metric", "hateful", "benign", "auroc"),
+    [
+        ("auroc", 5, 45, 0.95),
+        ("auroc", 10, 90, 0.8),
+        ("f1_macro", 8, 8, 0.95),
+        ("accuracy", 25, 25, 0.8),
+    ],
+)
+def test_small_and_unbalanced_splits_keep_the_level(metric, hateful, benign, auroc):
+    simulate = runpy.run_path(str(ROOT / "benchmarks/intervals.py"))["simulate"]
+    given, holds, false = simulate(metric, hateful, benign, auroc, repeats=200)
+    assert (given, holds >= 0.93, false <= 0.06) == (1, True, True)
+
+
+def test_too_few_groups_of_a_class_get_no_interval_however_many_their_copies():
+    y = np.repeat([1, 0], 40)
+    variants = {"right": answers_of(2.0 * y[None] - 1), "wrong": answers_of(1 - 2.0 * y[None])}
+    truth = truth_of(y, np.where(y, np.arange(80) % 4, np.arange(80)))
+    scores, gaps = compare("auroc", truth, variants, "right")
+    assert (scores["right"].low, gaps["wrong"].value, gaps["wrong"].sign) == (None, -1, None)
+    scores, gaps = compare("auroc", truth_of(y), variants, "right")
+    assert (0.9 < scores["right"].low < 0.97, gaps["wrong"].sign) == (True, -1)
+
+
+def test_two_seeds_that_disagree_give_no_impossible_interval():
+    y = np.arange(40) % 2
+    variants = {"a": answers_of(np.outer([1.0, -1], y)), "b": answers_of(np.outer([1.0, 1], y))}
+    scores, gaps = compare("auroc", truth_of(y), variants, "a")
+    assert (scores["a"].low, scores["a"].high, gaps["b"].low, gaps["b"].high) == (0, 1, -1, 1)

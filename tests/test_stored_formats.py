@@ -13,11 +13,11 @@ import pytest
 
 from memefuse.classifiers import Sequences, Vectors, load_head
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
+from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages import fill_cache
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.stage import open_stage
-from memefuse.pipeline.training.inputs import read_blocks
 
 from helpers import ROOT, read_csv, read_jsonl, scores
 

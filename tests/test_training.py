@@ -12,8 +12,6 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 from memefuse.cache import digest_bytes
 from memefuse.classifiers import HEADS, Vectors, load_head
-from memefuse.pipeline import Meme
-from memefuse.pipeline.training.groups import find_groups
 
 from helpers import (
     VECTOR_HEADS,
@@ -141,22 +139,11 @@ def test_held_out_splits_hardly_move_when_the_manifest_does(train, data):
 
 
 def test_flawed_splits_get_a_warning(train, data):
-    assert "warning" not in train(*LINEAR).err
+    assert "val:" not in train(*LINEAR).err
     write_jsonl(data / "val.jsonl", read_jsonl(data / "train.jsonl")[:6:2])
     warnings = train(*LINEAR).err
     assert "val: memes that are exact copies of training ones: 3" in warnings
     assert "val has only one class" in warnings
-
-
-def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
-    texts = ["a", "b", "b", "c", "d", "", "", *"efghijklmnopq"]
-    images = ["one", "one", *map(str, range(18))]
-    embeddings = np.eye(20)
-    embeddings[4] = embeddings[3] + 0.1 * embeddings[4]
-    memes = [Meme("id", "train", None, text, 0) for text in texts]
-    assert find_groups(memes, images, embeddings).ids[:7].tolist() == [0, 0, 0, 1, 1, 2, 3]
-    all_alike = find_groups(memes, images, np.ones((20, 3)))
-    assert (len(set(all_alike.ids)), all_alike.dropped) == (18, {"similar image": 20})
 
 
 def test_no_run_or_file_is_lost(cli, train, data, recipe):

@@ -1,7 +1,6 @@
 """A blend of other heads. Cross-validation chooses their features, penalties and weights."""
 
 import logging
-import time
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +24,11 @@ class AutoHead(Head):
     """The blend is one model. Its members that are random have `seeds` each."""
 
     name = "auto"
-    version = 2 + sum(kind.version - 1 for kind in MEMBERS.values())
+    version = 3 + sum(kind.version - 1 for kind in MEMBERS.values())
+    chooses_on_validation = True
 
-    budget: float = Field(default=120.0, gt=0)  # Seconds. The linear head is tried whatever it is.
+    # Work, in the seconds of two fast cores. The linear head is tried whatever it is.
+    budget: float = Field(default=120.0, gt=0)
     ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
 
     @classmethod
@@ -37,6 +38,9 @@ class AutoHead(Head):
     @property
     def gets_text(self) -> bool:
         return self.ngrams
+
+    def forgo_text(self) -> None:
+        self.ngrams = False
 
     def fit(
         self,
@@ -57,7 +61,7 @@ class AutoHead(Head):
         self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
     ) -> Self:
         """All these rows choose. Members learn from `kept` alone, so that `held` can calibrate."""
-        deadline, classes = time.monotonic() + self.budget, self._count_classes(y[kept])
+        classes = self._count_classes(y[kept])
         rows = np.concatenate([kept, held])
         inputs, widths = self._blocks(take(inputs, rows))
         y, groups = y[rows], groups[rows]
@@ -66,8 +70,8 @@ class AutoHead(Head):
         members: list[tuple[Head, Any, float]] = []
         facts: dict[str, Any] = {"widths": widths, "members": [], "tried": []}
         if folds := most_folds(y, groups, FOLDS, self.seed):
-            log.info("auto: trying heads on %d folds, for up to %g s", len(folds), self.budget)
-            search = Search(inputs, y, self._weigh(y), groups, folds, common, deadline)
+            log.info("auto: trying heads on %d folds", len(folds))
+            search = Search(inputs, y, self._weigh(y), groups, folds, common, self.budget)
             search.run()
             members, bias, facts["tried"] = _blend(search)
             facts["out_of_time"] = search.out_of_time

@@ -1,16 +1,14 @@
-"""Trying heads on the same grouped folds, the likeliest first, until the time is spent."""
+"""Trying heads on the same grouped folds, the likeliest first, until the budget is spent."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from memefuse.classifiers.auto.blend import fit_blend, to_logits
 from memefuse.classifiers.base import Head
-from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, take
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Texts, Vectors, take
 from memefuse.classifiers.boosting import LightGbmHead
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import Fold
@@ -30,7 +28,7 @@ LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}, "lightgbm": {"ma
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
 FEW_ENOUGH_FOR_KERNELS = 5000  # Their time is cubic, so with more memes networks go first.
 SEEDS_TRIED = 2  # In a fold. A member gets all of the head's.
-FINAL_FIT = 1.5  # Its time, in folds, if it has no more seeds.
+FINAL_FIT = 1.5  # The work of training on all rows, in folds.
 # Beside the ridge head's defaults: for labels that are clean, and for labels that are noisy.
 OTHER_RIDGES = [{"gamma": gamma, "penalty": p} for gamma in (0.2, 1.0) for p in (0.2, 3.0)]
 
@@ -41,8 +39,6 @@ class Candidate:
     features: Sequence[str]
     proba: Floats  # Out of fold, for the search's `rows`.
     loss: float
-    seconds: float  # For one fold.
-    final_seconds: float  # On all rows, by estimate.
 
 
 class Search:
@@ -56,10 +52,10 @@ class Search:
         groups: Integers,
         folds: list[Fold],
         common: dict[str, Any],
-        deadline: float,
+        budget: float,
     ) -> None:
         self._inputs, self._y, self._groups = inputs, y, groups
-        self._common, self._deadline = common, deadline
+        self._common, self._budget = common, budget
         self._folds = folds[: 1 + ENOUGH_HELD_OUT * len(folds) // len(y)]
         rows = np.concatenate([held for _, held in self._folds])
         self.y, self.weight = y[rows], weight[rows]
@@ -108,18 +104,14 @@ class Search:
             if (known.head, known.features) == (head, features):
                 return known
         inputs = {feature: self._inputs[feature] for feature in features}
-        seconds = fmean([each.seconds for each in self.candidates] or [0])  # Until it is known.
         quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
+        rows = len(self._folds[0][0])
+        work = len(self._folds) * _work(quick, inputs, rows) + FINAL_FIT * _work(head, inputs, rows)
+        if self.candidates and work > self._budget:
+            self.out_of_time = True
+            return None
         parts: list[Floats] = []
-        final = 0.0
         for kept, held in self._folds:
-            ahead = (len(self._folds) - len(parts)) * seconds + (final or FINAL_FIT * seconds)
-            if self.candidates and not self._has_time(ahead):
-                self.out_of_time = True
-                return None
-            if isinstance(head, MlpHead):
-                _load_torch()
-            start = time.monotonic()
             try:
                 fitted = quick.model_copy().fit(
                     take(inputs, kept), self._y[kept], groups=self._groups[kept]
@@ -127,25 +119,29 @@ class Search:
             except HeadError:  # Too few memes to hold some out, no words, or nothing to fuse.
                 return None
             parts.append(fitted.predict_proba(take(inputs, held)))
-            spent, is_random = time.monotonic() - start, isinstance(head, MlpHead | LightGbmHead)
-            final = final or FINAL_FIT * spent * (head.seeds / quick.seeds if is_random else 1)
-            if isinstance(quick, LinearHead | NgramHead) and quick.c is None:
-                quick.c = fitted.state()[1]["c"].item()  # Which makes the other folds far quicker.
-            else:
-                seconds = spent
+            if "c" in (found := fitted.state()[1]):  # With it, the other folds are far quicker.
+                quick = quick.model_copy(update={"c": found["c"].item()})
+        self._budget -= work
         proba = np.concatenate(parts)
         loss = fit_blend(to_logits(proba)[None], self.y, self.weight).loss
-        self.candidates.append(Candidate(head, features, proba, loss, seconds, final))
+        self.candidates.append(Candidate(head, features, proba, loss))
         return self.candidates[-1]
 
-    def _has_time(self, seconds: float) -> bool:
-        """For so much more, and then to fit every candidate on all rows."""
-        final = sum(each.final_seconds for each in self.candidates)
-        return time.monotonic() + seconds + final < self._deadline
 
+def _work(head: Head, inputs: Inputs, rows: int) -> float:
+    """About the seconds that two fast cores take to train and score a head on so many rows.
 
-def _load_torch() -> None:
-    """It and its first optimiser take seconds, which must not pass for the time of every fold."""
-    import torch
-
-    torch.optim.AdamW([torch.zeros(1)])
+    It comes from sizes and never from a clock, so that every machine tries the same heads.
+    """
+    width = sum(b.values.shape[1] for b in inputs.values() if isinstance(b, Vectors))
+    letters = sum(np.mean([*map(len, b.values)]) for b in inputs.values() if isinstance(b, Texts))
+    fusion = {"gated": 2, "product": 1.4}.get(head.fusion, 1)
+    seconds = {
+        "linear": 3e-8 * rows * width,
+        "ridge": rows**2 * (4e-11 * width + 8e-12 * rows),
+        "knn": 1e-11 * rows**2 * width,
+        "ngram": 4e-6 * rows * float(letters),
+        "mlp": head.seeds * fusion * (0.25 + 1e-4 * width) * max(1, rows / 2500),
+        "lightgbm": head.seeds * (0.1 + rows * (8e-5 + 1e-7 * width)),
+    }
+    return 0.01 + seconds[head.name]

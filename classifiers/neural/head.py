@@ -1,7 +1,7 @@
 """What all heads that are torch networks share: seeds, the loop, and their stored weights."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
@@ -19,9 +19,6 @@ START = "start/"  # Arrays that hold pretrained weights, which every seed starts
 
 class NetworkHead(Head):
     """A subclass adds `_study`, `_build` and `_examples`."""
-
-    # Whether an epoch takes minutes. Then it is shown, and the rate rises and falls over them all.
-    fine_tunes: ClassVar[bool] = False
 
     epochs: int = Field(default=100, ge=1)  # At most. The one with the best loss is kept.
     patience: int = Field(default=3, ge=1)

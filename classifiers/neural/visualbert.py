@@ -37,6 +37,9 @@ class VisualBertHead(TuningHead):
             stages[CAPTION_ENCODER] = self.caption_encoder
         return stages
 
+    def regions_for(self, role: str) -> str | None:
+        return self.regions if role == ENCODER else None
+
     def check(self, features: Sequence[str]) -> None:
         if self.fusion == "bilinear" and list(features) == self.needs():
             raise HeadError("bilinear fusion needs a second side. Name one with --features.")

@@ -3,35 +3,38 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from memefuse.classifiers.auto.head import AutoHead
-from memefuse.pipeline.ablation.design import Design, choose_memes, make_design
-from memefuse.pipeline.ablation.folder import REPORT_FILE, check_folder, write_folder
-from memefuse.pipeline.ablation.leakage import find_leakage
-from memefuse.pipeline.ablation.outcome import guess_majority
+from memefuse.pipeline.ablation.details import find_details
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.ablation.training import run_trials
 from memefuse.pipeline.ablation.trial import OK, Trial
 from memefuse.pipeline.ablation.variants import MAJORITY, add_modalities, make_grid, make_head
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
+from memefuse.pipeline.evaluation.design import Design, make_design
+from memefuse.pipeline.evaluation.leakage import find_leakage
+from memefuse.pipeline.evaluation.outcome import guess_majority
+from memefuse.pipeline.evaluation.scores import find_cautions, find_head_cautions
+from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_comparison, with_test_of
 from memefuse.pipeline.options import EXACT, Options, cache_root, take_share
-from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
+from memefuse.pipeline.report.sharing import without_folders
 from memefuse.pipeline.report.tables import as_csv, as_latex, as_markdown
+from memefuse.pipeline.runs.ablation_folder import (
+    REPORT_FILE,
+    RESULTS_FILE,
+    choose_folder,
+    claim_folder,
+    write_folder,
+)
+from memefuse.pipeline.runs.folders import stamp
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
-from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import make_plan, recipe_for
-from memefuse.pipeline.training.groups import LIKENESS
-from memefuse.pipeline.training.run_folder import file_name
 
 log = logging.getLogger(__name__)
-
-FEWEST_GROUPS = 30  # For a bootstrap to be trusted.
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def ablate(
     test_on: Dataset | None = None,
     val: str | None = None,
     test: str | None = None,
+    group_column: str | None = None,
     memes: bool = True,
     out: str | Path | None = None,
     options: Options | None = None,
@@ -76,12 +80,15 @@ def ablate(
     metric = check_metric(metric or recipe.metric)
     # A wrong --seeds is no one variant's fault.
     make_head(recipe, Variant(fusion="concat"), seed, seeds)
+    if test_on and folds is not None:
+        raise InputError("--folds cannot go with --test-on. Give only one.")
+    if test_on:
+        dataset, test = with_test_of(dataset, test_on, test), "test"
+    splits = choose_splits(dataset, val, test, folds, group_column, root)
+    splits = for_comparison(splits, folds, bool(recipe.ocr))
+    dataset, described = splits.dataset, splits.describe()
     ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
-    folder = expand(out or Path("runs", file_name(f"{dataset.name}-ablation{ending}"))).absolute()
-    check_folder(folder)
-    dataset, digests, splits = choose_memes(
-        dataset, test_on, folds, val, test, root, bool(recipe.ocr)
-    )
+    folder = choose_folder(out, f"{dataset.name}-ablation{ending}", described)
 
     is_grid = bool(features or fusions or heads or leave_one_out or not recipe.variants)
     takes_usual = not features if is_grid else any(not v.features for v in recipe.variants.values())
@@ -100,10 +107,12 @@ def ablate(
     trials = [Trial(name, variant) for name, variant in variants.items()]
     for trial in trials:
         trial.prepare(dataset, recipe, usual, options, seed, seeds)
-    cached = _fill_cache(trials, dataset, recipe, options, digests)
-    design = make_design(cached.with_texts(dataset), digests, splits, cached, folds)
+    cached = _fill_cache(trials, splits, recipe, options)
+    design = make_design(splits, cached, recipe, options)
+    design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
+    metric, warnings = _usable_metric(design, metric)
     share = [trial for trial in take_share(trials, shard) if trial.status == OK]
-    run_trials(share, design, cached, recipe, options, folder)
+    run_trials(share, design, cached, recipe, options, claim_folder(folder, described))
     if shard:
         return Ablation(folder, [], {"trained": [trial.name for trial in share if trial.is_new]})
     first = _ready(trials)[0].name
@@ -114,27 +123,42 @@ def ablate(
     if not any(trial.name == baseline and trial.outcome for trial in trials):
         notes.append(f"The baseline “{baseline}” did not run, so “{first}” stands in its place.")
         baseline = first
-    notes += _cautions(trials, design, cached, is_optimistic=not folds and "test" not in splits)
-    scored_on = test_on.name if test_on else f"{folds} folds" if folds else ""
-    scored_on = scored_on or f"the {design.scored_splits[0]} split"
-    study = Study(
-        design, trials, find_leakage(design), metric, baseline, modalities, scored_on, notes
-    )
+    warnings = [*dict.fromkeys([*_cautions(trials, design), *warnings])]
+    for warning in warnings:
+        log.warning("%s", warning)
+    if failed := len(cached.failures):
+        notes.append(f"Memes that failed for one variant, and so are left out of all: {failed}.")
+    if cached.texts:
+        notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
+    scored_on = test_on.name if test_on else design.scored_on
+    study = Study(design, trials, find_leakage(design), metric, baseline, modalities, scored_on)
     shared = {"recipe": options.recipe, "detector": options.detector, "ocr": options.ocr}
     shared["precision"] = None if options.precision == EXACT else options.precision
-    flags = study.best.train_flags(shared | {"seed": seed, "val": val})
-    record = _record(study, cached, splits, test_on, flags)
+    flags = study.best.train_flags(
+        shared | {"seed": seed, "val": val, "group-column": group_column}
+    )
+    record = {
+        **_record(study, cached, flags),
+        "notes": notes + warnings,
+        "warnings": warnings,
+        "dataset": described,
+        "test_on": test_on
+        and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading},
+    }
 
     from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
 
+    places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
+    public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
     texts = {
-        "results.csv": as_csv(study.rows),
-        "results.md": as_markdown(study),
-        "results.tex": as_latex(study),
-        REPORT_FILE: render_report(study, cached, record, show_memes=memes),
+        RESULTS_FILE: as_csv(rows),
+        "results.md": as_markdown(public, rows),
+        "results.tex": as_latex(public, rows),
+        REPORT_FILE: render_report(public, rows, find_details(study, cached, memes)),
     }
-    write_folder(folder, study, texts, record)
-    return Ablation(folder, study.rows, record)
+    predictions = {name: scores.predictions() for name, scores in study.scores.items()}
+    write_folder(folder, record if memes else public, texts, predictions, dataset.classes)
+    return Ablation(folder, rows, record)
 
 
 def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
@@ -154,13 +178,12 @@ def _ready(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _fill_cache(
-    trials: Sequence[Trial], dataset: Dataset, recipe: Recipe, options: Options, digests: Digests
+    trials: Sequence[Trial], splits: Splits, recipe: Recipe, options: Options
 ) -> CachedFeatures:
     """All the variants' features in one pass, so that no model runs twice."""
     names = [str(feature) for trial in _ready(trials) for feature in trial.features]
-    if dataset.has("image") and LIKENESS.stage in recipe.stages:
-        names.append(LIKENESS.stage)
     raw_text = any(trial.head and trial.head.reads_text for trial in _ready(trials))
+    dataset, digests = splits.dataset, splits.digests
     cached = fill_cache(
         dataset, recipe, names, options, digests=digests, keep_going=True, raw_text=raw_text
     )
@@ -169,51 +192,58 @@ def _fill_cache(
     return cached
 
 
-def _cautions(
-    trials: Sequence[Trial], design: Design, cached: CachedFeatures, is_optimistic: bool
-) -> Iterator[str]:
-    if failed := len(cached.failures):
-        yield f"Memes that failed for one variant, and so are left out of all: {failed}."
-    if cached.texts:
-        yield f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}."
-    if is_optimistic:
-        yield "The scored split also stopped the training, so its scores are optimistic."
-    if any(trial.outcome and trial.head and trial.head.seeds == 1 for trial in trials):
-        yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
-    if any(trial.outcome and isinstance(trial.head, AutoHead) for trial in trials):
-        yield "The auto head tries less on a slow or busy machine."
-        if len(design.rounds) == 1:
-            yield "It chooses on the validation memes too, which flatters its score on them."
-    if (groups := len(set(design.truth.groups))) < FEWEST_GROUPS:
-        yield f"The scored memes form only {groups} groups, so the intervals may be too narrow."
+def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
+    """The metric, or with a warning another, if it needs a class that a split lacks."""
+    parts = {design.scored_on: design.scored}
+    if len(design.rounds) == 1:
+        parts[f"the {design.splits['val']} split"] = design.rounds[0].val
+    found = {name: len(set(design.y[rows])) for name, rows in parts.items()}
+    name = min(found, key=found.__getitem__)
+    if found[name] < 2:
+        raise InputError(
+            f"{design.dataset.path}: {name} needs usable memes of two classes. "
+            "Mend it, or choose another with --val or --test."
+        )
+    if found[name] < len(design.dataset.classes) and metric in ("auroc", "f1_macro"):
+        return "f1_weighted", [f"Weighted F1 stands in for {metric}, since {name} lacks a class."]
+    return metric, []
 
 
-def _record(
-    study: Study,
-    cached: CachedFeatures,
-    splits: dict[str, str],
-    test_on: Dataset | None,
-    train_flags: list[str],
-) -> dict[str, Any]:
-    dataset, best = study.design.dataset, study.best
-    failures = [
-        {"id": dataset.memes[row].id, "reason": why} for row, why in cached.failures.items()
-    ]
+def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
+    has_folds = len(design.rounds) > 1
+    yield from design.warnings + ([] if has_folds else design.flaws)
+    if not has_folds and "test" not in design.splits:
+        yield (
+            "There is no test split with two classes. The scored split also stopped the training, "
+            "so its scores are optimistic. Those of --folds are not."
+        )
+    yield from find_cautions(design)
+    for trial in trials:
+        if trial.head and trial.outcome:
+            yield from find_head_cautions(trial.head, trial.outcome)
+            if trial.head.chooses_on_validation and not has_folds:
+                yield f"The {trial.head.name} head chooses on validation, which flatters its rank."
+
+
+def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dict[str, Any]:
+    memes, best = study.design.dataset.memes, study.best.name
     return {
-        "memefuse": version("memefuse"),
+        **stamp(),
         "summary": study.summary,
-        "notes": study.notes,
         "metric": study.metric,
         "baseline": study.baseline,
         "ranked_on": study.ranked_on,
         "scored_on": study.scored_on,
         "scored": len(study.design.scored),
-        "best": {"variant": best.name, "flags": train_flags},
+        "grouped_by": study.design.grouped_by,
+        "best": {
+            "variant": best,
+            "score": study.scores[best].figure(study.metric),
+            "flags": train_flags,
+        },
         "leakage": study.leakage.counts(),
         "trained": [trial.name for trial in study.trials if trial.is_new],
-        "failures": failures,
-        "dataset": {"name": dataset.name, "manifests": dataset.manifests, "splits": splits},
-        "test_on": test_on and {"name": test_on.name, "manifests": test_on.manifests},
+        "failures": [{"id": memes[row].id, "reason": why} for row, why in cached.failures.items()],
         "stages": {name: cached.stages[name].record() for name in cached.results},
         "heads": {t.name: t.head.model_dump() for t in study.trials if t.head and t.outcome},
     }

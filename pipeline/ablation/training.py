@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from memefuse.classifiers.neural.head import NetworkHead
-from memefuse.pipeline.ablation.design import Design
-from memefuse.pipeline.ablation.folder import claim_folder
-from memefuse.pipeline.ablation.trial import Blocks, Trial
+from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.cluster import Cluster
+from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.inputs import Blocks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -39,12 +39,12 @@ def run_trials(
     cached: CachedFeatures,
     recipe: Recipe,
     options: Options,
-    folder: Path,
+    outcomes: Path,
 ) -> None:
-    """Read each one's outcome from the folder, or else train it and write that there."""
+    """Read each one's outcome from the folder `outcomes`, or else train it and write that there."""
     options = replace(options, cache=cache_root(options.cache))  # A worker may run elsewhere.
     build = partial(Trainer, design, cached, recipe, options)
-    trainer, outcomes = build(), claim_folder(folder)
+    trainer = build()
     waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.
     for trial in trials:
         if path := trial.look_up(design, cached, trainer.blocks, outcomes):
@@ -56,7 +56,7 @@ def run_trials(
             yield from enumerate(map(trainer, jobs))
             return
         with Cluster(options) as cluster:
-            tuning = any(isinstance(t.head, NetworkHead) and t.head.fine_tunes for t in jobs)
+            tuning = any(t.head and t.head.fine_tunes for t in jobs)
             yield from cluster.map(build, jobs, cluster.shares(use_gpus=tuning))
 
     with progress_bar("variants", len(jobs), "variant") as bar, closing(train_all()) as results:
@@ -66,5 +66,5 @@ def run_trials(
             if done.outcome:  # A full disk is no one variant's fault.
                 done.outcome.write(paths[number])
                 jobs[number].is_new = True
-            bar.set_postfix_str(done.name[:40], refresh=False)
+            bar.set_postfix_str(printable(done.name[:40]), refresh=False)
             bar.update()

@@ -9,53 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import CacheError, digest_json
-from memefuse.classifiers import Block, Head, HeadError, Inputs, Sequences, Texts
-from memefuse.classifiers.blocks import RAW_TEXT, Labels
+from memefuse.classifiers import Head, HeadError
+from memefuse.classifiers.blocks import Labels
 from memefuse.features import ModelError
-from memefuse.pipeline.ablation.design import Design
-from memefuse.pipeline.ablation.outcome import Outcome, shuffled_features, train_variant
 from memefuse.pipeline.ablation.variants import find_swaps, make_head
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.inputs import SECOND_LABEL, Blocks, choose_features, equip
+from memefuse.pipeline.evaluation.outcome import Outcome, shuffled_features, train_variant
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe, Variant
 from memefuse.pipeline.stages.extract import CachedFeatures
-from memefuse.pipeline.training.inputs import (
-    SECOND_LABEL,
-    choose_features,
-    equip,
-    read_features,
-    second_labels,
-)
 
 log = logging.getLogger(__name__)
 
 OK = "ok"
-
-
-class Blocks:
-    """Each feature for all of a design's rows, read when it is first wanted and then kept."""
-
-    def __init__(self, cached: CachedFeatures, design: Design) -> None:
-        self._cached, self._design = cached, design
-        self._kept: dict[tuple[Feature, bool], Block] = {}
-
-    def of(self, head: Head, features: Sequence[Feature]) -> Inputs:
-        design, blocks = self._design, dict[str, Block]()
-        if head.gets_text:
-            blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
-        if column := head.second_label():
-            # Only those of memes that are trained on, so that a test meme's shapes nothing.
-            taught = {design.rows[index] for each in design.rounds for index in each.train}
-            blocks[SECOND_LABEL] = second_labels(design.dataset, column, design.rows, taught)
-        for feature in features:
-            whole = head.reads_sequences or str(feature) in head.needs()
-            key = feature, self._cached.is_sequence(feature) and not whole
-            if key not in self._kept:
-                [block] = read_features(self._cached, [feature], design.rows).values()
-                self._kept[key] = block.mean() if key[1] and isinstance(block, Sequences) else block
-            blocks[str(feature)] = self._kept[key]
-        return blocks
 
 
 @dataclass
@@ -116,7 +85,8 @@ class Trial:
         with self._attempt():
             if self.status == OK:
                 self.head.check([str(feature) for feature in self.features])
-                self.outcome = train_variant(self.head, blocks.of(self.head, self.features), design)
+                inputs = blocks.of(self.head, self.features, design)
+                self.outcome = train_variant(self.head, inputs, design, self.shuffled)
 
     def train_flags(self, given: Mapping[str, object]) -> list[str]:
         """What `memefuse train` needs for the same model, with those `given` that are not None."""
@@ -133,7 +103,7 @@ class Trial:
         self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
     ) -> Path:
         assert self.head is not None
-        inputs = blocks.of(self.head, self.features)
+        inputs = blocks.of(self.head, self.features, design)
         second = inputs.get(SECOND_LABEL)
         identity = {
             "version": self.head.version,

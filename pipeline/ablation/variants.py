@@ -13,7 +13,6 @@ from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.stages.plan import can_have
 
 MAJORITY = "majority class"
-SEEDS = 5
 ALL = "all features"
 
 
@@ -72,8 +71,7 @@ def add_modalities(
 def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
     """Flags come before the variant's settings, and those before the recipe's."""
     flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
-    head = recipe.head_with(variant.head, variant.settings, flags)
-    return head if "seeds" in head.model_fields_set else head.model_copy(update={"seeds": SEEDS})
+    return recipe.head_with(variant.head, variant.settings, flags)
 
 
 def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str]) -> Iterator[str]:

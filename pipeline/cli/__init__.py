@@ -12,10 +12,10 @@ from tqdm import tqdm
 from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.cache_commands import cache
-from memefuse.pipeline.cli.commands import features, inspect, train
+from memefuse.pipeline.cli.commands import features, inspect, runs, train
 from memefuse.pipeline.cli.fit_commands import fit
-from memefuse.pipeline.cli.output import printable
 from memefuse.pipeline.cli.predict_command import predict
+from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 
 RESUME = "Finished work is kept, and the same command goes on from there."
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, features, train, ablate, predict, fit, cache],
+    commands=[inspect, features, train, ablate, predict, runs, fit, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")

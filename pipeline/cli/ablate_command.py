@@ -10,6 +10,7 @@ from memefuse.classifiers import HEADS
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.cli.flags import (
+    group_flag,
     json_flag,
     names_flag,
     read_other_dataset,
@@ -40,10 +41,16 @@ from memefuse.pipeline.report.tables import footnotes, score_table
     "--folds", type=int, metavar="K", help="Score by K grouped folds, and not on the test split."
 )
 @click.option("--test-on", metavar="DATA", help="Score on another dataset.")
-@click.option("--seeds", type=int, metavar="N", help="The models for each variant. [default: 5]")
+@click.option(
+    "--seeds",
+    type=int,
+    metavar="N",
+    help="The models to average. [default: 5, or 1 when fine-tuning]",
+)
 @click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
 @val_flag
 @test_flag
+@group_flag
 @click.option(
     "--memes/--no-memes", default=True, help="Whether the report shows pictures and texts."
 )
@@ -70,7 +77,7 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
     leaks = record["leakage"]
     for line in (
         record["summary"],
-        *record["notes"],
+        *(note for note in record["notes"] if note not in record["warnings"]),
         *footnotes(done.results),
         f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
         f"{leaks['near']} near.",

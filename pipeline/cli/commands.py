@@ -1,4 +1,4 @@
-"""`inspect`, `features` and `train`."""
+"""`inspect`, `features`, `train` and `runs`."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from memefuse import pipeline
 from memefuse.classifiers import HEADS
 from memefuse.pipeline import Dataset
 from memefuse.pipeline.cli.flags import (
+    group_flag,
     json_flag,
     names_flag,
     settings_flag,
@@ -101,6 +102,7 @@ def features(as_json: bool, **arguments: Any) -> None:
 @click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
 @val_flag
 @test_flag
+@group_flag
 @takes_threshold
 @click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
 @json_flag
@@ -112,3 +114,18 @@ def train(as_json: bool, **arguments: Any) -> None:
     else:
         print_metrics(run.metrics)
         say(f"Saved in {run.folder}")
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default="runs")
+@json_flag
+def runs(folder: str, as_json: bool) -> None:
+    """List the runs and ablations under DIR, which is `runs` by default."""
+    found = pipeline.list_runs(folder)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = ([*{**entry, "date": str(entry["date"])[:10]}.values()] for entry in found)
+        print_table([name.replace("_", " ") for name in found[0]], rows)
+    else:
+        say(f"No runs or ablations under {folder}.")

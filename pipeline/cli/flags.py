@@ -24,6 +24,9 @@ Command = Callable[..., None]
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 val_flag = click.option("--val", metavar="SPLIT", help="The split to validate on.")
 test_flag = click.option("--test", metavar="SPLIT", help="The split to test on.")
+group_flag = click.option(
+    "--group-column", metavar="NAME", help="Memes that share its value stay in one fold or split."
+)
 images_flag = click.option("--images", metavar="DIR", help="The folder that holds the pictures.")
 cache_flag = click.option(
     "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"

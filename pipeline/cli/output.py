@@ -1,7 +1,6 @@
 """Results as text for people, or as JSON for programs."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from memefuse.classifiers.metrics import METRIC_TITLES
+from memefuse.pipeline.data.text import printable
 
 EXAMPLES_SHOWN = 5
 WORD_TITLES = {
@@ -19,11 +19,6 @@ WORD_TITLES = {
     "longest": "longest text",
     "mean_length": "mean length",
 }
-
-
-def printable(text: str) -> str:
-    """Users' text without the control characters that would steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def say(line: str = "") -> None:
@@ -40,7 +35,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], decimal
     lines = [list(header), *([_cell(value, decimals) for value in row] for row in body)]
     for column in range(len(header)):
         width = max(len(line[column]) for line in lines)
-        align = str.ljust if all(isinstance(row[column], str) for row in body) else str.rjust
+        align = str.ljust if any(isinstance(row[column], str) for row in body) else str.rjust
         for line in lines:
             line[column] = align(line[column], width)
     for line in lines:
@@ -102,9 +97,10 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     parts = [metrics[role] for role in ("train", "val", "test") if role in metrics]
     say(f"{metrics['head']} on {metrics['dataset']}, from {', '.join(metrics['features'])}")
     say()
+    cv = [{**part, "split": f"{part['folds']} folds"} for part in [metrics.get("cv")] if part]
     print_table(
         ["split", "used", "left out", *METRIC_TITLES.values()],
-        ([p["split"], p["used"], p["left_out"], *map(p.get, METRIC_TITLES)] for p in parts),
+        ([*map(p.get, ["split", "used", "left_out", *METRIC_TITLES])] for p in parts + cv),
     )
     last = next(part for part in reversed(parts) if "confusion" in part)
     say()
@@ -120,9 +116,15 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
         source = f"by {metrics['threshold_by']}" if metrics.get("threshold_by") else source
         say(f"Threshold: {metrics['threshold']:.3f}, {source}")
-    if cv := metrics.get("cv"):
-        spread = f"from {min(cv['auroc_folds']):.3f} to {max(cv['auroc_folds']):.3f}"
-        say(f"Cross-validated AUROC: {cv['auroc']:.3f} ({cv['folds']} folds, {spread})")
+    for title, part in [
+        (f"AUROC on {last['split']}", last),
+        *(("Cross-validated AUROC", p) for p in cv),
+    ]:
+        if part["auroc"] is not None:
+            ends, sd = part["auroc_interval"], part["sd"]["auroc"]
+            interval = "95% interval {:.3f} to {:.3f}".format(*ends) if ends else "no interval"
+            spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
+            say(f"{title}: {part['auroc']:.3f} ({interval}{spread})")
 
 
 def _print_choices(choices: Mapping[str, Any]) -> None:
@@ -138,7 +140,7 @@ def _print_choices(choices: Mapping[str, Any]) -> None:
         )
         say()
     if choices["out_of_time"]:
-        say("Time ran out before all were tried. To allow more, add --set budget=SECONDS.")
+        say("The budget ran out before all were tried. To allow more, add --set budget=SECONDS.")
 
 
 def _cell(value: object, decimals: int) -> str:

@@ -1,7 +1,7 @@
 """A dataset once it has been read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import InitVar, dataclass, replace
+from dataclasses import InitVar, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -67,6 +67,8 @@ class Dataset:
     memes: tuple[Meme, ...]
     classes: tuple[str, ...]
     manifests: dict[str, str]  # Each manifest's digest, by its path within the dataset.
+    # How it was read, as the keywords of `read_dataset`, whether they were given or found.
+    reading: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def splits(self) -> list[str]:

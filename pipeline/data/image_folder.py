@@ -5,7 +5,8 @@ import logging
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,6 +156,17 @@ class ImageFinder:
             for stem in [stem for stem in entries if stem.isdecimal()]:
                 entries.setdefault(f"/{stem.lstrip('0') or 0}", []).extend(entries[stem])
         return self._listings[folder]
+
+
+def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
+    """The files that lie in none of these folders, once `..` and links are followed."""
+
+    @cache
+    def is_home(folder: Path) -> bool:
+        return any(map(Path(os.path.realpath(folder)).is_relative_to, homes))
+
+    real = (Path(os.path.realpath(path)) if os.path.islink(path) else path for path in paths)  # noqa: PTH114
+    return [path for path in real if not is_home(path.parent)]
 
 
 def _loose(name: str) -> str:

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from memefuse.cache import digest_bytes, digest_json
 from memefuse.pipeline.data.class_folders import read_class_folders
 from memefuse.pipeline.data.columns import count_known, find_columns
 from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
 from memefuse.pipeline.data.formats.limits import check_text, read_manifest
-from memefuse.pipeline.data.image_folder import ImageFinder, Part
+from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
 from memefuse.pipeline.data.label_files import match_labels
 from memefuse.pipeline.data.labels import assign_classes, fold_label
 from memefuse.pipeline.data.layout import (
@@ -104,7 +105,13 @@ def read_dataset(
         )
     hateful = [hateful] if isinstance(hateful, str) else hateful
     classes, indices = assign_classes(places, hateful, multiclass)
-    return _assemble(path, rows, digests, images, classes, indices)
+    dataset = _assemble(path, rows, digests, images, classes, indices)
+    table = next((row for row in rows if row.label is not None), rows[0]).origin.table
+    columns = find_columns(table.header, chosen, table.place(table.header_line))
+    reading: dict[str, Any] = {f"{role}_column": columns.get(role) for role in given}
+    reading["multiclass"] = len(classes) > 2
+    reading["hateful"] = sorted(n for n, i in indices.items() if i == 1 and len(classes) == 2)
+    return replace(dataset, reading=reading)
 
 
 def read_unlabelled(
@@ -308,4 +315,10 @@ def _images(rows: Sequence[_Row], root: Path, given: str | Path | None) -> list[
         if folder or all(row.text is None for row in rows):
             raise InputError(f"{problem}. Give their folder with --images.")
         log.warning("%s, so only the text is used. --images gives their folder.", problem)
+    if outside := find_outside(paths.values(), [root, folder or root]):
+        log.warning(
+            "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
+            "If they belong to it, --images can name their folder.",
+            *(len(outside), outside[0]),
+        )
     return [paths.get((row.part, row.image or "")) for row in rows]

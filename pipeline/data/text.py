@@ -12,6 +12,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE_END = re.compile("\r\n?")
 # Keyboards from before Unicode 4.1 type khanda ta as ta, virama, joiner. NFC keeps both forms.
 _OLD_KHANDA_TA, _KHANDA_TA = "\u09a4\u09cd\u200d", "\u09ce"
+_PUNCTUATION = regex.compile(r"[\s\p{P}\p{Cf}$+<=>^`|~]+")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 SCRIPTS = ("Bengali", "Latin", "mixed", "other")
 _BENGALI, _LATIN, _OTHER = (
@@ -32,6 +34,17 @@ def fold(name: str) -> str:
     """A header, label or split name for comparison: `Not_Hate ` and `not-hate` are `not hate`."""
     plain = unicodedata.normalize("NFKC", normalise_text(name)).casefold()
     return " ".join(re.sub(r"[_\-\u2010-\u2015]|(?<=\w)\.$", " ", plain).split())
+
+
+def bare_text(text: str) -> str:
+    """The same for texts that differ only in case, spacing or punctuation."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return _PUNCTUATION.sub("", plain) or plain
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that would steer a terminal."""
+    return _CONTROL.sub(" ", text)
 
 
 def script_of(text: str) -> str:

@@ -26,10 +26,9 @@ from memefuse.pipeline.fitting.settings import CaptionerSettings
 from memefuse.pipeline.fitting.views import Views
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe, read_recipe
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import make_plan
-from memefuse.pipeline.training import Run
-from memefuse.pipeline.training.run_folder import METRICS_FILE
 
 if TYPE_CHECKING:
     from memefuse.features.captions.decoders import Decoder
@@ -55,7 +54,7 @@ def fit_captioner(
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
     captioner, chosen = _find_captioner(recipe, stage), check_settings(CaptionerSettings, settings)
-    folder = claim_folder(out, stage, DESCRIPTION_FILE, "a captioner")
+    folder = claim_folder(out, stage, DESCRIPTION_FILE)
     data = read_corpus(corpus, images)
     sources = list(captioner.sources().values())
     plan = make_plan(data.pictures, recipe, sources, cache_root(options.cache), options.precision)

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ValidationError
 
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import read_own, require_own
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.training.run_folder import METRICS_FILE
+from memefuse.pipeline.runs.run_folder import METRICS_FILE
 
 STATE_FILE = "training.safetensors"
 
@@ -25,13 +26,13 @@ def check_settings(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
         raise InputError(f"--{flag}: {first['msg'].lower()}.") from error
 
 
-def claim_folder(out: str | Path | None, stage: str, description_file: str, what: str) -> Path:
+def claim_folder(out: str | Path | None, stage: str, description_file: str) -> Path:
     """The model's folder, unless files that are not such a model's would be replaced there."""
     folder = expand(out or Path("models", stage)).absolute()
     require_folder(folder, "--out", writable=True)
-    if not (folder / description_file).exists():
+    if not read_own(folder / description_file, "training"):
         # A kill can fall between the weights and their description.
-        names = [METRICS_FILE] if (folder / STATE_FILE).exists() else [WEIGHTS_FILE, METRICS_FILE]
-        for path in filter(Path.exists, (folder / name for name in names)):
-            raise InputError(f"{path} is not {what}'s, and would be lost. Choose another --out.")
+        weights = [] if (folder / STATE_FILE).exists() else [WEIGHTS_FILE]
+        for name in (description_file, *weights, METRICS_FILE):
+            require_own(folder / name)
     return folder

@@ -15,27 +15,26 @@ from memefuse.classifiers.base import Bench
 from memefuse.classifiers.blocks import RAW_TEXT, Floats
 from memefuse.classifiers.contributions import contribute
 from memefuse.classifiers.metrics import decide, score
-from memefuse.classifiers.neural.head import NetworkHead
 from memefuse.classifiers.thresholds import Wish
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, cache_root
 from memefuse.pipeline.predicting.given import Given, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
-from memefuse.pipeline.predicting.saved_run import SavedRun, read_run, reading
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.runs.reference import Reference
+from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATION_FILE
+from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
+from memefuse.pipeline.runs.stage_records import reopen_stages
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.runner import Runner
 from memefuse.pipeline.stages.stage import Stage, open_stage
-from memefuse.pipeline.training.inputs import read_blocks
-from memefuse.pipeline.training.reference import Reference
-from memefuse.pipeline.training.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATION_FILE
-from memefuse.pipeline.training.stage_records import reopen_stages
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ class Model:
 
     def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
-        self._run, self._head = run, run.head()
+        self._run, self._head = run, run.head
         self._runner = Runner(options, streaming=True)
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
@@ -72,10 +71,7 @@ class Model:
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
         self.threshold = self._choose_threshold(wish)
-        if isinstance(self._head, NetworkHead) and self._head.fine_tunes:
-            from memefuse.features.device import Device  # This imports torch.
-
-            self._head.equip(Bench(Device(options.device).name))
+        self._head.equip(Bench(device_for(self._head, options)))
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -86,7 +82,7 @@ class Model:
     @property
     def validation(self) -> dict[str, Any] | None:
         """The metrics that the threshold gave on the validation split, if the run kept it."""
-        held = self._run.validation()
+        held = self._run.validation
         return held and {"used": len(held[0]), **score(*held, self.threshold)}
 
     @property
@@ -131,6 +127,7 @@ class Model:
         if rows:
             inputs = read_blocks(self._head, dataset, cached, rows)
             proba = self._head.predict_proba(inputs)
+            self._run.check_classes(proba)
             scores = dict(zip(rows, proba, strict=True))
             if explain:
                 reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
@@ -187,11 +184,13 @@ class Model:
         wish.check(len(self.classes))
         if not wish.flags or wish.threshold is not None:
             return wish.threshold if wish.flags else self._run.record.threshold
-        if (held := self._run.validation()) is None:
+        if (held := self._run.validation) is None:
             raise InputError(
                 f"{wish.flags[0]}: {self.folder} has no {VALIDATION_FILE} to choose by. "
                 "Train again, or give --threshold."
             )
+        for caution in wish.cautions(*held):
+            log.warning("%s", caution)
         return wish.grant(*held)
 
 

@@ -14,13 +14,16 @@ from memefuse.cache import write_atomically
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.image_folder import EXTENSIONS
+from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.ownership import REVIEW, SCORES, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
 from memefuse.pipeline.predicting.sources import Source, gather
-from memefuse.pipeline.training.run_folder import csv_header, csv_row, run_files
+from memefuse.pipeline.runs.predictions import csv_header, csv_row
+from memefuse.pipeline.runs.run_folder import run_files
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
@@ -60,14 +63,15 @@ def predict(
     splits = split.split(",") if isinstance(split, str) else split
     memes, manifests = gather(sources, text, splits, images, roles, pictures)
     kept = [*manifests, *run_files(model.folder), *(meme.image for meme in memes if meme.image)]
-    target = _check_target(None if out == "-" else out, "--out", kept)
-    page = _check_target(report, "--report", [*kept, *filter(None, [target])])
+    target = _check_target(None if out == "-" else out, "--out", kept, SCORES)
+    page = _check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
     jsonl = _is_jsonl(target, jsonl, explain)
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
     shortlist = Shortlist(model.classes)
     failures: list[Prediction] = []
+    is_shown = target is None or _is_stream(target)  # A pipe may end on a terminal too.
     on_screen = target is None and sys.stdout.isatty()
     with (
         _open(target) if target else nullcontext(sys.stdout) as file,
@@ -75,7 +79,7 @@ def predict(
     ):
         for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
             if index == 0:  # Only now, so that a model that cannot be had leaves no output.
-                write = _json_writer(file) if jsonl else _csv_writer(file, model)
+                write = _json_writer(file) if jsonl else _csv_writer(file, model, is_shown)
             write(prediction)
             file.flush()
             bar.update()
@@ -99,13 +103,17 @@ def predict(
         from memefuse.pipeline.report.review import render_review
 
         chosen = [memes[index] for index in shortlist.ranked()]
-        html = render_review(model, model.predict_many(chosen, explain=True), failures, tally)
+        run = {"name": model.folder.name, "threshold": model.threshold, "held": model.validation}
+        highest = map(asdict, model.predict_many(chosen, explain=True))
+        html = render_review({**run, "tally": asdict(tally)}, highest, [*map(asdict, failures)])
         with _open(page) as file:
             file.write(html)
     return tally
 
 
-def _check_target(given: str | Path | None, flag: str, kept: Sequence[Path]) -> Path | None:
+def _check_target(
+    given: str | Path | None, flag: str, kept: Sequence[Path], kind: str
+) -> Path | None:
     if given is None:
         return None
     path = expand(given).absolute()
@@ -118,6 +126,8 @@ def _check_target(given: str | Path | None, flag: str, kept: Sequence[Path]) -> 
     real = path.resolve()
     if any(other.name in (path.name, real.name) and other.resolve() == real for other in kept):
         raise InputError(f"{path} is in use, and would be lost. Choose another {flag}.")
+    if not _is_stream(path):
+        require_own(path, kind, flag)
     return path
 
 
@@ -155,14 +165,15 @@ def _open(path: Path) -> Iterator[TextIO]:
         yield file
 
 
-def _csv_writer(file: TextIO, model: Model) -> Callable[[Prediction], object]:
+def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Prediction], object]:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(csv_header(model.classes))
+    as_shown = printable if is_shown else str
+    writer.writerow(map(as_shown, csv_header(model.classes)))
 
     def write(prediction: Prediction) -> None:
         shares, label = prediction.probabilities, prediction.label
         answer = None if shares is None or label is None else (list(shares.values()), label)
-        writer.writerow(csv_row(prediction.id, answer, model.classes))
+        writer.writerow(csv_row(as_shown(prediction.id), answer, model.classes))
 
     return write
 

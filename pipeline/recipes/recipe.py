@@ -25,6 +25,7 @@ NO_OCR = "none"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 # A stage's name goes into folder names, and before the dot of STAGE.COLUMN.
 STAGE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 class Feature(NamedTuple):
@@ -112,6 +113,15 @@ class Recipe:
                 f"{listing(fitting, 20)}."
             )
         return fitting[name]
+
+    def local_paths(self) -> Iterator[str | Path]:
+        """Each model that is a file or a folder, as it is written and as it is found."""
+        for stage in self.stages.values():
+            for setting in {*stage.extractor.weight_settings} - {"revision"}:
+                if written := getattr(stage.extractor, setting):
+                    yield (found := stage.find(setting))
+                    if found.exists() or not HUB_NAME.fullmatch(written):
+                        yield written
 
     def with_detector(self, choice: str) -> "Recipe":
         """This recipe with `regions` from the detector KIND, or KIND:MODEL."""

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.decoders import decode_apart
 from memefuse.pipeline.data.images import ImageError, check_file
-from memefuse.pipeline.stages.cached import CachedFeatures
-from memefuse.pipeline.stages.findings import Findings, read_findings
+from memefuse.pipeline.report.tables import Record
 
 SIDE = 360
 MOST_BOXES = 6
@@ -26,19 +24,15 @@ class Card:
     facts: dict[str, str] = field(default_factory=dict)  # What each stage made of it.
 
 
-def make_card(meme: Meme, row: int, cached: CachedFeatures) -> Card:
-    """It shows what the stages of `cached` have stored for the meme."""
-    return card_of(meme.id, meme.text, meme.image, read_findings(cached, row))
-
-
-def card_of(name: str, text: str | None, image: Path | None, found: Findings) -> Card:
+def card_of(name: str, text: str | None, image: Path | None, found: Record) -> Card:
+    """`found` has the `captions`, `objects` and `sentiment` that the stages gave."""
     text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
-    card = Card(name, text, _thumbnail(image) if image else None, facts=dict(found.captions))
-    for each in found.objects[:MOST_BOXES]:
+    card = Card(name, text, _thumbnail(image) if image else None, facts=dict(found["captions"]))
+    for each in found["objects"][:MOST_BOXES]:
         left, top, right, bottom = (100 * share for share in each["box"])
         box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
         card.boxes.append({**box, "label": each["name"]})
-    for stage, shares in found.sentiment.items():
+    for stage, shares in found["sentiment"].items():
         likeliest = max(shares, key=shares.__getitem__)
         card.facts[stage] = f"{likeliest} ({shares[likeliest]:.0%})"
     return card

@@ -50,6 +50,10 @@ def forest(rows: Sequence[Mapping[str, Any]], title: str) -> str:
     for place, row in enumerate(rows):
         if row["difference"] is None:
             axes.plot(0, place, "D", color=COLOURS[1], markersize=5)
+        elif row["verdict"] is None:
+            axes.plot(
+                row["difference"], place, "o", color=COLOURS[1], markersize=5, fillstyle="none"
+            )
         else:
             colour = VERDICT_COLOURS[row["verdict"]]
             axes.plot([row["difference_low"], row["difference_high"]], [place] * 2, color=colour)

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memefuse.classifiers.metrics import METRIC_TITLES
-from memefuse.pipeline.ablation.study import COLUMNS, Study
-from memefuse.pipeline.training.run_folder import as_cell
+from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.runs.predictions import as_cell
 
-Row = Mapping[str, Any]
+Record = Mapping[str, Any]
 
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -22,7 +22,7 @@ LATEX = {
 }
 
 
-def score_table(rows: Sequence[Row], ranked_on: str) -> tuple[list[str], list[list[str]]]:
+def score_table(rows: Sequence[Record], ranked_on: str) -> tuple[list[str], list[list[str]]]:
     """The header and the cells that every form shows, for the variants that ran."""
     ran = [row for row in rows if row["rank"]]
     title, is_apart = METRIC_TITLES[ran[0]["metric"]], ranked_on != "cross-validation"
@@ -40,15 +40,16 @@ def score_table(rows: Sequence[Row], ranked_on: str) -> tuple[list[str], list[li
             row["variant"] + " (swap)" * bool(row["swaps"]),
             *[f"{row['ranked_by']:.3f}"] * is_apart,
             f"{row['mean']:.3f}" + ("" if row["sd"] is None else f" ± {row['sd']:.3f}"),
-            f"{row['low']:.3f} to {row['high']:.3f}",
-            *_difference(row),
-            row["verdict"],
+            _span(row["low"], row["high"], ".3f"),
+            "" if row["difference"] is None else f"{row['difference']:+z.3f}",
+            _span(row["difference_low"], row["difference_high"], "+z.3f"),
+            row["verdict"] or "too few memes",
         ]
         for row in ran
     ]
 
 
-def footnotes(rows: Sequence[Row]) -> list[str]:
+def footnotes(rows: Sequence[Record]) -> list[str]:
     """The swaps, and the variants that did not run, with those of one reason together."""
     swaps = dict.fromkeys(swap for row in rows if row["swaps"] for swap in row["swaps"].split("; "))
     reasons: dict[str, list[str]] = {}
@@ -61,45 +62,45 @@ def footnotes(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def caption(study: Study) -> str:
+def caption(record: Record, rows: Sequence[Record]) -> str:
     return (
-        f"{study.title} on {len(study.design.scored)} memes ({study.scored_on}), as the mean ± the "
-        f"standard deviation over seeds, in the order of {study.ranked_on}. Differences are from "
-        f"“{study.baseline}”, and their intervals hold for all {len(study.outcomes) - 1} at once."
+        f"{METRIC_TITLES[record['metric']]} on {record['scored']} memes ({record['scored_on']}), "
+        "of the model that averages a variant's seeds, ± the standard deviation over them, in the "
+        f"order of {record['ranked_on']}. Differences are from “{record['baseline']}”, and their "
+        f"intervals hold for all {sum(bool(row['rank']) for row in rows) - 1} at once."
     )
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def as_csv(rows: Sequence[Record]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in rows:
-        values = (row[column] for column in COLUMNS)
+    writer.writerow(rows[0])
+    for values in (row.values() for row in rows):
         writer.writerow(as_cell(_one_line(v)) if isinstance(v, str) else v for v in values)
     return text.getvalue()
 
 
-def as_markdown(study: Study) -> str:
+def as_markdown(record: Record, rows: Sequence[Record]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
 
-    header, body = score_table(study.rows, study.ranked_on)
+    header, body = score_table(rows, record["ranked_on"])
     lines = [f"| {' | '.join(map(escape, cells))} |" for cells in (header, *body)]
     lines.insert(1, "|---" * len(header) + "|")
-    after = [caption(study), *study.notes, *footnotes(study.rows)]
-    return "\n\n".join([escape(study.summary), "\n".join(lines), *map(escape, after)]) + "\n"
+    after = [caption(record, rows), *record["notes"], *footnotes(rows)]
+    return "\n\n".join([escape(record["summary"]), "\n".join(lines), *map(escape, after)]) + "\n"
 
 
-def as_latex(study: Study) -> str:
+def as_latex(record: Record, rows: Sequence[Record]) -> str:
     """It needs the booktabs package."""
 
     def escape(text: str) -> str:
         plain = _one_line(text).translate(str.maketrans(LATEX))
         return re.sub(r"(?<!\S)-(?=\d\.)", "$-$", plain)
 
-    header, body = score_table(study.rows, study.ranked_on)
+    header, body = score_table(rows, record["ranked_on"])
     first, *lines = (" & ".join(map(escape, cells)) + r" \\" for cells in (header, *body))
-    said = " ".join([caption(study), *study.notes, *footnotes(study.rows)])
+    said = " ".join([caption(record, rows), *record["notes"], *footnotes(rows)])
     table = [
         r"\begin{table*}",
         r"\centering\small",
@@ -112,14 +113,9 @@ def as_latex(study: Study) -> str:
     return "\n".join(table) + "\n"
 
 
-def _difference(row: Row) -> list[str]:
-    if row["difference"] is None:
-        return ["", ""]
-    return [
-        f"{row['difference']:+z.3f}",
-        "{difference_low:+z.3f} to {difference_high:+z.3f}".format(**row),
-    ]
+def _span(low: float | None, high: float | None, form: str) -> str:
+    return "" if low is None else f"{low:{form}} to {high:{form}}"
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text)
+    return re.sub(r"\s+", " ", printable(text))

@@ -3,8 +3,10 @@
 import json
 import logging
 import math
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from memefuse.cache import write_atomically
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options
+from memefuse.pipeline.ownership import EXPORT, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
@@ -44,6 +47,8 @@ def export(
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
+    if not _is_own_npz(out):
+        require_own(out, EXPORT)
     recipe = recipe_for(dataset, options)
     cached = fill_cache(dataset, recipe, stages, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
@@ -54,6 +59,12 @@ def export(
     with write_atomically(out) as temporary:
         writers[out.suffix](temporary, cached, ids)
     return len(ids)
+
+
+def _is_own_npz(path: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return bool(re.fullmatch(r"id\.npy( [\w-]+\.[\w.]+\.npy)+", " ".join(archive.namelist())))
+    return False
 
 
 def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:

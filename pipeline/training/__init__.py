@@ -1,5 +1,6 @@
-"""Training a head on cached features, and the run folder that results."""
+"""Training a head on cached features."""
 
-from memefuse.pipeline.training.train import Run, train
+from memefuse.pipeline.runs.run_folder import Run
+from memefuse.pipeline.training.train import train
 
 __all__ = ["Run", "train"]

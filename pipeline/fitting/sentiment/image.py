@@ -23,9 +23,8 @@ from memefuse.pipeline.fitting.job import claim_folder
 from memefuse.pipeline.fitting.sentiment.corpus import find_column, read_image_corpus
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
 from memefuse.pipeline.stages.extract import fill_cache
-from memefuse.pipeline.training import Run
-from memefuse.pipeline.training.run_folder import METRICS_FILE
 
 STAGE = "image-sentiment"
 GROUP_COLUMNS = ("theme", "group")
@@ -51,7 +50,7 @@ def fit_image_sentiment(
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
     recipe.stage_of(backbone, SiglipImage, TimmModel, asker="--backbone")
-    folder = claim_folder(out, STAGE, DESCRIPTION_FILE, "a probe")
+    folder = claim_folder(out, STAGE, DESCRIPTION_FILE)
     data = read_image_corpus(corpus, images, image_column, label_column, scale)
     grouped_by = find_column(data.rows, group_column, GROUP_COLUMNS, "--group-column")
     cached = fill_cache(data.rows, recipe, [backbone], options)

@@ -21,9 +21,8 @@ from memefuse.pipeline.fitting.sentiment.corpus import Corpus, read_text_corpus
 from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
 from memefuse.pipeline.stages.stage import open_stage
-from memefuse.pipeline.training import Run
-from memefuse.pipeline.training.run_folder import METRICS_FILE
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ def fit_text_sentiment(
     if isinstance(recipe.extractor, VisualBert):
         raise InputError(f"--base: stage {base} reads regions too. Name a text encoder.")
     chosen = check_settings(AdapterSettings, settings)
-    folder = claim_folder(out, STAGE, DESCRIPTION_FILE, "an adapter")
+    folder = claim_folder(out, STAGE, DESCRIPTION_FILE)
     data = read_text_corpus(corpus, text_column, label_column, scale)
     texts = [row.text or "" for row in data.rows.memes]
     classes, y = _classes(data)

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from memefuse.classifiers.blocks import Integers
-from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.leakage import Leakage
 
 FEWEST_MEMES = 5  # With one value of a column.
 MOST_VALUES = 12
@@ -16,9 +17,8 @@ LONGEST_VALUE = 60
 Slice = tuple[str, str, Integers]  # Its kind, its value, and its places among the scored memes.
 
 
-def find_slices(study: Study, show_memes: bool) -> Iterator[Slice]:
+def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[Slice]:
     """Any column may hold a meme's words, so without `show_memes` its values are numbered."""
-    design = study.design
     memes = [design.memes[index] for index in design.scored]
     yield from _by_value("script", [meme.script for meme in memes], fewest=1)
     pictures, texts = design.pictures, [meme.text or None for meme in design.memes]
@@ -28,7 +28,6 @@ def find_slices(study: Study, show_memes: bool) -> Iterator[Slice]:
             labels[value] |= {label} if value is not None and label >= 0 else set()
         if len(rows := np.flatnonzero([len(labels[values[i]]) > 1 for i in design.scored])):
             yield "confounders", f"the same {part} as a meme with another label", rows
-    leakage = study.leakage
     kinds = {"exact duplicate": leakage.exact, "near duplicate": leakage.near}
     for name, flags in {**kinds, "a like picture": leakage.picture}.items():
         if flags.any():

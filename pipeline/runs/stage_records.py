@@ -12,9 +12,13 @@ from pydantic import BaseModel, Field
 
 from memefuse.cache import StageStore, digest_json
 from memefuse.features import EXTRACTORS, ModelError
+from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import listing
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe, StageRecipe
-from memefuse.pipeline.recipes.recipe import STAGE_NAME
+from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
+from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
@@ -47,6 +51,16 @@ class StageRecord(BaseModel):
         settings |= {"revision": commit} if COMMIT.fullmatch(commit) else {}
         settings |= {"weights": self.weights} if self.weights else {}
         return StageRecipe(kind, EXTRACTORS[kind](**settings), (), run)
+
+
+def record_ocr(dataset: Dataset, recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
+    """The engine that `predict` will use, whether or not training needed it."""
+    engine = recipe.ocr or recipe_for(dataset, Options()).stages[OCR]
+    return {
+        "extractor": engine.kind,
+        "settings": engine.extractor.model_dump(exclude_none=True),
+        "weights": cached.ocr and cached.ocr.stages[OCR].signature["weights"],
+    }
 
 
 def copy_models(stages: Mapping[str, Stage], folder: Path) -> None:

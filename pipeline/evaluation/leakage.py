@@ -1,6 +1,6 @@
 """Scored memes that their model has, in effect, already been trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import pieces, unit
 from memefuse.classifiers.words import split_words
-from memefuse.pipeline.ablation.design import Design
-from memefuse.pipeline.training import nearby
-from memefuse.pipeline.training.groups import NEAR_COSINE
+from memefuse.pipeline.data.text import bare_text
+from memefuse.pipeline.evaluation import nearby
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.groups import NEAR_COSINE
 
 NEAR_JACCARD = 0.7  # Of two texts' words. One word in ten may differ, as between transcripts.
 
@@ -37,9 +38,9 @@ class Leakage:
 
 def find_leakage(design: Design) -> Leakage:
     """A part that the memes lack counts as alike, so a dataset of text is judged by its text."""
-    pictures = np.unique([digest or "" for digest in design.pictures], return_inverse=True)[1]
-    numbers: dict[str | None, int] = {}
-    texts = np.array([numbers.setdefault(meme.text, len(numbers)) for meme in design.memes])
+    pictures = _numbered(design.pictures)
+    texts = _numbered(meme.text for meme in design.memes)
+    wordings = _numbered(bare_text(meme.text or "") for meme in design.memes)
     words = _word_sets(design)
     sizes = np.asarray(words.sum(1)).ravel()
     likeness = None if design.likeness is None else unit(design.likeness)
@@ -63,11 +64,16 @@ def find_leakage(design: Design) -> Leakage:
         rows, like_picture = rows[found], like_picture[found]
         shared = (words[rows] @ words[others].T).toarray()
         either = (sizes[rows, None] + sizes[others] - shared).clip(min=1)
-        like_text = (texts[rows, None] == texts[others]) | (shared >= NEAR_JACCARD * either)
+        like_text = (wordings[rows, None] == wordings[others]) | (shared >= NEAR_JACCARD * either)
         picture[rows] = True
         near[rows] |= (like_picture & like_text).any(1)
     flagged = exact, near & ~exact, picture & any(design.pictures)
     return Leakage(*(flags[design.scored] for flags in flagged))
+
+
+def _numbered(values: Iterable[str | None]) -> Integers:
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
 
 
 def _candidates(

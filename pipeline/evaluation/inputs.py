@@ -1,7 +1,7 @@
 """What a head is given: the features that it can read, as blocks, and its pretrained models."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
-from memefuse.classifiers.auto.head import AutoHead
 from memefuse.classifiers.base import Bench
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
-from memefuse.classifiers.neural.head import NetworkHead
-from memefuse.classifiers.neural.sides import ENCODER
-from memefuse.classifiers.neural.visualbert import VisualBertHead
 from memefuse.features import ModelError
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -40,7 +37,7 @@ def choose_features(
 ) -> Sequence[str] | None:
     """The cached features of a run, or None for the recipe's. Refuses what the head cannot read.
 
-    It also turns off `auto`'s n-grams, where no feature reads the meme's text.
+    A head that can do without the raw text is told to, where no feature reads the meme's text.
     """
     if column := head.second_label():
         dataset.require_column(column, "`auxiliary`")
@@ -67,11 +64,12 @@ def choose_features(
             ]
             others = " or ".join(readable or readers) or "a stage that reads it"
             raise InputError(f"this head cannot read {feature}. In --features, name {others}.")
-    if isinstance(head, AutoHead) and head.ngrams:
+    if head.gets_text and not head.reads_text:
         # So that `--features image` still means the picture alone.
         stages = {feature.stage for feature in recipe.select(names or recipe.features)}
         is_read = any(recipe.stages[stage].extractor.reads_own("text") for stage in stages)
-        head.ngrams = is_read and can_have(dataset, recipe, "text")
+        if not (is_read and can_have(dataset, recipe, "text")):
+            head.forgo_text()
     return names
 
 
@@ -79,23 +77,51 @@ def equip(
     head: Head, recipe: Recipe, names: Sequence[str] | None, options: Options
 ) -> dict[str, Any]:
     """Give a head its device and its pretrained models. Returns their names, for the record."""
-    if not isinstance(head, NetworkHead):
-        return {}
     features = [str(feature) for feature in recipe.select(names or [])]
     stages = {
         role: _open_backbone(head, role, name, recipe, cache_root(options.cache), options.precision)
         for role, name in head.backbones(features).items()
     }
-    from memefuse.features.device import Device  # This imports torch, which takes seconds.
-
-    # The other networks are so small that a GPU would only wait for their batches.
-    device = Device(options.device).name if head.fine_tunes else "cpu"
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
-    head.equip(Bench(device, loaders, show_batches))
+    head.equip(Bench(device_for(head, options), loaders, show_batches))
     return {
         role: {"stage": s.name, "model": s.extractor.model, "weights": s.signature["weights"]}
         for role, s in stages.items()
     }
+
+
+def device_for(head: Head, options: Options) -> str:
+    if not head.fine_tunes:  # It is so small that a GPU would only wait for its batches.
+        return "cpu"
+    from memefuse.features.device import Device  # This imports torch, which takes seconds.
+
+    return Device(options.device).name
+
+
+class Blocks:
+    """Each feature for all of a design's rows, read when it is first wanted and then kept.
+
+    If it `pools`, a sequence is kept as its mean for the heads that read no more of it.
+    """
+
+    def __init__(self, cached: CachedFeatures, design: Design, pools: bool = True) -> None:
+        self._cached, self._rows, self._pools = cached, design.rows, pools
+        self._kept: dict[tuple[Feature, bool], Block] = {}
+
+    def of(self, head: Head, features: Sequence[Feature], design: Design) -> Inputs:
+        blocks = dict[str, Block]()
+        if head.gets_text:
+            blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
+        if column := head.second_label():
+            blocks[SECOND_LABEL] = _second_labels(design, column)
+        for feature in features:
+            whole = head.reads_sequences or str(feature) in head.needs() or not self._pools
+            key = feature, self._cached.is_sequence(feature) and not whole
+            if key not in self._kept:
+                block = _read_block(self._cached, feature, self._rows)
+                self._kept[key] = block.mean() if key[1] and isinstance(block, Sequences) else block
+            blocks[str(feature)] = self._kept[key]
+        return blocks
 
 
 def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
@@ -103,12 +129,15 @@ def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list
     blocks: dict[str, Block] = {}
     if head.gets_text:
         blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
-    return blocks | read_features(cached, cached.features, rows)
+    return blocks | {
+        str(feature): _read_block(cached, feature, rows) for feature in cached.features
+    }
 
 
-def second_labels(dataset: Dataset, column: str, rows: Sequence[int], taught: set[int]) -> Labels:
-    """The rows that are not `taught` get none."""
-    origins = [dataset.memes[row].origin if row in taught else None for row in rows]
+def _second_labels(design: Design, column: str) -> Labels:
+    """Only those of memes that are trained on, so that a test meme's shapes nothing."""
+    dataset, taught = design.dataset, {index for each in design.rounds for index in each.train}
+    origins = [m.origin if index in taught else None for index, m in enumerate(design.memes)]
     cells = [origin and origin.label(column, item=1) for origin in origins]
     labels = [fold_label(cell) if cell else None for cell in cells]
     numbers = {label: n for n, label in enumerate(sorted(set(filter(None, labels))))}
@@ -120,18 +149,12 @@ def second_labels(dataset: Dataset, column: str, rows: Sequence[int], taught: se
     return Labels(np.array([numbers[label] if label else -1 for label in labels]))
 
 
-def read_features(
-    cached: CachedFeatures, features: Iterable[Feature], rows: list[int]
-) -> dict[str, Block]:
-    blocks: dict[str, Block] = {}
-    for feature in features:
-        if cached.is_sequence(feature):
-            blocks[str(feature)] = Sequences(partial(cached.read_each, feature), np.array(rows))
-        elif feature.column == CAPTION:
-            blocks[str(feature)] = Texts([str(text) for text in cached.read(feature, rows)])
-        else:
-            blocks[str(feature)] = Vectors(np.asarray(cached.read(feature, rows)))
-    return blocks
+def _read_block(cached: CachedFeatures, feature: Feature, rows: list[int]) -> Block:
+    if cached.is_sequence(feature):
+        return Sequences(partial(cached.read_each, feature), np.array(rows))
+    if feature.column == CAPTION:
+        return Texts([str(text) for text in cached.read(feature, rows)])
+    return Vectors(np.asarray(cached.read(feature, rows)))
 
 
 def _open_backbone(
@@ -140,7 +163,7 @@ def _open_backbone(
     asker = f"head {head.name}: `{role}`"
     found = recipe.stage_of(name, TextEncoder, asker=asker)
     is_visual = isinstance(found.extractor, VisualBert)
-    regions = head.regions if isinstance(head, VisualBertHead) and role == ENCODER else None
+    regions = head.regions_for(role)
     if is_visual and regions is None:
         raise InputError(f"{asker}: stage {name} reads regions too. Use --head visualbert.")
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 
 from memefuse.classifiers import Block, Inputs, Sequences, Texts, Vectors, take
 from memefuse.classifiers.base import Arrays, pack_json, under, unpack_json
@@ -70,8 +70,8 @@ class Reference:
         path.write_bytes(save({n: np.ascontiguousarray(array) for n, array in arrays.items()}))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        arrays = load_file(path)
+    def load(cls, data: bytes) -> Self:
+        arrays = load(data)
         order = unpack_json(arrays["order"])
         return cls(
             sample={name: _unpack(under(arrays, f"sample/{name}/")) for name in order["sample"]},

@@ -1,0 +1,83 @@
+"""What the report shows beyond the table: curves, slices, importance and errors, as plain data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers.metrics import figure, figures
+from memefuse.pipeline.ablation.study import Study
+from memefuse.pipeline.ablation.trial import Trial
+from memefuse.pipeline.ablation.variants import MAJORITY
+from memefuse.pipeline.evaluation.outcome import SHUFFLES
+from memefuse.pipeline.evaluation.scores import Scores
+from memefuse.pipeline.evaluation.slices import find_slices
+from memefuse.pipeline.report.gallery import card_of
+from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.findings import read_findings
+
+ERRORS_SHOWN = 12
+
+
+def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict[str, Any]:
+    design, best, scores = study.design, study.best, study.scores
+    shown = [
+        *dict.fromkeys(n for n in (best.name, study.baseline, *study.modalities) if n in scores)
+    ]
+    widest = max(study.trials, key=lambda trial: len(trial.shuffled) if trial.outcome else 0)
+    # A flawless variant has nothing to show, so the next in rank takes its place.
+    names = [row["variant"] for row in study.rows if row["rank"] and row["variant"] != MAJORITY]
+    erring = next((name for name in names if scores[name].figure("accuracy") != 1), best.name)
+    return {
+        "classes": design.dataset.classes,
+        "has_pictures": any(design.pictures),
+        "y": design.truth.y,
+        "shown": {name: scores[name].model.proba[0] for name in shown},
+        "confusions": {n: figures(design.truth, s.model)["confusion"] for n, s in scores.items()},
+        "compared": shown[:2],
+        "slices": [
+            {
+                "kind": kind,
+                "value": value,
+                "memes": len(rows),
+                "scores": [
+                    scores[n].figure(m, rows) for n in shown[:2] for m in ("auroc", "accuracy")
+                ],
+            }
+            for kind, value, rows in find_slices(design, study.leakage, show_memes)
+        ],
+        "importance": {
+            trial.name: _importance(scores[trial.name], trial, study.metric)
+            for trial in (best, widest)
+            if trial.shuffled and trial.outcome
+        },
+        "erring": erring,
+        "errors": list(_errors(scores[erring], cached)) if show_memes else None,
+    }
+
+
+def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:
+    design, outcome = scores.design, scores.outcome
+    whole, losses = scores.figure(metric) or 0.0, {}
+    for index, name in enumerate(trial.shuffled):
+        mixed = outcome.answers_of(outcome.shuffled[index * SHUFFLES : (index + 1) * SHUFFLES])
+        losses[name] = whole - (figure(metric, design.truth, mixed.take(design.labelled)) or 0.0)
+    return losses
+
+
+def _errors(scores: Scores, cached: CachedFeatures) -> Iterator[dict[str, Any]]:
+    """The surest mistakes, taking the true classes in turn."""
+    design, y = scores.design, scores.design.truth.y
+    [proba], [predicted] = scores.model.proba, scores.model.predicted
+    wrong = [row for row in np.argsort(proba[range(len(y)), y]) if predicted[row] != y[row]]
+    queues = [[row for row in wrong if y[row] == label] for label in np.unique(y)]
+    turns = sorted((turn, row) for queue in queues for turn, row in enumerate(queue))
+    for _, row in turns[:ERRORS_SHOWN]:
+        meme = design.memes[place := design.scored[row]]
+        found = vars(read_findings(cached, design.rows[place]))
+        yield {
+            "card": card_of(meme.id, meme.text, meme.image, found),
+            "real": design.dataset.classes[y[row]],
+            "said": design.dataset.classes[predicted[row]],
+            "proba": proba[row, predicted[row]],
+        }

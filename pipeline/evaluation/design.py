@@ -1,0 +1,198 @@
+"""The rows that every variant trains on and is scored on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from memefuse.cache import digest_json
+from memefuse.classifiers import HeadError
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.folds import grouped_folds, hold_out
+from memefuse.classifiers.metrics import Truth
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.evaluation.likeness import read_likeness
+from memefuse.pipeline.evaluation.splits import Splits, find_flaws, make_splits, require_classes
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.stages.extract import CachedFeatures
+
+UNLABELLED = -1
+# Folds do not move with --seed, so that runs with other seeds can be set side by side.
+FOLD_SEED = 0
+MOST_FOLDS_ADVISED = 10
+
+
+@dataclass(frozen=True)
+class Round:
+    """One training. Each part holds positions in the design's `rows`."""
+
+    train: Integers
+    val: Integers  # For early stopping, the calibration and the threshold.
+    target: Integers
+
+
+@dataclass(frozen=True)
+class Design:
+    """`on_split` or `in_folds` gives it its rounds."""
+
+    dataset: Dataset
+    rows: list[int]  # The dataset's usable memes. The other arrays have an entry for each.
+    y: Integers
+    groups: Integers
+    pictures: list[str | None]  # Digests.
+    likeness: Floats | None  # Embeddings of the pictures.
+    known: Integers  # What folds divide: the labelled memes outside the dataset's own test split.
+    splits: dict[str, str]  # By role.
+    grouped_by: list[str]
+    warnings: list[str]  # On the grouping.
+    flaws: list[str]  # Of the splits, which folds do not share.
+    rounds: tuple[Round, ...] = ()
+    scored_splits: tuple[str, ...] = ()
+
+    def on_split(self, role: str) -> Self:
+        """One model, which predicts the split that has this role."""
+        train, val, target = (
+            np.flatnonzero([meme.split == self.splits[each] for meme in self.memes])
+            for each in ("train", "val", role)
+        )
+        if not len(val := val[self.y[val] != UNLABELLED]):
+            raise InputError(
+                f"{self.dataset.path}: no meme of the split {self.splits['val']} is both labelled "
+                "and usable. Mend it, or choose another with --val."
+            )
+        require_classes(self.dataset, self.y[train].tolist())
+        return replace(
+            self, rounds=(Round(train, val, target),), scored_splits=(self.splits[role],)
+        )
+
+    def in_folds(self, count: int) -> Self:
+        """A model for each fold, which holds out a part of the other folds for validation."""
+        require_classes(self.dataset, self.y[self.known].tolist())
+        if not (rounds := self._fold(count)):
+            others = sorted(
+                range(2, MOST_FOLDS_ADVISED + 1), key=lambda n: (n > count, abs(n - count))
+            )
+            sizes = self.truth_of(self.known).groups_per_class(len(self.dataset.classes))
+            way = next((f"Use --folds {n}" for n in others if self._fold(n)), None)
+            raise InputError(
+                f"{self.dataset.path}: cannot make {count} folds that each train on every class. "
+                f"Groups of like memes stay whole, and the class "
+                f"{self.dataset.classes[sizes.argmin()]!r} is in {sizes.min()} of them. "
+                f"{way or 'Add memes of that class that are unlike the others'}."
+            )
+        names = dict.fromkeys(self.memes[index].split for index in self.known)
+        return replace(self, rounds=rounds, scored_splits=tuple(names))
+
+    def _fold(self, count: int) -> tuple[Round, ...]:
+        """Empty if it cannot be done."""
+        known, y, groups, rounds = self.known, self.y, self.groups, []
+        try:
+            for kept, held in grouped_folds(y[known], groups[known], count, FOLD_SEED):
+                rest = known[kept]
+                train, val = hold_out(y[rest], groups[rest], FOLD_SEED)
+                rounds.append(Round(rest[train], rest[val], known[held]))
+        except HeadError:
+            return ()
+        return tuple(rounds)
+
+    def with_ids(self, answers: Iterable[Any]) -> list[tuple[str, Any]]:
+        """Each meme of the scored splits with its answer, from the targets'. Else it has None."""
+        said = dict(zip((self.rows[index] for index in self.targets), answers, strict=True))
+        memes = enumerate(self.dataset.memes)
+        return [(m.id, said.get(row)) for row, m in memes if m.split in self.scored_splits]
+
+    def truth_of(self, rows: Integers) -> Truth:
+        return Truth(self.y[rows], self.groups[rows], 0 * rows)
+
+    @cached_property
+    def memes(self) -> list[Meme]:
+        return [self.dataset.memes[row] for row in self.rows]
+
+    @cached_property
+    def targets(self) -> Integers:
+        """What is predicted, round after round."""
+        return np.concatenate([each.target for each in self.rounds])
+
+    @cached_property
+    def labelled(self) -> Integers:
+        """Which of the targets are scored."""
+        return np.flatnonzero(self.y[self.targets] != UNLABELLED)
+
+    @cached_property
+    def scored(self) -> Integers:
+        return self.targets[self.labelled]
+
+    @cached_property
+    def truth(self) -> Truth:
+        folds = np.repeat(range(len(self.rounds)), [len(each.target) for each in self.rounds])
+        return replace(self.truth_of(self.scored), folds=folds[self.labelled])
+
+    @property
+    def scored_on(self) -> str:
+        """In words."""
+        count = len(self.rounds)
+        return f"{count} folds" if count > 1 else f"the {self.scored_splits[0]} split"
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that a model can depend on, which leaves out the test labels."""
+        rounds = [
+            [*(a[part].tolist() for part in (r.train, r.val) for a in (self.y, self.groups))]
+            + [part.tolist() for part in (r.train, r.val, r.target)]
+            for r in self.rounds
+        ]
+        return digest_json([self.pictures, [meme.text for meme in self.memes], rounds])
+
+
+def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options: Options) -> Design:
+    """Group the memes, make the splits that the dataset lacks, and leave out the failed memes.
+
+    Those are grouped too, so that the splits do not depend on which stages a variant reads.
+    """
+    names, images = splits.names, splits.digests.image
+    dataset, likeness, warnings = read_likeness(
+        splits.dataset, recipe, options, splits.digests, cached
+    )
+    y = np.array([UNLABELLED if meme.label is None else meme.label for meme in dataset.memes])
+    train, val, test = (
+        np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes])
+        for role in ("train", "val", "test")
+    )
+    known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
+    groups, kinds = np.zeros(len(y), int), list[str]()
+    # Apart, so that the test memes do not even shape the training ones' groups.
+    for part in filter(len, (known, test)):
+        found = find_groups(
+            [dataset.memes[row] for row in part],
+            [images[row] for row in part],
+            None if likeness is None else likeness[part],
+            splits.group_column,
+        )
+        groups[part] = found.ids + (len(y) if part is test else 0)
+        kinds = kinds or found.kinds
+        warnings += [
+            f"In the test split: {each}" if part is test else each for each in found.exceptions
+        ]
+    splits = make_splits(replace(splits, dataset=dataset), groups)
+
+    is_usable = y != UNLABELLED
+    is_usable[val], is_usable[test], is_usable[[*cached.failures]] = True, True, False
+    rows, position = np.flatnonzero(is_usable), np.cumsum(is_usable) - 1
+    return Design(
+        dataset=splits.dataset,
+        rows=rows.tolist(),
+        y=y[rows],
+        groups=groups[rows],
+        pictures=[digest if isinstance(digest := images[row], str) else None for row in rows],
+        likeness=None if likeness is None else likeness[rows],
+        known=position[known[is_usable[known]]],
+        splits=names,
+        grouped_by=kinds,
+        warnings=warnings,
+        flaws=list(find_flaws(splits)),
+    )

@@ -1,0 +1,141 @@
+"""Groups of memes that would give each other's label away, and so must share a fold or a split."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.memory.neighbours import pieces, unit
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.labels import fold_label
+from memefuse.pipeline.data.text import bare_text
+from memefuse.pipeline.evaluation import nearby
+from memefuse.pipeline.stages.inputs import Unreadable
+
+NEAR_COSINE, SAME_PIXELS = 0.95, 0.9999
+# No balanced folds can be made around a group larger than this share of the memes.
+LARGEST_SHARE = 0.2
+# A larger chain is cut into pieces of these shares. Look-alikes have many weak links to cut at.
+EXACT_PIECE, SIMILAR_PIECE = 0.1, 0.02
+NEVER_CUT = 4  # Memes.
+
+Links = Integers  # Pairs of rows, of shape (2, pairs), the strongest first.
+
+
+@dataclass(frozen=True)
+class Groups:
+    ids: Integers  # Each meme's group.
+    kinds: list[str]  # The kinds of likeness that they keep together.
+    exceptions: list[str]  # Where they do not, in words.
+
+
+def find_groups(
+    memes: Sequence[Meme],
+    images: Sequence[str | Unreadable],
+    embeddings: Floats | None = None,
+    column: str | None = None,
+) -> Groups:
+    """`images` are digests. With `embeddings` of the pictures, look-alikes count too.
+
+    Memes that share a value of the manifest's `column` stay together, however many they are.
+    """
+    count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT)
+    ids: Integers = np.arange(count)
+    kinds, exceptions = [], []
+    if column:
+        cells = [meme.origin and meme.origin.label(column) for meme in memes]
+        ids = _join(ids, _equal([cell and fold_label(cell) for cell in cells], count)[0])
+        kinds.append(f"same {column}")
+    pictures = [digest if isinstance(digest, str) else None for digest in images]
+    texts = [meme.text and bare_text(meme.text) for meme in memes]
+    both = [all(pair) and pair for pair in zip(pictures, texts, strict=True)]
+    links: list[tuple[str, Links, float]] = []  # With the size of a chain's pieces.
+    piece = max(EXACT_PIECE * count, NEVER_CUT)
+    for kind, values in (("same meme", both), ("same image", pictures), ("same text", texts)):
+        if any(values):
+            pairs, too_common = _equal(values, largest)
+            links.append((kind, pairs, piece))
+            if too_common:
+                exceptions.append(
+                    f"{too_common} of {count} memes have the {kind} as over a fifth of them. "
+                    "That is too many for one group, so it does not keep them together."
+                )
+    if embeddings is not None:
+        same, near = _near(unit(embeddings))
+        links += [("similar image", same, piece), ("similar image", near, SIMILAR_PIECE * count)]
+    for kind, pairs, piece in links:
+        joined = _join(ids, pairs)
+        in_chain = np.bincount(joined)[joined] > largest
+        loose = in_chain[pairs[0]] & (ids[pairs[0]] != ids[pairs[1]])
+        if loose.any():
+            joined = _join(ids, np.hstack([pairs[:, ~loose], _cut(ids, pairs[:, loose], piece)]))
+            exceptions.append(
+                f"Links by {kind} chain {in_chain.sum()} of {count} memes together. That is too "
+                "many for one group, so the chain is cut at its weakest links."
+            )
+        ids = joined
+    return Groups(ids, [*dict.fromkeys([*kinds, *(kind for kind, _, _ in links)])], exceptions)
+
+
+def _join(ids: Integers, pairs: Links) -> Integers:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(pairs.shape[1], bool), ids[pairs]), (len(ids), len(ids)))
+    joined: Integers = connected_components(graph, directed=False)[1][ids]
+    return joined
+
+
+def _cut(ids: Integers, pairs: Links, most: float) -> Links:
+    """The links that can be kept, in their order, while no group grows past `most` memes."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    groups, sizes = DisjointSet(np.unique(ids[pairs]).tolist()), np.bincount(ids).tolist()
+    kept = []
+    for index, ends in enumerate(ids[pairs].T.tolist()):
+        a, b = (groups[end] for end in ends)
+        if (size := sizes[a] + sizes[b]) <= most and groups.merge(a, b):
+            sizes[groups[a]] = size
+            kept.append(index)
+    return pairs[:, kept]
+
+
+def _equal(values: Sequence[Hashable], most: float) -> tuple[Links, int]:
+    """Links between equal values, the rarest first, and how many rows have too common a one."""
+    first: dict[Hashable, int] = {}
+    twins = np.array([first.setdefault(v, row) if v else row for row, v in enumerate(values)])
+    sizes = np.bincount(twins)[twins]
+    rows = np.lexsort([twins, sizes])
+    rows = rows[(sizes[rows] > 1) & (sizes[rows] <= most)]
+    return np.array([rows, twins[rows]]), int((sizes > most).sum())
+
+
+def _near(rows: Floats) -> list[Links]:
+    """The links between pictures that were only saved again, and the other look-alikes'."""
+    found = [_alike(rows, some, others) for some, others in _blocks(rows)]
+    pairs, distances = (np.hstack(part) for part in zip(*found, strict=True))
+    same = np.count_nonzero(distances < 2 - SAME_PIXELS)
+    return np.hsplit(pairs[:, np.argsort(distances, kind="stable")], [same])
+
+
+def _blocks(rows: Floats) -> Iterator[tuple[Integers, Integers]]:
+    if len(rows) > nearby.ALL_PAIRS_UP_TO:
+        return ((leaf, leaf) for leaves in nearby.grow_trees(rows) for leaf in leaves)
+    return ((p, np.arange(p[0], len(rows))) for p in filter(len, pieces(len(rows), len(rows))))
+
+
+def _alike(rows: Floats, some: Integers, others: Integers) -> tuple[Links, Floats]:
+    """Pairs of like rows with their distances. Of a crowd, only the closest that still join it."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    cosines = rows[some] @ rows[others].T
+    a, b = np.nonzero((cosines > NEAR_COSINE) & (some[:, None] < others))
+    pairs, distances = np.array([some[a], others[b]]), 2 - cosines[a, b]  # Zero would be no link.
+    if len(distances) <= len(others):
+        return pairs, distances
+    nodes, ends = np.unique(pairs, return_inverse=True)
+    graph = coo_array((distances, ends.astype(np.int32)), (len(nodes), len(nodes)))
+    tree = minimum_spanning_tree(graph).tocoo()
+    return nodes[np.array(tree.coords)], tree.data

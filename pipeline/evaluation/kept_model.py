@@ -1,0 +1,89 @@
+"""The evaluation of one variant that keeps its model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers import Head, HeadError, Inputs, take
+from memefuse.classifiers.base import mean_of_seeds
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.inputs import Blocks
+from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
+from memefuse.pipeline.evaluation.scores import Scores, find_cautions, find_head_cautions
+from memefuse.pipeline.stages.cached import CachedFeatures
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    taught: tuple[list[Meme], Inputs]
+    held_out: tuple[Integers, Floats]  # The validation labels, and their calibrated probabilities.
+    threshold: float | None
+    unmet: str | None  # Why the threshold is not the wanted one.
+    figures: dict[str, dict[str, Any]]  # For `val`, and perhaps `test` and `cv`.
+    predictions: dict[str, list[tuple[str, Any]]]  # By split.
+    warnings: list[str]
+
+
+def evaluate(
+    head: Head, design: Design, cached: CachedFeatures, folds: int | None, wish: Wish
+) -> Evaluation:
+    """Cross-validate copies of the head if there are `folds`. Then fit and calibrate it."""
+    parts = {role: design.on_split(role) for role in design.splits if role != "train"}
+    blocks, scores = Blocks(cached, design, pools=False), {}
+    if folds:
+        folded = design.in_folds(folds)
+        outcome = train_variant(head, blocks.of(head, cached.features, folded), folded)
+        scores["cv"] = Scores(folded, outcome, wish)
+    [rows], inputs = parts["val"].rounds, blocks.of(head, cached.features, parts["val"])
+    fit_round(head, inputs, design, rows)
+    predictions = {}
+    for role, part in reversed(parts.items()):
+        if len(part.targets):  # Every meme of a split may have failed.
+            scores[role] = Scores(part, predict_round(head, inputs, part, part.rounds[0]), wish)
+        said = scores[role].predictions() if role in scores else part.with_ids([])
+        predictions[design.splits[role]] = said
+
+    y, outcome = design.y[rows.val], scores["val"].outcome
+    proba = head.calibrate(y, mean_of_seeds(outcome.val_proba)).join_seeds(outcome.val_proba)
+    [(_, threshold)] = outcome.settle(parts["val"], wish)
+    figures = {role: each.record() for role, each in scores.items()}
+    if folds:
+        figures["cv"] |= _describe_folds(scores["cv"])
+    warnings = [*design.warnings, *design.flaws, *_cautions(scores, figures)]
+    warnings += find_head_cautions(head, outcome)
+    unmet = None
+    try:
+        warnings += wish.cautions(y, proba)
+    except HeadError as error:
+        unmet = str(error)
+    taught = [design.memes[index] for index in rows.train], take(inputs, rows.train)
+    return Evaluation(taught, (y, proba), threshold, unmet, figures, predictions, warnings)
+
+
+def _cautions(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for role in reversed(scores):
+        yield from find_cautions(scores[role].design, of_training=role == "val")
+    # The first is the surest.
+    if role := next((role for role in scores if figures[role].get("auroc_interval")), ""):
+        low, high = figures[role]["auroc_interval"]
+        if low <= 0.5:
+            yield (
+                f"The model is not shown to be better than chance: in "
+                f"{scores[role].design.scored_on}, its AUROC is from {low:.2f} to {high:.2f}."
+            )
+
+
+def _describe_folds(scores: Scores) -> dict[str, Any]:
+    truth, count = scores.design.truth, len(scores.design.rounds)
+    return {
+        "auroc_folds": [scores.figure("auroc", truth.folds == fold) for fold in range(count)],
+        "folds": count,
+        "used": len(truth.y),
+        "groups": len(np.unique(truth.groups)),
+        "grouped_by": scores.design.grouped_by,
+    }

@@ -1,0 +1,179 @@
+"""Training one variant, and keeping what it predicted."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from memefuse.cache import digest_bytes, digest_json, write_atomically
+from memefuse.classifiers import Head, HeadError, Inputs, Vectors, take
+from memefuse.classifiers.base import Arrays, mean_of_seeds, pack_json
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.calibration import (
+    Calibration,
+    calibrate,
+    calibrate_threshold,
+    fit_calibration,
+)
+from memefuse.classifiers.metrics import Answers, choose_threshold, decide
+from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.evaluation.design import Design, Round
+from memefuse.pipeline.workers import progress_bar
+
+SHUFFLES = 3
+DIGEST = "digest"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Predictions for a design's targets, and for its rounds' validation rows."""
+
+    proba: Floats  # (seeds, targets, classes)
+    predicted: Integers  # (seeds, targets), each seed by a threshold of its own.
+    val_proba: Floats
+    val_predicted: Integers
+    thresholds: Floats  # (1, targets), for the mean of the seeds. NaN with more than two classes.
+    # (features * SHUFFLES, targets, classes): that mean, with each feature's rows mixed up.
+    shuffled: Floats
+    seconds: Floats  # (1, rounds)
+
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.proba, self.predicted)
+
+    @property
+    def on_validation(self) -> Self:
+        """The same for one round's validation rows, as if they were its targets."""
+        cuts = np.full((1, self.val_proba.shape[1]), self.thresholds[0, 0])
+        return replace(self, proba=self.val_proba, predicted=self.val_predicted, thresholds=cuts)
+
+    def settle(
+        self, design: Design, wish: Wish | None
+    ) -> list[tuple[Calibration | None, float | None]]:
+        """Each round's calibration, and its threshold: the wanted one, if that can be had."""
+        settled, val, start = [], mean_of_seeds(self.val_proba), 0
+        for each in design.rounds:
+            y, (raw, val) = design.y[each.val], np.split(val, [len(each.val)])
+            calibration, cut = fit_calibration(y, raw), float(self.thresholds[0, start])
+            threshold = calibrate_threshold(None if np.isnan(cut) else cut, calibration)
+            if wish and wish.flags:
+                with suppress(HeadError):
+                    threshold = wish.grant(y, calibrate(raw, calibration))
+            settled.append((calibration, threshold))
+            start += len(each.target)
+        return settled
+
+    def calibrated(self, design: Design, wish: Wish | None = None) -> Answers:
+        """The answers of the model that `train` saves: the calibrated mean of the seeds."""
+        ends = np.cumsum([len(each.target) for each in design.rounds])
+        raw, proba, predicted = np.split(mean_of_seeds(self.proba), ends[:-1]), [], []
+        for part, (calibration, threshold) in zip(raw, self.settle(design, wish), strict=True):
+            proba.append(calibrate(part, calibration))
+            predicted.append(decide(proba[-1], threshold))
+        return Answers(np.concatenate(proba)[None], np.concatenate(predicted)[None])
+
+    def answers_of(self, proba: Floats) -> Answers:
+        binary = proba.shape[2] == 2
+        decided = proba[:, :, 1] >= self.thresholds if binary else proba.argmax(2)
+        return Answers(proba, decided.astype(int))
+
+    def write(self, path: Path) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
+        with write_atomically(path) as temporary:
+            temporary.write_bytes(save({**arrays, DIGEST: _digest(arrays)}))
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if it is absent or damaged, since it can be made again."""
+        try:
+            arrays = load_file(path)
+            stored = arrays.pop(DIGEST, None)  # Not every release wrote one.
+            return cls(**arrays) if stored is None or (stored == _digest(arrays)).all() else None
+        except (OSError, SafetensorError, TypeError, ValueError):
+            return None
+
+
+def _digest(arrays: Arrays) -> Integers:
+    parts = {n: [a.shape, a.dtype.str, digest_bytes(a.tobytes())] for n, a in arrays.items()}
+    return pack_json(digest_json(parts))
+
+
+def train_variant(
+    head: Head, inputs: Inputs, design: Design, shuffled: Sequence[str] = ()
+) -> Outcome:
+    """Train a copy of the head in each round. `shuffled` names features to mix up, in turn."""
+    outcomes, count = [], len(design.rounds)
+    for rows in progress_bar("folds", count, "fold", iterable=design.rounds, leave=False, delay=3):
+        start = time.perf_counter()
+        fit_round(model := head.model_copy(), inputs, design, rows)
+        outcome = predict_round(model, inputs, design, rows, shuffled)
+        outcomes.append(replace(outcome, seconds=np.array([[time.perf_counter() - start]])))
+    return _join(outcomes)
+
+
+def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
+    """It sees the round's training and validation rows alone."""
+    head.fit_rows(inputs, design.y, design.groups, rows.train, rows.val)
+
+
+def predict_round(
+    head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
+) -> Outcome:
+    y, val = design.y[rows.val], head.predict_seeds(take(inputs, rows.val))
+    cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
+
+    # Only now, with the models and their thresholds fixed, are the targets read.
+    target, count, random = take(inputs, rows.target), len(rows.target), np.random.default_rng(0)
+    proba = val if np.array_equal(rows.target, rows.val) else head.predict_seeds(target)
+    mixed = [
+        head.predict_proba({**target, name: target[name].take(random.permutation(count))})
+        for name in shuffled
+        for _ in range(SHUFFLES)
+    ]
+    return Outcome(
+        proba=proba,
+        predicted=np.array([decide(*pair) for pair in zip(proba, cuts, strict=True)]),
+        val_proba=val,
+        val_predicted=np.array([decide(*pair) for pair in zip(val, cuts, strict=True)]),
+        thresholds=np.full((1, count), np.nan if cut is None else cut),
+        shuffled=np.array(mixed).reshape(-1, *proba.shape[1:]),
+        seconds=np.zeros((1, 1)),
+    )
+
+
+def guess_majority(design: Design) -> Outcome:
+    """Each round's commonest training class for every meme, with the classes' shares as scores."""
+    return _join([_guess_round(design, each) for each in design.rounds])
+
+
+def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
+    """The features whose importance is measured. Sequences and fine-tuned models cost too much."""
+    names = [name for name, block in inputs.items() if isinstance(block, Vectors)]
+    return names if len(names) > 1 and not head.gets_text and not head.reads_sequences else []
+
+
+def _join(rounds: list[Outcome]) -> Outcome:
+    names = [each.name for each in fields(Outcome)]
+    return Outcome(**{n: np.concatenate([getattr(r, n) for r in rounds], 1) for n in names})
+
+
+def _guess_round(design: Design, rows: Round) -> Outcome:
+    classes = len(design.dataset.classes)
+    shares = np.bincount(design.y[rows.train], minlength=classes) / len(rows.train)
+    proba, val = (np.tile(shares, (1, len(part), 1)) for part in (rows.target, rows.val))
+    return Outcome(
+        proba=proba,
+        predicted=proba.argmax(2),
+        val_proba=val,
+        val_predicted=val.argmax(2),
+        # Just above a half, so that a tie goes to the first class, as it does for `argmax`.
+        thresholds=np.full(proba.shape[:2], np.nextafter(0.5, 1) if classes == 2 else np.nan),
+        shuffled=proba[:0],
+        seconds=np.zeros((1, 1)),
+    )

@@ -1,0 +1,101 @@
+"""A variant's figures, which are those of the model that `train` saves, and how far they hold."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers import Head
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.metrics import Answers, brier, figure, figures, measure
+from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, compare
+from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.outcome import Outcome
+
+FEW_TO_LEARN = 50  # Training memes of one class.
+
+
+@dataclass(frozen=True)
+class Scores:
+    design: Design
+    outcome: Outcome
+    wish: Wish | None = None
+
+    @cached_property
+    def _targets(self) -> Answers:
+        return self.outcome.calibrated(self.design, self.wish)
+
+    @cached_property
+    def model(self) -> Answers:
+        """What the calibrated mean of the seeds says of the scored memes."""
+        return self._targets.take(self.design.labelled)
+
+    def figure(self, metric: str, rows: Any = slice(None)) -> float | None:
+        return figure(metric, self.design.truth.take(rows), self.model.take(rows))
+
+    def seeds(self, metric: str, rows: Any = slice(None)) -> Floats:
+        """Each seed's own figure."""
+        answers = self.outcome.answers.take(self.design.labelled[rows])
+        return measure(metric, self.design.truth.take(rows), answers).ravel()
+
+    def sd(self, metric: str) -> float | None:
+        seeds = self.seeds(metric)
+        return float(seeds.std(ddof=1)) if len(seeds) > 1 and np.isfinite(seeds).all() else None
+
+    def record(self) -> dict[str, Any]:
+        """As `metrics.json` has them. Empty if no meme is labelled."""
+        truth = self.design.truth
+        if not len(truth.y):
+            return {}
+        auroc = compare_scores("auroc", {"": self}, "")[0][""]
+        return {
+            **figures(truth, self.model),
+            "brier": brier(truth.y, self.model.proba[0]),
+            "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
+            "auroc_seeds": [None if np.isnan(s) else s for s in self.seeds("auroc").tolist()],
+            "sd": {metric: self.sd(metric) for metric in METRICS},
+        }
+
+    def predictions(self) -> list[tuple[str, tuple[Floats, int] | None]]:
+        """Each meme's id, with its probabilities and its class unless it failed."""
+        [proba], [predicted] = self._targets.proba, self._targets.predicted.tolist()
+        return self.design.with_ids(zip(proba, predicted, strict=True))
+
+
+def compare_scores(
+    metric: str, scores: Mapping[str, Scores], baseline: str, rows: Integers | slice = slice(None)
+) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+    """Each variant's figure, and its difference from the baseline's, on some scored memes."""
+    models = {name: each.model.take(rows) for name, each in scores.items()}
+    seeds = {name: each.seeds(metric, rows) for name, each in scores.items()}
+    return compare(metric, scores[baseline].design.truth.take(rows), models, baseline, seeds=seeds)
+
+
+def find_cautions(design: Design, of_training: bool = True) -> Iterator[str]:
+    """Where the memes are too few to learn from, or to score by."""
+    classes, train = design.dataset.classes, design.rounds[0].train
+    taught = np.bincount(design.y[train])
+    if of_training and taught.min() < FEW_TO_LEARN:
+        yield (
+            f"A model learns from only {len(train)} memes, {taught.min()} of them of the class "
+            f"{classes[taught.argmin()]!r}. With so few, it may be no better than chance."
+        )
+    sizes = design.truth.groups_per_class(len(classes))
+    start = f"In {design.scored_on}, the class {classes[sizes.argmin()]!r} has"
+    if sizes.any() and not sizes.all():
+        yield f"{start} no meme, so the figures that need every class are not given."
+    elif 0 < sizes.min() < FEWEST_GROUPS:
+        yield (
+            f"{start} too few memes that are unlike each other: {sizes.min()}, where intervals "
+            f"and verdicts need {FEWEST_GROUPS}. None are given, and the figures may be far off."
+        )
+
+
+def find_head_cautions(head: Head, outcome: Outcome) -> Iterator[str]:
+    if head.seeds == 1:
+        yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
+    if len(outcome.proba) == 2:
+        yield "Two seeds say little of the noise of training, so an interval may be very wide."

@@ -1,0 +1,209 @@
+"""Which splits train, validate and test, and making those that a dataset lacks."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import digest_json
+from memefuse.classifiers.blocks import Integers
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.layout import role_of, split_name
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.stages.inputs import Digests
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Splits:
+    dataset: Dataset  # The memes of these splits.
+    digests: Digests
+    # For `train`, and perhaps `val` and `test`. One that no meme has is yet to be made.
+    names: dict[str, str]
+    group_column: str | None
+
+    def describe(self) -> dict[str, Any]:
+        """The dataset and how it was read, as a run or an ablation records it."""
+        dataset = self.dataset
+        return {
+            "name": dataset.name,
+            "place": digest_json(str(dataset.path)),  # Tells apart datasets of one name.
+            "manifests": dataset.manifests,
+            "splits": self.names,
+            **dataset.reading,
+            "group_column": self.group_column,
+        }
+
+    def content(self, row: int) -> str:
+        meme, image = self.dataset.memes[row], self.digests.image[row]
+        return digest_json([image if isinstance(image, str) else meme.image and meme.id, meme.text])
+
+
+def choose_splits(
+    dataset: Dataset,
+    val: str | None,
+    test: str | None,
+    folds: int | None,
+    group_column: str | None,
+    root: Path,
+) -> Splits:
+    """Check the flags against the dataset, before any long work."""
+    if folds is not None and folds < 2:
+        raise InputError(f"--folds must be at least 2, not {folds}.")
+    if group_column is not None:
+        dataset.require_column(group_column, "--group-column")
+    found = {"train": _choose(dataset, "train", None)}
+    found["val"] = _choose(dataset, "val", val, taken=test)
+    found["test"] = _choose(dataset, "test", test, taken=val)
+    names = {role: name for role, name in found.items() if name is not None}
+    if "train" not in names:
+        raise InputError(
+            f"{dataset.path} has no training split, only {listing(dataset.splits)}. "
+            "Give the folder that holds all the splits, with `train` in one manifest's name."
+        )
+    if len(set(names.values())) < len(names):
+        raise InputError("--val and --test must name different splits, and not the training one.")
+    if unused := [split for split in dataset.splits if split not in names.values()]:
+        log.info("splits not used: %s. --val and --test choose others.", listing(unused))
+    chosen = dataset.with_memes(meme for meme in dataset.memes if meme.split in names.values())
+    require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
+    for role in [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]:
+        names[role] = role if role not in names.values() else f"held_out_{role}"
+    in_order = {role: names[role] for role in found if role in names}
+    return Splits(chosen, Digests(chosen, root), in_order, group_column)
+
+
+def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
+    """Less what an ablation cannot score: folds need no test split, and none that must be made."""
+    dataset, names, own = splits.dataset, dict(splits.names), splits.dataset.splits
+    labels = {meme.label for meme in dataset.memes if meme.split == names.get("test")} - {None}
+    if folds or (names.get("test") in own and len(labels) < 2):
+        names = {r: n for r, n in names.items() if r != "test" and (n in own or not folds)}
+        dataset = dataset.with_memes(m for m in dataset.memes if m.split in names.values())
+    digests = splits.digests.of(dataset)
+    for part in filter(dataset.has, ("image", "text")):
+        if part == "text" and has_ocr and dataset.has("image"):
+            break
+        keys = zip(dataset.memes, getattr(digests, part), strict=True)
+        if lacking := {*dataset.splits} - {m.split for m, key in keys if isinstance(key, str)}:
+            log.warning(
+                "no meme of %s has a usable %s, so none is read", listing(sorted(lacking)), part
+            )
+            gone: dict[str, Any] = {part: None}
+            dataset = dataset.with_memes(replace(meme, **gone) for meme in dataset.memes)
+            digests = digests.of(dataset)
+    return replace(splits, dataset=dataset, digests=digests, names=names)
+
+
+def with_test_of(dataset: Dataset, other: Dataset, test: str | None) -> Dataset:
+    """The other's test split, or all of it if it has none, in place of the dataset's own."""
+    if other.classes != dataset.classes:
+        raise InputError(
+            f"{dataset.path} has the classes {listing(dataset.classes)}, and {other.path} has "
+            f"{listing(other.classes)}. --test-on needs the same in both."
+        )
+    tests = [s for s in other.splits if (s == split_name(test) if test else role_of(s) == "test")]
+    if test and not tests:
+        raise InputError(f"--test: no split {test!r}. {other.path} has {listing(other.splits)}.")
+    chosen = [min(tests)] if tests else other.splits
+    theirs = [replace(meme, split="test") for meme in other.memes if meme.split in chosen]
+    if len({meme.label for meme in theirs} - {None}) < 2:
+        raise InputError(
+            f"{other.path}: {listing(chosen)} lacks labels. Choose another with --test."
+        )
+    log.info("testing on %d memes of %s: %s", len(theirs), other.name, listing(chosen))
+    return dataset.with_memes([*(m for m in dataset.memes if role_of(m.split) != "test"), *theirs])
+
+
+def require_classes(dataset: Dataset, labels: list[int | None]) -> None:
+    """Refuse training labels that lack a class."""
+    if all(label is None for label in labels):
+        raise InputError(
+            f"{dataset.path}: no usable training meme has a label. "
+            "If the labels' column was not found, name it with --label-column."
+        )
+    for index, name in enumerate(dataset.classes):
+        if index not in labels:
+            taught = (m for m in dataset.memes if role_of(m.split) == "train" and m.origin)
+            first = next((meme for meme in taught if meme.label not in (None, index)), None)
+            place = first.origin.place if first and first.origin else dataset.path
+            raise InputError(
+                f"{place}: no usable training meme has the class {name!r}, from here on. "
+                "Training needs every class; check the labels, --hateful and --label-column."
+            )
+
+
+def _choose(dataset: Dataset, role: str, asked: str | None, taken: str | None = None) -> str | None:
+    if asked is not None:
+        if split_name(asked) not in dataset.splits:
+            raise InputError(
+                f"--{role}: no split {asked!r}. {dataset.path} has {listing(dataset.splits)}."
+            )
+        return split_name(asked)
+    fitting = [s for s in dataset.splits if role_of(s) == role and s != split_name(taken or "")]
+    # The plain name wins; after it, dev_seen comes before dev_unseen.
+    return role if role in fitting else min(fitting, default=None)
+
+
+def make_splits(splits: Splits, groups: Integers) -> Splits:
+    """Move about an eighth of the labelled training memes to each split that the dataset lacks.
+
+    Each class gives up the groups whose content has the lowest digest. So the choice depends on
+    no seed and no row order, and adding or removing a meme hardly changes it.
+    """
+    dataset, source, memes = splits.dataset, splits.names["train"], list(splits.dataset.memes)
+    for target in [name for name in reversed(splits.names.values()) if name not in dataset.splits]:
+        rows = [row for row, m in enumerate(memes) if m.split == source and m.label is not None]
+        members, strata = defaultdict(list), defaultdict(list)
+        for row in sorted(rows, key=splits.content):
+            members[groups[row]].append(row)
+        for group in members.values():
+            strata[frozenset(memes[row].label for row in group)].append(group)
+        held: list[int] = []
+        for stratum in strata.values():
+            room, taken = math.ceil(HELD_OUT_SHARE * sum(map(len, stratum))), list[int]()
+            for group in stratum[:-1]:  # Training keeps some of every class.
+                taken += group if len(taken) + len(group) <= room else []
+            held += taken or min(stratum[:-1], key=len, default=[])
+        if len({memes[row].label for row in held}) < 2:
+            raise InputError(
+                f"{dataset.path}: {len(rows)} training memes in {len(members)} groups of like ones "
+                f"are too few to hold out a {target} split. Add memes of each class that are "
+                "unlike the others, or give a validation split."
+            )
+        for row in held:
+            memes[row] = replace(memes[row], split=target)
+        log.warning(
+            "the dataset has no %s split, so %d of %d training memes are held out as one, "
+            "stratified and with like memes kept together",
+            *(target, len(held), len(rows)),
+        )
+    return replace(splits, dataset=dataset.with_memes(memes))
+
+
+def find_flaws(splits: Splits) -> Iterator[str]:
+    """What makes the dataset's own splits score too high, or validate badly."""
+    memes, column = splits.dataset.memes, splits.group_column
+    shared = {"are exact copies of training ones": [*map(splits.content, range(len(memes)))]}
+    if column:
+        cells = [(meme.origin and meme.origin.label(column)) or "" for meme in memes]
+        shared[f"share their {column} with training ones"] = cells
+    for what, values in shared.items():
+        by_split = defaultdict(list)
+        for meme, value in zip(memes, values, strict=True):
+            by_split[meme.split].append(value)
+        trained = {*by_split.pop(splits.names["train"])} - {""}
+        for split, own in by_split.items():
+            if count := sum(value in trained for value in own):
+                yield f"{split}: memes that {what}: {count}."
+    if len({meme.label for meme in memes if meme.split == splits.names.get("val")} - {None}) == 1:
+        yield (
+            f"{splits.names['val']} has only one class, so early stopping is unsound and no "
+            "threshold can be chosen."
+        )

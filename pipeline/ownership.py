@@ -1,0 +1,39 @@
+"""Telling memefuse's own output from a user's files, which no command may replace."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.errors import InputError
+
+# How each kind of file starts.
+_ID = r'\{"id": "([^"\\]|\\.)*", '
+SCORES = rf'\ufeff?id,proba,label(,proba_[^,\n]*|,"proba_([^"]|"")*")*\r?\n|{_ID}"proba": '
+EXPORT = rf'{_ID}"[\w-]+\.(\w+": \[|(caption|text)": ")'
+REVIEW = r"<!doctype html>\n(.*\n){5}<title>Memes to review</title>"
+START = 2**16  # Bytes.
+
+
+def starts_as(path: Path, kind: str) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(re.match(kind, file.read(START).decode(errors="replace")))
+    return False
+
+
+def require_own(path: Path, kind: str | None = None, flag: str = "--out") -> None:
+    """Refuse to replace what is neither empty nor of this kind."""
+    if path.exists() and path.stat().st_size and not (kind and starts_as(path, kind)):
+        raise InputError(
+            f"{path} is not from a run, and would be lost. Move it, or choose another {flag}."
+        )
+
+
+def read_own(path: Path, *keys: str) -> dict[str, Any]:
+    """A JSON record that has a format and these keys. Empty for any other file, and for none."""
+    with suppress(OSError, ValueError, RecursionError):
+        record = json.loads(path.read_bytes())
+        if isinstance(record, dict) and type(record.get("format")) is int:
+            return record if record.keys() >= {*keys} else {}
+    return {}

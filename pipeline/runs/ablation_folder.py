@@ -1,0 +1,111 @@
+"""An ablation's folder. docs/ablation.md gives its format."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import write_atomically, write_json
+from memefuse.classifiers.statistics import METRICS
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import SCORES, require_own, starts_as
+from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.runs.folders import default_folders, lock, read_record, stamp
+from memefuse.pipeline.runs.predictions import Predictions, write_predictions
+
+FORMAT = 1
+RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
+OUTCOMES, PREDICTIONS = "variants", "predictions"
+OWN_NAMES = (RECORD_FILE, REPORT_FILE, "results.md", "results.tex", OUTCOMES, PREDICTIONS)
+COLUMNS = [
+    *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
+    *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
+    *("without_duplicates", *METRICS, "seconds", "swaps"),
+    *("without_duplicates_low", "without_duplicates_high"),
+]
+RESULTS = rf"\ufeff?rank(,({'|'.join(COLUMNS)}))+\r?\n"
+# An ablation that differs in one of these answers another question.
+READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
+LONGEST_NAME = 60  # Characters, each of up to four bytes.
+
+
+def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any]) -> Path:
+    """`out`, or else the first default one that holds no ablation of other memes or labels."""
+    if out:
+        folder = expand(out).absolute()
+    else:
+        folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
+    _require_room(folder, dataset)
+    return folder
+
+
+def claim_folder(folder: Path, dataset: Mapping[str, Any]) -> Path:
+    """Mark it as an ablation's, before the first outcome goes in. Returns the outcomes' folder."""
+    with lock(folder):
+        if not _require_room(folder, dataset):
+            write_json(folder / RECORD_FILE, {"format": FORMAT, **stamp(), "dataset": dataset})
+    return folder / OUTCOMES
+
+
+def write_folder(
+    folder: Path,
+    record: Mapping[str, Any],
+    texts: Mapping[str, str],
+    predictions: Mapping[str, Predictions],
+    classes: Sequence[str],
+) -> None:
+    """Write each variant's predictions, and the `texts` by their file names.
+
+    Meanwhile the record has no results, so one that has them belongs to the files beside it.
+    """
+    files = dict(zip(predictions, _file_names(predictions), strict=True))
+    with lock(folder):
+        earlier = _require_room(folder, record["dataset"]).get("predictions", {})
+        for file in files.values():
+            require_own(folder / PREDICTIONS / file, SCORES)
+        begun = {"format": FORMAT, **stamp(), "dataset": record["dataset"]}
+        write_json(folder / RECORD_FILE, {**begun, "predictions": earlier | files})
+        for file in {*earlier.values()} - {*files.values()}:
+            if starts_as(path := folder / PREDICTIONS / Path(file).name, SCORES):
+                path.unlink()
+        for name, rows in predictions.items():
+            with write_atomically(folder / PREDICTIONS / files[name]) as temporary:
+                write_predictions(temporary, rows, classes)
+        for file, text in texts.items():
+            with write_atomically(folder / file) as temporary:
+                temporary.write_bytes(text.encode())
+        write_json(folder / RECORD_FILE, {**begun, **record, "predictions": files})
+
+
+def _require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse a folder in which another's files would be replaced. Returns its record, if any."""
+    require_folder(folder, "--out", writable=True)
+    if not (record := read_record(folder / RECORD_FILE, FORMAT)):
+        for name in OWN_NAMES:
+            require_own(folder / name)
+    require_own(folder / RESULTS_FILE, RESULTS)
+    for name, was in _differences(folder, dataset).items():
+        raise InputError(
+            f"{folder} holds an ablation whose --{name.replace('_', '-')} is {was!r}, and not "
+            f"{dataset[name]!r}. It would be lost, so choose another --out."
+        )
+    return record
+
+
+def _differences(folder: Path, dataset: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    """How the folder's ablation read its dataset, where it says so and that was otherwise."""
+    was = read_record(folder / RECORD_FILE, FORMAT).get("dataset", {})
+    # The same manifests are the same dataset, wherever it has moved.
+    names = READING if was.get("manifests") == dataset["manifests"] else (*READING, *more)
+    return {n: was[n] for n in names if n in was and n in dataset and was[n] != dataset[n]}
+
+
+def _file_names(variants: Iterable[str]) -> Iterator[str]:
+    taken = set()
+    for name in variants:
+        stem = re.sub(r"[\x00-\x20/\\:*?\"<>|,.]+", "-", name.replace(" + ", "+")).strip("-")
+        stem = stem[:LONGEST_NAME] or "variant"
+        while stem.casefold() in taken:
+            stem += "_"
+        taken.add(stem.casefold())
+        yield f"{stem}.csv"

@@ -1,0 +1,50 @@
+"""What the folders of runs and of ablations have in common: names, a record, and a lock."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import read_own
+
+LOCK_FILE = ".memefuse.lock"
+
+
+def default_folders(name: str) -> Iterator[Path]:
+    """`runs/NAME`, then `runs/NAME-2`, and so on."""
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    return (Path("runs", file_name(name) + ending).absolute() for ending in endings)
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[\s\x00-\x1f/\\:*?\"<>|]+", "_", name)
+
+
+def lock(folder: Path) -> BaseFileLock:
+    """The system releases it if its process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / LOCK_FILE)
+
+
+def stamp() -> dict[str, str]:
+    """What every record starts with."""
+    return {"memefuse": version("memefuse"), "date": datetime.now(UTC).isoformat("T", "seconds")}
+
+
+def read_record(path: Path, newest: int) -> dict[str, Any]:
+    """Empty unless it is memefuse's. An ablation that has not ended may have only its format."""
+    record = read_own(path)
+    if "memefuse" not in record and len(record) > 1:
+        return {}
+    if record.get("format", newest) > newest:
+        raise InputError(
+            f"{path} has format {record['format']}, and this memefuse reads up to {newest}. "
+            "Upgrade memefuse."
+        )
+    return record

@@ -1,0 +1,80 @@
+"""The runs and ablations under a folder."""
+
+import csv
+import json
+import logging
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.runs import ablation_folder, run_folder
+from memefuse.pipeline.runs.folders import read_record
+
+log = logging.getLogger(__name__)
+
+Entry = dict[str, Any]
+
+
+def list_runs(folder: str | Path = "runs") -> list[Entry]:
+    """Describe each run and ablation in `folder` or below it, the oldest first.
+
+    Each has its `folder`, `kind`, `dataset`, `label_column`, `date`, `variant`, `metric`, `score`
+    and `scored_on`. An ablation's variant is its first in rank. What is not known is None.
+    """
+    if not (root := expand(folder)).is_dir():
+        raise InputError(f"no folder {root}. Give the one that holds your runs.")
+    found: list[Entry] = []
+    for name, folders, _ in os.walk(root):
+        folders[:] = sorted(each for each in folders if not each.startswith("."))
+        for describe in (_run, _ablation):
+            try:
+                found += filter(None, [describe(Path(name))])
+            except (InputError, OSError, ValueError, LookupError, TypeError) as error:
+                log.warning("%s cannot be read, and is left out: %s", name, error)
+    return sorted(found, key=lambda entry: str(entry["date"]))
+
+
+def _run(folder: Path) -> Entry | None:
+    with run_folder.whole_run(folder):
+        if not (record := read_record(path := folder / run_folder.RUN_FILE, run_folder.FORMAT)):
+            return None
+        metrics = json.loads((folder / run_folder.METRICS_FILE).read_bytes())
+    role = next((r for r in ("cv", "test") if metrics.get(r, {}).get("auroc") is not None), "val")
+    part = metrics[role]
+    features = ",".join(name.removesuffix(".embedding") for name in record["features"])
+    fusion = [name for name in [metrics.get("fusion")] if name not in (None, "concat")]
+    return _entry(path, "run", record) | {
+        "variant": f"{' '.join([record['head'], *fusion])} on {features}",
+        "metric": "auroc",
+        "score": part["auroc"],
+        "scored_on": f"{part['folds']} folds" if role == "cv" else f"the {part['split']} split",
+    }
+
+
+def _ablation(folder: Path) -> Entry | None:
+    path = folder / ablation_folder.RECORD_FILE
+    if not (record := read_record(path, ablation_folder.FORMAT)):
+        return None
+    if "best" not in record:
+        return _entry(path, "unfinished ablation", record)
+    best = record["best"]
+    if "score" not in best:  # Not every release recorded it.
+        with (folder / ablation_folder.RESULTS_FILE).open(encoding="utf-8", newline="") as file:
+            best["score"] = float(next(r for r in csv.DictReader(file) if r["head"])["mean"])
+    own = {name: record[name] for name in ("metric", "scored_on")}
+    return _entry(path, "ablation", record) | own | {n: best[n] for n in ("variant", "score")}
+
+
+def _entry(path: Path, kind: str, record: Entry) -> Entry:
+    dataset, written = record.get("dataset", {}), datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return {
+        "folder": str(path.parent),
+        "kind": kind,
+        "dataset": dataset.get("name"),
+        "label_column": dataset.get("label_column"),
+        **dict.fromkeys(["variant", "metric", "score", "scored_on"]),
+        "date": record.get("date", written.isoformat("T", "seconds")),
+    }

@@ -1,0 +1,145 @@
+"""Writing a run folder. docs/training.md gives its format.
+
+The folder may hold a user's files too, so it cannot be replaced by one rename. A new run is drafted
+inside it and renamed to NEXT, and from then on it counts as written. Whoever holds the lock moves
+its files into place, so the next reader or writer ends what a killed process began.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import write_json
+from memefuse.cache.files import TEMPORARY_NAME, writing_to
+from memefuse.cache.keys import digest_file
+from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
+from memefuse.pipeline.ownership import SCORES, require_own, starts_as
+from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.runs.folders import LOCK_FILE, default_folders, file_name, lock, read_record
+from memefuse.pipeline.runs.predictions import Predictions, write_predictions
+from memefuse.pipeline.runs.stage_records import COPY_NAME
+
+FORMAT = 2
+RUN_FILE = "run.json"
+METRICS_FILE = "metrics.json"
+VALIDATION_FILE = "validation.safetensors"
+REFERENCE_FILE = "training.safetensors"
+DIGESTED = (MODEL_FILE, WEIGHTS_FILE, VALIDATION_FILE, REFERENCE_FILE)
+NEXT = ".memefuse-next"
+# A head may write more files than the usual two, whose names start with `model`.
+OWN_NAME = re.compile(
+    r"run\.json|metrics\.json|(validation|training)\.safetensors|predictions-[^/]*\.csv|model[\w.-]*"
+    f"|{TEMPORARY_NAME.pattern}"
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    metrics: dict[str, Any]  # What `metrics.json` holds.
+
+
+def check_out(folder: Path, splits: Iterable[str]) -> None:
+    """Refuse a folder in which a run that scores these splits would replace another's file."""
+    require_folder(folder, "--out", writable=True)
+    with whole_run(folder):
+        _require_room(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *map(_predictions_name, splits)])
+
+
+def new_folder(name: str) -> Path:
+    """Claim one that is not there yet, so that no earlier run is lost."""
+    for folder in default_folders(name):
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def write_run(
+    folder: Path,
+    record: Mapping[str, Any],
+    metrics: Mapping[str, Any],
+    predictions: Mapping[str, Predictions],
+    add_files: Callable[[Path], None],
+) -> None:
+    """Replace the run in `folder`. `add_files` writes the model and what goes with it."""
+    with writing_to(folder), lock(folder):
+        _move_in(folder)
+        for left in folder.glob(".draft-????????"):  # By a process that was killed.
+            if left.is_dir() and all(OWN_NAME.fullmatch(path.name) for path in left.iterdir()):
+                shutil.rmtree(left, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+            add_files(draft := Path(name))
+            for split, rows in predictions.items():
+                write_predictions(draft / _predictions_name(split), rows, record["classes"])
+            write_json(draft / METRICS_FILE, metrics)
+            files = _in_order(draft)
+            digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
+            own = {"format": FORMAT, **record, "files": files, "digests": digests}
+            write_json(draft / RUN_FILE, own)
+            _require_room(folder, [RUN_FILE, *files])
+            draft.rename(folder / NEXT)
+        _move_in(folder)
+
+
+@contextmanager
+def whole_run(folder: Path) -> Iterator[None]:
+    """Keep a folder's run from being replaced, and end a replacement that was cut short."""
+    may_change = os.access(folder / LOCK_FILE, os.W_OK) or (folder / NEXT).exists()
+    with lock(folder) if may_change else nullcontext():
+        _move_in(folder)
+        yield
+
+
+def run_files(folder: Path) -> list[Path]:
+    """Those that the folder's run lists, and that can be seen to be a run's."""
+    record = read_record(folder / RUN_FILE, FORMAT)
+    names = record.get("files")
+    own = [RUN_FILE, *map(str, names)] if isinstance(names, list) else []
+    paths = [folder / name for name in own if OWN_NAME.fullmatch(name)]
+    return [path for path in paths if path.suffix != ".csv" or starts_as(path, SCORES)]
+
+
+def _require_room(folder: Path, names: Iterable[str]) -> None:
+    # A copy's name is its content's digest, so one that is there already loses nothing.
+    earlier = run_files(folder)
+    for path in (folder / name for name in names if not COPY_NAME.fullmatch(name)):
+        if path not in earlier:
+            require_own(path, SCORES)
+
+
+def _move_in(folder: Path) -> None:
+    """Any step can be the last before a kill, and the same steps go on from there."""
+    if not (new := folder / NEXT).is_dir() or new.is_symlink():
+        return
+    if (new / RUN_FILE).exists():
+        for path in reversed(run_files(folder)[1:]):
+            _remove(path)
+    for name in _in_order(new):
+        if COPY_NAME.fullmatch(name):
+            _remove(folder / name)
+        (new / name).replace(folder / name)
+    new.rmdir()
+
+
+def _in_order(folder: Path) -> list[str]:
+    """`run.json` claims the others, and `metrics.json` comes last, to mark a whole run."""
+    names = (path.name for path in folder.iterdir())
+    return sorted(names, key=lambda name: (name != RUN_FILE, name == METRICS_FILE, name))
+
+
+def _remove(path: Path) -> None:
+    if not path.is_dir() or path.is_symlink():
+        path.unlink(missing_ok=True)
+    elif COPY_NAME.fullmatch(path.name):
+        shutil.rmtree(path)
+
+
+def _predictions_name(split: str) -> str:
+    return f"predictions-{file_name(split)}.csv"

@@ -1,0 +1,143 @@
+"""Reading a run folder, and refusing one that is not whole."""
+
+import json
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from memefuse.cache.keys import digest_bytes, digest_file
+from memefuse.classifiers import Head, load_head
+from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
+from memefuse.pipeline.runs.folders import read_record
+from memefuse.pipeline.runs.reference import Reference
+from memefuse.pipeline.runs.run_folder import (
+    FORMAT,
+    METRICS_FILE,
+    REFERENCE_FILE,
+    RUN_FILE,
+    VALIDATION_FILE,
+    whole_run,
+)
+from memefuse.pipeline.runs.stage_records import StageRecord
+
+
+class OcrRecord(BaseModel):
+    extractor: str
+    settings: dict[str, Any]
+    weights: str | None = None  # Only if it read some training memes.
+
+
+class RunRecord(BaseModel):
+    """What `run.json` holds. Format 1 has no `ocr` and no `digests`."""
+
+    features: list[str] = Field(min_length=1)
+    classes: list[str] = Field(min_length=2)
+    threshold: float | None = Field(ge=0, le=1)
+    stages: dict[str, StageRecord]
+    ocr: OcrRecord | None = None
+    digests: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """All that it holds is of one run, even if the folder's run is replaced later."""
+
+    folder: Path
+    record: RunRecord
+    head: Head
+    validation: tuple[Integers, Floats] | None  # Labels, and probabilities (memes, classes).
+    reference_file: mmap.mmap | None  # It is large, and only explanations read it.
+
+    def reference(self) -> Reference | None:
+        if self.reference_file is None:
+            return None
+        with reading(self.folder / REFERENCE_FILE):
+            _check_digest(self.record, REFERENCE_FILE, digest_bytes(data := self.reference_file[:]))
+            return Reference.load(data)
+
+    def check_classes(self, proba: Floats) -> None:
+        """Refuse a record that does not name each column of the model's probabilities."""
+        if (named := len(self.record.classes)) != proba.shape[1]:
+            cause = f"it names {named} classes, and the model has {proba.shape[1]}"
+            raise _damaged(self.folder / RUN_FILE, cause)
+
+
+def read_run(path: str | Path) -> SavedRun:
+    folder = expand(path).absolute()
+    with reading(folder), whole_run(folder):
+        record = _read_record(folder)
+        for name in (MODEL_FILE, WEIGHTS_FILE, METRICS_FILE, VALIDATION_FILE):
+            with reading(file := folder / name):
+                if file.exists():
+                    _check_digest(record, name, digest_file(file))
+                elif name != VALIDATION_FILE:
+                    raise ValueError("it is missing")
+        with reading(folder / MODEL_FILE):
+            head = load_head(folder)
+        validation = reference = None
+        with reading(file := folder / VALIDATION_FILE):
+            if file.exists():
+                validation = itemgetter("y", "proba")(load_file(file))
+        with reading(file := folder / REFERENCE_FILE):
+            if file.exists() and file.stat().st_size:
+                with file.open("rb") as opened:
+                    reference = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        trained = record.classes
+        with suppress(ValueError, LookupError, TypeError):  # Scoring needs no more of the metrics.
+            trained = json.loads((folder / METRICS_FILE).read_bytes())["classes"]
+    if trained != record.classes:
+        raise _damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
+    run = SavedRun(folder, record, head, validation, reference)
+    if validation:
+        run.check_classes(validation[1])
+    return run
+
+
+def _read_record(folder: Path) -> RunRecord:
+    if not (path := folder / RUN_FILE).is_file():
+        is_ablation = (folder / RECORD_FILE).exists()
+        cause = (
+            "it is an ablation, which keeps no model" if is_ablation else f"it has no {RUN_FILE}"
+        )
+        raise InputError(f"no run at {folder}: {cause}. Give a folder of `train`.")
+    with reading(path):
+        record = RunRecord(**read_record(path, FORMAT) or json.loads(path.read_bytes()))
+        if (record.threshold is None) != (len(record.classes) > 2):
+            raise ValueError("its threshold does not suit its classes")
+    return record
+
+
+def _check_digest(record: RunRecord, name: str, digest: str) -> None:
+    if record.digests.get(name, digest) != digest:
+        raise ValueError("its bytes are not those that were written")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(path, f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}") from error
+    except LookupError as error:
+        raise _damaged(path, f"{error} is missing or unknown") from error
+    except (ValueError, TypeError, AttributeError, RecursionError, SafetensorError) as error:
+        raise _damaged(path, str(error)) from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"the run is damaged, at {path}: {cause}. Copy it again, or train a new one.")
