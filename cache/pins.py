@@ -11,22 +11,25 @@ from memefuse.cache.shard import FORMAT
 
 def read_pin(root: Path, name: str) -> str | None:
     """The weights that the name last stood for."""
-    return next(reversed(read_pins(root, name)), None)
+    return next(reversed(read_pins(root, name).values()), None)
 
 
-def read_pins(root: Path, name: str) -> list[str]:
-    """All that it has stood for, the latest last."""
+def read_pins(root: Path, name: str) -> dict[str, str]:
+    """What it last stood for in each place, the latest last. Places go by their digests."""
     try:
         pin = json.loads(_path(root, name).read_bytes())
-        return [*map(str, pin.get("earlier", ())), str(pin["weights"])]
+        return dict(pin.get("places") or {"": str(pin["weights"])})
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return []
+        return {}
 
 
-def write_pin(root: Path, name: str, weights: str) -> None:
-    if (known := read_pins(root, name))[-1:] != [weights]:
-        earlier = [each for each in known if each != weights]
-        pin = {"format": FORMAT, "name": name, "weights": weights, "earlier": earlier}
+def write_pin(root: Path, name: str, weights: str, place: Path | None = None) -> None:
+    """`place` is where the weights lie, since a relative name can stand for several folders."""
+    known, own = read_pins(root, name), digest_json(str(place)) if place else ""
+    # An entry with no place is taken for this one if its weights are the same.
+    places = {key: each for key, each in known.items() if key != own and (key or each != weights)}
+    if [*(places := places | {own: weights}).items()] != [*known.items()]:
+        pin = {"format": FORMAT, "name": name, "weights": weights, "places": places}
         with suppress(OSError):  # A read-only cache still serves its rows.
             write_json(_path(root, name), pin)
 

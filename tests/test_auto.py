@@ -116,17 +116,27 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
     assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
 
 
-@pytest.mark.as_shipped
-def test_the_best_recipe_suits_pictures_with_text_and_text_alone(cli, data, models):
-    swaps = {"image": "siglip", "text": "siglip", "labse": "bert"}
-    lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in swaps.items()]
+SWAPS = {"image": "siglip", "text": "siglip", "labse": "bert"}
+
+
+@pytest.fixture
+def flags(data, models):
+    """For the best recipe, with tiny models."""
+    lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in SWAPS.items()]
     Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
-    flags = [data, "--recipe", "own.toml", "--json"]
+    return [data, "--recipe", "own.toml", "--json"]
+
+
+@pytest.mark.as_shipped
+def test_the_best_recipe_as_it_is_shipped(cli, flags):
     metrics = cli("train", *flags).json
-    assert (metrics["head"], metrics["features"][1:]) == ("auto", [f"{s}.embedding" for s in swaps])
+    assert (metrics["head"], metrics["features"][1:]) == ("auto", [f"{s}.embedding" for s in SWAPS])
     assert metrics["test"]["auroc"] > 0.9
     assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS}
     assert not metrics["choices"]["out_of_time"]
+
+
+def test_the_best_recipe_suits_text_alone(cli, data, flags):
     shutil.rmtree(data / "img")
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]

@@ -113,6 +113,24 @@ def test_a_group_column_holds_in_folds_and_in_the_splits_that_are_made(cli):
     assert "no column 'author'" in cli("train", *flags, "--group-column", "author").error
 
 
+def test_copies_that_a_group_column_parts_are_not_trained_on(cli):
+    dice = random.Random(1)
+    data = texts([(*row, dice.randrange(30)) for row in coin_flips(150) * 3], "author")
+    metrics = cli("train", data, *NGRAM, "--folds", 5, "--group-column", "author", "--json").json
+    assert (metrics["cv"]["auroc"] < 0.65, metrics["cv"]["used"]) == (True, 450)
+    assert metrics["test"]["auroc"] < 0.8 and "chain 450 of 450" in metrics["warnings"][0]
+
+
+def test_a_datasets_own_splits_get_a_warning_for_what_they_share(train, data):
+    edit_row(data / "train.jsonl", 0, author="A")
+    edit_row(data / "test.jsonl", 0, img="img/1.png", text="MEME 1, LA!")
+    edit_row(data / "test.jsonl", 1, author="a")
+    told = " ".join(train(*NGRAM, "--group-column", "author").json["warnings"])
+    assert "only in case, spacing or punctuation: 1." in told and "their author with" in told
+    (data / "test.jsonl").unlink()
+    assert "scores are optimistic" in " ".join(train(*NGRAM).json["warnings"])
+
+
 def test_a_group_column_is_never_set_aside(cli):
     data = texts([(*row, n // 30) for n, row in enumerate(coin_flips(120))], "author")
     metrics = cli("train", data, *NGRAM, "--folds", 4, "--group-column", "author", "--json").json

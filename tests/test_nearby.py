@@ -54,6 +54,7 @@ def test_the_forest_finds_the_leaks_that_all_pairs_do(monkeypatch, has_pictures)
         groups=rows,
         pictures=[str(row) if has_pictures else None for row in rows],
         likeness=pictures() if has_pictures else None,
+        ties=np.zeros((0, COUNT), int),
         known=rows[:2400],
         splits={},
         grouped_by=[],

@@ -145,7 +145,7 @@ def test_a_meme_with_no_text_fails_alone(train, data, tmp_path):
 def test_what_makes_no_sense_is_refused(flags, message, train):
     refused = train(*flags.split())
     assert message in refused.error
-    assert "extracting" not in refused.err
+    assert ("extracting" in refused.err) == (message == "diverged")  # Only training shows that.
 
 
 @pytest.mark.parametrize("model_type", ["bert", "blip_text_model"])

@@ -149,6 +149,7 @@ def ablate(
     from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
 
     places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
+    places += [dataset.memes[row].image or "" for row in cached.failures]
     public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
     texts = {
         RESULTS_FILE: as_csv(rows),
@@ -210,18 +211,11 @@ def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
 
 
 def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
-    has_folds = len(design.rounds) > 1
-    yield from design.warnings + ([] if has_folds else design.flaws)
-    if not has_folds and "test" not in design.splits:
-        yield (
-            "There is no test split with two classes. The scored split also stopped the training, "
-            "so its scores are optimistic. Those of --folds are not."
-        )
     yield from find_cautions(design)
     for trial in trials:
         if trial.head and trial.outcome:
             yield from find_head_cautions(trial.head, trial.outcome)
-            if trial.head.chooses_on_validation and not has_folds:
+            if trial.head.chooses_on_validation and len(design.rounds) == 1:
                 yield f"The {trial.head.name} head chooses on validation, which flatters its rank."
 
 

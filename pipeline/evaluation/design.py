@@ -14,9 +14,15 @@ from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import Truth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.evaluation.groups import find_groups, untied
 from memefuse.pipeline.evaluation.likeness import read_likeness
-from memefuse.pipeline.evaluation.splits import Splits, find_flaws, make_splits, require_classes
+from memefuse.pipeline.evaluation.splits import (
+    MORE_GROUPS,
+    Splits,
+    find_flaws,
+    make_splits,
+    require_classes,
+)
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -44,6 +50,7 @@ class Design:
     rows: list[int]  # The dataset's usable memes. The other arrays have an entry for each.
     y: Integers
     groups: Integers
+    ties: Integers  # See `Groups`.
     pictures: list[str | None]  # Digests.
     likeness: Floats | None  # Embeddings of the pictures.
     known: Integers  # What folds divide: the labelled memes outside the dataset's own test split.
@@ -78,12 +85,12 @@ class Design:
                 range(2, MOST_FOLDS_ADVISED + 1), key=lambda n: (n > count, abs(n - count))
             )
             sizes = self.truth_of(self.known).groups_per_class(len(self.dataset.classes))
-            way = next((f"Use --folds {n}" for n in others if self._fold(n)), None)
+            way = next((f"Use --folds {n}." for n in others if self._fold(n)), None)
             raise InputError(
                 f"{self.dataset.path}: cannot make {count} folds that each train on every class. "
                 f"Groups of like memes stay whole, and the class "
                 f"{self.dataset.classes[sizes.argmin()]!r} is in {sizes.min()} of them. "
-                f"{way or 'Add memes of that class that are unlike the others'}."
+                f"{way or MORE_GROUPS}"
             )
         names = dict.fromkeys(self.memes[index].split for index in self.known)
         return replace(self, rounds=rounds, scored_splits=tuple(names))
@@ -93,7 +100,8 @@ class Design:
         known, y, groups, rounds = self.known, self.y, self.groups, []
         try:
             for kept, held in grouped_folds(y[known], groups[known], count, FOLD_SEED):
-                rest = known[kept]
+                if set(y[rest := untied(known[kept], known[held], self.ties)]) != set(y[known]):
+                    return ()
                 train, val = hold_out(y[rest], groups[rest], FOLD_SEED)
                 rounds.append(Round(rest[train], rest[val], known[held]))
         except HeadError:
@@ -164,7 +172,7 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
         for role in ("train", "val", "test")
     )
     known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
-    groups, kinds = np.zeros(len(y), int), list[str]()
+    groups = np.zeros(len(y), int)
     # Apart, so that the test memes do not even shape the training ones' groups.
     for part in filter(len, (known, test)):
         found = find_groups(
@@ -174,11 +182,13 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
             splits.group_column,
         )
         groups[part] = found.ids + (len(y) if part is test else 0)
-        kinds = kinds or found.kinds
+        if part is known:
+            kinds, ties = found.kinds, np.zeros((len(found.ties), len(y)), int)
+            ties[:, known] = found.ties
         warnings += [
             f"In the test split: {each}" if part is test else each for each in found.exceptions
         ]
-    splits = make_splits(replace(splits, dataset=dataset), groups)
+    splits = make_splits(replace(splits, dataset=dataset), groups, ties)
 
     is_usable = y != UNLABELLED
     is_usable[val], is_usable[test], is_usable[[*cached.failures]] = True, True, False
@@ -188,6 +198,7 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
         rows=rows.tolist(),
         y=y[rows],
         groups=groups[rows],
+        ties=ties[:, rows],
         pictures=[digest if isinstance(digest := images[row], str) else None for row in rows],
         likeness=None if likeness is None else likeness[rows],
         known=position[known[is_usable[known]]],

@@ -28,6 +28,14 @@ class Groups:
     ids: Integers  # Each meme's group.
     kinds: list[str]  # The kinds of likeness that they keep together.
     exceptions: list[str]  # Where they do not, in words.
+    ties: Integers  # (kinds, memes). Where a chain was cut, copies in two groups share a number.
+
+
+def untied(rows: Integers, held: Integers, ties: Integers) -> Integers:
+    """The rows that can be trained on while these are held out."""
+    for kind in ties:
+        rows = rows[~np.isin(kind[rows], kind[held])]
+    return rows
 
 
 def find_groups(
@@ -42,7 +50,7 @@ def find_groups(
     """
     count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT)
     ids: Integers = np.arange(count)
-    kinds, exceptions = [], []
+    kinds, exceptions, ties = [], [], []
     if column:
         cells = [meme.origin and meme.origin.label(column) for meme in memes]
         ids = _join(ids, _equal([cell and fold_label(cell) for cell in cells], count)[0])
@@ -70,12 +78,16 @@ def find_groups(
         loose = in_chain[pairs[0]] & (ids[pairs[0]] != ids[pairs[1]])
         if loose.any():
             joined = _join(ids, np.hstack([pairs[:, ~loose], _cut(ids, pairs[:, loose], piece)]))
+            own = _join(np.arange(count), pairs)
+            ties.append(np.where(np.bincount(own)[own] > largest, ~np.arange(count), own))
             exceptions.append(
                 f"Links by {kind} chain {in_chain.sum()} of {count} memes together. That is too "
-                "many for one group, so the chain is cut at its weakest links."
+                "many for one group, so the chain is cut at its weakest links. Like memes may then "
+                "be left out of training, or make the scores too high."
             )
         ids = joined
-    return Groups(ids, [*dict.fromkeys([*kinds, *(kind for kind, _, _ in links)])], exceptions)
+    kinds += dict.fromkeys(kind for kind, _, _ in links)
+    return Groups(ids, kinds, exceptions, np.array(ties, int).reshape(-1, count))
 
 
 def _join(ids: Integers, pairs: Links) -> Integers:
@@ -111,12 +123,12 @@ def _equal(values: Sequence[Hashable], most: float) -> tuple[Links, int]:
     return np.array([rows, twins[rows]]), int((sizes > most).sum())
 
 
-def _near(rows: Floats) -> list[Links]:
-    """The links between pictures that were only saved again, and the other look-alikes'."""
+def _near(rows: Floats) -> tuple[Links, Links]:
+    """The links between pictures that were only saved again, and those of all look-alikes."""
     found = [_alike(rows, some, others) for some, others in _blocks(rows)]
     pairs, distances = (np.hstack(part) for part in zip(*found, strict=True))
-    same = np.count_nonzero(distances < 2 - SAME_PIXELS)
-    return np.hsplit(pairs[:, np.argsort(distances, kind="stable")], [same])
+    pairs = pairs[:, np.argsort(distances, kind="stable")]
+    return pairs[:, : np.count_nonzero(distances < 2 - SAME_PIXELS)], pairs
 
 
 def _blocks(rows: Floats) -> Iterator[tuple[Integers, Integers]]:

@@ -54,8 +54,15 @@ def evaluate(
     figures = {role: each.record() for role, each in scores.items()}
     if folds:
         figures["cv"] |= _describe_folds(scores["cv"])
-    warnings = [*design.warnings, *design.flaws, *_cautions(scores, figures)]
-    warnings += find_head_cautions(head, outcome)
+    designs = [[*parts.values()][-1], *([folded] if folds else [])]
+    warnings = [*dict.fromkeys(caution for each in designs for caution in find_cautions(each))]
+    warnings += [*_near_chance(scores, figures), *find_head_cautions(head, outcome)]
+    if folds and wish.flags:
+        pairs = zip(*(scores["cv"].outcome.settle(folded, w) for w in (wish, None)), strict=True)
+        if short := sum(wanted == usual for wanted, usual in pairs):
+            warnings.append(
+                f"Folds with the default threshold in place of {wish.flags[0]}: {short}."
+            )
     unmet = None
     try:
         warnings += wish.cautions(y, proba)
@@ -65,9 +72,7 @@ def evaluate(
     return Evaluation(taught, (y, proba), threshold, unmet, figures, predictions, warnings)
 
 
-def _cautions(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
-    for role in reversed(scores):
-        yield from find_cautions(scores[role].design, of_training=role == "val")
+def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
     # The first is the surest.
     if role := next((role for role in scores if figures[role].get("auroc_interval")), ""):
         low, high = figures[role]["auroc_interval"]

@@ -1,6 +1,6 @@
 """A variant's figures, which are those of the model that `train` saves, and how far they hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import Answers, brier, figure, figures, measure
+from memefuse.classifiers.metrics import Answers, Truth, brier, figure, figures, measure
 from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, compare
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design
@@ -74,24 +74,37 @@ def compare_scores(
     return compare(metric, scores[baseline].design.truth.take(rows), models, baseline, seeds=seeds)
 
 
-def find_cautions(design: Design, of_training: bool = True) -> Iterator[str]:
-    """Where the memes are too few to learn from, or to score by."""
-    classes, train = design.dataset.classes, design.rounds[0].train
-    taught = np.bincount(design.y[train])
-    if of_training and taught.min() < FEW_TO_LEARN:
+def find_cautions(design: Design) -> Iterator[str]:
+    """Why a model of this design may be poor, and its figures too high or far off."""
+    classes, rows = design.dataset.classes, design.rounds[0]
+    yield from design.warnings
+    if (taught := np.bincount(design.y[rows.train])).min() < FEW_TO_LEARN:
         yield (
-            f"A model learns from only {len(train)} memes, {taught.min()} of them of the class "
-            f"{classes[taught.argmin()]!r}. With so few, it may be no better than chance."
+            f"The class {classes[taught.argmin()]!r} has under {FEW_TO_LEARN} memes to learn "
+            "from. With so few, a model may be no better than chance."
         )
-    sizes = design.truth.groups_per_class(len(classes))
-    start = f"In {design.scored_on}, the class {classes[sizes.argmin()]!r} has"
-    if sizes.any() and not sizes.all():
-        yield f"{start} no meme, so the figures that need every class are not given."
-    elif 0 < sizes.min() < FEWEST_GROUPS:
-        yield (
-            f"{start} too few memes that are unlike each other: {sizes.min()}, where intervals "
-            f"and verdicts need {FEWEST_GROUPS}. None are given, and the figures may be far off."
+    if len(design.rounds) == 1:
+        yield from design.flaws
+        if design.scored_splits == (design.splits["val"],) or not len(design.scored):
+            yield (
+                "There is no test split to score. The validation split also stopped the training, "
+                "so its scores are optimistic. Those of --folds are not."
+            )
+        elif few := _too_few(design.truth_of(rows.val), classes):
+            yield f"In the {design.splits['val']} split, {few}, so what it chooses may be luck."
+    if few := _too_few(design.truth, classes):
+        lacking = (
+            "interval or verdict" if len({*design.truth.y}) == len(classes) else "mean over classes"
         )
+        yield f"In {design.scored_on}, {few}, so no {lacking} is given, and figures may be far off."
+
+
+def _too_few(truth: Truth, classes: Sequence[str]) -> str | None:
+    sizes = truth.groups_per_class(len(classes))
+    if not sizes.any() or sizes.min() >= FEWEST_GROUPS:
+        return None
+    few = f"too few memes that are unlike each other ({sizes.min()}, of the {FEWEST_GROUPS} needed)"
+    return f"the class {classes[int(sizes.argmin())]!r} has {few if sizes.all() else 'no meme'}"
 
 
 def find_head_cautions(head: Head, outcome: Outcome) -> Iterator[str]:

@@ -2,22 +2,29 @@
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from memefuse.cache import digest_json
 from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.layout import role_of, split_name
+from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.evaluation.groups import untied
 from memefuse.pipeline.stages.inputs import Digests
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 1 / 8
+LEFT_OUT = "copies of held-out memes"  # In place of a split's name.
+MORE_GROUPS = "Add memes that are unlike the others, with new values of any --group-column."
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,10 @@ class Splits:
             "group_column": self.group_column,
         }
 
-    def content(self, row: int) -> str:
+    def content(self, row: int, bare: bool = False) -> str:
         meme, image = self.dataset.memes[row], self.digests.image[row]
-        return digest_json([image if isinstance(image, str) else meme.image and meme.id, meme.text])
+        text = bare_text(meme.text) if bare and meme.text else meme.text
+        return digest_json([image if isinstance(image, str) else meme.image and meme.id, text])
 
 
 def choose_splits(
@@ -151,7 +159,7 @@ def _choose(dataset: Dataset, role: str, asked: str | None, taken: str | None = 
     return role if role in fitting else min(fitting, default=None)
 
 
-def make_splits(splits: Splits, groups: Integers) -> Splits:
+def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
     """Move about an eighth of the labelled training memes to each split that the dataset lacks.
 
     Each class gives up the groups whose content has the lowest digest. So the choice depends on
@@ -170,15 +178,15 @@ def make_splits(splits: Splits, groups: Integers) -> Splits:
             room, taken = math.ceil(HELD_OUT_SHARE * sum(map(len, stratum))), list[int]()
             for group in stratum[:-1]:  # Training keeps some of every class.
                 taken += group if len(taken) + len(group) <= room else []
-            held += taken or min(stratum[:-1], key=len, default=[])
+            held += taken or next(iter(sorted(stratum[:-1], key=len)), [])
         if len({memes[row].label for row in held}) < 2:
             raise InputError(
                 f"{dataset.path}: {len(rows)} training memes in {len(members)} groups of like ones "
-                f"are too few to hold out a {target} split. Add memes of each class that are "
-                "unlike the others, or give a validation split."
+                f"are too few to hold out a {target} split. {MORE_GROUPS}"
             )
-        for row in held:
-            memes[row] = replace(memes[row], split=target)
+        taught, is_held = {*untied(np.array(rows), np.array(held), ties).tolist()}, {*held}
+        for row in is_held | {*rows} - taught:
+            memes[row] = replace(memes[row], split=target if row in is_held else LEFT_OUT)
         log.warning(
             "the dataset has no %s split, so %d of %d training memes are held out as one, "
             "stratified and with like memes kept together",
@@ -190,18 +198,25 @@ def make_splits(splits: Splits, groups: Integers) -> Splits:
 def find_flaws(splits: Splits) -> Iterator[str]:
     """What makes the dataset's own splits score too high, or validate badly."""
     memes, column = splits.dataset.memes, splits.group_column
-    shared = {"are exact copies of training ones": [*map(splits.content, range(len(memes)))]}
-    if column:
-        cells = [(meme.origin and meme.origin.label(column)) or "" for meme in memes]
-        shared[f"share their {column} with training ones"] = cells
-    for what, values in shared.items():
-        by_split = defaultdict(list)
-        for meme, value in zip(memes, values, strict=True):
-            by_split[meme.split].append(value)
-        trained = {*by_split.pop(splits.names["train"])} - {""}
-        for split, own in by_split.items():
-            if count := sum(value in trained for value in own):
-                yield f"{split}: memes that {what}: {count}."
+    marks: dict[str, Callable[[int], str]] = {
+        "are exact copies of training ones": splits.content,
+        "differ from training ones only in case, spacing or punctuation": partial(
+            splits.content, bare=True
+        ),
+        f"share their {column} with training ones": lambda row: fold(
+            (column and (origin := memes[row].origin) and origin.label(column)) or ""
+        ),
+    }
+    taught = [row for row, meme in enumerate(memes) if meme.split == splits.names["train"]]
+    others = [r for r, m in enumerate(memes) if m.split not in (splits.names["train"], LEFT_OUT)]
+    if count := sum(meme.split == LEFT_OUT for meme in memes):
+        yield f"Memes that are not trained on, since a copy of each is held out: {count}."
+    for what, mark in marks.items():
+        seen = {*map(mark, taught)} - {""}
+        found = {row for row in others if mark(row) in seen}
+        for split, count in Counter(memes[row].split for row in sorted(found)).items():
+            yield f"{split}: memes that {what}: {count}."
+        others = [row for row in others if row not in found]
     if len({meme.label for meme in memes if meme.split == splits.names.get("val")} - {None}) == 1:
         yield (
             f"{splits.names['val']} has only one class, so early stopping is unsound and no "

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.ownership import read_own, require_own
+from memefuse.pipeline.ownership import STATE, read_own, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.runs.run_folder import METRICS_FILE
 
@@ -32,7 +32,7 @@ def claim_folder(out: str | Path | None, stage: str, description_file: str) -> P
     require_folder(folder, "--out", writable=True)
     if not read_own(folder / description_file, "training"):
         # A kill can fall between the weights and their description.
-        weights = [] if (folder / STATE_FILE).exists() else [WEIGHTS_FILE]
+        weights = [] if starts_as(folder / STATE_FILE, STATE) else [WEIGHTS_FILE]
         for name in (description_file, *weights, METRICS_FILE):
             require_own(folder / name)
     return folder

@@ -1,5 +1,6 @@
 """An ablation's folder. docs/ablation.md gives its format."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.runs.folders import default_folders, lock, read_record, stamp
 from memefuse.pipeline.runs.predictions import Predictions, write_predictions
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
@@ -35,7 +38,11 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
         folder = expand(out).absolute()
     else:
         folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
-    _require_room(folder, dataset)
+    record = _require_room(folder, dataset)
+    if "best" in record and (_differences(folder, dataset, "place") or "date" not in record):
+        log.warning(
+            "%s holds an ablation that may be of other memes or labels. It is replaced.", folder
+        )
     return folder
 
 

@@ -32,7 +32,14 @@ def list_runs(folder: str | Path = "runs") -> list[Entry]:
         for describe in (_run, _ablation):
             try:
                 found += filter(None, [describe(Path(name))])
-            except (InputError, OSError, ValueError, LookupError, TypeError) as error:
+            except (
+                InputError,
+                OSError,
+                ValueError,
+                LookupError,
+                TypeError,
+                AttributeError,
+            ) as error:
                 log.warning("%s cannot be read, and is left out: %s", name, error)
     return sorted(found, key=lambda entry: str(entry["date"]))
 
@@ -63,7 +70,7 @@ def _ablation(folder: Path) -> Entry | None:
     best = record["best"]
     if "score" not in best:  # Not every release recorded it.
         with (folder / ablation_folder.RESULTS_FILE).open(encoding="utf-8", newline="") as file:
-            best["score"] = float(next(r for r in csv.DictReader(file) if r["head"])["mean"])
+            best["score"] = float(next((r for r in csv.DictReader(file) if r["head"]), {})["mean"])
     own = {name: record[name] for name in ("metric", "scored_on")}
     return _entry(path, "ablation", record) | own | {n: best[n] for n in ("variant", "score")}
 

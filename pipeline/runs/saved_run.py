@@ -140,4 +140,6 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"the run is damaged, at {path}: {cause}. Copy it again, or train a new one.")
+    return InputError(
+        f"the run is damaged, at {path}: {cause}. Copy it again, or train into a new folder."
+    )

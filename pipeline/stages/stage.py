@@ -110,9 +110,9 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     digested = []
 
     def digest(path: Path) -> str:
+        digested.append(path)
         with DigestMemo(root, path) as memo:
-            digested.append(memo.digest(path))
-        return digested[-1]
+            return memo.digest(path)
 
     try:
         weights = extractor.identify(digest)
@@ -123,18 +123,18 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
             return _Weights(extractor, pinned, absent=True)
         raise unavailable(recipe.extractor, f"{error.filename}: {error.strerror}") from error
     if weights and digested:
-        write_pin(root, name, weights)
+        write_pin(root, name, weights, digested[-1].resolve())
     return _Weights(extractor, weights) if weights else None
 
 
 def _recall(root: Path, name: str) -> str | None:
     """The weights that a name stood for while they could be read."""
-    if len(known := read_pins(root, name)) > 1:
+    if len(known := {*read_pins(root, name).values()}) > 1:
         raise ModelError(
             f"the model {name} is absent, and this cache has met {len(known)} different ones of "
             "that name. Put back the one that you mean, or fill a new cache with that one alone."
         )
-    return known[0] if known else None
+    return next(iter(known), None)
 
 
 def _find_repository(recipe: StageRecipe, root: Path) -> _Weights:
@@ -163,5 +163,5 @@ def _identify_repository(extractor: Extractor, folder: Path, root: Path) -> str:
         raise unavailable(extractor, f"no folder {folder}")
     else:
         weights = "@".join(find_commit(extractor))
-    write_pin(root, name, weights)
+    write_pin(root, name, weights, folder.resolve() if folder.is_dir() else None)
     return weights
