@@ -224,7 +224,7 @@ def test_control_characters_do_not_reach_the_terminal(train, ablate, cli, data):
     results = [train("--head", "knn"), cli("predict", "run", data), cli("inspect", data)]
     results += [cli("predict", "run", data, "--explain"), cli("runs", "run"), ablate(*KNN)]
     assert {result.code for result in results} == {0}
-    assert not {*"\x07\x9b\u202e"} & {*"".join(r.out + r.err for r in results)}
+    assert not {*"\x1b\x07\x9b\u202e"} & {*"".join(r.out + r.err for r in results)}
 
 
 @pytest.mark.parametrize(

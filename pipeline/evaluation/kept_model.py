@@ -37,7 +37,7 @@ def evaluate(
     blocks, scores = Blocks(cached, design, pools=False), {}
     if folds:
         folded = design.in_folds(folds)
-        outcome = train_variant(head, blocks.of(head, cached.features, folded), folded)
+        outcome = train_variant(head, blocks.of(head, cached.features, folded), folded, show=True)
         scores["cv"] = Scores(folded, outcome, wish)
     [rows], inputs = parts["val"].rounds, blocks.of(head, cached.features, parts["val"])
     fit_round(head, inputs, design, rows)

@@ -105,11 +105,11 @@ def _digest(arrays: Arrays) -> Integers:
 
 
 def train_variant(
-    head: Head, inputs: Inputs, design: Design, shuffled: Sequence[str] = ()
+    head: Head, inputs: Inputs, design: Design, shuffled: Sequence[str] = (), show: bool = False
 ) -> Outcome:
     """Train a copy of the head in each round. `shuffled` names features to mix up, in turn."""
     outcomes, count = [], len(design.rounds)
-    for rows in progress_bar("folds", count, "fold", iterable=design.rounds, leave=False, delay=3):
+    for rows in progress_bar("folds", count, "fold", iterable=design.rounds, disable=not show):
         start = time.perf_counter()
         fit_round(model := head.model_copy(), inputs, design, rows)
         outcome = predict_round(model, inputs, design, rows, shuffled)

@@ -178,7 +178,8 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
             room, taken = math.ceil(HELD_OUT_SHARE * sum(map(len, stratum))), list[int]()
             for group in stratum[:-1]:  # Training keeps some of every class.
                 taken += group if len(taken) + len(group) <= room else []
-            held += taken or next(iter(sorted(stratum[:-1], key=len)), [])
+            smallest: list[int] = min(stratum[:-1], key=len, default=[])
+            held += taken or smallest
         if len({memes[row].label for row in held}) < 2:
             raise InputError(
                 f"{dataset.path}: {len(rows)} training memes in {len(members)} groups of like ones "
