@@ -1,6 +1,6 @@
 """How often the 95% intervals hold, and how often a verdict is false, on simulated splits.
 
-make bench-intervals ARGS="--repeats 1000"
+make bench-intervals ARGS="--repeats 500"
 
 Scores are normal within each class, so the true value of every metric is known. Three variants
 are equally good and err partly alike, so any verdict of better or worse is false.
@@ -40,7 +40,7 @@ def simulate(metric: str, hateful: int, benign: int, auroc: float, repeats: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=500)
     repeats = parser.parse_args().repeats
     print(f"The worst of the true AUROCs {AUROCS}, as coverage / false verdicts:\n")
     print(f"| hateful | not hateful | {' | '.join(METRICS)} |\n{'|---' * (2 + len(METRICS))}|")

@@ -35,7 +35,9 @@ def write(scratch: Path, longest: int | None, changes: int) -> None:
 
     dataset, out = read_dataset(scratch / "texts.csv"), scratch / "out"
     options = Options(cache=scratch / "cache", recipe=scratch / "recipe.toml")
-    sys.addaudithook(count)
+    if changes > 0:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # Its progress bar.
+        sys.addaudithook(count)
     if longest:
         train(dataset, "ngram", settings={"longest": longest, "c": 1.0}, out=out, options=options)
     else:

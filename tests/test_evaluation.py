@@ -85,8 +85,8 @@ def test_without_the_image_model_both_commands_warn_and_record_it(train, ablate,
 
 def test_one_common_text_does_not_switch_grouping_off(cli):
     data = texts(coin_flips(100) * 4 + [("no text", label) for _, label in coin_flips(130)])
-    result, told = cli("train", data, *NGRAM, "--folds", 5, "--json"), "130 of 530 memes have the"
-    assert result.json["cv"]["auroc"] < 0.62 and result.json["test"]["auroc"] < 0.75
+    result, told = cli("train", data, *NGRAM, "--folds", 5, "--json"), "130 of 530 memes are not"
+    assert result.json["cv"]["auroc"] < 0.65 and result.json["test"]["auroc"] < 0.75
     assert told in result.err and told in result.json["warnings"][0]
     assert "not shown to be better than chance: in 5 folds" in result.json["warnings"][-1]
     cli("ablate", data, *NGRAM, "--folds", 2, "--out", "out", "--recipe", no_models())

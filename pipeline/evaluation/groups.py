@@ -66,8 +66,8 @@ def find_groups(
             links.append((kind, pairs, piece))
             if too_common:
                 exceptions.append(
-                    f"{too_common} of {count} memes have the {kind} as over a fifth of them. "
-                    "That is too many for one group, so it does not keep them together."
+                    f"{too_common} of {count} memes are not grouped by {kind}, since a value that "
+                    "over a fifth of them share is too common for one group. It is set aside."
                 )
     if embeddings is not None:
         same, near = _near(unit(embeddings))
