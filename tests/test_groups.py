@@ -40,7 +40,9 @@ def test_case_spacing_and_punctuation_make_no_other_text(a, b, is_one):
 def test_only_the_value_that_is_too_common_is_set_aside():
     found = groups([*(f"joke {n // 2}" for n in range(70)), *["No text"] * 30])
     assert found.ids.tolist() == [*np.repeat(range(35), 2), *range(35, 65)]
-    assert [told[:44] for told in found.exceptions] == ["30 of 100 memes are not grouped by same text"]
+    assert [told[:44] for told in found.exceptions] == [
+        "30 of 100 memes are not grouped by same text"
+    ]
 
 
 def test_a_chain_is_cut_in_few_places_and_other_groups_stay():
