@@ -24,8 +24,10 @@ def caption(dataset: Dataset, name: str, options: Options) -> tuple[list[str], f
     cached = fill_cache(dataset, read_recipe(options.recipe), [name], options)
     if cached.failures:
         raise SystemExit("some pictures are unusable; see `memefuse inspect`")
-    done: dict[str, Keys] = {stage: list(keys.values()) for stage, keys in cached.keys.items()}
     stage, device = cached.stages[name], Device(options.device)
+    done: dict[str, Keys] = {
+        part: list(cached.keys[source.name].values()) for part, (source, _) in stage.sources.items()
+    }
     feed = Feed(stage, dataset, Digests(dataset, cache_root(options.cache)), done)
     encoder, rates = stage.extractor.load(device), []
     for _ in range(REPEATS):

@@ -132,7 +132,7 @@ def main() -> None:
     arguments = parser.parse_args()
     random.seed(arguments.seed)
     logging.disable(logging.INFO)
-    import_module("memefuse.pipeline.stages.compute")
+    import_module("memefuse.features.int8.device")  # With torch, once for all the forks.
     EXTRACTORS["check"], writer.FLUSH_SECONDS = Checkable, 0  # A shard for every batch.
     kills = rounds = halfway = 0
     while kills < arguments.kills:

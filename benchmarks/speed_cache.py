@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,16 @@ import numpy as np
 from made_up import make_dataset
 from timing import compare, report, timed
 
-from memefuse.cache import StageStore, compact, digest_bytes
+from memefuse.cache import ShardWriter, StageStore, compact, digest_bytes
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.inputs import Digests, Feed, Keys
+from memefuse.pipeline.stages.extract import run_plan
+from memefuse.pipeline.stages.inputs import Digests, Item
 from memefuse.pipeline.stages.plan import make_plan
+from memefuse.pipeline.stages.scheduler import Scheduler
+from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.stages.work import Work
+from memefuse.pipeline.workers import in_pieces
 
 SIZES = [3544, 100_000]
 ROWS, WIDTH, ROWS_PER_SHARD = 1_000_000, 768, 2000
@@ -35,19 +41,18 @@ def time_cached_features() -> None:
 
 
 def fill_default_recipe(data: Path, root: Path) -> None:
-    dataset, done = read_dataset(data), dict[str, Keys]()
-    digests = Digests(dataset, root)
+    def make_up(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
+        large = stage.extractor.sequences
+        with ShardWriter(stage.store, {}, large) as writer:
+            for piece in in_pieces(items, ROWS_PER_SHARD):
+                keys, names = [item.key for item in piece], (*stage.extractor.outputs, *sequences)
+                writer.add(keys, {n: made_up_column(n, keys, n in large) for n in names})
+                writer.flush()
+        return Work()
+
+    dataset = read_dataset(data)
     plan = make_plan(dataset, read_recipe("default"), None, root, "exact")
-    for name, stage in plan.stages.items():
-        done[name] = Feed(stage, dataset, digests, done).keys
-        sequences = stage.extractor.sequences
-        for start in range(0, len(dataset.memes), ROWS_PER_SHARD):
-            keys = [str(key) for key in done[name][start : start + ROWS_PER_SHARD]]
-            columns = {
-                column: made_up_column(column, keys, column in sequences)
-                for column in (*stage.extractor.outputs, *plan.sequences(name))
-            }
-            stage.store.write(keys, columns, {}, {})
+    run_plan(Scheduler(plan, dataset, Digests(dataset, root), make_up), Scheduler.fill)
 
 
 def made_up_column(name: str, keys: list[str], is_sequence: bool) -> Any:
@@ -79,5 +84,5 @@ def compare_reads() -> None:
             opening, store = timed(StageStore, root, "image", {})
             first.append(opening + timed(store.read, keys, "embedding")[0])
             again.append(timed(store.read, keys, "embedding")[0])
-    compare(f"{ROWS} rows: numpy.load", theirs, first, "opened, checked by SHA-256, and read")
+    compare(f"{ROWS} rows: numpy.load", theirs, first, "opened, checked, and read")
     compare(f"{ROWS} rows: numpy.load", theirs, again, "read again")

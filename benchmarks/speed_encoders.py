@@ -3,6 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -16,9 +17,12 @@ from timing import compare, timed
 
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.compute import make_rows
+from memefuse.pipeline.stages.extract import fill_to_read, run_plan
 from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import make_plan
-from memefuse.pipeline.stages.runner import Runner
+from memefuse.pipeline.stages.scheduler import Scheduler
 
 STAGES = ["image", "text", "xlmr"]
 PRECISIONS = ["exact", "int8"]
@@ -62,12 +66,12 @@ def plain_loop(stage: str) -> Embed:
 
 def our_stage(stage: str, dataset: Dataset, precision: str, root: Path) -> Embed:
     """It hashes, decodes, infers and writes. As in the plain loop, the model stays loaded."""
-    runner = Runner(Options(cache=root, device="cpu", precision=precision), streaming=True)
+    compute = partial(make_rows, Options(cache=root, precision=precision), Models("cpu"))
     plan = make_plan(dataset, read_recipe("default"), [stage], root, precision)
 
     def embed(memes: Sequence[Meme]) -> Any:
         part = dataset.with_memes(memes)
-        cached = runner.run(plan, part, Digests(part, root))
+        cached = run_plan(Scheduler(plan, part, Digests(part, root), compute), fill_to_read)
         return torch.from_numpy(np.asarray(cached.read(plan.features[0], range(len(memes)))))
 
     return embed

@@ -1,20 +1,20 @@
 """Digests: SHA-256 cut to 128 bits, as hex. Changing one orphans every stored row."""
 
-import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from hashlib import file_digest, sha256
 from pathlib import Path
 
 KEY_LENGTH = 32
 
 
 def digest_bytes(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:KEY_LENGTH]
+    return sha256(data).hexdigest()[:KEY_LENGTH]
 
 
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
+        return file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
 
 
 def digest_json(value: object) -> str:
@@ -24,10 +24,12 @@ def digest_json(value: object) -> str:
 
 def row_key(digests: Mapping[str, str]) -> str:
     """The key of one row, from the digest of each input that its stage reads."""
-    return key_maker(list(digests))(list(digests.values()))
+    return row_keys({name: [digest] for name, digest in digests.items()})[0]
 
 
-def key_maker(names: Sequence[str]) -> Callable[[Sequence[str]], str]:
-    """The same for many rows, each given as its digests in the order of `names`."""
-    form = ",".join(f"{name}={{{names.index(name)}}}" for name in sorted(names))
-    return lambda digests: digest_bytes(form.format(*digests).encode())
+def row_keys(digests: Mapping[str, Sequence[object]]) -> list[str]:
+    """The same for many rows, from each input's digest in every row."""
+    names = sorted(digests)
+    form = ",".join(f"{name.replace('%', '%%')}=%s" for name in names)
+    rows = map(form.__mod__, zip(*(digests[name] for name in names), strict=True))
+    return [digest.hexdigest()[:KEY_LENGTH] for digest in map(sha256, map(str.encode, rows))]

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -27,20 +28,24 @@ class DigestMemo:
         self._changed = False
         self._entries: dict[str, str] = {}
         with suppress(OSError, ValueError, AttributeError):
-            saved = json.loads(self._path.read_bytes())
-            self._entries = {name: str(entry) for name, entry in saved.items()}
+            self._entries = dict(json.loads(self._path.read_bytes()).items())
 
-    def digest(self, path: Path, status: os.stat_result | None = None) -> str:
+    def digest(
+        self,
+        path: Path,
+        status: os.stat_result | None = None,
+        method: Callable[[Path], str] | None = None,
+    ) -> str:
         status = status or path.stat()
         if (digest := self.recall(path, status)) is None:
-            digest = digest_file(path)
+            digest = (method or digest_file)(path)
             if time.time() - status.st_ctime > SETTLED_SECONDS:
                 self._entries[str(path)] = f"{stamp_of(status)} {digest}"
                 self._changed = True
         return digest
 
     def recall(self, path: Path, status: os.stat_result) -> str | None:
-        stamp, _, digest = self._entries.get(str(path), "").partition(" ")
+        stamp, _, digest = str(self._entries.get(str(path))).partition(" ")
         return digest if stamp == stamp_of(status) else None
 
     def forget(self, path: Path) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,10 +19,11 @@ from numpy.typing import NDArray
 
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import publish, temporary_file
-from memefuse.cache.keys import KEY_LENGTH, digest_bytes, digest_file
+from memefuse.cache.keys import KEY_LENGTH, digest_file
 
-FORMAT = 1
-SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{32}\.h5")
+FORMAT = 2
+# A name ends with the file's CRC-32, or in format 1 with its SHA-256, which is slower to check.
+SHARD_NAME = re.compile(r"[0-9a-f]{16}-([0-9a-f]{8}|[0-9a-f]{32})\.h5")
 CHUNK_BYTES = 256 * 1024
 
 Array = NDArray[Any]
@@ -48,7 +50,7 @@ def write_shard(
     provenance: Mapping[str, object],
     before: Path | None = None,
 ) -> Path:
-    """Write a new shard, named by its time (for order) and its digest (for `verify`).
+    """Write a new shard, named by its time (for order) and its checksum (for `verify`).
 
     It counts as just older than the shard `before`, if that is given.
     """
@@ -63,16 +65,17 @@ def write_shard(
         group = file.create_group("columns")
         for name, column in columns.items():
             if isinstance(column, list):
-                _put(group, f"{name}/values", np.concatenate(column))
+                # Too large for HDF5's own checksum, which would stop every other thread.
+                group.create_dataset(f"{name}/values", data=np.concatenate(column))
                 _put(group, f"{name}/offsets", np.cumsum([0, *map(len, column)]))
             elif column.dtype == StringDType():
                 _put(group, name, _encode(column))
             else:
                 _put(group, name, column)
     with temporary_file(folder) as temporary:
-        temporary.write_bytes(data := image.getvalue())
+        temporary.write_bytes(data := image.getbuffer())
         moment = int(before.name.partition("-")[0], 16) - 1 if before else time.time_ns()
-        path = folder / f"{moment:016x}-{digest_bytes(data)}.h5"
+        path = folder / f"{moment:016x}-{zlib.crc32(data):08x}.h5"
         publish(temporary, path)
     return path
 
@@ -91,7 +94,7 @@ def read_contents(path: Path) -> Contents:
     with _open(path) as file:
         reasons = [reason.decode() for reason in file["failed/reasons"][:]]
         return Contents(
-            keys=[key.decode() for key in file["keys"][:].tolist()],
+            keys=list(map(bytes.decode, file["keys"][:].tolist())),
             columns=list(file["columns"]),
             failures=dict(zip(file["failed/keys"][:].astype(str).tolist(), reasons, strict=True)),
             provenance=file.attrs["provenance"],
@@ -116,7 +119,7 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
         chunk, starts = np.empty(node.chunks, node.dtype), list[int]()
         node.id.chunk_iter(lambda info: starts.append(info.byte_offset))
     # Not through HDF5, which serves one thread at a time, and whose checksum would take longer
-    # than the digest that has just covered the same bytes.
+    # than the one that has just covered the same bytes.
     order = np.argsort(rows)
     numbers, firsts = np.unique(rows[order] // len(chunk), return_index=True)
     with path.open("rb", buffering=0) as raw:
@@ -127,9 +130,20 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
             yield positions, chunk[rows[positions] % len(chunk)]
 
 
+def checksum_of(path: Path) -> str:
+    """The file's checksum, of the kind that its name has."""
+    if len(path.stem.partition("-")[2]) == KEY_LENGTH:
+        return digest_file(path)
+    crc = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(CHUNK_BYTES):
+            crc = zlib.crc32(block, crc)
+    return f"{crc:08x}"
+
+
 def is_intact(path: Path) -> bool:
-    """Whether the file's bytes still have the digest in its name."""
-    return path.stem.endswith(digest_file(path))
+    """Whether the file's bytes still have the checksum in its name."""
+    return path.stem.endswith(checksum_of(path))
 
 
 def check_format(version: int, path: Path) -> None:

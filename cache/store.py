@@ -17,10 +17,10 @@ from memefuse.cache.files import write_json
 from memefuse.cache.keys import digest_json
 from memefuse.cache.memo import DigestMemo, stamp_of
 from memefuse.cache.shard import (
-    FORMAT,
     Array,
     Column,
     check_format,
+    checksum_of,
     find_shards,
     is_intact,
     read_contents,
@@ -31,6 +31,7 @@ from memefuse.cache.shard import (
 log = logging.getLogger(__name__)
 
 SPEC_FILE = "spec.json"
+SPEC_FORMAT = 1  # Each shard has a format of its own.
 ROW_BITS = 32  # A place is one integer: a shard's number, and below it the row within that shard.
 MOST_THREADS = 8
 
@@ -49,10 +50,11 @@ class StageStore:
         key = digest_json(identity)[:16]
         self.folder = root / f"{stage}-{key}"
         self.identity = identity
-        self.spec = {"format": FORMAT, "stage": stage, "key": key, "identity": identity}
+        self.spec = {"format": SPEC_FORMAT, "stage": stage, "key": key, "identity": identity}
         self.failures: dict[str, str] = {}
         self._shards: list[Path] = []
-        self._places: dict[str, dict[str, int]] = defaultdict(dict)  # By column and key.
+        # By column and key. Columns that have always come together share one index.
+        self._places: dict[str, dict[str, int]] = {}
         self._intact: dict[Path, str] = {}  # With each one's stamp when it was hashed.
         self._damaged: list[Path] = []
         if spec := read_spec(self.folder):
@@ -73,19 +75,18 @@ class StageStore:
         return [column for column, places in self._places.items() if places]
 
     def keys(self, column: str) -> list[str]:
-        return list(self._places[column])
+        return list(self._places.get(column, ()))
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """The distinct keys that lack one of the columns, in their given order."""
-        distinct = dict.fromkeys(keys)
-        stored = [self._places[column] for column in columns]
-        lacking = {key for places in stored for key in distinct if key not in places}
-        return [key for key in distinct if key in lacking] if lacking else []
+        keys = list(keys)
+        lacking = {k for places in self._indexes(columns) for k in keys if k not in places}
+        return list(dict.fromkeys(key for key in keys if key in lacking)) if lacking else []
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
-        """Hash the shards that hold these rows, to find damage that left a file's times alone."""
+        """Check the shards that hold these rows, to find damage that left a file's times alone."""
         while True:  # Another shard may have a second copy of a damaged one's rows.
-            stored = [self._places[column] for column in columns]
+            stored = self._indexes(columns)
             numbers = {
                 places[key] >> ROW_BITS for places in stored for key in keys if key in places
             }
@@ -139,9 +140,14 @@ class StageStore:
             except FileNotFoundError:  # Its rows may be in a shard that the listing missed.
                 continue
 
+    def _indexes(self, columns: Collection[str]) -> list[dict[str, int]]:
+        indexes = [self._places.get(column, {}) for column in columns]
+        return list({id(places): places for places in indexes}.values())
+
     def _gather(self, keys: Sequence[str], column: str) -> Column:
+        index = self._places.get(column, {})
         try:
-            places = np.fromiter(map(self._places[column].__getitem__, keys), np.int64, len(keys))
+            places = np.fromiter(map(index.__getitem__, keys), np.int64, len(keys))
         except KeyError:
             if self._damaged:
                 raise DamagedShardError(self._damaged[0]) from None
@@ -180,7 +186,7 @@ class StageStore:
         def is_sound(path: Path) -> bool:
             status = path.stat()
             remembered = memo.recall(path, status)
-            sound = path.stem.endswith(remembered or memo.digest(path, status))
+            sound = path.stem.endswith(remembered or memo.digest(path, status, checksum_of))
             if sound and not remembered:
                 self._intact[path] = stamp_of(status)
             return sound
@@ -203,9 +209,16 @@ class StageStore:
         contents, first = read_contents(path), len(self._shards) << ROW_BITS
         self._shards.append(path)
         self.failures.update(contents.failures)
+        sharing = defaultdict(list)
         for column in contents.columns:
+            sharing[id(self._places.get(column))].append(column)
+        for columns in sharing.values():
+            places = self._places.get(columns[0], {})
+            if sum(other is places for other in self._places.values()) > len(columns):
+                places = dict(places)  # Other columns share it, and this shard lacks them.
+            self._places |= dict.fromkeys(columns, places)
             # The oldest copy wins, so a row's value never changes once it has been read.
-            keep_oldest = self._places[column].setdefault
+            keep_oldest = places.setdefault
             for place, key in enumerate(contents.keys, first):
                 keep_oldest(key, place)
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import TEMPORARY_NAME
 from memefuse.cache.memo import DigestMemo
-from memefuse.cache.shard import check_format, find_shards, is_intact, read_contents
+from memefuse.cache.shard import check_format, checksum_of, find_shards, is_intact, read_contents
 from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
 
 STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")
@@ -107,7 +107,7 @@ def _summarise(folder: Path) -> StageSummary:
     failed: set[str] = set()
     columns: set[str] = set()
     with DigestMemo(folder.parent, folder) as memo:  # Reporting damage is the job of `verify`.
-        sound = [path for path in shards if path.stem.endswith(memo.digest(path))]
+        sound = [p for p in shards if p.stem.endswith(memo.digest(p, method=checksum_of))]
     for path in sound:
         with suppress(DamagedShardError):
             contents = read_contents(path)

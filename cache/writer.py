@@ -1,7 +1,7 @@
 """Gathers batches into shards, often enough that a kill loses little."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,9 +14,15 @@ FLUSH_BYTES = 64 * 2**20
 
 
 class ShardWriter:
-    """Writes when enough has gathered, and on leaving its `with` block for any reason."""
+    """Writes when enough has gathered, and on leaving its `with` block for any reason.
 
-    def __init__(self, store: StageStore, provenance: Mapping[str, object]) -> None:
+    The `large` columns go into shards of their own, so that reading the others never checks them.
+    """
+
+    def __init__(
+        self, store: StageStore, provenance: Mapping[str, object], large: Collection[str] = ()
+    ) -> None:
+        self._large = large
         self._store = store
         self._provenance = provenance
         self._reset()
@@ -38,6 +44,8 @@ class ShardWriter:
             keys = [key for batch_keys, _ in batches for key in batch_keys]
             names = batches[0][1] if batches else ()
             columns = {name: _join([batch[name] for _, batch in batches]) for name in names}
+            if apart := {name: columns.pop(name) for name in names if name in self._large}:
+                self._store.write(keys, apart, {}, self._provenance)
             self._store.write(keys, columns, failures, self._provenance)
         self._reset()  # Only now, so that Ctrl-C during a write leaves it to be done again.
 

@@ -29,6 +29,21 @@ HALF_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
+class PreparePicture:
+    """A `prepare` that reads the picture alone, and so can run in the process that decodes it.
+
+    `transform` and its result must survive pickling. Its result should be small.
+    """
+
+    transform: Callable[[Any], Any]
+    # Whether it keeps the aspect ratio, and pictures of one shape are quicker together.
+    by_shape: bool = False
+
+    def __call__(self, inputs: Inputs) -> Any:
+        return self.transform(inputs["image"])
+
+
+@dataclass(frozen=True)
 class Encoder:
     """A loaded model. Calling it on a batch of inputs gives their columns.
 
@@ -45,6 +60,8 @@ class Encoder:
     # What a reader of the columns needs, such as the names of classes. It is stored with them.
     legend: Mapping[str, Any] = field(default_factory=dict)
     batch_size: int | None = None  # If the device's own does not suit it.
+    # Whether `run` may be called from several threads, which lets a GPU overlap batches.
+    thread_safe: bool = False
 
     def __call__(self, batch: Sequence[Inputs]) -> Columns:
         return self.run([self.prepare(inputs) for inputs in batch])

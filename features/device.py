@@ -1,11 +1,13 @@
 """Where a model runs, and the fastest exact way to run it there."""
 
 import gc
+import logging
 import platform
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,29 +16,42 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memefuse.features.errors import ModelError
+from memefuse.features.cards import explain_unused_card, usable_cards
+from memefuse.features.errors import ModelError, is_out_of_memory
+
+log = logging.getLogger(__name__)
 
 Module = TypeVar("Module", bound=nn.Module)
+Forward = Callable[..., Sequence[Tensor]]
+Outputs = list[NDArray[np.float32]]
 
 LARGEST_SHARED_BATCH = 64  # Unless there are more cores than that. It bounds the memory.
+CUDA_STREAMS = 3  # One batch is copied in, one is computed, and one is copied out.
 
 
 class Device:
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
 
     def __init__(self, name: str = "auto") -> None:
-        present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-        present = ["cuda", *present] if present and torch.cuda.is_available() else []
-        present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-        if name not in ("auto", *present):
-            raise ModelError(f"no device {name!r} here. Use --device auto, {', '.join(present)}.")
-        self.name = present[0] if name == "auto" else name
+        self.name = _choose(name)
         self.is_cuda = self.name.startswith("cuda")
         self.batch_size = 64 if self.is_cuda else 8 if self.name == "cpu" else 32
+        self.streams = CUDA_STREAMS if self.is_cuda else 1  # The batches that it takes at once.
         # Only OpenMP lets one thread have a count of its own.
         has_lanes = self.name == "cpu" and torch.backends.openmp.is_available()
         self._lanes = torch.get_num_threads() if has_lanes else 1
         self._is_settled = False
+        if self.is_cuda:
+            # cuDNN's attention builds a plan for every new shape, and texts have many lengths.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+
+    @cached_property
+    def half(self) -> torch.dtype | None:
+        """The type that it computes in, if that is not float32. bfloat16 cannot overflow."""
+        if not self.is_cuda:
+            return None
+        has_bfloat16 = torch.cuda.get_device_capability(self.name) >= (8, 0)
+        return torch.bfloat16 if has_bfloat16 else torch.float16
 
     def batch_for(self, memes_per_core: int) -> int:
         """A batch size for `run_rows`."""
@@ -51,40 +66,61 @@ class Device:
                     module.__class__ = _OneDnnLinear
         return model.to(self.name).eval()
 
-    def run(
-        self, forward: Callable[..., Sequence[Tensor]], **inputs: Tensor
-    ) -> list[NDArray[np.float32]]:
+    def move(self, tensor: Tensor) -> Tensor:
+        """Start copying a tensor here."""
+        if self.is_cuda and tensor.is_cpu:
+            return tensor.pin_memory().to(self.name, non_blocking=True)
+        return tensor.to(self.name)
+
+    def precision(self, half: bool) -> AbstractContextManager[Any]:
+        """Within this, the model computes in half precision if the device has it, or in full."""
+        if self.half is None:
+            return nullcontext()
+        return torch.autocast(self.name.partition(":")[0], self.half, enabled=half)
+
+    def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
         """Call `forward` on tensors moved here, and return its outputs as finite arrays."""
-        if self.is_cuda:
-            inputs = {name: tensor.pin_memory() for name, tensor in inputs.items()}
-        inputs = {
-            name: tensor.to(self.name, non_blocking=self.is_cuda) for name, tensor in inputs.items()
-        }
+        inputs = {name: self.move(tensor) for name, tensor in inputs.items()}
         # Some models overflow in half precision; such a batch is run again in full.
-        for half in (True, False) if self.is_cuda else (False,):
-            with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=half):
+        for half in (True, False) if self.half else (False,):
+            with suppress(FloatingPointError), torch.inference_mode(), self.precision(half):
+                outputs = [require_finite(output.float()) for output in forward(**inputs)]
                 # A copy, since a view would keep all the hidden states alive.
-                outputs = [output.cpu().float().numpy().copy() for output in forward(**inputs)]
-            if all(np.isfinite(output).all() for output in outputs):
-                return outputs
+                return [output.to("cpu", copy=True).numpy() for output in outputs]
         raise ModelError("the model gave values that are not finite. Check its weights.")
 
-    def run_rows(
-        self, forward: Callable[..., Sequence[Tensor]], **inputs: Tensor
-    ) -> list[NDArray[np.float32]]:
-        """The same, where every input and output has a row for each meme.
-
-        Each core takes some rows through the whole model, so none waits at every operation.
-        """
+    def run_rows(self, forward: Forward, **inputs: Tensor) -> Outputs:
+        """The same, where every input and output has a row for each meme."""
         if not 1 < self._lanes <= len(next(iter(inputs.values()))):
             return self.run(forward, **inputs)
-        if not self._is_settled:  # Some models, such as BigBird, rebuild parts in their first pass.
-            self.run(forward, **{name: x[:1] for name, x in inputs.items()})
-            self._is_settled = True
         parts = zip(*(x.tensor_split(self._lanes) for x in inputs.values()), strict=True)
-        named = (dict(zip(inputs, part, strict=True)) for part in parts)
-        outputs = self._pool.map(lambda part: self.run(forward, **part), named)
+        outputs = self.run_each(forward, [dict(zip(inputs, part, strict=True)) for part in parts])
         return [np.concatenate(rows) for rows in zip(*outputs, strict=True)]
+
+    def run_each(self, forward: Forward, batches: Sequence[Mapping[str, Tensor]]) -> list[Outputs]:
+        """The outputs of several batches.
+
+        Each core takes a batch through the whole model, so none waits at every operation.
+        """
+        if not 1 < self._lanes <= len(batches):
+            return [self.run(forward, **batch) for batch in batches]
+        if not self._is_settled:  # Some models, such as BigBird, rebuild parts in their first pass.
+            self.run(forward, **{name: x[:1] for name, x in batches[0].items()})
+            self._is_settled = True
+        return list(self._pool.map(lambda batch: self.run(forward, **batch), batches))
+
+    @cached_property
+    def stream_pool(self) -> ThreadPoolExecutor:
+        """A thread for each stream, so that one batch is copied while another is computed."""
+        card = torch.empty(0, device=self.name).device  # A new thread has no current one.
+
+        def start() -> None:
+            if self.is_cuda:
+                torch.cuda.set_device(card)
+                torch.cuda.synchronize(card)  # The weights came by another stream.
+                torch.cuda.set_stream(torch.cuda.Stream(card))
+
+        return ThreadPoolExecutor(self.streams, initializer=start)
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
@@ -113,14 +149,45 @@ class Device:
         elif self.name == "mps":
             torch.mps.empty_cache()
 
-    @staticmethod
-    def is_out_of_memory(error: RuntimeError) -> bool:
-        # MPS has no exception type of its own for this.
-        return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+    is_out_of_memory = staticmethod(is_out_of_memory)
 
     def describe(self) -> dict[str, Any]:
         name = torch.cuda.get_device_name(self.name) if self.is_cuda else self.name
-        return {"device": name, "compute": "float16" if self.is_cuda else "float32"}
+        return {"device": name, "compute": str(self.half or "float32").removeprefix("torch.")}
+
+
+def require_finite(values: Tensor) -> Tensor:
+    """For use within `Device.run`, before a threshold or a choice hides an overflow."""
+    # The extremes are NaN if any value is, and are quicker to find than a mask.
+    if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+        raise FloatingPointError
+    return values
+
+
+def watch_outputs(*parts: nn.Module) -> None:
+    """Have `require_finite` see what each layer of these parts gives."""
+    for layer in (each for part in parts for each in part.modules()):
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.register_forward_hook(lambda _layer, _inputs, output: require_finite(output))
+
+
+def _choose(name: str) -> str:
+    cards = usable_cards() if name != "cpu" else []
+    present = [f"cuda:{index}" for index in cards]
+    present = ["cuda", *present] if 0 in cards else present
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    unused = not cards and name.startswith(("auto", "cuda")) and explain_unused_card()
+    if name not in ("auto", *present):
+        known = f"no device {name!r} here. Use --device auto, {', '.join(present)}."
+        raise ModelError(f"{known} {unused}" if unused else known)
+    if unused:
+        _warn_once(f"running on the CPU, since {unused}")
+    return present[0] if name == "auto" else name
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 class _OneDnnLinear(nn.Linear):

@@ -1,5 +1,15 @@
-"""The one error of this package."""
+"""The one error of this package, and how running out of memory is told from it."""
+
+import re
+
+# Only CUDA's allocator has an exception type for this. MPS, cuBLAS and the CPU's have not.
+_OUT_OF_MEMORY = re.compile(r"out of memory|allocate memory|_ALLOC_FAILED", re.IGNORECASE)
 
 
 class ModelError(Exception):
     """A model or a device cannot be used as asked."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_torchs = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    return is_torchs or type(error).__name__ in ("MemoryError", "OutOfMemoryError")

@@ -1,9 +1,17 @@
 """The two towers of a SigLIP or SigLIP 2 checkpoint, whose embeddings share one space."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError, TextReader
+from memefuse.features.base import (
+    Columns,
+    Encoder,
+    Extractor,
+    ModelError,
+    PreparePicture,
+    TextReader,
+)
 from memefuse.features.tokenizer import Tokenizer
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -11,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 
 class SiglipImage(Extractor):
@@ -21,24 +30,25 @@ class SiglipImage(Extractor):
     has_int8 = True
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        import torch
         from transformers import AutoImageProcessor, SiglipVisionModel
+
+        from memefuse.features.pixels import Normaliser, resize_as
 
         model = device.place(_load_tower(SiglipVisionModel, self))
         processor = from_pretrained(AutoImageProcessor, self)
-
-        def prepare(inputs: Inputs) -> Any:
-            return processor(images=inputs["image"], return_tensors="pt").pixel_values
+        normalise = Normaliser.of_processor(processor, device)
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
             output = model(pixel_values=pixels)
             return [output.pooler_output, *([output.last_hidden_state] if sequences else [])]
 
-        def run(batch: Sequence["Tensor"]) -> Columns:
-            embedding, *grid = device.run_rows(forward, pixels=torch.cat(list(batch)))
+        def run(batch: Sequence["Pixels"]) -> Columns:
+            embedding, *grid = device.run_rows(forward, pixels=normalise(batch))
             return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
 
-        return Encoder(prepare, run, batch_size=device.batch_for(memes_per_core=4))
+        prepare = PreparePicture(partial(resize_as, processor))
+        size = device.batch_for(memes_per_core=4)
+        return Encoder(prepare, run, batch_size=size, thread_safe=True)
 
 
 class SiglipText(TextReader):
@@ -68,6 +78,7 @@ class SiglipText(TextReader):
             run=run,
             notes=tokenizer.notes,
             batch_size=device.batch_for(memes_per_core=16),
+            thread_safe=True,
         )
 
 

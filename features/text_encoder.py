@@ -49,6 +49,7 @@ class TextEncoder(TextReader):
             length=lambda inputs: tokenizer.length(inputs["text"]),
             notes=tokenizer.notes,
             batch_size=device.batch_for(memes_per_core=8),
+            thread_safe=True,
         )
 
     def load_network(self) -> Any:

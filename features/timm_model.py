@@ -1,17 +1,22 @@
 """Any timm image model, with the preprocessing that is kept with its weights."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memefuse.features.base import Columns, Encoder, Extractor, Inputs
-from memefuse.features.weights import loading
+import numpy as np
+
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
+from memefuse.features.weights import loading, require_all
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 MAX_ASPECT = 32
 
@@ -33,39 +38,59 @@ class TimmModel(Extractor):
         return config.hf_hub_id
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        import torch
         from timm.data.config import resolve_model_data_config
         from timm.data.transforms_factory import create_transform
 
+        from memefuse.features.pixels import Normaliser
+
         model = device.place(self._load_model())
         config = resolve_model_data_config(model)
-        transform = create_transform(**config)
-
-        def prepare(inputs: Inputs) -> Any:
-            crops = config["crop_mode"] == "center"
-            return transform(_shorten(inputs["image"]) if crops else inputs["image"])
+        resize = create_transform(**config, normalize=False)
+        normalise = Normaliser(device, *(255 * np.array(config[key]) for key in ("mean", "std")))
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
             maps = model.forward_features(pixels)
             embedding = model.forward_head(maps, pre_logits=True)
             return [embedding, *([_as_grid(maps, model)] if sequences else [])]
 
-        def run(batch: Sequence["Tensor"]) -> Columns:
-            embedding, *grid = device.run(forward, pixels=torch.stack(list(batch)))
+        def run(batch: Sequence["Pixels"]) -> Columns:
+            embedding, *grid = device.run(forward, pixels=normalise(batch))
             return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
 
-        return Encoder(prepare, run)
+        prepare = PreparePicture(partial(_resize, resize, config["crop_mode"] == "center"))
+        return Encoder(prepare, run, thread_safe=True)
 
     def _load_model(self) -> Any:
         from timm.models import create_model
 
-        with loading(self):
+        with loading(self), _noting_missing_weights() as missing:
             if Path(self.model).is_dir():
                 source = f"local-dir:{self.model}"
             else:
                 source = f"hf-hub:{self.repository()}@{self.revision or 'main'}"
-            # The classifier stays on, because timm stops loading strictly without it.
-            return create_model(source, pretrained=True)
+            model: Any = create_model(source, pretrained=True)
+        classifier = model.pretrained_cfg.get("classifier") or ()  # It is never run.
+        unused = (classifier,) if isinstance(classifier, str) else classifier
+        require_all(self, [name for name in missing if name.rpartition(".")[0] not in unused])
+        return model
+
+
+@contextmanager
+def _noting_missing_weights() -> Iterator[set[str]]:
+    """timm loads some models, such as Inception v3, leniently, and keeps the report to itself."""
+    from torch.nn.modules.module import register_module_module_registration_hook
+
+    missing: set[str] = set()
+
+    def watch(parent: Any, *_: object) -> None:
+        parent.register_load_state_dict_post_hook(lambda _, keys: missing.update(keys.missing_keys))
+
+    with register_module_module_registration_hook(watch):
+        yield missing
+
+
+def _resize(transform: Any, crops: bool, image: "Image") -> "Pixels":
+    return np.asarray(transform(_shorten(image) if crops else image).permute(1, 2, 0))
 
 
 def _shorten(image: "Image") -> "Image":

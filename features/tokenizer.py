@@ -1,5 +1,6 @@
 """Turning texts into a batch of tokens, and counting those that did not fit."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ class Tokenizer:
         self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
         self._extractor, self._limit = extractor, limit
         self.notes: Counter[str] = Counter()
+        self._turn = threading.Lock()  # Each call sets the padding and the limit of all calls.
         # Given no tokenizer files, transformers builds one that knows no word.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
             raise unavailable(extractor, "it has no tokenizer files")
@@ -29,23 +31,30 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str], padding: str) -> "dict[str, Tensor]":
         """The model's inputs, each of shape (batch, length)."""
-        return dict(
-            self._tokenizer(
-                list(texts),
-                padding=padding,
-                truncation=True,
-                max_length=self._limit,
-                return_tensors="pt",
+        with self._turn:
+            return dict(
+                self._tokenizer(
+                    list(texts),
+                    padding=padding,
+                    truncation=True,
+                    max_length=self._limit,
+                    return_tensors="pt",
+                )
             )
-        )
 
     def length(self, text: str) -> int:
         """The number of tokens, or one past the limit for a text that is cut."""
-        return len(self._tokenizer(text, truncation=True, max_length=self._limit + 1).input_ids)
+        with self._turn:
+            return self._lengths([text])[0]
 
     def count_cut(self, texts: Sequence[str]) -> None:
-        if cut := sum(self.length(text) > self._limit for text in texts):
-            self.notes[f"texts cut to {self._limit} tokens"] += cut
+        with self._turn:
+            if cut := sum(length > self._limit for length in self._lengths(texts)):
+                self.notes[f"texts cut to {self._limit} tokens"] += cut
+
+    def _lengths(self, texts: Sequence[str]) -> list[int]:
+        tokens = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)
+        return list(map(len, tokens.input_ids))
 
     def to_json(self) -> str:
         """The whole tokenizer, as the tokenizers library stores it."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.features.base import Extractor, ModelError
+from memefuse.features.errors import is_out_of_memory
 from memefuse.features.unpickle import unpickle
 
 
@@ -17,9 +18,9 @@ def loading(extractor: Extractor) -> Iterator[None]:
     """Turn whatever the hub or a model's library raises into one message that names the model."""
     try:
         yield
-    except (ModelError, MemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, ModelError) or is_out_of_memory(error):
+            raise
         raise unavailable(extractor, _first_cause(error)) from error
 
 
@@ -49,6 +50,9 @@ def from_pretrained(kind: Any, extractor: Extractor, **options: Any) -> Any:
     """`kind.from_pretrained`, without its reports: `load_model` checks what they would say."""
     from transformers.utils import logging
 
+    if hasattr(kind, "from_config") or hasattr(kind, "_from_config"):  # It is a model.
+        # Kernels are code from the hub. A config can ask for one as its attention.
+        options = {"use_kernels": False, "attn_implementation": None, **options}
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     # Only the bar for reading weights from disk: a download's bar comes from the hub client.

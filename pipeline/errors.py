@@ -7,6 +7,7 @@ from itertools import islice
 from memefuse.cache import CacheError
 from memefuse.classifiers import HeadError
 from memefuse.features import ModelError
+from memefuse.features.errors import is_out_of_memory
 
 
 class InputError(Exception):
@@ -20,6 +21,11 @@ def as_input_errors() -> Iterator[None]:
         yield
     except (CacheError, HeadError, ModelError) as error:
         raise InputError(str(error)) from error
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            advice = "Free some, choose a smaller model, or try another --device."
+            raise MemoryError(f"out of memory. {advice}") from error
+        raise
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -12,17 +12,25 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_WORKERS = 8
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+WORKERS = min(_CORES, 32)
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2 * WORKERS
 ) -> Generator[Result, None, None]:
     """Results in order, with at most `ahead` of them waiting, so that memory stays flat.
 
-    Threads will do: they wait for a decode worker, and Pillow and torch release the GIL to scale.
+    Threads will do: they wait for a decode worker, or for a library that releases the GIL.
     """
-    pool = ThreadPoolExecutor(min(MOST_WORKERS, os.cpu_count() or 1))
+    with ThreadPoolExecutor(WORKERS) as pool:
+        yield from submit_ahead(pool, function, items, ahead)
+
+
+def submit_ahead(
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Generator[Result, None, None]:
+    """The same in the caller's pool. None of its calls is left running when it is closed."""
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -32,7 +40,11 @@ def map_ahead(
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in waiting if not future.cancel()])
+
+
+def in_pieces(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":

@@ -5,7 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
+import time
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ import torch
 from memefuse.cache import memo, shard, writer
 from memefuse.features.device import Device
 from memefuse.pipeline import Options, export, read_dataset
-from memefuse.pipeline.data import decoders, images
+from memefuse.pipeline.data.media import decoders, worker
 
 from helpers import MEMEFUSE, flip_byte, run_python, save_picture
 
@@ -154,29 +154,31 @@ def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
     assert stopped.code == 1
     assert stopped.err.splitlines()[-1].startswith("error: interrupted. Finished work is kept")
     kept = features("--stages", "image").json["stages"]["image"]["cached"]
-    assert kept == (24 if during == "a write" else 16)
+    # The model goes on beside a write, until it hears of the interrupt.
+    assert kept >= 24 if during == "a write" else kept == 16
 
 
-def test_a_decode_worker_that_is_killed_costs_nothing(features, cli, data):
-    cli("inspect", data)
-    for worker in decoders._idle[os.getpid()]:
-        worker.process.kill()
+def test_a_decode_worker_that_is_killed_costs_nothing(features):
+    decoders.start_workers(2)
+    for each in decoders._idle[os.getpid()]:
+        each.process.kill()
     result = features("--stages", "image")
     assert result.json["stages"]["image"]["computed"] == 72
     assert "a decode worker died" in result.err
 
 
-@pytest.mark.parametrize("fault", ["os.abort()", "time.sleep(600)"])
+@pytest.mark.skipif(not worker.FORKS, reason="only a fork has the trap")
+@pytest.mark.parametrize("fault", [os.abort, lambda: time.sleep(600)], ids=["crash", "hang"])
 def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features, monkeypatch):
-    trap = f'    if name.endswith("/7.png"):\n        import os, time; {fault}\n    if not data:'
-    source = Path(images.__file__).read_text().replace("    if not data:", trap)
-    Path("trapped.py").write_text(source)
+    def trapped(data, name, *rest):
+        return fault() if name.endswith("/7.png") else decode(data, name, *rest)
+
+    decode = decoders.decode_image
     with monkeypatch.context() as patch:
-        decoders._stop_all()
-        patch.setattr(images, "__file__", str(Path("trapped.py").absolute()))
-        patch.setattr(decoders, "MOST_SECONDS", 3 if "sleep" in fault else 60)
+        decoders.stop_workers()
+        patch.setattr(decoders, "decode_image", trapped)
+        patch.setattr(worker, "MOST_SECONDS", 60 if fault is os.abort else 2)
         [failure] = features("--stages", "image").json["failures"]
-        decoders._stop_all()
     assert (failure["id"], failure["reason"][:22]) == ("train-6", "its decoder died twice")
     again = features("--stages", "image").json["stages"]["image"]
     assert again == {"computed": 1, "cached": 71, "failed": 0}
@@ -192,9 +194,8 @@ def test_a_damaged_shard_is_computed_again(
     [path] = cache.glob("image-*/*.h5")
     flip_byte(path, path.read_bytes().index(expected[5].tobytes()))
     if command != "features":  # As a failing disk does it, which leaves the file's times alone.
-        with memo.DigestMemo(cache, path.parent) as digests, monkeypatch.context() as patch:
-            patch.setattr(memo, "digest_file", lambda _: path.stem[-32:])
-            digests.digest(path)
+        with memo.DigestMemo(cache, path.parent) as digests:
+            digests.digest(path, method=lambda _: path.stem.partition("-")[2])
     flags = ["--stages", "image-sentiment"] if command == "a later stage" else []
     result = train("--head", "linear") if command == "train" else features(*flags)
     assert result.code == 0

@@ -1,12 +1,16 @@
 import io
+import threading
+from operator import attrgetter
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from memefuse.pipeline.data import images
-from memefuse.pipeline.data.decoders import decode_apart
-from memefuse.pipeline.data.images import ImageError
+from memefuse.pipeline.data.media import decoders, worker
+from memefuse.pipeline.data.media.decoders import decode_apart, decode_pictures
+from memefuse.pipeline.data.media.errors import ImageError, OutOfReach, TransientError
+from memefuse.pipeline.data.media.loader import FORMATS
+from memefuse.pipeline.data.media.picture import Picture
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 
@@ -28,7 +32,7 @@ def noisy_jpeg():
     return encode(Image.fromarray(noise), "JPEG")
 
 
-@pytest.mark.parametrize("format", images.FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_the_format_comes_from_the_content(format):
     assert colour(encode(Image.new("RGB", (8, 8), RED), format)) == RED
 
@@ -62,11 +66,36 @@ def test_every_mode_looks_as_in_a_viewer(image, options, expected):
     assert colour(encode(image, **options)) == expected
 
 
-def test_only_large_images_take_turns(tmp_path):
-    Image.new("1", (3000, 3000)).save(tmp_path / "large.png")
-    Image.new("1", (30, 30)).save(tmp_path / "small.png")
-    with images.taking_turns(tmp_path / "large.png"), images.taking_turns(tmp_path / "small.png"):
-        assert images.taking_turns(tmp_path / "large.png").locked()
+def test_only_large_images_take_turns(monkeypatch):
+    monkeypatch.setattr(decoders, "LARGE_PIXELS", 1000)
+    monkeypatch.setattr(decoders, "_large_turns", turn := threading.Lock())
+    pictures = [Picture.from_bytes(encode(Image.new("1", (n, n))), "a") for n in (30, 300, 20)]
+    seen = decode_pictures(pictures, attrgetter("width"), lambda width: (width, turn.locked()))
+    assert seen == [(30, False), (300, True), (20, False)]
+
+
+def test_a_picture_gives_only_the_bytes_that_it_was_hashed_with(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(data := encode(Image.new("RGB", (4, 4), RED)))
+    picture = Picture.from_file(path)
+    assert (picture.read(), picture.digest) == (data, Picture.from_bytes(data, "b").digest)
+    path.write_bytes(encode(Image.new("RGB", (4, 4), BLUE)))
+    [changed] = decode_pictures([picture])
+    assert (type(changed), str(changed)) == (TransientError, f"{path} changed during the run")
+    path.unlink()
+    assert type(decode_pictures([picture])[0]) is OutOfReach
+
+
+@pytest.mark.parametrize("forks", sorted({False, worker.FORKS}))
+def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
+    monkeypatch.setattr(worker, "FORKS", forks)
+    decoders.stop_workers()
+    assert decode_apart(noisy_jpeg()[:-300], "meme.jpg", side=10).width <= 10
+    assert "meme.jpg is slightly truncated" in caplog.text
+    first, second = worker.Worker(), worker.Worker()  # The second must not hold the first's input.
+    first.process.stdin.close()
+    assert first.process.stdout.read() == b""
+    for stop in (first.stop, second.stop, decoders.stop_workers):
+        stop()
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "AVIF", "TIFF"])

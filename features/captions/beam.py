@@ -5,6 +5,7 @@ from torch import Tensor
 
 from memefuse.features.captions.decoders import Decoder, Memory
 from memefuse.features.captions.vocabulary import END, START, UNKNOWN
+from memefuse.features.device import require_finite
 
 
 def beam_search(
@@ -22,7 +23,8 @@ def beam_search(
     scores = torch.zeros(count, 1, device=device)
     for position in range(max_words):
         state, output, _ = decoder.step(memory, state, decoder.embed(tokens[..., -1]))
-        choices = decoder.logits(output).float().log_softmax(-1)  # (pictures, beams, words)
+        # (pictures, beams, words)
+        choices = require_finite(decoder.logits(output).float()).log_softmax(-1)
         choices[..., [START, UNKNOWN, *([END] if position == 0 else [])]] = -torch.inf
         ended = tokens[..., -1] == END
         choices.masked_fill_(ended[..., None], -torch.inf)

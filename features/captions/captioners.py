@@ -121,10 +121,9 @@ class Captioner(Fitted):
 
         def search(**tensors: "Tensor") -> "list[Tensor]":
             memory = decoder.remember(**tensors)
-            tokens = beam_search(decoder, memory, self.beams, self.max_words, self.length_penalty)
-            return [tokens, memory.summary]  # The second is there to be checked as finite.
+            return [beam_search(decoder, memory, self.beams, self.max_words, self.length_penalty)]
 
-        tokens, _ = device.run(search, **stack_views(views))
+        [tokens] = device.run(search, **stack_views(views))
         return [vocabulary.decode(row) for row in tokens.astype(int).tolist()]
 
 

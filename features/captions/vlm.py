@@ -36,12 +36,19 @@ class VisionLanguageModel(Extractor):
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         from transformers import AutoModelForImageTextToText
 
+        from memefuse.features.device import require_finite
+
         model = device.place(load_model(AutoModelForImageTextToText, self))
         process, tokenizer, is_chat = self._load_processor()
 
         def generate(**inputs: "Tensor") -> "list[Tensor]":
             options = {"max_new_tokens": self.max_tokens, "do_sample": False, "num_beams": 1}
-            [tokens] = model.generate(**inputs, **options)
+            made = model.generate(
+                **inputs, **options, return_dict_in_generate=True, output_logits=True
+            )
+            for logits in made.logits:  # A word is chosen from NaNs too. Some models mask by -inf.
+                require_finite(logits.amax())
+            [tokens] = made.sequences
             echoes = is_chat and not model.config.is_encoder_decoder
             return [tokens[inputs["input_ids"].shape[1] :] if echoes else tokens]
 

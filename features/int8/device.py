@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from memefuse.features.base import ModelError
-from memefuse.features.device import Device, Module
+from memefuse.features.device import Device, Module, Outputs
 from memefuse.features.int8.convert import MASK, WORDS, Forward, convert, word_table
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,6 @@ CHECKED_MEMES = 8
 LEAST_COSINE = 0.97
 LEAST_COSINE_OF_FEW = 0.93
 WAY_OUT = "Extract and train with --precision exact."
-
-Outputs = list[NDArray[np.float32]]
 
 
 class Int8Device(Device):

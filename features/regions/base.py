@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, Inputs, to_half
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture, to_half
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -77,11 +78,16 @@ class RegionSource(Extractor):
 
 @dataclass(frozen=True)
 class Detect:
-    """A loaded detector. `run` may give boxes of any frame, as long as it says its size."""
+    """A loaded detector. `run` may give boxes of any frame, as long as it says its size.
+
+    `prepare` must survive pickling. See `PreparePicture`, also for `by_shape`.
+    """
 
     prepare: Callable[["Image"], Any]
     run: Callable[[Sequence[Any]], list[Regions]]
     class_names: Sequence[str] | None
+    batch_size: int | None = None
+    by_shape: bool = False
 
 
 class Detector(RegionSource):
@@ -92,16 +98,15 @@ class Detector(RegionSource):
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         detect = self.load_detector(device)
-
-        def prepare(inputs: Inputs) -> Any:
-            return detect.prepare(_widen(inputs["image"])), inputs["image"].size
+        prepare = PreparePicture(partial(_prepare, detect.prepare), by_shape=detect.by_shape)
 
         def run(batch: Sequence[Any]) -> Columns:
             pictures, sizes = zip(*batch, strict=True)
             found = zip(detect.run(pictures), sizes, strict=True)
             return region_columns([self._best(regions.scaled_to(size)) for regions, size in found])
 
-        return Encoder(prepare, run, legend={"classes": detect.class_names})
+        legend = {"classes": detect.class_names}
+        return Encoder(prepare, run, legend=legend, batch_size=detect.batch_size, thread_safe=True)
 
     @abstractmethod
     def load_detector(self, device: "Device") -> Detect:
@@ -127,6 +132,10 @@ class FasterRcnn(Detector):
 
     def identify(self, digest: Callable[[Path], str]) -> str:
         return f"{self.model}@{digest(Path(self.weights)) if self.weights else 'released'}"
+
+
+def _prepare(scale: Callable[["Image"], Any], image: "Image") -> tuple[Any, tuple[int, int]]:
+    return scale(_widen(image)), image.size
 
 
 def _widen(image: "Image") -> "Image":

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 NOT_INSTALLED = (
     "detectron2 is not installed. In a clone, `make detectron2` makes an environment that has it. "
@@ -64,6 +66,8 @@ class Detectron2(FasterRcnn):
         from detectron2.data.transforms import ResizeShortestEdge
         from detectron2.modeling import build_model
 
+        from memefuse.features.device import require_finite, watch_outputs
+
         # detectron2's own use of its libraries is nothing that a user can mend.
         warnings.filterwarnings("ignore", "pkg_resources is deprecated|torch.meshgrid: in an")
         with loading(self):
@@ -73,30 +77,28 @@ class Detectron2(FasterRcnn):
         model = device.place(model)
         side = config.INPUT.MIN_SIZE_TEST
         resize = ResizeShortestEdge([side, side], config.INPUT.MAX_SIZE_TEST)
-
-        def prepare(image: "Image") -> Any:
-            pixels = np.asarray(image)
-            pixels = resize.get_transform(pixels).apply_image(pixels)
-            pixels = pixels[..., ::-1] if config.INPUT.FORMAT == "BGR" else pixels
-            return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+        prepare = partial(_scale, resize, config.INPUT.FORMAT == "BGR")
+        watch_outputs(model.proposal_generator, model.roi_heads.box_predictor)
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
             images = model.preprocess_image([{"image": pixels.float()}])
-            maps = model.backbone(images.tensor)
-            proposals, _ = model.proposal_generator(images, maps)
-            [found], _ = model.roi_heads(images, maps, proposals)
-            features = _pool(model.roi_heads, maps, found.pred_boxes)
+            maps = {n: require_finite(x.float()) for n, x in model.backbone(images.tensor).items()}
+            with device.precision(half=False):  # Or anchors and boxes would be off by pixels.
+                proposals, _ = model.proposal_generator(images, maps)
+                [found], _ = model.roi_heads(images, maps, proposals)
+                features = _pool(model.roi_heads, maps, found.pred_boxes)
             return [features, found.pred_boxes.tensor, found.pred_classes, found.scores]
 
-        def detect(pixels: "Tensor") -> Regions:
-            features, boxes, classes, scores = device.run(forward, pixels=pixels)
-            return Regions(features, boxes, classes, scores, (pixels.shape[2], pixels.shape[1]))
+        def detect(pixels: "Pixels") -> Regions:
+            planes = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+            features, boxes, classes, scores = device.run(forward, pixels=planes)
+            return Regions(features, boxes, classes, scores, (pixels.shape[1], pixels.shape[0]))
 
         known = [MetadataCatalog.get(name).get("thing_classes") for name in config.DATASETS.TRAIN]
         count = config.MODEL.ROI_HEADS.NUM_CLASSES
         class_names = next((names for names in known if names and len(names) == count), None)
         # One at a time: in a batch, padding would change the results.
-        return Detect(prepare, lambda batch: [detect(pixels) for pixels in batch], class_names)
+        return Detect(prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2)
 
     def _zoo_name(self) -> str:
         return self.model.removesuffix(".yaml") + ".yaml"
@@ -164,6 +166,12 @@ class Detectron2(FasterRcnn):
         # Weights of a deeper backbone hold all that a shallower one asks for.
         if extra := [name for name in report.unexpected_keys if name.startswith("backbone.")]:
             raise unavailable(self, f"its config has no place for the weights {extra[0]}")
+
+
+def _scale(resize: Any, is_bgr: bool, image: "Image") -> "Pixels":
+    given = np.asarray(image)
+    pixels: Pixels = resize.get_transform(given).apply_image(given)
+    return pixels[..., ::-1] if is_bgr else pixels
 
 
 def _pool(heads: Any, maps: dict[str, "Tensor"], boxes: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,10 @@ from memefuse.features.regions.base import Detect, Detector, Regions
 from memefuse.features.weights import from_pretrained, load_model
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 LONGEST_TO_SHORTEST = 1333 / 800  # As in DETR's training.
 
@@ -30,36 +31,56 @@ class Detr(Detector):
         from transformers import AutoConfig, AutoImageProcessor, DetrForObjectDetection
         from transformers.image_transforms import center_to_corners_format
 
+        from memefuse.features.pixels import Normaliser, resize_as
+
         if (model_type := from_pretrained(AutoConfig, self).model_type) != "detr":
             raise ModelError(f"{self.model} is a {model_type} model, and not DETR.")
         model = device.place(_streamline(load_model(DetrForObjectDetection, self)))
         size = {"shortest_edge": self.size, "longest_edge": int(self.size * LONGEST_TO_SHORTEST)}
         processor = from_pretrained(AutoImageProcessor, self, size=size)
-
-        def prepare(image: "Image") -> Any:
-            return processor(images=image, return_tensors="pt").pixel_values
+        normalise = Normaliser.of_processor(processor, device)
+        # On a CPU, more than a few pictures fall out of its cache.
+        together = device.batch_size if device.name != "cpu" else 4
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
-            output = model(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
+            states = model.model(pixel_values=pixels).last_hidden_state.float()
+            with device.precision(half=False):  # Or a box's edges would be off by pixels.
+                logits, boxes = model.class_labels_classifier(states), model.bbox_predictor(states)
             # The last class is "no object".
-            scores, classes = output.logits.float().softmax(-1)[..., :-1].max(-1)
-            boxes: Any = center_to_corners_format(output.pred_boxes.float())
-            return [output.last_hidden_state, boxes, classes, scores]
+            scores, classes = logits.softmax(-1)[..., :-1].max(-1)
+            corners: Any = center_to_corners_format(boxes.sigmoid())
+            return [states, corners, classes, scores]
 
-        def run(batch: Sequence["Tensor"]) -> list[Regions]:
-            # Padding would leak in through the convolutions, so only equal shapes go together.
-            shapes = defaultdict(list)
-            for row, pixels in enumerate(batch):
-                shapes[pixels.shape].append(row)
+        def run(batch: Sequence["Pixels"]) -> list[Regions]:
+            groups = _group_by_shape(batch, together)
+            inputs = [{"pixels": normalise([batch[row] for row in rows])} for rows in groups]
             found = {}
-            for rows in shapes.values():
-                outputs = device.run(forward, pixels=torch.cat([batch[row] for row in rows]))
+            for rows, outputs in zip(groups, device.run_each(forward, inputs), strict=True):
                 for row, features, boxes, classes, scores in zip(rows, *outputs, strict=True):
                     found[row] = Regions(features, boxes, classes, scores, size=(1, 1))
             return [found[row] for row in range(len(batch))]
 
         names = model.config.id2label
-        return Detect(prepare, run, [names[index] for index in sorted(names)])
+        return Detect(
+            partial(resize_as, processor),
+            run,
+            [names[index] for index in sorted(names)],
+            device.batch_for(memes_per_core=32),
+            by_shape=True,
+        )
+
+
+def _group_by_shape(batch: Sequence["Pixels"], most: int) -> list[list[int]]:
+    """Rows that can go together, the largest group first.
+
+    Padding would leak in through the convolutions, so a group has one shape.
+    """
+    shapes = defaultdict(list)
+    for row, pixels in enumerate(batch):
+        shapes[pixels.shape].append(row)
+    groups = [rows[i : i + most] for rows in shapes.values() for i in range(0, len(rows), most)]
+    return sorted(groups, key=len, reverse=True)
 
 
 def _streamline(model: Any) -> Any:

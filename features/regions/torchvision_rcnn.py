@@ -1,9 +1,11 @@
 """Faster R-CNN, through torchvision. A region's features are the box head's, at its final box."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import Field
 
 from memefuse.features.regions.base import Detect, FasterRcnn, Regions
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 CLASSIFIER = "roi_heads.box_predictor.cls_score.bias"
 
@@ -27,38 +30,36 @@ class TorchvisionRcnn(FasterRcnn):
     model: str = Field(default="fasterrcnn_resnet50_fpn_v2", min_length=1)
 
     def load_detector(self, device: "Device") -> Detect:
-        from torchvision.transforms.functional import pil_to_tensor
+        import torch
+
+        from memefuse.features.device import require_finite, watch_outputs
 
         with loading(self):
             model, class_names = self._load_model()
         model = device.place(model)
-        model.roi_heads.score_thresh = self.min_score
-        model.roi_heads.detections_per_img = self.max_boxes
-
-        def prepare(image: "Image") -> Any:
-            # The model scales pictures as floats, which would take gigabytes for a large one.
-            factor = max(image.size) // (2 * model.transform.max_size)
-            return pil_to_tensor(image.reduce(factor) if factor > 1 else image)
+        heads = model.roi_heads
+        heads.score_thresh, heads.detections_per_img = self.min_score, self.max_boxes
+        watch_outputs(model.rpn.head, heads.box_predictor)
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
-            images, _ = model.transform([pixels / 255])
-            maps, heads = model.backbone(images.tensors), model.roi_heads
-            proposals, _ = model.rpn(images, maps)
-            [found], _ = heads(maps, proposals, images.image_sizes)
-            features = heads.box_head(
-                heads.box_roi_pool(maps, [found["boxes"]], images.image_sizes)
-            )
+            images, _ = model.transform([pixels.permute(2, 0, 1).contiguous() / 255])
+            maps = {n: require_finite(x.float()) for n, x in model.backbone(images.tensors).items()}
+            with device.precision(half=False):  # Or anchors and boxes would be off by pixels.
+                proposals, _ = model.rpn(images, maps)
+                [found], _ = heads(maps, proposals, images.image_sizes)
+                pooled = heads.box_roi_pool(maps, [found["boxes"]], images.image_sizes)
+                features = heads.box_head(pooled)
             [(height, width)] = images.image_sizes
-            boxes = found["boxes"].float()
-            boxes = boxes / boxes.new_tensor([width, height, width, height])
+            boxes = found["boxes"] / found["boxes"].new_tensor([width, height, width, height])
             return [features, boxes, found["labels"], found["scores"]]
 
-        def detect(pixels: "Tensor") -> Regions:
-            features, boxes, classes, scores = device.run(forward, pixels=pixels)
+        def detect(pixels: "Pixels") -> Regions:
+            features, boxes, classes, scores = device.run(forward, pixels=torch.tensor(pixels))
             return Regions(features, boxes, classes, scores, size=(1, 1))
 
+        prepare = partial(_reduce, 2 * model.transform.max_size)
         # One at a time: in a batch, padding would change the results.
-        return Detect(prepare, lambda batch: [detect(pixels) for pixels in batch], class_names)
+        return Detect(prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2)
 
     def _load_model(self) -> tuple[Any, Sequence[str] | None]:
         from torchvision.models import get_model, get_model_weights, list_models
@@ -77,3 +78,9 @@ class TorchvisionRcnn(FasterRcnn):
         if report.unexpected_keys:
             raise unavailable(self, f"it has no place for the weights {report.unexpected_keys[0]}")
         return model, None
+
+
+def _reduce(side: int, image: "Image") -> "Pixels":
+    """The model scales pictures as floats, which would take gigabytes for a large one."""
+    factor = max(image.size) // side
+    return np.asarray(image.reduce(factor) if factor > 1 else image)

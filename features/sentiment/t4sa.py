@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
+from PIL import Image
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, Inputs
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
 from memefuse.features.sentiment.polarity import THREE_CLASSES
 from memefuse.features.unpickle import read_npy, unpickle
 from memefuse.features.weights import loading, require_all
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 RELEASES = (
     "https://github.com/fabiocarrara/visual-sentiment-analysis/releases/download/torch-models"
@@ -55,23 +57,20 @@ class T4saVgg(Extractor):
         return f"t4sa@{self.model if self.model in RELEASED else digest(Path(self.model))}"
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        import torch
-        from PIL.Image import Resampling
+        from memefuse.features.pixels import Normaliser
 
         with loading(self):
             layers = _read_layers(self._file())
             require_all(self, {*DENSE}.union(*BLOCKS) - layers.keys())
             model = device.place(_build(layers))
+        normalise = Normaliser(device, BGR_MEANS, std=1)
 
-        def prepare(inputs: Inputs) -> Any:
-            rgb = np.asarray(inputs["image"].resize((SIDE, SIDE), Resampling.BILINEAR))
-            return torch.from_numpy(rgb[:, :, ::-1] - BGR_MEANS).permute(2, 0, 1)
-
-        def run(batch: Sequence["Tensor"]) -> Columns:
-            [logits] = device.run(lambda pixels: [model(pixels)], pixels=torch.stack(list(batch)))
+        def run(batch: Sequence["Pixels"]) -> Columns:
+            [logits] = device.run(lambda pixels: [model(pixels)], pixels=normalise(batch))
             return {"logits": logits}
 
-        return Encoder(prepare, run, legend={"classes": THREE_CLASSES})
+        legend = {"classes": THREE_CLASSES}
+        return Encoder(PreparePicture(_as_bgr), run, legend=legend, thread_safe=True)
 
     def _file(self) -> Path:
         from torch import hub
@@ -92,6 +91,10 @@ class T4saVgg(Extractor):
                     raise OSError("its download broke off. Try again") from None
                 new.replace(path)
         return path
+
+
+def _as_bgr(image: Image.Image) -> "Pixels":
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))[:, :, ::-1]
 
 
 def _read_layers(path: Path) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class TextSentiment(FittedSentiment, TextReader):
 
         def run(texts: Sequence[str]) -> Columns:
             tokens = tokenizer(texts, padding="longest")
-            [logits] = device.run(lambda **inputs: [model(**inputs).logits], **tokens)
+            [logits] = device.run_rows(lambda **inputs: [model(**inputs).logits], **tokens)
             tokenizer.count_cut(texts)
             languages = np.array([detect_language(text) for text in texts], StringDType())
             return {"logits": logits[:, order], "language": languages}
@@ -91,6 +91,7 @@ class TextSentiment(FittedSentiment, TextReader):
             length=lambda inputs: tokenizer.length(cased(inputs["text"])),
             notes=tokenizer.notes,
             legend={"classes": [names[index] for index in order]},
+            batch_size=device.batch_for(memes_per_core=8),
         )
 
     @property

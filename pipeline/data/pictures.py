@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from memefuse.pipeline.data.image_folder import EXTENSIONS
-from memefuse.pipeline.data.images import FORMATS
+from memefuse.pipeline.data.media.loader import FORMATS
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)

@@ -2,17 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.decoders import decode_apart
-from memefuse.pipeline.data.images import ImageError, check_file, taking_turns
+from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.wording import compare_labels, count_words
-from memefuse.pipeline.workers import MOST_WORKERS, map_ahead, progress_bar
-
-CHECKED_SIDE = 1024  # A larger picture is decoded whole, but not sent back so.
+from memefuse.pipeline.workers import map_ahead, progress_bar
 
 
 def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str, Any]:
@@ -22,9 +21,11 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
     """
     agreement = {} if kappa is None else {"kappa": compare_labels(dataset, kappa)}
     paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
-    checks = map_ahead(_check_image, paths, ahead=2 * MOST_WORKERS)
+    start_workers(len(paths))
+    checks = map_ahead(_check_image, paths)
     shown = progress_bar("checking", len(paths), "image", iterable=checks, delay=1, leave=False)
     images = dict(zip(paths, shown, strict=True))
+    stop_workers()
 
     has_images, has_texts = dataset.has("image"), dataset.has("text")
     labelled_splits = {meme.split for meme in dataset.memes if meme.label is not None}
@@ -69,13 +70,11 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
 def _check_image(path: Path) -> str | ImageError:
     """A usable picture's digest, or what is wrong with it."""
     try:
-        check_file(path)
-        with taking_turns(path):
-            data = path.read_bytes()
-            decode_apart(data, str(path), side=CHECKED_SIDE)
+        picture = Picture.from_file(path)
     except (ImageError, OSError) as error:
         return ImageError(str(error))
-    return digest_bytes(data)
+    [result] = decode_pictures([picture], attrgetter("size"))  # No pixels need come back.
+    return result if isinstance(result, ImageError) else picture.digest
 
 
 def _count(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:

@@ -1,18 +1,16 @@
 """What memes are grouped by. It is read whatever a variant reads, so that all have one grouping."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache, read_texts
 from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.runner import OCR_TEXT
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +25,12 @@ def read_likeness(
     A picture that cannot be read has an embedding of zeros, which is like no other.
     """
     dataset, embeddings, lacking = cached.with_texts(dataset), None, {}
-    bare = [row for row, meme in enumerate(dataset.memes) if meme.text is None and meme.image]
-    if bare and recipe.ocr and not cached.ocr:
+    if recipe.ocr and not cached.ocr and any(m.text is None and m.image for m in dataset.memes):
         log.info("reading the pictures' texts, to keep copies together. --ocr none skips that.")
-        part = dataset.with_memes(dataset.memes[row] for row in bare)
-        read = fill_cache(part, recipe, [OCR_TEXT.stage], options, keep_going=True)
-        if rows := [*read.keys.get(OCR_TEXT.stage, ())]:
-            texts = zip(rows, read.read(OCR_TEXT, rows), strict=True)
-            found = {bare[row]: normalise_text(str(text)) for row, text in texts}
-            dataset = replace(cached, texts=found).with_texts(dataset)
-        else:
-            lacking["the text on their pictures"] = read.unavailable[OCR_TEXT.stage]
+        try:
+            dataset = read_texts(dataset, recipe, options)
+        except InputError as error:
+            lacking["the text on their pictures"] = str(error)
     stage = recipe.stages.get(LIKENESS.stage)
     if dataset.has("image"):
         reason = f"the recipe has no stage {LIKENESS.stage} with an embedding."

@@ -79,9 +79,10 @@ def import_regions(
     store = _open_store(name, root)
     keys = Digests(dataset, root).keys(Imported.reads)
     result = ImportResult()
+    provenance = {"imported_from": [path.name for path in paths]}
     with (
         progress_bar("importing", None, "row", iterable=entries) as shown,
-        ShardWriter(store, {"imported_from": [path.name for path in paths]}) as writer,
+        ShardWriter(store, provenance, Imported.sequences) as writer,
     ):
         rows = _of_one_width(_matched(shown, Matcher(dataset, match), keys, result), store, result)
         _store(rows, store, writer, result)

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,13 @@ from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATI
 from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
 from memefuse.pipeline.runs.stage_records import reopen_stages
 from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.compute import make_rows
+from memefuse.pipeline.stages.extract import fill_to_read, run_plan
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import Plan
-from memefuse.pipeline.stages.runner import Runner
+from memefuse.pipeline.stages.scheduler import Scheduler
 from memefuse.pipeline.stages.stage import Stage, open_stage
 
 log = logging.getLogger(__name__)
@@ -64,7 +67,8 @@ class Model:
     def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self._run, self._head = run, run.head
-        self._runner = Runner(options, streaming=True)
+        self._models = Models(options.device)
+        self._compute = partial(make_rows, options, self._models)
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
         self._plan = _plan_for(run, options)
@@ -88,7 +92,7 @@ class Model:
     @property
     def notes(self) -> Counter[str]:
         """What its stages have counted so far, such as the texts that were cut."""
-        return sum((encoder.notes for encoder, _ in self._runner.loaded.values()), Counter())
+        return self._models.notes
 
     def predict(
         self, image: Picture | None = None, text: str | None = None, *, explain: bool = False
@@ -119,7 +123,8 @@ class Model:
 
     def _score(self, memes: list[Meme], explain: bool) -> Iterator[Prediction]:
         dataset = Dataset(self.folder.name, self.folder, tuple(memes), self.classes, {})
-        cached = self._runner.run(self._plan, dataset, Digests(dataset, None))
+        scheduler = Scheduler(self._plan, dataset, Digests(dataset, None), self._compute)
+        cached = run_plan(scheduler, fill_to_read)
         dataset = cached.with_texts(dataset)
         rows = [row for row in range(len(memes)) if row not in cached.failures]
         scores: dict[int, Floats] = {}

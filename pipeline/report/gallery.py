@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.decoders import decode_apart
-from memefuse.pipeline.data.images import ImageError, check_file
+from memefuse.pipeline.data.media.decoders import decode_apart
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.picture import check_file
 from memefuse.pipeline.report.tables import Record
 
 SIDE = 360

@@ -1,6 +1,5 @@
 """What the stages have stored for a dataset."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,13 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.recipes import Feature
+from memefuse.pipeline.stages.inputs import Keys, failures_in
 from memefuse.pipeline.stages.stage import Stage
-
-log = logging.getLogger(__name__)
-
-FAILURES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,16 @@ class StageResult:
     @property
     def failed(self) -> int:
         return len(self.failures)
+
+    def after(self, earlier: "StageResult | None") -> "StageResult":
+        """The same, where rows that it found cached had been computed earlier in the run."""
+        if earlier is None:
+            return self
+        again = min(earlier.computed, self.cached)
+        seconds = {s: earlier.seconds.get(s, 0) + t for s, t in self.seconds.items()}
+        return StageResult(
+            self.computed + again, self.cached - again, self.failures, seconds or earlier.seconds
+        )
 
 
 @dataclass
@@ -55,13 +60,15 @@ class CachedFeatures:
     def is_sequence(self, feature: Feature) -> bool:
         return feature.column in self.stages[feature.stage].extractor.sequences
 
-    def add_failures(
-        self, stage: str, dataset: Dataset, failed: dict[int, str], quiet: bool = False
-    ) -> None:
-        if not quiet:
-            _report(stage, dataset, failed, self.failures)
-        for row, reason in failed.items():
-            self.failures.setdefault(row, reason)
+    def add_failures(self, keys: Keys) -> None:
+        for row, failure in failures_in(keys).items():
+            self.failures.setdefault(row, failure.reason)
+
+    def give_up(self, stage: str, reason: str) -> None:
+        """Note a stage as unavailable, and forget what it did."""
+        self.unavailable[stage] = reason
+        self.results.pop(stage, None)
+        self.keys.pop(stage, None)
 
     def with_texts(self, dataset: Dataset) -> Dataset:
         """The dataset as its stages saw it."""
@@ -69,16 +76,3 @@ class CachedFeatures:
             replace(meme, text=self.texts[row]) if row in self.texts else meme
             for row, meme in enumerate(dataset.memes)
         )
-
-
-def _report(stage: str, dataset: Dataset, failed: dict[int, str], told: dict[int, str]) -> None:
-    """Warn of each failure, unless an earlier stage has `told` of the same one."""
-    if len(failed) == len(dataset.memes):
-        first = dataset.memes[0].id
-        raise InputError(f"stage {stage}: no meme is usable. The first, {first}: {failed[0]}.")
-    new = [(row, reason) for row, reason in failed.items() if told.get(row) != reason]
-    for row, reason in new[:FAILURES_SHOWN]:
-        log.warning("%s: meme %s failed: %s", stage, dataset.memes[row].id, reason)
-    if len(new) > FAILURES_SHOWN:
-        more = len(new) - FAILURES_SHOWN
-        log.warning("%s: %d more failed; `memefuse features --json` lists all", stage, more)

@@ -2,19 +2,20 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.stages.compute import RowMaker
+from memefuse.pipeline.stages.compute import make_rows
 from memefuse.pipeline.stages.inputs import Item
+from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.work import Work
-from memefuse.pipeline.workers import progress_bar
+from memefuse.pipeline.workers import in_pieces, progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -22,46 +23,51 @@ log = logging.getLogger(__name__)
 JOBS_PER_WORKER = 4
 SMALLEST_JOB, LARGEST_JOB = 16, 4096
 
+# Stores a stage's rows for some items, with these of its sequence columns.
+Compute = Callable[[Stage, Collection[str], Sequence[Item]], Work]
 
-def compute_rows(
-    stage: Stage,
-    items: Sequence[Item],
-    sequences: Collection[str],
-    options: Options,
-    cluster: Cluster,
-) -> Work:
-    log.info("%s: extracting %d that the cache lacks", stage.name, len(items))
-    with progress_bar(stage.name, len(items), "meme") as bar:
-        if options.uses_ray:
-            work = _spread(stage, items, sequences, options, cluster, bar.update)
-        else:
-            maker = RowMaker(stage, sequences, options)
-            try:
-                work = maker(items, bar.update)
-            finally:
-                maker.release()
-    for note, count in work.notes.items():
-        log.info("%s: %s: %d of %d", stage.name, note, count, len(items))
-    return work
+
+@contextmanager
+def computing(options: Options) -> Iterator[Compute]:
+    """For whole datasets: it shows its progress, and holds one model at a time."""
+
+    def compute(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
+        log.info("%s: extracting %d that the cache lacks", stage.name, len(items))
+        with progress_bar(stage.name, len(items), "meme") as bar:
+            if options.uses_ray:
+                work = _spread(options, cluster, stage, sequences, items, bar.update)
+            else:
+                models.make_room_for(stage, sequences)
+                work = make_rows(options, models, stage, sequences, items, bar.update)
+        for note, count in work.notes.items():
+            log.info("%s: %s: %d of %d", stage.name, note, count, len(items))
+        return work
+
+    models = Models(options.device)
+    with Cluster(options) as cluster:
+        try:
+            yield compute
+        finally:
+            models.release()
 
 
 def _spread(
-    stage: Stage,
-    items: Sequence[Item],
-    sequences: Collection[str],
     options: Options,
     cluster: Cluster,
+    stage: Stage,
+    sequences: Collection[str],
+    items: Sequence[Item],
     advance: Callable[[int], Any],
 ) -> Work:
+    def build() -> Callable[[Sequence[Item]], Work]:
+        return partial(make_rows, options, Models(options.device), stage, sequences)
+
     shares = cluster.shares(use_gpus=not stage.is_int8)
     size = math.ceil(len(items) / (JOBS_PER_WORKER * shares.actors) / SMALLEST_JOB) * SMALLEST_JOB
-    size = min(size, LARGEST_JOB)
     items = sorted(items, key=lambda item: -len(item.text or ""))  # So that batches pad little.
-    jobs = [items[start : start + size] for start in range(0, len(items), size)]
+    jobs = list(in_pieces(items, min(size, LARGEST_JOB)))
     work = Work()
-    with closing(
-        cluster.map(partial(RowMaker, stage, sequences, options), jobs, shares)
-    ) as results:
+    with closing(cluster.map(build, jobs, shares)) as results:
         for number, part in results:
             if part.out_of_reach:  # A node that lacks the dataset must not pass for bad memes.
                 raise InputError(

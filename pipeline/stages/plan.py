@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from memefuse.cache import StageStore
 from memefuse.features import ModelError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.stages.sharing import find_twins
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
@@ -34,10 +36,13 @@ class Plan:
     features: list[Feature] = field(default_factory=list)
     stages: dict[str, Stage] = field(default_factory=dict)  # Each after those that it reads.
     columns: dict[str, set[str]] = field(default_factory=dict)  # What is read of each.
-    unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage. See `keep_going`.
+    # Whether a stage that cannot run is noted, with those that read it, and is no error.
+    keep_going: bool = False
+    unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage.
     raw_text: bool = False  # Whether a head reads the text itself.
     # Called only once a meme lacks its text, since the engine may not be installed.
     open_ocr: Callable[[], Stage] | None = None
+    _twins: dict[str, list[StageStore]] = field(default_factory=dict)
 
     @property
     def reads_text(self) -> bool:
@@ -49,6 +54,16 @@ class Plan:
 
     def sequences(self, name: str) -> list[str]:
         return [c for c in self.stages[name].extractor.sequences if c in self.columns[name]]
+
+    def stored_columns(self, name: str) -> list[str]:
+        return list(dict.fromkeys([*self.stages[name].extractor.outputs, *self.sequences(name)]))
+
+    def twins(self, stage: Stage) -> list[StageStore]:
+        """The stores that may have this stage's rows. The cache is searched once."""
+        if stage.name not in self._twins:
+            own = [other.store for other in self.stages.values()]
+            self._twins[stage.name] = find_twins(stage, own)
+        return self._twins[stage.name]
 
     def add(self, stage: Stage, column: str) -> None:
         for source in stage.sources.values():
@@ -110,7 +125,7 @@ def make_plan(
             opened[name] = stage
         return opened[name]
 
-    plan = Plan(raw_text=raw_text)
+    plan = Plan(keep_going=keep_going, raw_text=raw_text)
     if recipe.ocr:
         plan.open_ocr = partial(open_with_sources, OCR, ())
     skipped = {}

@@ -13,7 +13,7 @@ from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.int8 import INT8_VERSION
 from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
-from memefuse.pipeline.data.images import LOADER_VERSION
+from memefuse.pipeline.data.media.loader import LOADER_VERSION
 from memefuse.pipeline.options import EXACT, INT8
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS

@@ -1,17 +1,21 @@
-"""What came of computing some rows, and where the time went."""
+"""Row counts, failures and timings of one stage."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-# Inputs are read ahead, beside the model, so "read" is only the time that it waited for them.
+Item = TypeVar("Item")
+
+# Reading and writing go on beside the model, so their time is only how long it waited for them.
 STEPS = ("load", "read", "infer", "write")
 
 
 @dataclass
 class Work:
+    computed: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # Why each such key got no row.
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
     out_of_reach: list[str] = field(default_factory=list)  # The reasons that a file would not open.
@@ -19,9 +23,19 @@ class Work:
 
     @contextmanager
     def timing(self, step: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Count the time within, less what other steps count meanwhile."""
+        start = time.perf_counter() - sum(self.seconds.values())
         yield
-        self.seconds[step] += time.perf_counter() - start
+        self.seconds[step] += time.perf_counter() - sum(self.seconds.values()) - start
+
+    def timed(self, step: str, items: Iterator[Item]) -> Iterator[Item]:
+        """Count the time that it takes to get each item."""
+        while True:
+            with self.timing(step):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
 
     def add(self, other: "Work") -> None:
         self.failures |= other.failures

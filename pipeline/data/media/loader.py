@@ -1,25 +1,16 @@
-"""The one image loader: any common file's bytes to the RGB picture that a viewer would show.
-
-This file also runs as a script, which is a decode worker. So it imports nothing of memefuse.
-"""
+"""The one image loader: any common file's bytes to the RGB picture that a viewer would show."""
 
 import io
-import json
 import logging
-import os
-import pickle
-import stat
 import struct
-import sys
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from logging.handlers import BufferingHandler
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from memefuse.pipeline.data.media.errors import ImageError, TooLarge
 
 log = logging.getLogger(__name__)
 
@@ -28,57 +19,30 @@ LOADER_VERSION = 1
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 1_000_000  # Each row costs memory of its own, however narrow.
-MAX_BYTES = 256 * 2**20
 BACKGROUND = (255, 255, 255)
 MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
-LARGE_PIXELS = 6_000_000
-_LARGE = threading.Lock()
 
 # Pillow warns only of sizes that are refused here anyway.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class ImageError(Exception):
-    """A picture cannot be used. The message is the reason."""
-
-
-def check_file(path: Path) -> os.stat_result:
-    """Refuse a path that is not worth reading."""
-    try:
-        status = path.stat()
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise ImageError(f"no image file {path}") from None
-    except OSError as error:
-        raise ImageError(f"cannot read {path}: {error.strerror}") from error
-    if not stat.S_ISREG(status.st_mode):
-        raise ImageError(f"no image file {path}")
-    if status.st_size > MAX_BYTES:
-        raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
-    return status
-
-
-def taking_turns(path: Path | None) -> AbstractContextManager[object]:
-    """Hold this while a picture is in memory. Workers then have one large one between them."""
-    with suppress(Exception):  # Decoding will say what is wrong with the file.
-        if path is not None and path.is_file():
-            with Image.open(path, formats=FORMATS) as image:
-                if image.width * image.height > LARGE_PIXELS:
-                    return _LARGE
-    return nullcontext()
-
-
-def decode_image(data: bytes, name: str) -> Image.Image:
+def decode_image(data: bytes, name: str, most_pixels: int = MAX_PIXELS) -> Image.Image:
     """Decode in full, by content. Of an animation, this is the first frame."""
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
-        return _to_rgb(_upright(_decode(data, name)))
+        return _to_rgb(_upright(_decode(data, name, most_pixels)))
+
+
+def read_size(data: bytes) -> tuple[int, int]:
+    with _decoding():
+        return Image.open(io.BytesIO(data), formats=FORMATS).size
 
 
 def as_shown(image: Image.Image) -> Image.Image:
     """The same for a picture that the caller has opened, which is left as it is."""
     with _decoding():
-        _check_size(image)
+        _check_size(image, MAX_PIXELS)
         shown = _to_rgb(_upright(image.copy()))
     shown.info.clear()
     return shown
@@ -93,14 +57,14 @@ def _decoding() -> Iterator[None]:
     except UnidentifiedImageError as error:
         raise ImageError(f"not an image in a known format ({', '.join(FORMATS)})") from error
     except Image.DecompressionBombError as error:
-        raise _too_large() from error
+        raise _too_large(MAX_PIXELS) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise ImageError(f"the image is damaged: {error}") from error
 
 
-def _decode(data: bytes, name: str) -> Image.Image:
+def _decode(data: bytes, name: str, most_pixels: int) -> Image.Image:
     image = Image.open(io.BytesIO(data), formats=FORMATS)
-    _check_size(image)
+    _check_size(image, most_pixels)
     try:
         image.load()
     except OSError:
@@ -146,37 +110,14 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return flat
 
 
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large()
+def _check_size(image: Image.Image, most_pixels: int) -> None:
+    if image.width * image.height > most_pixels:
+        raise _too_large(most_pixels)
     if max(image.size) > MAX_SIDE:
         raise ImageError(f"the image has a side of more than {MAX_SIDE:,} pixels")
     if not all(image.size):
         raise ImageError("the image has no pixels")
 
 
-def _too_large() -> ImageError:
-    return ImageError(f"the image has more than {MAX_PIXELS // 10**6} million pixels")
-
-
-def _serve() -> None:
-    """Answer each request with a line of JSON, and then the pixels."""
-    log.addHandler(said := BufferingHandler(capacity=100))
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        data, name, side = pickle.load(sys.stdin.buffer)
-        try:
-            image, error = decode_image(data, name), None
-        except ImageError as fault:
-            image, error = Image.new("RGB", (1, 1)), str(fault)
-        if side:
-            image.thumbnail((side, side))
-        messages = [record.getMessage() for record in said.buffer]
-        answer = {"size": image.size, "error": error, "warnings": messages}
-        sys.stdout.buffer.writelines([json.dumps(answer).encode(), b"\n", image.tobytes()])
-        sys.stdout.buffer.flush()
-        said.flush()
-        del data, image  # An idle worker holds no picture.
-
-
-if __name__ == "__main__":
-    _serve()
+def _too_large(most_pixels: int) -> TooLarge:
+    return TooLarge(f"the image has more than {most_pixels // 10**6} million pixels")

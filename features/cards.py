@@ -1,0 +1,71 @@
+"""NVIDIA cards that are there, and that this build of torch cannot use."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from functools import cache
+
+import torch
+
+# torch's builds, newest first: the oldest driver, and the range of compute capabilities.
+BUILDS = {"cu130": (580, 7.5, 99.0), "cu126": (525, 5.0, 9.0)}
+QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+
+
+def usable_cards() -> list[int]:
+    """torch counts a card as available even where it has no kernels for it."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [index for index in range(count) if _has_kernels(index)]
+
+
+def explain_unused_card() -> str | None:
+    """What to tell a user for whom no card is usable. None if there is none, or it is hidden."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    listing = _list_cards()
+    if not (listing or torch.cuda.device_count()):
+        return None
+    built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU alone"
+    fault = f"torch {torch.__version__}, which is built for {built}, cannot use the NVIDIA card"
+    if not (card := re.match(r"(.+), ((\d+)[\d.]*), (\d+\.\d+)$", listing, re.MULTILINE)):
+        return f"{fault}. For an older card or a driver before 580, {_install('cu126')}"
+    name, driver, major, capability = card.groups()
+    fault += f" ({name}, compute capability {capability}, driver {driver})"
+    suited = {
+        build: oldest
+        for build, (oldest, least, most) in BUILDS.items()
+        if least <= float(capability) <= most
+    }
+    if not suited:
+        return f"{fault}. No build of torch that memefuse runs on supports it."
+    build = next((b for b, oldest in suited.items() if oldest <= int(major)), [*suited][-1])
+    first = f"update the driver to {suited[build]}, and " if int(major) < suited[build] else ""
+    return f"{fault}. To use it, {first}{_install(build)}"
+
+
+def _install(build: str) -> str:
+    return (
+        f"install torch's {build} build: pip install --force-reinstall torch torchvision "
+        f"--index-url https://download.pytorch.org/whl/{build}"
+    )
+
+
+def _has_kernels(index: int) -> bool:
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    with suppress(RuntimeError, AssertionError):  # The card's first use will say what is wrong.
+        major, minor = torch.cuda.get_device_capability(index)
+        # Machine code runs on later cards of its generation, and PTX on all later ones.
+        return not built or any(
+            int(code) <= 10 * major + minor and (kind == "compute" or int(code) // 10 == major)
+            for kind, code in built
+        )
+    return True
+
+
+@cache
+def _list_cards() -> str:
+    try:
+        return subprocess.check_output(QUERY, stderr=subprocess.DEVNULL, text=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return ""

@@ -1,0 +1,54 @@
+"""Pictures on their way to a model. They stay bytes until they are on its device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+from torch import Tensor
+
+from memefuse.features.device import Device
+
+# Of shape (height, width, channels). A fourth channel is padding, which is quicker to keep.
+Pixels = NDArray[np.uint8]
+
+
+def resize_as(processor: Any, image: Image) -> Pixels:
+    """The bytes that a transformers image processor has before it normalises.
+
+    Pillow's own resizing rounds otherwise, which moves SigLIP's cosine by up to 0.0006.
+    """
+    padded = np.frombuffer(bytearray(image.tobytes("raw", "RGBX")), np.uint8)
+    pixels = torch.from_numpy(padded.reshape(image.height, image.width, 4)).permute(2, 0, 1)
+    if processor.do_resize:
+        pixels = processor.resize(pixels, size=processor.size, resample=processor.resample)
+    if processor.do_center_crop:
+        pixels = processor.center_crop(pixels, processor.crop_size)
+    return np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
+
+
+class Normaliser:
+    """Makes a model's input, (batch, 3, height, width). `mean` and `std` are on a scale of 255."""
+
+    def __init__(self, device: Device, mean: Any, std: Any) -> None:
+        self._device = device
+        self._mean, self._std = (
+            torch.as_tensor(values, dtype=torch.float32, device=device.name).reshape(-1, 1, 1)
+            for values in (mean, std)
+        )
+
+    @classmethod
+    def of_processor(cls, processor: Any, device: Device) -> "Normaliser":
+        scale = 1 / processor.rescale_factor if processor.do_rescale else 1
+        given = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+        return cls(device, *(torch.tensor(values) * scale for values in given))
+
+    def __call__(self, batch: Sequence[Pixels]) -> Tensor:
+        shape = (len(batch), *batch[0].shape)
+        stacked = torch.empty(shape, dtype=torch.uint8, pin_memory=self._device.is_cuda)
+        np.stack(batch, out=stacked.numpy())
+        pixels = self._device.move(stacked).permute(0, 3, 1, 2)[:, :3]
+        floats = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+        return floats.sub_(self._mean).div_(self._std)

@@ -1,0 +1,124 @@
+"""Decoding in worker processes, so that a file which crashes or hangs a decoder fails alone."""
+
+import atexit
+import logging
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from PIL import Image
+
+from memefuse.pipeline.data.media import worker as workers
+from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
+from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, read_size
+from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.worker import Job, Worker
+from memefuse.pipeline.workers import WORKERS
+
+log = logging.getLogger(__name__)
+
+# Only half of the workers hold a picture of more pixels than this at one time.
+LARGE_PIXELS = 16_000_000
+_large_turns = threading.Semaphore(max(1, WORKERS // 2))
+# By process, since a fork must not share its parent's.
+_idle: dict[int, list[Worker]] = defaultdict(list)
+
+Transform = Callable[[Image.Image], Any]  # It runs in the worker, so it must survive pickling.
+
+
+def decode_pictures(
+    pictures: Sequence[Picture],
+    transform: Transform | None = None,
+    finish: Callable[[Any], Any] = lambda result: result,
+) -> list[Any]:
+    """Each picture as an RGB image, after `transform` and then `finish`, or its ImageError.
+
+    One worker takes them all. `finish` runs in the caller's thread, within a large picture's turn.
+    """
+
+    def decode(some: Sequence[Picture], most_pixels: int) -> list[Any]:
+        results = _ask(partial(_decode, transform, most_pixels), some)
+        return [each if isinstance(each, ImageError) else finish(each) for each in results]
+
+    results = decode(pictures, LARGE_PIXELS)
+    for index, picture in enumerate(pictures):
+        if isinstance(results[index], TooLarge):
+            with _large_turns:
+                [results[index]] = decode([picture], MAX_PIXELS)
+    return results
+
+
+def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError]:
+    """Each picture's width and height as it is stored, from its header alone."""
+    return _ask(_size, pictures)
+
+
+def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image:
+    """What `decode_image` gives, shrunk to fit a square of `side` if that is given."""
+    shrink = partial(_shrink, side) if side else None
+    result: Image.Image | ImageError
+    [result] = decode_pictures([Picture.from_bytes(data, name)], shrink)
+    if isinstance(result, ImageError):
+        raise result
+    return result
+
+
+def start_workers(count: int) -> None:
+    """Have so many ready. It is best to fork them before other threads are busy."""
+    idle = _idle[os.getpid()]
+    idle += [Worker() for _ in range(min(count, WORKERS) - len(idle))]
+
+
+@atexit.register
+def stop_workers() -> None:
+    """Stop the idle ones. A fork keeps alive all the memory that its parent had."""
+    idle = _idle[os.getpid()]
+    while worker := _take(idle):
+        worker.stop()
+
+
+def _ask(job: Job, pictures: Sequence[Picture]) -> list[Any]:
+    idle = _idle[os.getpid()]
+    worker = _take(idle) or Worker()
+    if (results := worker.ask(job, pictures)) is None:
+        log.warning("a decode worker died, and a new one tries its pictures one by one")
+        results = []
+        for picture in pictures:
+            worker = worker if worker.status is None else Worker()
+            results += worker.ask(job, [picture]) or [_died(worker)]
+    if worker.status is None:
+        idle.append(worker)
+    return results
+
+
+def _take(idle: list[Worker]) -> Worker | None:
+    try:
+        return idle.pop()
+    except IndexError:
+        return None
+
+
+def _died(worker: Worker) -> TransientError:
+    return TransientError(
+        f"its decoder died twice (status {worker.status}): it crashed, ran out of memory, or took "
+        f"over {workers.MOST_SECONDS:.0f} seconds"
+    )
+
+
+def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> Any:
+    image = decode_image(picture.read(), picture.name, most_pixels)
+    image.info.clear()
+    # A plain image, since a format's own class pickles parts of its file too.
+    return transform(image) if transform else image.copy()
+
+
+def _size(picture: Picture) -> tuple[int, int]:
+    return read_size(picture.read())
+
+
+def _shrink(side: int, image: Image.Image) -> Image.Image:
+    image.thumbnail((side, side))
+    return image.copy()

@@ -1,0 +1,155 @@
+"""A process that runs functions on pictures, and may crash or hang without harm to its parent."""
+
+import gc
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from logging.handlers import BufferingHandler
+from typing import IO, Any
+
+from PIL import Image
+
+from memefuse.pipeline.data.media import loader
+from memefuse.pipeline.data.media.errors import ImageError, TransientError
+from memefuse.pipeline.data.media.picture import Picture
+
+MOST_SECONDS = 60.0  # The largest picture that is allowed takes a few.
+PIPE_BYTES = 2**20
+# A fork has its parent's torch, which a new interpreter takes seconds and 300 MB to import.
+# It is safe only on Linux.
+FORKS = sys.platform == "linux"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+Job = Callable[[Picture], Any]  # It must survive pickling, and so must its result.
+
+
+class Worker:
+    """It ends when its input closes, so that even a killed parent leaves none behind."""
+
+    def __init__(self) -> None:
+        self.process = _Fork() if FORKS else _spawn()
+        self.status: int | None = None  # Once it has stopped.
+
+    def ask(self, job: Job, pictures: Sequence[Picture]) -> list[Any] | None:
+        """Each picture's result or ImageError. None if the worker died."""
+        requests, answers = self.process.stdin, self.process.stdout
+        assert requests and answers
+        watchdog = threading.Timer(MOST_SECONDS, self.process.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            pickle.dump((job, pictures), requests)
+            requests.flush()
+            results, warnings = pickle.load(answers)
+        except BaseException as error:
+            self.stop()
+            if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                return None
+            raise
+        finally:
+            watchdog.cancel()
+        for warning in warnings:
+            loader.log.warning("%s", warning)
+        return list(results)
+
+    def stop(self) -> None:
+        self.process.kill()
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+        self.status = self.process.wait()
+
+
+def serve() -> None:
+    """Answer requests on the standard streams until there are no more."""
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (1, 2):  # What a library prints must not pass for an answer.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    said = BufferingHandler(capacity=10_000)
+    loader.log.handlers, loader.log.propagate = [said], False
+    loader.log.setLevel(logging.WARNING)
+    with suppress(EOFError):
+        while True:
+            _answer(requests, answers, said)
+
+
+def _answer(requests: IO[bytes], answers: IO[bytes], said: BufferingHandler) -> None:
+    job, pictures = pickle.load(requests)
+    results = [_attempt(job, picture) for picture in pictures]
+    # With this protocol, an array goes through the pipe with no copy of its own.
+    pickle.dump((results, [record.getMessage() for record in said.buffer]), answers, protocol=5)
+    answers.flush()
+    said.flush()
+
+
+def _attempt(job: Job, picture: Picture) -> Any:
+    try:
+        return job(picture)
+    except ImageError as error:
+        return type(error)(str(error))  # A new one, whose traceback holds no pixels.
+    except Exception as error:
+        return TransientError(f"it cannot be prepared ({type(error).__name__}: {error})")
+
+
+def _spawn() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **ONE_THREAD},
+        start_new_session=True,  # Ctrl-C is for the parent, which has work to save.
+    )
+
+
+class _Fork:
+    """What `_spawn` gives, by a fork. multiprocessing's cannot start from a pool's process."""
+
+    def __init__(self) -> None:
+        import fcntl
+
+        Image.init()  # Here once, and not in every worker.
+        (their_input, requests), (answers, their_output) = os.pipe(), os.pipe()
+        with suppress(OSError):  # A user's pipes have a quota.
+            fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self.pid, self._status = os.fork(), None
+        if not self.pid:
+            try:
+                _leave_parent(their_input, their_output)
+                serve()
+            finally:
+                os._exit(1)
+        os.close(their_input)
+        os.close(their_output)
+        self.stdin, self.stdout = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
+
+    def kill(self) -> None:
+        if self._status is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        if self._status is None:
+            self._status = 0
+            with suppress(ChildProcessError):  # The program reaps its children itself.
+                self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self._status
+
+
+def _leave_parent(requests: int, answers: int) -> None:
+    """Let go of the parent's terminal, handlers, files and threads."""
+    gc.freeze()  # Or its objects would be walked, and so copied, and some would be finalised.
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.dup2(requests, 0)
+    os.dup2(answers, 1)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.environ.update(ONE_THREAD)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)

@@ -1,0 +1,182 @@
+"""The steps that fill the cache for a dataset. Work left is the wanted keys less the stored."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from memefuse.features import ModelError
+from memefuse.features.regions import Imported
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
+from memefuse.pipeline.stages.dispatch import Compute
+from memefuse.pipeline.stages.inputs import (
+    Digests,
+    Feed,
+    Keys,
+    Texts,
+    Unreadable,
+    digest_texts,
+    failures_in,
+)
+from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.sharing import copy_rows
+from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.stages.work import Work
+
+log = logging.getLogger(__name__)
+
+FAILURES_SHOWN = 20
+
+
+class StageError(InputError):
+    """A stage's model cannot be had. `cached` has the stages before it."""
+
+    def __init__(self, message: str, cached: CachedFeatures, by_ocr: bool) -> None:
+        super().__init__(message)
+        self.cached = cached
+        self.by_ocr = by_ocr  # Whether it might not be needed, were no picture read.
+
+
+@dataclass
+class Scheduler:
+    """Each step takes one stage, whose sources have been filled. `cached` has what came of them."""
+
+    plan: Plan
+    dataset: Dataset
+    digests: Digests
+    compute: Compute
+
+    def __post_init__(self) -> None:
+        plan = self.plan
+        self.cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
+        self.keys: dict[str, Keys] = {}  # By stage: each meme's, if it now has a row.
+        self._texts: dict[str, Texts] = {}
+        self._told: dict[int, str] = {}
+
+    def check(self, stage: Stage) -> None:
+        """Stop now, and not after the earlier stages, if it has work that it cannot do."""
+        if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
+            raise InputError(
+                f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
+                "Run `memefuse cache import DATA FILES` first."
+            )
+        try:
+            stage.require_weights()
+        except ModelError as error:
+            keys = [] if stage.sources else self.digests.keys(stage.extractor.reads)
+            missing = stage.store.missing(_usable(keys), stage.extractor.outputs)
+            if set(missing) - {*stage.store.failures}:
+                raise InputError(f"stage {stage.name}: {error}") from error
+
+    def fill(self, stage: Stage) -> None:
+        """Compute the rows that the cache lacks. Those that it has are not checked."""
+        feed = self.feed(stage)
+        missing = stage.store.missing(_usable(feed.keys), self.plan.stored_columns(stage.name))
+        known = stage.store.failures
+        if isinstance(stage.extractor, Imported):
+            known = dict.fromkeys(missing, "no regions were imported for it")
+        reasons = {key: known[key] for key in missing if key in known}
+        work = Work(seconds={})
+        if wanted := [key for key in missing if key not in reasons]:
+            try:
+                work = self._make(stage, feed, wanted)
+            except ModelError as error:
+                message = f"stage {stage.name}: {error}"
+                raise StageError(message, self.cached, bool(self.cached.texts)) from error
+        self._record(stage, feed.keys, reasons | work.failures, work)
+
+    def verify(self, stage: Stage) -> None:
+        """Check the shards of what may be read of it, and compute again what damage has lost."""
+        asked = [feature.column for feature in self.plan.features if feature.stage == stage.name]
+        keys = list(self.cached.keys[stage.name].values())
+        self._verify(stage, keys, {*stage.extractor.outputs, *asked})
+
+    def warn_of_outputs(self, stage: Stage) -> None:
+        """Such as OCR that found no words, or texts in a language that the model lacks."""
+        if not stage.weights_absent and (
+            doubt := stage.extractor.doubt_outputs(lambda column: self.read(stage, column))
+        ):
+            log.warning("%s: %s", stage.name, doubt)
+
+    def report(self, stage: Stage) -> None:
+        """Warn of the memes that failed. It is an error if all did."""
+        self.report_failures(stage.name, self.keys[stage.name])
+
+    def report_failures(self, name: str, keys: Keys) -> None:
+        """Each is told once, though several stages have it."""
+        memes, failed = self.dataset.memes, failures_in(keys)
+        if len(failed) == len(memes):
+            raise InputError(
+                f"stage {name}: no meme is usable. The first, {memes[0].id}: {failed[0].reason}."
+            )
+        new = [
+            (row, why.reason) for row, why in failed.items() if self._told.get(row) != why.reason
+        ]
+        for row, reason in new[:FAILURES_SHOWN]:
+            log.warning("%s: meme %s failed: %s", name, memes[row].id, reason)
+        if (more := len(new) - FAILURES_SHOWN) > 0:
+            log.warning("%s: %d more failed; `memefuse features --json` lists all", name, more)
+        self._told = dict(new) | self._told
+
+    def read(self, stage: Stage, column: str) -> Any:
+        """A column of the memes that have a row."""
+        self._verify(stage, _usable(self.keys[stage.name]), [column])
+        return stage.store.read(_usable(self.keys[stage.name]), column)
+
+    def read_texts(self, stage: Stage, column: str) -> Texts:
+        if (name := f"{stage.name}.{column}") not in self._texts:
+            found = iter(list(self.read(stage, column)))
+            texts = [next(found) if isinstance(k, str) else k for k in self.keys[stage.name]]
+            self._texts[name] = Texts(texts, digest_texts(texts))
+        return self._texts[name]
+
+    def feed(self, stage: Stage) -> Feed:
+        sources = dict(stage.sources)
+        captions = self.read_texts(*sources.pop("text")) if "text" in sources else None
+        upstream = {part: self.keys[source.name] for part, (source, _) in sources.items()}
+        return Feed(stage, self.dataset, self.digests, upstream, captions)
+
+    def _make(self, stage: Stage, feed: Feed, wanted: list[str]) -> Work:
+        require_folder(stage.store.folder, "--cache", writable=True)
+        columns = self.plan.stored_columns(stage.name)
+        for twin in self.plan.twins(stage):
+            copy_rows(twin, stage, wanted, columns)
+            wanted = stage.store.missing(wanted, columns)
+        rows = {key: row for row, key in enumerate(feed.keys)}
+        items = [feed.item(rows[key]) for key in wanted]
+        lost: dict[str, str] = {}
+        for part, (source, column) in stage.sources.items():
+            if part != "text":
+                self._verify(source, [item.upstream[part] for item in items], [column])
+                gone = failures_in(self.keys[source.name])
+                lost |= {key: gone[rows[key]].reason for key in wanted if rows[key] in gone}
+        work = Work(seconds={})
+        if items := [item for item in items if item.key not in lost]:
+            stage.require_weights()
+            work = self.compute(stage, self.plan.sequences(stage.name), items)
+            work.computed = len(items) - len(work.failures)
+        work.failures |= lost
+        return work
+
+    def _verify(self, stage: Stage, keys: Sequence[str], columns: Collection[str]) -> None:
+        stage.store.verify(keys, columns)
+        if stage.store.missing(keys, columns):
+            self.fill(stage)
+
+    def _record(self, stage: Stage, keys: Keys, reasons: Mapping[str, str], work: Work) -> None:
+        if reasons:
+            instead: dict[object, Unreadable] = {k: Unreadable(why) for k, why in reasons.items()}
+            keys = [instead.get(key, key) for key in keys]
+        failed, cached = failures_in(keys), self.cached
+        good = {row: key for row, key in enumerate(keys) if isinstance(key, str)}
+        failures = [(self.dataset.memes[row], why.reason) for row, why in failed.items()]
+        result = StageResult(work.computed, len(good) - work.computed, failures, work.seconds)
+        self.keys[stage.name], cached.keys[stage.name] = keys, good
+        cached.results[stage.name] = result.after(cached.results.get(stage.name))
+
+
+def _usable(keys: Keys) -> list[str]:
+    return [key for key in keys if isinstance(key, str)]

@@ -1,0 +1,41 @@
+"""Stages that run one model on different texts share the rows of the texts that they both meet."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from memefuse.cache import ShardWriter, StageStore
+from memefuse.cache.store import read_spec
+from memefuse.cache.upkeep import stage_folders
+from memefuse.features.base import TextReader
+from memefuse.pipeline.stages.inputs import PIECE
+from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.workers import in_pieces
+
+
+def find_twins(stage: Stage, opened: Sequence[StageStore]) -> list[StageStore]:
+    """The other stores whose rows are this stage's too. Those `opened` may have no folder yet."""
+    if not isinstance(stage.extractor, TextReader):
+        return []
+    own, root = _less_caption(stage.store.identity), stage.store.folder.parent
+    stores = {store.folder: store for store in opened if _less_caption(store.identity) == own}
+    for folder in stage_folders(root):
+        spec = None if folder in stores else read_spec(folder)
+        if spec and _less_caption(spec["identity"]) == own:
+            stores[folder] = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
+    return [store for folder, store in stores.items() if folder != stage.store.folder]
+
+
+def copy_rows(
+    twin: StageStore, stage: Stage, keys: Sequence[str], columns: Collection[str]
+) -> None:
+    """Those of the keys that the twin has. They are copied, so that each folder stands alone."""
+    twin.verify(keys, columns)
+    absent = set(twin.missing(keys, columns))
+    provenance = {**(read_spec(twin.folder) or {}).get("provenance", {}), "from": twin.folder.name}
+    with ShardWriter(stage.store, provenance, stage.extractor.sequences) as writer:
+        for piece in in_pieces([key for key in keys if key not in absent], 4 * PIECE):
+            writer.add(piece, {column: twin.read(piece, column) for column in columns})
+
+
+def _less_caption(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {**identity, "settings": {**identity.get("settings", {}), "caption": None}}
