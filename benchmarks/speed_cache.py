@@ -13,7 +13,6 @@ from timing import compare, report, timed
 from memefuse.cache import ShardWriter, StageStore, compact, digest_bytes
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import run_plan
 from memefuse.pipeline.stages.inputs import Digests, Item
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.stages.scheduler import Scheduler
@@ -52,7 +51,7 @@ def fill_default_recipe(data: Path, root: Path) -> None:
 
     dataset = read_dataset(data)
     plan = make_plan(dataset, read_recipe("default"), None, root, "exact")
-    run_plan(Scheduler(plan, dataset, Digests(dataset, root), make_up), Scheduler.fill)
+    Scheduler(plan, dataset, Digests(dataset, root), make_up).take_all(Scheduler.fill)
 
 
 def made_up_column(name: str, keys: list[str], is_sequence: bool) -> Any:

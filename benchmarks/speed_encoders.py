@@ -18,7 +18,7 @@ from timing import compare, timed
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.compute import make_rows
-from memefuse.pipeline.stages.extract import fill_to_read, run_plan
+from memefuse.pipeline.stages.extract import run_stages
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import make_plan
@@ -71,7 +71,7 @@ def our_stage(stage: str, dataset: Dataset, precision: str, root: Path) -> Embed
 
     def embed(memes: Sequence[Meme]) -> Any:
         part = dataset.with_memes(memes)
-        cached = run_plan(Scheduler(plan, part, Digests(part, root), compute), fill_to_read)
+        cached = run_stages(Scheduler(plan, part, Digests(part, root), compute), Scheduler.fill)
         return torch.from_numpy(np.asarray(cached.read(plan.features[0], range(len(memes)))))
 
     return embed

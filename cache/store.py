@@ -4,9 +4,10 @@ import json
 import logging
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import write_json
+from memefuse.cache.index import ROW_BITS, Index
 from memefuse.cache.keys import digest_json
 from memefuse.cache.memo import DigestMemo, stamp_of
 from memefuse.cache.shard import (
@@ -23,7 +25,6 @@ from memefuse.cache.shard import (
     checksum_of,
     find_shards,
     is_intact,
-    read_contents,
     read_rows,
     write_shard,
 )
@@ -32,7 +33,6 @@ log = logging.getLogger(__name__)
 
 SPEC_FILE = "spec.json"
 SPEC_FORMAT = 1  # Each shard has a format of its own.
-ROW_BITS = 32  # A place is one integer: a shard's number, and below it the row within that shard.
 MOST_THREADS = 8
 
 Item = TypeVar("Item")
@@ -42,8 +42,8 @@ Result = TypeVar("Result")
 class StageStore:
     """The rows stored under `identity`, which holds everything that decides their values.
 
-    There is no index on disk: the shards' own keys are read when the store opens. The rows of a
-    damaged shard count as missing.
+    There is no index on disk: the shards' own keys are read when they are first needed. The rows
+    of a damaged shard count as missing.
     """
 
     def __init__(self, root: Path, stage: str, identity: Mapping[str, object]) -> None:
@@ -51,47 +51,47 @@ class StageStore:
         self.folder = root / f"{stage}-{key}"
         self.identity = identity
         self.spec = {"format": SPEC_FORMAT, "stage": stage, "key": key, "identity": identity}
-        self.failures: dict[str, str] = {}
-        self._shards: list[Path] = []
-        # By column and key. Columns that have always come together share one index.
-        self._places: dict[str, dict[str, int]] = {}
         self._intact: dict[Path, str] = {}  # With each one's stamp when it was hashed.
         self._damaged: list[Path] = []
         if spec := read_spec(self.folder):
             check_format(spec["format"], self.folder)
-        self.refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the folder for itself, and sees what is there by then."""
         return StageStore, (self.folder.parent, self.spec["stage"], self.identity)
 
     @property
+    def failures(self) -> dict[str, str]:
+        """Why each such key has no row."""
+        return self._index.failures
+
+    @property
     def shards(self) -> list[Path]:
         """Those that are not known to be damaged."""
-        return list(self._shards)
+        return list(self._index.shards)
 
     @property
     def columns(self) -> list[str]:
-        return [column for column, places in self._places.items() if places]
+        return [column for column, places in self._index.places.items() if places]
 
     def keys(self, column: str) -> list[str]:
-        return list(self._places.get(column, ()))
+        return list(self._index.places.get(column, ()))
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """The distinct keys that lack one of the columns, in their given order."""
         keys = list(keys)
-        lacking = {k for places in self._indexes(columns) for k in keys if k not in places}
+        lacking = {k for places in self._index.of(columns) for k in keys if k not in places}
         return list(dict.fromkeys(key for key in keys if key in lacking)) if lacking else []
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
         """Check the shards that hold these rows, to find damage that left a file's times alone."""
         while True:  # Another shard may have a second copy of a damaged one's rows.
-            stored = self._indexes(columns)
+            stored = self._index.of(columns)
             numbers = {
                 places[key] >> ROW_BITS for places in stored for key in keys if key in places
             }
             try:
-                _in_threads(self._check, [self._shards[number] for number in sorted(numbers)])
+                _in_threads(self._check, [self._index.shards[number] for number in sorted(numbers)])
                 return
             except DamagedShardError as error:
                 self._reject(error.path)
@@ -112,8 +112,9 @@ class StageStore:
                 raise ValueError(f"column {name} has {len(column)} rows for {len(keys)} keys")
         if read_spec(self.folder) is None:
             write_json(self.folder / SPEC_FILE, {**self.spec, "provenance": provenance})
+        index = self._index  # Read now, or it would hold the new shard twice.
         try:
-            self._index(write_shard(self.folder, keys, columns, failures, provenance))
+            index.add(write_shard(self.folder, keys, columns, failures, provenance))
         except FileNotFoundError:
             self.refresh()  # It may have been merged already.
             if self.missing(keys, columns):
@@ -131,21 +132,20 @@ class StageStore:
 
     def refresh(self) -> None:
         """Index the shards that the folder holds now."""
-        while True:
-            for each in (self._shards, self._places, self.failures):
-                each.clear()
-            paths = [path for path in find_shards(self.folder) if path not in self._damaged]
-            try:
-                return self._index_sound(paths)
-            except FileNotFoundError:  # Its rows may be in a shard that the listing missed.
-                continue
+        self._index = self._read_index()
 
-    def _indexes(self, columns: Collection[str]) -> list[dict[str, int]]:
-        indexes = [self._places.get(column, {}) for column in columns]
-        return list({id(places): places for places in indexes}.values())
+    @cached_property
+    def _index(self) -> Index:
+        return self._read_index()
+
+    def _read_index(self) -> Index:
+        while True:
+            paths = [path for path in find_shards(self.folder) if path not in self._damaged]
+            with suppress(FileNotFoundError):  # Its rows may be in a shard that the listing missed.
+                return self._index_sound(paths)
 
     def _gather(self, keys: Sequence[str], column: str) -> Column:
-        index = self._places.get(column, {})
+        index = self._index.places.get(column, {})
         try:
             places = np.fromiter(map(index.__getitem__, keys), np.int64, len(keys))
         except KeyError:
@@ -159,7 +159,7 @@ class StageStore:
 
         def copy(wanted: Array) -> None:
             nonlocal gathered
-            self._check(path := self._shards[numbers[wanted[0]]])
+            self._check(path := self._index.shards[numbers[wanted[0]]])
             for positions, part in read_rows(path, column, rows[wanted]):
                 with making:  # Only a shard knows the column's shape and type.
                     gathered = gathered if len(gathered) else _room_for(len(keys), part)
@@ -181,7 +181,7 @@ class StageStore:
             raise DamagedShardError(path)
         self._intact[path] = stamp
 
-    def _index_sound(self, paths: Sequence[Path]) -> None:
+    def _index_sound(self, paths: Sequence[Path]) -> Index:
         # Before HDF5 opens a shard, since damage can crash or hang that.
         def is_sound(path: Path) -> bool:
             status = path.stat()
@@ -193,34 +193,19 @@ class StageStore:
 
         with DigestMemo(self.folder.parent, self.folder) as memo:
             verdicts = _in_threads(is_sound, paths)
+        index = Index()
         for path, sound in zip(paths, verdicts, strict=True):
             try:
                 if not sound:
                     raise DamagedShardError(path)
-                self._index(path)
+                index.add(path)
             except DamagedShardError:
                 self._reject(path)
+        return index
 
     def _reject(self, path: Path) -> None:
         self._damaged.append(path)
         log.warning("%s is damaged, so its rows count as missing. `cache prune` removes it.", path)
-
-    def _index(self, path: Path) -> None:
-        contents, first = read_contents(path), len(self._shards) << ROW_BITS
-        self._shards.append(path)
-        self.failures.update(contents.failures)
-        sharing = defaultdict(list)
-        for column in contents.columns:
-            sharing[id(self._places.get(column))].append(column)
-        for columns in sharing.values():
-            places = self._places.get(columns[0], {})
-            if sum(other is places for other in self._places.values()) > len(columns):
-                places = dict(places)  # Other columns share it, and this shard lacks them.
-            self._places |= dict.fromkeys(columns, places)
-            # The oldest copy wins, so a row's value never changes once it has been read.
-            keep_oldest = places.setdefault
-            for place, key in enumerate(contents.keys, first):
-                keep_oldest(key, place)
 
 
 def _room_for(count: int, part: Column) -> Any:

@@ -11,7 +11,7 @@ from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Origin:
     """The row of a manifest that a meme was read from."""
 

@@ -6,6 +6,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,8 +36,10 @@ class ImageFinder:
         self._given = given
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._parents: dict[tuple[Path, str], Path | None] = {}
+        self._names = cache(_list_names)
+        self._candidates = cache(self._list_candidates)
 
-    def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[tuple[Part, str], Path]:
+    def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[Part, dict[str, Path]]:
         """Each name's file, or where it should have been. Empty if no file is found at all."""
         whole = {name: name for part in names.values() for name in part}
         # Names often keep the folders of the machine on which the manifest was made.
@@ -45,10 +48,11 @@ class ImageFinder:
             folders = {part: self._folders([form[n] for n in names[part]], part) for part in names}
             if usual := next(filter(None, folders.values()), None):
                 return {
-                    (part, name): self._path(folders[part], form[name])
-                    or (folders[part] or usual)[0] / form[name]
-                    for part in names
-                    for name in names[part]
+                    part: {
+                        name: self._path(own, form[name]) or (own or usual)[0] / form[name]
+                        for name in names[part]
+                    }
+                    for part, own in folders.items()
                 }
         return {}
 
@@ -104,7 +108,7 @@ class ImageFinder:
         inside = folder.parts[len(start.parts) :] if folder.is_relative_to(start) else [folder.name]
         return next(filter(None, map(role_of, inside)), None)
 
-    def _candidates(self) -> list[list[Path]]:
+    def _list_candidates(self) -> list[list[Path]]:
         if self._given:
             return [[self._given], [folder for folder, _ in walk(self._given, 1)]]
         # Manifests often lie in annotations/, beside images/. Other neighbours of the
@@ -122,36 +126,30 @@ class ImageFinder:
         if os.path.splitdrive(name)[0]:
             return Path(name) if Path(name).exists() else None
         above = name[: name.rfind("/") + 1]
-        if (folder, above) not in self._parents:
+        if (place := (folder, above)) not in self._parents:
             path: Path | None = Path("/") if name.startswith("/") else folder
             for part in above.split("/"):
                 path = path and self._child(path, part)
-            self._parents[folder, above] = path
-        parent = self._parents[folder, above]
+            self._parents[place] = path
+        parent = self._parents[place]
         return parent and self._child(parent, name.removeprefix(above))
 
     def _child(self, folder: Path, part: str) -> Path | None:
         """Match one part of a name exactly, or else in any letter case or Unicode form."""
-        if part in ("", ".", ".."):
+        if part in self._names(folder) or part in ("", ".", ".."):
             return folder / part
         names = self._listing(folder)
         matches = names.get(_loose(part)) or names.get(f"/{part}", [])
-        if part in matches:
-            return folder / part
         return folder / matches[0] if len(matches) == 1 else None
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             entries = self._listings[folder] = defaultdict(list)
-            try:
-                names = sorted(os.listdir(folder))  # noqa: PTH208 (a Path for each is slow)
-            except OSError:
-                names = []
-            for name in names:
-                entries[_loose(name)].append(name)
-                stem, _, extension = name.rpartition(".")
-                if extension.lower() in EXTENSIONS:  # Some manifests leave it out.
-                    entries[_loose(stem)].append(name)
+            for name in sorted(self._names(folder)):
+                entries[loose := _loose(name)].append(name)
+                stem, _, extension = loose.rpartition(".")
+                if extension in EXTENSIONS:  # Some manifests leave it out.
+                    entries[stem].append(name)
             # A spreadsheet makes 8291 of the name 08291.
             for stem in [stem for stem in entries if stem.isdecimal()]:
                 entries.setdefault(f"/{stem.lstrip('0') or 0}", []).extend(entries[stem])
@@ -162,11 +160,29 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
     """The files that lie in none of these folders, once `..` and links are followed."""
 
     @cache
-    def is_home(folder: Path) -> bool:
+    def is_home(folder: str) -> bool:
         return any(map(Path(os.path.realpath(folder)).is_relative_to, homes))
 
-    real = (Path(os.path.realpath(path)) if os.path.islink(path) else path for path in paths)  # noqa: PTH114
-    return [path for path in real if not is_home(path.parent)]
+    @cache
+    def links_in(folder: str) -> set[str]:  # One listing is quicker than a call for each file.
+        with suppress(OSError, ValueError), os.scandir(folder or os.sep) as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
+        return set()
+
+    outside = {}
+    for path in map(str, paths):
+        folder, _, name = path.rpartition(os.sep)
+        real = os.path.realpath(path) if name in links_in(folder) else path
+        if not is_home(real.rpartition(os.sep)[0] or os.sep):
+            outside[path] = Path(real)
+    return list(outside.values())
+
+
+def _list_names(folder: Path) -> set[str]:
+    try:
+        return set(os.listdir(folder))  # noqa: PTH208 (a Path for each is slow)
+    except OSError:
+        return set()
 
 
 def _loose(name: str) -> str:

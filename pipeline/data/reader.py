@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from memefuse.cache import digest_bytes, digest_json
 from memefuse.pipeline.data.class_folders import read_class_folders
 from memefuse.pipeline.data.columns import count_known, find_columns
 from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
-from memefuse.pipeline.data.formats.limits import check_text, read_manifest
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text, read_manifest
 from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
 from memefuse.pipeline.data.label_files import match_labels
 from memefuse.pipeline.data.labels import assign_classes, fold_label
@@ -39,7 +39,7 @@ NO_LABELS = "<no column>"  # As the label's column, it has every real one ignore
 WITHHELD = "-1"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would make each three times as slowly.
 class _Row:
     """A manifest's row, before its image is found and its label is given a class."""
 
@@ -49,14 +49,11 @@ class _Row:
     image: str | None
     text: str | None
     label: str | None
+    part: Part
 
     @property
     def place(self) -> str:
         return self.origin.place
-
-    @property
-    def part(self) -> Part:
-        return Part(self.origin.table.path, self.split)
 
 
 @contextmanager
@@ -226,35 +223,41 @@ def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[
     table = mend_table(table, columns)
     heading = replace(table, rows=[])
     as_split, as_label = cache(split_name), cache(fold_label)  # A few values fill these columns.
+    as_part = cache(partial(Part, table.path))
     for line, values in table.rows:
-        cells, place = {}, table.place(line)
+        cells, origin = {}, Origin(heading, line, values)
         for role, column in columns.items():
             value = values.get(column)
-            if role == "label" and isinstance(value, list):
-                value = _first_label(value)
-            if isinstance(value, list | dict):
-                raise InputError(
-                    f"{place}: {column!r} holds several values where one {role} "
-                    f"belongs. Mend the row, or choose another --{role}-column."
-                )
-            if isinstance(value, bytes):
-                raise InputError(
-                    f"{place}: {column!r} holds bytes where a {role} belongs. "
-                    "Save pictures as files, and give their names."
-                )
-            if value is not None and value == value:  # pandas writes NaN for no value.
-                check_text(text := as_text(value), place)
-                cells[role] = normalise_text(text)
+            if not isinstance(value, str) or len(value) > LONGEST_TEXT:
+                value = _as_cell(value, role, column, origin.place)
+            if value is not None:
+                cells[role] = normalise_text(value)
         if "split" in columns and not cells.get("split"):
-            raise InputError(f"{place}: no split in {columns['split']!r}. Fill it in.")
-        yield _Row(
-            origin=Origin(heading, line, values),
-            split=as_split(cells["split"]) if "split" in cells else split,
-            id=cells.get("id") or None,
-            image=cells.get("image", "").replace("\\", "/") or None,
-            text=cells.get("text"),
-            label=as_label(cells["label"]) if cells.get("label") else None,
+            raise InputError(f"{origin.place}: no split in {columns['split']!r}. Fill it in.")
+        own = as_split(cells["split"]) if "split" in cells else split
+        image = cells.get("image", "").replace("\\", "/") or None
+        label = as_label(cells["label"]) if cells.get("label") else None
+        given_id = cells.get("id") or None
+        yield _Row(origin, own, given_id, image, cells.get("text"), label, as_part(own))
+
+
+def _as_cell(value: object, role: str, column: str, place: str) -> str | None:
+    if role == "label" and isinstance(value, list):
+        value = _first_label(value)
+    if isinstance(value, list | dict):
+        raise InputError(
+            f"{place}: {column!r} holds several values where one {role} "
+            f"belongs. Mend the row, or choose another --{role}-column."
         )
+    if isinstance(value, bytes):
+        raise InputError(
+            f"{place}: {column!r} holds bytes where a {role} belongs. "
+            "Save pictures as files, and give their names."
+        )
+    if value is None or value != value:  # pandas writes NaN for no value.
+        return None
+    check_text(text := as_text(value), place)
+    return text
 
 
 def _less_placeholders(rows: list[_Row]) -> list[_Row]:
@@ -315,10 +318,11 @@ def _images(rows: Sequence[_Row], root: Path, given: str | Path | None) -> list[
         if folder or all(row.text is None for row in rows):
             raise InputError(f"{problem}. Give their folder with --images.")
         log.warning("%s, so only the text is used. --images gives their folder.", problem)
-    if outside := find_outside(paths.values(), [root, folder or root]):
+    found = (path for own in paths.values() for path in own.values())
+    if outside := find_outside(found, [root, folder or root]):
         log.warning(
             "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
             "If they belong to it, --images can name their folder.",
             *(len(outside), outside[0]),
         )
-    return [paths.get((row.part, row.image or "")) for row in rows]
+    return [paths[row.part][row.image] if paths and row.image else None for row in rows]

@@ -41,9 +41,9 @@ def _mend_numbers(table: Table, name: str) -> Table:
             "%s: %r has been rounded as a number, and has lost digits. Store the column as text.",
             *(table.place(line), name),
         )
-    whole = {line: isinstance(value, str) and _WHOLE.fullmatch(value) for line, value in values}
-    if not values or not all(whole.values()):
+    if not values or not all(isinstance(v, str) and _WHOLE.fullmatch(v) for _, v in values):
         return table
+    whole = {line: _WHOLE.fullmatch(value) for line, value in values}
     rows = [
         (line, {**cells, name: found[1]} if (found := whole.get(line)) else cells)
         for line, cells in table.rows

@@ -175,7 +175,7 @@ def _tabulate(
     sheet: str | None = None,
     header: int | None = None,
 ) -> Table:
-    rows = [(line, cells) for line, cells in lines if any(cell.strip() for cell in cells)]
+    rows = [(line, cells) for line, cells in lines if "".join(cells).strip()]
     if not rows:
         return Table(path, [], [], sheet)
     top = [cells for _, cells in rows[:HEADER_SEARCH]]
@@ -185,7 +185,8 @@ def _tabulate(
     unit = "line" if sheet is None else "row"
     table = Table(path, [name for name in names if name], [], sheet, unit, rows[start][0])
     for line, cells in rows[start + 1 :]:
-        if [cell.strip("\ufeff \t") for cell in cells] == names and header is None:
+        may_repeat = header is None and names[0] in cells[0]
+        if may_repeat and [cell.strip("\ufeff \t") for cell in cells] == names:
             continue  # Files that were joined end to end repeat their header.
         # Cells past the header are notes in a workbook, but shifted cells in a text file.
         if len(cells) < width or (sheet is None and "".join(cells[width:]).strip()):

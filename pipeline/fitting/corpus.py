@@ -70,7 +70,7 @@ def read_corpus(path: str | Path, images: str | Path | None = None) -> Corpus:
             "Give their folder with --images."
         )
     memes = (
-        Meme(p.name, p.split, found[Part(p.source, p.split), p.name], None, None) for p in pictures
+        Meme(p.name, p.split, found[Part(p.source, p.split)][p.name], None, None) for p in pictures
     )
     captions = [list(filter(None, captions)) for captions in words if any(captions)]
     return Corpus(Dataset(path.stem, path, tuple(memes), (), {}), captions)

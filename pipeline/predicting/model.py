@@ -31,7 +31,7 @@ from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
 from memefuse.pipeline.runs.stage_records import reopen_stages
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.compute import make_rows
-from memefuse.pipeline.stages.extract import fill_to_read, run_plan
+from memefuse.pipeline.stages.extract import run_stages, start
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
@@ -124,7 +124,8 @@ class Model:
     def _score(self, memes: list[Meme], explain: bool) -> Iterator[Prediction]:
         dataset = Dataset(self.folder.name, self.folder, tuple(memes), self.classes, {})
         scheduler = Scheduler(self._plan, dataset, Digests(dataset, None), self._compute)
-        cached = run_plan(scheduler, fill_to_read)
+        start(scheduler, Scheduler.fill)
+        cached = run_stages(scheduler, Scheduler.fill, Scheduler.verify)
         dataset = cached.with_texts(dataset)
         rows = [row for row in range(len(memes)) if row not in cached.failures]
         scores: dict[int, Floats] = {}

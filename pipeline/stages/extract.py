@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.pipeline.data import Dataset
@@ -13,17 +12,16 @@ from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.dispatch import computing
-from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.plan import Plan, make_plan, recipe_for
-from memefuse.pipeline.stages.scheduler import Scheduler, StageError
+from memefuse.pipeline.stages.inputs import Digests, failures_in
+from memefuse.pipeline.stages.plan import make_plan, recipe_for
+from memefuse.pipeline.stages.receipt import replay_receipt, write_receipt
+from memefuse.pipeline.stages.scheduler import Scheduler, StageError, Step
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.texts import supply_texts
 
 __all__ = ["CachedFeatures", "StageResult", "extract", "fill_cache"]
 
 log = logging.getLogger(__name__)
-
-Step = Callable[[Scheduler, Stage], None]
 
 
 @as_input_errors()
@@ -45,10 +43,21 @@ def extract(
         dataset = dataset.with_memes(take_share(dataset.memes, shard))
         if not dataset.memes:
             return {}
-    plan = partial(make_plan, dataset, names=stages, precision=options.precision)
-    # It serves no rows, so it spares itself verifying gigabytes of them.
-    fill = _fill_afresh if retry_failed else Scheduler.fill
-    cached = _run(dataset, recipe, stages, options, plan, fill)
+
+    def fill(scheduler: Scheduler, stage: Stage) -> None:
+        # It serves no rows, so it spares itself verifying gigabytes of them.
+        if retry_failed:
+            stage.store.failures.clear()
+        scheduler.fill(stage)
+
+    def job(scheduler: Scheduler) -> None:
+        start(scheduler, fill, Scheduler.warn_of_outputs)
+        root = cache_root(options.cache)
+        if retry_failed or not replay_receipt(scheduler, root):
+            run_stages(scheduler, fill, Scheduler.warn_of_outputs, Scheduler.report)
+            write_receipt(scheduler, root)
+
+    cached = _run(job, dataset, recipe, stages, options)
     read = cached.ocr.results if cached.ocr else {}
     return read | {name: result.after(read.get(name)) for name, result in cached.results.items()}
 
@@ -62,8 +71,15 @@ def fill_cache(
     **planning: bool,
 ) -> CachedFeatures:
     """The named features, ready to be read. The keywords are `make_plan`'s."""
-    plan = partial(make_plan, dataset, names=names, precision=options.precision, **planning)
-    return _run(dataset, recipe, names, options, plan, fill_to_read, digests)
+
+    def job(scheduler: Scheduler) -> None:
+        steps = (Scheduler.fill, Scheduler.verify, Scheduler.warn_of_outputs)
+        start(scheduler, *steps)
+        run_stages(scheduler, *steps, Scheduler.report)
+        if scheduler.plan.raw_text:
+            scheduler.report_failures(RAW_TEXT, failures_in(scheduler.digests.text))
+
+    return _run(job, dataset, recipe, names, options, digests, **planning)
 
 
 def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
@@ -72,71 +88,44 @@ def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
     plan = make_plan(dataset, recipe, None, root, options.precision, raw_text=True)
     with computing(options) as compute:
         scheduler = Scheduler(plan, dataset, Digests(dataset, root), compute)
-        supply_texts(scheduler, fill_to_read)
+        supply_texts(scheduler, [Scheduler.fill, Scheduler.warn_of_outputs])
     return scheduler.dataset
 
 
-def run_plan(scheduler: Scheduler, fill: Step, *after: Step) -> CachedFeatures:
-    """Check, supply texts, and then take each stage through `fill` and the steps `after` it."""
-    plan, cached = scheduler.plan, scheduler.cached
+def start(scheduler: Scheduler, *steps: Step) -> None:
+    """Check every stage. Then, if any reads text, take OCR through the steps."""
+    scheduler.take_all(Scheduler.check)
+    if scheduler.plan.reads_text:
+        supply_texts(scheduler, steps)
 
-    def take(stage: Stage, *steps: Step) -> None:
-        for source, _ in stage.sources.values():
-            if source.name in cached.unavailable:
-                cached.unavailable.setdefault(stage.name, cached.unavailable[source.name])
-        try:
-            for step in () if stage.name in cached.unavailable else steps:
-                step(scheduler, stage)
-        except InputError as error:
-            if not plan.keep_going:
-                raise
-            cached.give_up(stage.name, str(error))
 
-    for stage in plan.stages.values():
-        take(stage, Scheduler.check)
-    if plan.reads_text:
-        supply_texts(scheduler, fill)
-    for stage in plan.stages.values():
-        take(stage, fill, *after)
+def run_stages(scheduler: Scheduler, *steps: Step) -> CachedFeatures:
+    """Take every stage through the steps, and note the memes that any of them lacks."""
+    scheduler.take_all(*steps)
+    cached = scheduler.cached
     for name in cached.results:
         cached.add_failures(scheduler.keys[name])
-    if plan.raw_text:
+    if scheduler.plan.raw_text:
         cached.add_failures(scheduler.digests.text)
     return cached
 
 
-def fill_to_read(scheduler: Scheduler, stage: Stage) -> None:
-    scheduler.fill(stage)
-    scheduler.verify(stage)
-
-
-def _fill_afresh(scheduler: Scheduler, stage: Stage) -> None:
-    stage.store.failures.clear()
-    scheduler.fill(stage)
-
-
 def _run(
+    job: Callable[[Scheduler], None],
     dataset: Dataset,
     recipe: Recipe,
     names: Sequence[str] | None,
     options: Options,
-    plan: Callable[..., Plan],
-    fill: Step,
     digests: Digests | None = None,
+    **planning: bool,
 ) -> CachedFeatures:
     root = cache_root(options.cache)
 
-    def fill_and_doubt(scheduler: Scheduler, stage: Stage) -> None:
-        fill(scheduler, stage)
-        scheduler.warn_of_outputs(stage)
-
     def run(recipe: Recipe, digests: Digests) -> CachedFeatures:
+        plan = make_plan(dataset, recipe, names, root, options.precision, **planning)
         with computing(options) as compute:
-            scheduler = Scheduler(plan(recipe=recipe, root=root), dataset, digests, compute)
-            cached = run_plan(scheduler, fill_and_doubt, Scheduler.report)
-        if scheduler.plan.raw_text:
-            scheduler.report_failures(RAW_TEXT, digests.text)
-        return cached
+            job(scheduler := Scheduler(plan, dataset, digests, compute))
+        return scheduler.cached
 
     try:
         return run(recipe, digests or Digests(dataset, root))

@@ -1,8 +1,9 @@
 """The steps that fill the cache for a dataset. Work left is the wanted keys less the stored."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from memefuse.features import ModelError
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 
 FAILURES_SHOWN = 20
 
+Step = Callable[["Scheduler", Stage], None]
+
 
 class StageError(InputError):
     """A stage's model cannot be had. `cached` has the stages before it."""
@@ -53,8 +56,25 @@ class Scheduler:
         plan = self.plan
         self.cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
         self.keys: dict[str, Keys] = {}  # By stage: each meme's, if it now has a row.
+        self.doubts: dict[str, str] = {}  # By stage.
+        self.is_settled = True  # Whether another run would have nothing to try.
         self._texts: dict[str, Texts] = {}
         self._told: dict[int, str] = {}
+
+    def take_all(self, *steps: Step) -> None:
+        """Take one stage after another through the steps."""
+        unavailable = self.cached.unavailable
+        for name, stage in self.plan.stages.items():
+            for source, _ in stage.sources.values():
+                if source.name in unavailable:
+                    unavailable.setdefault(name, unavailable[source.name])
+            try:
+                for step in () if name in unavailable else steps:
+                    step(self, stage)
+            except InputError as error:
+                if not self.plan.keep_going:
+                    raise
+                self.cached.give_up(name, str(error))
 
     def check(self, stage: Stage) -> None:
         """Stop now, and not after the earlier stages, if it has work that it cannot do."""
@@ -86,6 +106,7 @@ class Scheduler:
             except ModelError as error:
                 message = f"stage {stage.name}: {error}"
                 raise StageError(message, self.cached, bool(self.cached.texts)) from error
+        self.is_settled &= work.failures.keys() <= stage.store.failures.keys()
         self._record(stage, feed.keys, reasons | work.failures, work)
 
     def verify(self, stage: Stage) -> None:
@@ -96,18 +117,20 @@ class Scheduler:
 
     def warn_of_outputs(self, stage: Stage) -> None:
         """Such as OCR that found no words, or texts in a language that the model lacks."""
-        if not stage.weights_absent and (
-            doubt := stage.extractor.doubt_outputs(lambda column: self.read(stage, column))
-        ):
-            log.warning("%s: %s", stage.name, doubt)
+        if not stage.weights_absent:
+            self.warn(stage.name, stage.extractor.doubt_outputs(partial(self.read, stage)))
+
+    def warn(self, name: str, doubt: str | None) -> None:
+        if doubt and name not in self.doubts:
+            log.warning("%s: %s", name, self.doubts.setdefault(name, doubt))
 
     def report(self, stage: Stage) -> None:
         """Warn of the memes that failed. It is an error if all did."""
-        self.report_failures(stage.name, self.keys[stage.name])
+        self.report_failures(stage.name, failures_in(self.keys[stage.name]))
 
-    def report_failures(self, name: str, keys: Keys) -> None:
+    def report_failures(self, name: str, failed: Mapping[int, Unreadable]) -> None:
         """Each is told once, though several stages have it."""
-        memes, failed = self.dataset.memes, failures_in(keys)
+        memes = self.dataset.memes
         if len(failed) == len(memes):
             raise InputError(
                 f"stage {name}: no meme is usable. The first, {memes[0].id}: {failed[0].reason}."

@@ -1,6 +1,6 @@
 """The step before the stages: OCR reads the pictures of the memes that came without text."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from memefuse.features import ModelError
 from memefuse.pipeline.data.text import normalise_text
@@ -8,15 +8,14 @@ from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.inputs import failures_in
 from memefuse.pipeline.stages.plan import Plan
-from memefuse.pipeline.stages.scheduler import Scheduler, StageError
-from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.stages.scheduler import Scheduler, StageError, Step
 
 OCR_TEXT = Feature(OCR, "text")
 ADVICE = "Or do without the memes that have no text: --ocr none."
 
 
-def supply_texts(scheduler: Scheduler, fill: Callable[[Scheduler, Stage], None]) -> None:
-    """Give the scheduler's memes the texts that they lack. `fill` is the step that runs OCR."""
+def supply_texts(scheduler: Scheduler, steps: Sequence[Step]) -> None:
+    """Give the scheduler's memes the texts that they lack. OCR goes through `steps`."""
     dataset, cached = scheduler.dataset, scheduler.cached
     rows = [row for row, meme in enumerate(dataset.memes) if meme.text is None and meme.image]
     if not rows or scheduler.plan.open_ocr is None:
@@ -25,13 +24,14 @@ def supply_texts(scheduler: Scheduler, fill: Callable[[Scheduler, Stage], None])
     try:
         plan.add(stage := scheduler.plan.open_ocr(), OCR_TEXT.column)
         reader = Scheduler(plan, bare, scheduler.digests.of(bare), scheduler.compute)
-        fill(reader, stage)
+        reader.take_all(*steps)
         texts = reader.read_texts(stage, OCR_TEXT.column).texts
     except (ModelError, StageError) as error:
         cause = error.__cause__ if isinstance(error, StageError) else error
         raise StageError(f"stage {OCR}: {cause} {ADVICE}", cached, by_ocr=True) from error
     found = zip(rows, texts, strict=True)
     cached.ocr = reader.cached
+    scheduler.doubts |= reader.doubts
     cached.texts = {row: normalise_text(text) for row, text in found if isinstance(text, str)}
     failed = {rows[index]: why for index, why in failures_in(texts).items()}
     scheduler.digests.supply_texts({**cached.texts, **failed})

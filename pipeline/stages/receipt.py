@@ -1,0 +1,69 @@
+"""What `features` last found for a dataset. While that holds, no key need be worked out again."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from memefuse.cache import StageStore, digest_bytes, digest_json, write_json
+from memefuse.cache.memo import stamp_of
+from memefuse.cache.shard import find_shards
+from memefuse.pipeline.stages.cached import StageResult
+from memefuse.pipeline.stages.inputs import Unreadable, failures_in
+from memefuse.pipeline.stages.scheduler import Scheduler
+
+
+def write_receipt(scheduler: Scheduler, root: Path) -> None:
+    if not scheduler.is_settled:
+        return
+    failures = {
+        name: [(row, why.reason) for row, why in failures_in(keys).items()]
+        for name, keys in scheduler.keys.items()
+    }
+    with suppress(OSError):  # The cache is read-only, or a shard has just been merged.
+        state = _state(scheduler, lambda store: store.shards)
+        receipt = {"state": state, "failures": failures, "doubts": scheduler.doubts}
+        write_json(_path(scheduler, root), receipt, indent=None)
+
+
+def replay_receipt(scheduler: Scheduler, root: Path) -> bool:
+    """Give the results and the warnings of that run, if no input and no shard has changed."""
+    try:
+        receipt = json.loads(_path(scheduler, root).read_bytes())
+        if receipt["state"] != _state(scheduler, lambda store: find_shards(store.folder)):
+            return False
+        doubts = dict(receipt["doubts"])
+        failures = {name: dict(receipt["failures"][name]) for name in scheduler.plan.stages}
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    memes = scheduler.dataset.memes
+    for name, failed in failures.items():
+        scheduler.warn(name, doubts.get(name))
+        scheduler.report_failures(name, {row: Unreadable(why) for row, why in failed.items()})
+        listed = [(memes[row], why) for row, why in failed.items()]
+        scheduler.cached.results[name] = StageResult(0, len(memes) - len(failed), listed)
+    return True
+
+
+def _path(scheduler: Scheduler, root: Path) -> Path:
+    job = [str(scheduler.dataset.path), *scheduler.plan.stages]
+    return root / "memo" / f"{digest_json(job)}.json"
+
+
+def _state(scheduler: Scheduler, shards_of: Callable[[StageStore], Sequence[Path]]) -> str:
+    """A digest of all that the results depend on."""
+    plan = scheduler.plan
+    inputs = [getattr(scheduler.digests, part) for part in ("image", "text") if plan.reads(part)]
+    stages = [
+        [
+            stage.store.folder.name,
+            stage.extractor.model_dump(mode="json"),
+            stage.weights_absent,
+            [(part, source.name, column) for part, (source, column) in stage.sources.items()],
+            plan.stored_columns(name),
+            sorted(f"{path.name} {stamp_of(path.stat())}" for path in shards_of(stage.store)),
+        ]
+        for name, stage in plan.stages.items()
+    ]
+    memes = "\n".join(" ".join(map(str, digests)) for digests in inputs)
+    return digest_json([digest_bytes(memes.encode(errors="replace")), stages])
