@@ -1,6 +1,7 @@
 """memefuse's Python API: the command line's operations as functions. See docs/python.md."""
 
 from memefuse.pipeline.ablation.ablate import Ablation, ablate
+from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
@@ -29,6 +30,7 @@ __all__ = [
     "StageResult",
     "Tally",
     "ablate",
+    "check",
     "demo_dataset",
     "export",
     "extract",

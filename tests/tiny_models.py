@@ -4,28 +4,11 @@ import string
 
 import torch
 
+from memefuse.pipeline.checking.seeded import IDS, save_tokenizer
+
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
 SIZES["num_attention_heads"] = 2
-SPECIAL = ["[CLS]", "[PAD]", "[SEP]", "[UNK]"]
-BENGALI = [chr(code) for code in range(0x980, 0xA00)]
-VOCABULARY = [*SPECIAL, *string.ascii_letters, *string.digits, *string.punctuation, *BENGALI]
-IDS = {"vocab_size": len(VOCABULARY), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
 FASTER_RCNN = "fasterrcnn_mobilenet_v3_large_320_fpn"
-
-
-def save_tokenizer(folder):
-    """A token per character."""
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors
-    from transformers import PreTrainedTokenizerFast
-
-    vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [], unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
-    )
-    names = dict(zip(["cls_token", "pad_token", "sep_token", "unk_token"], SPECIAL, strict=True))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, **names).save_pretrained(folder)
 
 
 def save_siglip(folder, seed=0):

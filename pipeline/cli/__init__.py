@@ -12,6 +12,7 @@ from tqdm import tqdm
 from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.cache_commands import cache
+from memefuse.pipeline.cli.check_command import check
 from memefuse.pipeline.cli.commands import features, inspect, runs, train
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
@@ -31,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, features, train, ablate, predict, runs, fit, cache],
+    commands=[inspect, features, train, ablate, predict, runs, fit, cache, check],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")

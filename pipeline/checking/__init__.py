@@ -1,0 +1,1 @@
+"""`check`: whether this machine runs the extractors correctly, and how fast."""

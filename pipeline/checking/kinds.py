@@ -1,0 +1,57 @@
+"""How each kind of extractor is checked, or why it is not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from memefuse.features import OCR_ENGINES
+from memefuse.pipeline.checking import checkpoints
+from memefuse.pipeline.checking.checkpoints import Settings
+from memefuse.pipeline.checking.measures import Boxes, Measure, Steps
+
+Save = Callable[[Path], Settings]
+
+
+@dataclass(frozen=True)
+class Kind:
+    save: Save
+    measure: Measure = field(default_factory=Measure)
+    settings: Settings = field(default_factory=dict)
+    memes: int = 2
+
+
+ALL_BOXES = {"min_score": 0.0, "max_boxes": 100}
+
+# Kinds that share a checkpoint are neighbours. Faster R-CNN takes pictures one at a time, and
+# seconds for each on a CPU.
+KINDS = {
+    "siglip-image": Kind(checkpoints.save_siglip),
+    "siglip-text": Kind(checkpoints.save_siglip),
+    "text-encoder": Kind(checkpoints.save_bert),
+    "text-sentiment": Kind(checkpoints.save_bert),
+    "visualbert": Kind(checkpoints.save_visualbert),
+    "timm": Kind(checkpoints.save_resnet),
+    "t4sa-vgg": Kind(checkpoints.save_vgg),
+    "detr": Kind(checkpoints.save_detr, Boxes(share=1), ALL_BOXES),
+    "torchvision": Kind(checkpoints.save_faster_rcnn, Boxes(share=0.1), ALL_BOXES, memes=1),
+    "detectron2": Kind(checkpoints.save_detectron2, Boxes(share=0.1), ALL_BOXES, memes=1),
+    **{
+        decoder: Kind(partial(checkpoints.save_captioner, decoder), Steps(), {"max_words": 8})
+        for decoder in ("show-attend-tell", "bottom-up-top-down")
+    },
+    "vlm": Kind(checkpoints.save_smolvlm, Steps(), {"max_tokens": 4, "prompt": "Describe it."}),
+}
+
+
+def not_run() -> dict[str, str]:
+    """The reason for each kind that is left out."""
+    return {
+        **({} if find_spec("detectron2") else {"detectron2": "it is not installed"}),
+        **dict.fromkeys(OCR_ENGINES, "OCR runs on the CPU, outside torch"),
+        **dict.fromkeys(
+            ("agreement", "sentiment-probe", "combined-sentiment"), "it is arithmetic in numpy"
+        ),
+        "imported": "its regions are computed elsewhere",
+    }

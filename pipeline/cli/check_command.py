@@ -1,0 +1,49 @@
+"""`check`."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from memefuse import pipeline
+from memefuse.pipeline.cli.flags import json_flag
+from memefuse.pipeline.cli.output import print_json, print_table, say
+
+
+@click.command()
+@click.option("--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N.")
+@json_flag
+def check(device: str, as_json: bool) -> None:
+    """Check that this machine runs the models correctly, and how fast.
+
+    It takes about a minute, with seeded weights. It downloads nothing, and leaves the cache alone.
+    """
+    report = pipeline.check(device)
+    (print_json if as_json else _print_report)(report)
+    if not report["passed"]:
+        sys.exit(1)
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
+    versions = (f"{name} {version}" for name, version in report["versions"].items() if version)
+    say(f"Versions: {', '.join(versions)}")
+    say("Device: {device}, in {compute}".format_map(report["device"]))
+    say(f"Weights: {report['weights']}")
+    say()
+    keys: tuple[str, ...] = ("extractor", "compared", "cosine", "needed")
+    rows = ([*map(e.get, keys), "ok" if e["passed"] else "FAILED"] for e in report["extractors"])
+    print_table(["extractor", "compared", "least cosine", "needed", "result"], rows, 6)
+    say()
+    print_table(["not run", "reason"], report["not_run"].items())
+    say()
+    if report["rates"]:
+        keys = ("memes", "seconds", "memes_per_second")
+        rows = ([name, *map(rate.get, keys)] for name, rate in report["rates"].items())
+        print_table(["image stage", "memes", "seconds", "memes/s"], rows, 1)
+        say()
+    errors = {each["extractor"]: each["error"] for each in report["extractors"]}
+    for name, error in {**errors, "rates": report["rates_error"]}.items():
+        if error:
+            say(f"{name}: {error}")
+    say("The check passed." if report["passed"] else "The check FAILED.")
