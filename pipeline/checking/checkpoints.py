@@ -4,6 +4,7 @@ Each function fills a folder, and gives the settings with which an extractor loa
 """
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -132,6 +133,7 @@ def save_faster_rcnn(folder: Path) -> Settings:
 
 
 def save_detectron2(folder: Path) -> Settings:
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
     from detectron2.model_zoo import get_config
     from detectron2.modeling import build_model
 

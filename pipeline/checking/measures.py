@@ -13,7 +13,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from memefuse.features import Encoder, Inputs
 
 Row = Mapping[str, NDArray[Any]]  # One meme's columns.
-Pairs = dict[str, tuple[NDArray[Any], NDArray[Any]]]  # Found and expected, each (rows, width).
 
 
 class Mismatch(Exception):
@@ -29,9 +28,25 @@ class Measure:
         columns = encoder(memes)
         return [{name: rows[i] for name, rows in columns.items()} for i in range(len(memes))]
 
-    def pair(self, found: Row, expected: Row) -> Pairs:
-        names = [name for name, row in expected.items() if np.asarray(row).dtype.kind == "f"]
-        return {n: (np.atleast_2d(found[n]), np.atleast_2d(expected[n])) for n in names}
+    def least_cosine(self, found: Sequence[Row], expected: Sequence[Row], needed: float) -> float:
+        """Raises Mismatch if the rows are so alike that the wrong ones would reach `needed` too."""
+        cosines = [self._compare(*pair) for pair in zip(found, expected, strict=True)]
+        for name in self._columns(expected[0]):
+            rows = np.concatenate([_unit(meme, name) for meme in expected])
+            if (rows * np.roll(rows, len(rows) // 2, 0)).sum(1).min() >= needed:
+                raise Mismatch(f"the rows of `{name}` are all alike, so agreeing proves nothing")
+        return min(cosines)
+
+    def _columns(self, meme: Row) -> list[str]:
+        return [name for name, row in meme.items() if np.asarray(row).dtype.kind == "f"]
+
+    def _compare(self, found: Row, expected: Row) -> float:
+        cosines = []
+        for name in self._columns(expected):
+            if (shape := found[name].shape) != (wanted := expected[name].shape):
+                raise Mismatch(f"`{name}` has the shape {shape}, and {wanted} on the CPU")
+            cosines.append((_unit(found, name) * _unit(expected, name)).sum(1).min())
+        return float(min(cosines))
 
 
 class Boxes(Measure):
@@ -46,15 +61,15 @@ class Boxes(Measure):
     def __init__(self, share: float) -> None:
         self._share = share
 
-    def pair(self, found: Row, expected: Row) -> Pairs:
+    def _columns(self, meme: Row) -> list[str]:
+        return ["features", "boxes"]
+
+    def _compare(self, found: Row, expected: Row) -> float:
         counts = len(found["boxes"]), len(expected["boxes"])
         if min(counts) <= max(counts) / 2:
             raise Mismatch("it found {} boxes, and {} on the CPU".format(*counts))
-        names = ("features", "boxes")
-        cosines = np.minimum(*(_unit(expected[name]) @ _unit(found[name]).T for name in names))
-        kept = np.argsort(-cosines.max(1))[: round(self._share * len(cosines))]
-        nearest = cosines.argmax(1)[kept]
-        return {name: (found[name][nearest], expected[name][kept]) for name in names}
+        cosines = [_unit(expected, name) @ _unit(found, name).T for name in self._columns(found)]
+        return float(np.quantile(np.min(cosines, 0).max(1), 1 - self._share))
 
 
 class Steps(Measure):
@@ -77,10 +92,10 @@ class Steps(Measure):
         steps = steps.reshape(len(memes), -1, steps.shape[-1])
         return [{**row, "steps": own} for row, own in zip(rows, steps, strict=True)]
 
-    def pair(self, found: Row, expected: Row) -> Pairs:
+    def _compare(self, found: Row, expected: Row) -> float:
         if not expected["caption"] or found["caption"] != expected["caption"]:
             raise Mismatch(f"it wrote '{found['caption']}', and '{expected['caption']}' on the CPU")
-        return super().pair(found, expected)
+        return super()._compare(found, expected)
 
 
 @contextmanager
@@ -95,23 +110,10 @@ def plain_kernels() -> Iterator[None]:
         mkldnn.enabled = before
 
 
-def least_cosine(memes: Sequence[Pairs], needed: float) -> float:
-    """Raises Mismatch if the rows are so alike that the wrong one would reach `needed` too."""
-    least = []
-    for name in memes[0]:
-        found, expected = (_unit(np.concatenate([m[name][i] for m in memes])) for i in (0, 1))
-        if found.shape != expected.shape:
-            raise Mismatch(f"`{name}` has the shape {found.shape}, and {expected.shape} on the CPU")
-        if not (np.isfinite(found).all() and np.isfinite(expected).all()):
-            raise Mismatch(f"`{name}` has rows that are zero or not finite")
-        others = np.roll(expected, len(expected) // 2, 0)
-        if not ((expected * others).sum(1) < needed).any():
-            raise Mismatch(f"the rows of `{name}` are all alike, so agreeing would prove nothing")
-        least.append((found * expected).sum(1).min())
-    return float(min(least))
-
-
-def _unit(rows: NDArray[Any]) -> NDArray[Any]:
-    rows = rows.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+def _unit(meme: Row, name: str) -> NDArray[np.float64]:
+    """A column as (rows, width), with rows of length 1."""
+    rows = np.atleast_2d(meme[name]).astype(np.float64)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    if not (np.isfinite(lengths).all() and lengths.all()):
+        raise Mismatch(f"`{name}` has rows that are zero or not finite")
+    return np.asarray(rows / lengths)
