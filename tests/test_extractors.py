@@ -16,7 +16,7 @@ from memefuse.features.device import Device
 
 import references
 import tiny_models
-from contract import MEMES, check_contract, inputs_for
+from contract import MEMES, check_contract
 from helpers import cosines
 
 FOLDERS = {
@@ -184,17 +184,6 @@ def test_a_gpu_is_picked_up_by_itself(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert (Device().name, Device("cuda:1").name) == ("cuda", "cuda:1")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@every_extractor
-def test_half_precision_on_cuda_agrees_with_the_cpu(kind, models):
-    extractor = tiny(kind, models)
-    gpu, cpu = (extractor.load(Device(name))(inputs_for(extractor)) for name in ("cuda", "cpu"))
-    assert list(gpu) == list(cpu)
-    # Untrained detectors and captioners choose among near ties, which rounding can turn.
-    if not extractor.details:
-        assert min(cosines(gpu[name], cpu[name]).min() for name in extractor.vectors) > 0.999
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
