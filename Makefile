@@ -29,6 +29,7 @@ unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
 .PHONY: soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale
 .PHONY: bench-few bench-intervals bench-text bench-visualbert
+.PHONY: check check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -57,6 +58,27 @@ ablate: $(READY)
 predict: $(READY)
 	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
+check: $(READY)
+	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)
+
+# The four folders as one package, for what cannot use the mapping in pyproject.toml.
+.links .typecheck:
+	@mkdir -p $@/memefuse && touch $@/memefuse/__init__.py
+	@for name in $(PACKAGES); do ln -sfn ../../$$name $@/memefuse/$$name; done
+
+# These run the checkout with $(PYTHON) and the packages that it has, and install nothing.
+HOST_PYTHON = PYTHONPATH="$$PWD/.links$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
+MAIN := -c 'from memefuse.pipeline.cli import main; main()'
+
+check-host: .links
+	@$(HOST_PYTHON) $(MAIN) check $(call word_of,DEVICE,--device) $(ARGS)
+
+test-host: .links
+	@$(HOST_PYTHON) -m pytest tests/test_cuda.py $(ARGS)
+
+bench-feed-host: .links
+	@$(HOST_PYTHON) benchmarks/feed.py $(call word_of,DATA) $(ARGS)
+
 # The tiny models gain nothing from a second thread, so two processes take half the time.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
@@ -64,12 +86,9 @@ test: $(READY)
 test-detectron2: detectron2
 	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/test_detectron2.py $(ARGS)
 
-# mypy cannot follow the mapping from the four folders to one package, so it is given links.
-lint: $(READY)
+lint: $(READY) .typecheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@mkdir -p .typecheck/memefuse && touch .typecheck/memefuse/__init__.py
-	@for name in $(PACKAGES); do ln -sfn ../../$$name .typecheck/memefuse/$$name; done
 	MYPYPATH=.typecheck $(BIN)/mypy -p memefuse
 	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
 

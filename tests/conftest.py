@@ -1,8 +1,8 @@
 import gc
 import os
+from contextlib import suppress
 
 import pytest
-from hypothesis import settings
 
 from memefuse.classifiers.auto import search
 from memefuse.features.siglip import SiglipImage
@@ -15,8 +15,12 @@ from helpers import Result, make_dataset
 # As the command line does. It must be set before torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
-settings.load_profile("quick")
+with suppress(ModuleNotFoundError):  # A GPU host runs only tests that do without it.
+    from hypothesis import settings
+
+    quick = {"max_examples": 40, "derandomize": True, "deadline": None, "database": None}
+    settings.register_profile("quick", **quick)
+    settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import sys
 import tomllib
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 
@@ -43,7 +44,7 @@ LAYERS = [
     "stages",
     "evaluation runs",
     "report",
-    "training ablation predicting fitting importing moved",
+    "training ablation predicting fitting importing checking moved",
     "__init__",
     "cli",
 ]
@@ -137,3 +138,17 @@ def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
         program("RECIPE=full") == program("DETECTOR=detectron2") == ".venv-detectron2/bin/memefuse"
     )
     assert program("DETECTOR=detr") == ".venv/bin/memefuse"
+
+
+def test_a_host_runs_the_checkout_itself_and_installs_nothing(tmp_path):
+    for name in ("Makefile", *PACKAGES):
+        (tmp_path / name).symlink_to(ROOT / name)
+    Path("benchmarks").mkdir()
+    Path("benchmarks/feed.py").write_text("import memefuse.cache as c; print(c.__file__)")
+    command = ["make", "-s", "check-host", "bench-feed-host", f"PYTHON={sys.executable}"]
+    printed = subprocess.check_output(
+        [*command, "ARGS=--help"], env={"PATH": os.environ["PATH"]}, text=True
+    )
+    assert printed.startswith("Usage: memefuse check")
+    assert printed.endswith(f"{tmp_path}/.links/memefuse/cache/__init__.py\n")
+    assert not Path(".venv").exists()
