@@ -60,10 +60,11 @@ class Device:
 
     def place(self, model: Module) -> Module:
         """Move a model here and make it ready for inference."""
-        if self.name == "cpu" and _onednn_is_faster():
-            for module in model.modules():
-                if type(module) is nn.Linear:
-                    module.__class__ = _OneDnnLinear
+        for module in model.modules() if self.name == "cpu" else ():
+            if type(module) is nn.Linear and _onednn_is_faster():
+                module.__class__ = _OneDnnLinear
+            elif type(module).__name__ == "GELUTanh":  # SigLIP's, from transformers.
+                module.__class__ = _SigmoidGelu
         return model.to(self.name).eval()
 
     def move(self, tensor: Tensor) -> Tensor:
@@ -199,6 +200,16 @@ class _OneDnnLinear(nn.Linear):
         return super().forward(input.contiguous().to_mkldnn()).to_dense()
 
 
+class _SigmoidGelu(nn.Module):
+    """GELU's tanh form, by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh takes twice as long."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        slope: float = 2 * (2 / torch.pi) ** 0.5
+        gate = (input * input).mul_(0.044715 * slope).add_(slope).mul_(input).sigmoid_()
+        return gate.mul_(input)
+
+
+@cache
 def _onednn_is_faster() -> bool:
     # torch multiplies with MKL, which leaves AVX-512 unused on AMD processors. On Intel's it wins.
     listing = Path("/proc/cpuinfo")

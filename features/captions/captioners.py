@@ -111,7 +111,8 @@ class Captioner(Fitted):
             captions = self.describe(decoder, vocabulary, views, device)
             return {"caption": np.array(captions, StringDType())}
 
-        return Encoder(prepare, run)
+        # Each step reads all the weights, which a few pictures would not repay.
+        return Encoder(prepare, run, batch_size=max(32, device.batch_size))
 
     def describe(
         self, decoder: "Decoder", vocabulary: Vocabulary, views: Sequence[View], device: "Device"
