@@ -74,7 +74,7 @@ def ours(scratch: Path, device: str) -> None:
     cache = tempfile.mkdtemp(dir=scratch)
     (scratch / "last-cache").write_text(cache)
     flags = ["--recipe", str(scratch / "recipe.toml"), "--cache", cache, "--device", device]
-    main(["features", str(scratch / "memes.csv"), *flags, "--images", "/", "--json"])
+    main(["features", str(scratch / "memes.csv"), *flags, "--json"])
 
 
 def serial_work(scratch: Path, device: str) -> None:
@@ -98,7 +98,7 @@ def serial_work(scratch: Path, device: str) -> None:
         cache = tempfile.mkdtemp(dir=scratch)
         options = Options(recipe=scratch / "recipe.toml", cache=cache, device=device)
         thread, process = time.thread_time(), resource.getrusage(resource.RUSAGE_SELF).ru_utime
-        dataset = read_dataset(scratch / "memes.csv", images="/")
+        dataset = read_dataset(scratch / "memes.csv")
         done = extract(dataset.with_memes(dataset.memes[:count]), options=options)["image"]
         process = resource.getrusage(resource.RUSAGE_SELF).ru_utime - process
         return time.thread_time() - thread, process, done.computed
@@ -119,7 +119,7 @@ def least_cosine(scratch: Path, device: str) -> None:
     from memefuse.pipeline import Options, export, read_dataset
 
     options = Options(recipe=scratch / "recipe.toml", cache=(scratch / "last-cache").read_text())
-    export(read_dataset(scratch / "memes.csv", images="/"), scratch / "ours.npz", options=options)
+    export(read_dataset(scratch / "memes.csv"), scratch / "ours.npz", options=options)
     a, b = np.load(scratch / "ours.npz")["image.embedding"], np.load(scratch / "theirs.npy")
     cosines = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
     print(f"least cosine between the two sides: {cosines.min():.6f}", file=sys.stderr)

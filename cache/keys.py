@@ -1,11 +1,12 @@
 """Digests: SHA-256 cut to 128 bits, as hex. Changing one orphans every stored row."""
 
 import json
-from collections.abc import Mapping, Sequence
-from hashlib import file_digest, sha256
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 
 KEY_LENGTH = 32
+BLOCK_BYTES = 256 * 1024
 
 
 def digest_bytes(data: bytes) -> str:
@@ -13,8 +14,16 @@ def digest_bytes(data: bytes) -> str:
 
 
 def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
+    digest = sha256()
+    for block in read_blocks(path):
+        digest.update(block)
+    return digest.hexdigest()[:KEY_LENGTH]
+
+
+def read_blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            yield block
 
 
 def digest_json(value: object) -> str:

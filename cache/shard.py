@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import publish, temporary_file
-from memefuse.cache.keys import KEY_LENGTH, digest_file
+from memefuse.cache.keys import KEY_LENGTH, digest_file, read_blocks
 
 FORMAT = 2
 # A name ends with the file's CRC-32, or in format 1 with its SHA-256, which is slower to check.
@@ -135,9 +135,8 @@ def checksum_of(path: Path) -> str:
     if len(path.stem.partition("-")[2]) == KEY_LENGTH:
         return digest_file(path)
     crc = 0
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(CHUNK_BYTES):
-            crc = zlib.crc32(block, crc)
+    for block in read_blocks(path):
+        crc = zlib.crc32(block, crc)
     return f"{crc:08x}"
 
 

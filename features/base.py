@@ -60,7 +60,7 @@ class Encoder:
     # What a reader of the columns needs, such as the names of classes. It is stored with them.
     legend: Mapping[str, Any] = field(default_factory=dict)
     batch_size: int | None = None  # If the device's own does not suit it.
-    # Whether `run` may be called from several threads, which lets a GPU overlap batches.
+    # Whether `run` may be called from several threads, which lets batches overlap.
     thread_safe: bool = False
 
     def __call__(self, batch: Sequence[Inputs]) -> Columns:

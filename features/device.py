@@ -36,10 +36,12 @@ class Device:
         self.name = _choose(name)
         self.is_cuda = self.name.startswith("cuda")
         self.batch_size = 64 if self.is_cuda else 8 if self.name == "cpu" else 32
-        self.streams = CUDA_STREAMS if self.is_cuda else 1  # The batches that it takes at once.
         # Only OpenMP lets one thread have a count of its own.
         has_lanes = self.name == "cpu" and torch.backends.openmp.is_available()
         self._lanes = torch.get_num_threads() if has_lanes else 1
+        # The batches that it takes at once. With a second, no lane waits for the slowest.
+        self.streams = CUDA_STREAMS if self.is_cuda else min(2, self._lanes)
+        self._all_cores = threading.RLock()
         self._is_settled = False
         if self.is_cuda:
             # cuDNN's attention builds a plan for every new shape, and texts have many lengths.
@@ -82,9 +84,11 @@ class Device:
     def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
         """Call `forward` on tensors moved here, and return its outputs as finite arrays."""
         inputs = {name: self.move(tensor) for name, tensor in inputs.items()}
+        takes_all = min(self._lanes, torch.get_num_threads()) > 1  # A lane has one core.
+        turn = self._all_cores if takes_all else nullcontext()
         # Some models overflow in half precision; such a batch is run again in full.
         for half in (True, False) if self.half else (False,):
-            with suppress(FloatingPointError), torch.inference_mode(), self.precision(half):
+            with turn, suppress(FloatingPointError), torch.inference_mode(), self.precision(half):
                 outputs = [require_finite(output.float()) for output in forward(**inputs)]
                 # A copy, since a view would keep all the hidden states alive.
                 return [output.to("cpu", copy=True).numpy() for output in outputs]
@@ -105,14 +109,16 @@ class Device:
         """
         if not 1 < self._lanes <= len(batches):
             return [self.run(forward, **batch) for batch in batches]
-        if not self._is_settled:  # Some models, such as BigBird, rebuild parts in their first pass.
-            self.run(forward, **{name: x[:1] for name, x in batches[0].items()})
-            self._is_settled = True
-        return list(self._pool.map(lambda batch: self.run(forward, **batch), batches))
+        with self._all_cores:
+            if not self._is_settled:  # Some models, such as BigBird, rebuild parts in a first pass.
+                self.run(forward, **{name: x[:1] for name, x in batches[0].items()})
+                self._is_settled = True
+            pool = self._pool
+        return list(pool.map(lambda batch: self.run(forward, **batch), batches))
 
     @cached_property
     def stream_pool(self) -> ThreadPoolExecutor:
-        """A thread for each stream, so that one batch is copied while another is computed."""
+        """A thread for each stream, so that one batch is made ready while another is computed."""
         card = torch.empty(0, device=self.name).device  # A new thread has no current one.
 
         def start() -> None:

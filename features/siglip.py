@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
     from memefuse.features.pixels import Pixels
 
+SMALL_MODEL = 5_000_000  # With fewer weights, a call costs more than a few pictures do.
+
 
 class SiglipImage(Extractor):
     """Gives `embedding` (width,) and `grid` (patches, width)."""
@@ -47,7 +49,8 @@ class SiglipImage(Extractor):
             return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
 
         prepare = PreparePicture(partial(resize_as, processor))
-        size = device.batch_for(memes_per_core=4)
+        is_small = model.num_parameters() < SMALL_MODEL
+        size = device.batch_for(memes_per_core=32 if is_small else 4)
         return Encoder(prepare, run, batch_size=size, thread_safe=True)
 
 

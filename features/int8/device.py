@@ -36,6 +36,7 @@ class Int8Device(Device):
     def __init__(self, keep: Callable[[Callable[[], bytes]], bytes]) -> None:
         super().__init__("cpu")
         self._keep, self._lanes = keep, torch.get_num_threads()
+        self.streams = 1
         self._session: Any = None
         self._cosines: list[float] = []
 

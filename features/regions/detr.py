@@ -39,8 +39,6 @@ class Detr(Detector):
         size = {"shortest_edge": self.size, "longest_edge": int(self.size * LONGEST_TO_SHORTEST)}
         processor = from_pretrained(AutoImageProcessor, self, size=size)
         normalise = Normaliser.of_processor(processor, device)
-        # On a CPU, more than a few pictures fall out of its cache.
-        together = device.batch_size if device.name != "cpu" else 4
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
             pixels = pixels.contiguous(memory_format=torch.channels_last)
@@ -53,7 +51,7 @@ class Detr(Detector):
             return [states, corners, classes, scores]
 
         def run(batch: Sequence["Pixels"]) -> list[Regions]:
-            groups = _group_by_shape(batch, together)
+            groups = _group_by_shape(batch, device.batch_size)
             inputs = [{"pixels": normalise([batch[row] for row in rows])} for rows in groups]
             found = {}
             for rows, outputs in zip(groups, device.run_each(forward, inputs), strict=True):
@@ -66,7 +64,7 @@ class Detr(Detector):
             partial(resize_as, processor),
             run,
             [names[index] for index in sorted(names)],
-            device.batch_for(memes_per_core=32),
+            device.batch_for(memes_per_core=8),
             by_shape=True,
         )
 

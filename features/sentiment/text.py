@@ -92,6 +92,7 @@ class TextSentiment(FittedSentiment, TextReader):
             notes=tokenizer.notes,
             legend={"classes": [names[index] for index in order]},
             batch_size=device.batch_for(memes_per_core=8),
+            thread_safe=True,
         )
 
     @property

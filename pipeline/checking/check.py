@@ -40,7 +40,8 @@ def check(device: str = "auto") -> dict[str, Any]:
           "cosine", the cosine "needed", whether it "passed", and the "error" that it raised.
         - "not_run": the reason for each other kind.
         - "rates": "memes", "seconds" and "memes_per_second" of the `image` stage, for the
-          "model" alone and for the whole "pipeline". Empty if there is a "rates_error".
+          "model" alone, the "decoders" alone and the whole "pipeline". Empty if there is a
+          "rates_error".
 
     Raises
     ------

@@ -1,15 +1,25 @@
-"""How many memes a second the `image` stage takes: its model alone, and the whole pipeline."""
+"""How many memes a second the `image` stage takes: its model, its decoders, and both together."""
 
 import time
+from functools import partial
+from itertools import chain, cycle, islice, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
+from memefuse.features.base import Encoder, PreparePicture
 from memefuse.features.device import Device
 from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline.checking.memes import draw_picture, write_dataset
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
+from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages import extract
+from memefuse.pipeline.stages.infer import Inference
+from memefuse.pipeline.stages.prepare import PER_TASK
+from memefuse.pipeline.workers import WORKERS, map_ahead
 
+TASKS_PER_WORKER = 10
 MODEL_SECONDS = 2.0
 PIPELINE_SECONDS = 5.0  # At the model's rate.
 FEWEST_MEMES, MOST_MEMES = 16, 8192
@@ -18,36 +28,58 @@ Rate = dict[str, Any]
 
 
 def measure_rates(device: str, siglip: Path, scratch: Path) -> dict[str, Rate]:
-    model = _model_rate(Device(device), siglip)
+    chosen = Device(device)
+    encoder = SiglipImage(model=str(siglip)).load(chosen)
+    model = _model_rate(encoder, chosen)
     count = round(model["memes_per_second"] * PIPELINE_SECONDS)
-    count = min(max(count, FEWEST_MEMES), MOST_MEMES)
-    return {"model": model, "pipeline": _pipeline_rate(device, siglip, scratch, count)}
+    dataset = write_dataset(scratch / "memes", min(max(count, FEWEST_MEMES), MOST_MEMES))
+    decoders = _decoders_rate(encoder, dataset)
+    del encoder
+    chosen.release()
+    pipeline = _pipeline_rate(device, siglip, scratch, dataset)
+    return {"model": model, "decoders": decoders, "pipeline": pipeline}
 
 
-def _model_rate(device: Device, siglip: Path) -> Rate:
-    """One prepared batch, again and again."""
-    encoder = SiglipImage(model=str(siglip)).load(device)
-    batch = [encoder.prepare({"image": draw_picture(0)})]
-    batch *= encoder.batch_size or device.batch_size
-    encoder.run(batch)  # The first call chooses kernels and reserves memory.
-    memes, start = 0, time.perf_counter()
-    while not memes or time.perf_counter() - start < MODEL_SECONDS:
-        memes += len(encoder.run(batch)["embedding"])
+def _model_rate(encoder: Encoder, device: Device) -> Rate:
+    """One prepared picture, again and again, in batches that overlap as in extraction."""
+    meme = "", encoder.prepare({"image": draw_picture(0)})
+    size = encoder.batch_size or device.batch_size
+    inference = Inference(encoder, device, size, ())
+    # The first calls choose kernels and reserve memory.
+    list(inference.run([meme] * (size * device.streams if device.is_cuda else 1)))
+    start = time.perf_counter()
+    timely = takewhile(lambda _: time.perf_counter() - start < MODEL_SECONDS, repeat([meme] * size))
+    done = inference.run(chain([meme] * size, chain.from_iterable(timely)))
+    memes = sum(len(keys) for batch in done for keys, _ in batch)
     return _rate(memes, time.perf_counter() - start)
 
 
-def _pipeline_rate(device: str, siglip: Path, scratch: Path, count: int) -> Rate:
+def _decoders_rate(encoder: Encoder, dataset: Dataset) -> Rate:
+    """From JPEG files to the model's input, with no model."""
+    prepare = encoder.prepare
+    assert isinstance(prepare, PreparePicture)
+    pictures = cycle(Picture.from_file(meme.image) for meme in dataset.memes if meme.image)
+    tasks = [list(islice(pictures, PER_TASK)) for _ in range(TASKS_PER_WORKER * WORKERS)]
+    start_workers(WORKERS)
+    start = time.perf_counter()
+    memes = sum(map(len, map_ahead(partial(decode_pictures, transform=prepare.transform), tasks)))
+    seconds = time.perf_counter() - start
+    stop_workers()
+    return _rate(memes, seconds)
+
+
+def _pipeline_rate(device: str, siglip: Path, scratch: Path, dataset: Dataset) -> Rate:
     """From JPEG files to shards on disk, less the time to load the model."""
     recipe = siglip.with_name("recipe.toml")
     recipe.write_text(f'stages.image = {{extractor = "siglip-image", model = "./{siglip.name}"}}')
     options = Options(cache=scratch / "cache", recipe=recipe, device=device)
     # A cache hashes a model's files when it first meets them, which is no part of the rate.
     extract(write_dataset(scratch / "first", 1), ["image"], options=options)
-    dataset, start = write_dataset(scratch / "memes", count), time.perf_counter()
+    start = time.perf_counter()
     result = extract(dataset, ["image"], options=options)["image"]
     seconds = time.perf_counter() - start
     if result.failures:
-        raise RuntimeError(f"{result.failed} of {count} pictures failed: {result.failures[0][1]}")
+        raise RuntimeError(f"{result.failed} pictures failed: {result.failures[0][1]}")
     return _rate(result.computed, seconds - result.seconds["load"])
 
 

@@ -1,5 +1,7 @@
 """The command line. Results go to stdout; progress, warnings and errors go to stderr."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -56,6 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # By default OpenMP's threads spin while they wait. Beside any other busy process, that
     # makes a head's many small steps take minutes where they took seconds.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # The collector would walk all that torch imports, again and again, and once more at the end.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log, handler = logging.getLogger("memefuse"), _Messages()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
