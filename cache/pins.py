@@ -6,7 +6,8 @@ from pathlib import Path
 
 from memefuse.cache.files import write_json
 from memefuse.cache.keys import digest_json
-from memefuse.cache.shard import FORMAT
+
+FORMAT = 1
 
 
 def read_pin(root: Path, name: str) -> str | None:

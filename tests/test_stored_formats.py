@@ -11,6 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from memefuse.cache import StageStore, compact, find_damage
+from memefuse.cache.shard import read_contents
+from memefuse.cache.store import read_spec
 from memefuse.classifiers import Sequences, Vectors, load_head
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.evaluation.inputs import read_blocks
@@ -19,7 +22,7 @@ from memefuse.pipeline.stages import fill_cache
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.stage import open_stage
 
-from helpers import ROOT, read_csv, read_jsonl, scores
+from helpers import ROOT, flip_byte, read_csv, read_jsonl, scores
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda path: path.name)
@@ -78,6 +81,29 @@ def test_stored_regions_and_captions_read_as_they_were_written(detector, stages,
     chosen = replace(options(stored), detector=detector)
     export(read_dataset(stored / "memes"), "now.jsonl", stages, options=chosen)
     assert read_jsonl(tmp_path / "now.jsonl") == read_jsonl(stored / f"{detector}.jsonl")
+
+
+def test_shards_of_format_2_read_as_they_were_written(cli, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/cache-2", tmp_path / "stored")
+    stages = ["image", "image.grid", "bert", "bert.tokens"]
+    export(read_dataset(stored / "memes"), "now.npz", stages, options=options(stored))
+    np.testing.assert_equal(dict(np.load("now.npz")), dict(np.load(stored / "rows.npz")))
+    verdict = cli("cache", "verify", "--cache", stored / "cache", "--json").json
+    assert verdict == {"shards": 4, "damaged": []}
+
+
+def test_shards_of_both_formats_merge_and_show_their_damage(stored):
+    [old] = stored.glob("cache/text-*/*.h5")
+    store = StageStore(stored / "cache", "text", read_spec(old.parent)["identity"])
+    rows = store.read(keys := store.keys("embedding"), "embedding")
+    store.write(["a" * 32], {"embedding": rows[:1]}, {}, json.loads(read_contents(old).provenance))
+    flip_byte(old, -1)
+    assert find_damage(stored / "cache")[1] == [old]
+    flip_byte(old, -1)
+    compact(stored / "cache")
+    store.refresh()
+    assert len(store.shards) == 1
+    np.testing.assert_equal(store.read([*keys, "a" * 32], "embedding"), [*rows, rows[0]])
 
 
 @pytest.mark.parametrize("stage", ["caption-sat", "caption-butd"])
