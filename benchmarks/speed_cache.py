@@ -42,7 +42,7 @@ def time_cached_features() -> None:
 def fill_default_recipe(data: Path, root: Path) -> None:
     def make_up(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
         large = stage.extractor.sequences
-        with ShardWriter(stage.store, {}, large) as writer:
+        with ShardWriter(stage.store, {}, stage.stored_apart) as writer:
             for piece in in_pieces(items, ROWS_PER_SHARD):
                 keys, names = [item.key for item in piece], (*stage.extractor.outputs, *sequences)
                 writer.add(keys, {n: made_up_column(n, keys, n in large) for n in names})

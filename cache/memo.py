@@ -20,6 +20,17 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def receipt_path(root: Path, job: object) -> Path:
+    """Where a finished job may note its results, which hold only while no shard is damaged."""
+    return root / "memo" / f"receipt-{digest_json(job)}.json"
+
+
+def forget_receipts(root: Path) -> None:
+    with suppress(OSError):
+        for path in root.glob("memo/receipt-*.json"):
+            path.unlink(missing_ok=True)
+
+
 class DigestMemo:
     """The digests of the files of one `subject` (a dataset or a model), saved on exit."""
 

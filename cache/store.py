@@ -17,7 +17,7 @@ from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import ROW_BITS, Index
 from memefuse.cache.keys import digest_json
-from memefuse.cache.memo import DigestMemo, stamp_of
+from memefuse.cache.memo import DigestMemo, forget_receipts, stamp_of
 from memefuse.cache.shard import (
     Array,
     Column,
@@ -69,6 +69,10 @@ class StageStore:
     def shards(self) -> list[Path]:
         """Those that are not known to be damaged."""
         return list(self._index.shards)
+
+    @property
+    def has_damage(self) -> bool:
+        return bool(self._damaged)
 
     @property
     def columns(self) -> list[str]:
@@ -223,9 +227,10 @@ def _in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
 
 def note_damage(shard: Path) -> None:
-    """See to it that no later store takes this shard for sound, on the memo's word."""
+    """See to it that no later store takes this shard for sound, on a memo's word."""
     with DigestMemo(shard.parent.parent, shard.parent) as memo:
         memo.forget(shard)
+    forget_receipts(shard.parent.parent)
 
 
 def read_spec(folder: Path) -> dict[str, Any] | None:

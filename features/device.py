@@ -79,7 +79,9 @@ class Device:
         """Within this, the model computes in half precision if the device has it, or in full."""
         if self.half is None:
             return nullcontext()
-        return torch.autocast(self.name.partition(":")[0], self.half, enabled=half)
+        # Its cache of cast weights is shared by threads, whose streams do not wait for each other.
+        kind = self.name.partition(":")[0]
+        return torch.autocast(kind, self.half, enabled=half, cache_enabled=False)
 
     def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
         """Call `forward` on tensors moved here, and return its outputs as finite arrays."""

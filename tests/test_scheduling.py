@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from PIL import Image
 
 from memefuse.cache import StageStore
-from memefuse.cache.shard import read_contents
+from memefuse.cache.shard import is_intact, read_contents
 from memefuse.features import EXTRACTORS, Encoder, Extractor
 from memefuse.features.device import Device
 from memefuse.features.pixels import Normaliser, resize_as
@@ -19,7 +20,7 @@ from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.stages import compute, prepare, scheduler
 
-from helpers import edit_row, extend, picture, read_jsonl, save_picture, write_jsonl
+from helpers import edit_row, extend, flip_byte, picture, read_jsonl, save_picture, write_jsonl
 
 
 def exported(data, recipe, stages, **options):
@@ -90,6 +91,18 @@ def test_embeddings_are_read_without_their_grids(features, data, recipe, cache, 
     assert set(checked) == {shards["embedding",]}
 
 
+def test_a_regions_features_and_its_box_are_written_together(features, cache):
+    features("--stages", "regions")
+    [columns] = {tuple(read_contents(path).columns) for path in cache.glob("regions-*/*.h5")}
+    assert {"features", "boxes", "count"} <= set(columns)
+
+
+def test_a_later_releases_folder_stops_no_other_stage(features, cache):
+    (cache / f"other-{'0' * 16}").mkdir(parents=True)
+    (cache / f"other-{'0' * 16}/spec.json").write_text('{"format": 99, "identity": {}}')
+    assert features("--stages", "bert").json["stages"]["bert"]["computed"] == 72
+
+
 @pytest.fixture
 def streams(monkeypatch):
     """The CPU takes several batches at once, as a GPU does."""
@@ -117,21 +130,24 @@ def test_batches_that_overlap_give_the_same_bits(data, recipe, streams, monkeypa
     assert threading.main_thread() not in threads
 
 
-def test_batches_that_overlap_shrink_and_take_turns(features, streams, monkeypatch):
-    room, run = threading.Lock(), Device.run_rows
+@pytest.mark.parametrize("size", [2, 16])
+def test_batches_that_overlap_shrink_and_take_turns(size, features, streams, monkeypatch):
+    room, run, pauses = threading.Lock(), Device.run_rows, [0.5]
 
     def cramped(self, forward, pixels):
         if len(pixels) > 2 or not room.acquire(blocking=False):
             raise torch.OutOfMemoryError("CUDA out of memory")
         try:
+            time.sleep(pauses.pop() if pauses else 0)  # The others fail meanwhile.
             return run(self, forward, pixels=pixels)
         finally:
             room.release()
 
     streams()
     monkeypatch.setattr(Device, "run_rows", cramped)
-    result = features("--stages", "image", "--batch-size", 16)
+    result = features("--stages", "image", "--batch-size", size)
     assert result.json["stages"]["image"] == {"computed": 72, "cached": 0, "failed": 0}
+    assert "batches of 1" not in result.err
 
 
 def test_the_model_goes_on_while_a_shard_is_written(features, monkeypatch):
@@ -235,6 +251,24 @@ def test_any_change_is_seen_after_a_finished_job(change, features, data, cache):
     done = features(*flags).json
     assert tuple(done["stages"][name]["computed"] for name in ("image", "text")) == expected
     assert [failure["id"] for failure in done["failures"]] == ["train-0"]
+
+
+@pytest.mark.parametrize("finder", ["verify", "twin"])
+def test_damage_that_left_the_times_alone_ends_a_receipt(finder, features, cli, cache, monkeypatch):
+    for module in ("cache.memo", "cache.store", "pipeline.stages.receipt"):
+        monkeypatch.setattr(f"memefuse.{module}.stamp_of", lambda status: str(status.st_size))
+    monkeypatch.setattr("memefuse.cache.memo.SETTLED_SECONDS", -1)
+    for stages in ("bert", "bert,text"):  # The second has the shard's checksum remembered.
+        features("--stages", stages)
+    flip_byte(next(cache.glob("bert-*/*.h5")), -100)
+    stages = "bert,text"
+    if finder == "verify":
+        cli("cache", "verify")
+    else:
+        features("--stages", stages := "bert,roberta")
+        cli("cache", "prune", "--yes")
+    assert features("--stages", stages).code == 0
+    assert [is_intact(path) for path in cache.glob("bert-*/*.h5")].count(True) == 1
 
 
 def test_it_needs_no_record_of_its_own_installation(monkeypatch):

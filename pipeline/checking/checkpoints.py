@@ -85,7 +85,7 @@ def save_bert(folder: Path) -> Settings:
     from transformers import BertConfig, BertForSequenceClassification
 
     save_tokenizer(folder)
-    config = BertConfig(**BASE | IDS, id2label=dict(enumerate(THREE_CLASSES)))
+    config = BertConfig(**BASE, **IDS, id2label=dict(enumerate(THREE_CLASSES)))
     return _save_model(folder, BertForSequenceClassification, config, **BERT_GAINS)
 
 
@@ -93,7 +93,7 @@ def save_visualbert(folder: Path) -> Settings:
     from transformers import VisualBertConfig, VisualBertModel
 
     save_tokenizer(folder)
-    config = VisualBertConfig(**BASE | IDS, visual_embedding_dim=REGION_WIDTH)
+    config = VisualBertConfig(**BASE, **IDS, visual_embedding_dim=REGION_WIDTH)
     return _save_model(folder, VisualBertModel, config, **BERT_GAINS)
 
 
@@ -118,8 +118,8 @@ def save_detr(folder: Path) -> Settings:
 
     DetrImageProcessor().save_pretrained(folder)
     # Given only its name, transformers would look the backbone up on the hub.
-    backbone = TimmBackboneConfig(backbone=RESNET, out_indices=[1, 2, 3, 4])
-    config = DetrConfig(backbone_config=backbone, num_labels=91, **DETR)
+    backbone = TimmBackboneConfig.from_dict({"backbone": RESNET, "out_indices": [1, 2, 3, 4]})
+    config = DetrConfig.from_dict({"backbone_config": backbone, "num_labels": 91, **DETR})
     return _save_model(folder, DetrForObjectDetection, config, query_position=16, bbox=2)
 
 
@@ -182,8 +182,8 @@ def save_smolvlm(folder: Path) -> Settings:
         text_config=SMOL_LM | IDS | {"model_type": "llama", "vocab_size": len(tokenizer)},
         scale_factor=4,
         image_token_id=processor.image_token_id,
-        pad_token_id=IDS["pad_token_id"],
     )
+    config.pad_token_id = IDS["pad_token_id"]
     return _save_model(folder, Idefics3ForConditionalGeneration, config)
 
 

@@ -82,7 +82,7 @@ def import_regions(
     provenance = {"imported_from": [path.name for path in paths]}
     with (
         progress_bar("importing", None, "row", iterable=entries) as shown,
-        ShardWriter(store, provenance, Imported.sequences) as writer,
+        ShardWriter(store, provenance) as writer,
     ):
         rows = _of_one_width(_matched(shown, Matcher(dataset, match), keys, result), store, result)
         _store(rows, store, writer, result)

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,6 +19,7 @@ from memefuse.classifiers.metrics import decide, score
 from memefuse.classifiers.thresholds import Wish
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.media.decoders import stop_workers
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, cache_root
@@ -68,6 +70,7 @@ class Model:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self._run, self._head = run, run.head
         self._models = Models(options.device)
+        weakref.finalize(self, stop_workers)  # They are forks, which keep its weights alive.
         self._compute = partial(make_rows, options, self._models)
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")

@@ -34,12 +34,13 @@ def make_rows(
     advance: Callable[[int], Any] = int,
 ) -> Work:
     """Store each item's row. `advance` hears how many have just been finished."""
-    work, large = Work(), stage.extractor.sequences
+    work = Work()
     with work.timing("load"):
         encoder, device = models.get(stage, sequences)
     noted = Counter(encoder.notes)
     size = options.batch_size or encoder.batch_size or device.batch_size
     provenance = {**device.describe(), "batch_size": size, "libraries": _versions()}
+    inference = Inference(encoder, device, size, stage.extractor.sequences)
 
     def usable() -> Iterator[tuple[str, Any]]:
         for piece in work.timed("read", prepared):
@@ -56,10 +57,10 @@ def make_rows(
 
     with (
         work.timing("write"),  # All that the steps within do not count as theirs.
-        ShardWriter(stage.store, {**provenance, **encoder.legend}, large) as writer,
+        ShardWriter(stage.store, {**provenance, **encoder.legend}, stage.stored_apart) as writer,
         _Background() as writing,
         closing(prepare_ahead(stage, encoder, items, size)) as prepared,
-        closing(Inference(encoder, device, size, large).run(usable())) as batches,
+        closing(inference.run(usable())) as batches,
     ):
         for batch in work.timed("infer", batches):
             for keys, columns in batch:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -30,11 +30,12 @@ class Inference:
     ) -> None:
         self._encoder, self._device, self._sequences = encoder, device, sequences
         self._size = batch_size
-        self._turn: AbstractContextManager[Any] = nullcontext()
+        self._overlaps = device.streams > 1 and batch_size > 1 and encoder.thread_safe
+        self._running, self._change = 0, threading.Condition()
 
     def run(self, memes: Iterable[tuple[str, Any]]) -> Generator[list[Rows], None, None]:
         batches, streams = self._batches(iter(memes)), self._device.streams
-        if streams > 1 and self._size > 1 and self._encoder.thread_safe:
+        if self._overlaps:
             yield from submit_ahead(self._device.stream_pool, self._run, batches, streams)
         else:
             yield from map(self._run, batches)
@@ -46,36 +47,50 @@ class Inference:
     def _run(self, batch: Batch) -> list[Rows]:
         done: list[Rows] = []
         while batch:
-            with self._turn:
+            with self._turn() as is_alone:
                 part = batch[: self._size]
-                if (columns := self._attempt(part)) is None:
-                    self._shrink(len(part))
+                if (columns := self._attempt(part, is_alone)) is None:
+                    self._make_room(len(part), is_alone)
                     continue
             done.append(([key for key, _ in part], self._for_storing(columns)))
             batch = batch[len(part) :]
         return done
 
-    def _attempt(self, batch: Batch) -> Columns | None:
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        """Gives whether the batch is sure to have the device to itself."""
+        with self._change:
+            self._change.wait_for(lambda: self._overlaps or not self._running)
+            self._running += 1
+            is_alone = not self._overlaps
+        try:
+            yield is_alone
+        finally:
+            with self._change:
+                self._running -= 1
+                self._change.notify_all()
+
+    def _attempt(self, batch: Batch, is_alone: bool) -> Columns | None:
         """None if memory ran out."""
-        is_alone = self._size == 1
         try:
             return self._encoder.run([prepared for _, prepared in batch])
         except RuntimeError as error:
             if not self._device.is_out_of_memory(error):
                 raise
-            if is_alone:
+            if is_alone and self._size == 1:
                 advice = "Free some." if self._device.name == "cpu" else "Try --device cpu."
                 raise MemoryError(
                     f"{self._device.name} has too little memory for one meme. {advice}"
                 ) from error
         return None
 
-    def _shrink(self, failed: int) -> None:
-        if isinstance(self._turn, nullcontext):
-            self._turn = threading.Lock()  # From now on, one batch has the device to itself.
-        self._size = max(1, min(self._size, failed // 2))
+    def _make_room(self, failed: int, was_alone: bool) -> None:
+        """Batches first stop overlapping, and shrink only if one does not fit alone."""
+        self._overlaps = False
         self._device.release()
-        log.warning("out of memory; going on with batches of %d", self._size)
+        if was_alone:
+            self._size = max(1, min(self._size, failed // 2))
+            log.warning("out of memory; going on with batches of %d", self._size)
 
     def _for_storing(self, columns: Columns) -> Columns:
         import torch  # It converts to half precision many times faster than numpy.

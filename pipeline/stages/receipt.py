@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memefuse.cache import StageStore, digest_bytes, digest_json, write_json
-from memefuse.cache.memo import stamp_of
+from memefuse.cache.memo import receipt_path, stamp_of
 from memefuse.cache.shard import find_shards
 from memefuse.pipeline.stages.cached import StageResult
 from memefuse.pipeline.stages.inputs import Unreadable, failures_in
@@ -14,7 +14,7 @@ from memefuse.pipeline.stages.scheduler import Scheduler
 
 
 def write_receipt(scheduler: Scheduler, root: Path) -> None:
-    if not scheduler.is_settled:
+    if not scheduler.is_settled or any(s.store.has_damage for s in scheduler.plan.stages.values()):
         return
     failures = {
         name: [(row, why.reason) for row, why in failures_in(keys).items()]
@@ -46,8 +46,7 @@ def replay_receipt(scheduler: Scheduler, root: Path) -> bool:
 
 
 def _path(scheduler: Scheduler, root: Path) -> Path:
-    job = [str(scheduler.dataset.path), *scheduler.plan.stages]
-    return root / "memo" / f"{digest_json(job)}.json"
+    return receipt_path(root, [str(scheduler.dataset.path), *scheduler.plan.stages])
 
 
 def _state(scheduler: Scheduler, shards_of: Callable[[StageStore], Sequence[Path]]) -> str:

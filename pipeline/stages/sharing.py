@@ -1,11 +1,11 @@
 """Stages that run one model on different texts share the rows of the texts that they both meet."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from memefuse.cache import ShardWriter, StageStore
+from memefuse.cache import CacheError, ShardWriter, StageStore
 from memefuse.cache.store import read_spec
-from memefuse.cache.upkeep import stage_folders
 from memefuse.features.base import TextReader
 from memefuse.pipeline.stages.inputs import PIECE
 from memefuse.pipeline.stages.stage import Stage
@@ -18,10 +18,11 @@ def find_twins(stage: Stage, opened: Sequence[StageStore]) -> list[StageStore]:
         return []
     own, root = _less_caption(stage.store.identity), stage.store.folder.parent
     stores = {store.folder: store for store in opened if _less_caption(store.identity) == own}
-    for folder in stage_folders(root):
+    for folder in sorted(root.glob("*-*")):
         spec = None if folder in stores else read_spec(folder)
         if spec and _less_caption(spec["identity"]) == own:
-            stores[folder] = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
+            with suppress(CacheError):  # A later release wrote it.
+                stores[folder] = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
     return [store for folder, store in stores.items() if folder != stage.store.folder]
 
 
@@ -29,10 +30,13 @@ def copy_rows(
     twin: StageStore, stage: Stage, keys: Sequence[str], columns: Collection[str]
 ) -> None:
     """Those of the keys that the twin has. They are copied, so that each folder stands alone."""
-    twin.verify(keys, columns)
+    try:
+        twin.verify(keys, columns)
+    except (CacheError, PermissionError):  # The model can make them instead.
+        return
     absent = set(twin.missing(keys, columns))
     provenance = {**(read_spec(twin.folder) or {}).get("provenance", {}), "from": twin.folder.name}
-    with ShardWriter(stage.store, provenance, stage.extractor.sequences) as writer:
+    with ShardWriter(stage.store, provenance, stage.stored_apart) as writer:
         for piece in in_pieces([key for key in keys if key not in absent], 4 * PIECE):
             writer.add(piece, {column: twin.read(piece, column) for column in columns})
 

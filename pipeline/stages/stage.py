@@ -46,6 +46,11 @@ class Stage:
     def is_int8(self) -> bool:
         return self.store.identity["precision"] == INT8
 
+    @property
+    def stored_apart(self) -> set[str]:
+        """Its large, optional columns. A detector's line up with its boxes, and stay with them."""
+        return {*self.extractor.sequences} - {*self.extractor.outputs}
+
     def record(self) -> dict[str, object]:
         """All that is needed to compute the same features again."""
         files = self.extractor.model_dump(include={*self.extractor.weight_settings} - {"revision"})

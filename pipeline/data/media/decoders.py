@@ -59,8 +59,7 @@ def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError
 def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image:
     """What `decode_image` gives, shrunk to fit a square of `side` if that is given."""
     shrink = partial(_shrink, side) if side else None
-    result: Image.Image | ImageError
-    [result] = decode_pictures([Picture.from_bytes(data, name)], shrink)
+    result: Image.Image | ImageError = decode_pictures([Picture.from_bytes(data, name)], shrink)[0]
     if isinstance(result, ImageError):
         raise result
     return result

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from logging.handlers import BufferingHandler
+from pathlib import Path
 from typing import IO, Any
 
 from PIL import Image
@@ -118,7 +119,13 @@ class _Fork:
         (their_input, requests), (answers, their_output) = os.pipe(), os.pipe()
         with suppress(OSError):  # A user's pipes have a quota.
             fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        self.pid, self._status = os.fork(), None
+        self._status: int | None = None
+        try:
+            self.pid = os.fork()
+        except OSError:
+            for end in (their_input, requests, answers, their_output):
+                os.close(end)
+            raise
         if not self.pid:
             try:
                 _leave_parent(their_input, their_output)
@@ -149,7 +156,7 @@ def _leave_parent(requests: int, answers: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.dup2(requests, 0)
     os.dup2(answers, 1)
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.closerange(3, 1 + max(int(path.name) for path in Path("/proc/self/fd").iterdir()))
     os.environ.update(ONE_THREAD)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
