@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 KEY_LENGTH = 32
-BLOCK_BYTES = 256 * 1024
+BLOCK_BYTES = 2**20
 
 
 def digest_bytes(data: bytes) -> str:

@@ -25,6 +25,7 @@ FORMAT = 2
 # A name ends with the file's CRC-32, or in format 1 with its SHA-256, which is slower to check.
 SHARD_NAME = re.compile(r"[0-9a-f]{16}-([0-9a-f]{8}|[0-9a-f]{32})\.h5")
 CHUNK_BYTES = 256 * 1024
+CHUNKS_AT_ONCE = 8  # With fewer, threads spend their time handing each other the GIL.
 
 Array = NDArray[Any]
 # One array of shape (rows, ...), or one (length, ...) array per row where lengths differ.
@@ -36,10 +37,14 @@ Column = Array | list[Array]
 class Contents:
     """What a shard holds, less the values."""
 
-    keys: list[str]
+    raw_keys: Array  # As they are stored, in ASCII.
     columns: list[str]
     failures: dict[str, str]
     provenance: str  # As JSON.
+
+    @property
+    def keys(self) -> list[str]:
+        return list(map(bytes.decode, self.raw_keys.tolist()))
 
 
 def write_shard(
@@ -94,7 +99,7 @@ def read_contents(path: Path) -> Contents:
     with _open(path) as file:
         reasons = [reason.decode() for reason in file["failed/reasons"][:]]
         return Contents(
-            keys=list(map(bytes.decode, file["keys"][:].tolist())),
+            raw_keys=file["keys"][:].astype(f"S{KEY_LENGTH}"),
             columns=list(file["columns"]),
             failures=dict(zip(file["failed/keys"][:].astype(str).tolist(), reasons, strict=True)),
             provenance=file.attrs["provenance"],
@@ -116,18 +121,21 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
         if not node.size:
             yield np.arange(len(rows)), node[:][rows]
             return
-        chunk, starts = np.empty(node.chunks, node.dtype), list[int]()
+        shape, kind, starts = node.chunks, node.dtype, list[int]()
         node.id.chunk_iter(lambda info: starts.append(info.byte_offset))
     # Not through HDF5, which serves one thread at a time, and whose checksum would take longer
     # than the one that has just covered the same bytes.
     order = np.argsort(rows)
-    numbers, firsts = np.unique(rows[order] // len(chunk), return_index=True)
+    numbers, slots = np.unique(rows[order] // shape[0], return_inverse=True)
+    chunks = np.empty((min(len(numbers), CHUNKS_AT_ONCE), *shape), kind)
     with path.open("rb", buffering=0) as raw:
-        for number, positions in zip(numbers, np.split(order, firsts[1:]), strict=True):
-            raw.seek(starts[number])
-            if raw.readinto(chunk.data) != chunk.nbytes:
-                raise DamagedShardError(path)
-            yield positions, chunk[rows[positions] % len(chunk)]
+        for first in range(0, len(numbers), CHUNKS_AT_ONCE):
+            for chunk, number in zip(chunks, numbers[first:], strict=False):
+                raw.seek(starts[number])
+                if raw.readinto(chunk.data) != chunk.nbytes:
+                    raise DamagedShardError(path)
+            own = slice(*np.searchsorted(slots, [first, first + CHUNKS_AT_ONCE]))
+            yield order[own], chunks[slots[own] - first, rows[order[own]] % shape[0]]
 
 
 def checksum_of(path: Path) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import write_json
-from memefuse.cache.index import ROW_BITS, Index
+from memefuse.cache.index import ABSENT, ROW_BITS, Index
 from memefuse.cache.keys import digest_json
 from memefuse.cache.memo import DigestMemo, forget_receipts, stamp_of
 from memefuse.cache.shard import (
@@ -76,24 +76,23 @@ class StageStore:
 
     @property
     def columns(self) -> list[str]:
-        return [column for column, places in self._index.places.items() if places]
+        return list(self._index.holders)
 
     def keys(self, column: str) -> list[str]:
-        return list(self._index.places.get(column, ()))
+        [places] = self._index.of([column])
+        return list(dict.fromkeys(map(bytes.decode, places.keys.tolist())))
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """The distinct keys that lack one of the columns, in their given order."""
         keys = list(keys)
-        lacking = {k for places in self._index.of(columns) for k in keys if k not in places}
-        return list(dict.fromkeys(key for key in keys if key in lacking)) if lacking else []
+        lacks = np.any([places.find(keys) == ABSENT for places in self._index.of(columns)], axis=0)
+        return list(dict.fromkeys(keys[row] for row in np.flatnonzero(lacks).tolist()))
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
         """Check the shards that hold these rows, to find damage that left a file's times alone."""
         while True:  # Another shard may have a second copy of a damaged one's rows.
-            stored = self._index.of(columns)
-            numbers = {
-                places[key] >> ROW_BITS for places in stored for key in keys if key in places
-            }
+            found = [places.find(list(keys)) for places in self._index.of(columns)]
+            numbers = {n for own in found for n in np.unique(own[own != ABSENT] >> ROW_BITS)}
             try:
                 _in_threads(self._check, [self._index.shards[number] for number in sorted(numbers)])
                 return
@@ -149,13 +148,11 @@ class StageStore:
                 return self._index_sound(paths)
 
     def _gather(self, keys: Sequence[str], column: str) -> Column:
-        index = self._index.places.get(column, {})
-        try:
-            places = np.fromiter(map(index.__getitem__, keys), np.int64, len(keys))
-        except KeyError:
-            if self._damaged:
-                raise DamagedShardError(self._damaged[0]) from None
-            raise
+        places = self._index.of([column])[0].find(keys)
+        if len(absent := np.flatnonzero(places == ABSENT)):
+            raise (
+                DamagedShardError(self._damaged[0]) if self._damaged else KeyError(keys[absent[0]])
+            )
         numbers, rows = np.divmod(places, 1 << ROW_BITS)
         order = np.argsort(numbers)
         gathered: Any = []

@@ -203,7 +203,8 @@ class _OneDnnLinear(nn.Linear):
     """The same float32 product through oneDNN."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.numel():  # A picture with no boxes.
+        # oneDNN's tensors cannot be empty, as for a picture with no boxes, nor be autocast.
+        if not input.numel() or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
         return super().forward(input.contiguous().to_mkldnn()).to_dense()
 

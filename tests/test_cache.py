@@ -281,3 +281,12 @@ def test_the_memo_spares_hashing_and_sees_a_disguised_change(cache, tmp_path, mo
     assert digest() == digest_bytes(b"two")
     next((cache / "memo").iterdir()).write_text("[not a memo")
     assert digest() == digest_bytes(b"two")
+
+
+def test_keys_with_one_hash_keep_their_own_rows(cache, monkeypatch):
+    monkeypatch.setattr("memefuse.cache.index._hash", lambda keys: np.zeros(len(keys), np.uint64))
+    store = StageStore(cache, "image", {})
+    store.write(["a", "b"], {"embedding": np.array([[1], [2]])}, {}, {})
+    store.write(["c", "a"], {"embedding": np.array([[3], [4]])}, {}, {})
+    assert store.read(["c", "a", "b"], "embedding").tolist() == [[3], [1], [2]]
+    assert store.missing(["d", "b", "e", "d"], ["embedding"]) == ["d", "e"]
