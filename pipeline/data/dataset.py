@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from memefuse.pipeline.data.labels import NO_VALUE
+from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.tables import Table, as_text
 from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
@@ -40,7 +41,7 @@ class Origin:
 class Meme:
     id: str
     split: str
-    image: Path | None
+    image: Source | None  # A Path, if it is a file of its own.
     text: str | None  # Normalised. None is absent, which is not the same as empty.
     label: int | None  # An index into the dataset's classes.
     if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 
 from memefuse.pipeline.data.media.decoders import decode_apart
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.picture import check_file
+from memefuse.pipeline.data.media.source import check_source
 from memefuse.pipeline.report.tables import Record
 
 SIDE = 360
@@ -41,7 +41,7 @@ def card_of(name: str, text: str | None, image: Path | None, found: Record) -> C
 
 def _thumbnail(path: Path) -> str | None:
     try:
-        check_file(path)
+        check_source(path)
         image = decode_apart(path.read_bytes(), str(path), SIDE)
     except (ImageError, OSError):
         return None

@@ -11,7 +11,8 @@ from memefuse.cache.keys import digest_file, row_keys
 from memefuse.features import Inputs
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.picture import Picture, check_file
+from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.source import check_source
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.workers import in_pieces, map_ahead, progress_bar
 
@@ -155,7 +156,7 @@ def read_upstream(stage: Stage, items: Sequence[Item]) -> Iterator[Inputs]:
 
 def _recall(memo: DigestMemo, path: Path | None) -> str | None:
     try:
-        return memo.recall(path, check_file(path)) if path else None
+        return memo.recall(path, check_source(path)) if path else None
     except ImageError:
         return None
 
@@ -168,7 +169,7 @@ def _digest_file(memo: DigestMemo | None, path: Path | None) -> str | Unreadable
     if path is None:
         return Unreadable("the manifest gives no image")
     try:
-        status = check_file(path)
+        status = check_source(path)
         return memo.digest(path, status) if memo else digest_file(path)
     except ImageError as error:
         return Unreadable(str(error))

@@ -1,0 +1,100 @@
+"""Where a picture's bytes lie: in a file of its own, or packed within something else."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from memefuse.pipeline.data.media.errors import ImageError
+
+MAX_BYTES = 256 * 2**20
+
+
+class Packed(ABC):
+    """An archive's member, a table's cell or bytes in memory. It reads as a `Path` does."""
+
+    # Whether it is cheap to read only in its container's order, and only in this process.
+    is_streamed = False
+
+    def __init__(self, container: Path | None, address: str, name: str, size: int = 0) -> None:
+        self.container = container  # The file that holds it.
+        self.address = address  # For messages. No other part of the container has the same.
+        self.name = name  # The file name that it has or once had. It may be empty.
+        self.size = size  # In bytes, or 0 where only reading tells.
+
+    @abstractmethod
+    def read_bytes(self) -> bytes:
+        """Raises OSError if they cannot be had."""
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    def __str__(self) -> str:
+        return self.address
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.address!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.address)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+class InMemory(Packed):
+    def __init__(self, data: bytes, address: str, name: str = "") -> None:
+        super().__init__(None, address, name, len(data))
+        self.data = data
+
+    def read_bytes(self) -> bytes:
+        return self.data
+
+
+class Unread(Packed):
+    """Stands for a picture that could not be fetched, and fails as that one did."""
+
+    def __init__(self, picture: Packed, error: OSError) -> None:
+        super().__init__(None, picture.address, picture.name)
+        self.cause = error.errno, error.strerror
+
+    def read_bytes(self) -> bytes:
+        raise OSError(*self.cause)
+
+
+Source = Path | Packed
+
+
+def fetch(source: Source) -> Source:
+    """The same picture, where any thread or process can read it. Call it in the dataset's order."""
+    if isinstance(source, Path) or not source.is_streamed:
+        return source
+    try:
+        return InMemory(source.read_bytes(), source.address, source.name)
+    except OSError as error:
+        return Unread(source, error)
+
+
+def file_of(source: Source) -> Path | None:
+    return source if isinstance(source, Path) else source.container
+
+
+def check_source(source: Source) -> os.stat_result | None:
+    """Refuse a picture that is not worth reading. Gives the status of the file that it lies in."""
+    try:
+        status = file.stat() if (file := file_of(source)) else None
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise ImageError(f"no image file {source}") from None
+    except OSError as error:
+        raise ImageError(f"cannot read {source}: {error.strerror}") from error
+    if status and not stat.S_ISREG(status.st_mode):
+        raise ImageError(f"no image file {source}")
+    size = source.size if isinstance(source, Packed) else status.st_size if status else 0
+    if size > MAX_BYTES:
+        raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
+    return status
