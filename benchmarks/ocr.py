@@ -19,8 +19,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline import Dataset, Meme, Options, export, load_model, read_dataset, train
-from memefuse.pipeline.data.pictures import find_pictures
+from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.text import script_of
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.report.html import PARTS
 
 RENDERED = 100
@@ -97,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch, empty = Path(name), Options(cache=Path(name, "cache"))
         if arguments.photos:
-            photos = find_pictures(arguments.photos)
+            photos = list_pictures(Tree(arguments.photos), arguments.photos)[0]
             read_rendered(val, photos[:: 1 + len(photos) // (RENDERED + 20)], empty, scratch)
         else:
             count_words("validation", val, empty, scratch)

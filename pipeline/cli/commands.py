@@ -19,7 +19,14 @@ from memefuse.pipeline.cli.flags import (
     test_flag,
     val_flag,
 )
-from memefuse.pipeline.cli.output import print_json, print_metrics, print_summary, print_table, say
+from memefuse.pipeline.cli.output import (
+    print_json,
+    print_metrics,
+    print_readable_json,
+    print_summary,
+    print_table,
+    say,
+)
 from memefuse.pipeline.stages.work import STEPS
 
 
@@ -39,7 +46,7 @@ def inspect(
         return
     for meme in dataset.memes:
         image = meme.image and str(meme.image)
-        print_json(
+        print_readable_json(
             {
                 "id": meme.id,
                 "split": meme.split,
@@ -47,6 +54,7 @@ def inspect(
                 "text": meme.text,
                 "label": meme.label,
                 "script": meme.script,
+                **({"votes": meme.votes} if meme.votes else {}),
             }
         )
 

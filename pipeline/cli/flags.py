@@ -14,6 +14,8 @@ import click
 from memefuse.features import DETECTORS
 from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.columns import KNOWN_NAMES
+from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
+from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 
@@ -27,7 +29,9 @@ test_flag = click.option("--test", metavar="SPLIT", help="The split to test on."
 group_flag = click.option(
     "--group-column", metavar="NAME", help="Memes that share its value stay in one fold or split."
 )
-images_flag = click.option("--images", metavar="DIR", help="The folder that holds the pictures.")
+images_flag = click.option(
+    "--images", metavar="DIR", help="The folder, or the archive, that holds the pictures."
+)
 cache_flag = click.option(
     "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"
 )
@@ -133,7 +137,13 @@ def takes_dataset(command: Command) -> Command:
         overrides = {name: values.pop(name) for name in _DATASET_FLAGS}
         if data == "" or (data is None and any(overrides.values())):
             raise InputError("no DATA was given. Name a dataset folder or a manifest file.")
-        dataset = read_dataset(data, **overrides) if data else demo_dataset(values["cache"])
+        try:
+            dataset = read_dataset(data, **overrides) if data else demo_dataset(values["cache"])
+        except UnclearFolders as error:
+            if click.get_current_context().command.name in ("train", "ablate"):
+                raise
+            log.warning("%s Until then, the pictures have no labels.", error)
+            dataset = read_unlabelled(data or "")
         command(dataset=dataset, **values)
 
     return _decorate(
@@ -142,11 +152,15 @@ def takes_dataset(command: Command) -> Command:
 
 
 def read_other_dataset(path: str) -> Dataset:
-    """A second dataset. Of DATA's flags, it takes those for labels and columns, if they fit it."""
+    """A second dataset. Unless it is a `.toml` file, it takes those of DATA's flags that fit it."""
     if not path:
         raise InputError("--test-on is empty. Name a dataset folder or a manifest file.")
+    if is_dataset_file(path):
+        return read_dataset(path)
     given = click.get_current_context().params
-    flags = {name: given[name] for name in _DATASET_FLAGS if name != "images" and given[name]}
+    flags = read_dataset_file(data) if (data := given["data"]) and is_dataset_file(data) else {}
+    flags |= {name: given[name] for name in _DATASET_FLAGS if given[name]}
+    flags = {name: flags[name] for name in flags if flags[name] and name not in ("path", "images")}
     # As many of them as fit: it may name its columns otherwise, or have other labels.
     choices = [names for size in range(len(flags), -1, -1) for names in combinations(flags, size)]
     for names in choices[:-1]:
@@ -155,8 +169,12 @@ def read_other_dataset(path: str) -> Dataset:
             break
     else:
         dataset, names = read_dataset(path), ()
-    for name in (name for name in flags if name not in names):
-        log.warning("--%s does not fit %s, which is read without it", name.replace("_", "-"), path)
+    for name in flags:
+        flag = f"--{name.replace('_', '-')}"
+        if name in names:
+            log.info("%s fits %s, which is read with it too", flag, path)
+        else:
+            log.warning("%s does not fit %s, which is read without it", flag, path)
     return dataset
 
 

@@ -1,6 +1,7 @@
 """Results as text for people, or as JSON for programs."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ WORD_TITLES = {
     "longest": "longest text",
     "mean_length": "mean length",
 }
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def say(line: str = "") -> None:
@@ -27,6 +29,13 @@ def say(line: str = "") -> None:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
+
+
+def print_readable_json(value: object) -> None:
+    """With letters of any script as they are. What would steer a terminal stays escaped."""
+    line = json.dumps(value, ensure_ascii=False)
+    line = _UNPRINTABLE.sub(lambda found: json.dumps(found[0])[1:-1], line)
+    click.echo(line.encode())  # JSON is UTF-8, whatever the locale.
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], decimals: int = 3) -> None:
@@ -87,6 +96,10 @@ def _print_wording(summary: Mapping[str, Any]) -> None:
             say()
             rows = ([" / ".join(pair["classes"]), pair["index"]] for pair in pairs)
             print_table([f"shared words in {split}", "Jaccard index"], rows)
+    if found := summary.get("votes"):
+        say()
+        titles = ["memes with votes", "votes", "unanimous", "tied", "Krippendorff's alpha"]
+        print_table(titles, [list(found.values())])
     if found := summary.get("kappa"):
         say()
         row = [" / ".join(found["columns"]), found["memes"], found["agreement"], found["kappa"]]

@@ -1,46 +1,49 @@
-"""A dataset with no manifest, whose folders' names are its labels."""
+"""What the names of a picture's folders say of its split and its class."""
 
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
+from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.image_folder import USUAL_NAMES
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import ROLES, SPLIT_WORDS
-from memefuse.pipeline.data.pictures import find_pictures
-from memefuse.pipeline.data.tables import Table
 from memefuse.pipeline.data.text import fold
 
+_SHARD = re.compile(r"\d{5,}|.*\d.*\.(tar|zip)", re.IGNORECASE)
 
-def read_class_folders(root: Path) -> Table | None:
-    """CLASS/, SPLIT/CLASS/ or CLASS/SPLIT/ as a manifest would list them, given two classes.
 
-    A picture outside any class's folder has no label.
+def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[list[str], list[str]]:
+    """Each picture's split and label, from CLASS/, SPLIT/CLASS/ or CLASS/SPLIT/.
+
+    One outside any class's folder has an empty label, and so have all if there is only one class.
+    `top` is the archive that they all lie in, whose name may give their split.
     """
-    names = [path.relative_to(root).parts for path in find_pictures(root)]
-    parsed = {name[:-1]: _parse(name[:-1]) for name in names}
+    default = _parse([top])[0] or "train"
+    parsed = {own: _parse(own) for own in dict.fromkeys(tuple(name[:-1]) for name in names)}
     folders = [own for _, own in parsed.values() if own]
     levels = enumerate(zip(*folders, strict=False))
     depth = next((depth for depth, level in levels if len(set(level)) > 1), 0)
-    rows = []
+    splits, labels = [], []
     for name in names:
-        split, own = parsed[name[:-1]]
+        split, own = parsed[tuple(name[:-1])]
         # A folder that says hateful or not is the class, whatever source or batch it lies in.
         told = [f for f in own if not f.isdecimal() and meaning(f) is not None]
-        rows.append(
-            {"image": "/".join(name), "label": [*told[-1:], *own[depth:], ""][0], "split": split}
-        )
-    if len({row["label"] for row in rows} - {""}) < 2:
-        return None
-    return Table(root, ["image", "label", "split"], list(enumerate(rows, 1)), unit="picture")
+        splits.append(split or default)
+        labels.append([*told[-1:], *own[depth:], ""][0])
+    return splits, labels if len(set(labels) - {""}) > 1 else [""] * len(names)
 
 
-def _parse(folders: Sequence[str]) -> tuple[str, list[str]]:
+def _parse(folders: Sequence[str]) -> tuple[str | None, list[str]]:
     """The split that a picture's folders name, and what else each of them says."""
     splits, others = [], []
-    for words in (fold(folder).split() for folder in folders):
+    for folder in folders:
+        words = fold(archives.stem(folder)).split()
+        if is_shard := _SHARD.fullmatch(folder):
+            words = re.sub(r"\d+", " ", " ".join(words)).split()
         if roles := [word for word in words if word in ROLES]:
             splits.append("_".join([roles[0], *({"seen", "unseen"} & set(words))]))
             words = [word for word in words if word not in SPLIT_WORDS | USUAL_NAMES]
-        others += [" ".join(words)] if words else []
+        name = " ".join(words)
+        others += [name] if name and (not is_shard or meaning(name) is not None) else []
     # A folder such as images/ is no class, unless nothing else is.
-    return [*splits, "train"][0], [name for name in others if name not in USUAL_NAMES] or others
+    return next(iter(splits), None), [name for name in others if name not in USUAL_NAMES] or others

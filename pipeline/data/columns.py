@@ -22,7 +22,8 @@ KNOWN_NAMES = {
     ],
     "label": [
         "label, labels, class, hate, hateful, is hate, is hateful, hate speech, offensive, "
-        "harmful, misogynous"
+        "harmful, misogynous",
+        "choice",
     ],
     "split": ["split", "set, subset, partition"],
 }
@@ -33,6 +34,10 @@ _ALL_NAMES = {name for tiers in _TIERS.values() for tier in tiers for name in ti
 def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
     """How many cells are names of useful columns. This tells a header from other rows."""
     return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
+
+
+def has_column(header: Iterable[str], role: str) -> bool:
+    return any(fold(name) in tier for name in header for tier in _TIERS[role])
 
 
 def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:

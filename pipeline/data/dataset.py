@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.media.source import Source
-from memefuse.pipeline.data.tables import Table, as_text
+from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
 
@@ -19,6 +19,8 @@ class Origin:
     table: Table  # Without its rows.
     line: int
     cells: Mapping[str, Any]
+    faults: Mapping[str, str] | None = None  # What a spreadsheet did to it, each with its cause.
+    votes: tuple[int, ...] = ()
 
     @property
     def place(self) -> str:
@@ -52,6 +54,11 @@ class Meme:
 
         def __post_init__(self, origin: Origin | None) -> None:
             object.__setattr__(self, "origin", origin)
+
+    @property
+    def votes(self) -> tuple[int, ...]:
+        """Each annotator's class, if several labelled it. Its label is then their majority."""
+        return self.origin.votes if self.origin else ()
 
     @property
     def script(self) -> str:

@@ -1,6 +1,5 @@
 """Finding the files that a manifest's image names stand for."""
 
-import filecmp
 import logging
 import os
 import unicodedata
@@ -11,13 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from memefuse.pipeline.data.layout import role_of, walk, words
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.layout import role_of, words
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.pictures import EXTENSIONS
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
 USUAL_NAMES = {"image", "images", "img", "imgs", "memes", "pictures", "photos"}
-EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff"}
 SAMPLE = 200
 
 
@@ -29,14 +32,14 @@ class Part(NamedTuple):
 
 
 class ImageFinder:
-    """Looks for one dataset's images, in the `given` folder or else around `root`."""
+    """Looks for one dataset's images, in the `given` folder or else around the tree's root."""
 
-    def __init__(self, root: Path, given: Path | None = None) -> None:
-        self._root = root
+    def __init__(self, tree: Tree, given: Path | None = None) -> None:
+        self._tree, self._root = tree, tree.root
         self._given = given
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._parents: dict[tuple[Path, str], Path | None] = {}
-        self._names = cache(_list_names)
+        self._names = tree.entries
         self._candidates = cache(self._list_candidates)
 
     def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[Part, dict[str, Path]]:
@@ -86,7 +89,7 @@ class ImageFinder:
                 self._role(folder) is not None,
                 folder == part.manifest.parent,
                 folder == self._root,
-                folder.name.lower() in USUAL_NAMES,
+                archives.stem(folder.name).lower() in USUAL_NAMES,
             ]
             return [sign and 2 * len(held[folder]) >= most for sign in signs]
 
@@ -94,13 +97,19 @@ class ImageFinder:
         for rival in held:
             if rival != main and likeliness(rival) == likeliness(main):
                 for name in sorted(held[rival] & held[main]):
-                    paths = [str(self._find(folder, name)) for folder in (main, rival)]
-                    if paths[0] != paths[1] and not filecmp.cmp(paths[0], paths[1]):
+                    paths = [self._find(folder, name) or folder for folder in (main, rival)]
+                    if paths[0] != paths[1] and self._read(paths[0]) != self._read(paths[1]):
                         raise InputError(
                             f"{part.manifest}: the image {name} could be any of {listing(paths)}. "
                             "Choose with --images, or put the folder in each name."
                         )
         return main
+
+    def _read(self, path: Path) -> bytes | None:
+        with suppress(ImageError, OSError):
+            check_source(source := self._tree.source(path))
+            return source.read_bytes()
+        return None
 
     def _role(self, folder: Path) -> str | None:
         """The split that a folder is named for."""
@@ -110,7 +119,7 @@ class ImageFinder:
 
     def _list_candidates(self) -> list[list[Path]]:
         if self._given:
-            return [[self._given], [folder for folder, _ in walk(self._given, 1)]]
+            return [[self._given], [folder for folder, _ in self._tree.walk(self._given, 1)]]
         # Manifests often lie in annotations/, beside images/. Other neighbours of the
         # dataset are other datasets, whose files may well have the same names.
         above = self._root.parent
@@ -120,7 +129,7 @@ class ImageFinder:
             for name in names
             if USUAL_NAMES & set(words(name))
         ]
-        return [[folder for folder, _ in walk(self._root)], [above, *dict.fromkeys(beside)]]
+        return [[folder for folder, _ in self._tree.walk()], [above, *dict.fromkeys(beside)]]
 
     def _find(self, folder: Path, name: str) -> Path | None:
         if os.path.splitdrive(name)[0]:
@@ -176,13 +185,6 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
         if not is_home(real.rpartition(os.sep)[0] or os.sep):
             outside[path] = Path(real)
     return list(outside.values())
-
-
-def _list_names(folder: Path) -> set[str]:
-    try:
-        return set(os.listdir(folder))  # noqa: PTH208 (a Path for each is slow)
-    except OSError:
-        return set()
 
 
 def _loose(name: str) -> str:

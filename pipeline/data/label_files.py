@@ -6,7 +6,9 @@ from pathlib import Path
 
 from memefuse.pipeline.data.columns import find_column
 from memefuse.pipeline.data.labels import fold_label
-from memefuse.pipeline.data.tables import Table, as_text, read_headless, read_tables
+from memefuse.pipeline.data.media.source import InMemory
+from memefuse.pipeline.data.table import Table, as_text
+from memefuse.pipeline.data.tables import read_headless, read_tables
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 
@@ -46,7 +48,7 @@ def _read(
     bare = read_headless(path, data)
     known = {_plain(name) for names in ways for name in names}
     if not bare or _plain(bare.rows[0][1]["0"]) not in known:
-        table = read_tables(path, data, chosen)[0]
+        table = read_tables(path, InMemory(data, str(path)), chosen)[0]
         if label := find_column(table.header, "label", chosen, table.place()):
             return table, label
     label = find_column(lacking, "label", chosen, str(path))

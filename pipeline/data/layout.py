@@ -1,17 +1,21 @@
 """Finding a dataset's manifests, and the split that each one holds."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from memefuse.pipeline.data.columns import names_memes
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.columns import count_known, has_column, names_memes
 from memefuse.pipeline.data.formats.json_rows import NoArray
-from memefuse.pipeline.data.formats.limits import read_manifest
-from memefuse.pipeline.data.tables import DOUBTFUL_SUFFIXES, SUFFIXES, read_tables
+from memefuse.pipeline.data.img2dataset import is_shard_record
+from memefuse.pipeline.data.sidecars import pair_up
+from memefuse.pipeline.data.table import Table, as_text
+from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.tables import DOUBTFUL_SUFFIXES, SUFFIXES
 from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
 ROLES = {
@@ -21,16 +25,13 @@ ROLES = {
 }
 SPLIT_WORDS = {*ROLES, "seen", "unseen", "set", "split", "data"}
 LABEL_WORDS = {"label", "labels", "gold", "ground", "truth"}
-SEARCH_DEPTH = 2
+FEW_SIDECARS = 4
 _PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002.parquet
+_FIRST_PART = re.compile(r"(^|[-_])(0+|0+1)\b.*\.parquet$")  # As in 0000.parquet or part-0.parquet
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
 _EXPORT = rb'\{"id": "([^"\\]|\\.)*", "[\w-]+\.\w+": \[+-?\d'
 _SCORES = rb'id,proba,label[,\n]|\{"id": "([^"\\]|\\.)*", "proba": '  # And how `predict` does.
 _OWN_OUTPUT = re.compile(_EXPORT + b"|" + _SCORES)
-
-
-class NoManifest(InputError):
-    pass
 
 
 def words(name: str) -> list[str]:
@@ -48,95 +49,109 @@ def split_name(value: str) -> str:
     return ROLES.get(fold(value)) or fold(value).replace(" ", "_")
 
 
+def split_order(split: str) -> int:
+    return ["train", "val", "test", None].index(role_of(split))
+
+
 def split_of_file(path: Path, root: Path) -> str | None:
     """The split that a manifest's name, or else its folder within `root`, gives it."""
-    if role_of(path.stem) and {"seen", "unseen"} & set(words(path.stem)):
-        return split_name(_stem(path))  # These overlap, so they must stay apart.
-    return role_of(path.stem) or ROLES.get(fold(path.parent.relative_to(root).name))
+    folder = archives.stem(path.parent.relative_to(root).name)
+    folder = folder.removeprefix("partial-")  # The hub's word for a split that it has cut short.
+    for name in (_stem(path), folder):
+        if role_of(name) and {"seen", "unseen"} & set(words(name)):
+            return split_name(name)  # These overlap, so they must stay apart.
+        if role := role_of(path.stem):
+            return role
+    return ROLES.get(fold(folder))
 
 
-def walk(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder to `depth` with its files, less hidden ones and memefuse's own runs."""
-    for name, folders, files in os.walk(root, followlinks=True):
-        folder = Path(name)
-        deeper = len(folder.relative_to(root).parts) < depth
-        folders[:] = sorted(f for f in folders if deeper and not f.startswith((".", "__")))
-        if "run.json" in files:  # A run's copies of models.
-            folders[:] = [f for f in folders if not f.startswith("model-")]
-        if folder != root and "ablation.json" in files:
-            folders.clear()
-        elif folder == root or "run.json" not in files:
-            yield folder, [file for file in files if not file.startswith((".", "~$"))]
-
-
-def find_manifests(root: Path, chosen: Mapping[str, str] | None = None) -> list[Path]:
+def find_manifests(files: TableFiles) -> list[Path]:
     """A folder's manifests: training first, then validation, then test."""
-    found = _candidates(root, chosen or {})
-    if not found:
-        raise NoManifest(
-            f"{root} holds no manifest, and no folder of pictures for each class. "
-            f"Add a file ending in {listing(SUFFIXES)}."
-        )
+    found, root = find_candidates(files), files.tree.root
     by_split: dict[str, list[Path]] = defaultdict(list)
     for path in found:
         if split := split_of_file(path, root):
             by_split[split].append(path)
-    groups = by_split.values() or [found]
-    taken = [path for paths in groups for path in _only(paths, root, chosen or {})]
-    order = ["train", "val", "test", None]
-    return sorted(taken, key=lambda path: order.index(role_of(split_of_file(path, root) or "")))
+    taken = [path for paths in by_split.values() or [found] for path in _only(paths, files)]
+    return sorted(taken, key=lambda path: split_order(split_of_file(path, root) or ""))
 
 
-def find_label_files(root: Path, split: str) -> list[Path]:
+def find_label_files(tree: Tree, split: str) -> list[Path]:
     """Files such as `test_labels.txt`."""
     return [
         path
-        for path in filter(_is_label_file, find_tables(root, (*SUFFIXES, ".txt")))
+        for path in filter(_is_label_file, find_tables(tree, (*SUFFIXES, ".txt")))
         if split_name("_".join(word for word in words(path.stem) if word not in LABEL_WORDS))
         == split
-        or split_of_file(path, root) == split
+        or split_of_file(path, tree.root) == split
     ]
 
 
-def holds_manifest(root: Path, chosen: Mapping[str, str]) -> bool:
+def holds_manifest(files: TableFiles) -> bool:
     """Whether a folder has a table of memes."""
-    return any(_may_hold_memes(path, chosen) for path in _candidates(root, chosen))
+    return any(_may_hold_memes(path, files) for path in find_candidates(files))
 
 
-def find_tables(root: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    paths = (at / f for at, files in walk(root) for f in files if f.lower().endswith(suffixes))
+def holds_text_manifest(files: TableFiles) -> bool:
+    """Whether it has one that is neither JSON nor Parquet."""
+    sure = tuple(set(SUFFIXES) - set(DOUBTFUL_SUFFIXES))
+    return any(_holds_memes(path, files) for path in find_tables(files.tree, sure))
+
+
+def find_tables(tree: Tree, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """Less what describes one picture or one shard, and what memefuse wrote."""
+    paths = []
+    for folder, names in tree.walk():
+        if tables := [name for name in names if name.lower().endswith(suffixes)]:
+            pairs = pair_up(names, tree.is_in_tar(folder)).values()
+            # A few are told by their content, since train.json may lie beside a plot, train.png.
+            if len(pairs) > FEW_SIDECARS:
+                sidecars = {name for pair in pairs for name in pair.values()}
+                tables = [name for name in tables if name not in sidecars]
+            paths += [folder / n for n in tables if not is_shard_record(n, tree.entries(folder))]
     return sorted(path for path in paths if not _is_own_output(path))
 
 
-def _candidates(root: Path, chosen: Mapping[str, str]) -> list[Path]:
+def find_candidates(files: TableFiles) -> list[Path]:
     """Beside a plain training manifest, JSON and Parquet files must be plainly named too."""
-    found = find_tables(root)
+    found, root = find_tables(files.tree), files.tree.root
     sure = list(filter(_is_sure, found))
     doubtful = [path for path in found if not _is_sure(path)]
     given = {split_of_file(path, root) for path in sure if not _is_label_file(path)}
-    if not doubtful or (given == {None} and any(_holds_memes(path, chosen) for path in sure)):
+    if not doubtful or (given == {None} and any(_holds_memes(path, files) for path in sure)):
         return sure
     plain = list(filter(_is_plain, doubtful))
     if "train" in given:
         lacking = [path for path in plain if split_of_file(path, root) not in given]
-        return sorted(sure + [path for path in lacking if _holds_memes(path, chosen)])
+        return sorted(sure + [path for path in lacking if _holds_memes(path, files)])
     if any(role_of(path.stem) == "train" for path in plain):
         return sorted(sure + plain)
-    return sorted(sure + [path for path in doubtful if _may_hold_memes(path, chosen)])
+    return sorted(sure + [path for path in doubtful if _may_hold_memes(path, files)])
 
 
-def _holds_memes(path: Path, chosen: Mapping[str, str]) -> bool | None:
+def _holds_memes(path: Path, files: TableFiles) -> bool | None:
     """None if it cannot be read."""
     try:
-        tables = read_tables(path, read_manifest(path), chosen)
+        tables = files.tables(path)
     except InputError as error:
         return False if isinstance(error, NoArray) else None
-    return any(names_memes(table.header, chosen) for table in tables)
+    return any("image" in t.roles or names_memes(t.header, files.chosen) for t in tables)
 
 
-def _may_hold_memes(path: Path, chosen: Mapping[str, str]) -> bool:
+def _may_hold_memes(path: Path, files: TableFiles) -> bool:
     """One that cannot be read may, so that its fault is told."""
-    return _holds_memes(path, chosen) is not False
+    return _holds_memes(path, files) is not False
+
+
+def _only_names_pictures(path: Path, files: TableFiles) -> bool:
+    """As a table of their addresses does, with no text and no label."""
+    if not _holds_memes(path, files):
+        return False
+    header = [name for table in files.tables(path) for name in table.header]
+    is_chosen = any(
+        fold(files.chosen.get(role, "")) in map(fold, header) for role in ("text", "label")
+    )
+    return not (is_chosen or has_column(header, "text") or has_column(header, "label"))
 
 
 def _is_sure(path: Path) -> bool:
@@ -165,24 +180,51 @@ def _is_own_output(path: Path) -> bool:
     return False
 
 
-def _only(paths: list[Path], root: Path, chosen: Mapping[str, str]) -> list[Path]:
+def _only(paths: list[Path], files: TableFiles) -> list[Path]:
     """The one file that is a split's manifest, or the numbered parts of one."""
     # `train.jsonl` is the manifest, and `target_train.jsonl` beside it is something else.
     signs: list[Callable[[Path], bool]] = [
         _is_plain,
-        lambda path: _may_hold_memes(path, chosen),
+        lambda path: _may_hold_memes(path, files),
         _is_sure,
+        lambda path: not _only_names_pictures(path, files),
     ]
-    for sign in [*signs, None]:
-        if len({path.with_stem(_stem(path) or "_") for path in paths}) == 1:
-            break
-        if sign is None:
+    for sign in signs:
+        if not _are_parts(paths):
+            paths = list(filter(sign, paths)) or paths
+    if not _are_parts(paths):
+        if not _are_copies(paths, files):
             raise InputError(
-                f"{root}: cannot tell which manifest to read, of "
-                f"{listing(path.relative_to(root) for path in paths)}. Give one file as DATA, or "
+                f"{files.tree.root}: cannot tell which manifest to read, of "
+                f"{listing(map(files.name, paths))}. Give one file as DATA, or "
                 "keep one file per split, named train, val and test."
             )
-        paths = list(filter(sign, paths)) or paths
+        paths = paths[:1]
     if (part := _PART.search(paths[-1].stem)) and int(part[1]) != len(paths):
         raise InputError(f"{paths[0]} is one of {int(part[1])} parts, and {len(paths)} are there.")
-    return paths
+    return sorted(paths, key=lambda path: (len(path.name), path))
+
+
+def _are_parts(paths: Sequence[Path]) -> bool:
+    """Whether they are one file, or one table in parts. Parquet's may only be counted from 0."""
+    if len({path.with_stem(_stem(path) or "_") for path in paths}) == 1:
+        return True
+    names = {(path.parent, re.sub(r"\d+", "", path.name)) for path in paths}
+    return len(names) == 1 and any(_FIRST_PART.search(path.name) for path in paths)
+
+
+def _are_copies(paths: Sequence[Path], files: TableFiles) -> bool:
+    """Whether they are one table in several formats, as Memotion's are. Texts may differ."""
+    if len({p.with_suffix("") for p in paths}) > 1 or not all(
+        _holds_memes(p, files) for p in paths
+    ):
+        return False
+    first, *others = (files.tables(path)[0] for path in paths)
+    keys = [
+        n for n in first.header if count_known([n], files.chosen) and not has_column([n], "text")
+    ]
+
+    def cells(table: Table) -> list[list[str]]:
+        return [[fold(as_text(row.get(key))) for key in keys] for _, row in table.rows]
+
+    return bool(keys) and all(cells(other) == cells(first) for other in others)

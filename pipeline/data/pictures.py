@@ -2,53 +2,60 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
 
-from memefuse.pipeline.data.image_folder import EXTENSIONS
 from memefuse.pipeline.data.media.loader import FORMATS
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
+EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "heic", "heif"}
 # The loader refuses these, and a meme that fails is better than one that nobody hears of.
-UNREADABLE = {"heic", "heif", "jxl", "svg"}
+UNREADABLE = {"jxl", "svg"}
+_NEVER_PICTURES = (".txt", ".json", ".cls")  # There may be one for each picture.
 
 
-def find_pictures(root: Path, quiet: bool = False) -> list[Path]:
-    """In the order of their paths. A file counts by its extension, or else by its content."""
+def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
+    """Pictures, and the other files. One counts by its extension, or if loose, by its content."""
     pictures, others = list[Path](), list[Path]()
-    for path in _files(root, set()):
-        (pictures if _is_picture(path) else others).append(path)
-    if others and pictures and not quiet:
+    for path in _files(tree, top, set()):
+        (pictures if has_picture_suffix(path.name) or _opens(path) else others).append(path)
+    return pictures, others
+
+
+def warn_of_others(root: Path, others: Sequence[Path]) -> None:
+    if others:
         names = listing((path.relative_to(root) for path in others), 5)
         log.warning("%s: files that are not pictures: %d (%s)", root, len(others), names)
-    return pictures
 
 
-def _files(folder: Path, above: set[Path]) -> Iterator[Path]:
+def has_picture_suffix(name: str) -> bool:
+    suffix = name.rpartition(".")[2].lower()
+    return "." in name and (suffix in EXTENSIONS or suffix in UNREADABLE)
+
+
+def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:
     if folder.resolve() in above:  # A link that leads back up.
         return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise InputError(f"cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+    if folder.is_dir() and not os.access(folder, os.R_OK):
+        raise InputError(f"cannot list {folder}: Permission denied.")
+    for name, is_folder in tree.entries(folder).items():
+        if name.startswith(".") or name == "__MACOSX":
             continue
-        if entry.is_dir():
-            yield from _files(Path(entry), {*above, folder.resolve()})
+        if is_folder:
+            yield from _files(tree, folder / name, {*above, folder.resolve()})
         else:
-            yield Path(entry)
+            yield folder / name
 
 
-def _is_picture(path: Path) -> bool:
-    if path.suffix[1:].lower() in EXTENSIONS | UNREADABLE:
-        return True
+def _opens(path: Path) -> bool:
     try:
-        if not path.is_file():  # Opening a pipe would wait for ever.
+        # Opening a pipe would wait for ever.
+        if path.name.endswith(_NEVER_PICTURES) or not path.is_file():
             return False
         with Image.open(path, formats=FORMATS):
             return True

@@ -1,59 +1,43 @@
-"""The one dataset reader: a folder or a manifest in, memes out."""
+"""The one dataset reader: a dataset in any form in, memes out."""
 
 import gc
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache import digest_bytes, digest_json
-from memefuse.pipeline.data.class_folders import read_class_folders
-from memefuse.pipeline.data.columns import count_known, find_columns
-from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
-from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text, read_manifest
-from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
-from memefuse.pipeline.data.label_files import match_labels
-from memefuse.pipeline.data.labels import assign_classes, fold_label
-from memefuse.pipeline.data.layout import (
-    NoManifest,
-    find_label_files,
-    find_manifests,
-    find_tables,
-    role_of,
-    split_name,
-    split_of_file,
-)
-from memefuse.pipeline.data.spreadsheets import mend_table
-from memefuse.pipeline.data.tables import Table, as_text, read_tables
-from memefuse.pipeline.data.text import fold, normalise_text
+from memefuse.pipeline.data.columns import KNOWN_NAMES
+from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
+from memefuse.pipeline.data.forms import folders, in_memory, read_form
+from memefuse.pipeline.data.labels import assign_classes
+from memefuse.pipeline.data.locating import locate_pictures
+from memefuse.pipeline.data.rows import Row, drop_withheld, find_ids
+from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.data.votes import keep_votes, majority, merge_annotators, several_values
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
 NO_LABELS = "<no column>"  # As the label's column, it has every real one ignored.
-WITHHELD = "-1"
 
 
-@dataclass(slots=True)  # Not frozen, which would make each three times as slowly.
-class _Row:
-    """A manifest's row, before its image is found and its label is given a class."""
+class UnclearFolders(InputError):
+    """Folders whose names may be classes, or may only sort the pictures."""
 
-    origin: Origin
-    split: str
-    id: str | None
-    image: str | None
-    text: str | None
-    label: str | None
-    part: Part
 
-    @property
-    def place(self) -> str:
-        return self.origin.place
+@dataclass(frozen=True)
+class _Found:
+    name: str
+    path: Path
+    rows: list[Row]
+    files: TableFiles
+    settings: dict[str, Any]  # The keywords of `read_dataset`, with those of a `.toml` file.
 
 
 @contextmanager
@@ -70,7 +54,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def read_dataset(
-    path: str | Path,
+    path: str | Path | Any,
     *,
     images: str | Path | None = None,
     id_column: str | None = None,
@@ -81,248 +65,100 @@ def read_dataset(
     hateful: Collection[str] = (),
     multiclass: bool = False,
 ) -> Dataset:
-    """Read a dataset folder or one manifest. The keywords override what is found."""
-    given = {
-        "id": id_column,
-        "image": image_column,
-        "text": text_column,
-        "label": label_column,
-        "split": split_column,
-    }
-    chosen = {role: name for role, name in given.items() if name is not None}
-    path, rows, digests = _read_manifests(path, chosen)
-    places: dict[str, str] = {}
-    for row in rows:
-        if row.label is not None and row.label not in places:
-            places[row.label] = row.place
-    if label_column is not None and not places:
-        raise InputError(
-            f"{path}: no labels in a column {label_column!r}. "
-            f"Choose a --label-column from {listing(rows[0].origin.table.header)}."
-        )
-    hateful = [hateful] if isinstance(hateful, str) else hateful
-    classes, indices = assign_classes(places, hateful, multiclass)
-    dataset = _assemble(path, rows, digests, images, classes, indices)
-    table = next((row for row in rows if row.label is not None), rows[0]).origin.table
-    columns = find_columns(table.header, chosen, table.place(table.header_line))
-    reading: dict[str, Any] = {f"{role}_column": columns.get(role) for role in given}
+    """Read a dataset. The keywords override what is found, and what a `.toml` file says.
+
+    Args:
+        path: A folder, a manifest, an archive or a `.toml` file. Or the rows themselves: a pandas
+            DataFrame, a Hugging Face `Dataset`, a list of dicts, or a dict of these by split.
+        images: The folder or the archive that holds the pictures.
+        id_column, image_column, text_column, label_column, split_column: The column for each role.
+        hateful: The labels that count as hateful. All others do not.
+        multiclass: Keep each label as a class of its own.
+
+    Returns:
+        The memes in the order of their rows. No picture has been read yet.
+    """
+    columns = id_column, image_column, text_column, label_column, split_column
+    given: dict[str, Any] = {f"{r}_column": c for r, c in zip(KNOWN_NAMES, columns, strict=True)}
+    if hateful or multiclass:  # Either one replaces both of a file's.
+        given |= {"hateful": [hateful] if isinstance(hateful, str) else hateful}
+        given |= {"multiclass": multiclass}
+    found = _find_rows(path, {**given, "images": images}, has_classes=True)
+    drop_withheld(found.rows)
+    keep_votes(found.rows)
+    rows = merge_annotators(found.rows)
+    classes, indices = _find_classes(found, rows)
+    roles = next((row for row in rows if row.label is not None), rows[0]).origin.table.roles
+    reading: dict[str, Any] = {f"{role}_column": roles.get(role) for role in KNOWN_NAMES}
     reading["multiclass"] = len(classes) > 2
     reading["hateful"] = sorted(n for n, i in indices.items() if i == 1 and len(classes) == 2)
-    return replace(dataset, reading=reading)
+    memes = _make_memes(found, rows, indices)
+    return Dataset(found.name, found.path, memes, classes, found.files.digests, reading)
 
 
 def read_unlabelled(
     path: str | Path, images: str | Path | None = None, **chosen: str | None
 ) -> Dataset:
     """The same rows with no classes, for labels that are not about hate. Roles name columns."""
-    given = {role: name for role, name in chosen.items() if name is not None}
-    path, rows, digests = _read_manifests(path, given, are_classes=False)
-    return _assemble(path, rows, digests, images, (), {})
+    given = {f"{role}_column": name for role, name in chosen.items()}
+    found = _find_rows(path, {**given, "images": images}, has_classes=False)
+    if row := next((row for row in found.rows if row.votes and row.votes[0][-1].isdigit()), None):
+        raise several_values(row, "several people's ratings")
+    rows = merge_annotators(found.rows) if chosen.get("label") == NO_LABELS else found.rows
+    return Dataset(found.name, found.path, _make_memes(found, rows, {}), (), found.files.digests)
 
 
-def _read_manifests(
-    path: str | Path, chosen: Mapping[str, str], are_classes: bool = True
-) -> tuple[Path, list[_Row], dict[str, str]]:
-    """The whole path, every row, and each manifest's digest."""
-    path = expand(path).absolute()
+def _find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> _Found:
+    is_path = isinstance(data, str | os.PathLike)
+    settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
+    settings |= {key: value for key, value in given.items() if value is not None}
+    chosen = {role: settings[key] for role in KNOWN_NAMES if (key := f"{role}_column") in settings}
+    if not is_path:
+        files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
+        rows = in_memory.read(data, files)
+        return _Found("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
+    path = expand(settings.get("path", data)).absolute()
     if not path.exists():
-        raise InputError(f"no dataset at {path}. Give a folder or a manifest file.")
+        raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    root = path if path.is_dir() else path.parent
+    name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
+    return _Found(name, path, *read_form(path, chosen, has_classes), settings)
+
+
+def _find_classes(found: _Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
+    places: dict[str, str] = {}
+    for row in rows:
+        for label in row.votes or [row.label]:
+            if label is not None and label not in places:
+                places[label] = row.place
+    if (column := found.settings.get("label_column")) is not None and not places:
+        raise InputError(
+            f"{found.path}: no labels in a column {column!r}. "
+            f"Choose a --label-column from {listing(rows[0].origin.table.header)}."
+        )
+    hateful, multiclass = found.settings.get("hateful", ()), found.settings.get("multiclass", False)
     try:
-        manifests = find_manifests(root, chosen) if path.is_dir() else [path]
-    except NoManifest:
-        if (folders := read_class_folders(root)) is None:
-            raise
-        log.warning("%s has no manifest, so each picture's label is its folder's name", root)
-        listed = {"the folders' names": digest_json(folders.rows)}
-        return path, list(_read_rows(folders, "train", chosen)), listed
-    digests: dict[Path, str] = {}
-
-    def read(file: Path) -> bytes:
-        digests[file] = digest_bytes(data := read_manifest(file))
-        return data
-
-    tables = [
-        each
-        for manifest in manifests
-        for each in _choose_tables(read_tables(manifest, read(manifest), chosen), chosen, root)
-    ]
-    rows = [row for table, split in tables for row in _read_rows(table, split, chosen)]
-    if are_classes:
-        rows = _less_placeholders(rows)
-    if path.is_dir():
-        labelled = {row.split for row in rows if row.label is not None}
-        for split in dict.fromkeys(row.split for row in rows if row.split not in labelled):
-            files = [file for file in find_label_files(root, split) if file not in manifests]
-            if files and are_classes:
-                rows = _add_labels(rows, split, files, read, chosen)
-        if others := [file.relative_to(root) for file in find_tables(root) if file not in digests]:
-            log.warning("not read as manifests: %s", listing(others))
-    return path, rows, {file.relative_to(root).as_posix(): d for file, d in digests.items()}
-
-
-def _add_labels(
-    rows: list[_Row],
-    split: str,
-    files: Sequence[Path],
-    read: Callable[[Path], bytes],
-    chosen: Mapping[str, str],
-) -> list[_Row]:
-    """A file that cannot be used leaves the split unlabelled, as it is in its manifest."""
-    own = [row for row in rows if row.split == split]
-    header = set(map(fold, own[0].origin.table.header))
-    lacking = [name for name in rows[0].origin.table.header if fold(name) not in header]
-    ways = [row.id for row in own], [row.image for row in own]
-    try:
-        if len(files) > 1:
-            raise InputError(f"{files[1].name} may hold them too. Keep only one.")
-        labels = match_labels(files[0], read(files[0]), ways, lacking, chosen)
+        return assign_classes(places, hateful, multiclass)
     except InputError as error:
-        log.warning("the labels of %s are not taken from %s: %s", split, files[0], error)
-        return rows
-    count = len(own) - labels.count(None)
-    level = logging.INFO if count == len(own) else logging.WARNING
-    log.log(level, "%s labels %d of the %d memes of %s", files[0], count, len(own), split)
-    waiting = iter(labels)
-    return [replace(row, label=next(waiting)) if row.split == split else row for row in rows]
+        is_unclear = folders.BY_FOLDERS in found.files.digests and not hateful
+        raise (UnclearFolders if is_unclear else InputError)(str(error)) from None
 
 
-def _assemble(
-    path: Path,
-    rows: Sequence[_Row],
-    digests: dict[str, str],
-    images: str | Path | None,
-    classes: tuple[str, ...],
-    indices: Mapping[str, int],
-) -> Dataset:
-    root, name = (path, path.name) if path.is_dir() else (path.parent, path.stem)
-    labels = [None if row.label is None else indices.get(row.label) for row in rows]
-    parts = zip(rows, _ids(rows), _images(rows, root, images), labels, strict=True)
-    memes = (Meme(id_, r.split, image, r.text, label, r.origin) for r, id_, image, label in parts)
-    return Dataset(name, path, tuple(memes), classes, digests)
-
-
-def _choose_tables(
-    tables: list[Table], chosen: Mapping[str, str], root: Path
-) -> list[tuple[Table, str]]:
-    """The tables of one file that hold memes, each with the split that its name gives it."""
-    usable = [table for table in tables if count_known(table.header, chosen)] or tables
-    if named := [t for t in usable if t.unit == "item" and role_of(t.sheet or "")]:
-        return [(table, split_name(table.sheet or "")) for table in named]
-    if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
-        return [(table, split_name(table.sheet or "")) for table in usable]
-    first = max(usable, key=lambda table: count_known(table.header, chosen))
-    if len(usable) > 1:
-        log.warning("%s has several sheets, and only %r is read", first.path, first.sheet)
-    return [(first, split_of_file(first.path, root) or "train")]
-
-
-def _read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[_Row]:
-    columns = find_columns(table.header, chosen, table.place(table.header_line))
-    table = mend_table(table, columns)
-    heading = replace(table, rows=[])
-    as_split, as_label = cache(split_name), cache(fold_label)  # A few values fill these columns.
-    as_part = cache(partial(Part, table.path))
-    for line, values in table.rows:
-        cells, origin = {}, Origin(heading, line, values)
-        for role, column in columns.items():
-            value = values.get(column)
-            if not isinstance(value, str) or len(value) > LONGEST_TEXT:
-                value = _as_cell(value, role, column, origin.place)
-            if value is not None:
-                cells[role] = normalise_text(value)
-        if "split" in columns and not cells.get("split"):
-            raise InputError(f"{origin.place}: no split in {columns['split']!r}. Fill it in.")
-        own = as_split(cells["split"]) if "split" in cells else split
-        image = cells.get("image", "").replace("\\", "/") or None
-        label = as_label(cells["label"]) if cells.get("label") else None
-        given_id = cells.get("id") or None
-        yield _Row(origin, own, given_id, image, cells.get("text"), label, as_part(own))
-
-
-def _as_cell(value: object, role: str, column: str, place: str) -> str | None:
-    if role == "label" and isinstance(value, list):
-        value = _first_label(value)
-    if isinstance(value, list | dict):
-        raise InputError(
-            f"{place}: {column!r} holds several values where one {role} "
-            f"belongs. Mend the row, or choose another --{role}-column."
+def _make_memes(found: _Found, rows: Sequence[Row], indices: Mapping[str, int]) -> tuple[Meme, ...]:
+    ids = list(find_ids(rows))
+    locate_pictures(rows, found.files.tree, found.settings.get("images"))
+    memes = []
+    for row, id_ in zip(rows, ids, strict=True):
+        label = None if row.label is None else indices.get(row.label)
+        if row.votes:
+            row.origin.votes = tuple(indices[vote] for vote in row.votes if vote in indices)
+            label = majority(row.origin.votes)
+        memes.append(Meme(id_, row.split, row.picture, row.text, label, row.origin))
+    if voted := [meme for meme in memes if meme.votes]:
+        ties = sum(meme.label is None for meme in voted)
+        log.log(
+            logging.WARNING if ties else logging.INFO,
+            "the label is the majority of several votes, for %d memes. Ties, which have none: %d",
+            *(len(voted), ties),
         )
-    if isinstance(value, bytes):
-        raise InputError(
-            f"{place}: {column!r} holds bytes where a {role} belongs. "
-            "Save pictures as files, and give their names."
-        )
-    if value is None or value != value:  # pandas writes NaN for no value.
-        return None
-    check_text(text := as_text(value), place)
-    return text
-
-
-def _less_placeholders(rows: list[_Row]) -> list[_Row]:
-    """Where labels are withheld, a whole split often has -1, which training never has."""
-    labels = defaultdict(set)
-    for row in rows:
-        labels[row.split].add(row.label)
-    withheld = {split for split, own in labels.items() if own - {None} == {WITHHELD}}
-    if not withheld or any(WITHHELD in labels[split] for split in labels.keys() - withheld):
-        return rows
-    log.warning("every label of %s is -1, which is read as no label", listing(sorted(withheld)))
-    return [replace(row, label=None) if row.split in withheld else row for row in rows]
-
-
-def _first_label(labels: list[object]) -> object:
-    """HarMeme lists a grade, then a target. Numbers are one-hot or votes, and stay a list."""
-    if len(labels) > 1 and (not isinstance(labels[0], str) or labels[0].isdecimal()):
-        return labels
-    return labels[0] if labels else None
-
-
-def _ids(rows: Sequence[_Row]) -> Iterator[str]:
-    """Each row's own id, or else its image's name, or else its number within its split."""
-    first: dict[tuple[str, str], _Row] = {}
-    uses: Counter[tuple[str, str]] = Counter()
-    sizes: Counter[str] = Counter()
-    for row in rows:
-        sizes[row.split] += 1
-        if row.id is not None:
-            twin = first.setdefault((row.split, row.id), row)
-            if (twin.image, twin.text, twin.label) != (row.image, row.text, row.label):
-                raise InputError(
-                    f"{row.place}: the id {row.id!r} already stands for another meme, at "
-                    f"{twin.place}. Give each its own id, or choose another --id-column."
-                )
-            yield row.id
-        elif row.image is not None:
-            uses[row.split, row.image] += 1
-            count = uses[row.split, row.image]
-            yield row.image if count == 1 else f"{row.image}#{count}"
-        else:
-            yield f"{row.split}-{sizes[row.split]}"
-
-
-def _images(rows: Sequence[_Row], root: Path, given: str | Path | None) -> list[Path | None]:
-    """Each row's image file. If not one can be found, the dataset is read as text alone."""
-    folder = expand(given).resolve() if given else None
-    if folder and not folder.is_dir():
-        raise InputError(f"no folder {folder}. Give --images the folder that holds the pictures.")
-    names: dict[Part, list[str]] = defaultdict(list)
-    for row in rows:
-        if row.image is not None:
-            names[row.part].append(row.image)
-    paths = ImageFinder(root, folder).locate(names)
-    if names and not paths:
-        example = next(iter(names.values()))[0]
-        problem = f"none of the images, such as {example}, is in {folder or root}"
-        if folder or all(row.text is None for row in rows):
-            raise InputError(f"{problem}. Give their folder with --images.")
-        log.warning("%s, so only the text is used. --images gives their folder.", problem)
-    found = (path for own in paths.values() for path in own.values())
-    if outside := find_outside(found, [root, folder or root]):
-        log.warning(
-            "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
-            "If they belong to it, --images can name their folder.",
-            *(len(outside), outside[0]),
-        )
-    return [paths[row.part][row.image] if paths and row.image else None for row in rows]
+    return tuple(memes)

@@ -2,56 +2,112 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from memefuse.pipeline.data.tables import Table
+from memefuse.pipeline.data.table import Table, as_text
 
 log = logging.getLogger(__name__)
 
-_WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
-_ROUNDED = re.compile(r"\s*\d[.,]\d+E\+\d\d\s*", re.IGNORECASE)
 EXACT_DIGITS = 15  # Of a number in a cell.
-_LOST_LETTERS = re.compile(r"\?{2,} \?{2,} \?{2,}")
 LOST_SHARE = 0.05
+_WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
+_SCIENTIFIC = re.compile(r"(?:^|/)\s*\d(?:[.,]\d+)?E\+\d\d\s*(?:\.[a-z]{3,4})?$", re.IGNORECASE)
+_LONG_NUMBER = re.compile(r"(?:^|/)([1-9]\d{15,29})(?:\.\w{1,4})?$", re.ASCII)
+_LOST_LETTERS = re.compile(r"\?{2,} \?{2,} \?{2,}")
+_ERROR = re.compile(r"#(NAME\?|N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR|SPILL|CALC)!)|Err:5\d\d")
+
+ROUNDED = (
+    "has been rounded as a number by a spreadsheet, and has lost digits. "
+    "Take the column from the original again, and store it as text"
+)
+CAUSES = {
+    "rounded name": ROUNDED,
+    "spreadsheet error": "is {value}: a spreadsheet took the cell for a formula, as it does one "
+    "that starts with =, + or -. Take it from the original again, and store the column as text",
+    "garbled text": "is garbled: its UTF-8 was opened as Windows-1252 or the like, and saved "
+    "again. Import the original as UTF-8, or mend it with ftfy",
+    "lost letters": "has words that are rows of question marks. If they were Bengali, they were "
+    "lost in saving. Save the original as CSV UTF-8, or as xlsx",
+}
+
+Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause.
 
 
-def mend_table(table: Table, columns: Mapping[str, str]) -> Table:
-    for name in {columns[role] for role in ("id", "image") if role in columns}:
-        table = _mend_numbers(table, name)
-    if "text" in columns:
-        texts = ((line, cells.get(columns["text"])) for line, cells in table.rows)
+def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
+    """The table, and the faults that remain. Each kind of fault in a column gets one warning."""
+    faults: Faults = defaultdict(dict)
+    changes: dict[int, dict[str, str]] = defaultdict(dict)
+    for role, column in columns.items():
+        cells = {line: row[column] for line, row in table.rows if row.get(column)}
+        texts = {line: value for line, value in cells.items() if isinstance(value, str)}
+        for kind, lines in _find_faults(role, cells, texts, len(table.rows)):
+            for line in lines:
+                faults[line][kind] = f"{column!r} " + CAUSES[kind].format(value=cells[line])
+                if kind == "spreadsheet error" and role != "text":  # It is no name and no class.
+                    changes[line][column] = ""
+            if lines:
+                place, cause = table.place(lines[0]), faults[lines[0]][kind]
+                log.warning("%s: %s. Such rows: %d.", place, cause, len(lines))
+        is_name = role in ("id", "image") and len(texts) == len(cells)
+        if is_name and all(map(_WHOLE.fullmatch, texts.values())):  # Every 8291 is now 8291.0.
+            for line, text in texts.items():
+                changes[line][column] = _WHOLE.sub(r"\1", text)
+    if changes:
+        table = replace(table, rows=[(n, row | changes.get(n, {})) for n, row in table.rows])
+    return table, dict(faults)
+
+
+def blame_rounding(name: str) -> str | None:
+    """A sentence on the cause, if a name that matches nothing could be a rounded number."""
+    number = _LONG_NUMBER.search(name)
+    # Many real ids are exact as floats too, so that alone proves nothing.
+    is_float = number and int(float(number[1])) == int(number[1])
+    if _SCIENTIFIC.search(name) or is_float or _is_cut_number(name):
+        return f"It seems that {name} {ROUNDED}."
+    return None
+
+
+def _find_faults(
+    role: str, cells: Mapping[int, object], texts: Mapping[int, str], rows: int
+) -> Iterator[tuple[str, list[int]]]:
+    errors = [line for line, text in texts.items() if _ERROR.fullmatch(text)]
+    # Among labels, #N/A is one more way to write that there is none.
+    yield "spreadsheet error", [n for n in errors if (role, texts[n]) != ("label", "#N/A")]
+    if role in ("id", "image"):
+        yield "rounded name", _find_rounded(cells)
+    if role in ("text", "image"):
+        yield "garbled text", _find_garbled(texts)
+    if role == "text":
         lost = [
-            line for line, text in texts if isinstance(text, str) and _LOST_LETTERS.search(text)
+            line for line, text in texts.items() if "?? " in text and _LOST_LETTERS.search(text)
         ]
-        if len(lost) > LOST_SHARE * len(table.rows):
-            log.warning(
-                "%s: words are rows of question marks, here and in %d texts in all. If they were "
-                "Bengali, they were lost in saving. Save the original as CSV UTF-8, or as xlsx.",
-                *(table.place(lost[0]), len(lost)),
-            )
-    return table
+        yield "lost letters", lost if len(lost) > LOST_SHARE * rows else []
 
 
-def _mend_numbers(table: Table, name: str) -> Table:
-    """A column of names in which every 8291 has become 8291.0."""
-    values = [(line, cells[name]) for line, cells in table.rows if cells.get(name)]
-    if (line := next((line for line, value in values if _is_rounded(value)), None)) is not None:
-        log.warning(
-            "%s: %r has been rounded as a number, and has lost digits. Store the column as text.",
-            *(table.place(line), name),
-        )
-    if not values or not all(isinstance(v, str) and _WHOLE.fullmatch(v) for _, v in values):
-        return table
-    whole = {line: _WHOLE.fullmatch(value) for line, value in values}
-    rows = [
-        (line, {**cells, name: found[1]} if (found := whole.get(line)) else cells)
-        for line, cells in table.rows
-    ]
-    return replace(table, rows=rows)
+def _find_rounded(cells: Mapping[int, object]) -> list[int]:
+    names = {line: as_text(value) for line, value in cells.items()}
+    long = [line for line, name in names.items() if len(name) > 15 and _LONG_NUMBER.search(name)]
+    # By chance, a real id may end in zeros. A spreadsheet does it to the whole column.
+    are_cut = len(long) > 1 and all(_is_cut_number(names[line]) for line in long)
+    rounded = [line for line in long if are_cut or isinstance(cells[line], float)]
+    return sorted(
+        rounded + [n for n, name in names.items() if "+" in name and _SCIENTIFIC.search(name)]
+    )
 
 
-def _is_rounded(value: object) -> bool:
-    if isinstance(value, float):
-        return abs(value) >= 10.0**EXACT_DIGITS
-    return isinstance(value, str) and bool(_ROUNDED.fullmatch(value))
+def _is_cut_number(name: str) -> bool:
+    """Whether it is a long number with no more digits than a spreadsheet keeps."""
+    if not (number := _LONG_NUMBER.search(name)):
+        return False
+    as_float = int(float(f"{int(number[1]):.{EXACT_DIGITS}g}"))
+    return len(number[1].rstrip("0")) <= EXACT_DIGITS or int(number[1]) == as_float
+
+
+def _find_garbled(texts: Mapping[int, str]) -> list[int]:
+    if not (others := [line for line, text in texts.items() if not text.isascii()]):
+        return []
+    from ftfy.badness import is_bad
+
+    return [line for line in others if is_bad(texts[line][:2000])]

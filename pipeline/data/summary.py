@@ -2,14 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.data.agreement import count_votes
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.placeholders import describe_placeholder, find_placeholders
+from memefuse.pipeline.data.spreadsheets import blame_rounding
 from memefuse.pipeline.data.wording import compare_labels, count_words
 from memefuse.pipeline.workers import map_ahead, progress_bar
 
@@ -20,6 +24,8 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
     `kappa` names two columns of labels, whose agreement is then given too.
     """
     agreement = {} if kappa is None else {"kappa": compare_labels(dataset, kappa)}
+    if votes := count_votes(dataset.memes):
+        agreement["votes"] = votes
     paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
     start_workers(len(paths))
     checks = map_ahead(_check_image, paths)
@@ -29,25 +35,36 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
 
     has_images, has_texts = dataset.has("image"), dataset.has("text")
     labelled_splits = {meme.split for meme in dataset.memes if meme.label is not None}
+    digests = [images[meme.image] if meme.image else None for meme in dataset.memes]
+    placeholders = {
+        id(meme): detail
+        for own in find_placeholders(dataset.memes, digests)
+        for meme, detail in zip(own, repeat(describe_placeholder(own)))
+    }
     first_copies: dict[object, Meme] = {}
     problems = []
-    for meme in dataset.memes:
+    for meme, image in zip(dataset.memes, digests, strict=True):
         found = {}
-        image = images[meme.image] if meme.image else None
         if isinstance(image, ImageError):
-            found["unusable image"] = str(image)
+            rounding = meme.image and blame_rounding(meme.image.name)
+            is_missing = rounding and str(image).startswith("no image file")
+            found["unusable image"] = f"{image}. {rounding}" if is_missing else str(image)
         elif image is None and has_images:
             found["no image"] = "the manifest gives no image"
         if meme.text is None and has_texts:
             found["no text"] = "the manifest gives no text"
-        if meme.label is None and meme.split in labelled_splits:
-            found["no label"] = "it is left out of training and of metrics"
+        if meme.label is None and (meme.votes or meme.split in labelled_splits):
+            problem = "tied votes" if meme.votes else "no label"
+            found[problem] = "it is left out of training and of metrics"
         if not found and (image or meme.text):
             twin = first_copies.setdefault((image, meme.text), meme)
             if twin.split != meme.split:
                 found["copy in another split"] = f"the same as {twin.id} in {twin.split}"
             if None not in (twin.label, meme.label) and twin.label != meme.label:
                 found["copy with another label"] = f"the same as {twin.id} in {twin.split}"
+        if id(meme) in placeholders:
+            found["placeholder image"] = placeholders[id(meme)]
+        found |= (meme.origin and meme.origin.faults) or {}
         problems += [
             {"id": meme.id, "split": meme.split, "problem": problem, "detail": detail}
             for problem, detail in found.items()

@@ -4,16 +4,18 @@ import csv
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known, find_header
-from memefuse.pipeline.data.formats import json_rows, parquet, workbook
-from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_lines
+from memefuse.pipeline.data.formats import arrow, json_rows, parquet, workbook
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_lines, read_manifest
+from memefuse.pipeline.data.media.source import Packed, Source
+from memefuse.pipeline.data.table import Table, as_text, table_of
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -26,53 +28,64 @@ HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
 # Not splitlines(), which also splits at characters that JSON allows inside a string.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
+_COLUMNAR: dict[str, Callable[[Path, Source], json_rows.Objects]] = {
+    ".parquet": parquet.read_rows,
+    ".arrow": arrow.read_rows,
+}
+# Whatever decodes is text, however odd: memes are full of symbols and mixed scripts.
+_WHOLE_FILE: dict[str, Any] = {
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": 100,
+    "preemptive_behaviour": False,
+    "enable_fallback": False,
+}
+
 Rows = list[tuple[int, list[str]]]
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    header: list[str]
-    rows: list[tuple[int, dict[str, Any]]]  # Values are text, but for JSON's other types.
-    sheet: str | None = None  # Or a JSON array's key.
-    unit: str = "line"  # What its rows' numbers count.
-    header_line: int | None = None
-
-    def place(self, line: int | None = None) -> str:
-        """Where a message points to."""
-        sheet = "" if self.sheet is None else f", sheet {self.sheet}"
-        return f"{self.path}{sheet}" + (f", {self.unit} {line}" if line else "")
-
-
-def read_tables(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
+def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[Table]:
     """A file's tables: one, or one per sheet. `chosen` names help to find the header."""
     suffix = path.suffix.lower()
-    if suffix == ".xlsx":
-        tables = [
-            _tabulate(path, enumerate(([*map(_as_shown, row)] for row in rows), 1), chosen, name)
-            for name, rows in workbook.read_sheets(path, data).items()
-        ]
-    elif suffix == ".parquet":
-        tables = [_of_objects(path, parquet.read_rows(path, data), "row")]
-    elif suffix == ".json" and (arrays := json_rows.read_arrays(path, decode_text(path, data))):
-        tables = [_of_objects(path, rows, "item", name) for name, rows in arrays.items()]
-    elif suffix in (".json", ".jsonl", ".ndjson"):
-        lines = numbered_lines(_decode_lines(path, data))
-        tables = [_of_objects(path, json_rows.read_lines(path, lines), "line")]
-    elif suffix in (*SUFFIXES, ".txt"):
-        tables = [_read_delimited(path, _decode_lines(path, data), chosen)]
+    if suffix not in (*SUFFIXES, ".txt", ".arrow"):
+        raise InputError(
+            f"{path} is not a manifest or an archive. Give a folder, or a file ending in "
+            f"{listing([*SUFFIXES, *archives.SUFFIXES, '.toml'])}."
+        )
+    if suffix in _COLUMNAR and (isinstance(source, Packed) or source.is_file()):
+        tables = [table_of(path, _COLUMNAR[suffix](path, source), "row")]
     else:
-        raise InputError(f"{path} is not a manifest. Give a folder, or one of {listing(SUFFIXES)}.")
+        tables = _parse(path, read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
         raise InputError(f"{path} holds no memes. It needs a row for each.")
     return [table for table in tables if table.rows]
+
+
+def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        return [
+            _tabulate(path, enumerate(([*map(_as_shown, row)] for row in rows), 1), chosen, name)
+            for name, rows in workbook.read_sheets(path, data).items()
+        ]
+    if suffix != ".json":
+        check_lines(path, data)
+    text = decode_text(path, data)
+    if suffix == ".json" and (arrays := json_rows.read_arrays(path, text)):
+        return [table_of(path, rows, "item", name) for name, rows in arrays.items()]
+    if suffix == ".json":
+        check_lines(path, data)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return [table_of(path, json_rows.read_lines(path, numbered_lines(text)), "line")]
+    return [_read_delimited(path, text, chosen)]
 
 
 def read_headless(path: Path, data: bytes) -> Table | None:
     """A text file's rows, the first one too, under the names 0, 1, ... None for other formats."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
-    text = _decode_lines(path, data)
+    check_lines(path, data)
+    text = decode_text(path, data)
     rows = [(number, line.rsplit(maxsplit=1)) for number, line in numbered_lines(text)]
     if delimiter := next((each for each in "\t,;" if each in text[:1000]), None):
         rows = [row for row in _split(path, text, delimiter) if "".join(row[1]).strip()]
@@ -81,28 +94,20 @@ def read_headless(path: Path, data: bytes) -> Table | None:
     return _tabulate(path, [(0, list(map(str, range(len(rows[0][1]))))), *rows], {}, header=0)
 
 
-def _decode_lines(path: Path, data: bytes) -> str:
-    check_lines(path, data)
-    return decode_text(path, data)
-
-
 def decode_text(path: Path, data: bytes) -> str:
-    encoding = json.detect_encoding(data)  # By its byte order mark, or by where its zeros are.
-    is_wide = not encoding.startswith("utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Windows-1252 almost never forms a UTF-8 sequence, so a file with one is damaged UTF-8.
-        if not is_wide and data.decode(errors="ignore").isascii():
-            with suppress(UnicodeDecodeError):
-                text = data.decode("cp1252")
-                log.warning("%s is not UTF-8, and is read as Windows-1252", path)
-                return text
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not valid text. Save the file as UTF-8.") from error
-    if "\0" in text[:4]:
-        raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
-    return text
+    import charset_normalizer
+
+    # Left to choose among all code pages, it takes short Western files for Eastern European ones.
+    known = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    found = charset_normalizer.from_bytes(data, cp_isolation=known, **_WHOLE_FILE).best()
+    # Windows-1252 almost never forms a UTF-8 sequence, so a file with one is damaged UTF-8.
+    if not found or (found.encoding == "cp1252" and not data.decode(errors="ignore").isascii()):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise InputError(f"{path}, line {line}: not valid text. Save the file as UTF-8.")
+    if found.encoding != "utf_8":
+        name = found.encoding.upper().replace("_", "-").replace("CP", "Windows-")
+        log.warning("%s is not UTF-8, and is read as %s", path, name)
+    return str(found)
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -110,13 +115,6 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, found in enumerate(_LINE.finditer(text), 1):
         if line := found[0].strip("\ufeff\x1a \t\r\n"):
             yield number, line
-
-
-def _of_objects(path: Path, rows: json_rows.Objects, unit: str, sheet: str | None = None) -> Table:
-    header = list(dict.fromkeys(name for _, row in rows for name in row))
-    if len(header) > 1:  # A spreadsheet's empty row comes through pandas with no value at all.
-        rows = [(n, row) for n, row in rows if any(v is not None and v == v for v in row.values())]
-    return Table(path, header, rows, sheet, unit)
 
 
 def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
@@ -196,12 +194,6 @@ def _tabulate(
             )
         table.rows.append((line, dict(zip(names[:width], cells, strict=False))))
     return table
-
-
-def as_text(value: object) -> str:
-    """A cell as it was typed: spreadsheets turn 8291 into 8291.0."""
-    is_whole = isinstance(value, float) and value.is_integer()
-    return f"{value:.0f}" if is_whole else str(value)
 
 
 def _as_shown(cell: object) -> str:

@@ -13,6 +13,7 @@ from memefuse.pipeline.evaluation.leakage import Leakage
 FEWEST_MEMES = 5  # With one value of a column.
 MOST_VALUES = 12
 LONGEST_VALUE = 60
+AGREEMENT = ("all annotators agree", "annotators disagree")
 
 Slice = tuple[str, str, Integers]  # Its kind, its value, and its places among the scored memes.
 
@@ -32,7 +33,11 @@ def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[
     for name, flags in {**kinds, "a like picture": leakage.picture}.items():
         if flags.any():
             yield "seen in training", name, np.flatnonzero(flags)
+    agreement = [len(meme.votes) > 1 and AGREEMENT[len(set(meme.votes)) > 1] for meme in memes]
+    yield from _by_value("agreement", agreement, fewest=1)
     for column in design.dataset.columns:
+        if any(agreement) and column == design.dataset.reading.get("label_column"):
+            continue  # Its second item is one more vote, and no target.
         cells = [meme.origin and meme.origin.label(column, item=1) for meme in memes]
         if _is_metadata(cells, memes):
             for number, (_, value, own) in enumerate(_by_value(column, cells, FEWEST_MEMES), 1):
@@ -63,4 +68,5 @@ def _is_metadata(cells: Sequence[str | None], memes: Sequence[Meme]) -> bool:
 
 
 def _is_content(cell: str, meme: Meme) -> bool:
-    return cell == meme.text or bool(meme.image and meme.image.stem.casefold() in cell.casefold())
+    stem = meme.image and meme.image.stem
+    return cell == meme.text or bool(stem and stem.casefold() in cell.casefold())

@@ -12,9 +12,10 @@ from memefuse.cache import digest_json
 from memefuse.features.captions.vocabulary import split_words
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
-from memefuse.pipeline.data.layout import role_of, walk
+from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.tables import decode_text, numbered_lines
 from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
@@ -63,7 +64,7 @@ def read_corpus(path: str | Path, images: str | Path | None = None) -> Corpus:
     for picture in pictures:
         names[Part(picture.source, picture.split)].append(picture.name)
     root = path if path.is_dir() else path.parent
-    found = ImageFinder(root, expand(images).absolute() if images else None).locate(names)
+    found = ImageFinder(Tree(root), expand(images).absolute() if images else None).locate(names)
     if not found:
         raise InputError(
             f"{path}: found none of its pictures, such as {pictures[0].name}. "
@@ -79,7 +80,7 @@ def read_corpus(path: str | Path, images: str | Path | None = None) -> Corpus:
 def _find_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
-    files = [folder / name for folder, names in walk(path, 2) for name in sorted(names)]
+    files = [folder / name for folder, names in Tree(path).walk() for name in sorted(names)]
     for pattern in (TOKEN_FILE, JSON_FILE):
         if found := [file for file in files if pattern.fullmatch(file.name)]:
             # COCO has a file for each split. Any other two files are two corpora.

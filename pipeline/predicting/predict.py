@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from memefuse.cache import write_atomically
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.image_folder import EXTENSIONS
+from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.ownership import REVIEW, SCORES, require_own

@@ -6,11 +6,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.layout import holds_manifest, split_name
-from memefuse.pipeline.data.pictures import find_pictures
+from memefuse.pipeline.data import Dataset, Meme, archives
+from memefuse.pipeline.data.forms import holds_dataset
+from memefuse.pipeline.data.layout import split_name
+from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
+from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.tables import SUFFIXES
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.predicting.given import SPLIT
@@ -18,6 +22,14 @@ from memefuse.pipeline.predicting.given import SPLIT
 log = logging.getLogger(__name__)
 
 ONLY_PICTURES = "--pictures scores a folder's pictures, and ignores its tables."
+DATASET_SUFFIXES = (
+    *SUFFIXES,
+    *archives.SUFFIXES,
+    *archives.SOLID_SUFFIXES,
+    ".txt",
+    ".toml",
+    ".arrow",
+)
 
 Source = str | Path | Dataset
 
@@ -64,23 +76,35 @@ def _read(
         raise InputError(f"no file or folder {str(source)!r}. Check the name.")
     read = partial(read_unlabelled, path, images, **chosen, label=NO_LABELS)
     if not path.is_dir():
-        is_manifest = path.name.lower().endswith((*SUFFIXES, ".txt"))
-        return read() if is_manifest else [Meme(str(source), SPLIT, path, None, None)]
-    if pictures or not holds_manifest(path, chosen):
-        if not (found := find_pictures(path)):
-            raise InputError(f"{path} holds no pictures and no manifest.")
-        return [Meme(p.relative_to(path).as_posix(), SPLIT, p, None, None) for p in found]
+        is_dataset = path.name.lower().endswith(DATASET_SUFFIXES)
+        return read() if is_dataset else [Meme(str(source), SPLIT, path, None, None)]
+    if pictures or not holds_dataset(path, chosen):
+        return _read_folder(path, with_texts=not pictures)
     try:
         dataset = read()
     except InputError as error:
         raise InputError(f"{error} {ONLY_PICTURES}") from error
     tables = listing(dataset.manifests)
     log.info("%s: the memes are those of %s", source, tables)
-    if others := {*find_pictures(dataset.path, quiet=True)} - {m.image for m in dataset.memes}:
+    loose = list_pictures(Tree(dataset.path), dataset.path)[0]
+    if others := {*loose} - {meme.image for meme in dataset.memes}:
         log.warning(
             "pictures not in %s, and not scored: %d. %s", tables, len(others), ONLY_PICTURES
         )
     return dataset
+
+
+def _read_folder(folder: Path, with_texts: bool) -> list[Meme]:
+    sidecars = Sidecars(tree := Tree(folder))
+    found, others = list_pictures(tree, folder)
+    if not found:
+        raise InputError(f"{folder} holds no pictures and no manifest.")
+    texts = [sidecars.text(path) if with_texts else None for path in found]
+    warn_of_others(folder, sidecars.less_own(found, others) if with_texts else others)
+    return [
+        Meme(path.relative_to(folder).as_posix(), SPLIT, path, text and normalise_text(text), None)
+        for path, text in zip(found, texts, strict=True)
+    ]
 
 
 def _choose(dataset: Dataset, splits: Sequence[str] | None) -> list[Meme]:

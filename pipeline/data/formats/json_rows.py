@@ -21,7 +21,7 @@ class NoArray(InputError):
 def read_lines(path: Path, lines: Iterable[tuple[int, str]]) -> Objects:
     rows = []
     for line, source in lines:
-        row = _parse(source, path, line)
+        row = parse(source, path, line)
         if not isinstance(row, dict):
             raise InputError(f"{path}, line {line}: not a JSON object. Put one on each line.")
         rows.append((line, row))
@@ -32,7 +32,7 @@ def read_arrays(path: Path, text: str) -> dict[str | None, Objects] | None:
     """The document's array, or the arrays of objects under its keys. None if it is JSON lines."""
     if _LINES.match(text):
         return None
-    document = _parse(text.rstrip("\x1a"), path, None)
+    document = parse(text.rstrip("\x1a"), path, None)
     arrays = {None: document}
     if isinstance(document, dict):
         arrays = {name: items for name, items in document.items() if _has_objects(items)}
@@ -50,7 +50,7 @@ def _has_objects(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
-def _parse(source: str, path: Path, line: int | None) -> Any:
+def parse(source: str, path: Path, line: int | None = None) -> Any:
     try:
         value = json.loads(source, strict=False)
         if source.count("[") + source.count("{") > DEEPEST and _is_too_deep(value):

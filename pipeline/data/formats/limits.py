@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Source
 from memefuse.pipeline.errors import InputError
 
 MB = 2**20
@@ -11,22 +12,37 @@ LONGEST_LINE = 16 * MB
 LONGEST_TEXT = 131_072  # Characters. The csv module has the same limit for a cell.
 DEEPEST = 100  # Lists and objects within each other.
 LARGEST_DOCUMENT = 256 * MB  # A `.json` file, or a workbook or a Parquet file once unpacked.
-MOST_ROWS = 2_000_000  # Of a Parquet file, where a row may take no bytes at all.
+MOST_ROWS = 2_000_000  # Of a Parquet or Arrow file, where a row may take no bytes at all.
 MOST_CELLS = 20_000_000
 
 _LINE_END = re.compile(rb"[\r\n]")
 
 
-def read_manifest(path: Path) -> bytes:
+def read_manifest(path: Path, source: Source) -> bytes:
     most = LARGEST_DOCUMENT if path.suffix.lower() == ".json" else MOST_BYTES
     try:
-        if not path.is_file():
+        if isinstance(source, Packed):
+            check_member(source)
+        elif not source.is_file():
             raise InputError(f"{path} is not a regular file. Save the manifest as one.")
-        if path.stat().st_size > most:
+        elif source.stat().st_size > most:
             raise too_large(path, f"is larger than {most // MB} MB")
-        return path.read_bytes()
+        return source.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def check_member(member: Packed) -> None:
+    if member.size > MAX_BYTES:
+        raise InputError(
+            f"{member} unpacks to over {MAX_BYTES // MB} MB, which is the limit for a file in an "
+            "archive. Unpack the archive, and give the folder."
+        )
+
+
+def check_shape(path: Path, rows: int, columns: int) -> None:
+    if rows * columns > MOST_CELLS or rows > MOST_ROWS:
+        raise too_large(path, f"has over {MOST_ROWS:,} rows or {MOST_CELLS:,} cells")
 
 
 def check_lines(path: Path, data: bytes) -> None:

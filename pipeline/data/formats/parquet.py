@@ -1,63 +1,69 @@
-"""Parquet, as pandas and Hugging Face's `datasets` write it."""
+"""Parquet, as pandas, `datasets` and img2dataset write it. Its pictures stay in the file."""
 
-import json
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.formats.json_rows import Objects
-from memefuse.pipeline.data.formats.limits import (
-    LARGEST_DOCUMENT,
-    MB,
-    MOST_CELLS,
-    MOST_ROWS,
-    too_large,
-)
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, check_shape
+from memefuse.pipeline.data.formats.parquet_cells import ParquetCell, open_parquet, read_column
+from memefuse.pipeline.data.media.source import MAX_BYTES, Source
+from memefuse.pipeline.data.table import PictureCell
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
 
 ROWS_AT_ONCE = 16  # Few, since one stored value may be unpacked for every row.
 
 
-def read_rows(path: Path, data: bytes) -> Objects:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    rows: list[dict[str, Any]] = []
-    too_much = too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB")
-    try:
-        file = ParquetFile(pyarrow.BufferReader(data))
-        facts, size = file.metadata, 0
-        if facts.num_rows * facts.num_columns > MOST_CELLS or facts.num_rows > MOST_ROWS:
-            raise too_large(path, f"has over {MOST_ROWS:,} rows or {MOST_CELLS:,} cells")
-        groups = map(facts.row_group, range(facts.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > LARGEST_DOCUMENT:
-            raise too_much
-        for batch in file.iter_batches(ROWS_AT_ONCE, use_threads=False):
-            if (size := size + batch.nbytes) > LARGEST_DOCUMENT:
-                raise too_much
-            rows += batch.to_pylist()
-    except pyarrow.ArrowMemoryError:
-        raise too_much from None
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{path} is not readable Parquet ({cause}). Save it again.") from error
-    classes = _class_names(file.schema_arrow.metadata or {})
-    for row in rows:
-        for column, value in row.items():
-            if column in classes and isinstance(value, int):
-                row[column] = dict(enumerate(classes[column])).get(value)
-            elif isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-                row[column] = value["bytes"] or value["path"]
+def read_rows(path: Path, source: Source) -> Objects:
+    with columnar.reading(path, "Parquet"), open_parquet(source) as file:
+        check_shape(path, file.metadata.num_rows, file.metadata.num_columns)
+        leaves = [file.schema.column(index).path for index in range(file.metadata.num_columns)]
+        pictures = {
+            name: leaves.index(name if name in leaves else f"{name}.bytes")
+            for name in columnar.picture_columns(file.schema_arrow)
+        }
+        others = {i: leaf for i, leaf in enumerate(leaves) if i not in pictures.values()}
+        rows = _read_plain(path, file, others)
+        for name, leaf in pictures.items():
+            cells = zip(rows, _find_pictures(file, leaf), strict=True)
+            for number, (row, (group, index, size)) in enumerate(cells, 1):
+                given = row[name] = (row.get(name) or {}).get("path")
+                if size is not None:
+                    where = columnar.address(path, number, name), columnar.file_name(given)
+                    cell = ParquetCell(source, leaves[leaf], group, index, *where, size)
+                    row[name] = PictureCell(given or "", cell)
+        columnar.name_classes(rows, columnar.features_of(file.schema_arrow))
     return list(enumerate(rows, 1))
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """`datasets` numbers classes in any order, so its 0 may well be the hateful one."""
-    with suppress(KeyError, ValueError, TypeError, AttributeError, RecursionError):
-        features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        return {
-            column: list(feature["names"])
-            for column, feature in features.items()
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        }
-    return {}
+def _read_plain(path: Path, file: "ParquetFile", leaves: dict[int, str]) -> list[dict[str, Any]]:
+    if not leaves:
+        return [{} for _ in range(file.metadata.num_rows)]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    stated = sum(group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves)
+    if stated > LARGEST_DOCUMENT:
+        raise columnar.too_much(path)
+    rows: list[dict[str, Any]] = []
+    size, batches = 0, range(file.num_row_groups)
+    for batch in file.reader.iter_batches(ROWS_AT_ONCE, batches, list(leaves), use_threads=False):
+        if (size := size + batch.nbytes) > LARGEST_DOCUMENT:
+            raise columnar.too_much(path)
+        rows += batch.to_pylist()
+    return rows
+
+
+def _find_pictures(file: "ParquetFile", leaf: int) -> Iterator[tuple[int, int, int | None]]:
+    """Each row's group, its place there, and the group's mean size. No size, if it has no bytes."""
+    for group in range(file.num_row_groups):
+        chunk = file.metadata.row_group(group).column(leaf)
+        count = file.metadata.row_group(group).num_rows
+        size = chunk.total_uncompressed_size // max(count, 1)
+        nulls = chunk.statistics.null_count if chunk.statistics else None
+        if nulls in (0, count) or size > MAX_BYTES:
+            present = [nulls != count] * count
+        else:  # Only the column itself tells which rows lack them.
+            present = [cell.is_valid for cell in read_column(file, chunk.path_in_schema, group)]
+        yield from ((group, index, size if has else None) for index, has in enumerate(present))

@@ -14,6 +14,7 @@ from memefuse.pipeline.errors import InputError
 # A row or a cell: its attributes, a slash if it is empty, and its value if that is a whole number.
 _TAG = re.compile(rb"<(?:\w{1,9}:)?(c|row)(\s[^<>]*?)?(/?)>\s*(?:<(?:\w{1,9}:)?v>(\d{1,9})<)?")
 _PLACE = re.compile(rb"""\sr=["']([A-Za-z]{0,9})(\d{1,12})""")
+_ERROR_CELL = re.compile(rb"""(<(?:\w{1,9}:)?c\s[^<>]{0,200}?\bt=)["']e["']""")
 _STRING = re.compile(rb"<(?:\w{1,9}:)?si[ />]")
 
 
@@ -23,7 +24,9 @@ def read_sheets(path: Path, data: bytes) -> dict[str, list[list[Any]]]:
 
     try:
         if data.startswith(b"PK"):
-            _measure(path, zipfile.ZipFile(io.BytesIO(data)))
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            if _measure(path, archive):
+                data = _with_errors_as_text(archive)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return {
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
@@ -33,8 +36,21 @@ def read_sheets(path: Path, data: bytes) -> dict[str, list[list[Any]]]:
         raise InputError(f"{path} is not a readable workbook ({e}). Save it again.") from e
 
 
-def _measure(path: Path, archive: zipfile.ZipFile) -> None:
-    parts = [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
+def _parts(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
+
+
+def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes:
+    """calamine reads a cell such as #NAME? as an empty one."""
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as book:
+        for part in _parts(archive):
+            book.writestr(part.filename, _ERROR_CELL.sub(rb'\1"str"', archive.read(part)))
+    return copy.getvalue()
+
+
+def _measure(path: Path, archive: zipfile.ZipFile) -> bool:
+    """Refuse it past the limits. Tells whether any cell holds an error."""
+    parts, has_errors = _parts(archive), False
     size, cells, lengths = sum(part.file_size for part in parts), 0, list[int]()
     parts.sort(key=lambda part: "sharedstrings" not in part.filename.lower())
     for part in parts:
@@ -48,6 +64,7 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> None:
                 end - start for start, end in zip(starts, [*starts[1:], len(xml)], strict=False)
             ]
             continue
+        has_errors = has_errors or bool(_ERROR_CELL.search(xml))
         rows, columns, shared = _scan(xml, lengths)
         size += shared
         if (cells := cells + rows * columns) > MOST_CELLS:
@@ -57,6 +74,7 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> None:
             raise too_large(path, fault)
     if size > LARGEST_DOCUMENT:
         raise too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB")
+    return has_errors
 
 
 def _scan(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:

@@ -13,11 +13,14 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES, polarity
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.dataset import Origin
-from memefuse.pipeline.data.image_folder import EXTENSIONS
-from memefuse.pipeline.data.layout import holds_manifest, role_of, walk
+from memefuse.pipeline.data.forms import holds_dataset
+from memefuse.pipeline.data.layout import role_of
+from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.reader import read_unlabelled
-from memefuse.pipeline.data.tables import Table, decode_text, numbered_lines
+from memefuse.pipeline.data.table import Table
+from memefuse.pipeline.data.tables import decode_text, numbered_lines
 from memefuse.pipeline.data.text import fold, normalise_text
+from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
@@ -77,7 +80,7 @@ def read_image_corpus(
 ) -> Corpus:
     """A manifest, if there is one, says more than the names of folders can."""
     path = expand(path).absolute()
-    listed = holds_manifest(path, {"image": image_column} if image_column else {})
+    listed = path.is_dir() and holds_dataset(path, {"image": image_column} if image_column else {})
     rows = None if listed else _read_class_folders(path)
     rows = rows or read_unlabelled(path, images, image=image_column, label=label_column)
     return _label(rows, label_column, scale)
@@ -116,7 +119,7 @@ def _read_sst(path: Path) -> Dataset | None:
 def _read_class_folders(path: Path) -> Dataset | None:
     """Pictures in folders such as negative/ and positive/, which may lie in train/ and test/."""
     memes = []
-    for folder, files in walk(path, DEEPEST_FOLDER):
+    for folder, files in Tree(path).walk(depth=DEEPEST_FOLDER):
         parts = folder.relative_to(path).parts
         names = [name for name in sorted(files) if name.rpartition(".")[2].lower() in EXTENSIONS]
         if label := next((part for part in parts if polarity(part) is not None), None):

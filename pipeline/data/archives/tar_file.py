@@ -1,0 +1,59 @@
+"""Tar, whose members are plain spans of the file."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from memefuse.pipeline.data.archives.limits import MOST_MEMBERS, ArchiveError, check_members
+from memefuse.pipeline.data.formats.limits import LONGEST_LINE
+from memefuse.pipeline.data.media.source import Packed
+from memefuse.pipeline.data.media.span import Span
+
+_BLOCK = tarfile.BLOCKSIZE
+_SIZE, _TYPE = slice(124, 136), slice(156, 157)
+# These describe the member that follows, and tarfile reads them whole.
+_EXTENDED = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
+
+
+def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
+    """In the file's order, which is a WebDataset's own."""
+    spans: dict[str, tuple[int, int]] = {}
+    try:
+        with path.open("rb") as file:
+            _measure(path, file)
+            file.seek(0)
+            with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+                for entry in archive:
+                    if entry.isreg() and not entry.issparse():
+                        spans[entry.name] = entry.offset_data, entry.size
+                    elif entry.islnk() and entry.linkname in spans:
+                        spans[entry.name] = spans[entry.linkname]
+                # tarfile takes a header that is cut or damaged for the end.
+                file.seek(archive.offset)
+                if file.read(_BLOCK) != bytes(_BLOCK):
+                    raise tarfile.ReadError(f"it breaks off at byte {archive.offset:,}")
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+        raise ArchiveError(
+            f"{path} is not a readable tar ({error}). If its download was cut short, fetch it "
+            "again. If it is compressed, unpack it."
+        ) from error
+    for name, (offset, size) in spans.items():
+        address = f"{path}/{name.removeprefix('./')}"
+        yield name, Span(path, offset, size, address, name.rpartition("/")[2])
+
+
+def _measure(path: Path, file: BinaryIO) -> None:
+    """Count from header to header, since tarfile would take a minute to reach the limit."""
+    count = 0
+    with suppress(ValueError):  # The blank block at the end, or damage that tarfile will name.
+        while count <= MOST_MEMBERS:
+            header = file.read(_BLOCK)
+            size = abs(int(header[_SIZE].strip(b"\0 "), 8))
+            if header[_TYPE] not in _EXTENDED:
+                count += 1
+            elif size > LONGEST_LINE:
+                raise tarfile.ReadError(f"a header of {size:,} bytes")
+            file.seek(file.tell() + size + -size % _BLOCK)
+    check_members(path, count)

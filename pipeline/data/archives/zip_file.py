@@ -1,0 +1,100 @@
+"""Zip. A member knows where it lies, so a worker reads it without the archive's directory."""
+
+import bz2
+import errno
+import io
+import lzma
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from memefuse.pipeline.data.archives.limits import ArchiveError, check_members
+from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB
+from memefuse.pipeline.data.media.source import MAX_BYTES, Packed
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+
+
+class ZipMember(Packed):
+    container: Path
+
+    def __init__(self, archive: Path, name: str, entry: zipfile.ZipInfo) -> None:
+        super().__init__(archive, f"{archive}/{name}", name.rpartition("/")[2], entry.file_size)
+        self.offset, self.packed_size = entry.header_offset, entry.compress_size
+        self.method, self.checksum = entry.compress_type, entry.CRC
+
+    def read_bytes(self) -> bytes:
+        with suppress(zlib.error, lzma.LZMAError, struct.error, ValueError, OverflowError):
+            with self.container.open("rb") as file:
+                file.seek(self.offset)
+                file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
+                data = self._unpack(file.read(min(self.packed_size, MAX_BYTES + MB)))
+            if len(data) == self.size and zlib.crc32(data) == self.checksum:
+                return data
+        raise OSError(errno.EIO, "its bytes in the zip are damaged")
+
+    def _unpack(self, packed: bytes) -> bytes:
+        """Never past the size that it states. zipfile holds only deflate to that."""
+        most = min(self.size, MAX_BYTES) + 1
+        match self.method:
+            case zipfile.ZIP_DEFLATED:
+                return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, most)
+            case zipfile.ZIP_BZIP2:
+                with suppress(OSError):
+                    return bz2.BZ2Decompressor().decompress(packed, most)
+            case zipfile.ZIP_LZMA:  # A .lzma file has the same five settings, and then a size.
+                alone = packed[4:9] + b"\xff" * 8 + packed[9:]
+                return lzma.LZMADecompressor(lzma.FORMAT_ALONE, 2 * MAX_BYTES).decompress(
+                    alone, most
+                )
+        return packed
+
+
+class _LimitedFile(io.FileIO):
+    """zipfile reads the directory in one call. This measures it before its entries are built."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > LARGEST_DOCUMENT:
+            raise ArchiveError(
+                f"{self.name} lists over {LARGEST_DOCUMENT // MB} MB of names, which is the limit. "
+                "Divide it into several archives."
+            )
+        data = super().read(size)
+        check_members(self.name, data.count(_DIRECTORY_ENTRY))
+        return data
+
+
+def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
+    """In the order of their names, as a folder's files are."""
+    try:
+        with _LimitedFile(path) as file, zipfile.ZipFile(file) as archive:
+            entries = {_name(entry): entry for entry in archive.infolist()}
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
+        raise ArchiveError(
+            f"{path} is not a readable zip ({error}). If it was cut short, fetch it again."
+        ) from error
+    for name in sorted(entries, key=lambda name: name.split("/")):
+        entry = entries[name]
+        if entry.flag_bits & _ENCRYPTED:
+            raise ArchiveError(f"{path} needs a password. Unpack it, and give the folder.")
+        if entry.compress_type not in _METHODS:
+            raise ArchiveError(
+                f"{path} holds {name} in compression method {entry.compress_type}, which cannot be "
+                "read. Unpack it, and give the folder."
+            )
+        if not name.endswith("/"):
+            yield name, ZipMember(path, name, entry)
+
+
+def _name(entry: zipfile.ZipInfo) -> str:
+    name = entry.filename
+    if not entry.flag_bits & _UTF8_NAME:  # macOS and Info-ZIP write UTF-8, and do not say so.
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/")  # PowerShell's separator.

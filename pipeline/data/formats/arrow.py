@@ -1,0 +1,35 @@
+"""Arrow streams, as Hugging Face's `save_to_disk` writes them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.data.formats import columnar
+from memefuse.pipeline.data.formats.json_rows import Objects
+from memefuse.pipeline.data.formats.limits import check_shape
+from memefuse.pipeline.data.media.source import Source
+from memefuse.pipeline.data.media.span import Span
+
+
+def read_rows(path: Path, source: Source, features: Mapping[str, Any] | None = None) -> Objects:
+    """The file is mapped, so a picture's place in memory gives its place in the file."""
+    import pyarrow
+
+    rows: list[dict[str, Any]] = []
+    with columnar.reading(path, "Arrow"), columnar.open_table(source, mapped=True) as file:
+        whole = file.read_buffer()
+
+        def wrap(cell: pyarrow.BinaryScalar, address: str, name: str) -> Span:
+            data = cell.as_buffer()
+            offset = data.address - whole.address if data.size else 0
+            if not 0 <= offset <= whole.size - data.size:
+                raise ValueError("its pictures are compressed")
+            return Span(source, offset, data.size, address, name)
+
+        stream = pyarrow.ipc.open_stream(whole)
+        for batch in stream:
+            check_shape(path, len(rows) + len(batch), batch.num_columns)
+            batch.validate(full=True)  # Arrow trusts a file's offsets, and bad ones would crash it.
+            rows += columnar.read_batch(batch, path, len(rows) + 1, wrap)
+        columnar.name_classes(rows, features or columnar.features_of(stream.schema))
+    return list(enumerate(rows, 1))

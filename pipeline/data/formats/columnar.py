@@ -1,0 +1,123 @@
+"""What Parquet and Arrow tables share: columns of pictures, and Hugging Face's class numbers."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, check_member, too_large
+from memefuse.pipeline.data.media.source import Packed, Source
+from memefuse.pipeline.data.media.span import unpacked
+from memefuse.pipeline.data.table import PictureCell
+from memefuse.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow
+
+# Makes the picture of a cell, from its bytes, its place in a message, and its name.
+Wrap = Callable[["pyarrow.BinaryScalar", str, str], Packed]
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except pyarrow.ArrowMemoryError:
+        raise too_much(path) from None
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{path} is not readable {kind} ({cause}). Save it again.") from error
+
+
+def too_much(path: Path) -> InputError:
+    return too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB beside its pictures")
+
+
+def open_table(source: Source, mapped: bool = False) -> "pyarrow.NativeFile":
+    import pyarrow
+
+    if isinstance(source, Packed):
+        check_member(source)
+        return pyarrow.BufferReader(unpacked(source))
+    return pyarrow.memory_map(str(source)) if mapped else pyarrow.OSFile(str(source))
+
+
+def picture_columns(schema: "pyarrow.Schema") -> list[str]:
+    """Those of plain bytes, and those of Hugging Face's pairs of `bytes` and `path`."""
+    from pyarrow import types
+
+    def is_binary(kind: "pyarrow.DataType") -> bool:
+        if types.is_struct(kind) and (index := kind.get_field_index("bytes")) >= 0:
+            kind = kind.field(index).type
+            return types.is_null(kind) or is_binary(kind)
+        return bool(
+            types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+        )
+
+    return [field.name for field in schema if is_binary(field.type)]
+
+
+def part_of(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
+    """The `bytes` or the `path` of each picture, null where it has none."""
+    import pyarrow
+
+    if pyarrow.types.is_struct(column.type):
+        parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+    else:
+        parts = {"bytes": column}
+    return parts.get(part, pyarrow.nulls(len(column)))
+
+
+def file_name(path: object) -> str:
+    return PurePosixPath(str(path or "")).name
+
+
+def address(path: Path, row: int, column: str) -> str:
+    return f"{path}, row {row}, column {column}"
+
+
+def read_batch(
+    batch: "pyarrow.RecordBatch", path: Path, first: int, wrap: Wrap
+) -> list[dict[str, Any]]:
+    """Its rows, of which the first has the number `first`. No picture's bytes are touched."""
+    pictures = picture_columns(batch.schema)
+    rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        values = (part_of(column, "path") if name in pictures else column).to_pylist()
+        for index, data in enumerate(part_of(column, "bytes") if name in pictures else ()):
+            if data.is_valid:
+                picture = wrap(data, address(path, first + index, name), file_name(values[index]))
+                values[index] = PictureCell(values[index] or "", picture)
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return rows
+
+
+def features_of(schema: "pyarrow.Schema") -> Mapping[str, Any]:
+    """What `datasets` says of each column."""
+    with suppress(KeyError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    return {}
+
+
+def name_classes(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> None:
+    """`datasets` numbers classes in any order, so its 0 may well be the hateful one."""
+    for column, feature in features.items():
+        if names := _class_names(feature):
+            for row in (row for row in rows if column in row):
+                if isinstance(value := row[column], list):
+                    row[column] = [names.get(v) if isinstance(v, int) else v for v in value]
+                elif isinstance(value, int):
+                    row[column] = names.get(value)
+
+
+def _class_names(feature: Any) -> dict[int, str]:
+    """Of a column of classes, or of lists of them."""
+    with suppress(LookupError, TypeError, AttributeError):
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if feature["_type"] == "ClassLabel":
+            return dict(enumerate(feature["names"]))
+    return {}

@@ -1,0 +1,73 @@
+"""Pictures in a Parquet column. It can only be read forwards, so one cursor keeps its place."""
+
+import errno
+import threading
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from memefuse.pipeline.data.formats.columnar import open_table, part_of
+from memefuse.pipeline.data.formats.limits import MB
+from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Source, file_of
+
+if TYPE_CHECKING:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+PICTURES_AT_ONCE = 8
+
+
+def open_parquet(source: Source) -> "ParquetFile":
+    """Buffered, so that a page is in memory at a time. A row group may hold gigabytes."""
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(open_table(source), buffer_size=MB, pre_buffer=False)
+
+
+def read_column(file: "ParquetFile", column: str, group: int) -> Iterator["pyarrow.Scalar"]:
+    for batch in file.iter_batches(PICTURES_AT_ONCE, [group], [column], use_threads=False):
+        yield from part_of(batch.column(0), "bytes")
+
+
+class ParquetCell(Packed):
+    is_streamed = True
+
+    def __init__(
+        self, table: Source, column: str, group: int, row: int, address: str, name: str, size: int
+    ) -> None:
+        super().__init__(file_of(table), address, name, size)
+        self.table, self.column, self.group, self.row = table, column, group, row
+
+    def read_bytes(self) -> bytes:
+        import pyarrow
+
+        try:
+            value = _CURSOR.move_to(self)
+        except (pyarrow.ArrowException, OSError, StopIteration) as error:
+            cause = " ".join(str(error).split())[:200] or "it has fewer rows than before"
+            raise OSError(errno.EIO, f"the Parquet file is damaged or gone ({cause})") from error
+        if not value.is_valid or value.as_buffer().size > MAX_BYTES:
+            raise OSError(errno.EFBIG, f"it is empty, or larger than {MAX_BYTES // MB} MB")
+        return bytes(value.as_py())
+
+
+class _Cursor(threading.local):
+    place: object = None  # The file as it was, the column and the row group.
+    file: "ParquetFile"
+    values: Iterator["pyarrow.Scalar"]
+    row = 0  # The next one.
+
+    def move_to(self, cell: ParquetCell) -> "pyarrow.Scalar":
+        status = cell.container and cell.container.stat()
+        version = cell.table, status and (status.st_mtime_ns, status.st_size)
+        place, before, self.place = (version, cell.column, cell.group), self.place, None
+        if place != before or cell.row < self.row:
+            if not (isinstance(before, tuple) and before[0] == version):
+                self.file = open_parquet(cell.table)
+            self.values, self.row = read_column(self.file, cell.column, cell.group), 0
+        value = next(islice(self.values, cell.row - self.row, None))
+        self.place, self.row = place, cell.row + 1  # Only now, since a failure ends the iterator.
+        return value
+
+
+_CURSOR = _Cursor()

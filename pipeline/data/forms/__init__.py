@@ -1,0 +1,88 @@
+"""The forms that a dataset comes in. Each module is a `Form`, and turns one of them into rows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.forms import folders, manifests, mmhs150k, saved_dataset
+from memefuse.pipeline.data.labels import meaning
+from memefuse.pipeline.data.layout import holds_manifest, holds_text_manifest, role_of
+from memefuse.pipeline.data.pictures import list_pictures
+from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.tree import Tree
+
+
+class Form(Protocol):
+    """`path` is the dataset's folder, or the one file that was given."""
+
+    def holds(self, path: Path, files: TableFiles) -> bool:
+        """Whether the dataset has this form."""
+
+    def read(self, path: Path, files: TableFiles) -> list[Row]:
+        """Its rows in order. What they were read from is recorded in `files`."""
+
+
+# Their files would be taken for manifests, so they are asked first.
+_PARTICULAR: list[Form] = [saved_dataset, mmhs150k]
+
+
+def read_form(
+    path: Path, chosen: Mapping[str, str], has_classes: bool
+) -> tuple[list[Row], TableFiles]:
+    """The rows of a folder, an archive or a manifest, and the files that they came from."""
+    form, path, files = _find_form(path, chosen)
+    files.has_classes = has_classes
+    return form.read(path, files), files
+
+
+def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
+    """Whether a folder has more to read than loose pictures and the texts beside them."""
+    form, path, files = _find_form(folder, chosen)
+    if files.tree.opens_archives or form in _PARTICULAR:
+        return True
+    return holds_manifest(files) if form is manifests else folders.has_records(path, files)
+
+
+def _find_form(path: Path, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
+    if path.is_file():
+        archives.refuse_solid(path)
+        if archives.is_archive_name(path.name):
+            return _within(Tree(path, opens_archives=True), chosen)
+    files = TableFiles(Tree(path if path.is_dir() else path.parent), chosen)
+    form = _recognise(path, files)
+    if form is folders and _is_packed(files.tree):
+        return _within(files.tree.opened(), chosen)
+    return form, path, files
+
+
+def _recognise(path: Path, files: TableFiles) -> Form:
+    form = next((form for form in _PARTICULAR if form.holds(path, files)), None)
+    # Someone who has written a CSV file beside them means it to be read.
+    if form and not (path == files.tree.root and holds_text_manifest(files)):
+        return form
+    return manifests if manifests.holds(path, files) else folders
+
+
+def _is_packed(tree: Tree) -> bool:
+    """Whether a folder's archives hold its dataset, and are not strays among loose pictures."""
+    if not tree.list_archives():
+        return False
+    if not (loose := list_pictures(tree, tree.root)[0]):
+        return True
+    try:
+        return len(list_pictures(tree.opened(), tree.root)[0]) > 2 * len(loose)
+    except archives.ArchiveError:
+        return False
+
+
+def _within(tree: Tree, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
+    """Start where the dataset would if it were unpacked. A name that says something must stay."""
+    while inner := tree.only_folder(tree.root):
+        if role_of(inner.name) or meaning(fold(inner.name)) is not None:
+            break
+        tree.root = inner
+    files = TableFiles(tree, chosen)
+    return _recognise(tree.root, files), tree.root, files

@@ -1,0 +1,111 @@
+"""Pictures with no manifest: bare, in a folder per class, or with sidecars as in WebDataset."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import digest_json
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.class_folders import read_folder_names
+from memefuse.pipeline.data.columns import find_column, has_column
+from memefuse.pipeline.data.img2dataset import is_shard_record
+from memefuse.pipeline.data.layout import split_order
+from memefuse.pipeline.data.media.source import Packed
+from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
+from memefuse.pipeline.data.rows import Row, read_rows
+from memefuse.pipeline.data.sidecars import Sidecars, pair_up
+from memefuse.pipeline.data.table import PictureCell, table_of
+from memefuse.pipeline.data.table_files import TableFiles, digest_rows
+from memefuse.pipeline.data.tables import SUFFIXES
+from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+BY_FOLDERS = "the folders' names"  # Stands where a manifest's name would.
+
+
+def holds(path: Path, files: TableFiles) -> bool:
+    return bool(list_pictures(files.tree, path)[0])
+
+
+def has_records(path: Path, files: TableFiles) -> bool:
+    pairs = (pair for _, names in files.tree.walk(path) for pair in pair_up(names).values())
+    return any("json" in pair for pair in pairs)
+
+
+def read(path: Path, files: TableFiles) -> list[Row]:
+    tree, sidecars = files.tree, Sidecars(files.tree)
+    pictures, others = list_pictures(tree, path)
+    if tree.opens_archives:  # Loose ones beside them illustrate a README, or are unpacked copies.
+        others += [each for each in pictures if not isinstance(tree.source(each), Packed)]
+        pictures = [each for each in pictures if isinstance(tree.source(each), Packed)]
+    if not pictures:
+        for other in others:
+            archives.refuse_solid(other)
+        raise InputError(
+            f"{path} holds no manifest and no pictures. Add a file ending in {listing(SUFFIXES)}."
+        )
+    has_sidecars = any(map(sidecars.names, pictures))
+    others = sidecars.less_own(pictures, others)
+    warn_of_others(path, [o for o in others if not is_shard_record(o.name, tree.entries(o.parent))])
+
+    rows = [_read_sample(picture, sidecars) for picture in pictures]
+    names = [picture.relative_to(path).parts for picture in pictures]
+    roles = {"image": "image"} | _fill_in(rows, names, path, files)
+    for row, picture, name in zip(rows, pictures, names, strict=True):
+        row["image"] = PictureCell("/".join(name), tree.source(picture))
+    table = table_of(path, enumerate(rows, 1), "picture")
+    table.roles.update(roles)
+    if has_sidecars:
+        files.digests["the files beside the pictures"] = digest_rows(table)
+    else:
+        listed = [(n, {**row, "image": row["image"].name}) for n, row in table.rows]
+        files.digests[BY_FOLDERS] = digest_json(listed)
+    found = list(read_rows(table, "train", files.chosen))
+    # Shards are in the order of their names, which would put test before train.
+    return sorted(found, key=lambda row: split_order(row.split)) if roles.get("id") else found
+
+
+def _read_sample(picture: Path, sidecars: Sidecars) -> dict[str, Any]:
+    row = {"image": None} | sidecars.record(picture)
+    if (text := sidecars.text(picture)) is not None:
+        row["text" if row.get("text") is None else "txt"] = text
+    if (label := sidecars.text(picture, "cls")) is not None:
+        row["cls"] = label
+    return row
+
+
+def _fill_in(
+    rows: list[dict[str, Any]], names: Sequence[Sequence[str]], path: Path, files: TableFiles
+) -> dict[str, str]:
+    """What the sidecars do not say comes from the folders' names. Gives the roles that it fixes."""
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    splits, labels = read_folder_names(names, path.name if files.tree.opens_archives else "")
+    roles = {}
+    if not has_column(header, "label"):
+        if "cls" in header:
+            labels = [row.pop("cls", "") for row in rows]
+        elif any(labels) and files.has_classes and "label" not in files.chosen:
+            log.warning("%s has no manifest, so each picture's label is its folder's name", path)
+        for row, label in zip(rows, labels, strict=True):
+            row["label"] = label
+    column = find_column(header, "split", files.chosen, str(path)) or "split"
+    for row, split in zip(rows, splits, strict=True):
+        row[column] = row.get(column) or split
+    if "text" in header:  # Some samples may have only their record's caption.
+        for row in (row for row in rows if "text" not in row):
+            row["text"] = row.get("caption")
+    is_shards = len(header) > 1 and files.tree.is_in_tar(path.joinpath(*names[0]))
+    if has_column(header, "id"):
+        roles["id"] = find_column(header, "id", files.chosen, str(path)) or "id"
+    elif is_shards or "key" in header:
+        keys = [
+            row.get("key", name[-1].partition(".")[0])
+            for row, name in zip(rows, names, strict=True)
+        ]
+        is_unique = len(set(zip(map(str, keys), splits, strict=True))) == len(rows)
+        for row, key, name in zip(rows, keys, names, strict=True):
+            row["key"] = key if is_unique else "/".join(name)
+        roles["id"] = "key"
+    return roles

@@ -1,0 +1,107 @@
+"""Rows that a Python caller holds. pandas and `datasets` are known by their methods alone."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from memefuse.pipeline.data.formats import columnar
+from memefuse.pipeline.data.layout import split_name
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.loader import as_shown
+from memefuse.pipeline.data.media.source import InMemory, Packed
+from memefuse.pipeline.data.roles import find_roles
+from memefuse.pipeline.data.rows import Row, read_rows
+from memefuse.pipeline.data.table import PictureCell, table_of
+from memefuse.pipeline.data.table_files import TableFiles, digest_rows
+from memefuse.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow
+
+BATCH = 256
+
+
+class ArrowCell(Packed):
+    """It copies nothing until it is read, since `datasets` maps tables larger than memory."""
+
+    is_streamed = True
+
+    def __init__(self, cell: "pyarrow.BinaryScalar", address: str, name: str) -> None:
+        super().__init__(None, address, name, cell.as_buffer().size)
+        self.cell = cell
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.cell.as_py())
+
+
+def read(data: object, files: TableFiles) -> list[Row]:
+    """A table, or a mapping of splits to tables, as a `DatasetDict` is."""
+    parts = data if isinstance(data, Mapping) else {"train": data}
+    rows: list[Row] = []
+    for split, part in parts.items():
+        path = Path(f"<{type(part).__name__}{f' {split}' if parts is data else ''}>")
+        table = table_of(path, enumerate(_read_objects(part, path), 1), "row")
+        files.digests[str(path)] = digest_rows(table)
+        if table.rows:
+            rows += read_rows(find_roles(table, files.chosen), split_name(str(split)), files.chosen)
+    if not rows:
+        raise InputError(f"the {type(data).__name__} holds no memes. It needs a row for each.")
+    return rows
+
+
+def _read_objects(data: Any, path: Path) -> list[dict[str, Any]]:
+    if hasattr(data, "with_format") and hasattr(data, "num_rows"):  # Its pictures stay encoded.
+        tables = data.with_format("arrow").iter(BATCH)
+        rows = _read_batches((batch for table in tables for batch in table.to_batches()), path)
+        columnar.name_classes(rows, data.features.to_dict())
+        return rows
+    if hasattr(data, "to_batches"):
+        rows = _read_batches(data.to_batches(), path)
+        columnar.name_classes(rows, columnar.features_of(data.schema))
+        return rows
+    if hasattr(data, "to_dict") and hasattr(data, "columns"):
+        frame = data.reset_index() if data.index.name not in (None, *data.columns) else data
+        data = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return list(_read_dicts(data, path))
+
+
+def _read_batches(batches: Iterable["pyarrow.RecordBatch"], path: Path) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for batch in batches:
+        rows += columnar.read_batch(batch, path, len(rows) + 1, ArrowCell)
+    return rows
+
+
+def _read_dicts(data: Any, path: Path) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(data if isinstance(data, Iterable) else [data], 1):
+        if not isinstance(row, Mapping):
+            raise InputError(
+                f"{path}, row {number} is {repr(row)[:80]}. Give a path, a DataFrame, a Hugging "
+                "Face dataset, or a list with a dict for each meme."
+            )
+        yield {str(k): _as_cell(v, columnar.address(path, number, k)) for k, v in row.items()}
+
+
+def _as_cell(value: Any, address: str) -> object:
+    name = ""
+    if isinstance(value, Mapping) and "bytes" in value:
+        name = value.get("path") or ""
+        value = value["bytes"] or name or None
+    elif isinstance(value, Image.Image):
+        try:
+            as_shown(value).save(file := io.BytesIO(), "PNG", compress_level=1)
+        except ImageError as error:
+            raise InputError(f"{address}: {error}. Give its path or its bytes.") from error
+        value = file.getvalue()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return PictureCell(name, InMemory(bytes(value), address, columnar.file_name(name)))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,36 @@
+"""What img2dataset writes beside its memes: records of its shards, and failed downloads."""
+
+import logging
+import re
+from collections.abc import Container
+from dataclasses import replace
+
+from memefuse.pipeline.data.columns import has_column
+from memefuse.pipeline.data.table import Table
+
+log = logging.getLogger(__name__)
+
+_RECORD = re.compile(r"(\d+)(\.parquet|_stats\.json)")
+
+
+def is_shard_record(name: str, beside: Container[str]) -> bool:
+    """Whether a file only describes a shard that lies beside it."""
+    if not (found := _RECORD.fullmatch(name)):
+        return False
+    shards = {found[1], f"{found[1]}.tar", f"{found[1]}.parquet"} - {name}
+    return any(shard in beside for shard in shards)
+
+
+def keep_downloaded(table: Table) -> Table:
+    """Its Parquet without the rows that have no picture. Any other table stays as it is."""
+    if not ({"key", "status"} <= set(table.header) and (column := table.roles.get("image"))):
+        return table
+    failed = {n: row for n, row in table.rows if row["status"] != "success" and not row[column]}
+    if failed:
+        line, row = next(iter(failed.items()))
+        log.warning(
+            "%s: the download failed (%s), so the row is left out. Such rows: %d.",
+            *(table.place(line), row.get("error_message") or row["status"], len(failed)),
+        )
+    roles = table.roles | ({} if has_column(table.header, "id") else {"id": "key"})
+    return replace(table, rows=[row for row in table.rows if row[0] not in failed], roles=roles)

@@ -1,0 +1,143 @@
+"""Label Studio's exports: its tasks as a row per annotation, and the files behind its addresses."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from memefuse.pipeline.data.columns import count_known, has_column
+from memefuse.pipeline.data.pictures import list_pictures
+from memefuse.pipeline.data.table import Table, table_of
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.errors import InputError, listing
+
+_ADDRESS = re.compile(
+    r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?(?P<upload>[^/]+)|local-files/?\?d=(?P<local>.+))"
+)
+_PREFIX = re.compile("^[0-9a-f]{8}-")  # Of an upload.
+_BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
+
+
+def is_address(name: object) -> bool:
+    return isinstance(name, str) and "/data/" in name and bool(_ADDRESS.fullmatch(name))
+
+
+def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
+    """An export, with its picture and its question named. Any other table stays as it is."""
+    if _holds_tasks(table):
+        table, questions = _flatten(table)
+    elif {"annotator", "annotation_id"} <= set(table.header):
+        # Nothing tells a question's column from the data's, but for its name.
+        named = [name for name in table.header if has_column([name], "label")]
+        others = [n for n in table.header if n not in _BOOKKEEPING and not count_known([n], {})]
+        questions = ["choice"] if "choice" in named else named or others
+        rows = [(n, {k: _from_csv(v) for k, v in row.items()}) for n, row in table.rows]
+        table = replace(table, rows=rows)
+    else:
+        questions = []
+    first = table.rows[0][1]
+    addresses = [name for name in table.header if is_address(first.get(name))]
+    roles = {"image": addresses[0]} if len(addresses) == 1 else {}
+    questions = [name for name in questions if name not in {*addresses, *chosen.values()}]
+    named = [name for name in questions if has_column([name], "label")]
+    if len(named or questions) == 1:
+        roles["label"] = (named or questions)[0]
+    elif questions and "label" not in chosen:
+        raise InputError(
+            f"{table.path}: the label could be in any of {listing(named or questions)}. "
+            "Choose with --label-column."
+        )
+    return replace(table, roles=roles | table.roles)
+
+
+def _holds_tasks(table: Table) -> bool:
+    return {"data", "annotations"} <= set(table.header) and all(
+        isinstance(row.get("data"), dict) for _, row in table.rows
+    )
+
+
+def _flatten(table: Table) -> tuple[Table, list[str]]:
+    """The rows that its CSV would have, and the questions that are answered by a choice."""
+    rows, questions = [], dict[str, None]()
+    for number, task in table.rows:
+        data = {"id": task.get("id"), **task["data"], "annotator": None}
+        try:
+            kept = [each for each in task.get("annotations") or [] if not each.get("was_cancelled")]
+            for annotation in kept:
+                rows.append((number, row := {**data, "annotator": annotation.get("completed_by")}))
+                for result in annotation.get("result") or []:
+                    value = result.get("value") or {}
+                    if (answer := _answer(value)) is not None:
+                        row[str(result["from_name"])] = answer
+                        questions |= {str(result["from_name"]): None} if "choices" in value else {}
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{table.place(number)}: its annotations are not as Label Studio writes them. "
+                "Export the project again."
+            ) from error
+        rows += [] if kept else [(number, data)]
+    return table_of(table.path, rows, table.unit, table.sheet), list(questions)
+
+
+def _answer(value: Mapping[str, Any]) -> object:
+    """Several choices by one person are one answer, and not votes."""
+    if "choices" in value:
+        return " + ".join(sorted(value["choices"])) or None
+    if isinstance(value.get("text"), list):
+        return "\n".join(value["text"])
+    return value.get("rating", value.get("number"))
+
+
+def _from_csv(cell: Any) -> Any:
+    if isinstance(cell, dict) or (
+        isinstance(cell, str) and cell.startswith(('{"choices"', '{"text"'))
+    ):
+        with suppress(ValueError, TypeError, RecursionError):
+            return _answer(cell if isinstance(cell, dict) else json.loads(cell))
+    return cell
+
+
+def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path | None]:
+    """Each address's file under `folder`, or None."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    as_uploaded: dict[str, list[Path]] = defaultdict(list)
+    for path in list_pictures(tree, folder)[0]:
+        by_name[normalise_text(path.name)].append(path)
+        as_uploaded[_as_uploaded(normalise_text(path.name))].append(path)
+    found: dict[str, Path | None] = {}
+    for address in addresses:
+        parts = _ADDRESS.fullmatch(address)
+        assert parts
+        # Whether it is percent-encoded depends on the version that wrote it.
+        given = parts["upload"] or parts["local"]
+        spellings = {given, normalise_text(unquote(given)).replace("\\", "/")}
+        paths = {path for each in spellings for path in by_name[each.rpartition("/")[2]]}
+        if parts["upload"] and not paths:
+            paths = {path for each in spellings for path in as_uploaded[_PREFIX.sub("", each)]}
+        shared = {path: max(_shared_end(path, each) for each in spellings) for path in paths}
+        best = sorted(path for path in paths if shared[path] == max(shared.values()))
+        if len(best) > 1:
+            raise InputError(
+                f"{folder}: the image {address} could be any of "
+                f"{listing(path.relative_to(folder) for path in best)}. "
+                "Keep only one of them, or give --images Label Studio's own folder of files."
+            )
+        found[address] = best[0] if best else None
+    return found
+
+
+def _as_uploaded(name: str) -> str:
+    """What Django keeps of a file's name."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def _shared_end(path: Path, name: str) -> int:
+    pairs = zip(reversed(path.parts), reversed(name.split("/")), strict=False)
+    same = [normalise_text(own) == given for own, given in pairs]
+    return [*same, False].index(False)

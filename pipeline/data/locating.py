@@ -1,0 +1,90 @@
+"""Giving each row the picture that it names, and the text beside it if the row has none."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from memefuse.pipeline.data import archives, label_studio
+from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
+from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.sidecars import Sidecars
+from memefuse.pipeline.data.spreadsheets import blame_rounding
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
+
+log = logging.getLogger(__name__)
+
+Names = dict[Part, list[str]]
+Paths = dict[Part, dict[str, Path]]
+
+
+def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) -> None:
+    """If not one can be found, the dataset is read as text alone."""
+    folder = expand(images).resolve() if images else None
+    if folder and not folder.is_dir():
+        archives.refuse_solid(folder)
+        if not (tree := tree.opened()).entries(folder):
+            raise InputError(
+                f"no folder {folder}. Give --images the pictures' folder, or their archive."
+            )
+    named = [(row, row.image) for row in rows if row.image is not None and row.picture is None]
+    names: Names = defaultdict(list)
+    for row, name in named:
+        names[row.part].append(name)
+    paths = _find(names, tree, folder)
+    if names and not paths and not tree.opens_archives:
+        try:
+            paths = _find(names, tree := tree.opened(), folder)
+        except archives.ArchiveError as error:  # It may have nothing to do with the dataset.
+            log.warning("%s", error)
+    if names and not paths:
+        if not any(row.picture for row in rows):
+            return _do_without(rows, named[0][1], folder, tree.root)
+        paths = {part: {name: tree.root / name for name in own} for part, own in names.items()}
+    found = (path for own in paths.values() for path in own.values())
+    if outside := find_outside(found, [tree.root, folder or tree.root]):
+        log.warning(
+            "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
+            "If they belong to it, --images can name their folder.",
+            *(len(outside), outside[0]),
+        )
+    sidecars, read = Sidecars(tree), 0
+    for row, name in named:
+        row.picture = tree.source(path := paths[row.part][name])
+        if row.text is None and (text := sidecars.text(path)) is not None:
+            row.text, read = normalise_text(text), read + 1
+    if read:
+        log.info("memes whose text is the .txt file beside their picture: %d", read)
+    return None
+
+
+def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
+    """Each name's file, or where it should have been. Empty if no file is found at all."""
+    addresses = {name for own in names.values() for name in own if label_studio.is_address(name)}
+    if not addresses:
+        return ImageFinder(tree, folder).locate(names)
+    home = folder or tree.root
+    found = label_studio.locate(sorted(addresses), tree, home)
+    plain = {part: [name for name in own if name not in addresses] for part, own in names.items()}
+    others = ImageFinder(tree, folder).locate(plain)
+    if not others and not any(found.values()):
+        return {}
+    return {
+        part: {
+            name: found.get(name) or others.get(part, {}).get(name) or home / name.lstrip("/")
+            for name in own
+        }
+        for part, own in names.items()
+    }
+
+
+def _do_without(rows: Sequence[Row], example: str, folder: Path | None, root: Path) -> None:
+    problem = f"none of the images, such as {example}, is in {folder or root}"
+    rounding = blame_rounding(example)
+    if folder or all(row.text is None for row in rows):
+        raise InputError(f"{problem}. {rounding or 'Give their folder with --images.'}")
+    advice = rounding or "--images gives their folder."
+    log.warning("%s, so only the text is used. %s", problem, advice)

@@ -1,0 +1,49 @@
+"""The columns that a table's content names, where its header alone cannot."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import replace
+
+from PIL import Image
+
+from memefuse.pipeline.data import label_studio
+from memefuse.pipeline.data.columns import find_column
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.loader import FORMATS
+from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.pictures import EXTENSIONS
+from memefuse.pipeline.data.table import PictureCell, Table
+from memefuse.pipeline.errors import InputError, listing
+
+
+def find_roles(table: Table, chosen: Mapping[str, str]) -> Table:
+    """A column that holds the pictures comes before any that only names them."""
+    table = label_studio.adapt(table, chosen)
+    if "image" in chosen or not (held := picture_columns(table)):
+        return table
+    named = find_column(list(held), "image", chosen, table.place())
+    found = [named] if named else [name for name in held if name.lower() in EXTENSIONS]
+    found = found or [name for name, cell in held.items() if _is_picture(cell)]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.place()}: the image could be in any of {listing(found)}. "
+            "Choose with --image-column."
+        )
+    return replace(table, roles={**table.roles, "image": found[0]}) if found else table
+
+
+def picture_columns(table: Table) -> dict[str, PictureCell]:
+    """The columns that hold bytes, each with one of its cells."""
+    rows = table.rows if table.unit == "row" else ()  # Text files hold none.
+    return {
+        k: cell for _, row in reversed(rows) for k, cell in row.items() if type(cell) is PictureCell
+    }
+
+
+def _is_picture(cell: PictureCell) -> bool:
+    try:
+        check_source(cell.source)
+        with Image.open(io.BytesIO(cell.source.read_bytes()), formats=FORMATS):
+            return True
+    except (ImageError, OSError, ValueError, Image.DecompressionBombError):
+        return False

@@ -1,0 +1,138 @@
+"""A table's rows as memes-to-be: each cell in its role, before pictures and classes are found."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from memefuse.pipeline.data.columns import find_columns
+from memefuse.pipeline.data.dataset import Origin
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
+from memefuse.pipeline.data.image_folder import Part
+from memefuse.pipeline.data.labels import fold_label
+from memefuse.pipeline.data.layout import split_name
+from memefuse.pipeline.data.media.source import Source
+from memefuse.pipeline.data.spreadsheets import blame_rounding, mend_table
+from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+WITHHELD = "-1"
+# A list in a CSV cell, as Python, JSON or numpy prints it.
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?[\d.]++|[Tt]rue|[Ff]alse)|None|null|nan""")
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
+
+
+@dataclass(slots=True)  # Not frozen, which would make each three times as slowly.
+class Row:
+    origin: Origin
+    split: str
+    id: str | None
+    image: str | None  # Its name.
+    text: str | None
+    label: str | None  # Folded. Of several, the first.
+    part: Part
+    picture: Source | None = None  # Once it is found, or if the table holds it.
+    votes: tuple[str, ...] = ()  # Its labels, if it has several.
+
+    @property
+    def place(self) -> str:
+        return self.origin.place
+
+
+def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+    """The column of each role. A form's own choice yields to the user's."""
+    fixed = {role: name for role, name in table.roles.items() if name not in chosen.values()}
+    return find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
+
+
+def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[Row]:
+    """`split` is for a table that has no column of them."""
+    columns = _find_columns(table, chosen)
+    table, faults = mend_table(table, columns)
+    heading = replace(table, rows=[], roles=columns)
+    as_split, as_label = cache(split_name), cache(fold_label)  # A few values fill these columns.
+    as_part = cache(partial(Part, table.path))
+    for line, values in table.rows:
+        cells, origin = {}, Origin(heading, line, values, faults.get(line))
+        picture, labels = None, list[str]()
+        for role, column in columns.items():
+            value = values.get(column)
+            if role == "label":
+                texts = (_as_cell(item, role, column, origin) for item in _items(value))
+                labels = [as_label(text) for text in texts if text]
+                continue
+            if role == "image" and isinstance(value, PictureCell):
+                picture, value = value.source, value.name
+            if (text := _as_cell(value, role, column, origin)) is not None:
+                cells[role] = text
+        if "split" in columns and not cells.get("split"):
+            raise InputError(f"{origin.place}: no split in {columns['split']!r}. Fill it in.")
+        own = as_split(cells["split"]) if "split" in cells else split
+        image = cells.get("image", "").replace("\\", "/") or None
+        label, votes = next(iter(labels), None), tuple(labels) if len(labels) > 1 else ()
+        given_id, text = cells.get("id") or None, cells.get("text")
+        yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
+
+
+def _items(value: object) -> Sequence[object]:
+    if isinstance(value, str) and value[:1] == "[" and _LIST.fullmatch(value):
+        return ["".join(groups) for groups in _ITEM.findall(value)]
+    return value if isinstance(value, list) else [value]
+
+
+def _as_cell(value: object, role: str, column: str, origin: Origin) -> str | None:
+    if isinstance(value, str) and len(value) <= LONGEST_TEXT:
+        return normalise_text(value)
+    if isinstance(value, list | dict | bytes | PictureCell):
+        held = "several values" if isinstance(value, list | dict) else "bytes"
+        raise InputError(
+            f"{origin.place}: {column!r} holds {held} where one {role} belongs. "
+            f"Mend the row, or choose another --{role}-column."
+        )
+    if not is_given(value):
+        return None
+    check_text(text := as_text(value), origin.place)
+    return normalise_text(text)
+
+
+def find_ids(rows: Sequence[Row]) -> Iterator[str]:
+    """Each row's own id, or else its image's name, or else its number within its split."""
+    first: dict[tuple[str, str], Row] = {}
+    uses: Counter[tuple[str, str]] = Counter()
+    sizes: Counter[str] = Counter()
+    for row in rows:
+        sizes[row.split] += 1
+        if row.id is not None:
+            twin = first.setdefault((row.split, row.id), row)
+            if (twin.image, twin.text, twin.label) != (row.image, row.text, row.label):
+                advice = "Give each its own id, or choose another --id-column."
+                if (twin.image, twin.text) == (row.image, row.text):
+                    advice += " If each row is one person's label, add a column named annotator."
+                raise InputError(
+                    f"{row.place}: the id {row.id!r} already stands for another meme, at "
+                    f"{twin.place}. {blame_rounding(row.id) or advice}"
+                )
+            yield row.id
+        elif row.image is not None:
+            uses[row.split, row.image] += 1
+            count = uses[row.split, row.image]
+            yield row.image if count == 1 else f"{row.image}#{count}"
+        else:
+            yield f"{row.split}-{sizes[row.split]}"
+
+
+def drop_withheld(rows: Sequence[Row]) -> None:
+    """Where labels are withheld, a whole split often has -1, which training never has."""
+    labels = defaultdict(set)
+    for row in rows:
+        labels[row.split].add(row.label)
+    withheld = {split for split, own in labels.items() if own - {None} == {WITHHELD}}
+    if withheld and not any(WITHHELD in labels[split] for split in labels.keys() - withheld):
+        log.warning("every label of %s is -1, which is read as no label", listing(sorted(withheld)))
+        for row in (row for row in rows if row.split in withheld):
+            row.label, row.votes = None, ()

@@ -1,0 +1,89 @@
+"""The files that lie beside a picture under its name: its text, its class and its record."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.data.formats import json_rows
+from memefuse.pipeline.data.formats.limits import (
+    LONGEST_LINE,
+    MB,
+    MOST_BYTES,
+    check_text,
+    read_manifest,
+)
+from memefuse.pipeline.data.media.source import Packed
+from memefuse.pipeline.data.pictures import has_picture_suffix
+from memefuse.pipeline.data.tables import decode_text
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.errors import InputError
+
+KINDS = ("txt", "cls", "json")
+
+
+def pair_up(names: Iterable[str], by_key: bool = False) -> dict[str, dict[str, str]]:
+    """For each picture of a folder that has any, its sidecars by kind: `a.txt` or `a.jpg.txt`.
+
+    `by_key` also pairs names that agree up to their first dot, as WebDataset does.
+    """
+    names = list(names)
+    by_base: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        base, _, kind = name.rpartition(".")
+        if kind.lower() in KINDS:
+            by_base[base][kind.lower()] = name
+            if by_key:
+                by_base[name.partition(".")[0] + "/"].setdefault(kind.lower(), name)
+    pairs = {}
+    for name in filter(has_picture_suffix, names if by_base else ()):
+        stem, key = name.rpartition(".")[0], name.partition(".")[0] + "/"
+        if own := by_base.get(stem, {}) | by_base.get(name, {}) or by_base.get(key):
+            pairs[name] = own
+    return pairs
+
+
+class Sidecars:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._folders: dict[Path, dict[str, dict[str, str]]] = {}
+        self._size = 0  # Of all that have been read. Together they are a manifest.
+
+    def names(self, picture: Path) -> dict[str, str]:
+        if (folder := picture.parent) not in self._folders:
+            self._folders[folder] = pair_up(
+                self._tree.entries(folder), self._tree.is_in_tar(folder)
+            )
+        return self._folders[folder].get(picture.name, {})
+
+    def less_own(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
+        """Those of the files that lie beside none of the pictures."""
+        own = {(each.parent, name) for each in pictures for name in self.names(each).values()}
+        return [file for file in files if (file.parent, file.name) not in own]
+
+    def text(self, picture: Path, kind: str = "txt") -> str | None:
+        if not (name := self.names(picture).get(kind)):
+            return None
+        source = self._tree.source(path := picture.with_name(name))
+        size = (
+            source.size
+            if isinstance(source, Packed)
+            else source.is_file() and source.stat().st_size
+        )
+        self._size += size
+        if size > LONGEST_LINE or self._size > MOST_BYTES:
+            raise InputError(
+                f"{path}: a file beside a picture may have {LONGEST_LINE // MB} MB, and all of "
+                f"them {MOST_BYTES // MB} MB. Keep only the meme's text and labels in it."
+            )
+        text = decode_text(path, read_manifest(path, source))
+        if kind != "json":
+            check_text(text, str(path))
+        return text
+
+    def record(self, picture: Path) -> dict[str, Any]:
+        """Empty if it has none, or if its JSON is no object."""
+        if not (text := self.text(picture, "json")):
+            return {}
+        record = json_rows.parse(text, picture.with_name(self.names(picture)["json"]))
+        return record if isinstance(record, dict) else {}

@@ -1,0 +1,57 @@
+"""Rows under a header, from whatever held them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.data.media.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class PictureCell:
+    """A cell that holds its picture, where others only name one."""
+
+    name: str  # It may be empty.
+    source: Source = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[tuple[int, dict[str, Any]]]  # Values are text, but for JSON's other types.
+    sheet: str | None = None  # Or a JSON array's key.
+    unit: str = "line"  # What its rows' numbers count.
+    header_line: int | None = None
+    # The column of each role: those that its form fixes, and once it has been read, all of them.
+    roles: dict[str, str] = field(default_factory=dict)
+
+    def place(self, line: int | None = None) -> str:
+        """Where a message points to."""
+        sheet = "" if self.sheet is None else f", sheet {self.sheet}"
+        return f"{self.path}{sheet}" + (f", {self.unit} {line}" if line else "")
+
+
+def table_of(
+    path: Path, objects: Iterable[tuple[int, dict[str, Any]]], unit: str, sheet: str | None = None
+) -> Table:
+    """Numbered objects, under a header of all their keys."""
+    rows = list(objects)
+    header = list(dict.fromkeys(name for _, row in rows for name in row))
+    if len(header) > 1:  # A spreadsheet's empty row comes through pandas with no value at all.
+        rows = [(n, row) for n, row in rows if any(map(is_given, row.values()))]
+    return Table(path, header, rows, sheet, unit)
+
+
+def is_given(value: object) -> bool:
+    return value is not None and value == value  # pandas writes NaN for no value.
+
+
+def as_text(value: object) -> str:
+    """A cell as it was typed: spreadsheets turn 8291 into 8291.0."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return f"{value:.0f}" if is_whole else str(value)

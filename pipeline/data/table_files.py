@@ -1,0 +1,56 @@
+"""The tables that one reading of a dataset opens, and the digests of those that it uses."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.formats import json_rows
+from memefuse.pipeline.data.formats.limits import read_manifest
+from memefuse.pipeline.data.roles import find_roles, picture_columns
+from memefuse.pipeline.data.table import Table
+from memefuse.pipeline.data.tables import decode_text, read_tables
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.errors import InputError
+
+
+class TableFiles:
+    def __init__(self, tree: Tree, chosen: Mapping[str, str], has_classes: bool = True) -> None:
+        self.tree = tree
+        self.chosen = chosen  # The columns that the user named, by role.
+        self.has_classes = has_classes  # Whether its labels are read as classes.
+        self.digests: dict[str, str] = {}  # By each used file's path within the dataset.
+        self._tables: dict[Path, list[Table]] = {}
+
+    def tables(self, path: Path) -> list[Table]:
+        """A file's tables. It is read once, however often it is weighed against others."""
+        if path not in self._tables:
+            tables = read_tables(path, self.tree.source(path), self.chosen)
+            self._tables[path] = [find_roles(table, self.chosen) for table in tables]
+        return self._tables[path]
+
+    def read(self, path: Path) -> bytes:
+        """A file's bytes, which are recorded as part of the dataset."""
+        data = read_manifest(path, self.tree.source(path))
+        self.digests[self.name(path)] = digest_bytes(data)
+        return data
+
+    def read_json(self, path: Path, is_recorded: bool = True) -> dict[str, Any]:
+        data = self.read(path) if is_recorded else read_manifest(path, self.tree.source(path))
+        if not isinstance(document := json_rows.parse(decode_text(path, data), path), dict):
+            raise InputError(f"{path} holds no JSON object. Fetch it, or save it, again.")
+        return document
+
+    def record(self, path: Path, table: Table) -> None:
+        """A table of pictures goes by its rows, since it may hold gigabytes."""
+        if picture_columns(table):
+            self.digests[self.name(path)] = digest_rows(table)
+        else:
+            self.read(path)
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.tree.root).as_posix()
+
+
+def digest_rows(table: Table) -> str:
+    return digest_bytes(ascii(table.rows).encode())

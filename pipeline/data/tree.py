@@ -1,0 +1,139 @@
+"""A dataset's files. Those in an archive have paths as if the archive were a folder."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.media.source import Packed, Source
+
+SEARCH_DEPTH = 2
+_ARCHIVE = re.compile(rf"({'|'.join(map(re.escape, archives.SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
+
+Entries = dict[str, bool]  # A folder's names in order, each with whether it is a folder too.
+
+
+class _Archive(NamedTuple):
+    members: dict[str, Packed]
+    folders: dict[str, Entries]
+
+
+class Tree:
+    """The files around `root`. Each folder and each archive is listed once."""
+
+    def __init__(self, root: Path, opens_archives: bool = False) -> None:
+        self.root = root
+        self.opens_archives = opens_archives
+        self._opened: Tree | None = None
+        self._entries: dict[Path, Entries] = {}
+        self._archives: dict[str, _Archive | None] = {}
+
+    def opened(self) -> "Tree":
+        """The same files, with archives as folders."""
+        if not self._opened:
+            self._opened = self if self.opens_archives else Tree(self.root, opens_archives=True)
+        return self._opened
+
+    def entries(self, folder: Path) -> Entries:
+        """Empty for what is no folder, or cannot be listed."""
+        if folder not in self._entries:
+            archive, inner = self._locate(folder)
+            own = archive.folders.get(inner, {}) if archive else self._list(Path(inner))
+            self._entries[folder] = own
+        return self._entries[folder]
+
+    def source(self, path: Path) -> Source:
+        """What holds a file's bytes. It is the path itself for a loose file or a missing one."""
+        archive, inner = self._locate(path)
+        if archive:
+            return archive.members.get(inner, path)
+        return Path(inner) if self.opens_archives else path
+
+    def walk(
+        self, top: Path | None = None, depth: int = SEARCH_DEPTH
+    ) -> Iterator[tuple[Path, list[str]]]:
+        """Each folder to `depth` with its files, less hidden ones and memefuse's own runs."""
+        return self._walk(top or self.root, depth, is_top=True)
+
+    def list_archives(self) -> list[Path]:
+        names = ((folder, name) for folder, files in self.walk() for name in files)
+        return [folder / name for folder, name in names if archives.is_archive_name(name)]
+
+    def is_in_tar(self, path: Path) -> bool:
+        return self.opens_archives and any(part.lower().endswith(".tar") for part in path.parts)
+
+    def only_folder(self, folder: Path) -> Path | None:
+        """The folder that is all that another holds, as in most zips."""
+        shown = [entry for entry in self.entries(folder).items() if not _is_hidden(*entry)]
+        return folder / shown[0][0] if len(shown) == 1 and shown[0][1] else None
+
+    def _walk(
+        self, folder: Path, depth: int, is_top: bool = False
+    ) -> Iterator[tuple[Path, list[str]]]:
+        entries = self.entries(folder)
+        if "ablation.json" in entries and not is_top:
+            return
+        shown = {name: kind for name, kind in entries.items() if not _is_hidden(name, kind)}
+        is_run = "run.json" in entries
+        if is_top or not is_run:
+            yield folder, [name for name, is_folder in shown.items() if not is_folder]
+        is_wrapper = self._is_archive(folder) and self.only_folder(folder)
+        for name in (name for name, is_folder in shown.items() if is_folder):
+            # Packing a dataset must not put its manifests out of reach.
+            cost = 0 if is_wrapper or self._is_archive(folder / name) else 1
+            if cost <= depth and not (is_run and name.startswith("model-")):
+                yield from self._walk(folder / name, depth - cost)
+
+    def _is_archive(self, path: Path) -> bool:
+        return self.opens_archives and archives.is_archive_name(path.name) and path.is_file()
+
+    def _list(self, folder: Path) -> Entries:
+        try:
+            with os.scandir(folder) as found:
+                entries = {entry.name: _is_folder(entry) for entry in found}
+        except (OSError, ValueError):
+            return {}
+        if self.opens_archives:
+            named = filter(archives.is_archive_name, entries)
+            entries |= {name: True for name in named if self._is_archive(folder / name)}
+        return dict(sorted(entries.items()))
+
+    def _locate(self, path: Path) -> tuple[_Archive | None, str]:
+        """The archive that a path leads into and the path within it, or else the path itself."""
+        if not self.opens_archives:
+            return None, str(path)
+        name = os.path.normpath(path)
+        for found in _ARCHIVE.finditer(name):
+            if (file := name[: found.end()]) not in self._archives:
+                self._archives[file] = _open(Path(file)) if Path(file).is_file() else None
+            if archive := self._archives[file]:
+                return archive, name[found.end() + 1 :].replace(os.sep, "/")
+        return None, name
+
+
+def _open(path: Path) -> _Archive:
+    members = archives.list_members(path)
+    folders: dict[str, Entries] = defaultdict(dict)
+    for member in members:
+        folder, _, name = member.rpartition("/")
+        is_new = folder not in folders
+        folders[folder].setdefault(name, False)
+        while is_new and folder:
+            folder, _, name = folder.rpartition("/")
+            is_new = folder not in folders
+            folders[folder][name] = True
+    return _Archive(members, dict(folders))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def _is_hidden(name: str, is_folder: bool) -> bool:
+    return name.startswith((".", "__") if is_folder else (".", "~$"))
