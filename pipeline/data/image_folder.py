@@ -3,7 +3,6 @@
 import filecmp
 import logging
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memefuse.pipeline.data.layout import role_of, walk, words
+from memefuse.pipeline.data.text import normalise
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -186,4 +186,4 @@ def _list_names(folder: Path) -> set[str]:
 
 
 def _loose(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return normalise("NFC", name).casefold()

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from itertools import groupby
+from typing import Literal
 
 import regex
 
@@ -14,6 +16,7 @@ _LINE_END = re.compile("\r\n?")
 _OLD_KHANDA_TA, _KHANDA_TA = "\u09a4\u09cd\u200d", "\u09ce"
 _PUNCTUATION = regex.compile(r"[\s\p{P}\p{Cf}$+<=>^`|~]+")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PIECE = 256  # The most characters that unicodedata is left to put in order.
 
 SCRIPTS = ("Bengali", "Latin", "mixed", "other")
 _BENGALI, _LATIN, _OTHER = (
@@ -22,23 +25,38 @@ _BENGALI, _LATIN, _OTHER = (
 )
 
 
+def normalise(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
+    """What `unicodedata.normalize` gives, in time that is linear in the text's length.
+
+    That function orders a run of combining marks by insertion, so here it gets them in order.
+    """
+    if len(text) > _PIECE:
+        apart: Literal["NFD", "NFKD"] = "NFKD" if "K" in form else "NFD"
+        pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+        text = "".join(unicodedata.normalize(apart, piece) for piece in pieces)
+        if not unicodedata.is_normalized("NFD", text):  # A run of marks lay across two pieces.
+            runs = groupby(text, lambda char: unicodedata.combining(char) > 0)
+            text = "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
+    return unicodedata.normalize(form, text)
+
+
 def normalise_text(text: str) -> str:
     """A meme's text as it is keyed and as models read it."""
     if text.isascii() and text.isprintable():  # Most cells of a manifest.
         return text.strip()
     text = _LINE_END.sub("\n", _SURROGATE.sub("\ufffd", _INVISIBLE.sub("", text)))
-    return unicodedata.normalize("NFC", text).replace(_OLD_KHANDA_TA, _KHANDA_TA).strip()
+    return normalise("NFC", text).replace(_OLD_KHANDA_TA, _KHANDA_TA).strip()
 
 
 def fold(name: str) -> str:
     """A header, label or split name for comparison: `Not_Hate ` and `not-hate` are `not hate`."""
-    plain = unicodedata.normalize("NFKC", normalise_text(name)).casefold()
+    plain = normalise("NFKC", normalise_text(name)).casefold()
     return " ".join(re.sub(r"[_\-\u2010-\u2015]|(?<=\w)\.$", " ", plain).split())
 
 
 def bare_text(text: str) -> str:
     """The same for texts that differ only in case, spacing or punctuation."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = normalise("NFKC", text).casefold()
     return _PUNCTUATION.sub("", plain) or plain
 
 
