@@ -65,6 +65,18 @@ def test_inspect_counts_words_by_class(cli, tmp_path):
     assert tags == ["Bengali", "mixed", "Latin", "other"]
 
 
+@pytest.mark.parametrize("count", [50, 53])
+def test_only_the_largest_classes_are_paired(count, cli, tmp_path):
+    labels = [*range(count), *range(3, count)]  # The first three are the smallest.
+    rows = [["text", "label"], *([f"sky w{n} x{row}", n] for row, n in enumerate(labels))]
+    path = write_csv(tmp_path / "all.csv", rows)
+    counts = cli("inspect", path, "--multiclass", "--json").json["splits"]["train"]
+    assert {int(n) for pair in counts["jaccard"] for n in pair["classes"]} == {*range(count)[-50:]}
+    assert (len(counts["jaccard"]), counts["jaccard"][-1]["index"]) == (50 * 49 / 2, 1 / 7)
+    assert (counts["jaccard_left_out"], len(counts["words_per_class"])) == (count - 50, count)
+    assert ("Only the 50 largest" in cli("inspect", path, "--multiclass").out) == (count > 50)
+
+
 @pytest.mark.parametrize(("yes", "no"), [("Hate ", "not_hate"), ("1.0", "0"), ("hate", "non-hate")])
 def test_kappa(yes, no, cli, tmp_path):
     # They agree on 35 of 50, and would on half by chance.

@@ -87,6 +87,8 @@ def _print_wording(summary: Mapping[str, Any]) -> None:
             say()
             rows = ([" / ".join(pair["classes"]), pair["index"]] for pair in pairs)
             print_table([f"shared words in {split}", "Jaccard index"], rows)
+            if left_out := counts["jaccard_left_out"]:
+                say(f"Only the {len(summary['classes']) - left_out} largest classes are paired.")
     if found := summary.get("kappa"):
         say()
         row = [" / ".join(found["columns"]), found["memes"], found["agreement"], found["kappa"]]

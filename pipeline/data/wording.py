@@ -1,7 +1,7 @@
 """The statistics of a dataset's words and labels that the MUTE paper gives for its own."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -14,22 +14,35 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
+MOST_PAIRED = 50  # Classes. Their pairs grow as the square.
+
 
 def count_words(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:
     """Scripts, and words for all the texts and for each class's, with the classes' overlap."""
     texts = [(meme, meme.script, split_words(meme.text)) for meme in memes if meme.text]
     scripts = Counter(meme.script for meme in memes)
-    parts = [[t for t in texts if t[0].label == index] for index in range(len(classes))]
-    vocabularies = [{word for _, _, words in part for word in words} for part in parts]
+    by_label = defaultdict(list)
+    for text in texts:
+        by_label[text[0].label].append(text)
+    parts = [by_label[index] for index in range(len(classes))]
+    sizes = Counter(meme.label for meme in memes)
+    paired = sorted(sorted(range(len(classes)), key=lambda index: -sizes[index])[:MOST_PAIRED])
+    vocabularies = {i: {word for _, _, words in parts[i] for word in words} for i in paired}
     return {
         "scripts": {script: scripts[script] for script in SCRIPTS},
         "words": _count(texts),
         "words_per_class": [_count(part) for part in parts],
         "jaccard": [
-            {"classes": [name, other], "index": len(a & b) / len(a | b) if a and b else None}
-            for (name, a), (other, b) in combinations(zip(classes, vocabularies, strict=True), 2)
+            {"classes": [classes[i], classes[j]], "index": _jaccard(a, b)}
+            for (i, a), (j, b) in combinations(vocabularies.items(), 2)
         ],
+        "jaccard_left_out": len(classes) - len(paired),
     }
+
+
+def _jaccard(a: set[str], b: set[str]) -> float | None:
+    shared = len(a & b)
+    return shared / (len(a) + len(b) - shared) if a and b else None
 
 
 def _count(texts: Sequence[tuple[Meme, str, list[str]]]) -> dict[str, Any]:
