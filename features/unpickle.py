@@ -2,7 +2,9 @@
 
 import math
 import pickle
+import pickletools
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -75,9 +77,22 @@ class _Restricted(pickle.Unpickler):
         return lambda *arguments: allowed(*arguments)
 
 
+def _has_wild_memo(file: IO[bytes]) -> bool:
+    """The unpickler fills a table as long as the largest index: up to 64 GB, for one bad byte."""
+    start = file.tell()
+    with suppress(ValueError):  # The unpickler reports any other damage.
+        for count, (opcode, index, _) in enumerate(pickletools.genops(file)):
+            if opcode.name.endswith("PUT") and int(index or 0) > count + 2**16:
+                return True
+    file.seek(start)
+    return False
+
+
 def unpickle(file: IO[bytes]) -> Any:
     """Raises ValueError for a pickle that is damaged, or that holds anything else."""
     try:
+        if _has_wild_memo(file):
+            raise ValueError("it is damaged")
         # Python 2 wrote an array's bytes as a string, which only latin1 gives back.
         return _Restricted(file, encoding="latin1").load()
     except Exception as error:  # A damaged pickle can raise nearly anything.

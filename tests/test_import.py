@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memefuse.features.unpickle import unpickle
-from memefuse.pipeline.importing import files
+from memefuse.pipeline.importing import files, tsv
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.stage import open_stage
 
@@ -181,7 +181,7 @@ def test_a_tsv_as_people_save_it_reads_like_a_clean_one(save, cli, data, tmp_pat
 
 
 def test_a_line_past_the_limit_is_skipped_whole(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 500)
+    monkeypatch.setattr(tsv, "MAX_BYTES", 500)
     (tmp_path / "r.tsv").write_text(tsv_line(1, 1, count=50) + tsv_line(2, 2))
     result = cli("cache", "import", data, "r.tsv", "--json").json
     assert (result["imported"], [p["place"] for p in result["problems"]]) == (1, ["r.tsv, line 1"])
@@ -220,6 +220,14 @@ def test_plain_data_and_arrays_unpickle_as_they_were(protocol):
     arrays = [np.arange(6, dtype=">i2").reshape(2, 3).T, np.empty((0, 4)), np.array(["dog", "আজ"])]
     content = OrderedDict(arrays=arrays, number=np.float32(1.5), boxed=np.array({"a": None}))
     np.testing.assert_equal(unpickle(io.BytesIO(pickle.dumps(content, protocol))), content)
+
+
+def test_a_damaged_memo_index_is_refused_before_its_table_is_filled():
+    whole = pickle.dumps([], 3)
+    damaged = whole.replace(pickle.BINPUT + b"\0", pickle.LONG_BINPUT + b"\0\0\0\1")
+    assert unpickle(io.BytesIO(whole)) == []
+    with pytest.raises(ValueError, match="it is damaged"):
+        unpickle(io.BytesIO(damaged))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

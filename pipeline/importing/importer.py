@@ -15,7 +15,8 @@ from memefuse.cache import ShardWriter, StageStore, write_pin
 from memefuse.features.regions import Imported, Regions, region_columns
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.importing.files import Entry, read_entries
+from memefuse.pipeline.importing.entry import Entry
+from memefuse.pipeline.importing.files import read_entries
 from memefuse.pipeline.importing.matching import BY, Matcher
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.paths import expand, require_folder
@@ -65,7 +66,7 @@ def import_regions(
     match: str | None = None,
     cache: str | Path | None = None,
 ) -> ImportResult:
-    """Store mmf folders and bottom-up TSV files, for the detector `imported:NAME`."""
+    """Store regions from `.npy`, LMDB and TSV files, for the detector `imported:NAME`."""
     paths = [expand(file) for file in ([files] if isinstance(files, str | Path) else files)]
     if not paths or not name:
         raise InputError("an import needs DATA, one or more FILES, and a --name that is not empty.")

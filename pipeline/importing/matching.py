@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import PurePath
 
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.media.source import Source
 
 BY = ("id", "image")
 
@@ -14,10 +15,7 @@ class Matcher:
     def __init__(self, dataset: Dataset, by: str | None) -> None:
         self._tables = {kind: _Table() for kind in BY if by in (kind, None)}
         for row, meme in enumerate(dataset.memes):
-            names = {
-                "id": {meme.id},
-                "image": {meme.image.name, meme.image.stem} if meme.image else (),
-            }
+            names = {"id": {meme.id}, "image": _names(meme.image) if meme.image else set()}
             for kind, table in self._tables.items():
                 for name in names[kind]:
                     table.add(name, row)
@@ -25,6 +23,11 @@ class Matcher:
     def rows(self, name: str) -> list[int]:
         """Neither kind wins: where ids and pictures are numbered apart, that would be a guess."""
         return [row for table in self._tables.values() for row in table.rows(name)]
+
+
+def _names(picture: Source) -> set[str]:
+    """A packed picture's name may have folders in it, or be empty."""
+    return {picture.name, PurePath(picture.name).name, picture.stem} - {""}
 
 
 class _Table:
