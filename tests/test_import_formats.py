@@ -249,6 +249,18 @@ def test_damage_to_an_lmdbs_pages_gives_sound_regions_or_a_reason(page, offset, 
     assert found and all(each if isinstance(each, str) else len(each.boxes) == 3 for each in found)
 
 
+def test_a_record_said_to_end_past_the_file_fails_alone():
+    file = write_lmdb("db", {"sky": record(1), "sea": record(2)}) / "data.mdb"
+    content = bytearray(file.read_bytes())
+    # A node is the value's size in 4 bytes, flags and the key's size in 2 each, and the key.
+    node = content.index(b"\3\0sky") - 6
+    content[node : node + 4] = (2**24).to_bytes(4, "little")
+    file.write_bytes(content)
+    reason, intact = read_all(file)
+    assert "LMDB" in reason
+    assert_same(intact, record(2))
+
+
 def test_a_reader_that_dies_loses_one_record():
     file = write_lmdb("db", {"1": "sky"}) / "data.mdb"
     with closing(LmdbReader(file, 999)) as reader:

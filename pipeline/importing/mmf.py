@@ -26,7 +26,7 @@ def read_record(record: Mapping[str, Any], holder: str) -> Regions:
             raise ValueError(f"its features {features.shape} or boxes lack {count} rows")
         width, height = (whole_number(n, record[n]) for n in ("image_width", "image_height"))
         classes, scores = _labels(record, len(boxes))
-        boxes = boxes[:count] if len(boxes) else np.empty((0, 4))
+        boxes = boxes[:count] if len(boxes) else np.empty((0, 4), np.float32)
         return checked(
             Regions(features[:count], boxes, classes[:count], scores[:count], (width, height))
         )
