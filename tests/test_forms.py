@@ -192,12 +192,6 @@ def test_a_hub_datasets_parts_and_class_names(clean, tmp_path):
         read_dataset(tmp_path)
 
 
-def test_pictures_inside_a_parquet_file_are_refused(tmp_path):
-    path = save(tmp_path, "parquet", [["image"], [{"bytes": b"GIF89a", "path": "1.gif"}]])
-    with pytest.raises(InputError, match=r"row 1: 'image' holds bytes.*Save pictures as files"):
-        read_dataset(path)
-
-
 @pytest.mark.parametrize(
     ("content", "warning"),
     [

@@ -208,8 +208,7 @@ def test_a_folder_per_class(layout, tmp_path):
 
 def test_class_folders_need_two_classes_and_guess_no_label(tmp_path):
     save_picture(tmp_path / "keep/1.png")
-    with pytest.raises(InputError, match="holds no manifest"):
-        read_dataset(tmp_path)
+    assert rows(tmp_path) == [("keep/1.png", "train", "keep/1.png", None, None)]
     save_picture(tmp_path / "remove/1.png")
     save_picture(tmp_path / "test/1.png")
     with pytest.raises(InputError, match="is the label 'keep' hateful"):

@@ -96,6 +96,8 @@ def _print_wording(summary: Mapping[str, Any]) -> None:
             say()
             rows = ([" / ".join(pair["classes"]), pair["index"]] for pair in pairs)
             print_table([f"shared words in {split}", "Jaccard index"], rows)
+            if left_out := counts["jaccard_left_out"]:
+                say(f"Only the {len(summary['classes']) - left_out} largest classes are paired.")
     if found := summary.get("votes"):
         say()
         titles = ["memes with votes", "votes", "unanimous", "tied", "Krippendorff's alpha"]

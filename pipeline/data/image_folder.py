@@ -2,7 +2,6 @@
 
 import logging
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from memefuse.pipeline.data.layout import role_of, words
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import check_source
 from memefuse.pipeline.data.pictures import EXTENSIONS
+from memefuse.pipeline.data.text import normalise
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
@@ -188,4 +188,4 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
 
 
 def _loose(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return normalise("NFC", name).casefold()

@@ -23,12 +23,12 @@ ROUNDED = (
     "Take the column from the original again, and store it as text"
 )
 CAUSES = {
-    "rounded name": ROUNDED,
-    "spreadsheet error": "is {value}: a spreadsheet took the cell for a formula, as it does one "
+    "rounded name": "{column} " + ROUNDED,
+    "spreadsheet error": "{column} is {value}: a spreadsheet took the cell for a formula, as it does one "
     "that starts with =, + or -. Take it from the original again, and store the column as text",
-    "garbled text": "is garbled: its UTF-8 was opened as Windows-1252 or the like, and saved "
+    "garbled text": "{column} is garbled: its UTF-8 was opened as Windows-1252 or the like, and saved "
     "again. Import the original as UTF-8, or mend it with ftfy",
-    "lost letters": "has words that are rows of question marks. If they were Bengali, they were "
+    "lost letters": "words are rows of question marks. If they were Bengali, they were "
     "lost in saving. Save the original as CSV UTF-8, or as xlsx",
 }
 
@@ -44,7 +44,7 @@ def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]
         texts = {line: value for line, value in cells.items() if isinstance(value, str)}
         for kind, lines in _find_faults(role, cells, texts, len(table.rows)):
             for line in lines:
-                faults[line][kind] = f"{column!r} " + CAUSES[kind].format(value=cells[line])
+                faults[line][kind] = CAUSES[kind].format(column=repr(column), value=cells[line])
                 if kind == "spreadsheet error" and role != "text":  # It is no name and no class.
                     changes[line][column] = ""
             if lines:
