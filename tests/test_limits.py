@@ -5,6 +5,7 @@ import json
 import os
 import struct
 import sys
+import tarfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -17,6 +18,7 @@ from pyarrow import parquet
 from memefuse.pipeline import InputError, read_dataset
 
 from helpers import run_python, write_csv, write_jsonl, write_xlsx
+from packing import pack_zip
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
 
@@ -98,7 +100,47 @@ def nested(depth):
     return f'{{"text": "a", "more": {"[" * (depth - 1)}{"]" * (depth - 1)}}}'
 
 
+def zip_bomb(name, method=zipfile.ZIP_DEFLATED, stated=None):
+    """A member of 300 MB, which says that it has `stated` bytes."""
+    with zipfile.ZipFile("m.zip", "w", method, compresslevel=1) as archive:
+        with archive.open(name, "w") as member:
+            member.writelines([b"a" * 2**20] * 300)
+        archive.filelist[0].file_size = stated or archive.filelist[0].file_size
+        archive.writestr("1.jpg", b"")
+    return "m.zip"
+
+
+def crowded_zip():
+    data = Path(pack_zip("m.zip", {"a": b""})).read_bytes()
+    start, end = data.index(b"PK\x01\x02"), data.index(b"PK\x05\x06")
+    directory = data[start:end] * 1_000_001  # Its last record still says that there is one.
+    last = data[end : end + 12] + struct.pack("<I", len(directory)) + data[end + 16 :]
+    Path("m.zip").write_bytes(data[:start] + directory + last)
+    return "m.zip"
+
+
+def crowded_tar():
+    with Path("m.tar").open("wb") as file:
+        file.writelines([tarfile.TarInfo("a").tobuf() * 1000] * 1001)
+    return "m.tar"
+
+
+def long_tar_header():
+    header = tarfile.TarInfo("a")
+    header.type, header.size = tarfile.XHDTYPE, 2**32
+    Path("m.tar").write_bytes(header.tobuf(tarfile.USTAR_FORMAT))
+    os.truncate("m.tar", 2**33)
+    return "m.tar"
+
+
 MANIFESTS = {
+    "m.csv unpacks to over 256 MB": lambda: zip_bomb("m.csv"),
+    "m.csv: its bytes in the zip are damaged": lambda: zip_bomb("m.csv", stated=100),
+    "1.txt: a file beside a picture may have 16 MB": lambda: zip_bomb("1.txt"),
+    "m.zip has over 1,000,000 members": crowded_zip,
+    "m.tar has over 1,000,000 members": crowded_tar,
+    "a header of 4,294,967,296 bytes": long_tar_header,
+    "has folders over 64 deep": lambda: pack_zip("m.zip", {"a/" * 5000 + "1.jpg": b""}),
     "larger than 1024 MB": lambda: hollow("m.csv", 2**33),
     "larger than 256 MB": lambda: hollow("m.json", 2**29),
     "line 1: longer than 16 MB": lambda: hollow("m.jsonl", 2**26),

@@ -122,7 +122,7 @@ def import_(
     cache: str | None,
     as_json: bool,
 ) -> None:
-    """Store precomputed regions: mmf .npy folders, or bottom-up-attention TSV files."""
+    """Store precomputed regions: mmf's .npy or LMDB, or bottom-up, LXMERT or Vilio TSV."""
     result = pipeline.import_regions(dataset, files, name=name, match=match, cache=cache)
     detector = "imported" if name == "imported" else f"imported:{name}"
     if as_json:

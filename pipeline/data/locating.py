@@ -86,5 +86,8 @@ def _do_without(rows: Sequence[Row], example: str, folder: Path | None, root: Pa
     rounding = blame_rounding(example)
     if folder or all(row.text is None for row in rows):
         raise InputError(f"{problem}. {rounding or 'Give their folder with --images.'}")
+    for row in rows if rounding else ():
+        if cause := row.image and blame_rounding(row.image):
+            row.origin.faults = {"rounded name": cause, **(row.origin.faults or {})}
     advice = rounding or "--images gives their folder."
     log.warning("%s, so only the text is used. %s", problem, advice)

@@ -24,10 +24,10 @@ ROUNDED = (
 )
 CAUSES = {
     "rounded name": "{column} " + ROUNDED,
-    "spreadsheet error": "{column} is {value}: a spreadsheet took the cell for a formula, as it does one "
-    "that starts with =, + or -. Take it from the original again, and store the column as text",
-    "garbled text": "{column} is garbled: its UTF-8 was opened as Windows-1252 or the like, and saved "
-    "again. Import the original as UTF-8, or mend it with ftfy",
+    "spreadsheet error": "{column} is {value}: a spreadsheet took the cell for a formula, as it "
+    "does one that starts with =, + or -. Take it from the original again, and store it as text",
+    "garbled text": "{column} is garbled: its UTF-8 was opened as Windows-1252 or the like, and "
+    "saved again. Import the original as UTF-8, or mend it with ftfy",
     "lost letters": "words are rows of question marks. If they were Bengali, they were "
     "lost in saving. Save the original as CSV UTF-8, or as xlsx",
 }

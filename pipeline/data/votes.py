@@ -36,8 +36,9 @@ def keep_votes(rows: Sequence[Row]) -> None:
             "these are not classes: %s",
             *(cut[0].place, len(cut), listing(rest, 5)),
         )
-    for row in cut:
-        row.votes = ()
+    for row in listed:
+        votes = [v for v in row.votes if v not in NO_VALUE] if classes.issuperset(row.votes) else []
+        row.label, row.votes = next(iter(votes), row.label), tuple(votes) if len(votes) > 1 else ()
 
 
 def _refuse_vectors(rows: Sequence[Row]) -> None:

@@ -19,8 +19,7 @@ def read_rows(path: Path, source: Source, features: Mapping[str, Any] | None = N
     with columnar.reading(path, "Arrow"), columnar.open_table(source, mapped=True) as file:
         whole = file.read_buffer()
 
-        def wrap(cell: pyarrow.BinaryScalar, address: str, name: str) -> Span:
-            data = cell.as_buffer()
+        def wrap(data: pyarrow.Buffer, address: str, name: str) -> Span:
             offset = data.address - whole.address if data.size else 0
             if not 0 <= offset <= whole.size - data.size:
                 raise ValueError("its pictures are compressed")

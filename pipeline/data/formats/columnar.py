@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, check_member, too_large
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.media.span import unpacked
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 # Makes the picture of a cell, from its bytes, its place in a message, and its name.
-Wrap = Callable[["pyarrow.BinaryScalar", str, str], Packed]
+Wrap = Callable[["pyarrow.Buffer", str, str], Packed]
 
 
 @contextmanager
@@ -87,13 +89,29 @@ def read_batch(
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         values = (part_of(column, "path") if name in pictures else column).to_pylist()
-        for index, data in enumerate(part_of(column, "bytes") if name in pictures else ()):
-            if data.is_valid:
+        for index, data in enumerate(_buffers(column) if name in pictures else ()):
+            if data is not None:
                 picture = wrap(data, address(path, first + index, name), file_name(values[index]))
                 values[index] = PictureCell(values[index] or "", picture)
         for row, value in zip(rows, values, strict=True):
             row[name] = value
     return rows
+
+
+def _buffers(pictures: "pyarrow.Array") -> Iterator["pyarrow.Buffer | None"]:
+    """Each picture's bytes where they lie. A scalar would be a copy of them."""
+    import pyarrow
+
+    column = part_of(pictures, "bytes")
+    if not pyarrow.types.is_binary(column.type):
+        column = column.cast(pyarrow.large_binary())
+    _, offsets, data = column.buffers()
+    width = np.int32 if pyarrow.types.is_binary(column.type) else np.int64
+    starts = np.frombuffer(offsets or b"", width)[column.offset :][: len(column) + 1].tolist()
+    for is_there, start, end in zip(
+        column.is_valid().to_pylist(), starts, starts[1:], strict=False
+    ):
+        yield data.slice(start, end - start) if is_there else None
 
 
 def features_of(schema: "pyarrow.Schema") -> Mapping[str, Any]:

@@ -31,12 +31,12 @@ class ArrowCell(Packed):
 
     is_streamed = True
 
-    def __init__(self, cell: "pyarrow.BinaryScalar", address: str, name: str) -> None:
-        super().__init__(None, address, name, cell.as_buffer().size)
-        self.cell = cell
+    def __init__(self, data: "pyarrow.Buffer", address: str, name: str) -> None:
+        super().__init__(None, address, name, data.size)
+        self.data = data
 
     def read_bytes(self) -> bytes:
-        return bytes(self.cell.as_py())
+        return bytes(self.data)
 
 
 def read(data: object, files: TableFiles) -> list[Row]:

@@ -1,0 +1,53 @@
+"""A `.toml` file that says how to read a dataset."""
+
+from pathlib import Path
+
+import pytest
+
+from memefuse.pipeline import read_dataset
+
+from helpers import make_dataset
+from packing import content, pack_loose
+
+TABLE = "words,verdict,label\nhi,remove,0\nbye,keep,1\n"
+KEYS = 'path = "../m.csv"\ntext_column = "words"\nlabel_column = "verdict"\nhateful = "remove"\n'
+
+
+def test_its_paths_start_from_its_folder_and_keywords_override_it():
+    pack_loose(".", {"data/m.csv": TABLE, "data/ways/strict.toml": KEYS.encode("utf-8-sig")})
+    path = "data/ways/strict.toml"
+    assert read_dataset(path).name == "strict"
+    assert content(path) == [(None, "hi", 1), (None, "bye", 0)]
+    assert content(path, hateful=["keep"]) == [(None, "hi", 0), (None, "bye", 1)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("path = ", "is not valid TOML"),
+        ('images = "."', "does not say where the dataset is"),
+        (
+            'path = "."\nlabel-column = "a"',
+            "no key 'label-column' for a dataset. The keys are path,",
+        ),
+        ('path = "."\nmulticlass = "yes"', "multiclass must be true or false"),
+        ('path = "gone"', "no dataset at"),
+        ('path = "m.toml"', "no dataset at"),
+    ],
+)
+def test_a_mistake_in_it_is_named(keys, message, cli):
+    Path("m.toml").write_text(keys)
+    error = cli("inspect", "m.toml").error
+    assert "m.toml" in error and message in error
+
+
+def test_test_on_takes_one_and_else_says_which_flags_it_takes(ablate, data):
+    other = make_dataset(Path("other"), [("test", 12)], labels=("keep", "remove"))
+    Path("other.toml").write_text(f'path = "{other}"\nhateful = ["remove"]')
+    flags = ["--heads", "linear", "--text-column", "text", "--hateful", "1"]
+    result = ablate(*flags, "--test-on", "other.toml")
+    assert result.code == 0 and " fit" not in result.err
+    make_dataset(Path("third"), [("test", 12)], labels=("not hate", "hate"))
+    result = ablate(*flags, "--test-on", "third", "--out", "third-out")
+    assert "--text-column fits third" in result.err
+    assert "--hateful does not fit third" in result.err

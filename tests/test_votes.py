@@ -1,0 +1,127 @@
+"""Labels from several people."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memefuse.pipeline import InputError, inspect, read_dataset
+from memefuse.pipeline.data.agreement import krippendorff_alpha
+
+from helpers import read_jsonl, write_csv, write_jsonl
+from packing import MEMES, content, pack_loose
+
+
+def labels(lists, **flags):
+    rows = [{"text": f"meme {n}", "label": own} for n, own in enumerate(lists)]
+    return [meme.label for meme in read_dataset(write_jsonl(Path("m.jsonl"), rows), **flags).memes]
+
+
+def test_votes_are_merged_into_classes_before_they_are_counted(caplog):
+    grades = ["not harmful", "somewhat harmful", "very harmful"]
+    lists = [grades, [*grades, grades[0]], [grades[0], None, "NA"], grades[2]]
+    assert labels(lists) == [1, None, 0, 1]
+    assert "Ties, which have none: 1" in caplog.text
+    assert labels(lists, multiclass=True) == [None, 0, 0, 2]
+
+
+def test_a_grade_and_a_target_are_not_votes_and_that_is_said(caplog):
+    caplog.set_level(logging.INFO)
+    assert labels([["not harmful"], ["very harmful", "individual"]]) == [0, 1]
+    assert "line 2: the first item of a list is the label" in caplog.text
+    assert "not classes: individual" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("lists", "kind"),
+    [([[1, 0], [0, 1]], "one-hot"), ([[0, 0, 1], [0, 1, 0]], "one-hot"), ([[0.2, 0.8]], "scores")],
+)
+def test_vectors_are_not_votes(lists, kind):
+    with pytest.raises(InputError, match=f"line 1: 'label' holds several values.*{kind}"):
+        labels(lists)
+
+
+def test_rows_are_merged_only_where_a_column_names_the_annotator():
+    rows = [["1", "hi", "hate"], ["2", "bye", "hate"], ["1", "hi", "no"], ["1", "hi", "no"]]
+    with pytest.raises(InputError, match="add a column named annotator"):
+        read_dataset(write_csv(Path("m.csv"), [["id", "text", "label"], *rows]))
+    for first in ("id", "note"):
+        named = [[first, "text", "label", "Worker_ID"], *([*r, n] for n, r in enumerate(rows))]
+        assert content(write_csv(Path("m.csv"), named)) == [(None, "hi", 0), (None, "bye", 1)]
+
+
+def test_alpha_is_that_of_krippendorffs_own_example():
+    # Four observers and twelve units, of which one has a single value.
+    units = "111 2232 3333 3333 2222 1234 4444 1121 2222 555 11"
+    assert krippendorff_alpha(units.split()) == pytest.approx(0.743, abs=5e-4)
+    assert krippendorff_alpha([(1, 1), (1, 1, 1)]) is None
+
+
+def test_inspect_gives_the_agreement_and_the_ties(cli):
+    labels([[0, 0, 0], [1, 1, 0], [0, 1], [1]])
+    summary = inspect(read_dataset("m.jsonl"))
+    counts = {"memes": 3, "votes": 8, "unanimous": 1, "ties": 1}
+    assert summary["votes"] == {**counts, "krippendorff_alpha": pytest.approx(1 - 4 / (30 / 7))}
+    assert [(p["id"], p["problem"]) for p in summary["problems"]] == [("train-3", "tied votes")]
+    assert "Krippendorff's alpha" in cli("inspect", "m.jsonl").out
+
+
+def test_the_report_slices_by_agreement(ablate, data):
+    for path in data.glob("*.jsonl"):
+        rows = read_jsonl(path)
+        for n, row in enumerate(rows):
+            row["label"] = [1 - row["label"] if n % 3 else row["label"], *[row["label"]] * 2]
+        write_jsonl(path, rows)
+    assert ablate("--heads", "linear").code == 0
+    page = Path("out/report.html").read_text()
+    assert "all annotators agree" in page and "annotators disagree" in page
+
+
+def mmhs150k(folder, **more):
+    kinds, tweets, files = ["NotHate", "Racist", "Sexist"], {}, {}
+    for n, (picture, text, _) in enumerate(MEMES):
+        votes = [[0, 1, 0], [1, 0, 2], [0, 0, 0], [2, 2, 0]][n]
+        names = [kinds[vote] for vote in votes]
+        tweets[f"111467935371401625{n}"] = {
+            "tweet_text": text,
+            "labels": votes,
+            "labels_str": names,
+        }
+        files[f"img_resized/111467935371401625{n}.jpg"] = picture
+    ids = list(tweets)
+    files |= {"splits/test_ids.txt": ids[0], "splits/train_ids.txt": "\r\n".join(ids[1:])}
+    files[f"img_txt/{ids[1]}.json"] = {"img_text": "WORDS"}
+    return pack_loose(folder, {"MMHS150K_GT.json": tweets, **files, **more})
+
+
+def test_mmhs150k_as_published(tmp_path):
+    folder = mmhs150k(tmp_path)
+    assert content(folder) == content(folder / "MMHS150K_GT.json") == [*MEMES[1:], MEMES[0]]
+    memes = read_dataset(folder, text_column="img_text").memes
+    assert (memes[0].id, memes[-1].split) == ("1114679353714016251", "test")
+    assert [meme.text for meme in memes] == ["WORDS", None, None, None]
+    kinds = read_dataset(folder, label_column="labels_str", multiclass=True)
+    assert kinds.classes == ("nothate", "racist", "sexist")
+    with pytest.raises(InputError, match=r"val_ids\.txt, line 1: 7 is not a tweet"):
+        read_dataset(mmhs150k(tmp_path, **{"splits/val_ids.txt": "7"}))
+
+
+SPELLINGS = [str, lambda votes: str(np.array(votes)), lambda votes: str(votes).replace("'", '"')]
+
+
+@given(
+    st.lists(st.lists(st.booleans(), min_size=1, max_size=7), max_size=6),
+    st.sampled_from([(0, 1), ("not hate", "hate"), (False, True)]),
+    st.sampled_from(SPELLINGS),
+)
+def test_any_votes_in_a_csv_cell_give_their_majority(lists, words, spell):
+    lists = [[True, True], [False, False], *lists]
+    rows = [[f"meme {n}", spell([words[vote] for vote in own])] for n, own in enumerate(lists)]
+    with tempfile.TemporaryDirectory() as folder:
+        found = content(write_csv(Path(folder, "m.csv"), [["text", "label"], *rows]))
+    leads = [own.count(True) - own.count(False) for own in lists]
+    assert [label for _, _, label in found] == [int(lead > 0) if lead else None for lead in leads]
