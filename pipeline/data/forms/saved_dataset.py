@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.formats import arrow
-from memefuse.pipeline.data.layout import role_of, split_name, split_order
+from memefuse.pipeline.data.layout import ROLES, role_of, split_name, split_order
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import table_of
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
 INDEX, STATE, INFO = "dataset_dict.json", "state.json", "dataset_info.json"
@@ -57,7 +58,10 @@ def _find_splits(files: TableFiles) -> dict[str, Path]:
         splits = {split_name(name): top / name for name in names}
         folders = [folder for folder in folders if folder.parent != top] + [*splits.values()]
     else:
-        splits = {role_of(folder.name) or "train": folder for folder in folders}
+        root = files.tree.root  # The dataset's own name, such as stress_test, is no split's.
+        splits = {
+            (ROLES.get(fold(f.name)) if f == root else role_of(f.name)) or "train": f for f in folders
+        }
     if len(splits) < len(folders):
         raise InputError(
             f"{files.tree.root} holds several saved datasets: {listing(map(files.name, folders))}. "
