@@ -105,6 +105,11 @@ def test_img2dataset_is_read_without_its_dead_link(form, caplog):
     assert ["404" in line for line in warnings(caplog)] == ([True] if form == "parquet" else [])
 
 
+def test_the_table_beside_a_shard_does_not_make_a_meme_of_the_dead_link():
+    memes = read_dataset(WRITTEN / "img2dataset/webdataset/00000.parquet").memes
+    assert [(meme.id, meme.text) for meme in memes] == [*zip(KEYS[:3], TEXTS[:3], strict=True)]
+
+
 @pytest.mark.parametrize("export", EXPORTS)
 def test_label_studio_counts_votes_but_no_prediction_or_cancelled_annotation(export, caplog):
     memes = check(WRITTEN / "label-studio" / export, **TASKS)
