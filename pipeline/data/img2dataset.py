@@ -22,10 +22,12 @@ def is_shard_record(name: str, beside: Container[str]) -> bool:
 
 
 def keep_downloaded(table: Table) -> Table:
-    """Its Parquet without the rows that have no picture. Any other table stays as it is."""
-    if not ({"key", "status"} <= set(table.header) and (column := table.roles.get("image"))):
+    """Its Parquet without the failed downloads. Any other table stays as it is."""
+    if table.path.suffix != ".parquet" or not {"key", "status"} <= set(table.header):
         return table
-    failed = {n: row for n, row in table.rows if row["status"] != "success" and not row[column]}
+    failed = {n: row for n, row in table.rows if str(row["status"]).startswith("failed")}
+    if "error_message" in table.header and not ("image" in table.roles or "jpg" in table.header):
+        log.warning("%s only describes a shard. Give its folder, for the pictures.", table.path)
     if failed:
         line, row = next(iter(failed.items()))
         log.warning(

@@ -55,7 +55,8 @@ def split_order(split: str) -> int:
 
 def split_of_file(path: Path, root: Path) -> str | None:
     """The split that a manifest's name, or else its folder within `root`, gives it."""
-    folder = archives.stem(path.parent.relative_to(root).name)
+    is_part = path.stem.isdecimal() or _PART.search(path.stem)  # Its folder is the table.
+    folder = archives.stem((path.parent if is_part else path.parent.relative_to(root)).name)
     folder = folder.removeprefix("partial-")  # The hub's word for a split that it has cut short.
     for name in (_stem(path), folder):
         if role_of(name) and {"seen", "unseen"} & set(words(name)):
