@@ -28,7 +28,8 @@ class ShardWriter:
         self._reset()
 
     def add(self, keys: Sequence[str], columns: Mapping[str, Column]) -> None:
-        self._batches.append((keys, columns))
+        # A model's outputs lie among its large temporaries, and would keep that memory from reuse.
+        self._batches.append((keys, {name: _copy(column) for name, column in columns.items()}))
         for column in columns.values():
             parts = column if isinstance(column, list) else [column]
             self._bytes += sum(part.nbytes for part in parts)
@@ -60,6 +61,10 @@ class ShardWriter:
         self._failures: dict[str, str] = {}
         self._bytes = 0
         self._started = time.monotonic()
+
+
+def _copy(column: Column) -> Column:
+    return [row.copy() for row in column] if isinstance(column, list) else column.copy()
 
 
 def _join(parts: list[Column]) -> Column:

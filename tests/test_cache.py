@@ -290,3 +290,13 @@ def test_keys_with_one_hash_keep_their_own_rows(cache, monkeypatch):
     store.write(["c", "a"], {"embedding": np.array([[3], [4]])}, {}, {})
     assert store.read(["c", "a", "b"], "embedding").tolist() == [[3], [1], [2]]
     assert store.missing(["d", "b", "e", "d"], ["embedding"]) == ["d", "e"]
+
+
+def test_a_writer_keeps_no_hold_on_the_arrays_that_it_is_given(cache):
+    given = {"v": vectors([1, 2]), "t": tokens([1, 2])}
+    with ShardWriter(StageStore(cache, "text", IDENTITY), {}) as shards:
+        shards.add([key(1), key(2)], given)
+        given["v"][:] = given["t"][0][:] = -1
+    store = StageStore(cache, "text", IDENTITY)
+    assert np.array_equal(store.read([key(1), key(2)], "v"), vectors([1, 2]))
+    assert np.array_equal(store.read([key(1)], "t")[0], tokens([1])[0])
