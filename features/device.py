@@ -83,6 +83,12 @@ class Device:
         kind = self.name.partition(":")[0]
         return torch.autocast(kind, self.half, enabled=half, cache_enabled=False)
 
+    def finer_half(self) -> AbstractContextManager[Any]:
+        """Within `run`: float16 in place of bfloat16, which is too coarse for image encoders."""
+        if self.half is None or not torch.is_autocast_enabled(kind := self.name.partition(":")[0]):
+            return nullcontext()
+        return torch.autocast(kind, torch.float16, cache_enabled=False)
+
     def run(self, forward: Forward, **inputs: Tensor) -> Outputs:
         """Call `forward` on tensors moved here, and return its outputs as finite arrays."""
         inputs = {name: self.move(tensor) for name, tensor in inputs.items()}

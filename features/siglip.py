@@ -41,7 +41,8 @@ class SiglipImage(Extractor):
         normalise = Normaliser.of_processor(processor, device)
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
-            output = model(pixel_values=pixels)
+            with device.finer_half():
+                output = model(pixel_values=pixels)
             return [output.pooler_output, *([output.last_hidden_state] if sequences else [])]
 
         def run(batch: Sequence["Pixels"]) -> Columns:

@@ -49,8 +49,9 @@ class TimmModel(Extractor):
         normalise = Normaliser(device, *(255 * np.array(config[key]) for key in ("mean", "std")))
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
-            maps = model.forward_features(pixels)
-            embedding = model.forward_head(maps, pre_logits=True)
+            with device.finer_half():
+                maps = model.forward_features(pixels)
+                embedding = model.forward_head(maps, pre_logits=True)
             return [embedding, *([_as_grid(maps, model)] if sequences else [])]
 
         def run(batch: Sequence["Pixels"]) -> Columns:

@@ -80,6 +80,31 @@ def test_detrs_boxes_are_not_rounded_to_half_precision(kind, models):
     assert len(scores) and not torch.equal(scores, scores.to(kind).float())
 
 
+@pytest.mark.parametrize(
+    ("name", "model", "settings"),
+    [("siglip-image", "siglip", {}), ("timm", "resnet", {}), ("detr", "detr", {"min_score": 0})],
+)
+def test_image_encoders_compute_in_float16_on_any_card(name, model, settings, models):
+    extractor = EXTRACTORS[name](model=str(models / model), **settings)
+    a, b, full = (
+        np.concatenate(extractor.load(in_half(kind))(MEMES[:1])[extractor.outputs[0]], None)
+        for kind in (torch.float16, torch.bfloat16, None)
+    )
+    assert np.array_equal(a, b) and not np.array_equal(a, full)
+
+
+def test_a_model_that_asks_for_float16_is_still_run_again_in_full_if_it_overflows():
+    device, kinds = in_half(torch.bfloat16), []
+
+    def forward(x):
+        with device.finer_half():
+            kinds.append((product := x @ x).dtype)
+        return [product]
+
+    assert device.run(forward, x=torch.full((1, 1), 300.0))[0] == 90_000
+    assert kinds == [torch.float16, torch.float32]
+
+
 @pytest.mark.parametrize("where", ["reading", "moving"])
 def test_running_out_of_memory_in_loading_is_one_message(where, features, monkeypatch):
     def fail(*_, **__):

@@ -42,7 +42,8 @@ class Detr(Detector):
 
         def forward(pixels: "Tensor") -> "list[Tensor]":
             pixels = pixels.contiguous(memory_format=torch.channels_last)
-            states = model.model(pixel_values=pixels).last_hidden_state.float()
+            with device.finer_half():
+                states = model.model(pixel_values=pixels).last_hidden_state.float()
             with device.precision(half=False):  # Or a box's edges would be off by pixels.
                 logits, boxes = model.class_labels_classifier(states), model.bbox_predictor(states)
             # The last class is "no object".

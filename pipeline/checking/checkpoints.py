@@ -85,7 +85,7 @@ def save_bert(folder: Path) -> Settings:
     from transformers import BertConfig, BertForSequenceClassification
 
     save_tokenizer(folder)
-    config = BertConfig(**BASE, **IDS, id2label=dict(enumerate(THREE_CLASSES)))
+    config = BertConfig.from_dict({**BASE, **IDS, "id2label": dict(enumerate(THREE_CLASSES))})
     return _save_model(folder, BertForSequenceClassification, config, **BERT_GAINS)
 
 
@@ -93,7 +93,7 @@ def save_visualbert(folder: Path) -> Settings:
     from transformers import VisualBertConfig, VisualBertModel
 
     save_tokenizer(folder)
-    config = VisualBertConfig(**BASE, **IDS, visual_embedding_dim=REGION_WIDTH)
+    config = VisualBertConfig.from_dict({**BASE, **IDS, "visual_embedding_dim": REGION_WIDTH})
     return _save_model(folder, VisualBertModel, config, **BERT_GAINS)
 
 
