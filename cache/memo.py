@@ -36,6 +36,7 @@ class DigestMemo:
 
     def __init__(self, root: Path, subject: Path) -> None:
         self._path = root / "memo" / f"{digest_json(str(subject))}.json"
+        self._opened = time.time()
         self._changed = False
         self._entries: dict[str, str] = {}
         with suppress(OSError, ValueError, AttributeError):
@@ -49,15 +50,19 @@ class DigestMemo:
     ) -> str:
         status = status or path.stat()
         if (digest := self.recall(path, status)) is None:
-            digest = (method or digest_file)(path)
-            if time.time() - status.st_ctime > SETTLED_SECONDS:
-                self._entries[str(path)] = f"{stamp_of(status)} {digest}"
-                self._changed = True
+            self.remember(path, status, digest := (method or digest_file)(path))
         return digest
 
-    def recall(self, path: Path, status: os.stat_result) -> str | None:
+    def recall(self, path: Path | str, status: os.stat_result) -> str | None:
+        """`path` may also name a part of the file that has this status."""
         stamp, _, digest = str(self._entries.get(str(path))).partition(" ")
         return digest if stamp == stamp_of(status) else None
+
+    def remember(self, path: Path | str, status: os.stat_result, digest: str) -> None:
+        """`status` is from before the file was read."""
+        if self._opened - status.st_ctime > SETTLED_SECONDS:
+            self._entries[str(path)] = f"{stamp_of(status)} {digest}"
+            self._changed = True
 
     def forget(self, path: Path) -> None:
         self._changed |= self._entries.pop(str(path), None) is not None

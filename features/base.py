@@ -81,6 +81,8 @@ class Extractor(BaseModel, ABC):
     details: ClassVar[tuple[str, ...]] = ()
     # Large columns of (length, width) per meme. Unless they are details, only on request.
     sequences: ClassVar[tuple[str, ...]] = ()
+    # Small columns that only warnings read. They are given on request, and a row may lack them.
+    remarks: ClassVar[tuple[str, ...]] = ()
     # The settings that say which weights to use. Their content is in the key, and not their text.
     weight_settings: ClassVar[tuple[str, ...]] = ("model", "revision")
     # Other settings that describe the model, and so are not inherited when a recipe swaps it.
@@ -138,7 +140,7 @@ class Extractor(BaseModel, ABC):
 
     @abstractmethod
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        """Load the weights strictly. The encoder gives every output, and these sequences."""
+        """Load the weights strictly. The encoder gives every output, and these other columns."""
 
 
 class TextReader(Extractor):

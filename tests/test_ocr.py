@@ -13,10 +13,14 @@ from PIL import Image
 from memefuse.classifiers.words import split_words
 from memefuse.features import OCR_ENGINES
 from memefuse.features.device import Device
+from memefuse.features.ocr.lines import Line
 from memefuse.features.ocr.order import in_reading_order
+from memefuse.features.ocr.strips import read_strips
+from memefuse.pipeline.data.media.loader import decode_image
 
 from contract import check_contract
 from helpers import ROOT, edit_row, extend, lettered, read_jsonl, scores, write_jsonl
+from pictures import revised_pictures, screenshot
 
 BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
 
@@ -73,6 +77,38 @@ def test_a_picture_without_words_has_an_empty_text_whatever_its_shape(kind):
     assert read(kind, *(Image.new("RGB", size, "teal") for size in sizes)) == [""] * 4
 
 
+@pytest.mark.parametrize(("width", "spacing", "size"), [(540, 130, 22), (300, 37, 14)])
+def test_a_tall_screenshot_gives_each_line_once_and_in_order(width, spacing, size):
+    lines = [f"message {number} about the weather" for number in range(3000 // spacing)]
+    assert read("rapidocr", screenshot(lines, width, spacing, size)) == ["\n".join(lines)]
+
+
+@pytest.mark.parametrize("height", [1100, 1280, 1281, 2240, 2241, 9000])
+@pytest.mark.parametrize("scale", [0.5, 1, 1.7])
+def test_strips_lose_no_line_and_repeat_none(height, scale):
+    tops = range(3, height - 30, 41)
+    pixels = np.zeros((height, 20), np.uint8)
+    for number, top in enumerate(tops, 1):
+        pixels[top : top + 30] = number
+
+    def read_bars(strip):
+        column = np.asarray(strip)[:, 0]
+        runs = np.split(np.arange(len(column)), np.flatnonzero(np.diff(column)) + 1)
+        return [
+            Line(str(column[run[0]]), np.array([[0, run[0]]] * 2 + [[0, run[-1]]] * 2), 1)
+            for run in runs
+            if column[run[0]] and len(run) > 5
+        ]
+
+    strips = read_strips(Image.fromarray(pixels), scale, read_bars)
+    assert [int(line.text) for lines in strips for line in lines] == [*range(1, len(tops) + 1)]
+
+
+def test_words_on_a_transparent_ground_and_in_a_fade_are_read():
+    pictures = [decode_image(revised_pictures()[name], name) for name in ("words.png", "fade.gif")]
+    assert read("rapidocr", *pictures) == ["MONDAY AGAIN"] * 2
+
+
 def test_pieces_of_one_line_are_joined_from_the_left():
     def corners(left, top, right, bottom):
         return [[left, top], [right, top], [right, bottom], [left, bottom]]
@@ -96,6 +132,26 @@ def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features)
     edit_row(bare / "train.jsonl", 0, text="fresh bread")
     stages = features().json["stages"]
     assert (list(stages), stages["text"]["cached"]) == (["image", "text"], 72)
+
+
+@pytest.mark.parametrize("outlined", [False, True])
+def test_a_script_that_the_engine_does_not_know_is_told_each_time(
+    outlined, bare, features, train, cli
+):
+    assert "script" not in features().err
+    lettered({(30, 20): BENGALI[0]}, outlined=outlined).save(bare / "img/sky.png")
+    edit_row(bare / "train.jsonl", 2, img="img/sky.png", text=None)
+    for result in (features(), features(), train("--head", "ngram"), cli("predict", "run", bare)):
+        assert result.err.count("a script that rapidocr does not know") == 1
+        assert "1 (train-2). --ocr tesseract reads Bengali" in result.err
+
+
+@needs_tesseract
+def test_tesseract_tells_of_a_language_that_it_was_not_given(bare, features):
+    places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1]}
+    lettered(places, outlined=False).save(bare / "img/bread.png")
+    assert "script" not in features("--ocr", "tesseract").err
+    assert "as in --ocr tesseract:ben+eng" in features("--ocr", "tesseract:eng").err
 
 
 def test_a_run_without_text_stages_reads_nothing(bare, features):

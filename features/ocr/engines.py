@@ -3,17 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.dtypes import StringDType
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError
+from memefuse.features.ocr.lines import Line, Read, illegible_share
 from memefuse.features.ocr.order import in_reading_order
+from memefuse.features.ocr.strips import is_tall, read_strips
 from memefuse.features.weights import loading
 
 if TYPE_CHECKING:
@@ -22,11 +24,13 @@ if TYPE_CHECKING:
 FILES = {"Det": "PP-OCRv6_det_small.onnx", "Rec": "PP-OCRv6_rec_small.onnx"}
 NOT_INSTALLED = "RapidOCR's models are absent. Run `pip install 'rapidocr~=3.10.0' onnxruntime`."
 NO_WORDS = "OCR found no text on {} of {} pictures. Of the engines, only tesseract reads Bengali."
+ILLEGIBLE = "illegible"  # A column: the share of a picture's text that the engine doubts.
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
+WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
+LEAST_SCORE = 0.5  # RapidOCR's own, below which a line's text is not used.
 THINNEST = 64  # The detector needs some rows and columns, so a strip is padded to this.
 
-# From a picture to its pieces of text, and their corners (pieces, 4, 2).
-Read = Callable[[Image.Image], tuple[Sequence[str], NDArray[Any]]]
+Prepared = tuple[Image.Image, bool]  # With whether it is to be read in strips.
 
 
 class Ocr(Extractor):
@@ -35,6 +39,8 @@ class Ocr(Extractor):
     reads = ("image",)
     vectors = ()
     details = ("text",)
+    remarks = (ILLEGIBLE,)
+    least_confidence: ClassVar[float]  # Of a line in a script that it knows, as a rule.
 
     revision: None = None
     size: int = Field(default=512, ge=THINNEST, le=2048)  # The side of a square of the same area.
@@ -55,41 +61,80 @@ class Ocr(Extractor):
         with loading(self):
             read = self.load_reader()
 
-        def run(pictures: Sequence[Image.Image]) -> Columns:
-            texts = [in_reading_order(*read(picture)) for picture in pictures]
-            return {"text": np.array(texts, StringDType())}
+        def run(pictures: Sequence[Prepared]) -> Columns:
+            found = [self._read_parts(*picture, read) for picture in pictures]
+            texts = ["\n".join(filter(None, map(_as_text, parts))) for parts in found]
+            columns: Columns = {"text": np.array(texts, StringDType())}
+            if ILLEGIBLE in sequences:
+                shares = [illegible_share(chain(*parts), self.least_confidence) for parts in found]
+                columns[ILLEGIBLE] = np.array(shares, np.float32)
+            return columns
 
-        return Encoder(lambda inputs: self._scale(inputs["image"]), run)
+        # The engines take one picture at a time, and a tall one waits at its full size.
+        return Encoder(self._prepare, run, batch_size=1)
 
     @abstractmethod
     def load_reader(self) -> Read: ...
+
+    @abstractmethod
+    def other_engines(self) -> str:
+        """What to do about pictures in a script that this one does not know."""
+
+    def _prepare(self, inputs: Inputs) -> Prepared:
+        image = inputs["image"]
+        return (image, True) if is_tall(*image.size) else (self._scale(image), False)
+
+    def _read_parts(self, image: Image.Image, in_strips: bool, read: Read) -> list[list[Line]]:
+        def look(part: Image.Image) -> list[Line]:
+            padding = (0, 0, max(0, THINNEST - part.width), max(0, THINNEST - part.height))
+            return read(ImageOps.expand(part, padding))
+
+        if not in_strips:
+            return [look(image)]
+        width = np.clip(image.width, min(self.size, 2 * image.width), WIDEST * self.size)
+        return list(read_strips(image, width / image.width, look))
 
     def _scale(self, image: Image.Image) -> Image.Image:
         """Small print is found better when enlarged, and a poster would take seconds."""
         factor = self.size * min((image.width * image.height) ** -0.5, LONGEST / max(image.size))
         width, height = (max(1, round(side * factor)) for side in image.size)
-        padding = (0, 0, max(0, THINNEST - width), max(0, THINNEST - height))
-        return ImageOps.expand(image.resize((width, height), Image.Resampling.BICUBIC), padding)
+        return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 class RapidOcr(Ocr):
     """PaddleOCR's networks, which come in RapidOCR's wheel. They know no Bengali letters."""
 
     remedy = NOT_INSTALLED
+    least_confidence = 0.75
 
     model: Literal["PP-OCRv6-small"] = "PP-OCRv6-small"
 
     def identify(self, digest: Callable[[Path], str]) -> str:
         return f"rapidocr@{self.model}"
 
+    def other_engines(self) -> str:
+        return "--ocr tesseract reads Bengali, and --ocr tesseract:hin+eng names other languages."
+
     def load_reader(self) -> Read:
         engine = load_rapidocr(recognise=True)
 
-        def read(image: Image.Image) -> tuple[Sequence[str], NDArray[Any]]:
-            found = engine(image)
-            return [text.strip() for text in found.txts or ()], found.boxes
+        def read(image: Image.Image) -> list[Line]:
+            # Its own last step would drop the lines that it could not read.
+            found, _, said, _ = engine.run_ocr_steps(*engine.preprocess_img(engine.load_img(image)))
+            if said.txts is None:
+                return []
+            return [
+                Line(text.strip() * (score >= LEAST_SCORE), corners, score)
+                for text, corners, score in zip(said.txts, found.boxes, said.scores, strict=True)
+            ]
 
         return read
+
+
+def _as_text(lines: Sequence[Line]) -> str:
+    lines = [line for line in lines if line.text]
+    corners = np.array([line.corners for line in lines])
+    return in_reading_order([line.text for line in lines], corners)
 
 
 def load_rapidocr(recognise: bool) -> Any:

@@ -16,7 +16,8 @@ from PIL import Image, ImageOps
 from pydantic import Field
 
 from memefuse.features.base import ModelError
-from memefuse.features.ocr.engines import Ocr, Read, load_rapidocr
+from memefuse.features.ocr.engines import Ocr, load_rapidocr
+from memefuse.features.ocr.lines import Line, Read, measure
 
 LINE_HEIGHT = 64
 MARGIN = 12
@@ -34,6 +35,8 @@ class Tesseract(Ocr):
         "or `brew install tesseract-lang`."
     )
 
+    least_confidence = 0.5
+
     model: str = Field(default="ben+eng", pattern=r"^\w+(\+\w+)*$")
 
     def identify(self, digest: Callable[[Path], str]) -> str:
@@ -43,20 +46,24 @@ class Tesseract(Ocr):
         files = {name: Path(listed[1], f"{name}.traineddata") for name in self.model.split("+")}
         return "tesseract@" + "+".join(f"{n}:{digest(path)[:16]}" for n, path in files.items())
 
+    def other_engines(self) -> str:
+        languages = "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
+        return f"Name their languages, as in --ocr tesseract:{languages}."
+
     def load_reader(self) -> Read:
         detect = load_rapidocr(recognise=False)
 
-        def read(image: Image.Image) -> tuple[Sequence[str], NDArray[Any]]:
+        def read(image: Image.Image) -> list[Line]:
             boxes = detect(image).boxes
             if boxes is None:
-                return [], np.empty((0, 4, 2))
-            texts = self._recognise([_views(_cut_out(image, box)) for box in boxes])
-            return list(filter(None, texts)), boxes[[bool(text) for text in texts]]
+                return []
+            said = self._recognise([_views(_cut_out(image, corners)) for corners in boxes])
+            return [Line(text, box, sure) for box, (text, sure) in zip(boxes, said, strict=True)]
 
         return read
 
-    def _recognise(self, lines: Sequence[Sequence[Image.Image]]) -> list[str]:
-        """For each line, the text of the view that Tesseract is surest of."""
+    def _recognise(self, lines: Sequence[Sequence[Image.Image]]) -> list[tuple[str, float]]:
+        """For each line, the text of the view that Tesseract is surest of, and how sure it is."""
         pages = [view for views in lines for view in views]
         pages[0].save(tiff := io.BytesIO(), "TIFF", save_all=True, append_images=pages[1:])
         # Mode 13 takes each page as one line. The other modes look for lines, and lose some.
@@ -71,16 +78,19 @@ class Tesseract(Ocr):
         def merit(page: int) -> float:
             return sum(len(word) * (sure - LEAST_CONFIDENCE) for word, sure in words[page])
 
-        best = [max(each, key=merit) for each in np.arange(len(pages)).reshape(len(lines), -1)]
-        return [
-            " ".join(word for word, _ in words[page]) * (merit(page) > LEAST_MERIT) for page in best
-        ]
+        def result(page: int) -> tuple[str, float]:
+            text = " ".join(word for word, _ in words[page]) * (merit(page) > LEAST_MERIT)
+            by_letter = [sure / 100 for word, sure in words[page] for _ in word]
+            return text, float(np.mean(by_letter or [0]))
+
+        views = np.arange(len(pages)).reshape(len(lines), -1)
+        return [result(max(each, key=merit)) for each in views]
 
 
 def _cut_out(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
     """A line, made level. Its corners (4, 2) go clockwise from the top left."""
-    width, height = (max(1.0, float(np.linalg.norm(corners[i] - corners[0]))) for i in (1, 3))
-    size = (max(1, round(LINE_HEIGHT * width / height)), LINE_HEIGHT)
+    length, height = measure(corners)
+    size = (max(1, round(LINE_HEIGHT * length / height)), LINE_HEIGHT)
     quad = corners[[0, 3, 2, 1]].ravel().tolist()
     return image.transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
 

@@ -12,6 +12,7 @@ from memefuse.pipeline.ablation.training import run_trials
 from memefuse.pipeline.ablation.trial import OK, Trial
 from memefuse.pipeline.ablation.variants import MAJORITY, add_modalities, make_grid, make_head
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.leakage import find_leakage
@@ -149,7 +150,8 @@ def ablate(
     from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
 
     places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
-    places += [dataset.memes[row].image or "" for row in cached.failures]
+    failed = (dataset.memes[row].image for row in cached.failures)
+    places += [file_of(image) or "" for image in failed if image]
     public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
     texts = {
         RESULTS_FILE: as_csv(rows),

@@ -58,7 +58,8 @@ def _decoders_rate(encoder: Encoder, dataset: Dataset) -> Rate:
     """From JPEG files to the model's input, with no model."""
     prepare = encoder.prepare
     assert isinstance(prepare, PreparePicture)
-    pictures = cycle(Picture.from_file(meme.image) for meme in dataset.memes if meme.image)
+    files = (meme.image for meme in dataset.memes if isinstance(meme.image, Path))
+    pictures = cycle(map(Picture.from_file, files))
     tasks = [list(islice(pictures, PER_TASK)) for _ in range(TASKS_PER_WORKER * WORKERS)]
     start_workers(WORKERS)
     start = time.perf_counter()

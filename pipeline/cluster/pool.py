@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
+from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -70,7 +71,7 @@ class Cluster:
         return divide(nodes, self._options.workers, use_gpus and self._options.device != "cpu")
 
     def map(
-        self, build: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job], shares: Shares
+        self, build: Callable[[], Callable[[Job], Result]], jobs: Iterable[Job], shares: Shares
     ) -> Generator[tuple[int, Result], None, None]:
         """Each job's number and result, as they finish. A job may be run more than once."""
         import ray
@@ -86,8 +87,8 @@ class Cluster:
         )
         waiting, running = iter(enumerate(jobs)), dict[Any, tuple[Any, int]]()
 
-        def feed(actor: Any) -> None:
-            if job := next(waiting, None):
+        def feed(actor: Any, job: tuple[int, Job] | None) -> None:
+            if job:
                 running[actor.run.remote(packed, job[1])] = actor, job[0]
             else:  # Its share may be just what an actor from a lost node is waiting for.
                 ray.kill(actor)
@@ -97,16 +98,16 @@ class Cluster:
             # Packed, so that it is opened anew after a restart, and sees the cache as it then is.
             # In a list, so that Ray does not fetch it for every job.
             packed = [ray.put(ray.cloudpickle.dumps(build))]
-            for _ in range(min(shares.actors, len(jobs))):
+            for job in islice(waiting, shares.actors):
                 stack.callback(ray.kill, actor := kind.remote(mark))
-                feed(actor)
+                feed(actor, job)
             while running:
                 while not (ready := ray.wait(list(running), timeout=PATIENCE)[0]):
                     log.info("waiting for Ray's workers; `ray status` tells if they lack room")
                 [done] = ready
                 actor, number = running.pop(done)
                 result = _take(done)
-                feed(actor)
+                feed(actor, next(waiting, None))
                 yield number, result
 
 

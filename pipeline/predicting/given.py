@@ -1,5 +1,6 @@
 """Memes as a Python caller has them: paths, PIL images, and pairs of a picture and a text."""
 
+import io
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,28 +12,27 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import as_shown
+from memefuse.pipeline.data.media.source import InMemory, Packed, fetch
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 
 SPLIT = "new"
 
-Picture = str | os.PathLike[str] | Image.Image
+Picture = str | os.PathLike[str] | Packed | Image.Image
 Given = Meme | Picture | tuple[Picture | None, str | None]
 
 
-def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, Any]]:
-    """The meme, and what must be otherwise in its prediction.
-
-    The cache knows a picture by its bytes, so one that is only in memory is written to `scratch`.
-    """
+def as_meme(given: Given, number: int) -> tuple[Meme, dict[str, Any]]:
+    """The meme, with a picture that any process can read, and what its prediction has otherwise."""
     if isinstance(given, Meme):
-        return _with_text(given, given.text, {})
+        fetched = replace(given, image=given.image and fetch(given.image))
+        return _with_text(fetched, given.text, {"image": given.image})
     picture: object
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
     text = text if text == text else None  # pandas has NaN for no value.
     is_text = text is None or isinstance(text, str)
-    if not (isinstance(picture, str | os.PathLike | Image.Image | None) and is_text):
+    if not (isinstance(picture, str | os.PathLike | Packed | Image.Image | None) and is_text):
         raise InputError(
             f"meme {number} is {repr(given)[:80]}. Give a path or a PIL image, alone or in a pair "
             "with its text."
@@ -40,10 +40,14 @@ def as_meme(given: Given, number: int, scratch: Path) -> tuple[Meme, dict[str, A
     meme, changes = Meme(str(number), SPLIT, None, None, None), dict[str, Any]()
     if isinstance(picture, Image.Image):
         try:
-            as_shown(picture).save(path := scratch / f"{number}.png", compress_level=1)
-            meme, changes = replace(meme, image=path), {"image": None}
+            # The cache knows a picture by its bytes.
+            as_shown(picture).save(file := io.BytesIO(), "PNG", compress_level=1)
+            meme = replace(meme, image=InMemory(file.getvalue(), f"picture {number}"))
+            changes = {"image": None}
         except ImageError as error:
             changes = {"error": str(error)}
+    elif isinstance(picture, Packed):
+        meme, changes = replace(meme, id=str(picture), image=fetch(picture)), {"image": picture}
     elif picture is not None:
         meme = replace(meme, id=os.fspath(picture), image=expand(Path(picture)).absolute())
     return _with_text(meme, text, changes)

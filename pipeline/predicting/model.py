@@ -1,13 +1,11 @@
 """A trained run, loaded once, that scores any number of memes."""
 
 import logging
-import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from memefuse.classifiers.thresholds import Wish
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.decoders import stop_workers
+from memefuse.pipeline.data.media.lots import take_lot
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, cache_root
@@ -39,6 +38,7 @@ from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.scheduler import Scheduler
+from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
 from memefuse.pipeline.stages.stage import Stage, open_stage
 
 log = logging.getLogger(__name__)
@@ -75,6 +75,7 @@ class Model:
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
         self._plan = _plan_for(run, options)
+        self._has_warned_of_script = False
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
         self.threshold = self._choose_threshold(wish)
@@ -110,12 +111,12 @@ class Model:
         """Score pictures, (picture, text) pairs or a dataset's memes, in order, as they come."""
         if isinstance(memes, str | Path):
             raise InputError(f"give a list of pictures, and not the one path {memes}.")
-        waiting = enumerate(memes.memes if isinstance(memes, Dataset) else memes)
+        numbered = enumerate(memes.memes if isinstance(memes, Dataset) else memes)
+        waiting = (as_meme(given, number) for number, given in numbered)
         size = FIRST_PIECE
         while True:
-            with as_input_errors(), tempfile.TemporaryDirectory(prefix="memefuse-") as name:
-                piece = [as_meme(given, n, Path(name)) for n, given in islice(waiting, size)]
-                if not piece:
+            with as_input_errors():
+                if not (piece := take_lot(waiting, lambda pair: pair[0].image, size)):
                     return
                 scored = list(self._score([meme for meme, _ in piece], explain))
             for prediction, (_, changes) in zip(scored, piece, strict=True):
@@ -127,7 +128,7 @@ class Model:
     def _score(self, memes: list[Meme], explain: bool) -> Iterator[Prediction]:
         dataset = Dataset(self.folder.name, self.folder, tuple(memes), self.classes, {})
         scheduler = Scheduler(self._plan, dataset, Digests(dataset, None), self._compute)
-        start(scheduler, Scheduler.fill)
+        start(scheduler, Scheduler.fill, self._note_illegible)
         cached = run_stages(scheduler, Scheduler.fill, Scheduler.verify)
         dataset = cached.with_texts(dataset)
         rows = [row for row in range(len(memes)) if row not in cached.failures]
@@ -155,6 +156,13 @@ class Model:
                 probabilities=dict(zip(self.classes, scores[row].tolist(), strict=True)),
                 explanation=reasons.get(row),
             )
+
+    def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
+        ids = find_illegible(ocr, reader.keys[ocr.name], reader.dataset.memes)
+        if ids and not self._has_warned_of_script:
+            count = len(reader.dataset.memes)
+            log.warning("of %d just read, %s", count, describe_illegible(ocr, ids))
+            self._has_warned_of_script = True
 
     def _shown(self, proba: Floats) -> int:
         """The class whose probability is a meme's `proba`."""

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +14,7 @@ from memefuse.cache import write_atomically
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.image_folder import EXTENSIONS
+from memefuse.pipeline.data.media.source import fetch, file_of
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.ownership import REVIEW, SCORES, require_own
@@ -62,7 +63,8 @@ def predict(
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     splits = split.split(",") if isinstance(split, str) else split
     memes, manifests = gather(sources, text, splits, images, roles, pictures)
-    kept = [*manifests, *run_files(model.folder), *(meme.image for meme in memes if meme.image)]
+    files = (file_of(meme.image) for meme in memes if meme.image)
+    kept = [*manifests, *run_files(model.folder), *filter(None, files)]
     target = _check_target(None if out == "-" else out, "--out", kept, SCORES)
     page = _check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
     jsonl = _is_jsonl(target, jsonl, explain)
@@ -102,13 +104,19 @@ def predict(
     if page:
         from memefuse.pipeline.report.review import render_review
 
-        chosen = [memes[index] for index in shortlist.ranked()]
+        chosen = _fetch_some(memes, shortlist.ranked())
         run = {"name": model.folder.name, "threshold": model.threshold, "held": model.validation}
         highest = map(asdict, model.predict_many(chosen, explain=True))
         html = render_review({**run, "tally": asdict(tally)}, highest, [*map(asdict, failures)])
         with _open(page) as file:
             file.write(html)
     return tally
+
+
+def _fetch_some(memes: Sequence[Meme], rows: Sequence[int]) -> list[Meme]:
+    """Their pictures are read in the dataset's order, whatever the order of the rows."""
+    images = {row: fetch(image) for row in sorted(rows) if (image := memes[row].image)}
+    return [replace(memes[row], image=images.get(row)) for row in rows]
 
 
 def _check_target(

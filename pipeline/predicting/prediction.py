@@ -1,9 +1,9 @@
 """What a model says of one meme."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.stages.findings import Findings
 
 
@@ -26,7 +26,7 @@ class Prediction:
     label: int | None
     label_name: str | None
     probabilities: dict[str, float] | None  # By class.
-    image: Path | None
+    image: Source | None  # A Path, if it is a file of its own.
     text: str | None
     text_source: str | None  # "given" or "ocr"
     error: str | None = None

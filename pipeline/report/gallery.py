@@ -3,12 +3,11 @@
 import base64
 import io
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.media.decoders import decode_apart
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.report.tables import Record
 
 SIDE = 360
@@ -25,7 +24,7 @@ class Card:
     facts: dict[str, str] = field(default_factory=dict)  # What each stage made of it.
 
 
-def card_of(name: str, text: str | None, image: Path | None, found: Record) -> Card:
+def card_of(name: str, text: str | None, image: Source | None, found: Record) -> Card:
     """`found` has the `captions`, `objects` and `sentiment` that the stages gave."""
     text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
     card = Card(name, text, _thumbnail(image) if image else None, facts=dict(found["captions"]))
@@ -39,11 +38,10 @@ def card_of(name: str, text: str | None, image: Path | None, found: Record) -> C
     return card
 
 
-def _thumbnail(path: Path) -> str | None:
+def _thumbnail(source: Source) -> str | None:
     try:
-        check_source(path)
-        image = decode_apart(path.read_bytes(), str(path), SIDE)
-    except (ImageError, OSError):
+        image = decode_apart(read_source(source), str(source), SIDE)
+    except ImageError:
         return None
     image.save(data := io.BytesIO(), "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
+from memefuse.pipeline.data.media.lots import in_lots
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.compute import make_rows
@@ -15,7 +16,7 @@ from memefuse.pipeline.stages.inputs import Item
 from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.work import Work
-from memefuse.pipeline.workers import in_pieces, progress_bar
+from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +65,16 @@ def _spread(
 
     shares = cluster.shares(use_gpus=not stage.is_int8)
     size = math.ceil(len(items) / (JOBS_PER_WORKER * shares.actors) / SMALLEST_JOB) * SMALLEST_JOB
-    items = sorted(items, key=lambda item: -len(item.text or ""))  # So that batches pad little.
-    jobs = list(in_pieces(items, min(size, LARGEST_JOB)))
-    work = Work()
-    with closing(cluster.map(build, jobs, shares)) as results:
+    if "image" not in stage.extractor.reads:  # Pictures are fetched in the dataset's order.
+        items = sorted(items, key=lambda item: -len(item.text or ""))  # So that batches pad little.
+    sizes, work = list[int](), Work()
+
+    def jobs() -> Iterator[list[Item]]:
+        for job in in_lots(map(Item.fetched, items), Item.source, min(size, LARGEST_JOB)):
+            sizes.append(len(job))
+            yield job
+
+    with closing(cluster.map(build, jobs(), shares)) as results:
         for number, part in results:
             if part.out_of_reach:  # A node that lacks the dataset must not pass for bad memes.
                 raise InputError(
@@ -75,7 +82,7 @@ def _spread(
                     "the same path."
                 )
             work.add(part)
-            advance(len(jobs[number]))
+            advance(sizes[number])
     stage.store.refresh()
     wanted = (item.key for item in items if item.key not in work.failures)
     if lost := stage.store.missing(wanted, [*stage.extractor.outputs, *sequences]):

@@ -1,31 +1,25 @@
 """What a stage reads of each meme: its digest for the key, and its content for the model."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from memefuse.cache import DigestMemo, digest_bytes
-from memefuse.cache.keys import digest_file, row_keys
-from memefuse.features import Inputs
+from memefuse.cache import digest_bytes
+from memefuse.cache.keys import row_keys
+from memefuse.features import Extractor, Inputs
+from memefuse.features.ocr import Ocr
+from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.picture import Picture
-from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.media.source import Source, fetch
+from memefuse.pipeline.stages.fingerprints import TALL, Fingerprints, plain_digest
+from memefuse.pipeline.stages.fingerprints import Unreadable as Unreadable
 from memefuse.pipeline.stages.stage import Stage
-from memefuse.pipeline.workers import in_pieces, map_ahead, progress_bar
+from memefuse.pipeline.workers import in_pieces
 
 PIECE = 256  # Rows of earlier stages that are read at a time.
-FILES_PER_TASK = 64
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands where a key or an input would be. It says nothing of content, so is not cached."""
-
-    reason: str
-
 
 # For each meme: a digest or a row key, or why it has none. Such a list is never changed.
 Keys = list[str | Unreadable]
@@ -46,38 +40,48 @@ class Digests:
 
     def __init__(self, dataset: Dataset, root: Path | None) -> None:
         self._dataset = dataset
-        self._root = root
+        self._fingerprints = Fingerprints(root)
         # By the lists that they were made from, which are kept so that their ids stay theirs.
         self._made: dict[object, tuple[Keys, object]] = {}
 
     def of(self, dataset: Dataset) -> "Digests":
-        return Digests(dataset, self._root)
+        other = Digests(dataset, None)
+        other._fingerprints = self._fingerprints
+        return other
 
     def supply_texts(self, texts: Mapping[int, str | Unreadable]) -> None:
         given = dict(zip(texts, digest_texts(list(texts.values())), strict=True))
         self.text = [given.get(row, digest) for row, digest in enumerate(self.text)]
 
     @cached_property
+    def fingerprints(self) -> Keys:
+        images = [meme.image for meme in self._dataset.memes]
+        return self._fingerprints.take(images, self._dataset.path)
+
+    @cached_property
     def image(self) -> Keys:
-        paths = [meme.image for meme in self._dataset.memes]
-        if self._root is None:
-            return _digest_files(None, paths)
-        with DigestMemo(self._root, self._dataset.path) as memo:
-            known = [_recall(memo, path) for path in paths]
-            new = [path for path, digest in zip(paths, known, strict=True) if digest is None]
-            pieces = map_ahead(partial(_digest_files, memo), in_pieces(new, FILES_PER_TASK))
-            hashed = (digest for piece in pieces for digest in piece)
-            bar = progress_bar("hashing", len(new), "image", iterable=hashed, delay=3, leave=False)
-            found = iter(list(bar))
-        return [digest or next(found) for digest in known]
+        """Of the bytes alone."""
+        return list(map(plain_digest, self.fingerprints))
+
+    @cached_property
+    def _as_shown(self) -> Keys:
+        return [f.removesuffix(TALL) if isinstance(f, str) else f for f in self.fingerprints]
 
     @cached_property
     def text(self) -> Keys:
         none = Unreadable("the manifest gives no text")
         return digest_texts([none if m.text is None else m.text for m in self._dataset.memes])
 
+    def keys_for(self, extractor: Extractor, given: Mapping[str, Keys] | None = None) -> Keys:
+        """Each meme's row key for a stage. Imported rows do not depend on how a picture is read."""
+        given = given or {}
+        if extractor.reads_own("image") and not isinstance(extractor, Imported):
+            marked = self.fingerprints if isinstance(extractor, Ocr) else self._as_shown
+            given = {"image": marked, **given}
+        return self.keys(extractor.reads, given)
+
     def keys(self, reads: Collection[str], given: Mapping[str, Keys] | None = None) -> Keys:
-        """Each meme's row key for a stage that reads these parts, and what is `given`."""
+        """Each meme's key from the plain digests of these parts, and from what is `given`."""
         given = given or {}
         parts = {**{part: getattr(self, part) for part in reads if part not in given}, **given}
         made_from = tuple((part, id(digests)) for part, digests in parts.items())
@@ -101,6 +105,15 @@ class Item(NamedTuple):
     image: Picture | None
     text: str | None
     upstream: Mapping[str, str]  # By input, its key in the earlier stage that gives that.
+
+    def source(self) -> Source | None:
+        return self.image and self.image.source
+
+    def fetched(self) -> "Item":
+        """The same, with a picture that any process can read. Call it in the dataset's order."""
+        if self.image is None or (source := fetch(self.image.source)) is self.image.source:
+            return self
+        return self._replace(image=replace(self.image, source=source))
 
 
 class Texts(NamedTuple):
@@ -128,7 +141,7 @@ class Feed:
         self._reads, self._memes, self._digests = stage.extractor.reads, dataset.memes, digests
         self._upstream, self._captions = upstream, captions
         given = {**upstream, "text": captions.digests} if captions else upstream
-        self.keys = digests.keys(self._reads, given)
+        self.keys = digests.keys_for(stage.extractor, given)
 
     def item(self, row: int) -> Item:
         meme, picture = self._memes[row], None
@@ -152,26 +165,3 @@ def read_upstream(stage: Stage, items: Sequence[Item]) -> Iterator[Inputs]:
             columns[part] = source.store.read([item.upstream[part] for item in piece], column)
         for position in range(len(piece)):
             yield {part: column[position] for part, column in columns.items()}
-
-
-def _recall(memo: DigestMemo, path: Path | None) -> str | None:
-    try:
-        return memo.recall(path, check_source(path)) if path else None
-    except ImageError:
-        return None
-
-
-def _digest_files(memo: DigestMemo | None, paths: Sequence[Path | None]) -> Keys:
-    return [_digest_file(memo, path) for path in paths]
-
-
-def _digest_file(memo: DigestMemo | None, path: Path | None) -> str | Unreadable:
-    if path is None:
-        return Unreadable("the manifest gives no image")
-    try:
-        status = check_source(path)
-        return memo.digest(path, status) if memo else digest_file(path)
-    except ImageError as error:
-        return Unreadable(str(error))
-    except OSError as error:
-        return Unreadable(f"cannot read {path}: {error.strerror}")

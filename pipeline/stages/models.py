@@ -33,6 +33,7 @@ class Models:
     def get(self, stage: Stage, sequences: Collection[str]) -> tuple[Encoder, "Device"]:
         if (name := _name(stage, sequences)) not in self._loaded:
             self._loaded[name] = self._load(stage, sequences)
+            stop_workers()  # Those that hashed were forked before torch was imported.
         return self._loaded[name]
 
     def make_room_for(self, stage: Stage, sequences: Collection[str]) -> None:
@@ -59,7 +60,7 @@ class Models:
             device = Int8Device(partial(keep_model, stage.store.folder.parent, identity))
         log.info("%s: loading %s on %s", stage.name, model, device.name)
         try:
-            return stage.extractor.load(device, sequences), device
+            return stage.extractor.load(device, [*sequences, *stage.extractor.remarks]), device
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

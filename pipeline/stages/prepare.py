@@ -11,6 +11,7 @@ from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import PreparePicture
 from memefuse.pipeline.data.media.decoders import decode_pictures, read_sizes, start_workers
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
+from memefuse.pipeline.data.media.lots import in_lots
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.stages.inputs import Item, read_upstream
 from memefuse.pipeline.stages.stage import Stage
@@ -41,11 +42,13 @@ def prepare_ahead(
 
 
 def _in_order(encoder: Encoder, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    fetched = map(Item.fetched, items)  # Before sorting, since a table is read from front to back.
     if length := encoder.length:
         # Longest first, so that a batch too large for the device shows at once.
-        yield sorted(items, key=lambda item: -length({"text": item.text}))
+        for lot in in_lots(fetched, Item.source, len(items)):
+            yield sorted(lot, key=lambda item: -length({"text": item.text}))
     elif isinstance(encoder.prepare, PreparePicture) and encoder.prepare.by_shape:
-        yield from map(_by_shape, in_pieces(items, SORTED_TOGETHER))
+        yield from map(_by_shape, in_lots(fetched, Item.source, SORTED_TOGETHER))
     else:
         yield items
 
@@ -59,7 +62,7 @@ def _by_shape(items: Sequence[Item]) -> list[Item]:
 
 
 def _tasks(stage: Stage, items: Sequence[Item], size: int) -> Iterator[Task]:
-    jobs = zip(items, read_upstream(stage, items), strict=True)
+    jobs = zip(map(Item.fetched, items), read_upstream(stage, items), strict=True)
     while task := list(islice(jobs, size)):
         yield task
 

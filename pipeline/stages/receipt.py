@@ -12,6 +12,8 @@ from memefuse.pipeline.stages.cached import StageResult
 from memefuse.pipeline.stages.inputs import Unreadable, failures_in
 from memefuse.pipeline.stages.scheduler import Scheduler
 
+DIGESTS = {"image": "fingerprints", "text": "text"}  # What stands for each part of a meme.
+
 
 def write_receipt(scheduler: Scheduler, root: Path) -> None:
     if not scheduler.is_settled or any(s.store.has_damage for s in scheduler.plan.stages.values()):
@@ -52,7 +54,7 @@ def _path(scheduler: Scheduler, root: Path) -> Path:
 def _state(scheduler: Scheduler, shards_of: Callable[[StageStore], Sequence[Path]]) -> str:
     """A digest of all that the results depend on."""
     plan = scheduler.plan
-    inputs = [getattr(scheduler.digests, part) for part in ("image", "text") if plan.reads(part)]
+    inputs = [getattr(scheduler.digests, DIGESTS[part]) for part in DIGESTS if plan.reads(part)]
     stages = [
         [
             stage.store.folder.name,

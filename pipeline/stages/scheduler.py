@@ -9,10 +9,11 @@ from typing import Any
 from memefuse.features import ModelError
 from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.dispatch import Compute
+from memefuse.pipeline.stages.earlier import EarlierRows
 from memefuse.pipeline.stages.inputs import (
     Digests,
     Feed,
@@ -23,6 +24,7 @@ from memefuse.pipeline.stages.inputs import (
     failures_in,
 )
 from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
 from memefuse.pipeline.stages.sharing import copy_rows
 from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.work import Work
@@ -58,6 +60,7 @@ class Scheduler:
         self.keys: dict[str, Keys] = {}  # By stage: each meme's, if it now has a row.
         self.doubts: dict[str, str] = {}  # By stage.
         self.is_settled = True  # Whether another run would have nothing to try.
+        self.earlier = EarlierRows(self.digests)
         self._texts: dict[str, Texts] = {}
         self._told: dict[int, str] = {}
 
@@ -86,28 +89,26 @@ class Scheduler:
         try:
             stage.require_weights()
         except ModelError as error:
-            keys = [] if stage.sources else self.digests.keys(stage.extractor.reads)
-            missing = stage.store.missing(_usable(keys), stage.extractor.outputs)
-            if set(missing) - {*stage.store.failures}:
+            keys = [] if stage.sources else self.digests.keys_for(stage.extractor)
+            if self.earlier.in_place_of(stage, keys, stage.extractor.outputs) is None:
                 raise InputError(f"stage {stage.name}: {error}") from error
 
     def fill(self, stage: Stage) -> None:
         """Compute the rows that the cache lacks. Those that it has are not checked."""
         feed = self.feed(stage)
-        missing = stage.store.missing(_usable(feed.keys), self.plan.stored_columns(stage.name))
+        keys, work = feed.keys, Work(seconds={})
+        missing = stage.store.missing(_usable(keys), self.plan.stored_columns(stage.name))
         known = stage.store.failures
         if isinstance(stage.extractor, Imported):
             known = dict.fromkeys(missing, "no regions were imported for it")
         reasons = {key: known[key] for key in missing if key in known}
-        work = Work(seconds={})
         if wanted := [key for key in missing if key not in reasons]:
             try:
                 work = self._make(stage, feed, wanted)
-            except ModelError as error:
-                message = f"stage {stage.name}: {error}"
-                raise StageError(message, self.cached, bool(self.cached.texts)) from error
+            except (ModelError, InputError) as error:  # The second, if the cache is read-only.
+                keys = self._serve_earlier(stage, keys, error)
         self.is_settled &= work.failures.keys() <= stage.store.failures.keys()
-        self._record(stage, feed.keys, reasons | work.failures, work)
+        self._record(stage, keys, reasons | work.failures, work)
 
     def verify(self, stage: Stage) -> None:
         """Check the shards of what may be read of it, and compute again what damage has lost."""
@@ -118,7 +119,9 @@ class Scheduler:
     def warn_of_outputs(self, stage: Stage) -> None:
         """Such as OCR that found no words, or texts in a language that the model lacks."""
         if not stage.weights_absent:
-            self.warn(stage.name, stage.extractor.doubt_outputs(partial(self.read, stage)))
+            illegible = find_illegible(stage, self.keys[stage.name], self.dataset.memes)
+            doubt = describe_illegible(stage, illegible)
+            self.warn(stage.name, doubt or stage.extractor.doubt_outputs(partial(self.read, stage)))
 
     def warn(self, name: str, doubt: str | None) -> None:
         if doubt and name not in self.doubts:
@@ -168,7 +171,8 @@ class Scheduler:
         for twin in self.plan.twins(stage):
             copy_rows(twin, stage, wanted, columns)
             wanted = stage.store.missing(wanted, columns)
-        rows = {key: row for row, key in enumerate(feed.keys)}
+        # Of a picture's copies the first, so that a container is read from front to back.
+        rows = {key: row for row, key in reversed([*enumerate(feed.keys)])}
         items = [feed.item(rows[key]) for key in wanted]
         lost: dict[str, str] = {}
         for part, (source, column) in stage.sources.items():
@@ -183,6 +187,24 @@ class Scheduler:
             work.computed = len(items) - len(work.failures)
         work.failures |= lost
         return work
+
+    def _serve_earlier(self, stage: Stage, keys: Keys, error: Exception) -> Keys:
+        """The keys that serve a stage which cannot run. If none do, its error stands."""
+        served = self.earlier.in_place_of(stage, keys, self.plan.stored_columns(stage.name))
+        if served is None or served is keys:
+            if isinstance(error, ModelError):
+                message = f"stage {stage.name}: {error}"
+                raise StageError(message, self.cached, bool(self.cached.texts)) from error
+            raise error
+        rows = zip(self.dataset.memes, keys, served, strict=True)
+        ids = [meme.id for meme, key, earlier in rows if key != earlier]
+        log.warning(
+            "%s: pictures that are now read better, and keep what an earlier release made of "
+            "them: %d (%s). They cannot be computed again here: %s",
+            *(stage.name, len(ids), listing(ids, 3), error),
+        )
+        self.is_settled = False
+        return served
 
     def _verify(self, stage: Stage, keys: Sequence[str], columns: Collection[str]) -> None:
         stage.store.verify(keys, columns)

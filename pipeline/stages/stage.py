@@ -1,7 +1,7 @@
 """A recipe's stage, tied to exact weights and to its folder in the cache."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +55,14 @@ class Stage:
         """All that is needed to compute the same features again."""
         files = self.extractor.model_dump(include={*self.extractor.weight_settings} - {"revision"})
         return {**files, **self.store.spec}
+
+    def read_stored(self, keys: Iterable[object], column: str) -> dict[object, Any]:
+        """By key, the values that the cache has. Nothing is computed."""
+        usable = [key for key in keys if isinstance(key, str)]
+        self.store.verify(usable, [column])
+        lacking = set(self.store.missing(usable, [column]))
+        stored = [key for key in usable if key not in lacking]
+        return dict(zip(stored, self.store.read(stored, column), strict=True))
 
     def require_weights(self) -> None:
         if self.absence:

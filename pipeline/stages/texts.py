@@ -6,7 +6,7 @@ from memefuse.features import ModelError
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.stages.inputs import failures_in
+from memefuse.pipeline.stages.inputs import Unreadable
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.scheduler import Scheduler, StageError, Step
 
@@ -29,10 +29,15 @@ def supply_texts(scheduler: Scheduler, steps: Sequence[Step]) -> None:
     except (ModelError, StageError) as error:
         cause = error.__cause__ if isinstance(error, StageError) else error
         raise StageError(f"stage {OCR}: {cause} {ADVICE}", cached, by_ocr=True) from error
-    found = zip(rows, texts, strict=True)
     cached.ocr = reader.cached
     scheduler.doubts |= reader.doubts
-    cached.texts = {row: normalise_text(text) for row, text in found if isinstance(text, str)}
-    failed = {rows[index]: why for index, why in failures_in(texts).items()}
-    scheduler.digests.supply_texts({**cached.texts, **failed})
+    found = _by_row(rows, texts)
+    cached.texts = {row: text for row, text in found.items() if isinstance(text, str)}
+    scheduler.digests.supply_texts(found)
+    scheduler.earlier.read_ocr = lambda: _by_row(rows, reader.earlier.texts(stage, OCR_TEXT.column))
     scheduler.dataset = cached.with_texts(dataset)
+
+
+def _by_row(rows: Sequence[int], texts: Sequence[str | Unreadable]) -> dict[int, str | Unreadable]:
+    found = zip(rows, texts, strict=True)
+    return {row: normalise_text(text) if isinstance(text, str) else text for row, text in found}

@@ -2,30 +2,36 @@
 
 import atexit
 import logging
+import math
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from operator import length_hint
+from typing import Any, TypeVar
 
 from PIL import Image
 
 from memefuse.pipeline.data.media import worker as workers
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, read_size
+from memefuse.pipeline.data.media.lots import in_lots
 from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.source import Source, fetch, read_source
 from memefuse.pipeline.data.media.worker import Job, Worker
-from memefuse.pipeline.workers import WORKERS
+from memefuse.pipeline.workers import WORKERS, map_ahead
 
 log = logging.getLogger(__name__)
 
 # Only half of the workers hold a picture of more pixels than this at one time.
 LARGE_PIXELS = 16_000_000
+PER_SCAN, BYTES_PER_SCAN = 32, 4 * 2**20  # What a worker is sent at a time.
 _large_turns = threading.Semaphore(max(1, WORKERS // 2))
 # By process, since a fork must not share its parent's.
 _idle: dict[int, list[Worker]] = defaultdict(list)
 
+Result = TypeVar("Result")
 Transform = Callable[[Image.Image], Any]  # It runs in the worker, so it must survive pickling.
 
 
@@ -38,17 +44,24 @@ def decode_pictures(
 
     One worker takes them all. `finish` runs in the caller's thread, within a large picture's turn.
     """
+    return _ask_by_size(partial(_decode, transform), pictures, finish)
 
-    def decode(some: Sequence[Picture], most_pixels: int) -> list[Any]:
-        results = _ask(partial(_decode, transform, most_pixels), some)
-        return [each if isinstance(each, ImageError) else finish(each) for each in results]
 
-    results = decode(pictures, LARGE_PIXELS)
-    for index, picture in enumerate(pictures):
-        if isinstance(results[index], TooLarge):
-            with _large_turns:
-                [results[index]] = decode([picture], MAX_PIXELS)
-    return results
+def scan(
+    job: Callable[[bytes, str, int], Result], sources: Iterable[Source]
+) -> Iterator[tuple[Source, Result | ImageError]]:
+    """Run a job on each picture's bytes, its name and the most pixels to decode, on all cores.
+
+    Gives each source as it was fetched, with the result, in order and in flat memory.
+    """
+
+    def ask(lot: list[Source]) -> Iterator[tuple[Source, Result | ImageError]]:
+        return zip(lot, _ask_by_size(partial(_scan, job), lot), strict=True)
+
+    start_workers(math.ceil(length_hint(sources) / PER_SCAN))
+    lots = in_lots(map(fetch, sources), lambda source: source, PER_SCAN, BYTES_PER_SCAN)
+    for results in map_ahead(ask, lots):
+        yield from results
 
 
 def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError]:
@@ -79,7 +92,7 @@ def stop_workers() -> None:
         worker.stop()
 
 
-def _ask(job: Job, pictures: Sequence[Picture]) -> list[Any]:
+def _ask(job: Job, pictures: Sequence[object]) -> list[Any]:
     idle = _idle[os.getpid()]
     worker = _take(idle) or Worker()
     if (results := worker.ask(job, pictures)) is None:
@@ -90,6 +103,25 @@ def _ask(job: Job, pictures: Sequence[Picture]) -> list[Any]:
             results += worker.ask(job, [picture]) or [_died(worker)]
     if worker.status is None:
         idle.append(worker)
+    return results
+
+
+def _ask_by_size(
+    job: Callable[[int, Any], Any],
+    pictures: Sequence[object],
+    finish: Callable[[Any], Any] = lambda result: result,
+) -> list[Any]:
+    """`job` is first told the most pixels that it may decode. A large picture waits its turn."""
+
+    def ask(some: Sequence[object], most_pixels: int) -> list[Any]:
+        results = _ask(partial(job, most_pixels), some)
+        return [each if isinstance(each, ImageError) else finish(each) for each in results]
+
+    results = ask(pictures, LARGE_PIXELS)
+    for index, picture in enumerate(pictures):
+        if isinstance(results[index], TooLarge):
+            with _large_turns:
+                [results[index]] = ask([picture], MAX_PIXELS)
     return results
 
 
@@ -112,6 +144,10 @@ def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> 
     image.info.clear()
     # A plain image, since a format's own class pickles parts of its file too.
     return transform(image) if transform else image.copy()
+
+
+def _scan(job: Callable[[bytes, str, int], Any], most_pixels: int, source: Source) -> Any:
+    return job(read_source(source), str(source), most_pixels)
 
 
 def _size(picture: Picture) -> tuple[int, int]:

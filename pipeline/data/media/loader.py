@@ -6,44 +6,67 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge
+from memefuse.pipeline.data.media.frames import later_frame, may_be_animated
+from memefuse.pipeline.data.media.ground import WHITE, choose_ground
+from memefuse.pipeline.data.media.opening import FORMATS as FORMATS
+from memefuse.pipeline.data.media.opening import open_image
+from memefuse.pipeline.data.media.profiles import find_transform, to_srgb
 
 log = logging.getLogger(__name__)
 
-# Part of every image stage's key. Raise it when a file that loaded before gives other pixels.
+# Part of every image stage's key. Raising it orphans every picture's rows, so a change to
+# some pictures' pixels marks those alone: see `Shown`.
 LOADER_VERSION = 1
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 1_000_000  # Each row costs memory of its own, however narrow.
-BACKGROUND = (255, 255, 255)
 MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
 
 # Pillow warns only of sizes that are refused here anyway.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode_image(data: bytes, name: str, most_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Decode in full, by content. Of an animation, this is the first frame."""
+class Shown(NamedTuple):
+    image: Image.Image
+    # Whether it differs from the plain reading, which `LOADER_VERSION` stands for: what Pillow
+    # opens by itself, at its first frame, with no colour profile, and laid on white.
+    is_revised: bool
+
+
+def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Decode in full, by content. With no `name`, it gives no warning."""
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
-        return _to_rgb(_upright(_decode(data, name, most_pixels)))
+        return _show(_load(open_image(data)[0], data, name, most_pixels)).image
+
+
+def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int], bool]:
+    """Its size as it is stored, and whether it is revised. Most pictures need only their header."""
+    with _decoding():
+        image, is_revised = open_image(data)
+        size = image.size
+        may_differ = image.has_transparency_data or may_be_animated(image) or find_transform(image)
+        if may_differ and not is_revised:
+            is_revised = _show(_load(image, data, None, most_pixels)).is_revised
+        return size, is_revised
 
 
 def read_size(data: bytes) -> tuple[int, int]:
     with _decoding():
-        return Image.open(io.BytesIO(data), formats=FORMATS).size
+        return open_image(data)[0].size
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """The same for a picture that the caller has opened, which is left as it is."""
+    """The same for a picture that the caller has opened, which is left as it is, at its frame."""
     with _decoding():
         _check_size(image, MAX_PIXELS)
-        shown = _to_rgb(_upright(image.copy()))
+        shown = _show(image.copy()).image
     shown.info.clear()
     return shown
 
@@ -55,15 +78,14 @@ def _decoding() -> Iterator[None]:
     except (ImageError, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise ImageError(f"not an image in a known format ({', '.join(FORMATS)})") from error
+        raise ImageError(f"not an image in a known format ({', '.join(FORMATS)}, HEIC)") from error
     except Image.DecompressionBombError as error:
         raise _too_large(MAX_PIXELS) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise ImageError(f"the image is damaged: {error}") from error
+        raise ImageError(f"the image is damaged: {str(error).strip()}") from error
 
 
-def _decode(data: bytes, name: str, most_pixels: int) -> Image.Image:
-    image = Image.open(io.BytesIO(data), formats=FORMATS)
+def _load(image: Image.Image, data: bytes, name: str | None, most_pixels: int) -> Image.Image:
     _check_size(image, most_pixels)
     try:
         image.load()
@@ -74,7 +96,7 @@ def _decode(data: bytes, name: str, most_pixels: int) -> Image.Image:
     return image
 
 
-def _decode_truncated_jpeg(data: bytes, name: str) -> Image.Image:
+def _decode_truncated_jpeg(data: bytes, name: str | None) -> Image.Image:
     # Given an end marker, the decoder fills what is missing with flat grey. Pillow's own
     # switch for this is global, and would let through files with nothing left in them.
     image = Image.open(io.BytesIO(data + b"\xff\xd9"), formats=FORMATS)
@@ -84,9 +106,33 @@ def _decode_truncated_jpeg(data: bytes, name: str) -> Image.Image:
     lost = 1 - (drawn[-1] + 1 if len(drawn) else 0) / image.height if filled else 0.0
     if lost > MOST_LOST:
         raise ImageError(f"the image is truncated: {lost:.0%} of it is missing")
-    how = "truncated" if image.info.get("progressive") else "slightly truncated"
-    log.warning("%s is %s, and is used as far as it goes", name, how)
+    if name is not None:
+        how = "truncated" if image.info.get("progressive") else "slightly truncated"
+        log.warning("%s is %s, and is used as far as it goes", name, how)
     return image
+
+
+def _show(image: Image.Image) -> Shown:
+    later = None
+    if may_be_animated(image):
+        first = image.copy()
+        later = later_frame(image)
+        image = later or first
+    transform = find_transform(image)
+    image = _to_8_bits(_upright(image))
+    if image.has_transparency_data and image.mode != "RGBA":
+        image = image.convert("RGBA")
+    managed = to_srgb(image, transform) if transform else None
+    if image.mode != "RGBA":
+        image = managed or (image if image.mode == "RGB" else image.convert("RGB"))
+        return Shown(image, bool(later or managed))
+    if managed:
+        managed.putalpha(image.getchannel("A"))
+        image = managed
+    ground = choose_ground(image)
+    flat = Image.new("RGB", image.size, (ground,) * 3)
+    flat.paste(image, mask=image)
+    return Shown(flat, bool(later or managed) or ground != WHITE)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -96,18 +142,13 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;") or (image.mode == "I" and np.asarray(image).max() > 255):
         # Pillow clips 16-bit grey where it should scale it.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:
-        image = image.point(lambda value: value * 255)
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
-    image = image if image.mode == "RGBA" else image.convert("RGBA")
-    flat = Image.new("RGB", image.size, BACKGROUND)
-    flat.paste(image, mask=image)
-    return flat
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "F" and np.asarray(image).max() <= 1:
+        return image.point(lambda value: value * 255)
+    return image
 
 
 def _check_size(image: Image.Image, most_pixels: int) -> None:

@@ -61,7 +61,7 @@ class Unread(Packed):
 
     def __init__(self, picture: Packed, error: OSError) -> None:
         super().__init__(None, picture.address, picture.name)
-        self.cause = error.errno, error.strerror
+        self.cause = error.errno, error.strerror or str(error)
 
     def read_bytes(self) -> bytes:
         raise OSError(*self.cause)
@@ -91,10 +91,23 @@ def check_source(source: Source) -> os.stat_result | None:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise ImageError(f"no image file {source}") from None
     except OSError as error:
-        raise ImageError(f"cannot read {source}: {error.strerror}") from error
+        raise ImageError(cannot_read(source, error)) from error
     if status and not stat.S_ISREG(status.st_mode):
         raise ImageError(f"no image file {source}")
     size = source.size if isinstance(source, Packed) else status.st_size if status else 0
     if size > MAX_BYTES:
         raise ImageError(f"the image file is larger than {MAX_BYTES // 2**20} MB")
     return status
+
+
+def read_source(source: Source) -> bytes:
+    """Its bytes, or an ImageError."""
+    check_source(source)
+    try:
+        return source.read_bytes()
+    except OSError as error:
+        raise ImageError(cannot_read(source, error)) from error
+
+
+def cannot_read(name: object, error: OSError) -> str:
+    return f"cannot read {name}: {error.strerror or error}"

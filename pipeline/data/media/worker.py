@@ -18,7 +18,6 @@ from PIL import Image
 
 from memefuse.pipeline.data.media import loader
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
-from memefuse.pipeline.data.media.picture import Picture
 
 MOST_SECONDS = 60.0  # The largest picture that is allowed takes a few.
 PIPE_BYTES = 2**20
@@ -27,7 +26,7 @@ PIPE_BYTES = 2**20
 FORKS = sys.platform == "linux"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
-Job = Callable[[Picture], Any]  # It must survive pickling, and so must its result.
+Job = Callable[[Any], Any]  # It takes a Picture or a Source. It and its result are pickled.
 
 
 class Worker:
@@ -37,7 +36,7 @@ class Worker:
         self.process = _Fork() if FORKS else _spawn()
         self.status: int | None = None  # Once it has stopped.
 
-    def ask(self, job: Job, pictures: Sequence[Picture]) -> list[Any] | None:
+    def ask(self, job: Job, pictures: Sequence[object]) -> list[Any] | None:
         """Each picture's result or ImageError. None if the worker died."""
         requests, answers = self.process.stdin, self.process.stdout
         assert requests and answers
@@ -89,7 +88,7 @@ def _answer(requests: IO[bytes], answers: IO[bytes], said: BufferingHandler) -> 
     said.flush()
 
 
-def _attempt(job: Job, picture: Picture) -> Any:
+def _attempt(job: Job, picture: object) -> Any:
     try:
         return job(picture)
     except ImageError as error:

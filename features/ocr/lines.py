@@ -1,0 +1,37 @@
+"""The pieces of text that the detector finds on a picture."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+# In heights of a line. A shorter one is often a logo, and so is a picture's only word.
+SHORTEST_LINE, LEAST_TEXT = 2.5, 10.0
+
+
+class Line(NamedTuple):
+    text: str  # Empty if the engine could not read it.
+    corners: NDArray[Any]  # (4, 2), clockwise from the top left.
+    confidence: float  # From 0 to 1.
+
+
+Read = Callable[[Image.Image], list[Line]]
+
+
+def measure(corners: NDArray[Any]) -> tuple[float, float]:
+    """A line's length and height."""
+    length, height = (max(1.0, float(np.linalg.norm(corners[i] - corners[0]))) for i in (1, 3))
+    return length, height
+
+
+def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
+    """By length. The detector finds lines in any script, and the engine doubts those of others."""
+    doubted = total = 0.0
+    for line in lines:
+        length, height = measure(line.corners)
+        if length >= SHORTEST_LINE * height:
+            total += length / height
+            doubted += length / height * (not line.text or line.confidence < least_confidence)
+    return doubted / max(total, LEAST_TEXT)

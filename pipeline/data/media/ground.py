@@ -1,0 +1,45 @@
+"""The ground that a transparent picture is laid on."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+WHITE = 255
+GROUNDS = (WHITE, 0, 128, 64, 192)  # Grey levels. The first on which nothing vanishes is taken.
+JUDGED_PIXELS = 2_000_000  # A larger picture is shrunk to be judged.
+DRAWN = 16  # A pixel with no more alpha than this is part of no shape.
+# In grey levels from the ground. A shape vanishes if its mean is below the first, and no pixel
+# reaches the second. So a white letter with an outline, or a white panel with print, does not.
+FAINT, CLEAR = 48, 80
+SPECK = 10  # Pixels. Cutting out a photo leaves specks.
+MOST_LOST = 0.001  # The share of what is drawn that may vanish.
+
+
+def choose_ground(image: Image.Image) -> int:
+    """The grey level for an RGBA picture: white, unless whole shapes would vanish on it."""
+    least, most = image.getchannel("A").getextrema()
+    if least == most:
+        return WHITE
+    small = image.reduce(math.ceil(math.sqrt(image.width * image.height / JUDGED_PIXELS)))
+    grey, alpha = map(np.asarray, small.convert("LA").split())
+    drawn = alpha > DRAWN
+    grey, opacity = grey[drawn].astype(np.float32), alpha[drawn] / np.float32(255)
+    can_show = np.maximum(grey, 255 - grey) * opacity > FAINT  # A soft shadow shows on no ground.
+    if not (can_show & ((WHITE - grey) * opacity < FAINT)).any():
+        return WHITE
+
+    from scipy.ndimage import label
+
+    shapes = label(drawn, np.ones((3, 3)))[0][drawn]
+    areas = np.bincount(shapes)
+    matters = (areas > SPECK) & (np.bincount(shapes, can_show) > 0)
+    lost = {}
+    for ground in GROUNDS:
+        contrast = np.abs(grey - ground) * opacity
+        is_faint = np.bincount(shapes, contrast) < FAINT * areas
+        has_print = np.bincount(shapes, contrast >= CLEAR) > 0
+        lost[ground] = areas[matters & is_faint & ~has_print].sum()
+        if lost[ground] <= MOST_LOST * len(shapes):
+            break
+    return min(lost, key=lost.__getitem__)

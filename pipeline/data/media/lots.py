@@ -1,0 +1,37 @@
+"""Taking fetched pictures a lot at a time, so that memory does not grow with a dataset."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from memefuse.pipeline.data.media.source import InMemory, Source
+
+LOT_BYTES = 64 * 2**20
+
+Item = TypeVar("Item")
+
+
+def take_lot(
+    items: Iterator[Item],
+    source_of: Callable[[Item], Source | None],
+    most: int,
+    most_bytes: int | None = None,
+) -> list[Item]:
+    """The next `most` items, or fewer if the pictures that they hold in memory come to so much."""
+    lot, room = [], most_bytes or LOT_BYTES
+    for item in islice(items, most):
+        lot.append(item)
+        room -= source.size if isinstance(source := source_of(item), InMemory) else 0
+        if room <= 0:
+            break
+    return lot
+
+
+def in_lots(
+    items: Iterable[Item],
+    source_of: Callable[[Item], Source | None],
+    most: int,
+    most_bytes: int | None = None,
+) -> Iterator[list[Item]]:
+    return iter(partial(take_lot, iter(items), source_of, most, most_bytes), [])

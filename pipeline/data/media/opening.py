@@ -1,0 +1,79 @@
+"""Opening a picture's bytes by their content, those that Pillow alone refuses included."""
+
+import io
+from collections.abc import Callable, Iterator
+
+from PIL import Image, PngImagePlugin
+
+from memefuse.pipeline.data.media.errors import TransientError
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")  # Pillow's own. HEIC is not.
+HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs"}
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+
+
+def open_image(data: bytes) -> tuple[Image.Image, bool]:
+    """The picture, not yet decoded, and whether Pillow alone would have refused it."""
+    if _is_heic(data):
+        return _open_heic(data), True
+    trimmed = _without_refused_metadata(data) if data.startswith(PNG_SIGNATURE) else None
+    return Image.open(io.BytesIO(trimmed or data), formats=FORMATS), trimmed is not None
+
+
+def _is_heic(data: bytes) -> bool:
+    if data[4:8] != b"ftyp":
+        return False
+    brands = {data[at : at + 4] for at in range(8, min(int.from_bytes(data[:4]), 256), 4)}
+    return bool(brands & HEIC_BRANDS) and not brands & {b"avif", b"avis"}
+
+
+def _open_heic(data: bytes) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise TransientError("it is HEIC, which needs `pip install pillow-heif`") from error
+    return HeifImageFile(io.BytesIO(data))
+
+
+def _without_refused_metadata(png: bytes) -> bytes | None:
+    """None if Pillow takes it as it is. Raising Pillow's limits would let a bomb inflate."""
+    is_taken = _metadata_check(png)
+    for kind, start, end in _chunks(png):
+        if kind == b"fdAT":  # The first frame does not depend on what follows.
+            break
+        if kind in PNG_METADATA and end <= len(png) and not is_taken(kind, start, end):
+            return _without_texts(png, start)
+    return None
+
+
+def _without_texts(png: bytes, refused: int) -> bytes:
+    """Less the metadata from `refused` on, but for a sound colour profile."""
+    kept, is_taken = bytearray(png[:refused]), _metadata_check(png)
+    for kind, start, end in _chunks(png, refused):
+        if kind not in PNG_METADATA or (kind == b"iCCP" and is_taken(kind, start, end)):
+            kept += png[start:end]
+    return bytes(kept)
+
+
+def _metadata_check(png: bytes) -> Callable[[bytes, int, int], bool]:
+    """Whether Pillow takes a chunk. It limits each one's size, and that of all the texts."""
+    parser = PngImagePlugin.PngStream(file := io.BytesIO(png))
+
+    def is_taken(kind: bytes, start: int, end: int) -> bool:
+        try:
+            parser.call(kind, file.seek(start + 8), end - start - 12)
+        except (OSError, SyntaxError, ValueError, IndexError):
+            return False
+        return True
+
+    return is_taken
+
+
+def _chunks(png: bytes, start: int = len(PNG_SIGNATURE)) -> Iterator[tuple[bytes, int, int]]:
+    """Each one's type, start and end. It has a length, a type, its content and a checksum."""
+    kind = b""
+    while start < len(png) and kind != b"IEND":
+        kind, end = png[start + 4 : start + 8], start + 12 + int.from_bytes(png[start : start + 4])
+        yield kind, start, end
+        start = end

@@ -1,0 +1,53 @@
+"""The rows that an earlier release made of pictures that are now read otherwise.
+
+They serve where a stage cannot run, as on a machine with a copied cache and no weights.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+
+from memefuse.pipeline.stages.inputs import Digests, Keys, Unreadable, digest_texts
+from memefuse.pipeline.stages.stage import Stage
+
+NEVER_MADE = Unreadable("it has no earlier row")
+
+
+class EarlierRows:
+    def __init__(self, digests: Digests) -> None:
+        self._digests = digests
+        # The texts that OCR then gave, by row.
+        self.read_ocr: Callable[[], Mapping[int, str | Unreadable]] = dict
+
+    def in_place_of(self, stage: Stage, keys: Keys, columns: Collection[str]) -> Keys | None:
+        """The keys, with the earlier one for each that the cache lacks. None if it lacks both."""
+        if not (lacked := _lacking(stage, keys, columns)):
+            return keys
+        pairs = zip(keys, self._keys(stage), strict=True)
+        served = [earlier if key in lacked else key for key, earlier in pairs]
+        return None if NEVER_MADE in served or _lacking(stage, served, columns) else served
+
+    def texts(self, stage: Stage, column: str) -> list[str | Unreadable]:
+        keys = self._keys(stage)
+        texts = stage.read_stored(keys, column)
+        return [texts.get(key, NEVER_MADE) if isinstance(key, str) else key for key in keys]
+
+    def _keys(self, stage: Stage) -> Keys:
+        """From the plain digest of each picture's bytes, through the stages that this one reads."""
+        given = {
+            part: digest_texts(self.texts(source, column)) if part == "text" else self._keys(source)
+            for part, (source, column) in stage.sources.items()
+        }
+        if stage.extractor.reads_own("text"):
+            read = self.read_ocr()
+            digests = dict(zip(read, digest_texts([*read.values()]), strict=True))
+            given["text"] = [digests.get(row, own) for row, own in enumerate(self._digests.text)]
+        failures = stage.store.failures
+        failed: dict[object, Unreadable] = {
+            key: Unreadable(f"stage {stage.name} could not use it when the cache was filled")
+            for key in stage.store.missing(failures, stage.extractor.outputs)
+        }
+        return [failed.get(key, key) for key in self._digests.keys(stage.extractor.reads, given)]
+
+
+def _lacking(stage: Stage, keys: Keys, columns: Collection[str]) -> set[object]:
+    missing = stage.store.missing((key for key in keys if isinstance(key, str)), columns)
+    return {key for key in missing if key not in stage.store.failures}

@@ -1,0 +1,107 @@
+"""What stands for a picture in a row's key: the digest of its bytes, and marks after it.
+
+Only a marked picture has another key than the plain digest gives, so the others keep their rows.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memefuse.cache import DigestMemo, digest_bytes
+from memefuse.cache.keys import KEY_LENGTH
+from memefuse.features.ocr.strips import is_tall
+from memefuse.pipeline.data.media.decoders import scan, stop_workers
+from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
+from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examine
+from memefuse.pipeline.data.media.source import Packed, Source, check_source, read_source
+from memefuse.pipeline.workers import progress_bar
+
+REVISED = "+revised"  # See the loader's `Shown`.
+TALL = "+tall"  # OCR reads it in strips. Other stages leave this mark out.
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands where a key or an input would be. It says nothing of content, so is not cached."""
+
+    reason: str
+    digest: str | None = field(default=None, repr=False)  # Of bytes that only a decoder failed on.
+
+
+class Fingerprints:
+    """Takes each picture's once. Given a cache's `root`, they are remembered there."""
+
+    def __init__(self, root: Path | None) -> None:
+        self._root = root
+        self._taken: dict[Source | None, str | Unreadable] = {
+            None: Unreadable("the manifest gives no image")
+        }
+
+    def take(self, sources: Sequence[Source | None], dataset: Path) -> list[str | Unreadable]:
+        # A memo of its own for each set of marks, since one without them would hide a change.
+        subject = Path(f"{dataset}{REVISED}{TALL}")
+        with DigestMemo(self._root, subject) if self._root else nullcontext() as memo:
+            known: list[str | None] = []
+            new: dict[Source, os.stat_result | None] = {}
+            for source in sources:
+                status = _status(source) if memo and source else None
+                known.append(memo.recall(_place(source), status) if memo and status else None)
+                if source and not known[-1] and source not in self._taken:
+                    new.setdefault(source, status)
+            for (source, status), taken in zip(new.items(), _take_all([*new]), strict=True):
+                self._taken[source] = taken
+                if memo and status and isinstance(taken, str):
+                    memo.remember(_place(source), status, taken)
+        if memo and new:  # A whole dataset is hashed once, and nothing may follow that decodes.
+            stop_workers()
+        return [each or self._taken[source] for each, source in zip(known, sources, strict=True)]
+
+
+def plain_digest(fingerprint: str | Unreadable) -> str | Unreadable:
+    """That of the bytes alone."""
+    if isinstance(fingerprint, str):
+        return fingerprint[:KEY_LENGTH]
+    return fingerprint.digest or fingerprint
+
+
+def _status(source: Source) -> os.stat_result | None:
+    try:
+        return check_source(source)
+    except ImageError:
+        return None
+
+
+def _place(source: Source | None) -> str:
+    return f"{source.container}\0{source}" if isinstance(source, Packed) else str(source)
+
+
+def _take_all(sources: Sequence[Source]) -> Iterator[str | Unreadable]:
+    if not sources:
+        return
+    results = scan(_fingerprint, sources)
+    bar = progress_bar("hashing", len(sources), "image", iterable=results, delay=3, leave=False)
+    for source, result in bar:
+        if isinstance(result, ImageError):
+            digest = None
+            if isinstance(result, TransientError):  # Splits must not depend on a machine's faults.
+                with suppress(ImageError):
+                    digest = digest_bytes(read_source(source))
+            result = Unreadable(str(result), digest)
+        yield result
+
+
+def _fingerprint(data: bytes, name: str, most_pixels: int) -> str:
+    """It runs in a decode worker."""
+    marks = ""
+    try:
+        (width, height), is_revised = examine(data, most_pixels)
+        marks += REVISED * is_revised
+        if is_tall(width, height) or is_tall(height, width):  # EXIF may turn it.
+            marks += TALL * is_tall(*decode_image(data, None, most_pixels).size)
+    except ImageError as error:  # The stage that reads it will record why it fails.
+        wants_turn = isinstance(error, TooLarge) and most_pixels < MAX_PIXELS
+        if wants_turn or isinstance(error, TransientError):
+            raise
+    return digest_bytes(data) + marks

@@ -1,0 +1,27 @@
+"""Telling of the pictures whose script the OCR engine does not know."""
+
+from collections.abc import Sequence
+
+from memefuse.features.ocr.engines import ILLEGIBLE, Ocr
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.errors import listing
+from memefuse.pipeline.stages.inputs import Keys
+from memefuse.pipeline.stages.stage import Stage
+
+MOST_ILLEGIBLE = 0.4  # Of a picture's text. A watermark in Latin letters is often the rest.
+
+
+def find_illegible(stage: Stage, keys: Keys, memes: Sequence[Meme]) -> list[str]:
+    """The ids of such memes. The rows of release 0.1.0 do not say."""
+    shares = stage.read_stored(keys, ILLEGIBLE) if isinstance(stage.extractor, Ocr) else {}
+    rows = zip(memes, keys, strict=True) if shares else ()
+    return [meme.id for meme, key in rows if shares.get(key, 0) > MOST_ILLEGIBLE]
+
+
+def describe_illegible(stage: Stage, ids: Sequence[str]) -> str | None:
+    if not (ids and isinstance(engine := stage.extractor, Ocr)):
+        return None
+    return (
+        f"pictures whose text seems to be in a script that {stage.signature['extractor']} does not "
+        f"know, and so is lost or garbled: {len(ids)} ({listing(ids, 3)}). {engine.other_engines()}"
+    )
