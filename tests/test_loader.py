@@ -7,12 +7,6 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
-
-from memefuse.pipeline.data.media.errors import ImageError, TransientError
-from memefuse.pipeline.data.media.loader import as_shown, decode_image, examine
-
-from helpers import picture
 from pictures import (
     SRGB,
     SWAPPED,
@@ -28,6 +22,12 @@ from pictures import (
     with_history,
     write,
 )
+from PIL import Image, ImageDraw, ImageFilter
+
+from memefuse.pipeline.data.media.errors import ImageError, TransientError
+from memefuse.pipeline.data.media.loader import as_shown, decode_image, examine
+
+from helpers import picture
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 

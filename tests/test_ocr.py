@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pictures import revised_pictures, screenshot
 from PIL import Image
 
 from memefuse.classifiers.words import split_words
@@ -20,7 +21,6 @@ from memefuse.pipeline.data.media.loader import decode_image
 
 from contract import check_contract
 from helpers import ROOT, edit_row, extend, lettered, read_jsonl, scores, write_jsonl
-from pictures import revised_pictures, screenshot
 
 BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
 

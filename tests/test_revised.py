@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from pictures import encode, revised_pictures, screenshot, unrevised_pictures
 from PIL import Image
+from test_import import tsv_line
 
 from memefuse.cache import memo
 from memefuse.features.ocr import engines
@@ -14,8 +16,6 @@ from memefuse.pipeline.data.media import decoders, loader
 from memefuse.pipeline.stages import fingerprints
 
 from helpers import edit_row, read_csv, scores
-from pictures import encode, revised_pictures, screenshot, unrevised_pictures
-from test_import import tsv_line
 
 
 @pytest.fixture

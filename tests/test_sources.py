@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from packed import Cell, Piece, pack, take_reads
+from pictures import encode
 
 from memefuse.cache import digest_bytes, memo
 from memefuse.pipeline import (
@@ -28,8 +30,6 @@ from memefuse.pipeline.data.media.source import InMemory
 from memefuse.pipeline.workers import WORKERS
 
 from helpers import edit_row, picture, read_jsonl, scores
-from packed import Cell, Piece, pack, take_reads
-from pictures import encode
 
 every_kind = pytest.mark.parametrize("kind", [Piece, Cell, InMemory])
 

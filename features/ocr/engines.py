@@ -40,7 +40,9 @@ class Ocr(Extractor):
     vectors = ()
     details = ("text",)
     remarks = (ILLEGIBLE,)
-    least_confidence: ClassVar[float]  # Of a line in a script that it knows, as a rule.
+    # As a rule, in a script that it knows: of a line, and of a picture's text.
+    least_confidence: ClassVar[float]
+    most_illegible: ClassVar[float]
 
     revision: None = None
     size: int = Field(default=512, ge=THINNEST, le=2048)  # The side of a square of the same area.
@@ -105,7 +107,7 @@ class RapidOcr(Ocr):
     """PaddleOCR's networks, which come in RapidOCR's wheel. They know no Bengali letters."""
 
     remedy = NOT_INSTALLED
-    least_confidence = 0.75
+    least_confidence, most_illegible = 0.8, 0.5
 
     model: Literal["PP-OCRv6-small"] = "PP-OCRv6-small"
 

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-# In heights of a line. A shorter one is often a logo, and so is a picture's only word.
-SHORTEST_LINE, LEAST_TEXT = 2.5, 10.0
+# Lengths are in heights of their line. A shorter line is often a logo, and so is a lone word.
+SHORTEST_LINE, LEAST_TEXT = 1.5, 6.0
+# For each such length. An engine may be sure of a line's commas, and leave out its letters.
+FEWEST_LETTERS = 0.75
 
 
 class Line(NamedTuple):
@@ -31,7 +33,8 @@ def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
     doubted = total = 0.0
     for line in lines:
         length, height = measure(line.corners)
-        if length >= SHORTEST_LINE * height:
-            total += length / height
-            doubted += length / height * (not line.text or line.confidence < least_confidence)
+        if (length := length / height) >= SHORTEST_LINE:
+            total += length
+            if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
+                doubted += length
     return doubted / max(total, LEAST_TEXT)

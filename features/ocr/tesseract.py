@@ -34,8 +34,7 @@ class Tesseract(Ocr):
         "Install Tesseract and its languages, with `apt install tesseract-ocr tesseract-ocr-ben` "
         "or `brew install tesseract-lang`."
     )
-
-    least_confidence = 0.5
+    least_confidence, most_illegible = 0.6, 0.75
 
     model: str = Field(default="ben+eng", pattern=r"^\w+(\+\w+)*$")
 

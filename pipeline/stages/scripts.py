@@ -8,14 +8,13 @@ from memefuse.pipeline.errors import listing
 from memefuse.pipeline.stages.inputs import Keys
 from memefuse.pipeline.stages.stage import Stage
 
-MOST_ILLEGIBLE = 0.4  # Of a picture's text. A watermark in Latin letters is often the rest.
-
 
 def find_illegible(stage: Stage, keys: Keys, memes: Sequence[Meme]) -> list[str]:
     """The ids of such memes. The rows of release 0.1.0 do not say."""
-    shares = stage.read_stored(keys, ILLEGIBLE) if isinstance(stage.extractor, Ocr) else {}
-    rows = zip(memes, keys, strict=True) if shares else ()
-    return [meme.id for meme, key in rows if shares.get(key, 0) > MOST_ILLEGIBLE]
+    if not isinstance(engine := stage.extractor, Ocr):
+        return []
+    shares, rows = stage.read_stored(keys, ILLEGIBLE), zip(memes, keys, strict=True)
+    return [meme.id for meme, key in rows if shares.get(key, 0) > engine.most_illegible]
 
 
 def describe_illegible(stage: Stage, ids: Sequence[str]) -> str | None:
