@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from packed import take_reads
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
 from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, keep_to_itself
 from memefuse.pipeline.cluster.pool import Cluster, Shares, divide
 
-from helpers import MEMEFUSE, Result, make_dataset, read_csv, run_python
+from helpers import MEMEFUSE, ROOT, Result, make_dataset, read_csv, run_python
 
 GRID = ["--features", "image,text", "--heads", "linear,knn", "--seeds", 2]
 TWO_NODES = """
@@ -42,6 +43,21 @@ def where(job):
 with Cluster(Options(workers=2)) as cluster:
     places = [place for _, place in cluster.map(lambda: where, range(4), cluster.shares(False))]
 print(json.dumps(places))
+"""
+STREAMED = """
+import sys
+from pathlib import Path
+from memefuse.pipeline import Options, extract, read_dataset
+from memefuse.pipeline.data.media import lots
+
+tests, data, recipe = sys.argv[1:]
+sys.path.append(tests)
+from packed import Cell, pack
+
+lots.LOT_BYTES = 1000
+dataset = pack(read_dataset(data), Path("pictures.bin").absolute(), Cell)
+options = Options(recipe=recipe, cache="shared", workers=2)
+print(extract(dataset, ["image"], options=options)["image"].computed)
 """
 
 
@@ -111,6 +127,13 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     spread = finish(start("ablate", data, *flags, *GRID, "--out", "a", environment=environment))
     local = cli("ablate", data, *flags[:2], *GRID, "--out", "b", "--cache", "shared", "--json")
     assert spread.json["trained"] == local.json["trained"] and figures("a") == figures("b")
+
+
+def test_workers_are_sent_the_pictures_of_a_streamed_container(data, recipe):
+    assert run_python(STREAMED, ROOT / "tests", data, recipe).json == 72
+    offsets = [offset for offset, *_ in take_reads(Path("pictures.bin"))]
+    assert offsets == 2 * sorted({*offsets})
+    assert_same_rows(data, recipe, ["image"])
 
 
 def test_workers_on_this_machine_run_apart_and_only_on_loopback():

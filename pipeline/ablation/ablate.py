@@ -150,8 +150,8 @@ def ablate(
     from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
 
     places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
-    failed = (dataset.memes[row].image for row in cached.failures)
-    places += [file_of(image) or "" for image in failed if image]
+    images = (dataset.memes[row].image for row in cached.failures)
+    places += [file_of(image) or "" for image in images if image]
     public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
     texts = {
         RESULTS_FILE: as_csv(rows),

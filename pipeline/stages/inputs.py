@@ -107,7 +107,7 @@ class Item(NamedTuple):
     upstream: Mapping[str, str]  # By input, its key in the earlier stage that gives that.
 
     def source(self) -> Source | None:
-        return self.image and self.image.source
+        return self.image.source if self.image else None
 
     def fetched(self) -> "Item":
         """The same, with a picture that any process can read. Call it in the dataset's order."""

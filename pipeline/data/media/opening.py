@@ -33,7 +33,7 @@ def _open_heic(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
     except ImportError as error:
         raise TransientError("it is HEIC, which needs `pip install pillow-heif`") from error
-    return HeifImageFile(io.BytesIO(data))
+    return HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
 
 
 def _without_refused_metadata(png: bytes) -> bytes | None:
