@@ -4,6 +4,7 @@ import io
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -200,6 +201,18 @@ def test_only_what_differs_from_the_plain_reading_is_revised():
     for name, data in unrevised_pictures().items():
         assert not examine(data)[1], name
         np.testing.assert_equal(shown(data), plainly(data))
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP"])
+@pytest.mark.parametrize("frame", [0, 1])
+def test_a_callers_animation_stays_at_its_frame(format, frame):
+    Path("fade").write_bytes(animation(fading_in(), format))
+    with Image.open("fade") as image:
+        image.seek(frame)
+        before = np.asarray(image.convert("RGB"))
+        assert (contrast(np.asarray(as_shown(image))) > 200) == (frame == 0)
+    np.testing.assert_equal(np.asarray(image.convert("RGB")), before)
+    assert as_shown(image).size == image.size  # Though its file is closed.
 
 
 @pytest.mark.parametrize("name", ["words.png", "profile.jpg"])

@@ -63,10 +63,14 @@ def read_size(data: bytes) -> tuple[int, int]:
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """The same for a picture that the caller has opened, which is left as it is, at its frame."""
+    """The same for a picture that the caller has opened, which is left as it is."""
     with _decoding():
         _check_size(image, MAX_PIXELS)
-        shown = _show(image.copy()).image
+        frame = image.tell()  # One that the caller has moved to is the one that is meant.
+        shown = _show(image if may_be_animated(image) and not frame else image.copy()).image
+        if image.tell() != frame:
+            image.seek(frame)
+            image.load()
     shown.info.clear()
     return shown
 
