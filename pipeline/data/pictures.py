@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from memefuse.pipeline.data.media.loader import FORMATS
+from memefuse.pipeline.data.media.opening import FORMATS
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "heic", "heif"}
 # The loader refuses these, and a meme that fails is better than one that nobody hears of.
 UNREADABLE = {"jxl", "svg"}
-_NEVER_PICTURES = (".txt", ".json", ".cls")  # There may be one for each picture.
+_SIDECARS = (".txt", ".json", ".cls")  # There may be thousands, so they are not opened.
 
 
 def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
@@ -55,7 +55,7 @@ def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:
 def _opens(path: Path) -> bool:
     try:
         # Opening a pipe would wait for ever.
-        if path.name.endswith(_NEVER_PICTURES) or not path.is_file():
+        if path.name.endswith(_SIDECARS) or not path.is_file():
             return False
         with Image.open(path, formats=FORMATS):
             return True

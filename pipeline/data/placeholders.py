@@ -1,10 +1,13 @@
 """One picture under many rows, as when dead links all download as "image removed"."""
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import median_low
 
 from memefuse.pipeline.data.dataset import Meme
+
+log = logging.getLogger(__name__)
 
 FEWEST_USES = 10
 TIMES_USUAL = 5  # A dataset may well pair every picture with several texts.
@@ -12,6 +15,8 @@ TIMES_USUAL = 5  # A dataset may well pair every picture with several texts.
 
 def find_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> list[list[Meme]]:
     """The memes of each picture that is far more used than the others. A digest is a `str`."""
+    if max(Counter(digests).values(), default=0) < FEWEST_USES:
+        return []
     pictures: dict[str, list[Meme]] = defaultdict(list)
     for meme, digest in zip(memes, digests, strict=True):
         if isinstance(digest, str):
@@ -20,6 +25,12 @@ def find_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> list[
     uses = {key: len({meme.text or meme.id for meme in own}) for key, own in pictures.items()}
     usual = median_low(uses.values()) if len(uses) > 1 else 1
     return [pictures[key] for key in uses if uses[key] >= max(FEWEST_USES, TIMES_USUAL * usual)]
+
+
+def warn_of_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> None:
+    if found := find_placeholders(memes, digests):
+        more = f" `memefuse inspect` lists {len(found) - 1} more such pictures." * (len(found) > 1)
+        log.warning("%s.%s", describe_placeholder(max(found, key=len)), more)
 
 
 def describe_placeholder(memes: Sequence[Meme]) -> str:

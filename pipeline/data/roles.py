@@ -1,16 +1,13 @@
 """The columns that a table's content names, where its header alone cannot."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import replace
-
-from PIL import Image
 
 from memefuse.pipeline.data import label_studio
 from memefuse.pipeline.data.columns import find_column
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.loader import FORMATS
-from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.media.loader import read_size
+from memefuse.pipeline.data.media.source import read_source
 from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.table import PictureCell, Table
 from memefuse.pipeline.errors import InputError, listing
@@ -42,8 +39,6 @@ def picture_columns(table: Table) -> dict[str, PictureCell]:
 
 def _is_picture(cell: PictureCell) -> bool:
     try:
-        check_source(cell.source)
-        with Image.open(io.BytesIO(cell.source.read_bytes()), formats=FORMATS):
-            return True
-    except (ImageError, OSError, ValueError, Image.DecompressionBombError):
+        return bool(read_size(read_source(cell.source)))
+    except ImageError:
         return False

@@ -3,19 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import repeat
-from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.agreement import count_votes
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
+from memefuse.pipeline.data.media.checking import Checked, check_pictures
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.placeholders import describe_placeholder, find_placeholders
 from memefuse.pipeline.data.spreadsheets import blame_rounding
 from memefuse.pipeline.data.wording import compare_labels, count_words
-from memefuse.pipeline.workers import map_ahead, progress_bar
+from memefuse.pipeline.workers import progress_bar
 
 
 def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str, Any]:
@@ -27,11 +24,9 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
     if votes := count_votes(dataset.memes):
         agreement["votes"] = votes
     paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
-    start_workers(len(paths))
-    checks = map_ahead(_check_image, paths)
+    checks = (c.digest if isinstance(c, Checked) else c for c in check_pictures(paths))
     shown = progress_bar("checking", len(paths), "image", iterable=checks, delay=1, leave=False)
     images = dict(zip(paths, shown, strict=True))
-    stop_workers()
 
     has_images, has_texts = dataset.has("image"), dataset.has("text")
     labelled_splits = {meme.split for meme in dataset.memes if meme.label is not None}
@@ -82,16 +77,6 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
         **agreement,
         "problems": problems,
     }
-
-
-def _check_image(path: Path) -> str | ImageError:
-    """A usable picture's digest, or what is wrong with it."""
-    try:
-        picture = Picture.from_file(path)
-    except (ImageError, OSError) as error:
-        return ImageError(str(error))
-    [result] = decode_pictures([picture], attrgetter("size"))  # No pixels need come back.
-    return result if isinstance(result, ImageError) else picture.digest
 
 
 def _count(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:

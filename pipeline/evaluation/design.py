@@ -13,6 +13,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import Truth
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.groups import find_groups, untied
 from memefuse.pipeline.evaluation.likeness import read_likeness
@@ -163,6 +164,7 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
     Those are grouped too, so that the splits do not depend on which stages a variant reads.
     """
     names, images = splits.names, splits.digests.image
+    warn_of_placeholders(splits.dataset.memes, images)
     dataset, likeness, warnings = read_likeness(
         splits.dataset, recipe, options, splits.digests, cached
     )

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, cache_root, take_share
 from memefuse.pipeline.recipes import Recipe
@@ -56,6 +57,8 @@ def extract(
         if retry_failed or not replay_receipt(scheduler, root):
             run_stages(scheduler, fill, Scheduler.warn_of_outputs, Scheduler.report)
             write_receipt(scheduler, root)
+        if scheduler.plan.reads("image"):
+            warn_of_placeholders(dataset.memes, scheduler.digests.fingerprints)
 
     cached = _run(job, dataset, recipe, stages, options)
     read = cached.ocr.results if cached.ocr else {}

@@ -60,7 +60,8 @@ def _find_splits(files: TableFiles) -> dict[str, Path]:
     else:
         root = files.tree.root  # The dataset's own name, such as stress_test, is no split's.
         splits = {
-            (ROLES.get(fold(f.name)) if f == root else role_of(f.name)) or "train": f for f in folders
+            (ROLES.get(fold(f.name)) if f == root else role_of(f.name)) or "train": f
+            for f in folders
         }
     if len(splits) < len(folders):
         raise InputError(
