@@ -19,6 +19,7 @@ from memefuse.pipeline.recipes.recipe import BUILT_IN
 
 import public
 from helpers import ROOT, make_dataset, save_picture
+from packing import pack_zip
 
 RELEASES = [json.loads(path.read_text()) for path in ROOT.glob("tests/stored/public-*.json")]
 TARGETS = """all install detectron2 inspect features train ablate predict test test-detectron2 lint
@@ -80,7 +81,7 @@ def test_every_python_example_is_run_by_a_test():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     counts = {page.stem: len(found) for page in pages if (found := examples(page))}
     # The tutorial's is run with its commands, in test_predict.py.
-    assert counts == {"architecture": 2, "predicting": 1, "python": 1, "tutorial": 1}
+    assert counts == {"architecture": 2, "forms": 1, "predicting": 1, "python": 1, "tutorial": 1}
 
 
 def test_the_example_of_the_api(tiny_default):
@@ -88,6 +89,10 @@ def test_the_example_of_the_api(tiny_default):
     names = run(*examples("docs/python.md"))
     assert names["run"].metrics["cv"]["auroc"] > 0.9
     assert Path("features.npz").exists()
+
+
+def test_the_example_of_rows_in_memory():
+    assert [meme.label for meme in run(*examples("docs/forms.md"))["dataset"].memes] == [0, 0]
 
 
 def test_the_example_of_scoring(tiny_default, data):
@@ -120,6 +125,10 @@ def test_the_example_of_a_head(train, ablate, monkeypatch):
 @pytest.mark.parametrize(
     "source", [each for page in sorted(ROOT.glob("docs/*.md")) for each in examples(page, "toml")]
 )
-def test_each_recipe_in_the_docs_is_valid(source):
+def test_each_toml_file_in_the_docs_is_valid(source):
     Path("own.toml").write_text(source)
-    assert read_recipe("own.toml").stages
+    if source.startswith("path ="):
+        pack_zip("downloads/memes.zip", {"m.csv": "text,verdict\na,remove\nb,escalate\nc,keep"})
+        assert [meme.label for meme in read_dataset("own.toml").memes] == [1, 1, 0]
+    else:
+        assert read_recipe("own.toml").stages

@@ -55,39 +55,41 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     columns = _find_columns(table, chosen)
     table, faults = mend_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
-    as_split, as_label = cache(split_name), cache(fold_label)  # A few values fill these columns.
+    as_split, as_labels = cache(split_name), cache(_read_labels)  # A few values fill these columns.
     as_part = cache(partial(Part, table.path))
+    others = [(role, column) for role, column in columns.items() if role != "label"]
     for line, values in table.rows:
-        cells, origin = {}, Origin(heading, line, values, faults.get(line))
-        picture, labels = None, list[str]()
-        for role, column in columns.items():
+        cells, origin, picture = {}, Origin(heading, line, values, faults.get(line)), None
+        for role, column in others:
             value = values.get(column)
-            if role == "label":
-                texts = (_as_cell(item, role, column, origin) for item in _items(value))
-                labels = [as_label(text) for text in texts if text]
-                continue
-            if role == "image" and isinstance(value, PictureCell):
+            if role == "image" and type(value) is PictureCell:
                 picture, value = value.source, value.name
-            if (text := _as_cell(value, role, column, origin)) is not None:
-                cells[role] = text
+            if type(value) is not str or len(value) > LONGEST_TEXT:
+                value = _as_text(value, role, column, origin)
+            if value is not None:
+                cells[role] = normalise_text(value)
+        labels: tuple[str, ...] = ()
+        if column := columns.get("label", ""):
+            value = values.get(column)
+            for item in value if isinstance(value, list) else [value]:
+                labels += as_labels(_as_text(item, "label", column, origin) or "")
         if "split" in columns and not cells.get("split"):
             raise InputError(f"{origin.place}: no split in {columns['split']!r}. Fill it in.")
         own = as_split(cells["split"]) if "split" in cells else split
         image = cells.get("image", "").replace("\\", "/") or None
-        label, votes = next(iter(labels), None), tuple(labels) if len(labels) > 1 else ()
+        label, votes = labels[0] if labels else None, labels if len(labels) > 1 else ()
         given_id, text = cells.get("id") or None, cells.get("text")
         yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
 
 
-def _items(value: object) -> Sequence[object]:
-    if isinstance(value, str) and value[:1] == "[" and _LIST.fullmatch(value):
-        return ["".join(groups) for groups in _ITEM.findall(value)]
-    return value if isinstance(value, list) else [value]
+def _read_labels(cell: str) -> tuple[str, ...]:
+    items = map("".join, _ITEM.findall(cell)) if _LIST.fullmatch(cell) else [cell]
+    return tuple(fold_label(item) for item in map(normalise_text, items) if item)
 
 
-def _as_cell(value: object, role: str, column: str, origin: Origin) -> str | None:
+def _as_text(value: object, role: str, column: str, origin: Origin) -> str | None:
     if isinstance(value, str) and len(value) <= LONGEST_TEXT:
-        return normalise_text(value)
+        return value
     if isinstance(value, list | dict | bytes | PictureCell):
         held = "several values" if isinstance(value, list | dict) else "bytes"
         raise InputError(
@@ -97,7 +99,7 @@ def _as_cell(value: object, role: str, column: str, origin: Origin) -> str | Non
     if not is_given(value):
         return None
     check_text(text := as_text(value), origin.place)
-    return normalise_text(text)
+    return text
 
 
 def find_ids(rows: Sequence[Row]) -> Iterator[str]:

@@ -72,7 +72,7 @@ def blame_rounding(name: str) -> str | None:
 def _find_faults(
     role: str, cells: Mapping[int, object], texts: Mapping[int, str], rows: int
 ) -> Iterator[tuple[str, list[int]]]:
-    errors = [line for line, text in texts.items() if _ERROR.fullmatch(text)]
+    errors = [line for line, text in texts.items() if text[0] in "#E" and _ERROR.fullmatch(text)]
     # Among labels, #N/A is one more way to write that there is none.
     yield "spreadsheet error", [n for n in errors if (role, texts[n]) != ("label", "#N/A")]
     if role in ("id", "image"):

@@ -14,6 +14,7 @@ SEARCH_DEPTH = 2
 _ARCHIVE = re.compile(rf"({'|'.join(map(re.escape, archives.SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
 
 Entries = dict[str, bool]  # A folder's names in order, each with whether it is a folder too.
+Folders = list[tuple[Path, list[str]]]
 
 
 class _Archive(NamedTuple):
@@ -29,6 +30,7 @@ class Tree:
         self.opens_archives = opens_archives
         self._opened: Tree | None = None
         self._entries: dict[Path, Entries] = {}
+        self._walks: dict[tuple[Path, int], Folders] = {}
         self._archives: dict[str, _Archive | None] = {}
 
     def opened(self) -> "Tree":
@@ -39,24 +41,24 @@ class Tree:
 
     def entries(self, folder: Path) -> Entries:
         """Empty for what is no folder, or cannot be listed."""
-        if folder not in self._entries:
+        if (own := self._entries.get(folder)) is None:
             archive, inner = self._locate(folder)
             own = archive.folders.get(inner, {}) if archive else self._list(Path(inner))
             self._entries[folder] = own
-        return self._entries[folder]
+        return own
 
     def source(self, path: Path) -> Source:
         """What holds a file's bytes. It is the path itself for a loose file or a missing one."""
+        if not self.opens_archives:
+            return path
         archive, inner = self._locate(path)
-        if archive:
-            return archive.members.get(inner, path)
-        return Path(inner) if self.opens_archives else path
+        return archive.members.get(inner, path) if archive else Path(inner)
 
-    def walk(
-        self, top: Path | None = None, depth: int = SEARCH_DEPTH
-    ) -> Iterator[tuple[Path, list[str]]]:
+    def walk(self, top: Path | None = None, depth: int = SEARCH_DEPTH) -> Folders:
         """Each folder to `depth` with its files, less hidden ones and memefuse's own runs."""
-        return self._walk(top or self.root, depth, is_top=True)
+        if (start := (top or self.root, depth)) not in self._walks:
+            self._walks[start] = list(self._walk(*start, is_top=True))
+        return self._walks[start]
 
     def list_archives(self) -> list[Path]:
         names = ((folder, name) for folder, files in self.walk() for name in files)
@@ -99,7 +101,7 @@ class Tree:
         if self.opens_archives:
             named = filter(archives.is_archive_name, entries)
             entries |= {name: True for name in named if self._is_archive(folder / name)}
-        return dict(sorted(entries.items()))
+        return {name: entries[name] for name in sorted(entries)}
 
     def _locate(self, path: Path) -> tuple[_Archive | None, str]:
         """The archive that a path leads into and the path within it, or else the path itself."""
