@@ -7,12 +7,14 @@ from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.ocr import RapidOcr, Tesseract
+from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
 from memefuse.features.siglip import SiglipImage, SiglipText
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.timm_model import TimmModel
 from memefuse.features.visualbert import VisualBert
+from memefuse.features.vlm_state import VlmState
 
 DETECTORS: dict[str, type[Extractor]] = {
     "detr": Detr,
@@ -30,7 +32,9 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "show-attend-tell": ShowAttendTell,
     "bottom-up-top-down": BottomUpTopDown,
     "vlm": VisionLanguageModel,
+    "vlm-state": VlmState,
     "agreement": Agreement,
+    "prompts": Prompts,
     "text-sentiment": TextSentiment,
     "sentiment-probe": SentimentProbe,
     "t4sa-vgg": T4saVgg,

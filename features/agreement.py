@@ -32,21 +32,29 @@ class Agreement(Extractor):
         return self.model
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
-        first, *others = self.between
-        for other in others:
-            if (own := signatures[other]["weights"]) != (shared := signatures[first]["weights"]):
-                raise ModelError(
-                    f"{first} is from {shared} and {other} from {own}. Their embeddings share no "
-                    "space, so a cosine would mean nothing. Give both stages one model."
-                )
+        require_one_space(self.between, signatures)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         def prepare(inputs: Inputs) -> Any:
-            embeddings = np.array([inputs[f"{stage}.embedding"] for stage in self.between])
-            unit = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(min=1e-12)
+            unit = unit_rows(np.array([inputs[f"{stage}.embedding"] for stage in self.between]))
             return (unit @ unit.T)[np.triu_indices(len(unit), 1)]
 
         def run(batch: Sequence[NDArray[Any]]) -> Columns:
             return {"scores": np.array(batch, np.float32)}
 
         return Encoder(prepare, run, legend={"pairs": list(combinations(self.between, 2))})
+
+
+def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]) -> None:
+    first, *others = stages
+    for other in others:
+        if (own := signatures[other]["weights"]) != (shared := signatures[first]["weights"]):
+            raise ModelError(
+                f"{first} is from {shared} and {other} from {own}. Their embeddings share no "
+                "space, so a cosine would mean nothing. Give both stages one model."
+            )
+
+
+def unit_rows(embeddings: NDArray[Any]) -> NDArray[Any]:
+    lengths: NDArray[Any] = np.linalg.norm(embeddings, axis=1, keepdims=True)
+    return embeddings / lengths.clip(min=1e-12)

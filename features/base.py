@@ -112,6 +112,10 @@ class Extractor(BaseModel, ABC):
         """The inputs that earlier stages give, each with its STAGE.COLUMN."""
         return {}
 
+    def with_sources(self, extractors: Mapping[str, "Extractor"]) -> Self:
+        """These settings, given the extractors of the stages that it reads, by their names."""
+        return self
+
     def reads_own(self, part: str) -> bool:
         """Whether it reads the meme's own "image" or "text", and not an earlier stage's."""
         return part in self.reads and part not in self.sources()

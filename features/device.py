@@ -210,7 +210,7 @@ class _OneDnnLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         # oneDNN's tensors cannot be empty, as for a picture with no boxes, nor be autocast.
-        if not input.numel() or torch.is_autocast_enabled("cpu"):
+        if not input.numel() or torch.is_autocast_enabled("cpu") or input.dtype != torch.float32:
             return super().forward(input)
         return super().forward(input.contiguous().to_mkldnn()).to_dense()
 
@@ -219,6 +219,8 @@ class _SigmoidGelu(nn.Module):
     """GELU's tanh form, by 1 + tanh(z) = 2 sigmoid(2z). torch's tanh takes twice as long."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.dtype != torch.float32:  # Each of the steps below would round.
+            return nn.functional.gelu(input, approximate="tanh")
         slope: float = 2 * (2 / torch.pi) ** 0.5
         gate = (input * input).mul_(0.044715 * slope).add_(slope).mul_(input).sigmoid_()
         return gate.mul_(input)

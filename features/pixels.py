@@ -29,6 +29,14 @@ def resize_as(processor: Any, image: Image) -> Pixels:
     return np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
 
 
+def bounded(image: Image, largest_side: int) -> Image:
+    """No side too long, and none so short that a processor would take it for the channels."""
+    scale = min(1, largest_side / max(image.size))
+    shortest = max(4, round(max(image.size) * scale / 64))
+    width, height = (max(shortest, round(side * scale)) for side in image.size)
+    return image if (width, height) == image.size else image.resize((width, height))
+
+
 class Normaliser:
     """Makes a model's input, (batch, 3, height, width). `mean` and `std` are on a scale of 255."""
 

@@ -67,11 +67,14 @@ def from_pretrained(kind: Any, extractor: Extractor, **options: Any) -> Any:
         logging.set_tqdm_hook(hook)
 
 
-def load_model(kind: Any, extractor: Extractor, unused: tuple[str, ...] = ()) -> Any:
-    """A transformers model in float32. Only weights under an `unused` prefix may be absent."""
+def load_model(
+    kind: Any, extractor: Extractor, unused: tuple[str, ...] = (), dtype: Any = None
+) -> Any:
+    """A transformers model, in float32 by default. Only weights under `unused` may be absent."""
     import torch
 
-    model, report = from_pretrained(kind, extractor, dtype=torch.float32, output_loading_info=True)
+    dtype = dtype or torch.float32
+    model, report = from_pretrained(kind, extractor, dtype=dtype, output_loading_info=True)
     require_all(extractor, [name for name in report["missing_keys"] if not name.startswith(unused)])
     return model
 

@@ -37,6 +37,7 @@ class VisionLanguageModel(Extractor):
         from transformers import AutoModelForImageTextToText
 
         from memefuse.features.device import require_finite
+        from memefuse.features.pixels import bounded
 
         model = device.place(load_model(AutoModelForImageTextToText, self))
         process, tokenizer, is_chat = self._load_processor()
@@ -60,7 +61,7 @@ class VisionLanguageModel(Extractor):
         def run(images: Sequence["Image"]) -> Columns:
             return {"caption": np.array([describe(image) for image in images], StringDType())}
 
-        return Encoder(lambda inputs: _bounded(inputs["image"]), run)
+        return Encoder(lambda inputs: bounded(inputs["image"], LARGEST_SIDE), run)
 
     def _load_processor(self) -> tuple[Callable[["Image"], Any], Any, bool]:
         """What makes the model's inputs, its tokenizer, and whether it is a chat model."""
@@ -92,11 +93,3 @@ class VisionLanguageModel(Extractor):
             )
 
         return ask, both.tokenizer, True
-
-
-def _bounded(image: "Image") -> "Image":
-    """No side too long, and none so short that a processor would take it for the channels."""
-    scale = min(1, LARGEST_SIDE / max(image.size))
-    shortest = max(4, round(max(image.size) * scale / 64))
-    width, height = (max(shortest, round(side * scale)) for side in image.size)
-    return image if (width, height) == image.size else image.resize((width, height))

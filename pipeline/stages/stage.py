@@ -84,6 +84,7 @@ def open_stage(
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
     sources = sources or {}
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
+    extractor = extractor.with_sources({s.stage.name: s.stage.extractor for s in sources.values()})
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
     is_int8 = precision == INT8 and extractor.has_int8
     identity: dict[str, Any] = {

@@ -1,0 +1,110 @@
+"""A vision-language model's answers to a meme's questions, with no generation."""
+
+import inspect
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from transformers import Cache
+
+from memefuse.features.device import Device, Outputs
+from memefuse.features.errors import is_out_of_memory
+from memefuse.features.questions import Asked, Questions
+
+log = logging.getLogger(__name__)
+
+
+class Answerer:
+    """The picture and the text are read once, and all the questions go on from their KV cache."""
+
+    def __init__(self, model: Any, questions: Questions, device: Device) -> None:
+        self._model, self._questions, self._device = model, questions, device
+        # transformers has renamed it.
+        is_renamed = "cache" in inspect.signature(model.forward).parameters
+        self._cache_name = "cache" if is_renamed else "past_key_values"
+        model.get_output_embeddings().register_forward_hook(self._refine_logits)
+        self._forward = self._together
+        if not self._shares_soundly():
+            log.warning("this model must read the picture again for each question, which is slower")
+            self._forward = self._apart
+
+    def answer(self, asked: Asked) -> Outputs:
+        """The first question's state at each layer, and each question's log-odds of yes."""
+        return self._device.run(partial(self._forward, asked.endings), **asked.first)
+
+    def _shares_soundly(self) -> bool:
+        """Some models let the picture attend to the question, or keep no cache that can be copied."""
+        picture = Image.linear_gradient("L").convert("RGB")
+        asked = self._questions.about(picture, "good morning")
+        whole = self._device.run(partial(self._apart, asked.endings[:1]), **asked.first)[0][-1]
+        try:
+            shared = self.answer(asked)[0][-1]
+        except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        tolerance = 1e-3 if self._model.dtype == torch.float32 else 0.1
+        return bool(np.linalg.norm(shared - whole) <= tolerance * np.linalg.norm(whole))
+
+    def _together(self, endings: list[list[int]], **first: Tensor) -> list[Tensor]:
+        start = self._with_ending(first, len(endings[0]), [])
+        read = self._model(**start, use_cache=True, logits_to_keep=1)
+        [cache] = [part for part in read.values() if isinstance(part, Cache)]
+        place = first["input_ids"].device
+        cache.reorder_cache(torch.zeros(len(endings), dtype=torch.long, device=place))
+        # No token attends to those after it, so padding at the end needs no mask.
+        longest = max(map(len, endings))
+        padded = [ending + ending[-1:] * (longest - len(ending)) for ending in endings]
+        output = self._model(
+            input_ids=torch.tensor(padded, device=place),
+            **{self._cache_name: cache},
+            output_hidden_states=True,
+            logits_to_keep=longest - min(map(len, endings)) + 1,
+        )
+        lasts = [len(ending) - longest - 1 for ending in endings]
+        logits = torch.stack([row[last] for row, last in zip(output.logits, lasts, strict=True)])
+        return [torch.stack([s[0, lasts[0]] for s in output.hidden_states]), self._odds(logits)]
+
+    def _apart(self, endings: list[list[int]], **first: Tensor) -> list[Tensor]:
+        states, logits = [], []
+        for ending in endings:
+            inputs = self._with_ending(first, len(endings[0]), ending)
+            output = self._model(**inputs, output_hidden_states=True, use_cache=False)
+            states.append(torch.stack([state[0, -1] for state in output.hidden_states]))
+            logits.append(output.logits[0, -1])
+        return [states[0], self._odds(torch.stack(logits))]
+
+    def _with_ending(
+        self, inputs: dict[str, Tensor], cut: int, ending: list[int]
+    ) -> dict[str, Tensor]:
+        """The inputs with other tokens in place of the last `cut`. Masks follow the tokens."""
+        ids, changed = inputs["input_ids"], {}
+        for name, values in inputs.items():
+            if name == "labels":  # Some processors prepare for training.
+                continue
+            if values.shape[:2] == ids.shape:
+                filler = values[:, -1:].repeat_interleave(len(ending), dim=1)
+                values = torch.cat(
+                    [values[:, :-cut], ids.new_tensor([ending]) if name == "input_ids" else filler],
+                    1,
+                )
+            changed[name] = values.to(self._model.dtype) if values.is_floating_point() else values
+        return changed
+
+    def _refine_logits(self, head: nn.Linear, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+        """Those of the answers in float32, since bfloat16 rounds a logit to the nearest eighth."""
+        ids, logits = [*self._questions.yes, *self._questions.no], logits.float()
+        with self._device.precision(half=False):
+            bias = None if head.bias is None else head.bias[ids].float()
+            logits[..., ids] = nn.functional.linear(
+                inputs[0].float(), head.weight[ids].float(), bias
+            )
+        return logits
+
+    def _odds(self, logits: Tensor) -> Tensor:
+        yes, no = (logits[:, ids] for ids in (self._questions.yes, self._questions.no))
+        return yes.logsumexp(1) - no.logsumexp(1)

@@ -1,0 +1,62 @@
+"""How like a meme's picture and text are to sentences that a recipe lists."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr
+
+from memefuse.features.agreement import require_one_space, unit_rows
+from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError, Signature
+
+if TYPE_CHECKING:
+    from memefuse.features.device import Device
+
+
+class Prompts(Extractor):
+    """Gives `image` and `text`, each (sentences,): that embedding's cosine to each sentence.
+
+    The embeddings come from the cache. Only the sentences go through the `text` stage's model.
+    """
+
+    reads = ()
+    vectors = ("image", "text")
+
+    model: Literal["cosine"] = "cosine"
+    revision: None = None
+    sentences: list[str] = Field(min_length=1)
+    image: str = "image"  # Stages.
+    text: str = "text"
+
+    _text_encoder: Extractor | None = PrivateAttr(None)
+
+    def sources(self) -> dict[str, str]:
+        return {f"{part}.embedding": f"{getattr(self, part)}.embedding" for part in self.vectors}
+
+    def with_sources(self, extractors: Mapping[str, Extractor]) -> Self:
+        bound = self.model_copy()
+        bound._text_encoder = extractors[self.text]
+        return bound
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        return self.model
+
+    def check_sources(self, signatures: Mapping[str, Signature]) -> None:
+        require_one_space([self.image, self.text], signatures)
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        if self._text_encoder is None or self._text_encoder.reads != ("text",):
+            raise ModelError(f"`text` must name a stage that reads text, and {self.text} does not.")
+        encoded = self._text_encoder.load(device)([{"text": each} for each in self.sentences])
+        sentences = unit_rows(np.asarray(encoded["embedding"]))
+
+        def prepare(inputs: Inputs) -> NDArray[Any]:
+            return unit_rows(np.array([inputs[part] for part in self.sources()])) @ sentences.T
+
+        def run(batch: Sequence[NDArray[Any]]) -> Columns:
+            image, text = np.array(batch, np.float32).swapaxes(0, 1)
+            return {"image": image, "text": text}
+
+        return Encoder(prepare, run, legend={"sentences": self.sentences}, batch_size=256)
