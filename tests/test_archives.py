@@ -167,3 +167,16 @@ def test_a_damaged_archive_gives_a_message_and_a_zip_never_wrong_bytes(kind, cha
             with suppress(OSError):
                 data = meme.image and meme.image.read_bytes()
                 assert kind == "tar" or not data or data in PICTURES.values()
+
+
+@pytest.mark.parametrize("archive", ["train.zip", "more.zip"])
+def test_pictures_may_be_partly_unpacked(archive, tmp_path):
+    name = "1.png" if archive == "train.zip" else "2.png"
+    files = {"train.csv": f"image\n{name}", "test.csv": "image\n1.png", "test/1.png": b"test"}
+    pack_zip(pack_loose(tmp_path / "in", files) / archive, {name: b"train"})
+    assert [picture for picture, _, _ in content(tmp_path / "in")] == [b"train", b"test"]
+
+
+def test_a_neighbouring_datasets_archive_lends_no_pictures(tmp_path):
+    pack_zip(tmp_path / "other_memes.zip", PICTURES)
+    assert not read_dataset(pack_loose(tmp_path / "texts", {"m.csv": manifest(NAMES)})).has("image")

@@ -38,7 +38,7 @@ PACKERS = {
         "data/{split}-0000{n}-of-00002-5f2a9c105f2a9c1{n}.parquet",
         "default/{split}/000{n}.parquet",
         "default/partial-{split}/000{n}.parquet",
-        "{split}/part-{n}.parquet",
+        "split={split}/part-{n}.parquet",
     ],
 )
 def test_the_hubs_layouts(names, tmp_path):
@@ -189,3 +189,16 @@ def test_a_damaged_table_gives_a_message_or_memes(kind, changes):
         for meme in read_dataset(folder).memes:
             with suppress(OSError):
                 assert not meme.image or isinstance(meme.image.read_bytes(), bytes)
+
+
+def test_masks_do_not_replace_the_pictures_that_a_column_names(tmp_path):
+    pack_parquet(
+        pack_loose(tmp_path, {"a.png": png(0)}) / "m.parquet", [{"image": "a.png", "mask": png(1)}]
+    )
+    assert content(tmp_path) == [(png(0), None, None)]
+
+
+def test_an_empty_part_is_passed_over(tmp_path):
+    for number, rows in enumerate([[], hub_rows()]):
+        pack_parquet(tmp_path / f"part-{number}.parquet", rows)
+    assert content(tmp_path) == MEMES

@@ -38,6 +38,8 @@ def test_a_data_frame_with_its_missing_values_its_index_and_its_arrays():
         ("8", True, 1),
         ("9", False, None),
     ]
+    assert content([{"text": "a", "label": pandas.NA}]) == [(None, "a", None)]
+    assert read_dataset(frame.assign(split="dev").set_index("split", append=True)).splits == ["val"]
     frame["label"] = [np.array([0, 1, 1])] * 2 + [np.array([0, 0, 1])] * 2
     assert [meme.label for meme in read_dataset(frame).memes] == [1, 1, 0, 0]
 
@@ -50,7 +52,7 @@ def test_a_hugging_face_dataset_keeps_its_bytes_its_class_names_and_its_order():
         image=datasets.Image(), text=datasets.Value("string"), label=classes
     )
     data = datasets.Dataset.from_list(hub_rows([(p, t, 1 - y) for p, t, y in MEMES]), features)
-    assert content(data) == MEMES
+    assert content(data) == content(data.to_iterable_dataset()) == MEMES
     splits = datasets.DatasetDict(train=data.select([3, 0]), validation=data.select([1]))
     assert content(splits) == [MEMES[3], MEMES[0], MEMES[1]]
     assert read_dataset(splits).splits == ["train", "val"]

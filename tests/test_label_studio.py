@@ -121,3 +121,29 @@ def test_annotations_of_any_shape_give_a_meme_or_a_message(shape, depth):
     shape = [shape, [{"result": shape}], [{"result": [{"from_name": "a", "value": shape}]}]][depth]
     with tempfile.TemporaryDirectory() as folder, suppress(InputError):
         assert [meme.text for meme in read_dataset(export(folder, shape)).memes] == ["meme 1"]
+
+
+def test_a_label_that_was_imported_is_nobodys_answer(tmp_path):
+    answers = [[answer("not hate", question="label")], []]
+    tasks = [
+        {"id": n, "data": {"text": "hi", "label": "hate"}, "annotations": a}
+        for n, a in enumerate(answers)
+    ]
+    assert [y for _, _, y in content(pack_loose(tmp_path / "a", {"m.json": tasks}))] == [0, None]
+
+    header = ["annotation_id", "annotator", "id", "text", "label", "source", "verdict"]
+    rows = [[n, n, 1, "hi", "not hate", "web", v] for n, v in enumerate(["hate", "hate", "no"], 1)]
+    assert content(write_csv(Path("m.csv"), [header, *rows])) == [(None, "hi", 1)]
+    with pytest.raises(InputError, match="any of label, verdict"):
+        read_dataset(write_csv(Path("m.csv"), [header, *rows[:2]]))
+    unanswered = [["annotation_id", "annotator", "text", "source"], ["", "", "hi", "web"]]
+    assert content(write_csv(Path("m.csv"), unanswered)) == [(None, "hi", None)]
+
+
+def test_no_meme_gets_anothers_picture(tmp_path):
+    path = pack_loose(tmp_path, {"hate/0.png": b"1"}) / "m.csv"
+    write_csv(path, zip(["image", *(f"/data/local-files/?d={f}/0.png" for f in ("hate", "fine"))]))
+    assert [meme.image.exists() for meme in read_dataset(path).memes] == [True, False]
+    write_csv(path, zip(["image", *(f"/data/upload/1/{digit * 8}-0.png" for digit in "ab")]))
+    with pytest.raises(InputError, match=r"0\.png could be the image of any of"):
+        read_dataset(path)

@@ -85,10 +85,25 @@ def test_a_manifest_is_no_sidecar_of_a_plot(tmp_path):
     assert content(pack_loose(tmp_path, files)) == [(b"1", "hi", None)]
 
 
-def test_a_broken_record_is_named(tmp_path):
+def test_a_broken_sidecar_is_named_and_spoils_only_its_meme(tmp_path, caplog):
     files = samples(MEMES * 2, **SIDECARS["record"]) | {"002.json": '{"label": '}
-    with pytest.raises(InputError, match=r"002\.json, line 1: not valid JSON"):
-        read_dataset(pack_loose(tmp_path, files))
+    found = content(pack_loose(tmp_path, files | {"001.txt": b"\x81\xff"}))
+    assert found[:4] == [*MEMES[:2], (MEMES[2][0], None, None), MEMES[3]]
+    assert "002.json, line 1: not valid JSON" in caplog.text
+    assert "001.txt, line 1: not valid text" in caplog.text
+
+
+def test_a_samples_further_fields_are_neither_memes_nor_its_text():
+    files = {"0.png": b"0", "0.mask.png": b"?", "0.label.txt": "1", "0.notes.txt": "?"}
+    assert content(pack_tar("m.tar", files | {"0.text.txt": "hi"})) == [(b"0", "hi", 1)]
+
+
+def test_class_folders_stand_beside_a_scrapers_records_and_a_backup(tmp_path):
+    files = {"hateful/a.png": b"", "hateful/b.png": b"", "not_hateful/c.png": b""}
+    files |= {"hateful/a.json": {"id": 7, "label": "hate"}, "hateful/b.json": {"id": 7}}
+    pack_zip(pack_loose(tmp_path, files) / "backup.zip", samples(MEMES * 3))
+    found = [(meme.id, meme.label) for meme in read_dataset(tmp_path).memes]
+    assert found == [("hateful/a.png", 1), ("hateful/b.png", 1), ("not_hateful/c.png", 0)]
 
 
 @pytest.mark.parametrize("folders", [[""], ["cats/", "dogs/"]])

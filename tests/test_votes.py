@@ -125,3 +125,21 @@ def test_any_votes_in_a_csv_cell_give_their_majority(lists, words, spell):
         found = content(write_csv(Path(folder, "m.csv"), [["text", "label"], *rows]))
     leads = [own.count(True) - own.count(False) for own in lists]
     assert [label for _, _, label in found] == [int(lead > 0) if lead else None for lead in leads]
+
+
+def test_a_column_is_all_votes_or_none(caplog):
+    plain = [["hate", "hate"], ["not hate", "not hate"]]
+    assert labels([*plain, ["not hate", "hate", "hate", "unsure"]]) == [1, 0, 1]
+    assert "line 3: these are not classes, and so count as no vote: unsure" in caplog.text
+    assert labels([[0, 0], [1, 1], [0, 1, 1, -1]]) == [0, 1, 1]
+    targets = [["hate", "people"], ["not hate", "none"], ["hate", "state"]]
+    assert labels([*targets, ["hate", "no"], ["hate", "state", "state"]]) == [1, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["image.png", None])
+def test_annotators_rows_are_joined_by_the_bytes_that_a_table_holds(name):
+    votes = [(0, 1), (1, 0), (0, 1), (0, 0)]
+    rows = [
+        {"image": {"bytes": MEMES[n][0], "path": name}, "label": y, "rater": "a"} for n, y in votes
+    ]
+    assert content(rows) == [(MEMES[0][0], None, 1), (MEMES[1][0], None, 0)]

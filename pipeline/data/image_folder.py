@@ -128,6 +128,7 @@ class ImageFinder:
             for names in self._listing(above).values()
             for name in names
             if USUAL_NAMES & set(words(name))
+            and (not archives.is_archive_name(name) or archives.stem(name).lower() in USUAL_NAMES)
         ]
         return [[folder for folder, _ in self._tree.walk()], [above, *dict.fromkeys(beside)]]
 

@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from memefuse.pipeline.data.columns import count_known, has_column
+from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.table import Table, table_of
-from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
@@ -32,11 +33,9 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
     """An export, with its picture and its question named. Any other table stays as it is."""
     if _holds_tasks(table):
         table, questions = _flatten(table)
+        questions = _named_as_labels(questions) or questions
     elif {"annotator", "annotation_id"} <= set(table.header):
-        # Nothing tells a question's column from the data's, but for its name.
-        named = [name for name in table.header if has_column([name], "label")]
-        others = [n for n in table.header if n not in _BOOKKEEPING and not count_known([n], {})]
-        questions = ["choice"] if "choice" in named else named or others
+        questions = _guess_questions(table)
         rows = [(n, {k: _from_csv(v) for k, v in row.items()}) for n, row in table.rows]
         table = replace(table, rows=rows)
     else:
@@ -45,15 +44,44 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
     addresses = [name for name in table.header if is_address(first.get(name))]
     roles = {"image": addresses[0]} if len(addresses) == 1 else {}
     questions = [name for name in questions if name not in {*addresses, *chosen.values()}]
-    named = [name for name in questions if has_column([name], "label")]
-    if len(named or questions) == 1:
-        roles["label"] = (named or questions)[0]
+    if len(questions) == 1:
+        roles["label"] = questions[0]
     elif questions and "label" not in chosen:
         raise InputError(
-            f"{table.path}: the label could be in any of {listing(named or questions)}. "
+            f"{table.path}: the label could be in any of {listing(questions)}. "
             "Choose with --label-column."
         )
     return replace(table, roles=roles | table.roles)
+
+
+def _guess_questions(table: Table) -> list[str]:
+    """A flat export does not tell the answers from the task's own data, which may hold a label."""
+    answered = [row for _, row in table.rows if row.get("annotation_id")]
+    others = [row for _, row in table.rows if not row.get("annotation_id")]
+    answers = {}  # By column, the pairs of a task and an answer.
+    for name in table.header:
+        is_free = name not in _BOOKKEEPING and (
+            _named_as_labels([name]) or not count_known([name], {})
+        )
+        if is_free and not any(row.get(name) for row in others):
+            answers[name] = {
+                (str(r.get("id")), str(r[name])) for r in answered if r.get(name) not in (None, "")
+            }
+    possible = [name for name in answers if answers[name]]
+    if disputed := [name for name in possible if len(dict(answers[name])) < len(answers[name])]:
+        return _named_as_labels(disputed) or disputed
+    if "choice" in possible:
+        return ["choice"]
+    sided = [
+        n
+        for n in possible
+        if all(meaning(fold(a)) is not None and not a.isdecimal() for _, a in answers[n])
+    ]
+    return list(dict.fromkeys(_named_as_labels(possible) + sided)) or possible
+
+
+def _named_as_labels(names: Iterable[str]) -> list[str]:
+    return [name for name in names if has_column([name], "label")]
 
 
 def _holds_tasks(table: Table) -> bool:
@@ -66,11 +94,12 @@ def _flatten(table: Table) -> tuple[Table, list[str]]:
     """The rows that its CSV would have, and the questions that are answered by a choice."""
     rows, questions = [], dict[str, None]()
     for number, task in table.rows:
-        data = {"id": task.get("id"), **task["data"], "annotator": None}
+        data = {"id": task.get("id"), **task["data"]}
         try:
             kept = [each for each in task.get("annotations") or [] if not each.get("was_cancelled")]
             for annotation in kept:
-                rows.append((number, row := {**data, "annotator": annotation.get("completed_by")}))
+                row = {"annotator": annotation.get("completed_by")}
+                rows.append((number, data, row))
                 for result in annotation.get("result") or []:
                     value = result.get("value") or {}
                     if (answer := _answer(value)) is not None:
@@ -81,8 +110,10 @@ def _flatten(table: Table) -> tuple[Table, list[str]]:
                 f"{table.place(number)}: its annotations are not as Label Studio writes them. "
                 "Export the project again."
             ) from error
-        rows += [] if kept else [(number, data)]
-    return table_of(table.path, rows, table.unit, table.sheet), list(questions)
+        rows += [] if kept else [(number, data, {"annotator": None})]
+    # Data that was imported under a question's name is nobody's answer.
+    flat = ((number, data | questions | answers) for number, data, answers in rows)
+    return table_of(table.path, flat, table.unit, table.sheet), list(questions)
 
 
 def _answer(value: Mapping[str, Any]) -> object:
@@ -103,14 +134,14 @@ def _from_csv(cell: Any) -> Any:
     return cell
 
 
-def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path | None]:
-    """Each address's file under `folder`, or None."""
+def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path]:
+    """Each address's file under `folder`, if it has one."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     as_uploaded: dict[str, list[Path]] = defaultdict(list)
     for path in list_pictures(tree, folder)[0]:
         by_name[normalise_text(path.name)].append(path)
         as_uploaded[_as_uploaded(normalise_text(path.name))].append(path)
-    found: dict[str, Path | None] = {}
+    claims: dict[Path, dict[str, tuple[int, str]]] = defaultdict(dict)
     for address in addresses:
         parts = _ADDRESS.fullmatch(address)
         assert parts
@@ -128,8 +159,21 @@ def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path
                 f"{listing(path.relative_to(folder) for path in best)}. "
                 "Keep only one of them, or give --images Label Studio's own folder of files."
             )
-        found[address] = best[0] if best else None
-    return found
+        if best:
+            claims[best[0]][address] = shared[best[0]], unquote(given)
+    return {address: path for path, own in claims.items() for address in _settle(path, own)}
+
+
+def _settle(path: Path, claims: Mapping[str, tuple[int, str]]) -> list[str]:
+    """Of the addresses that fit one file, those that fit it best. The others' files are missing."""
+    most = max(shared for shared, _ in claims.values())
+    best = [address for address, (shared, _) in claims.items() if shared == most]
+    if len({claims[address] for address in best}) > 1:
+        raise InputError(
+            f"{path} could be the image of any of {listing(best)}. "
+            "Give --images Label Studio's own folder of files."
+        )
+    return best
 
 
 def _as_uploaded(name: str) -> str:

@@ -57,7 +57,7 @@ def split_of_file(path: Path, root: Path) -> str | None:
     """The split that a manifest's name, or else its folder within `root`, gives it."""
     is_part = path.stem.isdecimal() or _PART.search(path.stem)  # Its folder is the table.
     folder = archives.stem((path.parent if is_part else path.parent.relative_to(root)).name)
-    folder = folder.removeprefix("partial-")  # The hub's word for a split that it has cut short.
+    folder = re.sub("^(partial-|split=)", "", folder)  # As the hub and Hive name them.
     for name in (_stem(path), folder):
         if role_of(name) and {"seen", "unseen"} & set(words(name)):
             return split_name(name)  # These overlap, so they must stay apart.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from memefuse.pipeline.data import archives, label_studio
 from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
+from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.spreadsheets import blame_rounding
@@ -34,12 +35,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     names: Names = defaultdict(list)
     for row, name in named:
         names[row.part].append(name)
-    paths = _find(names, tree, folder)
-    if names and not paths and not tree.opens_archives:
-        try:
-            paths = _find(names, tree := tree.opened(), folder)
-        except archives.ArchiveError as error:  # It may have nothing to do with the dataset.
-            log.warning("%s", error)
+    paths, tree = _find_anywhere(names, tree, folder) if names else ({}, tree)
     if names and not paths:
         if not any(row.picture for row in rows):
             return _do_without(rows, named[0][1], folder, tree.root)
@@ -61,6 +57,28 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     return None
 
 
+def _find_anywhere(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tree]:
+    """Among loose files, or among the archives too if that finds more."""
+    packed = [] if tree.opens_archives else tree.list_archives()
+    # A split that is still packed must not be given the pictures of one that is not.
+    has_packed_split = any(role_of(p.stem) and not p.with_suffix("").is_dir() for p in packed)
+    loose = None if has_packed_split else _find(names, tree, folder)
+    if loose and not (packed and _count_missing(loose, tree)):
+        return loose, tree
+    try:
+        paths = {} if tree.opens_archives else _find(names, tree.opened(), folder)
+    except archives.ArchiveError as error:  # It may have nothing to do with the dataset.
+        log.warning("%s", error)
+        return loose or _find(names, tree, folder), tree
+    if loose and _count_missing(loose, tree) <= _count_missing(paths, tree.opened()):
+        return loose, tree
+    return paths, tree.opened()
+
+
+def _count_missing(paths: Paths, tree: Tree) -> int:
+    return sum(p.name not in tree.entries(p.parent) for own in paths.values() for p in own.values())
+
+
 def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
     """Each name's file, or where it should have been. Empty if no file is found at all."""
     addresses = {name for own in names.values() for name in own if label_studio.is_address(name)}
@@ -70,7 +88,7 @@ def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
     found = label_studio.locate(sorted(addresses), tree, home)
     plain = {part: [name for name in own if name not in addresses] for part, own in names.items()}
     others = ImageFinder(tree, folder).locate(plain)
-    if not others and not any(found.values()):
+    if not others and not found:
         return {}
     return {
         part: {

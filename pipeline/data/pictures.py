@@ -30,7 +30,9 @@ def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
 def warn_of_others(root: Path, others: Sequence[Path]) -> None:
     if others:
         names = listing((path.relative_to(root) for path in others), 5)
-        log.warning("%s: files that are not pictures: %d (%s)", root, len(others), names)
+        has_pictures = any(has_picture_suffix(path.name) for path in others)
+        kind = "read" if has_pictures else "pictures"
+        log.warning("%s: files that are not %s: %d (%s)", root, kind, len(others), names)
 
 
 def has_picture_suffix(name: str) -> bool:

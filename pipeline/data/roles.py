@@ -1,16 +1,20 @@
 """The columns that a table's content names, where its header alone cannot."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from memefuse.pipeline.data import label_studio
-from memefuse.pipeline.data.columns import find_column
+from memefuse.pipeline.data.columns import find_column, has_column
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import read_size
 from memefuse.pipeline.data.media.source import read_source
 from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.table import PictureCell, Table
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
+
+_CONTENT = re.compile("((image|img|file) ?)?(bytes|data|content|binary|blob)")
 
 
 def find_roles(table: Table, chosen: Mapping[str, str]) -> Table:
@@ -20,7 +24,10 @@ def find_roles(table: Table, chosen: Mapping[str, str]) -> Table:
         return table
     named = find_column(list(held), "image", chosen, table.place())
     found = [named] if named else [name for name in held if name.lower() in EXTENSIONS]
-    found = found or [name for name, cell in held.items() if _is_picture(cell)]
+    if not found:  # Beside a column of names, other pictures may be masks or thumbnails.
+        has_names = has_column(table.header, "image")
+        names = [name for name in held if not has_names or _CONTENT.fullmatch(fold(name))]
+        found = [name for name in names if _is_picture(held[name])]
     if len(found) > 1:
         raise InputError(
             f"{table.place()}: the image could be in any of {listing(found)}. "

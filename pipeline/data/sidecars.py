@@ -1,10 +1,12 @@
 """The files that lie beside a picture under its name: its text, its class and its record."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.data.columns import has_column
 from memefuse.pipeline.data.formats import json_rows
 from memefuse.pipeline.data.formats.limits import (
     LONGEST_LINE,
@@ -14,10 +16,12 @@ from memefuse.pipeline.data.formats.limits import (
     read_manifest,
 )
 from memefuse.pipeline.data.media.source import Packed
-from memefuse.pipeline.data.pictures import has_picture_suffix
+from memefuse.pipeline.data.pictures import EXTENSIONS, has_picture_suffix
 from memefuse.pipeline.data.tables import decode_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
 
 KINDS = ("txt", "cls", "json")
 
@@ -34,11 +38,15 @@ def pair_up(names: Iterable[str], by_key: bool = False) -> dict[str, dict[str, s
         if kind.lower() in KINDS:
             by_base[base][kind.lower()] = name
             if by_key:
-                by_base[name.partition(".")[0] + "/"].setdefault(kind.lower(), name)
+                key, _, field = base.partition(".")  # As in 7.label.txt and 7.caption.txt
+                kind = "cls" if kind == "txt" and has_column([field], "label") else kind.lower()
+                if kind not in by_base[f"{key}/"] or has_column([field], "text"):
+                    by_base[f"{key}/"][kind] = name
     pairs = {}
     for name in filter(has_picture_suffix, names if by_base else ()):
         stem, key = name.rpartition(".")[0], name.partition(".")[0] + "/"
-        if own := by_base.get(stem, {}) | by_base.get(name, {}) or by_base.get(key):
+        own = by_base.get(stem, {}) | by_base.get(name, {})
+        if own := (by_base.get(key, {}) if stem == key[:-1] or not own else {}) | own:
             pairs[name] = own
     return pairs
 
@@ -55,6 +63,14 @@ class Sidecars:
                 self._tree.entries(folder), self._tree.is_in_tar(folder)
             )
         return self._folders[folder].get(picture.name, {})
+
+    def is_extra(self, picture: Path) -> bool:
+        """Whether it is one more field of a WebDataset's sample, as 7.mask.png is beside 7.jpg."""
+        key, _, fields = picture.stem.partition(".")
+        own = self.names(picture).values()
+        if not (fields and own) or any(name.startswith(f"{picture.stem}.") for name in own):
+            return False
+        return any(f"{key}.{end}" in self._tree.entries(picture.parent) for end in EXTENSIONS)
 
     def less_own(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
         """Those of the files that lie beside none of the pictures."""
@@ -76,7 +92,11 @@ class Sidecars:
                 f"{path}: a file beside a picture may have {LONGEST_LINE // MB} MB, and all of "
                 f"them {MOST_BYTES // MB} MB. Keep only the meme's text and labels in it."
             )
-        text = decode_text(path, read_manifest(path, source))
+        try:
+            text = decode_text(path, read_manifest(path, source))
+        except InputError as error:
+            log.warning("%s Its picture is read without it.", error)
+            return None
         if kind != "json":
             check_text(text, str(path))
         return text
@@ -85,5 +105,9 @@ class Sidecars:
         """Empty if it has none, or if its JSON is no object."""
         if not (text := self.text(picture, "json")):
             return {}
-        record = json_rows.parse(text, picture.with_name(self.names(picture)["json"]))
+        try:
+            record = json_rows.parse(text, picture.with_name(self.names(picture)["json"]))
+        except InputError as error:
+            log.warning("%s Its picture is read without it.", error)
+            return {}
         return record if isinstance(record, dict) else {}

@@ -44,6 +44,10 @@ _WHOLE_FILE: dict[str, Any] = {
 Rows = list[tuple[int, list[str]]]
 
 
+class NoRows(InputError):
+    """A sound table with nothing in it."""
+
+
 def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[Table]:
     """A file's tables: one, or one per sheet. `chosen` names help to find the header."""
     suffix = path.suffix.lower()
@@ -57,7 +61,7 @@ def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[T
     else:
         tables = _parse(path, read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
-        raise InputError(f"{path} holds no memes. It needs a row for each.")
+        raise NoRows(f"{path} holds no memes. It needs a row for each.")
     return [table for table in tables if table.rows]
 
 

@@ -3,11 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
 
+from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
-from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.source import read_source
+from memefuse.pipeline.data.rows import WITHHELD, Row
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
@@ -18,27 +21,38 @@ _NUMBER = re.compile(r"[\d\s.e+]+")
 
 
 def keep_votes(rows: Sequence[Row]) -> None:
-    """A list is votes if each item is a class. Of others, such as HarMeme's, the first counts."""
-    listed = [row for row in rows if row.votes]
+    """Lists are votes if their items are classes. Of others, such as HarMeme's, the first counts.
+
+    A column is one or the other, so it goes by most of its lists.
+    """
+    if not (listed := [row for row in rows if row.votes]):
+        return
     _refuse_vectors(listed)
-    lists = {row.votes for row in listed}
-    classes = {row.label for row in rows} | NO_VALUE
-    for items in lists:
-        is_numbers = all(map(str.isdecimal, items))
-        counts = Counter(items)
-        classes |= {i for i in counts if is_numbers or counts[i] > 1 or meaning(i) is not None}
-    cut = [row for row in listed if not classes.issuperset(row.votes)]
-    if cut:
-        rest = sorted({item for row in cut for item in row.votes} - classes)
-        log.log(
-            logging.INFO if len(cut) == len(listed) else logging.WARNING,
-            "%s: the first item of a list is the label, in %d rows. They are not votes, since "
-            "these are not classes: %s",
-            *(cut[0].place, len(cut), listing(rest, 5)),
-        )
+    firsts = {row.label for row in rows}
+    classes = {items: _classes_in(items, firsts) for items in {row.votes for row in listed}}
+    odd = [row for row in listed if {*row.votes} - {*NO_VALUE, WITHHELD} - classes[row.votes]]
+    are_votes = 2 * len(odd) <= len(listed)
+    known = set().union(*classes.values()) if are_votes else firsts
+    if strays := sorted({item for row in odd for item in row.votes} - known - NO_VALUE):
+        place, names = odd[0].place, listing(strays, 5)
+        if are_votes:
+            log.warning("%s: these are not classes, and so count as no vote: %s", place, names)
+        else:
+            log.info(
+                "%s: the first item of a list is the label, in %d rows. They are not votes, since "
+                "these are not classes: %s",
+                *(place, len(listed), names),
+            )
     for row in listed:
-        votes = [v for v in row.votes if v not in NO_VALUE] if classes.issuperset(row.votes) else []
-        row.label, row.votes = next(iter(votes), row.label), tuple(votes) if len(votes) > 1 else ()
+        votes = tuple(vote for vote in row.votes if are_votes and vote in known)
+        row.label, row.votes = votes[0] if votes else row.label, votes if len(votes) > 1 else ()
+
+
+def _classes_in(items: Sequence[str], firsts: Container[str | None]) -> set[str]:
+    counts = Counter(item for item in items if item not in (*NO_VALUE, WITHHELD) or item in firsts)
+    if all(map(str.isdecimal, counts)):
+        return set(counts)
+    return {i for i in counts if i in firsts or counts[i] > 1 or meaning(i) is not None} - NO_VALUE
 
 
 def _refuse_vectors(rows: Sequence[Row]) -> None:
@@ -70,15 +84,23 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
         return list(rows)
     memes: dict[object, list[Row]] = {}
     for row in rows:
-        is_named = id(row.origin.table) in annotated and (row.id or row.image or not row.picture)
-        # With an id and a picture, the text may be each annotator's own transcription.
-        key = row.split, row.id, row.image, None if row.id and row.image else row.text
-        memes.setdefault(key if is_named else id(row), []).append(row)
+        key = _meme_of(row) if id(row.origin.table) in annotated else id(row)
+        memes.setdefault(key, []).append(row)
     for first, *others in (own for own in memes.values() if len(own) > 1):
         votes = [v for row in (first, *others) for v in row.votes or [row.label] if v is not None]
         first.label, first.votes = next(iter(votes), None), tuple(votes) if len(votes) > 1 else ()
         first.text = next((row.text for row in (first, *others) if row.text), first.text)
     return [own[0] for own in memes.values()]
+
+
+def _meme_of(row: Row) -> object:
+    if row.id and (row.image or row.picture):  # Its text may be each annotator's own transcription.
+        return row.split, row.id, row.image
+    try:  # The names of the pictures that a table holds may repeat, or be absent.
+        picture = digest_bytes(read_source(row.picture)) if row.picture else row.image
+    except ImageError:
+        picture = str(row.picture)
+    return row.split, row.id, picture, row.text
 
 
 def majority(votes: Iterable[int]) -> int | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.class_folders import read_folder_names
 from memefuse.pipeline.data.forms import folders, manifests, mmhs150k, saved_dataset
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import holds_manifest, holds_text_manifest, role_of
@@ -72,6 +73,9 @@ def _is_packed(tree: Tree) -> bool:
         return False
     if not (loose := list_pictures(tree, tree.root)[0]):
         return True
+    _, labels = read_folder_names([picture.relative_to(tree.root).parts for picture in loose])
+    if {0, 1} <= set(map(meaning, set(labels))):
+        return False
     try:
         return len(list_pictures(tree.opened(), tree.root)[0]) > 2 * len(loose)
     except archives.ArchiveError:

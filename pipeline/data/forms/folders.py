@@ -10,6 +10,7 @@ from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.class_folders import read_folder_names
 from memefuse.pipeline.data.columns import find_column, has_column
 from memefuse.pipeline.data.img2dataset import is_shard_record
+from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import split_order
 from memefuse.pipeline.data.media.source import Packed
 from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
@@ -38,8 +39,11 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     tree, sidecars = files.tree, Sidecars(files.tree)
     pictures, others = list_pictures(tree, path)
     if tree.opens_archives:  # Loose ones beside them illustrate a README, or are unpacked copies.
-        others += [each for each in pictures if not isinstance(tree.source(each), Packed)]
-        pictures = [each for each in pictures if isinstance(tree.source(each), Packed)]
+        kept = {
+            p for p in pictures if isinstance(tree.source(p), Packed) and not sidecars.is_extra(p)
+        }
+        others += [picture for picture in pictures if picture not in kept]
+        pictures = [picture for picture in pictures if picture in kept]
     if not pictures:
         for other in others:
             archives.refuse_solid(other)
@@ -82,30 +86,29 @@ def _fill_in(
     """What the sidecars do not say comes from the folders' names. Gives the roles that it fixes."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     splits, labels = read_folder_names(names, path.name if files.tree.opens_archives else "")
-    roles = {}
-    if not has_column(header, "label"):
-        if "cls" in header:
-            labels = [row.pop("cls", "") for row in rows]
-        elif any(labels) and files.has_classes and "label" not in files.chosen:
-            log.warning("%s has no manifest, so each picture's label is its folder's name", path)
-        for row, label in zip(rows, labels, strict=True):
-            row["label"] = label
-    column = find_column(header, "split", files.chosen, str(path)) or "split"
-    for row, split in zip(rows, splits, strict=True):
-        row[column] = row.get(column) or split
+    if (
+        has_column(header, "label") or "cls" in header
+    ):  # Folders fill gaps, if their sense is plain.
+        labels = [label if meaning(label) is not None else "" for label in labels]
+        labels = [row.pop("cls", label) for row, label in zip(rows, labels, strict=True)]
+    elif any(labels) and files.has_classes and "label" not in files.chosen:
+        log.warning("%s has no manifest, so each picture's label is its folder's name", path)
+    for role, values in (("label", labels), ("split", splits)):
+        column = find_column(header, role, files.chosen, str(path)) or role
+        for row, value in zip(rows, values, strict=True):
+            row[column] = value if row.get(column) in (None, "") else row[column]
     if "text" in header:  # Some samples may have only their record's caption.
         for row in (row for row in rows if "text" not in row):
             row["text"] = row.get("caption")
+    column = find_column(header, "id", files.chosen, str(path))
     is_shards = len(header) > 1 and files.tree.is_in_tar(path.joinpath(*names[0]))
-    if has_column(header, "id"):
-        roles["id"] = find_column(header, "id", files.chosen, str(path)) or "id"
-    elif is_shards or "key" in header:
-        keys = [
-            row.get("key", name[-1].partition(".")[0])
-            for row, name in zip(rows, names, strict=True)
-        ]
-        is_unique = len(set(zip(map(str, keys), splits, strict=True))) == len(rows)
-        for row, key, name in zip(rows, keys, names, strict=True):
-            row["key"] = key if is_unique else "/".join(name)
-        roles["id"] = "key"
-    return roles
+    if not (column or is_shards or "key" in header):
+        return {}
+    pairs = list(zip(rows, names, strict=True))
+    keys = [row.get(column or "key", name[-1].partition(".")[0]) for row, name in pairs]
+    is_unique = len(set(zip(map(str, keys), splits, strict=True))) == len(rows)
+    if is_unique and column:
+        return {"id": column}
+    for (row, name), key in zip(pairs, keys, strict=True):
+        row["key"] = key if is_unique else "/".join(name)
+    return {"id": "key"}

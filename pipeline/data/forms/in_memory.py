@@ -58,16 +58,20 @@ def _read_objects(data: Any, path: Path) -> list[dict[str, Any]]:
     if hasattr(data, "with_format") and hasattr(data, "num_rows"):  # Its pictures stay encoded.
         tables = data.with_format("arrow").iter(BATCH)
         rows = _read_batches((batch for table in tables for batch in table.to_batches()), path)
-        columnar.name_classes(rows, data.features.to_dict())
-        return rows
-    if hasattr(data, "to_batches"):
+    elif hasattr(data, "to_batches"):
         rows = _read_batches(data.to_batches(), path)
         columnar.name_classes(rows, columnar.features_of(data.schema))
-        return rows
-    if hasattr(data, "to_dict") and hasattr(data, "columns"):
-        frame = data.reset_index() if data.index.name not in (None, *data.columns) else data
-        data = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return list(_read_dicts(data, path))
+    elif hasattr(data, "to_dict") and hasattr(data, "columns"):
+        levels = [name for name in data.index.names if name not in (None, *data.columns)]
+        frame = data.reset_index(levels) if levels else data
+        records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        return list(_read_dicts(records, path))
+    else:  # A streamed dataset would decode its pictures, and so lose their bytes.
+        is_streamed = hasattr(data, "decode") and getattr(data, "features", None)
+        rows = list(_read_dicts(data.decode(False) if is_streamed else data, path))
+    if features := getattr(data, "features", None):
+        columnar.name_classes(rows, features.to_dict())
+    return rows
 
 
 def _read_batches(batches: Iterable["pyarrow.RecordBatch"], path: Path) -> list[dict[str, Any]]:
@@ -89,6 +93,8 @@ def _read_dicts(data: Any, path: Path) -> Iterator[dict[str, Any]]:
 
 def _as_cell(value: Any, address: str) -> object:
     name = ""
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' own missing values.
+        return None
     if isinstance(value, Mapping) and "bytes" in value:
         name = value.get("path") or ""
         value = value["bytes"] or name or None

@@ -19,6 +19,7 @@ from memefuse.pipeline.data.layout import (
 from memefuse.pipeline.data.rows import Row, drop_withheld, read_rows
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.tables import NoRows
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
@@ -33,12 +34,17 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     root, rows = files.tree.root, list[Row]()
     manifests = find_manifests(files) if path == root else [path]
     for manifest in manifests:
-        tables = files.tables(manifest)
+        try:
+            tables = files.tables(manifest)
+        except NoRows:
+            if manifest.suffix != ".parquet":  # Whose writers leave empty parts.
+                raise
+            continue
         files.record(manifest, tables[0])
         for table, split in _choose_tables(tables, files.chosen, root):
             rows += read_rows(keep_downloaded(table), split, files.chosen)
     if not rows:
-        raise InputError(f"{path} holds no memes: every download failed.")
+        raise InputError(f"{path} holds no memes. It needs a row for each.")
     if files.has_classes:
         drop_withheld(rows)  # First, since a file may hold the real ones.
     if path == root:

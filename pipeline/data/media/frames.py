@@ -12,6 +12,7 @@ JUDGED_SIDE = 256  # Shrinking also evens out a GIF's dither.
 CONTENT_SHARE, SHARP = 0.001, 48
 # Another takes its place only with this many times its detail. One after that needs less.
 OVER_FIRST, OVER_LATER = 3.0, 1.1
+MARGIN = 0.1  # Of each side. A border or a watermark there is no content.
 NOISE = 8  # Levels between neighbours that are no detail.
 MOST_FRAMES, MOST_PIXELS = 500, 150_000_000  # Each frame is decoded on top of the one before.
 
@@ -25,10 +26,12 @@ def may_be_animated(image: Image.Image) -> bool:
 def later_frame(animation: Image.Image) -> Image.Image | None:
     """A frame with the content that the first lacks, if there is one. This moves `animation` on."""
     edges, size = _edges(animation), animation.size
-    if (edges >= SHARP).mean() >= CONTENT_SHARE:
+    down, across = (int(side * MARGIN) for side in edges.shape)
+    inner = edges[down : len(edges) - down, across : edges.shape[1] - across]
+    if (inner >= SHARP).sum() >= CONTENT_SHARE * edges.size:
         return None
-    chosen, first = None, _detail(edges)
-    needed = first
+    chosen, needed = None, _detail(edges)
+    least = needed + (OVER_FIRST - 1) * _detail(inner)
     for number in range(1, min(MOST_FRAMES, MOST_PIXELS // math.prod(size))):
         try:
             animation.seek(number)
@@ -39,7 +42,7 @@ def later_frame(animation: Image.Image) -> Image.Image | None:
             raise
         except Exception:  # Its end, or damage, up to which a viewer plays it too.
             break
-        if detail > max(OVER_FIRST * first, OVER_LATER * needed):
+        if detail > max(least, OVER_LATER * needed):
             chosen, needed = animation.copy(), detail
     return chosen
 
