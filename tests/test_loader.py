@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
 from memefuse.pipeline.data.media.loader import as_shown, decode_image, examine
@@ -119,6 +119,11 @@ def test_an_animation_that_fades_in_gives_its_clearest_frame(format, start, leve
 def test_an_animation_may_fade_in_from_nothing(format):
     frames = [write(clear(), fill=(255, 255, 255, alpha)) for alpha in (0, 60, 255)]
     assert contrast(shown(animation(frames, format))) > 200
+
+
+def test_a_border_is_not_a_first_frames_content():
+    frames = [ImageOps.expand(frame, 2, "red") for frame in fading_in(levels=(0, 0.5, 1))]
+    np.testing.assert_equal(shown(animation(frames, "PNG")), np.asarray(frames[-1]))
 
 
 def test_a_first_frame_with_a_few_words_is_kept_whatever_follows():
