@@ -37,7 +37,7 @@ class Answerer:
         return self._device.run(partial(self._forward, asked.endings), **asked.first)
 
     def _shares_soundly(self) -> bool:
-        """Some models let the picture attend to the question, or keep no cache that can be copied."""
+        """Some models let the picture attend to the question, or cannot copy their cache."""
         picture = Image.linear_gradient("L").convert("RGB")
         asked = self._questions.about(picture, "good morning")
         whole = self._device.run(partial(self._apart, asked.endings[:1]), **asked.first)[0][-1]

@@ -4,7 +4,6 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from PIL.Image import Image
@@ -37,8 +36,8 @@ class Questions:
         has_place = getattr(self._processor, "chat_template", None) or self._image_token
         if config.is_encoder_decoder or not (has_place and hasattr(self._processor, "tokenizer")):
             raise ModelError(
-                f"{extractor.model} is a {config.model_type} model, whose prompt has no place for a "
-                'picture and a question. If it writes captions, the extractor "vlm" takes it.'
+                f"{extractor.model} is a {config.model_type} model, whose prompt has no place for "
+                'a picture and a question. If it writes captions, the extractor "vlm" takes it.'
             )
         for setting in TILING:
             if hasattr(self._processor.image_processor, setting):
@@ -68,7 +67,8 @@ class Questions:
                 return_tensors="pt",
             )
             tokens = [self._tokens(prompt) for prompt in prompts]
-        shared = min(len(commonprefix(tokens)), min(map(len, tokens)) - 1)
+        differ = [len(set(each)) > 1 for each in zip(*tokens, strict=False)]
+        shared = [*differ[:-1], True].index(True)  # Each question keeps at least one token.
         endings = [own[shared:] for own in tokens]
         # A processor may add tokens of its own at the end, as PaliGemma's does.
         ids, count = first["input_ids"][0].tolist(), len(endings[0])

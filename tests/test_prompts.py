@@ -1,0 +1,58 @@
+"""`prompts`: cosines of cached embeddings to a recipe's sentences."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from memefuse.features.prompts import Prompts
+from memefuse.features.siglip import SiglipText
+from memefuse.pipeline import Options, export, read_dataset
+
+import references
+from contract import check_contract
+from helpers import cosines, extend
+
+
+def test_it_keeps_the_contract(models):
+    text = SiglipText(model=str(models / "siglip"))
+    check_contract(Prompts(sentences=["a cat", "a dog"]).with_sources({"text": text}))
+
+
+def test_its_scores_are_the_models_own_cosines(data, recipe, models):
+    sentences, dataset = ["A cat", "rain at last", "আজ"], read_dataset(data / "val.jsonl")
+    own = extend(recipe, f"stages.prompts.sentences = {sentences}")
+    export(dataset, "p.npz", ["prompts"], options=Options(recipe=own))
+    memes = [{"image": Image.open(meme.image), "text": meme.text} for meme in dataset.memes]
+    said = references.siglip(models / "siglip", [memes[0] | {"text": each} for each in sentences])[
+        1
+    ]
+    for part, rows in zip(
+        ("image", "text"), references.siglip(models / "siglip", memes), strict=True
+    ):
+        found = np.load("p.npz")[f"prompts.{part}"]
+        np.testing.assert_allclose(found, cosines(rows[:, None], said), atol=1e-4)
+
+
+def test_another_list_computes_no_embedding_and_a_run_scores_with_its_own(cli, data, recipe, train):
+    assert train("--features", "prompts", "--head", "linear").code == 0
+    own = extend(recipe, 'stages.prompts.sentences = ["a cat"]')
+    stages = cli("features", data, "--recipe", own, "--stages", "prompts", "--json").json["stages"]
+    assert {n: each["computed"] for n, each in stages.items()} == {
+        "image": 0,
+        "text": 0,
+        "prompts": 72,
+    }
+    assert (
+        cli("predict", "run", data, "--split", "test", "--cache", "new", "--out", "p.csv").code == 0
+    )
+    scores = [
+        np.loadtxt(Path(p), delimiter=",", skiprows=1, usecols=1)
+        for p in ("p.csv", "run/predictions-test.csv")
+    ]
+    np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_embeddings_of_two_models_are_refused(cli, data, recipe):
+    own = extend(recipe, 'stages.prompts.text = "bert"')
+    assert "share no space" in cli("features", data, "--recipe", own, "--stages", "prompts").error

@@ -1,0 +1,125 @@
+"""`vlm-state`, against transformers' own forward pass with one whole prompt for each question."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from memefuse.features import ModelError
+from memefuse.features.answering import Answerer
+from memefuse.features.device import Device
+from memefuse.features.vlm_state import VlmState
+from memefuse.pipeline.recipes import read_recipe
+
+import tiny_vlms
+from contract import check_contract
+from helpers import cosines, picture
+
+QUESTIONS = ["Is it kind?", "Is it raining in the picture?", "Cat?"]
+MEMES = [
+    {"image": picture(1, (90, 60)), "text": "Good morning"},
+    {"image": picture(2), "text": "আজ"},
+]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return cache(lambda name: getattr(tiny_vlms, f"save_{name}")(tmp_path_factory.mktemp(name)))
+
+
+def reference(name, meme, questions, revision=None):
+    """The first question's states, and each question's log-odds."""
+    processor = AutoProcessor.from_pretrained(name, revision=revision)
+    model = AutoModelForImageTextToText.from_pretrained(
+        name, revision=revision, dtype=torch.float32
+    )
+    if hasattr(processor.image_processor, "do_image_splitting"):
+        processor.image_processor.do_image_splitting = False
+    starts = [
+        [*{processor.tokenizer.encode(w, add_special_tokens=False)[0] for w in words}]
+        for words in (["yes", "Yes", " yes", " Yes"], ["no", "No", " no", " No"])
+    ]
+    states, odds = [], []
+    for question in questions:
+        words = f"The text of this meme is: {meme['text']}\n{question} Answer yes or no."
+        chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": words}]}]
+        prompt = f"<image>{words}\nAnswer:"
+        if processor.chat_template:
+            prompt = processor.apply_chat_template(chat, add_generation_prompt=True)
+        inputs = processor(text=prompt, images=[meme["image"]], return_tensors="pt")
+        with torch.inference_mode():
+            output = model(**inputs, output_hidden_states=True)
+        states.append([state[0, -1].numpy() for state in output.hidden_states])
+        yes, no = (output.logits[0, -1].softmax(0)[ids].sum() for ids in starts)
+        odds.append(float((yes / no).log()))
+    return np.array(states[0]), odds
+
+
+def load(folder, **settings):
+    extractor = VlmState(model=str(folder), **{"questions": QUESTIONS, **settings})
+    return extractor.load(Device("cpu"), ["layers"])
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "llava", "qwen"])
+@pytest.mark.parametrize("shares", [True, False])
+def test_it_matches_transformers(family, shares, saved, monkeypatch, caplog):
+    if not shares:
+        monkeypatch.setattr(
+            Answerer, "_together", lambda *_, **__: [torch.ones(3, 32), torch.ones(3)]
+        )
+    columns = load(saved(family), layer=1)(MEMES)
+    assert ("again for each question" in caplog.text) != shares
+    for row, meme in enumerate(MEMES):
+        states, odds = reference(saved(family), meme, QUESTIONS)
+        np.testing.assert_allclose(columns["layers"][row], states, atol=2e-3, rtol=1e-3)
+        np.testing.assert_array_equal(columns["embedding"][row], columns["layers"][row][1])
+        np.testing.assert_allclose(columns["answers"][row], odds, atol=2e-3)
+
+
+def test_it_keeps_the_contract(saved):
+    check_contract(VlmState(model=str(saved("smolvlm"))))
+
+
+def test_the_picture_is_encoded_once_and_whole(saved, monkeypatch):
+    from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionEmbeddings as Patches
+
+    encoder, forward, tiles = load(saved("smolvlm")), Patches.forward, []
+
+    def counted(self, pixel_values, *others, **named):
+        tiles.append(len(pixel_values))
+        return forward(self, pixel_values, *others, **named)
+
+    monkeypatch.setattr(Patches, "forward", counted)
+    encoder(MEMES)
+    assert tiles == [1, 1]
+
+
+def test_a_memes_text_cannot_pose_as_a_picture_and_is_cut(saved):
+    encoder = load(saved("smolvlm"), max_tokens=20, questions=["Cat?"])
+    texts = ["<image> a", "< image> a", "a" * 20, "a" * 500]
+    answers = encoder([{"image": picture(1), "text": text} for text in texts])["answers"][:, 0]
+    assert answers[0] == answers[1] != answers[2] == answers[3]
+    assert encoder.notes == {"texts cut to 20 tokens": 1}
+
+
+def test_a_layer_that_the_model_lacks_and_a_plain_captioner_are_refused(saved, models):
+    with pytest.raises(ModelError, match="has 2 layers, and `layer` is 3"):
+        load(saved("smolvlm"), layer=3)
+    with pytest.raises(ModelError, match=r'is a blip model.*"vlm"'):
+        load(models / "blip")
+
+
+@pytest.mark.weights
+def test_released_weights_match_transformers_and_see_the_picture():
+    """The smaller SmolVLM, which the captions' tests have downloaded."""
+    small = read_recipe("default").stages["caption-vlm"].extractor
+    questions = ["Is the picture red?", "Is the picture blue?"]
+    meme = {"image": Image.new("RGB", (64, 64), "red"), "text": "hello"}
+    columns = load(small.model, revision=small.revision, questions=questions)([meme])
+    states, odds = reference(small.model, meme, questions[:1], small.revision)
+    assert cosines(columns["embedding"], states[-1:]) > 0.9999
+    [[red, blue]] = columns["answers"]
+    assert red == pytest.approx(odds[0], abs=0.01) and red > blue + 1
