@@ -6,6 +6,7 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
+from memefuse.features.classifier import TextClassifier
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
@@ -27,6 +28,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip-image": SiglipImage,
     "siglip-text": SiglipText,
     "text-encoder": TextEncoder,
+    "text-classifier": TextClassifier,
     "timm": TimmModel,
     **DETECTORS,
     "show-attend-tell": ShowAttendTell,

@@ -29,6 +29,10 @@ class Tokenizer:
         if self._tokenizer.pad_token is None:
             raise unavailable(extractor, "its tokenizer has no padding token")
 
+    @property
+    def pad_token_id(self) -> int:
+        return int(self._tokenizer.pad_token_id)
+
     def __call__(self, texts: Sequence[str], padding: str) -> "dict[str, Tensor]":
         """The model's inputs, each of shape (batch, length)."""
         with self._turn:

@@ -23,6 +23,7 @@ FOLDERS = {
     "siglip-image": "siglip",
     "siglip-text": "siglip",
     "text-encoder": "bert",
+    "text-classifier": "sst",
     "timm": "resnet",
     "detr": "detr",
     "show-attend-tell": "sat",
@@ -33,10 +34,9 @@ FOLDERS = {
     "visualbert": "visualbert",
 }
 # detectron2 keeps the contract in its own environment's tests, as OCR does in its own on pictures
-# of words. Imports are never computed.
-every_extractor = pytest.mark.parametrize(
-    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported", *OCR_ENGINES})
-)
+# of words. Imports are never computed. `prompts` and `vlm-state` have test files of their own.
+ELSEWHERE = {"detectron2", "imported", "prompts", "vlm-state", *OCR_ENGINES}
+every_extractor = pytest.mark.parametrize("kind", sorted({*EXTRACTORS} - ELSEWHERE))
 every_folder = pytest.mark.parametrize("kind", FOLDERS)
 
 

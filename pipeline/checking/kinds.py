@@ -53,5 +53,8 @@ def not_run() -> dict[str, str]:
         **dict.fromkeys(
             ("agreement", "sentiment-probe", "combined-sentiment"), "it is arithmetic in numpy"
         ),
+        "text-classifier": "its kernels are those of text-sentiment",
+        "prompts": "it is arithmetic in numpy, after the text stage's own model",
+        "vlm-state": "its kernels are those of vlm",
         "imported": "its regions are computed elsewhere",
     }

@@ -1,0 +1,86 @@
+"""Any transformers classifier of texts or of pictures, as a source of features."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
+from memefuse.features.model_kinds import require_kind
+from memefuse.features.text_encoder import require_positions
+from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.weights import load_model
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memefuse.features.device import Device
+
+VECTORS = ("embedding", "logits")
+
+
+class TextClassifier(TextReader):
+    """Gives `embedding` (width,), which its output layer reads, and `logits` (classes,)."""
+
+    vectors = VECTORS
+
+    max_tokens: int = Field(default=128, ge=3)
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        from transformers import AutoModelForSequenceClassification
+
+        require_kind(self, "text-classifier")
+        model = load_model(AutoModelForSequenceClassification, self)
+        require_positions(model, self, self.max_tokens)
+        tokenizer = Tokenizer(self, self.max_tokens)
+        if model.config.pad_token_id is None:  # A decoder finds each text's last token by it.
+            model.config.pad_token_id = tokenizer.pad_token_id
+        classifier = _Classifier(model, self, device)
+
+        def run(texts: Sequence[str]) -> Columns:
+            outputs = device.run_rows(classifier.forward, **tokenizer(texts, padding="longest"))
+            tokenizer.count_cut(texts)
+            return dict(zip(VECTORS, outputs, strict=True))
+
+        return Encoder(
+            prepare=lambda inputs: inputs["text"],
+            run=run,
+            length=lambda inputs: tokenizer.length(inputs["text"]),
+            notes=tokenizer.notes,
+            legend={"classes": classifier.classes},
+            batch_size=device.batch_for(memes_per_core=8),
+            thread_safe=True,
+        )
+
+
+class _Classifier:
+    """A model with its output layer taken out, so that what the layer reads can be kept.
+
+    Each family pools in its own way. This leaves the pooling to the model.
+    """
+
+    def __init__(self, model: Any, extractor: Extractor, device: "Device") -> None:
+        from torch import nn
+
+        config = model.config
+        self.classes = [str(config.id2label[index]) for index in range(config.num_labels)]
+        layers = {
+            name: layer
+            for name, layer in model.named_modules()
+            if isinstance(layer, nn.Linear) and layer.out_features == config.num_labels
+        }
+        # DeiT and its kin average their own output layer with a distilled one.
+        if not layers or any(re.search(r"distillation|_distill|dist_|_dist", n) for n in layers):
+            raise ModelError(
+                f"the logits of {extractor.model} do not come from one linear layer. Use it as "
+                'an encoder: set the stage\'s `extractor` to "image-encoder" or "text-encoder".'
+            )
+        name, layer = layers.popitem()
+        model.set_submodule(name, nn.Identity())
+        self._body, self._output, self._device = device.place(model), device.place(layer), device
+
+    def forward(self, **inputs: "Tensor") -> "list[Tensor]":
+        state = self._body(**inputs).logits.float()
+        with self._device.precision(half=False):
+            return [state, self._output(state)]

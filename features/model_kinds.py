@@ -1,0 +1,109 @@
+"""Which extractors take a transformers checkpoint, as its config tells."""
+
+from collections.abc import Callable
+from typing import Any
+
+from memefuse.features.base import Extractor, ModelError
+from memefuse.features.weights import from_pretrained
+
+
+def require_kind(extractor: Extractor, kind: str) -> Any:
+    """The model's config. Raises ModelError unless the extractor named `kind` takes the model."""
+    config = read_config(extractor)
+    if not _TAKES[kind](config):
+        raise wrong_kind(extractor, config, kind)
+    return config
+
+
+def read_config(extractor: Extractor) -> Any:
+    from transformers import AutoConfig
+
+    return from_pretrained(AutoConfig, extractor)
+
+
+def wrong_kind(extractor: Extractor, config: Any, kind: str) -> ModelError:
+    """The error for a model that the extractor named `kind` cannot use."""
+    others = [f'"{name}"' for name, takes in _TAKES.items() if name != kind and takes(config)]
+    what = f"{config.model_type} model" + "".join(f" ({name})" for name in _saved_as(config)[:1])
+    way_out = "No other takes it either, so choose another `model`."
+    if others:
+        way_out = f"Set the stage's `extractor` to {' or '.join(others)}."
+    return ModelError(
+        f'{extractor.model} is a {what}, which the extractor "{kind}" does not take. {way_out}'
+    )
+
+
+def is_dual_encoder(config: Any) -> bool:
+    """Whether it embeds pictures and texts in one space, as CLIP and SigLIP do."""
+    network = _base_network(config)
+    has_both = all(hasattr(network, f"get_{part}_features") for part in ("image", "text"))
+    return has_both and not any("Generation" in name for name in _saved_as(config))
+
+
+def _is_image_encoder(config: Any) -> bool:
+    reads_pixels = getattr(_base_network(config), "main_input_name", None) == "pixel_values"
+    # A detector's or a captioner's last states are its queries' or its words'.
+    has_decoder = config.is_encoder_decoder or hasattr(config, "text_config")
+    is_timm = config.model_type == "timm_wrapper"
+    return is_dual_encoder(config) or (reads_pixels and not has_decoder and not is_timm)
+
+
+def _is_text_encoder(config: Any) -> bool:
+    return hasattr(config, "vocab_size")
+
+
+def _has_head(config: Any, task: str, ending: str) -> bool:
+    """A config that does not say what was saved passes, and its weights then decide."""
+    saved = _saved_as(config)
+    return _supports(config, task) and (not saved or any(ending in name for name in saved))
+
+
+def _supports(config: Any, task: str) -> bool:
+    from transformers.models.auto import modeling_auto
+
+    return config.model_type in getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES")
+
+
+def _base_network(config: Any) -> Any:
+    from transformers import MODEL_MAPPING
+
+    return MODEL_MAPPING.get(type(config), None)
+
+
+def _saved_as(config: Any) -> list[str]:
+    """The classes that saved it. A subclass of the author's own says nothing."""
+    import transformers
+
+    return [name for name in config.architectures or () if name in dir(transformers)]
+
+
+def _is_text_classifier(config: Any) -> bool:
+    return _has_head(config, "SEQUENCE_CLASSIFICATION", "ForSequenceClassification")
+
+
+def _is_image_classifier(config: Any) -> bool:
+    is_timm = config.model_type == "timm_wrapper"
+    return is_timm or _has_head(config, "IMAGE_CLASSIFICATION", "ForImageClassification")
+
+
+def _writes_about_pictures(config: Any) -> bool:
+    return _supports(config, "IMAGE_TEXT_TO_TEXT")
+
+
+# By the extractor's name, the most specific first.
+_TAKES: dict[str, Callable[[Any], bool]] = {
+    "timm": lambda config: config.model_type == "timm_wrapper",
+    "detr": lambda config: config.model_type == "detr",
+    "visualbert": lambda config: config.model_type == "visual_bert",
+    "vlm": _writes_about_pictures,
+    "vlm-state": lambda config: _writes_about_pictures(config) and not config.is_encoder_decoder,
+    "text-classifier": _is_text_classifier,
+    "image-classifier": _is_image_classifier,
+    "image-encoder": _is_image_encoder,
+    "text-tower": lambda config: is_dual_encoder(config) or _is_siglip_text(config),
+    "text-encoder": _is_text_encoder,
+}
+
+
+def _is_siglip_text(config: Any) -> bool:
+    return bool(config.model_type == "siglip_text_model")
