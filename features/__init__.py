@@ -6,13 +6,15 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
-from memefuse.features.classifier import TextClassifier
+from memefuse.features.classifier import ImageClassifier, TextClassifier
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
+from memefuse.features.sentence_encoder import SentenceEncoder
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
-from memefuse.features.siglip import SiglipImage, SiglipText
 from memefuse.features.text_encoder import TextEncoder
+from memefuse.features.text_tower import TextTower
 from memefuse.features.timm_model import TimmModel
 from memefuse.features.visualbert import VisualBert
 from memefuse.features.vlm_state import VlmState
@@ -25,10 +27,14 @@ DETECTORS: dict[str, type[Extractor]] = {
 }
 OCR_ENGINES: dict[str, type[Extractor]] = {"rapidocr": RapidOcr, "tesseract": Tesseract}
 EXTRACTORS: dict[str, type[Extractor]] = {
-    "siglip-image": SiglipImage,
-    "siglip-text": SiglipText,
+    "siglip-image": ImageEncoder,
+    "siglip-text": TextTower,
+    "image-encoder": ImageEncoder,
+    "text-tower": TextTower,
     "text-encoder": TextEncoder,
+    "sentence-encoder": SentenceEncoder,
     "text-classifier": TextClassifier,
+    "image-classifier": ImageClassifier,
     "timm": TimmModel,
     **DETECTORS,
     "show-attend-tell": ShowAttendTell,
@@ -44,5 +50,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "visualbert": VisualBert,
     **OCR_ENGINES,
 }
+# Cache keys hold the earlier name, so that both names find the same rows.
+EARLIER_NAMES = {"image-encoder": "siglip-image", "text-tower": "siglip-text"}
 
 __all__ = ["DETECTORS", "EXTRACTORS", "OCR_ENGINES", "Encoder", "Extractor", "Inputs", "ModelError"]

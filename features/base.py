@@ -139,6 +139,10 @@ class Extractor(BaseModel, ABC):
         """Name weights that are neither a repository nor a folder of a repository's files."""
         return None
 
+    def model_files(self, folder: Path) -> list[Path]:
+        """The files that make up the model, where `model` is a folder of a repository's files."""
+        return [path for path in folder.iterdir() if path.is_file() and path.name[0] != "."]
+
     def require_libraries(self) -> None:
         """Raise ModelError, with the command that installs it, if an optional library is absent."""
 

@@ -54,6 +54,34 @@ class TextClassifier(TextReader):
         )
 
 
+class ImageClassifier(Extractor):
+    """Gives `embedding` (width,), which its output layer reads, and `logits` (classes,)."""
+
+    reads = ("image",)
+    vectors = VECTORS
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        from transformers import AutoModelForImageClassification
+
+        from memefuse.features.image_processor import ImageProcessor
+
+        require_kind(self, "image-classifier")
+        model = load_model(AutoModelForImageClassification, self)
+        classifier, processor = _Classifier(model, self, device), ImageProcessor(self, device)
+
+        def forward(**inputs: "Tensor") -> "list[Tensor]":
+            with device.finer_half():
+                return classifier.forward(**inputs)
+
+        return Encoder(
+            prepare=processor.prepare,
+            run=lambda batch: dict(zip(VECTORS, processor.run(forward, batch), strict=True)),
+            legend={"classes": classifier.classes},
+            batch_size=processor.batch_size(model),
+            thread_safe=True,
+        )
+
+
 class _Classifier:
     """A model with its output layer taken out, so that what the layer reads can be kept.
 

@@ -10,7 +10,7 @@ from memefuse.features.weights import from_pretrained
 def require_kind(extractor: Extractor, kind: str) -> Any:
     """The model's config. Raises ModelError unless the extractor named `kind` takes the model."""
     config = read_config(extractor)
-    if not _TAKES[kind](config):
+    if not (_TAKES | _NEVER_ADVISED)[kind](config):
         raise wrong_kind(extractor, config, kind)
     return config
 
@@ -46,6 +46,10 @@ def _is_image_encoder(config: Any) -> bool:
     has_decoder = config.is_encoder_decoder or hasattr(config, "text_config")
     is_timm = config.model_type == "timm_wrapper"
     return is_dual_encoder(config) or (reads_pixels and not has_decoder and not is_timm)
+
+
+def _has_text_tower(config: Any) -> bool:
+    return is_dual_encoder(config) or config.model_type == "siglip_text_model"
 
 
 def _is_text_encoder(config: Any) -> bool:
@@ -100,10 +104,8 @@ _TAKES: dict[str, Callable[[Any], bool]] = {
     "text-classifier": _is_text_classifier,
     "image-classifier": _is_image_classifier,
     "image-encoder": _is_image_encoder,
-    "text-tower": lambda config: is_dual_encoder(config) or _is_siglip_text(config),
+    "text-tower": _has_text_tower,
     "text-encoder": _is_text_encoder,
 }
-
-
-def _is_siglip_text(config: Any) -> bool:
-    return bool(config.model_type == "siglip_text_model")
+# A config does not tell whether its classes are sentiments.
+_NEVER_ADVISED = {"text-sentiment": _is_text_classifier}

@@ -14,6 +14,8 @@ from memefuse.features.device import Device
 # Of shape (height, width, channels). A fourth channel is padding, which is quicker to keep.
 Pixels = NDArray[np.uint8]
 
+MAX_ASPECT = 32
+
 
 def resize_as(processor: Any, image: Image) -> Pixels:
     """The bytes that a transformers image processor has before it normalises.
@@ -27,6 +29,14 @@ def resize_as(processor: Any, image: Image) -> Pixels:
     if processor.do_center_crop:
         pixels = processor.center_crop(pixels, processor.crop_size)
     return np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
+
+
+def shorten(image: Image) -> Image:
+    """The middle of a long strip. Scaling it whole before the centre crop would take gigabytes."""
+    width, height = image.size
+    side = min(width, height) * MAX_ASPECT
+    left, top = max(0, (width - side) // 2), max(0, (height - side) // 2)
+    return image.crop((left, top, width - left, height - top)) if left or top else image
 
 
 def bounded(image: Image, largest_side: int) -> Image:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.tokenizer import Tokenizer
-from memefuse.features.weights import from_pretrained, load_model
+from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,12 +67,7 @@ class TextEncoder(TextReader):
         return Tokenizer(self, self.max_tokens)
 
     def _config(self) -> Any:
-        from transformers import AutoConfig
-
-        config = from_pretrained(AutoConfig, self)
-        if not hasattr(config, "vocab_size"):
-            raise ModelError(f"{self.model} is a {config.model_type} model, not a text encoder.")
-        return config
+        return require_kind(self, "text-encoder")
 
     def _pool(self, states: "Tensor", mask: "Tensor") -> "Tensor":
         if self.pooling == "first":
@@ -80,14 +76,20 @@ class TextEncoder(TextReader):
         return (states * mask).sum(1) / mask.sum(1).clamp(min=1)
 
 
+def count_positions(model: Any) -> int | None:
+    """The most tokens that a model reads, if it has learned a position for each."""
+    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if positions is None:
+        return None
+    # RoBERTa's positions start after its padding index.
+    start = 0 if positions.padding_idx is None else positions.padding_idx + 1
+    return int(positions.num_embeddings - start)
+
+
 def require_positions(model: Any, extractor: Extractor, max_tokens: int) -> None:
     """Refuse texts longer than the model has positions for."""
-    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if positions is not None:
-        # RoBERTa's positions start after its padding index.
-        start = 0 if positions.padding_idx is None else positions.padding_idx + 1
-        if max_tokens > (most := positions.num_embeddings - start):
-            raise ModelError(
-                f"{extractor.model} reads at most {most} tokens, and `max_tokens` is "
-                f"{max_tokens}. Lower it in the recipe."
-            )
+    if (most := count_positions(model)) and max_tokens > most:
+        raise ModelError(
+            f"{extractor.model} reads at most {most} tokens, and `max_tokens` is "
+            f"{max_tokens}. Lower it in the recipe."
+        )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.weights import loading, require_all
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
     from memefuse.features.device import Device
     from memefuse.features.pixels import Pixels
-
-MAX_ASPECT = 32
 
 
 class TimmModel(Extractor):
@@ -69,7 +68,11 @@ class TimmModel(Extractor):
                 source = f"local-dir:{self.model}"
             else:
                 source = f"hf-hub:{self.repository()}@{self.revision or 'main'}"
-            model: Any = create_model(source, pretrained=True)
+            try:
+                model: Any = create_model(source, pretrained=True)
+            except KeyError:  # Its config names no architecture of timm's.
+                require_kind(self, "timm")
+                raise
         classifier = model.pretrained_cfg.get("classifier") or ()  # It is never run.
         unused = (classifier,) if isinstance(classifier, str) else classifier
         require_all(self, [name for name in missing if name.rpartition(".")[0] not in unused])
@@ -91,15 +94,9 @@ def _noting_missing_weights() -> Iterator[set[str]]:
 
 
 def _resize(transform: Any, crops: bool, image: "Image") -> "Pixels":
-    return np.asarray(transform(_shorten(image) if crops else image).permute(1, 2, 0))
+    from memefuse.features.pixels import shorten
 
-
-def _shorten(image: "Image") -> "Image":
-    """The middle of a long strip. Scaling it whole before the centre crop would take gigabytes."""
-    width, height = image.size
-    side = min(width, height) * MAX_ASPECT
-    left, top = max(0, (width - side) // 2), max(0, (height - side) // 2)
-    return image.crop((left, top, width - left, height - top)) if left or top else image
+    return np.asarray(transform(shorten(image) if crops else image).permute(1, 2, 0))
 
 
 def _as_grid(maps: "Tensor", model: Any) -> "Tensor":

@@ -51,6 +51,12 @@ class Tokenizer:
         with self._turn:
             return self._lengths([text])[0]
 
+    def prefix_length(self, prefix: str) -> int:
+        """The number of tokens that come before a text which follows this prefix."""
+        with self._turn:
+            tokens = self._tokenizer(prefix, truncation=True, max_length=self._limit).input_ids
+        return len(tokens) - any(last in self._tokenizer.all_special_ids for last in tokens[-1:])
+
     def count_cut(self, texts: Sequence[str]) -> None:
         with self._turn:
             if cut := sum(length > self._limit for length in self._lengths(texts)):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from memefuse.features.base import Columns, Encoder, Inputs, ModelError, Signature
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.tokenizer import Tokenizer
-from memefuse.features.weights import from_pretrained
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -99,9 +99,4 @@ class VisualBert(TextEncoder):
         return Tokenizer(BERT, self.max_tokens)
 
     def _config(self) -> Any:
-        from transformers import AutoConfig
-
-        config = from_pretrained(AutoConfig, self)
-        if config.model_type != "visual_bert":
-            raise ModelError(f"{self.model} is a {config.model_type} model, not VisualBERT.")
-        return config
+        return require_kind(self, "visualbert")

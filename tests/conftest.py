@@ -48,6 +48,8 @@ def models(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("models")
     tiny_models.save_siglip(folder / "siglip")
+    tiny_models.save_dual_encoder(folder / "clip")
+    tiny_models.save_image_model(folder / "vit")
     tiny_models.save_text_encoder(folder / "bert")
     tiny_models.save_timm(folder / "resnet")
     tiny_models.save_detr(folder / "detr")

@@ -82,7 +82,13 @@ def test_detrs_boxes_are_not_rounded_to_half_precision(kind, models):
 
 @pytest.mark.parametrize(
     ("name", "model", "settings"),
-    [("siglip-image", "siglip", {}), ("timm", "resnet", {}), ("detr", "detr", {"min_score": 0})],
+    [
+        ("siglip-image", "siglip", {}),
+        ("image-encoder", "clip", {}),
+        ("image-classifier", "vit", {}),
+        ("timm", "resnet", {}),
+        ("detr", "detr", {"min_score": 0}),
+    ],
 )
 def test_image_encoders_compute_in_float16_on_any_card(name, model, settings, models):
     extractor = EXTRACTORS[name](model=str(models / model), **settings)

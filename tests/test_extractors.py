@@ -22,6 +22,9 @@ from helpers import cosines
 FOLDERS = {
     "siglip-image": "siglip",
     "siglip-text": "siglip",
+    "image-encoder": "clip",
+    "text-tower": "clip",
+    "image-classifier": "vit",
     "text-encoder": "bert",
     "text-classifier": "sst",
     "timm": "resnet",
@@ -41,8 +44,12 @@ every_folder = pytest.mark.parametrize("kind", FOLDERS)
 
 
 def tiny(kind, models):
+    if kind == "sentence-encoder" and not (models / "sentences").exists():
+        pytest.importorskip("sentence_transformers")  # A GPU host may do without it.
+        tiny_models.save_sentence_encoder(models / "sentences")
     settings = {
         "torchvision": {"model": tiny_models.FASTER_RCNN, "weights": str(models / "rcnn.pth")},
+        "sentence-encoder": {"model": str(models / "sentences")},
         "agreement": {"between": ["image", "text"]},
         "combined-sentiment": {"text": "a", "image": "b"},
         "t4sa-vgg": {"model": str(models / "t4sa.pth")},
@@ -82,13 +89,21 @@ def test_a_truncated_checkpoint_is_refused(kind, models, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "folder", "message"),
     [
-        ("siglip-image", "bert", "is a bert model"),
-        ("text-encoder", "siglip", "not a text encoder"),
-        ("detr", "siglip", "not DETR"),
+        ("siglip-image", "bert", 'is a bert model .* to "text-encoder"\\.'),
+        ("siglip-image", "resnet", 'to "timm"'),
+        ("image-encoder", "detr", 'to "detr"\\.'),
+        ("image-encoder", "blip", 'to "vlm"'),
+        ("text-tower", "vit", 'to "image-classifier" or "image-encoder"\\.'),
+        ("text-encoder", "siglip", 'to "image-encoder" or "text-tower"\\.'),
+        ("sentence-encoder", "bert", 'to "text-encoder"\\.'),
+        ("text-classifier", "bert", 'to "text-encoder"\\.'),
+        ("image-classifier", "clip", 'to "image-encoder" or "text-tower"\\.'),
+        ("timm", "vit", 'to "image-classifier" or "image-encoder"\\.'),
+        ("detr", "sst", 'to "text-classifier" or "text-encoder"\\.'),
         ("show-attend-tell", "bert", "not a captioner"),
-        ("visualbert", "bert", "not VisualBERT"),
-        ("text-sentiment", "bert", "lacks 4 weights"),
-        ("vlm", "bert", "cannot load the model"),
+        ("visualbert", "bert", 'to "text-encoder"\\.'),
+        ("text-sentiment", "bert", 'to "text-encoder"\\.'),
+        ("vlm", "visualbert", 'to "visualbert"'),
     ],
 )
 def test_a_model_of_another_kind_is_refused(kind, folder, message, models):

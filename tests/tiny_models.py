@@ -25,6 +25,65 @@ def save_siglip(folder, seed=0):
     return folder
 
 
+def save_dual_encoder(folder, kind="clip", seed=0):
+    import transformers
+
+    torch.manual_seed(seed)
+    text, vision = {**SIZES, **IDS, "max_position_embeddings": 32}, {**SIZES, "patch_size": 8}
+    if kind == "siglip2":
+        processor = transformers.Siglip2ImageProcessor(patch_size=8, max_num_patches=16)
+        settings = {"text_config": text, "vision_config": vision | {"num_patches": 16}}
+    else:
+        processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+        text |= {"initializer_range": 0.3}
+        vision |= {"image_size": 32}
+        settings = {"text_config": text, "vision_config": vision, "projection_dim": 24}
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder
+
+
+def save_image_model(folder, kind="vit", head="AutoModelForImageClassification", seed=0):
+    import transformers
+
+    torch.manual_seed(seed)
+    settings = {**SIZES, "image_size": 32, "patch_size": 8}
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    if kind.startswith("dinov2"):
+        processor = transformers.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32)
+    elif kind in ("resnet", "convnext"):
+        settings = {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2}
+        processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 32})
+    elif kind == "swin":
+        settings = {"image_size": 32, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2]}
+        settings["window_size"] = 2
+    names = {"id2label": dict(enumerate(["cat", "dog", "owl"])), "initializer_range": 0.2}
+    config = transformers.AutoConfig.for_model(kind, **settings, **names)
+    network = getattr(transformers, head)
+    getattr(network, "from_config", network)(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def save_sentence_encoder(folder, pooling="cls", include_prompt=True, seed=0, **settings):
+    """As LaBSE is built: pooling, a projection, and unit length."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    base = save_classifier(folder.with_name(f"{folder.name}-base"), seed=seed)
+    parts = [
+        modules.Transformer(str(base), max_seq_length=40),
+        modules.Pooling(32, pooling, include_prompt),
+        modules.Dense(32, 24),
+        modules.Normalize(),
+    ]
+    model = SentenceTransformer(modules=parts, device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
 def save_text_encoder(folder, kind="bert", seed=0):
     """With a masked-word head and no pooler, as such models are released."""
     from transformers import AutoConfig, AutoModelForMaskedLM

@@ -19,6 +19,7 @@ from memefuse.features.captions.checkpoint import (
 from memefuse.features.captions.views import View, coarsen, pool_boxes
 from memefuse.features.captions.vocabulary import Vocabulary
 from memefuse.features.fitted import WEIGHTS_FILE, Fitted
+from memefuse.features.image_encoder import IRREGULAR_GRID
 from memefuse.features.weights import loading
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
 
 WHOLE_PICTURE = np.array([[0, 0, 1, 1]], np.float32)
-# The extractors whose grid covers the whole picture. timm's models see a crop of it.
+# The extractors whose grid can cover the whole picture. timm's models see a crop of it.
 UNCROPPED = ("siglip-image",)
 
 
@@ -72,6 +73,9 @@ class Captioner(Fitted):
 
     def check_layout(self, signatures: Mapping[str, Signature]) -> None:
         """Raise ModelError if no decoder of this kind could be trained on these stages."""
+
+    def check_legend(self, legend: Mapping[str, Any]) -> None:
+        """The same, by what the stage of its features noted when it computed them."""
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         self.check_layout(signatures)
@@ -158,10 +162,17 @@ class BottomUpTopDown(Captioner):
 
     def check_layout(self, signatures: Mapping[str, Signature]) -> None:
         if self.features == "grid" and signatures[self.grid]["extractor"] not in UNCROPPED:
-            raise ModelError(
-                f"stage {self.grid} crops the picture, so boxes do not lie on its grid. Use a "
-                'SigLIP grid, or train a captioner with `features = "detector"`.'
-            )
+            raise self._cropped()
+
+    def check_legend(self, legend: Mapping[str, Any]) -> None:
+        if self.features == "grid" and legend.get(IRREGULAR_GRID):
+            raise self._cropped()
+
+    def _cropped(self) -> ModelError:
+        return ModelError(
+            f"stage {self.grid} crops the picture or keeps its shape, so boxes do not lie on its "
+            'grid. Use a fixed-size SigLIP grid, or train a captioner with `features = "detector"`.'
+        )
 
     def _parts(self, inputs: Inputs) -> NDArray[Any]:
         if self.features == "detector":

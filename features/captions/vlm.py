@@ -8,6 +8,7 @@ from numpy.dtypes import StringDType
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.weights import from_pretrained, load_model
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class VisionLanguageModel(Extractor):
         from memefuse.features.device import require_finite
         from memefuse.features.pixels import bounded
 
+        require_kind(self, "vlm")
         model = device.place(load_model(AutoModelForImageTextToText, self))
         process, tokenizer, is_chat = self._load_processor()
 

@@ -20,7 +20,10 @@ EXAMPLE_LENGTH = 3  # The exporter would take a length of 0 or 1 for a constant.
 
 def word_table(model: Any) -> nn.Embedding | None:
     """It can be most of a model's size, and gains nothing from int8. So torch keeps it."""
-    table = model.get_input_embeddings()
+    try:
+        table = model.get_input_embeddings()
+    except NotImplementedError:  # As for a dual encoder, which has two kinds of input.
+        return None
     return table if isinstance(table, nn.Embedding) else None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from memefuse.features.base import ModelError
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.regions.base import Detect, Detector, Regions
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -28,13 +28,12 @@ class Detr(Detector):
 
     def load_detector(self, device: "Device") -> Detect:
         import torch
-        from transformers import AutoConfig, AutoImageProcessor, DetrForObjectDetection
+        from transformers import AutoImageProcessor, DetrForObjectDetection
         from transformers.image_transforms import center_to_corners_format
 
         from memefuse.features.pixels import Normaliser, resize_as
 
-        if (model_type := from_pretrained(AutoConfig, self).model_type) != "detr":
-            raise ModelError(f"{self.model} is a {model_type} model, and not DETR.")
+        require_kind(self, "detr")
         model = device.place(_streamline(load_model(DetrForObjectDetection, self)))
         size = {"shortest_edge": self.size, "longest_edge": int(self.size * LONGEST_TO_SHORTEST)}
         processor = from_pretrained(AutoImageProcessor, self, size=size)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
 from memefuse.features.fitted import read_described
+from memefuse.features.model_kinds import require_kind
 from memefuse.features.sentiment.checkpoint import (
     DESCRIPTION_FILE,
     AdapterDescription,
@@ -69,6 +70,7 @@ class TextSentiment(FittedSentiment, TextReader):
         else:
             from transformers import AutoModelForSequenceClassification
 
+            require_kind(self, "text-sentiment")
             model = load_model(AutoModelForSequenceClassification, self)
             names, lower_case = self._name_outputs(model.config), False
         order = self._order(names)

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from memefuse.features import OCR_ENGINES
+from memefuse.features import EARLIER_NAMES, OCR_ENGINES
 from memefuse.pipeline.checking import checkpoints
 from memefuse.pipeline.checking.checkpoints import Settings
 from memefuse.pipeline.checking.measures import Boxes, Measure, Steps
@@ -53,6 +53,9 @@ def not_run() -> dict[str, str]:
         **dict.fromkeys(
             ("agreement", "sentiment-probe", "combined-sentiment"), "it is arithmetic in numpy"
         ),
+        **{name: f"it is another name for {earlier}" for name, earlier in EARLIER_NAMES.items()},
+        "sentence-encoder": "its kernels are those of text-encoder",
+        "image-classifier": "its kernels are those of siglip-image and timm",
         "text-classifier": "its kernels are those of text-sentiment",
         "prompts": "it is arithmetic in numpy, after the text stage's own model",
         "vlm-state": "its kernels are those of vlm",

@@ -8,7 +8,7 @@ from typing import Any
 
 from memefuse.features.base import Encoder, PreparePicture
 from memefuse.features.device import Device
-from memefuse.features.siglip import SiglipImage
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.pipeline.checking.memes import draw_picture, write_dataset
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
@@ -29,7 +29,7 @@ Rate = dict[str, Any]
 
 def measure_rates(device: str, siglip: Path, scratch: Path) -> dict[str, Rate]:
     chosen = Device(device)
-    encoder = SiglipImage(model=str(siglip)).load(chosen)
+    encoder = ImageEncoder(model=str(siglip)).load(chosen)
     model = _model_rate(encoder, chosen)
     count = round(model["memes_per_second"] * PIPELINE_SECONDS)
     dataset = write_dataset(scratch / "memes", min(max(count, FEWEST_MEMES), MOST_MEMES))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from memefuse.cache import digest_json, write_atomically, write_json
+from memefuse.cache.store import read_spec
 from memefuse.features.captions import Captioner
 from memefuse.features.captions.checkpoint import (
     DESCRIPTION_FILE,
@@ -60,6 +61,8 @@ def fit_captioner(
     plan = make_plan(data.pictures, recipe, sources, cache_root(options.cache), options.precision)
     captioner.check_layout({name: each.signature for name, each in plan.stages.items()})
     cached = fill_cache(data.pictures, recipe, sources, options)
+    spec = read_spec(cached.stages[captioner.feature_stage].store.folder) or {}
+    captioner.check_legend(spec.get("provenance", {}))
     rows = _usable_rows(data, cached)
     folder.mkdir(parents=True, exist_ok=True)
     # Beside the output, because the usual temporary folder may be held in memory.

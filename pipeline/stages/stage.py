@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
 from memefuse.cache.pins import read_pins
-from memefuse.features import Extractor, ModelError
+from memefuse.features import EARLIER_NAMES, Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.int8 import INT8_VERSION
 from memefuse.features.regions import Imported
@@ -88,7 +88,7 @@ def open_stage(
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
     is_int8 = precision == INT8 and extractor.has_int8
     identity: dict[str, Any] = {
-        "extractor": recipe.kind,
+        "extractor": EARLIER_NAMES.get(recipe.kind, recipe.kind),
         "version": extractor.version,
         # With None left out, a later release can add a setting and keep today's keys.
         "settings": extractor.model_dump(exclude=unkeyed, exclude_none=True),
@@ -166,9 +166,9 @@ def _identify_repository(extractor: Extractor, folder: Path, root: Path) -> str:
     """`REPOSITORY@COMMIT`, or `folder@DIGEST`."""
     name = extractor.model + (f"@{extractor.revision}" if extractor.revision else "")
     if folder.is_dir():
-        files = [path for path in folder.iterdir() if path.is_file() and path.name[0] != "."]
+        files = {p.relative_to(folder).as_posix(): p for p in extractor.model_files(folder)}
         with DigestMemo(root, folder) as memo:
-            weights = FOLDER_MARK + digest_json({path.name: memo.digest(path) for path in files})
+            weights = FOLDER_MARK + digest_json({n: memo.digest(path) for n, path in files.items()})
     elif COMMIT.fullmatch(extractor.revision or "") and "/" in extractor.model:
         return name
     elif pinned := _recall(root, name):

@@ -14,8 +14,8 @@ from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import Concatenation
 from memefuse.classifiers.linear import fit_logistic
 from memefuse.features.fitted import WEIGHTS_FILE, read_described
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE, ProbeDescription
-from memefuse.features.siglip import SiglipImage
 from memefuse.features.timm_model import TimmModel
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
@@ -49,7 +49,7 @@ def fit_image_sentiment(
     """Train a probe on the embeddings of a recipe's stage, and cross-validate it by group."""
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
-    recipe.stage_of(backbone, SiglipImage, TimmModel, asker="--backbone")
+    recipe.stage_of(backbone, ImageEncoder, TimmModel, asker="--backbone")
     folder = claim_folder(out, STAGE, DESCRIPTION_FILE)
     data = read_image_corpus(corpus, images, image_column, label_column, scale)
     grouped_by = find_column(data.rows, group_column, GROUP_COLUMNS, "--group-column")

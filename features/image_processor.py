@@ -1,0 +1,60 @@
+"""Turning pictures into a transformers model's inputs, with the model's own processor."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from memefuse.features.base import Extractor, PreparePicture
+from memefuse.features.device import Device, Forward, Outputs
+from memefuse.features.pixels import Normaliser, Pixels, resize_as, shorten
+from memefuse.features.weights import from_pretrained
+
+# These only resize, crop and normalise, so a picture can stay bytes until it is on the device.
+PLAIN = {"SiglipImageProcessor", "CLIPImageProcessor", "ViTImageProcessor", "BitImageProcessor"}
+SMALL_MODEL = 5_000_000  # With fewer weights, a call costs more than a few pictures do.
+
+Prepared = dict[str, NDArray[Any]]  # One picture's inputs, without the batch's axis.
+
+
+class ImageProcessor:
+    def __init__(self, extractor: Extractor, device: Device) -> None:
+        from transformers import AutoImageProcessor
+
+        processor = from_pretrained(AutoImageProcessor, extractor)
+        size = dict(getattr(processor, "size", None) or {})
+        is_naflex = hasattr(processor, "max_num_patches")
+        # Whether the model sees all of a picture, stretched to one size.
+        self.stretches = "height" in size and not processor.do_center_crop
+        self._device, self._normalise = device, None
+        if type(processor).__name__ in PLAIN:
+            self._normalise = Normaliser.of_processor(processor, device)
+        transform = partial(resize_as if self._normalise else _process, processor)
+        scales_short_side = "height" not in size and not is_naflex
+        self.prepare = PreparePicture(
+            partial(_on_middle, transform) if scales_short_side else transform
+        )
+
+    def batch_size(self, model: Any) -> int:
+        is_small = model.num_parameters() < SMALL_MODEL
+        return self._device.batch_for(memes_per_core=32 if is_small else 4)
+
+    def run(self, forward: Forward, batch: Sequence[Any]) -> Outputs:
+        """Call `forward` with the model's inputs, for a batch of what `prepare` gave."""
+        if self._normalise:
+            return self._device.run_rows(forward, pixel_values=self._normalise(batch))
+        inputs = {name: torch.from_numpy(np.stack([x[name] for x in batch])) for name in batch[0]}
+        return self._device.run_rows(forward, **inputs)
+
+
+def _process(processor: Any, image: Image) -> Prepared:
+    return {name: x[0].numpy() for name, x in processor(image, return_tensors="pt").items()}
+
+
+def _on_middle(transform: Any, image: Image) -> Pixels | Prepared:
+    prepared: Pixels | Prepared = transform(shorten(image))
+    return prepared
