@@ -40,6 +40,15 @@ def token_states(model, memes, revision=None):
 
 
 @torch.no_grad()
+def pooled_pictures(model, memes):
+    from transformers import AutoImageProcessor, AutoModel
+
+    encoder, process = AutoModel.from_pretrained(model), AutoImageProcessor.from_pretrained(model)
+    outputs = (encoder(**process(meme["image"], return_tensors="pt")) for meme in memes)
+    return np.array([output.pooler_output[0] for output in outputs])
+
+
+@torch.no_grad()
 def timm_features(source, memes):
     import timm
 

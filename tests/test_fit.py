@@ -200,3 +200,8 @@ def test_each_seed_and_step_has_its_own_dropout():
     seeds = [dropout_seed(seed, step) for seed in range(3) for step in range(3)]
     draws = {torch.rand(1, generator=torch.Generator().manual_seed(n)).item() for n in seeds}
     assert len(draws) == 9
+
+
+def test_boxes_are_not_laid_on_the_grid_of_a_model_that_crops(fit, recipe, models):
+    clip = extend(recipe, f'stages.image.model = "{models / "clip"}"')
+    assert "crops the picture" in fit("--recipe", clip, "--stage", "caption-butd").error

@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from memefuse.features.device import Device
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline import ablate, demo_dataset, export, read_dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
@@ -53,6 +54,16 @@ def test_xlmr_matches_transformers():
 def test_resnet50_matches_timm():
     source = f"hf-hub:{STAGES['resnet50'].model}@{STAGES['resnet50'].revision}"
     assert embed("resnet50", references.timm_features(source, MEMES)).shape == (3, 2048)
+
+
+def test_dinov2_matches_transformers():
+    model = "facebook/dinov2-small"
+    encoder = ImageEncoder(model=model).load(Device("cpu"), ["grid"])
+    columns = encoder(MEMES[:2])
+    assert (
+        cosines(columns["embedding"], references.pooled_pictures(model, MEMES[:2])).min() > 0.9999
+    )
+    assert columns["grid"][0].shape == (256, 384)
 
 
 def photo(name):

@@ -42,6 +42,8 @@ def save_dual_encoder(folder, kind="clip", seed=0):
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     processor.save_pretrained(folder)
     save_tokenizer(folder)
+    # As SigLIP 2's released tokenizer says. Its class would pad on the left.
+    transformers.AutoTokenizer.from_pretrained(folder, padding_side="right").save_pretrained(folder)
     return folder
 
 
