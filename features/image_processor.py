@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL.Image import Image, new
 
 from memefuse.features.base import Extractor, PreparePicture
 from memefuse.features.device import Device, Forward, Outputs
 from memefuse.features.pixels import Normaliser, Pixels, resize_as, shorten
-from memefuse.features.weights import from_pretrained
+from memefuse.features.weights import from_pretrained, unavailable
 
 # These only resize, crop and normalise, so a picture can stay bytes until it is on the device.
 PLAIN = {"SiglipImageProcessor", "CLIPImageProcessor", "ViTImageProcessor", "BitImageProcessor"}
 SMALL_MODEL = 5_000_000  # With fewer weights, a call costs more than a few pictures do.
+TRIAL_SIZES = ((64, 64), (128, 64))
 
 Prepared = dict[str, NDArray[Any]]  # One picture's inputs, without the batch's axis.
 
@@ -38,6 +39,8 @@ class ImageProcessor:
         self.prepare = PreparePicture(
             partial(_on_middle, transform) if scales_short_side else transform
         )
+        if len({_shape(self.prepare.transform(new("RGB", each))) for each in TRIAL_SIZES}) > 1:
+            raise unavailable(extractor, "its image processor gives pictures of unequal sizes")
 
     def batch_size(self, model: Any) -> int:
         is_small = model.num_parameters() < SMALL_MODEL
@@ -49,6 +52,10 @@ class ImageProcessor:
             return self._device.run_rows(forward, pixel_values=self._normalise(batch))
         inputs = {name: torch.from_numpy(np.stack([x[name] for x in batch])) for name in batch[0]}
         return self._device.run_rows(forward, **inputs)
+
+
+def _shape(prepared: Pixels | Prepared) -> tuple[int, ...]:
+    return (prepared["pixel_values"] if isinstance(prepared, dict) else prepared).shape
 
 
 def _process(processor: Any, image: Image) -> Prepared:

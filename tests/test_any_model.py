@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
@@ -107,6 +108,23 @@ def test_swapping_the_default_stages_to_clip_serves_agreement_and_product(cli, d
     np.testing.assert_allclose(rows["agreement.scores"][:, 0], expected, atol=1e-5)
     flags = ["--features", "image,text", "--fusion", "product", "--set", "max_checks=1"]
     assert cli("train", data, "--recipe", recipe, *flags).code == 0
+
+
+def test_a_processor_whose_pictures_cannot_be_batched_is_refused(models, tmp_path):
+    folder = shutil.copytree(models / "clip", tmp_path / "model")
+    edit(folder / "preprocessor_config.json", lambda old: old | {"do_center_crop": False})
+    with pytest.raises(ModelError, match="unequal sizes"):
+        load("image-encoder", folder)
+
+
+def test_pictures_prepared_by_a_whole_processor_reach_the_cache(data, tmp_path):
+    """Those come from the decoders as several arrays, and not as one of bytes."""
+    folder = tiny_models.save_dual_encoder(tmp_path / "naflex", "siglip2")
+    options = Options(recipe=extend("default", f'stages.image.model = "{folder}"'))
+    export(dataset := read_dataset(data), "x.npz", ["image"], options=options)
+    memes = [{"image": Image.open(meme.image).convert("RGB")} for meme in dataset.memes]
+    expected = load("image-encoder", folder)(memes)["embedding"]
+    np.testing.assert_allclose(np.load("x.npz")["image.embedding"], expected, atol=1e-4)
 
 
 def test_both_names_of_an_extractor_find_the_same_rows(models, cache):
