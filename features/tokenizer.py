@@ -29,6 +29,10 @@ class Tokenizer:
         if self._tokenizer.pad_token is None:
             raise unavailable(extractor, "its tokenizer has no padding token")
 
+    @property
+    def pad_token_id(self) -> int:
+        return int(self._tokenizer.pad_token_id)
+
     def __call__(self, texts: Sequence[str], padding: str) -> "dict[str, Tensor]":
         """The model's inputs, each of shape (batch, length)."""
         with self._turn:
@@ -46,6 +50,12 @@ class Tokenizer:
         """The number of tokens, or one past the limit for a text that is cut."""
         with self._turn:
             return self._lengths([text])[0]
+
+    def prefix_length(self, prefix: str) -> int:
+        """The number of tokens that come before a text which follows this prefix."""
+        with self._turn:
+            tokens = self._tokenizer(prefix, truncation=True, max_length=self._limit).input_ids
+        return len(tokens) - any(last in self._tokenizer.all_special_ids for last in tokens[-1:])
 
     def count_cut(self, texts: Sequence[str]) -> None:
         with self._turn:
