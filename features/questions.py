@@ -10,6 +10,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from memefuse.features.base import Extractor, ModelError
+from memefuse.features.model_kinds import require_kind, wrong_kind
 from memefuse.features.pixels import bounded
 from memefuse.features.weights import from_pretrained
 
@@ -28,17 +29,14 @@ class Questions:
     def __init__(
         self, extractor: Extractor, questions: Sequence[str], max_tokens: int, largest_side: int
     ) -> None:
-        from transformers import AutoConfig, AutoProcessor
+        from transformers import AutoProcessor
 
-        config = from_pretrained(AutoConfig, extractor)
+        config = require_kind(extractor, "vlm-state")
         self._processor: Any = from_pretrained(AutoProcessor, extractor)
         self._image_token = str(getattr(self._processor, "image_token", None) or "")
         has_place = getattr(self._processor, "chat_template", None) or self._image_token
-        if config.is_encoder_decoder or not (has_place and hasattr(self._processor, "tokenizer")):
-            raise ModelError(
-                f"{extractor.model} is a {config.model_type} model, whose prompt has no place for "
-                'a picture and a question. If it writes captions, the extractor "vlm" takes it.'
-            )
+        if not (has_place and hasattr(self._processor, "tokenizer")):  # A plain captioner.
+            raise wrong_kind(extractor, config, "vlm-state")
         for setting in TILING:
             if hasattr(self._processor.image_processor, setting):
                 setattr(self._processor.image_processor, setting, False)
