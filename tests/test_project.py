@@ -89,7 +89,7 @@ def test_the_pipeline_knows_no_particular_head():
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    lines = [*project["dependencies"], *extras["int8"], *extras["lmdb"], *extras["ray"]]
+    lines = [*project["dependencies"], *(n for name in extras.keys() - {"dev"} for n in extras[name])]
     declared = {re.match(r"[\w-]+", line)[0] for line in lines}
     paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
     names = {name.split(".")[0] for path in paths for name in imported_names(path)}
