@@ -49,7 +49,7 @@ def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
     """The files to prune, each with its reason. `stages` are stage or folder names to drop."""
     folders = stage_folders(root)
     waste = dict.fromkeys(find_damage(root)[1], "damaged")
-    for folder in [*folders, root / "memo", root / "pins", root / "models"]:
+    for folder in [*folders, root / "memo", root / "pins", root / "models", root / "imports"]:
         for path in folder.glob(".*.tmp"):
             with suppress(FileNotFoundError):  # Its writer has just finished.
                 age = time.time() - path.stat().st_mtime

@@ -6,6 +6,7 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
@@ -29,6 +30,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "text-encoder": TextEncoder,
     "timm": TimmModel,
     **DETECTORS,
+    "imported-vectors": ImportedVectors,
     "show-attend-tell": ShowAttendTell,
     "bottom-up-top-down": BottomUpTopDown,
     "vlm": VisionLanguageModel,

@@ -35,7 +35,7 @@ FOLDERS = {
 # detectron2 keeps the contract in its own environment's tests, as OCR does in its own on pictures
 # of words. Imports are never computed.
 every_extractor = pytest.mark.parametrize(
-    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported", *OCR_ENGINES})
+    "kind", sorted({*EXTRACTORS} - {"detectron2", "imported", "imported-vectors", *OCR_ENGINES})
 )
 every_folder = pytest.mark.parametrize("kind", FOLDERS)
 

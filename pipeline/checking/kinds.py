@@ -54,4 +54,5 @@ def not_run() -> dict[str, str]:
             ("agreement", "sentiment-probe", "combined-sentiment"), "it is arithmetic in numpy"
         ),
         "imported": "its regions are computed elsewhere",
+        "imported-vectors": "its vectors are computed elsewhere",
     }

@@ -1,5 +1,6 @@
-"""Bringing regions that another program computed into the cache."""
+"""Bringing regions and vectors that another program computed into the cache."""
 
 from memefuse.pipeline.importing.importer import ImportResult, import_regions
+from memefuse.pipeline.importing.vectors import VectorImport, import_features
 
-__all__ = ["ImportResult", "import_regions"]
+__all__ = ["ImportResult", "VectorImport", "import_features", "import_regions"]

@@ -5,6 +5,7 @@ They serve where a stage cannot run, as on a machine with a copied cache and no 
 
 from collections.abc import Callable, Collection, Mapping
 
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.pipeline.stages.inputs import Digests, Keys, Unreadable, digest_texts
 from memefuse.pipeline.stages.stage import Stage
 
@@ -32,6 +33,8 @@ class EarlierRows:
 
     def _keys(self, stage: Stage) -> Keys:
         """From the plain digest of each picture's bytes, through the stages that this one reads."""
+        if isinstance(stage.extractor, ImportedVectors):
+            return self._digests.keys_for(stage.extractor)
         given = {
             part: digest_texts(self.texts(source, column)) if part == "text" else self._keys(source)
             for part, (source, column) in stage.sources.items()

@@ -27,6 +27,7 @@ from memefuse.pipeline.stages.plan import recipe_for
 log = logging.getLogger(__name__)
 
 PIECE = 256  # Rows read at a time: a dataset's grids need not fit in memory.
+OWN_MEMBERS = r"id\.npy( split\.npy)?( [\w-]+\.[\w.]+\.npy)+"
 
 
 @as_input_errors()
@@ -40,8 +41,7 @@ def export(
     """Write `id` and each STAGE.COLUMN in manifest order. Returns the number of memes written."""
     options = options or Options()
     out = expand(out).absolute()
-    writers = {".npz": _write_npz, ".jsonl": _write_jsonl}
-    if out.suffix not in writers or out.is_dir():
+    if out.suffix not in (".npz", ".jsonl") or out.is_dir():
         raise InputError(f"cannot export to {out}. Give --out a file ending in .npz or .jsonl.")
     require_folder(out.parent, "--out", writable=True)
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
@@ -56,14 +56,18 @@ def export(
         raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")
     if cached.failures:
         log.warning("memes that failed and are left out of %s: %d", out, len(cached.failures))
+    is_shared = len({meme.id for meme in dataset.memes}) < len(dataset.memes)
     with write_atomically(out) as temporary:
-        writers[out.suffix](temporary, cached, ids)
+        if out.suffix == ".npz":
+            _write_npz(temporary, cached, ids, [meme.split for meme in dataset.memes if is_shared])
+        else:
+            _write_jsonl(temporary, cached, ids)
     return len(ids)
 
 
 def _is_own_npz(path: Path) -> bool:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return bool(re.fullmatch(r"id\.npy( [\w-]+\.[\w.]+\.npy)+", " ".join(archive.namelist())))
+        return bool(re.fullmatch(OWN_MEMBERS, " ".join(archive.namelist())))
     return False
 
 
@@ -75,7 +79,7 @@ def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> Non
             file.write(json.dumps({"id": name, **values}, ensure_ascii=False) + "\n")
 
 
-def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
+def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str], splits: list[str]) -> None:
     """Like `numpy.savez`, a row at a time. Uneven sequences are padded, and get their lengths."""
     rows = list(ids)
     with zipfile.ZipFile(path, "w") as archive:
@@ -85,6 +89,8 @@ def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
                 npy.write_array(member, array)
 
         put("id", np.array(list(ids.values())))
+        if splits:  # Where ids repeat, an import needs these to tell the memes apart.
+            put("split", np.array(splits)[rows])
         for feature in cached.features:
             sample = cached.read(feature, rows[:1])
             if isinstance(sample[0], str):  # Of fixed width, since numpy would pickle any other.

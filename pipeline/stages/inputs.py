@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from memefuse.cache import digest_bytes
+from memefuse.cache import digest_bytes, digest_json
 from memefuse.cache.keys import row_keys
 from memefuse.features import Extractor, Inputs
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import Ocr
 from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset
@@ -49,6 +50,13 @@ class Digests:
         other._fingerprints = self._fingerprints
         return other
 
+    def without(self, part: str) -> "Digests":
+        """Of the same memes less their "image" or "text". They keep their imported rows."""
+        gone: dict[str, Any] = {part: None}
+        other = self.of(self._dataset.with_memes(replace(m, **gone) for m in self._dataset.memes))
+        other.identities = self.identities
+        return other
+
     def supply_texts(self, texts: Mapping[int, str | Unreadable]) -> None:
         given = dict(zip(texts, digest_texts(list(texts.values())), strict=True))
         self.text = [given.get(row, digest) for row, digest in enumerate(self.text)]
@@ -72,8 +80,24 @@ class Digests:
         none = Unreadable("the manifest gives no text")
         return digest_texts([none if m.text is None else m.text for m in self._dataset.memes])
 
+    @cached_property
+    def identities(self) -> list[str]:
+        """The keys of imported vectors, which may depend on anything about a meme.
+
+        The id tells apart copies, and the content tells apart datasets whose ids are alike. A text
+        that OCR supplies does not count, and a picture that cannot be opened goes by its name.
+        """
+        return [
+            digest_json(
+                [m.id, image if isinstance(image, str) else m.image and m.image.name, m.text]
+            )
+            for m, image in zip(self._dataset.memes, self.image, strict=True)
+        ]
+
     def keys_for(self, extractor: Extractor, given: Mapping[str, Keys] | None = None) -> Keys:
         """Each meme's row key for a stage. Imported rows do not depend on how a picture is read."""
+        if isinstance(extractor, ImportedVectors):
+            return list(self.identities)
         given = given or {}
         if extractor.reads_own("image") and not isinstance(extractor, Imported):
             marked = self.fingerprints if isinstance(extractor, Ocr) else self._as_shown

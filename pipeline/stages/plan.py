@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from memefuse.cache import StageStore
+from memefuse.cache.imports import current_parts
 from memefuse.features import ModelError
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.stages.imports import with_imports
 from memefuse.pipeline.stages.sharing import find_twins
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
@@ -73,8 +75,8 @@ class Plan:
 
 
 def recipe_for(dataset: Dataset, options: Options) -> Recipe:
-    """The options' recipe. Unless the user has chosen an engine, its OCR suits the dataset."""
-    recipe = read_recipe(options.recipe, options.detector)
+    """The options' recipe with the cache's imports. Unless it is chosen, OCR suits the dataset."""
+    recipe = with_imports(read_recipe(options.recipe, options.detector), cache_root(options.cache))
     if options.ocr is not None:
         return recipe.with_ocr(options.ocr)
     if recipe.ocr and not recipe.sets_ocr:
@@ -122,6 +124,12 @@ def make_plan(
             }
             stage = open_stage(name, recipe.stages[name], root, precision, sources)
             _check_sources(stage)
+            if stage.signature["weights"] != f"import:{name}" and current_parts(root, name):
+                log.warning(
+                    "%s: this is the recipe's stage, and not the import of that name. "
+                    "To use the import, give it another --name.",
+                    name,
+                )
             opened[name] = stage
         return opened[name]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from memefuse.cache import StageStore, digest_bytes, digest_json, write_json
 from memefuse.cache.memo import receipt_path, stamp_of
 from memefuse.cache.shard import find_shards
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.pipeline.stages.cached import StageResult
 from memefuse.pipeline.stages.inputs import Unreadable, failures_in
 from memefuse.pipeline.stages.scheduler import Scheduler
@@ -16,8 +17,11 @@ DIGESTS = {"image": "fingerprints", "text": "text"}  # What stands for each part
 
 
 def write_receipt(scheduler: Scheduler, root: Path) -> None:
-    if not scheduler.is_settled or any(s.store.has_damage for s in scheduler.plan.stages.values()):
+    stages = scheduler.plan.stages.values()
+    if not scheduler.is_settled or any(stage.store.has_damage for stage in stages):
         return
+    if any(isinstance(stage.extractor, ImportedVectors) for stage in stages):
+        return  # Their rows go by ids, which a receipt does not cover.
     failures = {
         name: [(row, why.reason) for row, why in failures_in(keys).items()]
         for name, keys in scheduler.keys.items()

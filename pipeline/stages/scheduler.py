@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from memefuse.features import ModelError
-from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.dispatch import Compute
 from memefuse.pipeline.stages.earlier import EarlierRows
+from memefuse.pipeline.stages.imports import describe_absence, describe_missing_row
 from memefuse.pipeline.stages.inputs import (
     Digests,
     Feed,
@@ -81,11 +81,8 @@ class Scheduler:
 
     def check(self, stage: Stage) -> None:
         """Stop now, and not after the earlier stages, if it has work that it cannot do."""
-        if isinstance(stage.extractor, Imported) and not stage.store.folder.exists():
-            raise InputError(
-                f"stage {stage.name}: the cache holds no import named {stage.extractor.model!r}. "
-                "Run `memefuse cache import DATA FILES` first."
-            )
+        if absence := describe_absence(stage.extractor, stage.store):
+            raise InputError(f"stage {stage.name}: {absence}")
         try:
             stage.require_weights()
         except ModelError as error:
@@ -99,8 +96,8 @@ class Scheduler:
         keys, work = feed.keys, Work(seconds={})
         missing = stage.store.missing(_usable(keys), self.plan.stored_columns(stage.name))
         known = stage.store.failures
-        if isinstance(stage.extractor, Imported):
-            known = dict.fromkeys(missing, "no regions were imported for it")
+        if reason := describe_missing_row(stage.extractor, stage.store):
+            known = dict.fromkeys(missing, reason)
         reasons = {key: known[key] for key in missing if key in known}
         if wanted := [key for key in missing if key not in reasons]:
             try:

@@ -17,6 +17,7 @@ from memefuse.pipeline.data.media.loader import LOADER_VERSION
 from memefuse.pipeline.options import EXACT, INT8
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS
+from memefuse.pipeline.stages.imports import open_store, pin_import
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import")
@@ -82,7 +83,7 @@ def open_stage(
     sources: Mapping[str, Source] | None = None,
 ) -> Stage:
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
-    sources = sources or {}
+    sources, recipe = sources or {}, pin_import(name, recipe, root)
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
     extractor = extractor.with_sources({s.stage.name: s.stage.extractor for s in sources.values()})
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
@@ -107,7 +108,7 @@ def open_stage(
     if isinstance(extractor, Imported):
         identity["import"] = read_pin(root, weights)  # Tells apart imports that share a name.
         folder = REGIONS  # An import is stored once, whatever the stages that serve it are called.
-    return Stage(name, extractor, StageStore(root, folder, identity), absent, sources)
+    return Stage(name, extractor, open_store(root, folder, identity, extractor), absent, sources)
 
 
 class _Weights(NamedTuple):

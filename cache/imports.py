@@ -1,0 +1,91 @@
+"""Imported vectors: each file's rows are a part that never changes, and a name lists its parts."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.files import write_json
+from memefuse.cache.index import Index
+from memefuse.cache.keys import digest_json
+from memefuse.cache.shard import find_shards
+from memefuse.cache.store import StageStore
+
+FORMAT = 1
+FOLDER = "imports"
+
+
+def part_store(root: Path, name: str, part: str) -> StageStore:
+    """The folder of one imported file. `part` is the digest of its keys and values."""
+    return StageStore(root, name, {"weights": f"import:{name}", "part": part})
+
+
+def import_names(root: Path) -> list[str]:
+    """The names that have rows in the cache at `root`."""
+    names = (_read(path).get("name") for path in (root / FOLDER).glob("*.json"))
+    return sorted(name for name in names if name and current_parts(root, name))
+
+
+def read_versions(root: Path, name: str) -> list[list[str]]:
+    """Each list of parts that the name has stood for, the current one last."""
+    record = _read(path := _path(root, name))
+    if record.get("format", FORMAT) > FORMAT:
+        raise CacheError(f"{path} needs a newer memefuse. Upgrade, or choose another --cache.")
+    return list(record.get("versions", []))
+
+
+def current_parts(root: Path, name: str) -> list[str]:
+    """The parts that the name stands for now, less any that were pruned."""
+    parts = next(reversed(read_versions(root, name)), [])
+    return [part for part in parts if find_shards(part_store(root, name, part).folder)]
+
+
+def write_version(root: Path, name: str, parts: list[str]) -> None:
+    """Let the name stand for these parts, which must agree wherever they share a key."""
+    earlier = [version for version in read_versions(root, name) if not _extends(parts, version)]
+    record = {"format": FORMAT, "name": name, "versions": [*earlier, parts]}
+    write_json(_path(root, name), record)
+
+
+class ImportStore(StageStore):
+    """Reads some `parts` of the import `name` as one stage, with any that were added to them."""
+
+    def __init__(
+        self, root: Path, stage: str, identity: Mapping[str, object], name: str, parts: list[str]
+    ) -> None:
+        super().__init__(root, stage, identity)
+        grown = [version for version in read_versions(root, name) if _extends(version, parts)]
+        self._root, self._name, self._parts = root, name, grown[-1] if grown else parts
+        # Whether rows that are imported under the name from now on go elsewhere.
+        self.is_replaced = not _extends(current_parts(root, name), parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImportStore, (self._root, self.spec["stage"], self.identity, self._name, self._parts)
+
+    def _read_index(self) -> Index:
+        index = Index()
+        for part in self._parts:
+            for path in part_store(self._root, self._name, part).shards:
+                if path not in self._damaged:
+                    with suppress(FileNotFoundError, DamagedShardError):  # Its rows are missing.
+                        index.add(path)
+        return index
+
+
+def _extends(version: list[str], parts: list[str]) -> bool:
+    return version[: len(parts)] == parts
+
+
+def _path(root: Path, name: str) -> Path:
+    return root / FOLDER / f"{digest_json(name)}.json"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Empty for a damaged record, so that importing again mends it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        if isinstance(record["format"], int) and isinstance(record["name"], str):
+            return record
+    return {}

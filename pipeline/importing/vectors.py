@@ -1,0 +1,233 @@
+"""`cache import` of vectors: matching a file's rows to memes, and storing them under a name."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memefuse.cache.imports import (
+    ImportStore,
+    current_parts,
+    part_store,
+    read_versions,
+    write_version,
+)
+from memefuse.cache.keys import KEY_LENGTH
+from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.errors import InputError, as_input_errors, listing
+from memefuse.pipeline.importing.matching import Matcher
+from memefuse.pipeline.importing.vector_files import EMBEDDING
+from memefuse.pipeline.importing.vector_table import VectorTable, read_table
+from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.recipes.recipe import BUILT_IN, STAGE_NAME
+from memefuse.pipeline.stages.inputs import Digests
+
+log = logging.getLogger(__name__)
+
+IDS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class VectorImport:
+    """What one call of `import_features` did."""
+
+    name: str
+    width: int
+    columns: list[str]  # The file's arrays that were read, from left to right.
+    imported: int  # Rows that the name did not have.
+    cached: int  # Rows that it had already, with the same values.
+    replaced: bool  # Whether it stood for other values until now.
+    unknown: list[str]  # The file's ids that no meme has.
+    missing: list[str]  # The ids of the memes that still have no row.
+
+
+@as_input_errors()
+def import_features(
+    dataset: Dataset,
+    file: str | Path,
+    *,
+    name: str = "imported",
+    columns: Sequence[str] | None = None,
+    cache: str | Path | None = None,
+) -> VectorImport:
+    """Store a vector for each meme, so that `name` can be given wherever features are named.
+
+    `dataset` has the memes. `file` is an `.npz` or a Parquet file with ids, or an `.npy` in
+    manifest order. `columns` are the file's arrays to read, side by side: by default `embedding`,
+    or else the plain candidates. `cache` is the cache's folder.
+
+    Rows of new memes are added to those that the name has. Other values for a meme that it has
+    replace them all, and earlier runs keep theirs. Returns the counts, and the ids that did not
+    match. Raises InputError, and stores nothing, if the file is faulty or ambiguous.
+    """
+    _check_name(name)
+    path, root = expand(file), cache_root(cache)
+    require_folder(root, "--cache", writable=True)
+    chosen = columns.split(",") if isinstance(columns, str) else columns
+    table = read_table(path, chosen, dataset.reading.get("id_column"), dataset.columns)
+    keys = Digests(dataset, root).identities
+    pairs, unknown = _match(path, table, dataset, keys)
+    rows = _one_row_each(path, table, dataset, keys, pairs)
+    found = sorted(rows)  # So that the order of the file's rows does not change their digest.
+    values = table.values[[rows[key] for key in found]]
+    cached, replaced = _store(path, root, name, found, values)
+
+    store = ImportStore(root, name, {}, name, current_parts(root, name))
+    lacking = set(store.missing(keys, [EMBEDDING]))
+    missing = [meme.id for meme, key in zip(dataset.memes, keys, strict=True) if key in lacking]
+    if unknown:
+        log.warning("%s: ids that no meme has, which are not imported: %s", path, _count(unknown))
+    if missing:
+        log.warning("memes with no row, which runs on %s leave out: %s", name, _count(missing))
+    width, imported = values.shape[1], len(found) - cached
+    return VectorImport(name, width, table.columns, imported, cached, replaced, unknown, missing)
+
+
+def _check_name(name: str) -> None:
+    if not STAGE_NAME.fullmatch(name):
+        raise InputError(
+            f"--name {name!r}: give up to 64 letters, digits, - and _, and start with a letter "
+            "or a digit."
+        )
+    for recipe in sorted(BUILT_IN, key=lambda each: each != "default"):
+        if name == RAW_TEXT or name in read_recipe(recipe).stages:
+            raise InputError(
+                f"--name {name}: the recipe {recipe} has a stage of that name. Choose another, "
+                f"such as my-{name}."
+            )
+
+
+def _match(
+    path: Path, table: VectorTable, dataset: Dataset, keys: Sequence[str]
+) -> tuple[list[tuple[int, int]], list[str]]:
+    """Pairs of a row of the file and a meme's position, and the ids that no meme has."""
+    memes = dataset.memes
+    if table.ids is None:
+        if len(table.values) != len(memes):
+            sizes = Counter(meme.split for meme in memes)
+            raise InputError(
+                f"{path} has the shape {table.values.shape}, and {dataset.path} has {len(memes)} "
+                f"memes ({listing(f'{split} {size}' for split, size in sizes.items())}). Give a "
+                "row for each in that order, or an .npz with `id`. If these are mmf's regions, "
+                f"{path.stem}_info.npy is missing."
+            )
+        return [(row, row) for row in range(len(memes))], []
+    matcher, pairs, unknown, shared = Matcher(dataset, "id"), [], [], {}
+    uses, moved = Counter(table.ids), []
+    for row, id_ in enumerate(table.ids):
+        found = matcher.rows(id_)
+        if table.splits and found:
+            own = [each for each in found if memes[each].split == table.splits[row]]
+            if own or uses[id_] > 1:
+                found = own
+            else:
+                moved.append(id_)
+        if len({keys[each] for each in found}) > 1:
+            shared[id_] = dict.fromkeys(memes[each].split for each in found)
+        elif found:
+            pairs.append((row, found[0]))
+        else:
+            unknown.append(id_)
+    if shared:
+        first, splits = next(iter(shared.items()))
+        raise InputError(
+            f"{path}: ids that stand for several memes of {dataset.path}: {_count([*shared])}. "
+            f"{first} is in {' and '.join(splits)}. Add each row's `split` to the file, or save "
+            "the rows in manifest order as an .npy."
+        )
+    if not pairs:
+        raise InputError(
+            f"{path}: no id matches. It has {listing(unknown, 3)}, and {dataset.path} has "
+            f"{listing((meme.id for meme in memes), 3)}. Check the file, and --id-column."
+        )
+    if moved:
+        log.warning("%s: ids that the dataset has in another split: %s", path, _count(moved))
+    return pairs, unknown
+
+
+def _one_row_each(
+    path: Path,
+    table: VectorTable,
+    dataset: Dataset,
+    keys: Sequence[str],
+    pairs: Sequence[tuple[int, int]],
+) -> dict[str, int]:
+    """By key, its row of the file. An id may come as often as the manifests list its meme."""
+    values, ids = table.values, [meme.id for meme in dataset.memes]
+    listed, given = Counter(keys), Counter(keys[meme] for _, meme in pairs)
+    if repeated := [ids[meme] for _, meme in pairs if given[keys[meme]] > listed[keys[meme]]]:
+        raise InputError(
+            f"{path}: ids that are repeated: {_count([*dict.fromkeys(repeated)])}. "
+            "Give each meme one row."
+        )
+    is_finite = np.isfinite(values).all(1)
+    if faulty := [ids[meme] for row, meme in pairs if not is_finite[row]]:
+        raise InputError(
+            f"{path}: memes whose row has a NaN, or a value that is infinite as a float32: "
+            f"{_count(faulty)}. Mend those rows, or leave them out of a file that has ids."
+        )
+    rows = {keys[meme]: row for row, meme in reversed(pairs)}
+    later = ((values[row], meme) for row, meme in pairs if row != rows[keys[meme]])
+    if others := [ids[meme] for own, meme in later if (own != values[rows[keys[meme]]]).any()]:
+        log.warning("memes that are listed twice keep the first of their rows: %s", _count(others))
+    return rows
+
+
+def _store(
+    path: Path, root: Path, name: str, keys: list[str], values: NDArray[np.float32]
+) -> tuple[int, bool]:
+    """Returns how many rows the name had already, and whether it had other values."""
+    # A part that lost its rows is dropped: nothing could tell whether these differ from them.
+    parts = [part for part in current_parts(root, name) if _is_whole(root, name, part)]
+    stores = [part_store(root, name, part) for part in parts]
+    held, replaced = set[str](), False
+    for store in stores:
+        lacking = set(store.missing(keys, [EMBEDDING]))
+        if rows := [row for row, key in enumerate(keys) if key not in lacking]:
+            held.update(shared := [keys[row] for row in rows])
+            replaced |= not np.array_equal(store.read(shared, EMBEDDING), values[rows])
+    if stores and not held:
+        [sample] = stores[0].read(stores[0].keys(EMBEDDING)[:1], EMBEDDING)
+        if len(sample) != values.shape[1]:
+            raise InputError(
+                f"{path}: its vectors are {values.shape[1]} wide, and those of other memes in "
+                f"{name} are {len(sample)} wide. Choose another --name."
+            )
+    if len(held) == len(keys) and not replaced:
+        return len(held), False
+
+    digest = sha256("".join(keys).encode())
+    digest.update(values.data)
+    if not _is_whole(root, name, part := digest.hexdigest()[:KEY_LENGTH]):
+        # One shard, so that a part is either whole or absent.
+        provenance = {"imported_from": [path.name]}
+        part_store(root, name, part).write(keys, {EMBEDDING: values}, {}, provenance)
+    if replaced or not parts:  # A file that was imported before comes back with its additions.
+        earlier = [version for version in read_versions(root, name) if version[0] == part]
+        parts = [each for each in (earlier or [[]])[-1] if _is_whole(root, name, each)]
+    write_version(root, name, [*dict.fromkeys([*parts, part])])
+    if replaced:
+        log.warning(
+            "%s stood for other values. Earlier runs keep those, and new ones get this file's. "
+            "Rows of other memes are not carried over: import those again.",
+            name,
+        )
+    return 0 if replaced else len(held), replaced
+
+
+def _is_whole(root: Path, name: str, part: str) -> bool:
+    store = part_store(root, name, part)
+    store.verify(store.keys(EMBEDDING), [EMBEDDING])
+    return bool(store.shards)
+
+
+def _count(ids: Sequence[str]) -> str:
+    return f"{len(ids)} ({listing(ids, IDS_SHOWN)})"
