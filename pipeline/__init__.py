@@ -5,8 +5,9 @@ from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
 from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
-from memefuse.pipeline.importing import ImportResult, import_regions
+from memefuse.pipeline.importing import ImportResult, VectorImport, import_features, import_regions
 from memefuse.pipeline.moved import keep_old_paths
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting import Explanation, Model, Prediction, Tally, load_model, predict
@@ -20,6 +21,7 @@ __all__ = [
     "Ablation",
     "Dataset",
     "Explanation",
+    "FeatureArrays",
     "ImportResult",
     "InputError",
     "Meme",
@@ -29,6 +31,7 @@ __all__ = [
     "Run",
     "StageResult",
     "Tally",
+    "VectorImport",
     "ablate",
     "check",
     "demo_dataset",
@@ -37,9 +40,11 @@ __all__ = [
     "fit_captioner",
     "fit_image_sentiment",
     "fit_text_sentiment",
+    "import_features",
     "import_regions",
     "inspect",
     "list_runs",
+    "load_features",
     "load_model",
     "predict",
     "read_dataset",

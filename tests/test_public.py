@@ -81,14 +81,15 @@ def test_every_python_example_is_run_by_a_test():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     counts = {page.stem: len(found) for page in pages if (found := examples(page))}
     # The tutorial's is run with its commands, in test_predict.py.
-    assert counts == {"architecture": 2, "forms": 1, "predicting": 1, "python": 1, "tutorial": 1}
+    assert counts == {"architecture": 2, "forms": 1, "predicting": 1, "python": 2, "tutorial": 1}
 
 
 def test_the_example_of_the_api(tiny_default):
     make_dataset(Path("path/to/memes"), labels=("kind", "abusive"))
-    names = run(*examples("docs/python.md"))
+    names = run(examples("docs/python.md")[0])
     assert names["run"].metrics["cv"]["auroc"] > 0.9
     assert Path("features.npz").exists()
+    assert run(examples("docs/python.md")[1])["scores"].mean() > 0.9
 
 
 def test_the_example_of_rows_in_memory():

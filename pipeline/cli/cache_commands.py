@@ -9,7 +9,7 @@ import click
 
 from memefuse import pipeline
 from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
-from memefuse.pipeline import Dataset, InputError, Options
+from memefuse.pipeline import Dataset, InputError, Options, VectorImport
 from memefuse.pipeline.cli.flags import (
     cache_flag,
     json_flag,
@@ -19,7 +19,9 @@ from memefuse.pipeline.cli.flags import (
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
 from memefuse.pipeline.errors import listing
+from memefuse.pipeline.importing.vector_files import holds_vectors
 from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.paths import expand
 
 
 @click.group()
@@ -111,18 +113,36 @@ def compact_(cache: str | None, as_json: bool) -> None:
 @cache.command("import")
 @takes_dataset
 @click.argument("files", nargs=-1)
-@click.option("--name", metavar="NAME", default="imported", help="Keeps several imports apart.")
-@click.option("--match", metavar="id|image", help="What the files' names are. [default: either]")
+@click.option("--name", metavar="NAME", default="imported", help="What later commands call it.")
+@click.option("--match", metavar="id|image", help="What the regions' names are. [default: either]")
+@names_flag("--columns", "The arrays that hold the vectors. [default: embedding]")
 @json_flag
 def import_(
     dataset: Dataset,
     files: tuple[str, ...],
     name: str,
     match: str | None,
+    columns: list[str] | None,
     cache: str | None,
     as_json: bool,
 ) -> None:
-    """Store precomputed regions: mmf's .npy or LMDB, or bottom-up, LXMERT or Vilio TSV."""
+    """Store features that another program computed.
+
+    A vector for each meme, for --features NAME: an .npz with `id` and `embedding`, an .npy in
+    manifest order, or Parquet with an id column.
+
+    Or regions, for --detector: mmf's .npy pairs or LMDB, or bottom-up, LXMERT or Vilio TSV.
+    """
+    if holds_vectors([expand(file) for file in files]):
+        if len(files) > 1:
+            raise InputError("import vectors one file at a time. Under one --name, they add up.")
+        if match not in (None, "id"):
+            raise InputError(f"--match {match}: vectors are matched by id. See --id-column.")
+        done = pipeline.import_features(dataset, files[0], name=name, columns=columns, cache=cache)
+        _show_vectors(done, as_json)
+        return
+    if columns:
+        raise InputError("--columns is for vectors in an .npz or a Parquet file, not for regions.")
     result = pipeline.import_regions(dataset, files, name=name, match=match, cache=cache)
     detector = "imported" if name == "imported" else f"imported:{name}"
     if as_json:
@@ -152,6 +172,16 @@ def export(
         print_json({"out": out, "memes": written, "left_out": len(dataset.memes) - written})
     else:
         say(f"Wrote {written} of {len(dataset.memes)} memes to {out}")
+
+
+def _show_vectors(done: VectorImport, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(done))
+        return
+    counts = [done.imported, done.cached, len(done.unknown), len(done.missing), done.width]
+    header = ["imported", "cached", "not in DATA", "memes with no row", "width", "read from"]
+    print_table(header, [[*counts, listing(done.columns, 5)]])
+    say(f"To use these, add {done.name} to --features.")
 
 
 def _existing_root(cache: str | None) -> Path:

@@ -1,6 +1,6 @@
 """The rows that every variant trains on and is scored on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from memefuse.classifiers.metrics import Truth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.evaluation.groups import find_groups, untied
+from memefuse.pipeline.evaluation.groups import Groups, find_groups, untied
 from memefuse.pipeline.evaluation.likeness import read_likeness
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
@@ -27,6 +27,7 @@ from memefuse.pipeline.evaluation.splits import (
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.inputs import Keys
 
 UNLABELLED = -1
 # Folds do not move with --seed, so that runs with other seeds can be set side by side.
@@ -158,6 +159,52 @@ class Design:
         return digest_json([self.pictures, [meme.text for meme in self.memes], rounds])
 
 
+def labels_of(dataset: Dataset) -> Integers:
+    return np.array([UNLABELLED if meme.label is None else meme.label for meme in dataset.memes])
+
+
+def group_memes(
+    dataset: Dataset,
+    names: Mapping[str, str],
+    images: Keys,
+    likeness: Floats | None,
+    column: str | None,
+    with_unused: bool = False,
+) -> tuple[Groups, Integers]:
+    """Every meme's group, and the rows of the labelled training and validation memes.
+
+    `names` has each role's split. Only `with_unused` are the memes grouped that a run neither
+    learns from nor tests on. The other arguments are those of `find_groups`.
+    """
+    y = labels_of(dataset)
+    train, val, test = (
+        np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes])
+        for role in ("train", "val", "test")
+    )
+    known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
+    unused = [np.setdiff1d(np.arange(len(y)), [*known, *test])] if with_unused else []
+    groups, ties = np.zeros(len(y), int), np.zeros((0, len(y)), int)
+    kinds, exceptions = list[str](), list[str]()
+    # Apart, so that the test memes do not even shape the training ones' groups.
+    for number, part in enumerate([known, test, *unused]):
+        if not len(part):
+            continue
+        found = find_groups(
+            [dataset.memes[row] for row in part],
+            [images[row] for row in part],
+            None if likeness is None else likeness[part],
+            column,
+        )
+        groups[part] = found.ids + number * len(y)
+        if part is known:
+            kinds, ties = found.kinds, np.zeros((len(found.ties), len(y)), int)
+            ties[:, known] = found.ties
+        exceptions += [
+            f"In the test split: {each}" if part is test else each for each in found.exceptions
+        ]
+    return Groups(groups, kinds, exceptions, ties), known
+
+
 def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options: Options) -> Design:
     """Group the memes, make the splits that the dataset lacks, and leave out the failed memes.
 
@@ -168,32 +215,12 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
     dataset, likeness, warnings = read_likeness(
         splits.dataset, recipe, options, splits.digests, cached
     )
-    y = np.array([UNLABELLED if meme.label is None else meme.label for meme in dataset.memes])
-    train, val, test = (
-        np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes])
-        for role in ("train", "val", "test")
-    )
-    known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
-    groups = np.zeros(len(y), int)
-    # Apart, so that the test memes do not even shape the training ones' groups.
-    for part in filter(len, (known, test)):
-        found = find_groups(
-            [dataset.memes[row] for row in part],
-            [images[row] for row in part],
-            None if likeness is None else likeness[part],
-            splits.group_column,
-        )
-        groups[part] = found.ids + (len(y) if part is test else 0)
-        if part is known:
-            kinds, ties = found.kinds, np.zeros((len(found.ties), len(y)), int)
-            ties[:, known] = found.ties
-        warnings += [
-            f"In the test split: {each}" if part is test else each for each in found.exceptions
-        ]
+    found, known = group_memes(dataset, names, images, likeness, splits.group_column)
+    y, groups, ties = labels_of(dataset), found.ids, found.ties
     splits = make_splits(replace(splits, dataset=dataset), groups, ties)
 
-    is_usable = y != UNLABELLED
-    is_usable[val], is_usable[test], is_usable[[*cached.failures]] = True, True, False
+    is_usable = (y != UNLABELLED) | [meme.split != names["train"] for meme in dataset.memes]
+    is_usable[[*cached.failures]] = False
     rows, position = np.flatnonzero(is_usable), np.cumsum(is_usable) - 1
     return Design(
         dataset=splits.dataset,
@@ -205,7 +232,7 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
         likeness=None if likeness is None else likeness[rows],
         known=position[known[is_usable[known]]],
         splits=names,
-        grouped_by=kinds,
-        warnings=warnings,
+        grouped_by=found.kinds,
+        warnings=[*warnings, *found.exceptions],
         flaws=list(find_flaws(splits)),
     )

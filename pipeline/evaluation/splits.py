@@ -66,10 +66,7 @@ def choose_splits(
         raise InputError(f"--folds must be at least 2, not {folds}.")
     if group_column is not None:
         dataset.require_column(group_column, "--group-column")
-    found = {"train": _choose(dataset, "train", None)}
-    found["val"] = _choose(dataset, "val", val, taken=test)
-    found["test"] = _choose(dataset, "test", test, taken=val)
-    names = {role: name for role, name in found.items() if name is not None}
+    names = find_roles(dataset, val, test)
     if "train" not in names:
         raise InputError(
             f"{dataset.path} has no training split, only {listing(dataset.splits)}. "
@@ -83,8 +80,16 @@ def choose_splits(
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
     for role in [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]:
         names[role] = role if role not in names.values() else f"held_out_{role}"
-    in_order = {role: names[role] for role in found if role in names}
+    in_order = {role: names[role] for role in ("train", "val", "test") if role in names}
     return Splits(chosen, Digests(chosen, root), in_order, group_column)
+
+
+def find_roles(dataset: Dataset, val: str | None, test: str | None) -> dict[str, str]:
+    """The dataset's own split for each of the roles `train`, `val` and `test` that it can fill."""
+    found = {"train": _choose(dataset, "train", None)}
+    found["val"] = _choose(dataset, "val", val, taken=test)
+    found["test"] = _choose(dataset, "test", test, taken=val)
+    return {role: name for role, name in found.items() if name is not None}
 
 
 def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
@@ -105,7 +110,7 @@ def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
             )
             gone: dict[str, Any] = {part: None}
             dataset = dataset.with_memes(replace(meme, **gone) for meme in dataset.memes)
-            digests = digests.of(dataset)
+            digests = digests.without(part)
     return replace(splits, dataset=dataset, digests=digests, names=names)
 
 
