@@ -8,6 +8,7 @@ from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.classifier import ImageClassifier, TextClassifier
 from memefuse.features.image_encoder import ImageEncoder
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
@@ -37,6 +38,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "image-classifier": ImageClassifier,
     "timm": TimmModel,
     **DETECTORS,
+    "imported-vectors": ImportedVectors,
     "show-attend-tell": ShowAttendTell,
     "bottom-up-top-down": BottomUpTopDown,
     "vlm": VisionLanguageModel,

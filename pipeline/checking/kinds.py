@@ -60,4 +60,5 @@ def not_run() -> dict[str, str]:
         "prompts": "it is arithmetic in numpy, after the text stage's own model",
         "vlm-state": "its kernels are those of vlm",
         "imported": "its regions are computed elsewhere",
+        "imported-vectors": "its vectors are computed elsewhere",
     }
