@@ -47,7 +47,7 @@ inspect: $(READY)
 	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
 
 features: $(READY)
-	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--stages) $(ARGS)
+	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--features) $(ARGS)
 
 train: $(READY)
 	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
@@ -56,7 +56,7 @@ ablate: $(READY)
 	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
 
 predict: $(READY)
-	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
 
 check: $(READY)
 	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)

@@ -4,13 +4,18 @@ torch, scikit-learn and LightGBM are imported only by the functions that use the
 """
 
 import json
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from memefuse.classifiers.auto.head import AutoHead
 from memefuse.classifiers.base import MODEL_FILE, Head, Validation
 from memefuse.classifiers.blocks import Block, Inputs, Sequences, Texts, Vectors, take
 from memefuse.classifiers.boosting import LightGbmHead
+from memefuse.classifiers.contract import check_head
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.estimator import EstimatorHead
+from memefuse.classifiers.kinds import restore_head
 from memefuse.classifiers.linear import LinearHead
 from memefuse.classifiers.memory.neighbours import NeighboursHead
 from memefuse.classifiers.memory.ridge import RidgeHead
@@ -50,15 +55,26 @@ __all__ = [
     "Texts",
     "Validation",
     "Vectors",
+    "check_head",
     "load_head",
     "take",
 ]
 
 
-def load_head(folder: Path) -> Head:
-    """The head that was saved in a folder, of whichever kind."""
+def load_head(folder: Path, kind: Any = None, trust: Collection[str] = ()) -> Head:
+    """The head that was saved in a folder. Nothing that the folder names is imported.
+
+    `kind` is the class of a head that is not in `HEADS`, or an estimator that is not
+    scikit-learn's own. `trust` names any further types that a saved estimator may hold.
+    """
     try:
-        name = json.loads((folder / MODEL_FILE).read_bytes())["head"]
-        return HEADS[name].load(folder)
+        if kind is not None:
+            return restore_head(folder, kind, trust)
+        record = json.loads((folder / MODEL_FILE).read_bytes())
+        if "saved_with" in record:
+            return EstimatorHead.load(folder, trust=trust)
+        if "source_digest" in record and record["head"] not in HEADS:
+            raise HeadError(f"{folder} holds the head {record['head']}. Give its class as `kind`.")
+        return HEADS[record["head"]].load(folder)
     except (OSError, ValueError, KeyError) as error:
         raise HeadError(f"cannot read the model in {folder} ({error}). Train it again.") from error

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,12 +72,17 @@ class Bench:
     show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
 
 
+class _ClassName:
+    def __get__(self, instance: object, owner: type) -> str:
+        return owner.__name__
+
+
 class Head(BaseModel, ABC):
     """A classifier over named blocks. Its fields are its settings."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    name: ClassVar[str]
+    name: ClassVar[str] = cast(str, _ClassName())  # Unless a subclass sets one.
     # Raise it when the same settings would give other predictions, so that ablations train again.
     version: ClassVar[int] = 1
     reads_text: ClassVar[bool] = False  # If so, it always gets the block RAW_TEXT.
@@ -99,6 +104,7 @@ class Head(BaseModel, ABC):
     _facts: dict[str, Any] = PrivateAttr(default_factory=dict)
     _arrays: Arrays = PrivateAttr(default_factory=dict)
     _bench: Bench = PrivateAttr(default_factory=Bench)
+    _source: tuple[str, str] | None = PrivateAttr(None)
 
     @field_validator("fusion")
     @classmethod
@@ -116,6 +122,20 @@ class Head(BaseModel, ABC):
         if "late" in cls.fusions and "gated" not in cls.fusions:
             return f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
         return f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
+
+    def set_source(self, full_name: str, digest: str) -> Self:
+        """Note how the user named a head that is not built in, and the digest of its code."""
+        self._source = full_name, digest
+        return self
+
+    @property
+    def full_name(self) -> str:
+        """What `--head` takes for it."""
+        return self._source[0] if self._source else self.name
+
+    @property
+    def source_digest(self) -> str | None:
+        return self._source[1] if self._source else None
 
     @property
     def gets_text(self) -> bool:
@@ -194,13 +214,17 @@ class Head(BaseModel, ABC):
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """All of a trained head: what JSON can hold, and arrays."""
         arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
-        return {"head": self.name, "settings": self.model_dump(), **self._facts}, arrays
+        record = {"head": self.full_name, "settings": self.model_dump()}
+        source = {"source_digest": self.source_digest} if self._source else {}
+        return {**record, **source, **self._facts}, arrays
 
     @classmethod
     def from_state(cls, record: dict[str, Any], arrays: Arrays) -> Self:
         head = cls(**record["settings"])
         head._facts = {name: fact for name, fact in record.items() if name != "settings"}
         head._arrays = arrays
+        if digest := record.get("source_digest"):
+            head.set_source(record["head"], digest)
         return head
 
     def save(self, folder: Path) -> None:

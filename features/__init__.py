@@ -6,6 +6,7 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
+from memefuse.features.contract import check_extractor
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
@@ -43,4 +44,13 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     **OCR_ENGINES,
 }
 
-__all__ = ["DETECTORS", "EXTRACTORS", "OCR_ENGINES", "Encoder", "Extractor", "Inputs", "ModelError"]
+__all__ = [
+    "DETECTORS",
+    "EXTRACTORS",
+    "OCR_ENGINES",
+    "Encoder",
+    "Extractor",
+    "Inputs",
+    "ModelError",
+    "check_extractor",
+]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from test_plugins import ESTIMATOR, EXTRACTOR, HEAD
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
@@ -127,6 +128,15 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     spread = finish(start("ablate", data, *flags, *GRID, "--out", "a", environment=environment))
     local = cli("ablate", data, *flags[:2], *GRID, "--out", "b", "--cache", "shared", "--json")
     assert spread.json["trained"] == local.json["trained"] and figures("a") == figures("b")
+
+
+def test_workers_run_a_head_and_an_extractor_from_the_users_files(cluster, data):
+    address, environment, _ = cluster
+    Path("mine.py").write_text(HEAD + EXTRACTOR + ESTIMATOR)
+    Path("own.toml").write_text('stages.image.extractor = "mine.py:Colour"')
+    flags = ["--recipe", "own.toml", "--heads", "mine.py:Near,mine.py:Margin", "--ray", address]
+    done = finish(start("ablate", data, *flags, "--seeds", 1, environment=environment)).json
+    assert [row["mean"] > 0.9 for row in done["results"] if "mine" in row["variant"]] == [True] * 2
 
 
 def test_workers_are_sent_the_pictures_of_a_streamed_container(data, recipe):

@@ -13,10 +13,10 @@ from memefuse.classifiers import (
     Validation,
     Vectors,
     boosting,
+    check_head,
     load_head,
     take,
 )
-from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.validation import cross_validate
 
 from helpers import VECTOR_HEADS
@@ -47,19 +47,8 @@ def fitted(name, classes=2, **settings):
 
 
 @every_head
-@pytest.mark.parametrize("classes", [2, 3])
-def test_learns_and_gives_probabilities(name, classes):
-    inputs, y = problem(classes=classes, seed=1)
-    proba = fitted(name, classes).predict_proba(inputs)
-    assert proba.shape == (len(y), classes)
-    np.testing.assert_allclose(proba.sum(1), 1, atol=1e-5)
-    assert auroc(y, proba) > 0.95
-
-
-@every_head
-def test_the_same_seed_gives_the_same_model(name):
-    inputs, _ = problem(seed=1)
-    np.testing.assert_equal(fitted(name).predict_proba(inputs), fitted(name).predict_proba(inputs))
+def test_keeps_the_contract(name):
+    check_head(make(name, seeds=2), problem, min_auroc=0.95)
 
 
 @pytest.mark.parametrize("name", ["mlp", "lightgbm", "mute"])
@@ -72,25 +61,10 @@ def test_each_seed_learns_what_it_would_alone(name):
 
 
 @every_head
-def test_a_prediction_depends_on_its_own_row_alone(name):
-    head, (inputs, _) = fitted(name), problem(seed=1)
-    row = take(dict(reversed(inputs.items())), np.array([7]))
-    np.testing.assert_allclose(head.predict_proba(row)[0], head.predict_proba(inputs)[7], atol=1e-5)
-
-
-@every_head
-def test_inputs_are_left_as_they_were(name):
+def test_a_lone_block_is_left_as_it_was(name):
     inputs, y = problem()
     make(name, seeds=1).fit({"a": inputs["a"]}, y).predict_proba({"a": inputs["a"]})
     np.testing.assert_equal(inputs["a"].values, problem()[0]["a"].values)
-
-
-@every_head
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_saved_head_predicts_the_same(name, classes, tmp_path):
-    head, (inputs, _) = fitted(name, classes), problem(seed=1)
-    head.save(tmp_path)
-    np.testing.assert_equal(load_head(tmp_path).predict_proba(inputs), head.predict_proba(inputs))
 
 
 @every_head

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from memefuse.classifiers import HEADS
-from memefuse.features import EXTRACTORS
-from memefuse.pipeline import Options, extract, read_dataset, train
+from memefuse.classifiers import HEADS, load_head
+from memefuse.pipeline import read_dataset, train
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import BUILT_IN
 
@@ -81,7 +80,7 @@ def test_every_python_example_is_run_by_a_test():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     counts = {page.stem: len(found) for page in pages if (found := examples(page))}
     # The tutorial's is run with its commands, in test_predict.py.
-    assert counts == {"architecture": 2, "forms": 1, "predicting": 1, "python": 1, "tutorial": 1}
+    assert counts == {"extending": 4, "forms": 1, "predicting": 1, "python": 1, "tutorial": 1}
 
 
 def test_the_example_of_the_api(tiny_default):
@@ -103,23 +102,39 @@ def test_the_example_of_scoring(tiny_default, data):
     assert (said.id, said.error) == ("b.jpg", None)
 
 
-def test_the_example_of_an_extractor(data, monkeypatch):
+def write_own_code():
+    """The files of docs/extending.md. Returns its last example, which checks them."""
+    *files, checks = examples("docs/extending.md")
+    for name, source in zip(("centroid", "reduced", "extractors"), files, strict=True):
+        Path(f"{name}.py").write_text(source)
+    return checks
+
+
+def test_the_examples_of_ones_own_code(tiny_default, data, cli, monkeypatch):
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 56}
     Dinov2Model(Dinov2Config(**sizes)).save_pretrained("dino")
     BitImageProcessor().save_pretrained("dino")
-    monkeypatch.setitem(EXTRACTORS, "dino", run(examples("docs/architecture.md")[0])["Dino"])
-    Path("own.toml").write_text('stages.dino = { extractor = "dino", model = "./dino" }')
-    done = extract(read_dataset(data / "val.jsonl"), options=Options(recipe="own.toml"))
-    assert done["dino"].computed == 12
+    monkeypatch.syspath_prepend(Path.cwd())
+    run(write_own_code())
+    [recipe] = examples("docs/extending.md", "toml")
+    Path("own.toml").write_text(recipe.replace("facebook/dinov2-small", "./dino"))
+    lines = "".join(examples("docs/extending.md", "sh")).replace("DATA", data.name).splitlines()
+    reduced = "--features image --head reduced.py:model --set pca__n_components=4 --out runs/pca"
+    for line in [*lines, f"memefuse train {data.name} {reduced}"]:
+        result = cli(*line.split()[1:])
+        assert result.code == 0 and "not run" not in result.err, result.err
+    for name in ("centroid", "forest", "own", "pca"):
+        assert json.loads(Path("runs", name, "metrics.json").read_text())["test"]["auroc"] > 0.9
 
 
-def test_the_example_of_a_head(train, ablate, monkeypatch):
-    head = run(examples("docs/architecture.md")[1])["CentroidHead"]
+def test_a_head_can_be_added_to_the_built_in_ones(train, monkeypatch):
+    head = run(examples("docs/extending.md")[0])["Centroid"]
+    monkeypatch.setattr(head, "name", "centroid")
     monkeypatch.setitem(HEADS, "centroid", head)
     assert train("--head", "centroid", "--set", "sharpness=0.1").json["test"]["auroc"] > 0.9
-    assert {row["status"] for row in ablate("--head", "centroid").json["results"]} == {"ok"}
+    assert load_head(Path("run")).sharpness == 0.1
 
 
 @pytest.mark.parametrize(
@@ -131,4 +146,5 @@ def test_each_toml_file_in_the_docs_is_valid(source):
         pack_zip("downloads/memes.zip", {"m.csv": "text,verdict\na,remove\nb,escalate\nc,keep"})
         assert [meme.label for meme in read_dataset("own.toml").memes] == [1, 1, 0]
     else:
+        write_own_code()
         assert read_recipe("own.toml").stages

@@ -1,7 +1,7 @@
 """The contract, over every head that reads text; and what each adds to it."""
 
 import shutil
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from memefuse.classifiers import (
     Texts,
     Validation,
     Vectors,
+    check_head,
     load_head,
     take,
 )
@@ -83,22 +84,8 @@ def fitted(new_head):
 
 
 @every_head
-@pytest.mark.parametrize("classes", [2, 3])
-def test_learns_and_a_saved_head_predicts_the_same(name, classes, fitted, tmp_path):
-    head, (inputs, y) = fitted(name, classes), problem(name, classes=classes, seed=1)
-    proba = head.predict_proba(inputs)
-    assert proba.shape == (len(y), classes)
-    np.testing.assert_allclose(proba.sum(1), 1, atol=1e-5)
-    assert auroc(y, proba) > 0.95
-    head.save(tmp_path)
-    np.testing.assert_equal(load_head(tmp_path).predict_proba(inputs), proba)
-
-
-@every_head
-def test_the_same_seed_gives_the_same_model(name, fitted, new_head):
-    inputs, _ = problem(name, seed=1)
-    again = new_head(name).fit(*problem(name))
-    np.testing.assert_equal(again.predict_proba(inputs), fitted(name, 2).predict_proba(inputs))
+def test_keeps_the_contract(name, new_head):
+    check_head(new_head(name), partial(problem, name), min_auroc=0.95)
 
 
 @every_head

@@ -1,7 +1,7 @@
 """`ablate`: from a dataset to a folder of results, with a report."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,13 @@ from memefuse.pipeline.ablation.details import find_details
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.ablation.training import run_trials
 from memefuse.pipeline.ablation.trial import OK, Trial
-from memefuse.pipeline.ablation.variants import MAJORITY, add_modalities, make_grid, make_head
+from memefuse.pipeline.ablation.variants import (
+    MAJORITY,
+    add_modalities,
+    add_settings,
+    make_grid,
+    make_head,
+)
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
@@ -56,6 +62,9 @@ def ablate(
     fusions: Sequence[str] | None = None,
     heads: Sequence[str] | None = None,
     *,
+    head: str | None = None,
+    fusion: str | None = None,
+    settings: Mapping[str, Any] | None = None,
     leave_one_out: bool = False,
     baseline: str | None = None,
     metric: str | None = None,
@@ -73,8 +82,11 @@ def ablate(
 ) -> Ablation:
     """Compare the recipe's variants, or else every combination of features, fusions and heads.
 
+    `head` and `fusion` add one to those, as `train` spells it. Each of the `settings` goes to the
+    variants whose heads have it.
     With the `shard` (I, N), only train the Ith of N parts of them, for a later call to compare.
     """
+    heads, fusions = _names(heads, head), _names(fusions, fusion)
     options = options or Options()
     take_share([], shard)  # A wrong one is refused before anything is extracted.
     recipe, root = recipe_for(dataset, options), cache_root(options.cache)
@@ -98,6 +110,7 @@ def ablate(
     if is_grid:
         chosen = make_grid(recipe, usual, features, fusions, heads, leave_one_out)
     variants, modalities = add_modalities(chosen, recipe, dataset)
+    variants = add_settings(variants, chosen, settings or {}, recipe)
     if MAJORITY in variants:
         raise InputError(f"the variant {MAJORITY!r} is always there. Give yours another name.")
     if baseline not in (None, MAJORITY, *variants):
@@ -152,6 +165,7 @@ def ablate(
     places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
     images = (dataset.memes[row].image for row in cached.failures)
     places += [file_of(image) or "" for image in images if image]
+    places += [trial.variant.head.rpartition(":")[0] for trial in trials]
     public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
     texts = {
         RESULTS_FILE: as_csv(rows),
@@ -162,6 +176,11 @@ def ablate(
     predictions = {name: scores.predictions() for name, scores in study.scores.items()}
     write_folder(folder, record if memes else public, texts, predictions, dataset.classes)
     return Ablation(folder, rows, record)
+
+
+def _names(*given: Sequence[str] | None) -> list[str]:
+    lists = (each.split(",") if isinstance(each, str) else each for each in given if each)
+    return [name for each in lists for name in each]
 
 
 def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:

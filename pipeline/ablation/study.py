@@ -121,7 +121,7 @@ def _describe(trial: Trial) -> dict[str, Any]:
         "status": trial.status,
         "features": ",".join([*text, *trial.names]),
         "fusion": head.fusion if head else trial.variant.fusion,
-        "head": head.name if head else trial.variant.head if has_model else None,
+        "head": head.full_name if head else trial.variant.head if has_model else None,
         "swaps": "; ".join(trial.swaps),
     }
 

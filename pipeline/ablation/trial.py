@@ -20,6 +20,8 @@ from memefuse.pipeline.evaluation.inputs import SECOND_LABEL, Blocks, choose_fea
 from memefuse.pipeline.evaluation.outcome import Outcome, shuffled_features, train_variant
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe, Variant
+from memefuse.pipeline.recipes.plugins import class_name
+from memefuse.pipeline.recipes.user_files import describe
 from memefuse.pipeline.stages.extract import CachedFeatures
 
 log = logging.getLogger(__name__)
@@ -91,7 +93,7 @@ class Trial:
     def train_flags(self, given: Mapping[str, object]) -> list[str]:
         """What `memefuse train` needs for the same model, with those `given` that are not None."""
         assert self.head is not None
-        own = {"head": self.head.name, "fusion": self.head.fusion, "seeds": self.head.seeds}
+        own = {"head": self.head.full_name, "fusion": self.head.fusion, "seeds": self.head.seeds}
         flags = {**own, "features": ",".join(self.names) or None, **given}
         sets = (
             f"{n}={json.dumps(v, ensure_ascii=False)}" for n, v in self.variant.settings.items()
@@ -104,9 +106,10 @@ class Trial:
     ) -> Path:
         assert self.head is not None
         inputs = blocks.of(self.head, self.features, design)
-        second = inputs.get(SECOND_LABEL)
+        second, digest = inputs.get(SECOND_LABEL), self.head.source_digest
         identity = {
             "version": self.head.version,
+            **({"code": [class_name(self.head.full_name), digest]} if digest else {}),
             "design": design.digest,
             "head": [self.head.name, self.head.model_dump(exclude_none=True)],
             "features": [
@@ -126,5 +129,5 @@ class Trial:
             yield
         except Exception as error:
             is_ours = isinstance(error, InputError | HeadError | ModelError | CacheError)
-            self.status = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            self.status = str(error) if is_ours else describe(error)
             log.warning("%s: not run: %s", self.name, self.status)

@@ -1,15 +1,18 @@
 """Which variants an ablation compares: a recipe's, a grid, or each feature left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 
-from memefuse.classifiers import HEADS, Head
+from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.fusion import FUSIONS
+from memefuse.classifiers.kinds import setting_names
 from memefuse.features import Extractor
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.recipes import Recipe, Variant
+from memefuse.pipeline.recipes.plugins import without_folder
+from memefuse.pipeline.recipes.recipe import blank_head, head_name
 from memefuse.pipeline.stages.plan import can_have
 
 MAJORITY = "majority class"
@@ -25,9 +28,12 @@ def make_grid(
     leave_one_out: bool,
 ) -> dict[str, Variant]:
     """Features x fusions x heads. `usual` stands in where no features are named."""
-    for kind, given, known in (("fusion", fusions, FUSIONS), ("head", heads, HEADS)):
-        for name in (name for name in given or () if name not in known):
-            raise InputError(f"no {kind} {name!r}. Choose from {listing(known, 20)}.")
+    for name in (name for name in fusions or () if name not in FUSIONS):
+        raise InputError(f"no fusion {name!r}. Choose from {listing(FUSIONS)}.")
+    kinds = {name: blank_head(name) for name in map(head_name, heads or ["mlp"])}
+    labels = {name: without_folder(name) for name in kinds}
+    if len({*labels.values()}) < len(labels):  # Only their folders tell some apart.
+        labels = {name: name for name in kinds}
     lists = [
         _as_list(each) for each in ([features] if isinstance(features, str) else features or ())
     ]
@@ -44,11 +50,11 @@ def make_grid(
         sets = {ALL: whole, **{f"without {f}": [n for n in whole if n != f] for f in whole}}
     grid = {}
     joins: list[str | None] = [*fusions] if fusions else [None]
-    for (title, chosen), head, fusion in product(sets.items(), heads or ["mlp"], joins):
-        if not HEADS[head].reads_features:  # It is one variant, however large the grid.
+    for (title, chosen), head, fusion in product(sets.items(), kinds, joins):
+        if not kinds[head].reads_features:  # It is one variant, however large the grid.
             chosen, fusion = None, None
-        title = RAW_TEXT if chosen is None and HEADS[head].reads_text else title
-        name = ", ".join(filter(None, [title, fusion, head if heads else None]))
+        title = RAW_TEXT if chosen is None and kinds[head].reads_text else title
+        name = ", ".join(filter(None, [title, fusion, labels[head] if heads else None]))
         grid[name] = Variant(features=chosen, head=head, fusion=fusion)
     return grid
 
@@ -68,6 +74,34 @@ def add_modalities(
     return variants, names
 
 
+def add_settings(
+    variants: dict[str, Variant],
+    chosen: Collection[str],
+    settings: Mapping[str, object],
+    recipe: Recipe,
+) -> dict[str, Variant]:
+    """Give each setting to the variants whose heads have it.
+
+    Those that the user has not `chosen` get only what a chosen one with their head gets, so that
+    a setting meant for another head leaves the baselines as they are.
+    """
+    heads = {name: head_name(variant.head, variant.fusion) for name, variant in variants.items()}
+    taken = {
+        head: {name: settings[name] for name in settings if name in known}
+        for head in {heads[name] for name in chosen}
+        for known in [setting_names(blank_head(head))]
+    }
+    for name in settings:
+        if not any(name in each for each in taken.values()):
+            raise InputError(f"--set {name}: no such setting in {listing(sorted(taken))}.")
+    changed = dict(variants)
+    for name, variant in variants.items():
+        if own := taken.get(heads[name]):
+            changed[name] = variant.model_copy(update={"settings": variant.settings | own})
+            recipe.head_with(heads[name], changed[name].settings)  # A wrong value stops them all.
+    return changed
+
+
 def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
     """Flags come before the variant's settings, and those before the recipe's."""
     flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
@@ -79,10 +113,9 @@ def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str
     if (origin := recipe.origin) is None:
         return
     features = [str(feature) for feature in recipe.select(names)]
-    named, used = (
-        make_head(origin, variant, None, None).backbones(features),
-        head.backbones(features),
-    )
+    named = used = head.backbones(features)
+    if not head.source_digest:  # A built-in recipe says nothing of a user's head.
+        named = make_head(origin, variant, None, None).backbones(features)
     yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
     waiting = [feature.partition(".")[0] for feature in features]
     for stage in waiting:  # It grows by the stages that each one reads.

@@ -20,6 +20,7 @@ from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.recipes.user_files import describe, place_of
 
 RESUME = "Finished work is kept, and the same command goes on from there."
 
@@ -68,9 +69,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with as_input_errors():
             memefuse.main(arguments, prog_name="memefuse")
     except InputError as error:
-        log.error("%s", error)
+        place = place_of(error)
+        log.error(
+            "%s%s", error, f" It arose in {place}." if place and place not in str(error) else ""
+        )
         sys.exit(2)
-    except (OSError, MemoryError) as error:
+    except Exception as error:
+        if place_of(error) and not isinstance(error, InterruptedError | MemoryError):
+            log.error("%s", describe(error))  # The user's own code is part of the input.
+            sys.exit(2)
+        if not isinstance(error, OSError | MemoryError):
+            raise
         log.error("%s. %s", _describe(error), RESUME)
         sys.exit(1)
     finally:

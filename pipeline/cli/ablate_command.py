@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from memefuse import pipeline
-from memefuse.classifiers import HEADS
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.cli.flags import (
+    HEAD_CHOICES,
     group_flag,
     json_flag,
     names_flag,
     read_other_dataset,
+    settings_flag,
     shard_flag,
     takes_dataset,
     takes_options,
@@ -31,7 +32,8 @@ from memefuse.pipeline.report.tables import footnotes, score_table
     "--features", metavar="A,B", multiple=True, help="One set of features. Repeat it for more."
 )
 @names_flag("--fusions", f"Of {', '.join(FUSIONS)}.", "--fusion")
-@names_flag("--heads", f"Of {', '.join(HEADS)}.", "--head")
+@names_flag("--heads", f"Of {HEAD_CHOICES}.", "--head")
+@settings_flag
 @click.option("--leave-one-out", is_flag=True, help="Compare all the features with each left out.")
 @click.option(
     "--baseline", metavar="NAME", help="The variant to compare with. [default: the first]"
@@ -61,6 +63,7 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
     """Compare variants on the same memes, and write a report. Finished variants are kept.
 
     The variants are the recipe's, or every combination of --features, --fusions and --heads.
+    A setting of --set goes to each variant whose head has it.
     """
     done = pipeline.ablate(
         test_on=None if test_on is None else read_other_dataset(test_on), **arguments

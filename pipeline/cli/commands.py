@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from memefuse import pipeline
-from memefuse.classifiers import HEADS
 from memefuse.pipeline import Dataset
 from memefuse.pipeline.cli.flags import (
+    HEAD_CHOICES,
     group_flag,
     json_flag,
     names_flag,
@@ -62,7 +62,7 @@ def inspect(
 @click.command()
 @takes_dataset
 @takes_options
-@names_flag("--stages", "The stages to run. [default: the recipe's features]")
+@names_flag("--features", "The stages to run. [default: the recipe's features]", "--stages")
 @click.option("--retry-failed", is_flag=True, help="Try again the images that did not decode.")
 @shard_flag("memes")
 @json_flag
@@ -93,7 +93,7 @@ def features(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @takes_dataset
 @takes_options
-@click.option("--head", metavar="NAME", help=f"{', '.join(HEADS)}. [default: the recipe's, or mlp]")
+@click.option("--head", metavar="NAME", help=f"{HEAD_CHOICES}. [default: the recipe's, or mlp]")
 @names_flag(
     "--features",
     "STAGE or STAGE.COLUMN. [default: the recipe's, or none for a head that reads text]",

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from memefuse.classifiers import HEADS
 from memefuse.features import DETECTORS
 from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.columns import KNOWN_NAMES
@@ -22,6 +23,8 @@ from memefuse.pipeline.options import Options
 log = logging.getLogger(__name__)
 
 Command = Callable[..., None]
+
+HEAD_CHOICES = f"{', '.join(HEADS)}, or a class as file.py:Class or package.module:Class"
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 val_flag = click.option("--val", metavar="SPLIT", help="The split to validate on.")

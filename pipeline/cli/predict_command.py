@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 @click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
 @names_flag("--split", "A dataset's splits to score. [default: all]", "--test", "split")
 @click.option("--pictures", is_flag=True, help="Score a folder's pictures, and ignore its tables.")
+@click.option("--head", metavar="FILE.py:CLASS", help="The run's head, if it is your own.")
+@names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
 @takes_threshold
 @takes_manifest
 def predict(
@@ -42,6 +44,8 @@ def predict(
     threshold: float | None,
     min_precision: float | None,
     min_recall: float | None,
+    head: str | None,
+    trust: list[str] | None,
     **arguments: Any,
 ) -> None:
     """Score memes with a run folder.
@@ -53,6 +57,8 @@ def predict(
         threshold=threshold,
         min_precision=min_precision,
         min_recall=min_recall,
+        head=head,
+        trust=trust,
         options=options,
     )
     _tell_threshold(model)

@@ -89,7 +89,8 @@ class Cluster:
 
         def feed(actor: Any, job: tuple[int, Job] | None) -> None:
             if job:
-                running[actor.run.remote(packed, job[1])] = actor, job[0]
+                # Packed, so that a user's file which the worker lacks gives its own error.
+                running[actor.run.remote(packed, ray.cloudpickle.dumps(job[1]))] = actor, job[0]
             else:  # Its share may be just what an actor from a lost node is waiting for.
                 ray.kill(actor)
 
@@ -119,7 +120,7 @@ class _Actor:
         logging.getLogger("memefuse").addHandler(self._said)
         logging.getLogger("memefuse").setLevel(logging.INFO)
 
-    def run(self, packed: list[Any], job: Any) -> tuple[Any, list[tuple[int, str]]]:
+    def run(self, packed: list[Any], job: bytes) -> tuple[Any, list[tuple[int, str]]]:
         """The result, and what was logged on the way."""
         import ray
 
@@ -130,7 +131,7 @@ class _Actor:
                     "folder that every node has mounted under the same path."
                 )
             self._work = ray.cloudpickle.loads(ray.get(packed[0]))()
-        result = self._work(job)
+        result = self._work(ray.cloudpickle.loads(job))
         said = [(record.levelno, record.getMessage()) for record in self._said.buffer]
         self._said.flush()
         return result, said

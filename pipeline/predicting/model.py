@@ -3,7 +3,7 @@
 import logging
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -28,6 +28,7 @@ from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATION_FILE
+from memefuse.pipeline.runs.saved_head import read_head
 from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
 from memefuse.pipeline.runs.stage_records import reopen_stages
 from memefuse.pipeline.stages.cached import CachedFeatures
@@ -56,11 +57,20 @@ def load_model(
     threshold: float | None = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
+    head: str | None = None,
+    trust: Sequence[str] | None = None,
     options: Options | None = None,
 ) -> "Model":
-    """Open a run folder. One of the first three keywords can replace the run's threshold."""
-    wish = Wish(threshold, min_precision, min_recall)
-    return Model(read_run(run), wish, options or Options())
+    """Open a run folder. One of the first three keywords can replace the run's threshold.
+
+    A folder cannot name code to run. So `head` names a head of the user's own, as it did for
+    `train`, and the recipe in `options` any such extractor. `trust` lists further types that a
+    saved scikit-learn estimator may hold.
+    """
+    wish, options = Wish(threshold, min_precision, min_recall), options or Options()
+    types = trust.split(",") if isinstance(trust, str) else trust or ()
+    reader = partial(read_head, recipe=read_recipe(options.recipe), given=head, trust=types)
+    return Model(read_run(run, reader), wish, options)
 
 
 class Model:

@@ -17,6 +17,7 @@ from memefuse.pipeline.data.media.source import fetch, file_of
 from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.ownership import REVIEW, SCORES, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.predicting.model import Model, load_model
@@ -56,9 +57,17 @@ def predict(
     image_column: str | None = None,
     text_column: str | None = None,
     split_column: str | None = None,
+    head: str | None = None,
+    options: Options | None = None,
 ) -> Tally:
-    """Write each meme's score to `out`, or else to stdout. `model` may be a run's folder."""
-    model = model if isinstance(model, Model) else load_model(model)
+    """Write each meme's score to `out`, or else to stdout. `model` may be a run's folder.
+
+    `head` and `options` are `load_model`'s, for such a folder.
+    """
+    if not isinstance(model, Model):
+        model = load_model(model, head=head, options=options)
+    elif head or options:
+        raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
     sources = [inputs] if isinstance(inputs, Source) else list(inputs)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     splits = split.split(",") if isinstance(split, str) else split

@@ -5,18 +5,29 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from inspect import isabstract, isclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from memefuse.classifiers import HEADS, Head
+from memefuse.classifiers import HEADS, Head, HeadError
 from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers.kinds import new_head
 from memefuse.classifiers.statistics import METRICS
 from memefuse.features import DETECTORS, EXTRACTORS, OCR_ENGINES, Extractor
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.plugins import (
+    EXTRACTOR_GROUP,
+    HEAD_GROUP,
+    Plugin,
+    find_plugin,
+    installed,
+    normalise,
+    without_folder,
+)
 
 FORMAT = 1
 REGIONS = "regions"  # The stage that `--detector` sets.
@@ -46,6 +57,7 @@ class StageRecipe:
     base: Path  # Where a relative `model` folder starts from.
     # The same for other paths, which a recipe in another folder may have given.
     other_bases: dict[str, Path] = field(default_factory=dict)
+    source_digest: str | None = None  # Of the extractor's code, if it is not built in.
 
     def find(self, setting: str) -> Path:
         """A setting's value as a path."""
@@ -158,8 +170,7 @@ class Recipe:
     def head_with(self, name: str, *overrides: Mapping[str, object]) -> Head:
         """The same for a user's own settings, whatever they are called. Later ones win."""
         given = {k: v for each in overrides for k, v in each.items() if v is not None}
-        if (name, given.get("fusion")) == ("mlp", "coattention"):
-            name = "coattention"  # An MLP too, but over sequences, and with settings of its own.
+        name = head_name(name, given.get("fusion"))
         return _make_head(name, {**self.heads.get(name, {}), **given})
 
 
@@ -208,8 +219,15 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             with _at(f"[stages.{name}]"):
                 stages[name] = _make_stage(name, table, stages.get(name), path.parent)
         for name, table in file.heads.items():
+            name = head_name(name, base=path.parent)
             heads[name] = {**heads.get(name, {}), **table}
             _make_head(name, heads[name])
+        variants = {
+            name: variant.model_copy(update={"head": head_name(variant.head, base=path.parent)})
+            for name, variant in file.variants.items()
+        }
+        if default_head := file.head and head_name(file.head, base=path.parent):
+            blank_head(default_head)
         is_built_in = path.parent == Path(__file__).parent.resolve()
         built_in = is_built_in if file.features else parent.features_built_in
         every = [name for name, stage in stages.items() if stage.kind not in OCR_ENGINES]
@@ -221,12 +239,12 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         # Variants go together, so a recipe that has any inherits none.
         recipe = replace(
             recipe,
-            variants=file.variants or parent.variants,
+            variants=variants or parent.variants,
             metric=check_metric(file.metric or parent.metric),
             note=file.note or (None if file.variants else parent.note),
-            default_head=_make_head(file.head, {}).name if file.head else parent.default_head,
+            default_head=default_head or parent.default_head,
         )
-        for name, variant in file.variants.items():
+        for name, variant in variants.items():
             with _at(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
                 recipe.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
@@ -257,12 +275,12 @@ def _make_stage(
     if not STAGE_NAME.fullmatch(name):
         raise InputError("a stage's name may hold only letters, digits, - and _.")
     settings = dict(table)
-    kind = str(settings.pop("extractor", parent.kind if parent else ""))
-    if kind not in EXTRACTORS:
-        problem = f"no extractor {kind!r}" if kind else "a new stage needs an `extractor`"
-        raise InputError(f"{problem}. Choose from {listing(EXTRACTORS)}.")
-    bases = dict.fromkeys(EXTRACTORS[kind].weight_settings, base)
-    if parent and parent.kind == kind:
+    if parent and "extractor" not in settings:
+        kind, extractor, digest = parent.kind, type(parent.extractor), parent.source_digest
+    else:
+        kind, extractor, digest = find_extractor(str(settings.pop("extractor", "")), base)
+    bases = dict.fromkeys(extractor.weight_settings, base)
+    if parent and (parent.kind, parent.source_digest) == (kind, digest):
         inherited = {**parent.extractor.model_dump(), "store": list(parent.store)}
         if settings.get("model", parent.extractor.model) != parent.extractor.model:
             # The revision or the weights were the other model's.
@@ -271,17 +289,62 @@ def _make_stage(
         for key in bases.keys() - settings.keys():
             bases[key] = parent.other_bases.get(key, parent.base)
         settings = inherited | settings
-    store, sequences = settings.pop("store", []), EXTRACTORS[kind].sequences
+    store, sequences = settings.pop("store", []), extractor.sequences
     if not isinstance(store, list) or any(column not in sequences for column in store):
         raise InputError(f"`store` must be a list of columns out of {list(sequences)}.")
-    return StageRecipe(kind, EXTRACTORS[kind](**settings), tuple(store), bases.pop("model"), bases)
+    model_base = bases.pop("model", base)
+    return StageRecipe(kind, extractor(**settings), tuple(store), model_base, bases, digest)
+
+
+def find_extractor(name: str, base: Path) -> tuple[str, type[Extractor], str | None]:
+    """Its name in cache keys, its class, and the digest of its code if it is not built in."""
+    if name in EXTRACTORS:
+        return name, EXTRACTORS[name], None
+    name = normalise(name, base, EXTRACTOR_GROUP)
+    if not (plugin := find_plugin(name, EXTRACTOR_GROUP)):
+        problem = f"no extractor {name!r}" if name else "a new stage needs an `extractor`"
+        known = listing([*EXTRACTORS, *installed(EXTRACTOR_GROUP)], 40)
+        raise InputError(f"{problem}. Choose from {known}, or give file.py:Class.")
+    if not (isclass(kind := plugin.value) and issubclass(kind, Extractor)):
+        raise InputError(f"{name} is no subclass of memefuse.features.Extractor.")
+    if isabstract(kind) or not isinstance(getattr(kind, "reads", None), tuple):
+        raise InputError(f'{name} must define `load`, and `reads` as a tuple such as ("image",).')
+    return without_folder(name), kind, plugin.digest
+
+
+def head_name(name: str, fusion: object = None, base: Path = Path()) -> str:
+    """The one spelling of the head that a name stands for. A file's path starts from `base`."""
+    if (name, fusion) == ("mlp", "coattention"):
+        return "coattention"  # An MLP too, but over sequences, and with settings of its own.
+    return name if name in HEADS else normalise(name, base, HEAD_GROUP)
+
+
+def blank_head(name: str) -> Head:
+    """One without the user's settings, even those it requires. It only tells of its kind."""
+    if name in HEADS:
+        return HEADS[name].model_construct()
+    plugin = _find_head(name)
+    if isclass(kind := plugin.value) and issubclass(kind, Head) and not isabstract(kind):
+        head: Head = kind.model_construct()
+        return head.set_source(name, plugin.digest)
+    return _make_head(name, {})
+
+
+def _find_head(name: str) -> Plugin:
+    with _at(f"head {name}"):
+        plugin = find_plugin(name, HEAD_GROUP)
+    if not plugin:
+        known = listing([*HEADS, *installed(HEAD_GROUP)], 40)
+        raise InputError(f"no head {name!r}. Choose from {known}, or give file.py:Class.")
+    return plugin
 
 
 def _make_head(name: str, settings: Mapping[str, Any]) -> Head:
-    if name not in HEADS:
-        raise InputError(f"no head {name!r}. Choose from {listing(HEADS, 20)}.")
+    plugin = None if name in HEADS else _find_head(name)
     with _at(f"head {name}"):
-        return HEADS[name](**settings)
+        if plugin is None:
+            return HEADS[name](**settings)
+        return new_head(plugin.value, settings, plugin.module).set_source(name, plugin.digest)
 
 
 @contextmanager
@@ -294,5 +357,5 @@ def _at(place: str) -> Iterator[None]:
         problem = first["msg"][:1].lower() + first["msg"][1:]
         problem = "no such setting" if first["type"] == "extra_forbidden" else problem
         raise InputError(f"{place}: `{'.'.join(map(str, first['loc']))}`: {problem}.") from error
-    except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (InputError, HeadError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{place}: {error}") from error

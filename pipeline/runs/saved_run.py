@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -74,7 +74,7 @@ class SavedRun:
             raise _damaged(self.folder / RUN_FILE, cause)
 
 
-def read_run(path: str | Path) -> SavedRun:
+def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) -> SavedRun:
     folder = expand(path).absolute()
     with reading(folder), whole_run(folder):
         record = _read_record(folder)
@@ -85,7 +85,7 @@ def read_run(path: str | Path) -> SavedRun:
                 elif name != VALIDATION_FILE:
                     raise ValueError("it is missing")
         with reading(folder / MODEL_FILE):
-            head = load_head(folder)
+            head = read_head(folder)
         validation = reference = None
         with reading(file := folder / VALIDATION_FILE):
             if file.exists():

@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from memefuse.cache import StageStore, digest_json
-from memefuse.features import EXTRACTORS, ModelError
+from memefuse.features import EXTRACTORS, Extractor, ModelError
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.errors import listing
+from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe, StageRecipe
-from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
+from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, installed
+from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME, find_extractor
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage
@@ -38,7 +39,7 @@ class StageRecord(BaseModel):
     key: str
     identity: dict[str, Any]
 
-    def recipe(self, run: Path) -> StageRecipe:
+    def recipe(self, run: Path, given: Recipe) -> StageRecipe:
         """The stage as a recipe would give it, with the run's copy of its model if it has one."""
         if digest_json(self.identity)[:16] != self.key:
             raise ValueError(f"stage {self.stage} does not match its key")
@@ -50,7 +51,34 @@ class StageRecord(BaseModel):
         }
         settings |= {"revision": commit} if COMMIT.fullmatch(commit) else {}
         settings |= {"weights": self.weights} if self.weights else {}
-        return StageRecipe(kind, EXTRACTORS[kind](**settings), (), run)
+        extractor = self._extractor_class(given)(**settings)
+        return StageRecipe(kind, extractor, (), run, source_digest=self.identity.get("code"))
+
+    def _extractor_class(self, given: Recipe) -> type[Extractor]:
+        """The record only picks among built-in ones, installed ones and the user's recipe's."""
+        kind, digest = self.identity["extractor"], self.identity.get("code")
+        if digest is None:
+            return EXTRACTORS[kind]
+        found = {
+            stage.source_digest: type(stage.extractor)
+            for stage in given.stages.values()
+            if stage.source_digest and class_name(stage.kind) == class_name(kind)
+        }
+        if kind in installed(EXTRACTOR_GROUP):
+            _, extractor, now = find_extractor(kind, Path())
+            found[now] = extractor
+        if digest in found:
+            return found[digest]
+        if found:
+            raise InputError(
+                f"stage {self.stage}: the code of {kind} has changed since the run was trained, "
+                "and so may its features. Put back the earlier code, or train again."
+            )
+        advice = f'If you trust that code, pass a --recipe that has extractor = "{kind}".'
+        raise InputError(
+            f"stage {self.stage} is from the extractor {kind}, and a run folder cannot name code "
+            f"to run. {advice if ':' in kind else 'Install the package that has it.'}"
+        )
 
 
 def record_ocr(dataset: Dataset, recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
@@ -84,7 +112,7 @@ def reopen_stages(
     """A stage of the same name in `recipe` is used where it alone has the recorded weights."""
     stages: dict[str, Stage] = {}
     for name, record in records.items():  # Each comes after those that it reads.
-        own = record.recipe(run)
+        own = record.recipe(run, recipe)
         named = {part: source.partition(".") for part, source in own.extractor.sources().items()}
         sources = {
             part: Source(stages[stage], column or stages[stage].extractor.vectors[0])

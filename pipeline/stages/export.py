@@ -35,6 +35,7 @@ def export(
     out: str | Path,
     stages: Sequence[str] | None = None,
     *,
+    features: Sequence[str] | None = None,  # The same as `stages`, in `train`'s word.
     options: Options | None = None,
 ) -> int:
     """Write `id` and each STAGE.COLUMN in manifest order. Returns the number of memes written."""
@@ -50,7 +51,7 @@ def export(
     if not _is_own_npz(out):
         require_own(out, EXPORT)
     recipe = recipe_for(dataset, options)
-    cached = fill_cache(dataset, recipe, stages, options, details=True)
+    cached = fill_cache(dataset, recipe, features or stages, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:
         raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")

@@ -30,6 +30,7 @@ def extract(
     dataset: Dataset,
     stages: Sequence[str] | None = None,
     *,
+    features: Sequence[str] | None = None,  # The same as `stages`, in `train`'s word.
     options: Options | None = None,
     retry_failed: bool = False,
     shard: tuple[int, int] | None = None,
@@ -60,7 +61,7 @@ def extract(
         if scheduler.plan.reads("image"):
             warn_of_placeholders(dataset.memes, scheduler.digests.fingerprints)
 
-    cached = _run(job, dataset, recipe, stages, options)
+    cached = _run(job, dataset, recipe, features or stages, options)
     read = cached.ocr.results if cached.ocr else {}
     return read | {name: result.after(read.get(name)) for name, result in cached.results.items()}
 

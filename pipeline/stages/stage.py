@@ -19,7 +19,7 @@ from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import")
+SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import", "code")
 
 
 class Source(NamedTuple):
@@ -90,6 +90,7 @@ def open_stage(
     identity: dict[str, Any] = {
         "extractor": recipe.kind,
         "version": extractor.version,
+        **({"code": recipe.source_digest} if recipe.source_digest else {}),
         # With None left out, a later release can add a setting and keep today's keys.
         "settings": extractor.model_dump(exclude=unkeyed, exclude_none=True),
         "weights": weights,

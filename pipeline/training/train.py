@@ -17,6 +17,8 @@ from memefuse.pipeline.evaluation.kept_model import evaluate
 from memefuse.pipeline.evaluation.splits import choose_splits
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.plugins import class_name
+from memefuse.pipeline.recipes.recipe import head_name
 from memefuse.pipeline.runs.folders import stamp
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
@@ -108,7 +110,7 @@ def train(
         Reference.of(*done.taught, cached.stages).save(draft / REFERENCE_FILE)
         copy_models(cached.stages, draft)
 
-    folder = folder or new_folder(f"{dataset.name}-{head}")
+    folder = folder or new_folder(f"{dataset.name}-{class_name(head_name(head))}")
     write_run(folder, record, metrics, done.predictions, add_files)
     if done.unmet:  # Told at the end, so that the training is not lost.
         raise InputError(f"{done.unmet} The run is saved in {folder}, with the default threshold.")

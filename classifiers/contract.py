@@ -1,0 +1,133 @@
+"""What every head must do, as a check that needs no test framework."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers.base import Head
+from memefuse.classifiers.blocks import (
+    RAW_TEXT,
+    Block,
+    Floats,
+    Inputs,
+    Integers,
+    Sequences,
+    Texts,
+    Vectors,
+    take,
+)
+from memefuse.classifiers.errors import HeadError, UntrustedTypes
+from memefuse.classifiers.kinds import new_head, restore_head
+from memefuse.classifiers.metrics import auroc
+
+MEMES = 120
+WORDS = ("cloud", "flower", "river")
+
+
+def check_head(
+    head: Any,
+    make_data: Callable[..., tuple[Inputs, Integers]] | None = None,
+    min_auroc: float = 0.8,
+) -> None:
+    """Train a head on easy made-up data, and raise AssertionError at the first broken rule.
+
+    `head` is an untrained `Head` or scikit-learn classifier, or the class of one. It is left as it
+    is. `make_data(classes=, seed=)` gives inputs and labels in place of the made-up ones.
+    `min_auroc` is what it must reach on memes that it has not seen.
+    """
+    blank = head if isinstance(head, Head) else new_head(head, {"seeds": 2})
+    make_data = make_data or partial(_made_up, blank)
+    name = blank.name if isinstance(head, Head) else getattr(head, "__name__", type(head).__name__)
+
+    def require(holds: object, fault: str) -> None:
+        if not holds:
+            raise AssertionError(f"{name} {fault}")
+
+    for classes in (2, 3):
+        (inputs, y), (unseen, truth) = (make_data(classes=classes, seed=seed) for seed in (0, 1))
+        before = [_values(inputs), y.tolist(), _values(unseen)]
+        fitted = blank.model_copy()
+        require(fitted.fit(inputs, y) is fitted, "must return itself from `fit`")
+        shape, wanted = np.shape(fitted.predict_seeds(unseen)), (len(truth), classes)
+        require(
+            shape[1:] == wanted,
+            f"predicts the shape {shape}, and not (seeds, {len(truth)} memes, {classes} classes)",
+        )
+        proba = fitted.predict_proba(unseen)
+        require(
+            (proba >= 0).all() and np.allclose(proba.sum(1), 1, rtol=0, atol=1e-5),
+            "must give probabilities: none negative or NaN, and each meme's adding up to 1",
+        )
+        require(before == [_values(inputs), y.tolist(), _values(unseen)], "changes its inputs")
+        score = auroc(truth, proba) or 0
+        require(
+            score >= min_auroc,
+            f"does not learn {classes} easy classes: its AUROC is {score:.2f}, under {min_auroc}",
+        )
+        alone = take(unseen, np.array([7]))
+        require(
+            np.allclose(fitted.predict_proba(alone), proba[7], atol=1e-5),
+            "scores a meme otherwise alone than among others, or from one call to the next",
+        )
+        turned = dict(reversed([*alone.items()]))
+        require(
+            np.allclose(fitted.predict_proba(turned), proba[7], atol=1e-5),
+            "must find its blocks by their names, and not by their order",
+        )
+        require(
+            np.array_equal(_reloaded(fitted, blank).predict_proba(unseen), proba),
+            "predicts otherwise once it is saved and loaded. Keep all that it learns in its arrays",
+        )
+    require(
+        np.array_equal(blank.model_copy().fit(inputs, y).predict_proba(unseen), proba),
+        "gives another model for the same seed. Draw all that is random from its seed",
+    )
+    require(_refuses(blank.predict_proba, unseen), "must raise HeadError until it is trained")
+    require(
+        _refuses(blank.model_copy().fit, inputs, 0 * y),
+        "must raise HeadError if a class has no training meme",
+    )
+
+
+def _made_up(head: Head, classes: int, seed: int) -> tuple[Inputs, Integers]:
+    random, y = np.random.default_rng(seed), np.arange(MEMES) % classes
+
+    def rows(labels: Integers) -> Floats:
+        return (random.normal(size=(len(labels), 6)) + 4 * np.eye(6)[labels]).astype(np.float32)
+
+    def sequences() -> Sequences:
+        return Sequences.of([rows(np.full(random.integers(1, 4), label)) for label in y])
+
+    inputs: dict[str, Block] = {name: sequences() for name in head.needs()}
+    if head.gets_text:
+        inputs[RAW_TEXT] = Texts([f"{WORDS[k]} {'la ' * random.integers(4)}{WORDS[k]}" for k in y])
+    if not head.reads_text:
+        for name in ("image.embedding", "text.embedding"):
+            inputs[name] = sequences() if head.reads_sequences else Vectors(rows(y))
+    return inputs, y
+
+
+def _values(inputs: Inputs) -> dict[str, list[Any]]:
+    rows = {n: b.items() if isinstance(b, Sequences) else b.values for n, b in inputs.items()}
+    return {name: [np.asarray(row).tolist() for row in each] for name, each in rows.items()}
+
+
+def _reloaded(fitted: Head, blank: Head) -> Head:
+    with tempfile.TemporaryDirectory() as name:
+        fitted.save(Path(name))
+        try:
+            return restore_head(Path(name), blank)
+        except UntrustedTypes as error:  # It has just written them itself.
+            return restore_head(Path(name), blank, error.names)
+
+
+def _refuses(call: Callable[..., object], *arguments: object) -> bool:
+    try:
+        call(*arguments)
+    except Exception as error:
+        return isinstance(error, HeadError)
+    return False

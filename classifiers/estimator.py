@@ -1,0 +1,162 @@
+"""Any scikit-learn classifier as a head."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from inspect import isclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import JsonValue, PrivateAttr
+
+from memefuse.classifiers import estimator_file
+from memefuse.classifiers.base import Arrays, FusedHead, Head, Task
+from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.errors import HeadError
+
+MODELS = "estimators"  # The array of fitted objects, which is saved as skops' bytes.
+# A recipe cannot write the first, and the others are spelt so in scikit-learn's documentation.
+WORDS = {"None": None, "True": True, "False": False}
+
+
+class EstimatorHead(FusedHead):
+    """It fits a clone for each seed, or one for all if the estimator has no `random_state`."""
+
+    name = "scikit-learn"
+    stops_early = False
+
+    parameters: dict[str, JsonValue] = {}  # noqa: RUF012
+
+    _estimator: Any = PrivateAttr(None)  # Unfitted. A loaded head may have none.
+    _module: str | None = PrivateAttr(None)
+
+    @classmethod
+    def of(cls, kind: Any, settings: Mapping[str, Any], module: str | None = None) -> Self:
+        """From an estimator or its class. Settings that are not every head's are its parameters."""
+        from sklearn.base import clone
+
+        given = {
+            name: WORDS.get(value, value) if isinstance(value, str) else value
+            for name, value in settings.items()
+            if name not in Head.model_fields
+        }
+        head = cls(**{n: v for n, v in settings.items() if n not in given}, parameters=given)
+        with _told("name an instance in a file of your own, since it cannot be made bare"):
+            estimator = clone(kind() if isclass(kind) else kind)
+        known = estimator.get_params()
+        for name in given:
+            if name in _seed_parameters(estimator):
+                raise HeadError(f"`{name}` is set for each seed. Give --seed.")
+            if name not in known:
+                raise HeadError(f"`{name}`: no such setting. Choose from {', '.join(known)}.")
+        with _told("a setting is wrong"):
+            head._estimator = estimator.set_params(**given)
+            if hasattr(estimator, "_parameter_constraints"):  # Or it would wait for the features.
+                estimator._validate_params()
+        module = module or type(estimator).__module__
+        head._module = None if module.partition(".")[0] == "sklearn" else module
+        return head
+
+    def _fit(self, task: Task) -> Arrays:
+        from sklearn.base import clone
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import MinMaxScaler
+        from sklearn.utils import get_tags
+        from sklearn.utils.validation import has_fit_parameter
+
+        estimator, train = self._estimator, task.train
+        seeded = _seed_parameters(estimator)
+        own = (v for n, v in estimator.get_params().items() if n.endswith("class_weight"))
+        balances = self.class_weights and not any(own)
+        weighs = balances and has_fit_parameter(estimator, "sample_weight")
+        weights = {"sample_weight": train.weight.astype(float)} if weighs else {}
+        scaler = None
+        if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.positive_only:
+            scaler = MinMaxScaler(clip=True).fit(train.x)
+        models = []
+        for seed in range(self.seed, self.seed + (self.seeds if seeded else 1)):
+            model = clone(estimator).set_params(**dict.fromkeys(seeded, seed))
+            with _told(f"{self.full_name} cannot be fitted"):
+                model.fit(scaler.transform(train.x) if scaler else train.x, train.y, **weights)
+            models.append(make_pipeline(scaler, model) if scaler else model)
+        # Bayes' rule gives equal priors to an estimator that takes no weights.
+        prior = np.bincount(train.y) if balances and not weighs else np.ones(task.classes)
+        # Margins have any scale, and large ones would all round to a probability of 1.
+        spread = [m.decision_function(train.x).std() if _has_margins(m) else 1 for m in models]
+        return {
+            MODELS: np.fromiter(models, object),
+            "prior": prior / prior.sum(),
+            "spread": np.array(spread, float).clip(min=1e-12),
+        }
+
+    def _predict(self, arrays: Arrays, x: Floats) -> Floats:
+        prior = arrays["prior"]
+        with _told(f"{self.full_name} cannot predict"):
+            pairs = zip(arrays[MODELS], arrays["spread"], strict=True)
+            proba = np.array([_proba(model, x, spread, len(prior)) for model, spread in pairs])
+            proba = proba / prior
+        shares: Floats = proba / proba.sum(2, keepdims=True)
+        return shares
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        record, arrays = super().state()
+        for name in (name for name in arrays if name.endswith(MODELS)):
+            data = estimator_file.dump(list(arrays[name]), self._module)
+            arrays[name] = np.frombuffer(data, np.uint8)
+        return {**record, "saved_with": "skops"}, arrays
+
+    @classmethod
+    def load(
+        cls, folder: Path, named: "EstimatorHead | None" = None, trust: Collection[str] = ()
+    ) -> Self:
+        """`named` is the same head untrained, whose types are trusted, as those in `trust` are."""
+        head = super().load(folder)
+        estimator, head._module = (named._estimator, named._module) if named else (None, None)
+        for name in (name for name in head._arrays if name.endswith(MODELS)):
+            data = head._arrays[name].tobytes()
+            models = estimator_file.load(data, estimator, head._module, trust)
+            head._arrays[name] = np.fromiter(models, object)
+        return head
+
+
+def is_estimator(kind: Any) -> bool:
+    """Whether a class or an object has the methods of a scikit-learn classifier."""
+    answers = any(hasattr(kind, name) for name in ("predict_proba", "decision_function", "predict"))
+    if not (answers and hasattr(kind, "fit") and hasattr(kind, "get_params")):
+        return False
+    from sklearn.base import ClusterMixin, OutlierMixin, RegressorMixin
+
+    others = (ClusterMixin, OutlierMixin, RegressorMixin)
+    return not issubclass(kind if isclass(kind) else type(kind), others)
+
+
+def _seed_parameters(estimator: Any) -> list[str]:
+    return [name for name in estimator.get_params() if name.split("__")[-1] == "random_state"]
+
+
+def _has_margins(model: Any) -> bool:
+    return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+
+
+def _proba(model: Any, x: Floats, spread: float, classes: int) -> Floats:
+    from scipy.special import softmax
+
+    if _has_margins(model):
+        margins = np.asarray(model.decision_function(x), float) / spread
+        proba = softmax(np.c_[0 * margins, margins] if margins.ndim == 1 else margins, axis=1)
+    elif hasattr(model, "predict_proba"):
+        proba = model.predict_proba(x)
+    else:
+        proba = np.eye(classes)[model.predict(x)]
+    if np.shape(proba) != (len(x), classes):
+        raise ValueError(f"its scores have the shape {np.shape(proba)}, not {(len(x), classes)}")
+    return np.asarray(proba, float)
+
+
+@contextmanager
+def _told(what: str) -> Iterator[None]:
+    """These are how scikit-learn refuses parameters and data."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise HeadError(f"{what}: {' '.join(str(error).split()).rstrip('.')}.") from error

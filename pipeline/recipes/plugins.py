@@ -1,0 +1,101 @@
+"""Finding a head or an extractor that is not memefuse's own: in a file, a module or an entry point.
+
+`find_plugin` runs the code that a name points to, so no name from a run folder may reach it,
+unless it is among the `installed` ones.
+"""
+
+import sys
+from functools import reduce
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.user_files import describe, digest_code, import_file
+
+HEAD_GROUP, EXTRACTOR_GROUP = "memefuse.heads", "memefuse.extractors"
+
+
+class Plugin(NamedTuple):
+    value: Any  # A class, or an estimator.
+    module: str
+    digest: str  # It changes with the code.
+
+
+def installed(group: str) -> dict[str, str]:
+    """The names that installed packages declare, each with its MODULE:CLASS."""
+    return {point.name: f"{point.module}:{point.attr or ''}" for point in entry_points(group=group)}
+
+
+def normalise(name: str, base: Path, group: str) -> str:
+    """One spelling for each class: with a colon, and a file's path from the working folder."""
+    if name.endswith(".py"):
+        raise InputError(f"{name} is a file. Name a class in it, as in {name}:MyClass.")
+    if ":" not in name:
+        is_dotted = "." in name and name not in installed(group)
+        return ":".join(name.rsplit(".", 1)) if is_dotted else name
+    place, _, attribute = name.rpartition(":")
+    if not place.endswith(".py"):
+        return name
+    path, here = (base / expand(place)).resolve(), Path.cwd()
+    return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{attribute}"
+
+
+def without_folder(name: str) -> str:
+    """A name that is the same wherever the file lies."""
+    return Path(name).name
+
+
+def class_name(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def find_plugin(name: str, group: str) -> Plugin | None:
+    """Import what a normalised name points to. None for a plain name that no package declares."""
+    if not (target := name if ":" in name else installed(group).get(name)):
+        return None
+    place, _, attribute = target.rpartition(":")
+    try:
+        module, digest = _from_file(place) if place.endswith(".py") else _from_package(place)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {place}: {describe(error)}") from error
+    try:
+        return Plugin(reduce(getattr, attribute.split("."), module), module.__name__, digest)
+    except AttributeError:
+        classes = [
+            each
+            for each, value in vars(module).items()
+            if isinstance(value, type) and value.__module__.startswith(module.__name__)
+        ]
+        others = f"Its classes are {listing(classes)}." if classes else "It defines no class."
+        raise InputError(f"{place} has no {attribute!r}. {others}") from None
+
+
+def _from_file(name: str) -> tuple[ModuleType, str]:
+    if not (path := Path(name).resolve()).is_file():
+        raise InputError(f"there is no file {path}.")
+    return import_file(path)
+
+
+def _from_package(name: str) -> tuple[ModuleType, str]:
+    package = name.partition(".")[0]
+    try:
+        module = import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(
+            f"there is no module {error.name!r}. Install it, or name a file, as in file.py:Class."
+        ) from error
+    if package == "sklearn":  # Reading its hundreds of files would take seconds.
+        return module, f"scikit-learn {sys.modules[package].__version__}"
+    if not (file := getattr(module, "__file__", None)):
+        raise InputError(f"{name} has no file, so a change to it would go unseen. Put it in one.")
+    path = Path(file).absolute()
+    root = path.parents[name.count(".") + (path.stem == "__init__")]
+    return module, digest_code(path, root, package)
