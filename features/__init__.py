@@ -7,6 +7,7 @@ from memefuse.features.agreement import Agreement
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.classifier import ImageClassifier, TextClassifier
+from memefuse.features.contract import check_extractor
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import RapidOcr, Tesseract
@@ -55,4 +56,13 @@ EXTRACTORS: dict[str, type[Extractor]] = {
 # Cache keys hold the earlier name, so that both names find the same rows.
 EARLIER_NAMES = {"image-encoder": "siglip-image", "text-tower": "siglip-text"}
 
-__all__ = ["DETECTORS", "EXTRACTORS", "OCR_ENGINES", "Encoder", "Extractor", "Inputs", "ModelError"]
+__all__ = [
+    "DETECTORS",
+    "EXTRACTORS",
+    "OCR_ENGINES",
+    "Encoder",
+    "Extractor",
+    "Inputs",
+    "ModelError",
+    "check_extractor",
+]

@@ -160,7 +160,9 @@ def import_(
 @cache.command()
 @takes_dataset
 @takes_options
-@names_flag("--stages", "STAGE or STAGE.COLUMN. [default: the recipe's features]")
+@names_flag(
+    "--stages", "STAGE or STAGE.COLUMN. [default: the recipe's features]", "--features", "stages"
+)
 @click.option("--out", metavar="FILE", required=True, help="A .npz or .jsonl file.")
 @json_flag
 def export(

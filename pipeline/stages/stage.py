@@ -20,7 +20,7 @@ from memefuse.pipeline.recipes.recipe import REGIONS
 from memefuse.pipeline.stages.imports import open_store, pin_import
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import")
+SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import", "code")
 
 
 class Source(NamedTuple):
@@ -91,6 +91,7 @@ def open_stage(
     identity: dict[str, Any] = {
         "extractor": EARLIER_NAMES.get(recipe.kind, recipe.kind),
         "version": extractor.version,
+        **({"code": recipe.source_digest} if recipe.source_digest else {}),
         # With None left out, a later release can add a setting and keep today's keys.
         "settings": extractor.model_dump(exclude=unkeyed, exclude_none=True),
         "weights": weights,
