@@ -56,5 +56,6 @@ def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]
 
 
 def unit_rows(embeddings: NDArray[Any]) -> NDArray[Any]:
-    lengths: NDArray[Any] = np.linalg.norm(embeddings, axis=1, keepdims=True)
-    return embeddings / lengths.clip(min=1e-12)
+    return np.asarray(
+        embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(min=1e-12)
+    )

@@ -55,7 +55,8 @@ class Answerer:
         read = self._model(**start, use_cache=True, logits_to_keep=1)
         [cache] = [part for part in read.values() if isinstance(part, Cache)]
         place = first["input_ids"].device
-        cache.reorder_cache(torch.zeros(len(endings), dtype=torch.long, device=place))
+        copies: Any = torch.zeros(len(endings), dtype=torch.long, device=place)
+        cache.reorder_cache(copies)
         # No token attends to those after it, so padding at the end needs no mask.
         longest = max(map(len, endings))
         padded = [ending + ending[-1:] * (longest - len(ending)) for ending in endings]

@@ -46,7 +46,8 @@ def check_extractor(extractor: Extractor, memes: Sequence[Inputs] | None = None)
     for name in extractor.vectors:
         require(
             isinstance(array := columns[name], np.ndarray)
-            and (array.ndim, array.dtype) == (2, np.float32),
+            and array.ndim == 2
+            and array.dtype == np.float32,
             f"must give `{name}` as one float32 array of (memes, width)",
         )
     for name in extractor.sequences:

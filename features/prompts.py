@@ -53,7 +53,8 @@ class Prompts(Extractor):
         sentences = unit_rows(np.asarray(encoded["embedding"]))
 
         def prepare(inputs: Inputs) -> NDArray[Any]:
-            return unit_rows(np.array([inputs[part] for part in self.sources()])) @ sentences.T
+            own = unit_rows(np.array([inputs[part] for part in self.sources()]))
+            return np.asarray(own @ sentences.T)
 
         def run(batch: Sequence[NDArray[Any]]) -> Columns:
             image, text = np.array(batch, np.float32).swapaxes(0, 1)

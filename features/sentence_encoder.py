@@ -159,7 +159,7 @@ class SentenceEncoder(TextReader):
 
     def _read(self, name: str) -> Any:
         """One of the model's JSON files, or None if it has no such file."""
-        from transformers.utils import cached_file
+        from transformers.utils.hub import cached_file
 
         options: Any = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
         with loading(self):

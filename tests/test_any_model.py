@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from memefuse.pipeline.stages.stage import open_stage
 import references
 import tiny_models
 from contract import MEMES, TEXTS, check_contract
-from helpers import cosines, extend, picture
+from helpers import cosines, extend, picture, scores
 from test_extractors import load, tiny
 
 # A strip loses its ends before it is scaled, which moves its crop by part of a pixel.
@@ -269,3 +270,13 @@ def test_the_shipped_vgg_probe_suits_the_default_vgg16(cache):
     probe.check_sources({"vgg16": signature})
     encoder = load("sentiment-probe", probe.model)
     assert encoder([{"embedding": np.ones(4096, np.float32)}])["logits"].shape == (1, 3)
+
+
+def test_a_run_carries_a_sentence_encoders_subfolders(cli, data, recipe, tmp_path):
+    folder = tiny_models.save_sentence_encoder(tmp_path / "sentences")
+    own = extend(recipe, f'stages.labse-sentence.model = "{folder}"')
+    flags = ["--features", "labse-sentence", "--head", "linear", "--out", "run"]
+    assert cli("train", data, "--recipe", own, *flags).code == 0
+    shutil.rmtree(folder)
+    said = cli("predict", "run", data, "--split", "test", "--cache", "new").out
+    assert scores(said) == pytest.approx(scores(Path("run/predictions-test.csv")), abs=1e-4)

@@ -109,6 +109,7 @@ def write_own_code():
     *files, checks = examples("docs/extending.md")
     for name, source in zip(("centroid", "reduced", "extractors"), files, strict=True):
         Path(f"{name}.py").write_text(source)
+    Path("mine.py").write_text(examples("docs/own-idea.md")[1])
     return checks
 
 

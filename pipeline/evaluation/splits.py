@@ -80,13 +80,15 @@ def choose_splits(
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
     for role in [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]:
         names[role] = role if role not in names.values() else f"held_out_{role}"
-    in_order = {role: names[role] for role in ("train", "val", "test") if role in names}
+    in_order: dict[str, str] = {
+        role: names[role] for role in ("train", "val", "test") if role in names
+    }
     return Splits(chosen, Digests(chosen, root), in_order, group_column)
 
 
 def find_roles(dataset: Dataset, val: str | None, test: str | None) -> dict[str, str]:
     """The dataset's own split for each of the roles `train`, `val` and `test` that it can fill."""
-    found = {"train": _choose(dataset, "train", None)}
+    found: dict[str, str | None] = {"train": _choose(dataset, "train", None)}
     found["val"] = _choose(dataset, "val", val, taken=test)
     found["test"] = _choose(dataset, "test", test, taken=val)
     return {role: name for role, name in found.items() if name is not None}
