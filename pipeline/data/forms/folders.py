@@ -100,15 +100,15 @@ def _fill_in(
     if "text" in header:  # Some samples may have only their record's caption.
         for row in (row for row in rows if "text" not in row):
             row["text"] = row.get("caption")
-    column = find_column(header, "id", files.chosen, str(path))
+    own = find_column(header, "id", files.chosen, str(path))
     is_shards = len(header) > 1 and files.tree.is_in_tar(path.joinpath(*names[0]))
-    if not (column or is_shards or "key" in header):
+    if not (own or is_shards or "key" in header):
         return {}
     pairs = list(zip(rows, names, strict=True))
-    keys = [row.get(column or "key", name[-1].partition(".")[0]) for row, name in pairs]
+    keys = [row.get(own or "key", name[-1].partition(".")[0]) for row, name in pairs]
     is_unique = len(set(zip(map(str, keys), splits, strict=True))) == len(rows)
-    if is_unique and column:
-        return {"id": column}
+    if is_unique and own:
+        return {"id": own}
     for (row, name), key in zip(pairs, keys, strict=True):
         row["key"] = key if is_unique else "/".join(name)
     return {"id": "key"}
