@@ -168,7 +168,7 @@ def _one_row_each(
             f"{path}: ids that are repeated: {_count([*dict.fromkeys(repeated)])}. "
             "Give each meme one row."
         )
-    is_finite = np.isfinite(values).all(1)
+    is_finite = np.asarray(np.isfinite(values).all(1))
     if faulty := [ids[meme] for row, meme in pairs if not is_finite[row]]:
         raise InputError(
             f"{path}: memes whose row has a NaN, or a value that is infinite as a float32: "

@@ -56,7 +56,7 @@ class StageRecord(BaseModel):
 
     def _extractor_class(self, given: Recipe) -> type[Extractor]:
         """The record only picks among built-in ones, installed ones and the user's recipe's."""
-        kind, digest = self.identity["extractor"], self.identity.get("code")
+        kind, digest = str(self.identity["extractor"]), self.identity.get("code")
         if digest is None:
             return EXTRACTORS[kind]
         found = {
