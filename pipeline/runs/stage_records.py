@@ -59,7 +59,7 @@ class StageRecord(BaseModel):
         kind, digest = str(self.identity["extractor"]), self.identity.get("code")
         if digest is None:
             return EXTRACTORS[kind]
-        found = {
+        found: dict[str | None, type[Extractor]] = {
             stage.source_digest: type(stage.extractor)
             for stage in given.stages.values()
             if stage.source_digest and class_name(stage.kind) == class_name(kind)
