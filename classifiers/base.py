@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
@@ -105,6 +105,15 @@ class Head(BaseModel, ABC):
     _arrays: Arrays = PrivateAttr(default_factory=dict)
     _bench: Bench = PrivateAttr(default_factory=Bench)
     _source: tuple[str, str] | None = PrivateAttr(None)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _list_as_tuple(cls, value: Any, info: ValidationInfo) -> Any:
+        """A recipe and a saved head can only hold a list."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        return (
+            tuple(value) if isinstance(value, list) and get_origin(annotation) is tuple else value
+        )
 
     @field_validator("fusion")
     @classmethod

@@ -1,7 +1,7 @@
 """How well captions, the meme's text and its picture agree, in a space that they share."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -34,9 +34,12 @@ class Agreement(Extractor):
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         require_one_space(self.between, signatures)
 
+    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        return doubt_one_space(signatures)
+
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         def prepare(inputs: Inputs) -> Any:
-            unit = unit_rows(np.array([inputs[f"{stage}.embedding"] for stage in self.between]))
+            unit = unit_embeddings(inputs, self.between)
             return (unit @ unit.T)[np.triu_indices(len(unit), 1)]
 
         def run(batch: Sequence[NDArray[Any]]) -> Columns:
@@ -46,13 +49,34 @@ class Agreement(Extractor):
 
 
 def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]) -> None:
-    first, *others = stages
-    for other in others:
+    known = [stage for stage in stages if not _is_users_own(signatures[stage])]
+    for first, other in pairwise(known):
         if (own := signatures[other]["weights"]) != (shared := signatures[first]["weights"]):
             raise ModelError(
                 f"{first} is from {shared} and {other} from {own}. Their embeddings share no "
                 "space, so a cosine would mean nothing. Give both stages one model."
             )
+
+
+def doubt_one_space(signatures: Mapping[str, Signature]) -> str | None:
+    if own := [stage for stage, signature in signatures.items() if _is_users_own(signature)]:
+        return (
+            f"memefuse cannot tell what space {own[0]} is in. The cosines mean something only if "
+            f"{' and '.join(signatures)} come from one dual encoder."
+        )
+    return None
+
+
+def _is_users_own(signature: Signature) -> bool:
+    return "code" in signature or str(signature["weights"]).startswith("import:")
+
+
+def unit_embeddings(inputs: Inputs, stages: Sequence[str]) -> NDArray[Any]:
+    rows = {stage: inputs[f"{stage}.embedding"] for stage in stages}
+    if len({len(row) for row in rows.values()}) > 1:
+        widths = ", ".join(f"{stage} has {len(row)}" for stage, row in rows.items())
+        raise ModelError(f"a cosine needs embeddings of one width, and {widths} columns.")
+    return unit_rows(np.array([rows[stage] for stage in stages]))
 
 
 def unit_rows(embeddings: NDArray[Any]) -> NDArray[Any]:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from memefuse.features.errors import ModelError as ModelError
 
@@ -99,6 +99,13 @@ class Extractor(BaseModel, ABC):
     model: str = Field(min_length=1)  # A Hugging Face repository or a folder.
     revision: str | None = None
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _list_as_tuple(cls, value: Any, info: ValidationInfo) -> Any:
+        """TOML and JSON have no tuples."""
+        is_tuple = get_origin(cls.model_fields[str(info.field_name)].annotation) is tuple
+        return tuple(value) if is_tuple and isinstance(value, list) else value
+
     @property
     def outputs(self) -> tuple[str, ...]:
         """The columns that are always given."""
@@ -113,7 +120,7 @@ class Extractor(BaseModel, ABC):
         return {}
 
     def with_sources(self, extractors: Mapping[str, "Extractor"]) -> Self:
-        """These settings, given the extractors of the stages that it reads, by their names."""
+        """These settings, given the extractors of those stages that it reads whose weights load."""
         return self
 
     def reads_own(self, part: str) -> bool:

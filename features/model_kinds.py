@@ -28,6 +28,8 @@ def wrong_kind(extractor: Extractor, config: Any, kind: str) -> ModelError:
     way_out = "No other takes it either, so choose another `model`."
     if others:
         way_out = f"Set the stage's `extractor` to {' or '.join(others)}."
+    if kind != "sentence-encoder" and '"text-encoder"' in others:
+        way_out += ' A sentence-transformers model keeps its own pooling with "sentence-encoder".'
     return ModelError(
         f'{extractor.model} is a {what}, which the extractor "{kind}" does not take. {way_out}'
     )

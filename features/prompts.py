@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from memefuse.features.agreement import require_one_space, unit_rows
+from memefuse.features.agreement import (
+    doubt_one_space,
+    require_one_space,
+    unit_embeddings,
+    unit_rows,
+)
 from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError, Signature
 
 if TYPE_CHECKING:
@@ -37,7 +42,7 @@ class Prompts(Extractor):
 
     def with_sources(self, extractors: Mapping[str, Extractor]) -> Self:
         bound = self.model_copy()
-        bound._text_encoder = extractors[self.text]
+        bound._text_encoder = extractors.get(self.text)
         return bound
 
     def identify(self, digest: Callable[[Path], str]) -> str:
@@ -46,14 +51,22 @@ class Prompts(Extractor):
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         require_one_space([self.image, self.text], signatures)
 
+    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        return doubt_one_space(signatures)
+
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        if self._text_encoder is None or self._text_encoder.reads != ("text",):
+        if self._text_encoder is None:
+            raise ModelError(
+                f"its sentences need the model of the stage {self.text}, whose weights are absent "
+                "or have changed. Give a --recipe in which that stage points to them."
+            )
+        if self._text_encoder.reads != ("text",):
             raise ModelError(f"`text` must name a stage that reads text, and {self.text} does not.")
         encoded = self._text_encoder.load(device)([{"text": each} for each in self.sentences])
         sentences = unit_rows(np.asarray(encoded["embedding"]))
 
         def prepare(inputs: Inputs) -> NDArray[Any]:
-            own = unit_rows(np.array([inputs[part] for part in self.sources()]))
+            own = unit_embeddings(inputs, [self.image, self.text])
             return np.asarray(own @ sentences.T)
 
         def run(batch: Sequence[NDArray[Any]]) -> Columns:

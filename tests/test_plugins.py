@@ -365,3 +365,39 @@ def test_set_reaches_the_chosen_heads_that_have_the_setting(ablate, data, recipe
     )
     assert [each["width"] for each in done.record["heads"].values()] == [3, 3]
     assert "width=3" in done.record["best"]["flags"]
+
+
+def with_extractor(recipe, source, *lines):
+    Path("mine.py").write_text(source)
+    own = [f'extends = "{recipe}"', 'stages.colour.extractor = "mine.py:Colour"', *lines]
+    Path("own.toml").write_text("\n".join(own))
+    return ["--recipe", "own.toml"]
+
+
+def test_a_setting_may_be_a_tuple(cli, data, recipe):
+    pair = "    pair: tuple[int, int] = (4, 2)\n"
+    Path("head.py").write_text(HEAD.replace("    stops_early", pair + "    stops_early"))
+    flags = with_extractor(recipe, EXTRACTOR.replace("    reads", pair + "    reads"))
+    flags += ["--head", "head.py:Near"]
+    trained = cli(
+        "train", data, *flags, "--features", "colour", "--set", "pair=[1,2]", "--out", "run"
+    )
+    assert trained.code == 0, trained.err
+    said = scores(cli("predict", "run", data, "--split", "test", *flags).out)
+    assert said == pytest.approx(scores(Path("run/predictions-test.csv")), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "slip", [('"embedding"', '"vector"'), ("np.stack(batch)", "np.stack(batch).mean(0)")]
+)
+def test_an_extractor_that_gives_other_columns_gets_one_message(slip, cli, data, recipe):
+    flags = with_extractor(recipe, EXTRACTOR.replace(*slip))
+    error = cli("features", data, *flags, "--features", "colour").error
+    assert "stage colour" in error and "Colour must give a row each of `embedding`" in error
+
+
+def test_a_cosine_with_ones_own_embeddings_is_doubted_and_needs_one_width(cli, data, recipe):
+    flags = with_extractor(recipe, EXTRACTOR, 'stages.agreement.between = ["colour", "text"]')
+    result = cli("features", data, *flags, "--features", "agreement")
+    assert "cannot tell what space colour is in" in result.err
+    assert "colour has 3, text has 32 columns" in result.error

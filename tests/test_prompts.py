@@ -8,8 +8,10 @@ from PIL import Image
 from memefuse.features.prompts import Prompts
 from memefuse.features.siglip import SiglipText
 from memefuse.pipeline import Options, export, read_dataset
+from memefuse.pipeline.runs import stage_records
 
 import references
+import tiny_models
 from contract import check_contract
 from helpers import cosines, extend
 
@@ -56,3 +58,16 @@ def test_another_list_computes_no_embedding_and_a_run_scores_with_its_own(cli, d
 def test_embeddings_of_two_models_are_refused(cli, data, recipe):
     own = extend(recipe, 'stages.prompts.text = "bert"')
     assert "share no space" in cli("features", data, "--recipe", own, "--stages", "prompts").error
+
+
+def test_a_run_never_reads_its_sentences_with_other_weights(
+    cli, data, recipe, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stage_records, "LARGEST_COPY", 0)
+    folder = tiny_models.save_siglip(tmp_path / "siglip")
+    own = extend(recipe, f'stages.image.model = "{folder}"\nstages.text.model = "{folder}"')
+    flags = [data, "--recipe", own, "--features"]
+    assert cli("train", *flags, "prompts", "--head", "linear", "--out", "run").code == 0
+    assert cli("features", *flags, "image,text", "--cache", "other").code == 0
+    tiny_models.save_siglip(folder, seed=1)
+    assert "absent or have changed" in cli("predict", "run", data, "--cache", "other").error

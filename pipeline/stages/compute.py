@@ -12,6 +12,8 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from memefuse.cache import ShardWriter
+from memefuse.features import Extractor, ModelError
+from memefuse.features.base import Columns
 from memefuse.pipeline.data.media.errors import ImageError, OutOfReach, TransientError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.infer import Inference
@@ -64,10 +66,24 @@ def make_rows(
     ):
         for batch in work.timed("infer", batches):
             for keys, columns in batch:
+                _check_columns(stage.extractor, len(keys), columns)
                 writing.call(writer.add, keys, columns)
                 advance(len(keys))
     work.notes = encoder.notes - noted
     return work
+
+
+def _check_columns(extractor: Extractor, count: int, columns: Columns) -> None:
+    """A user's own extractor may give anything."""
+    for name in extractor.outputs:
+        column = columns.get(name)
+        is_flat = name in extractor.vectors and getattr(column, "ndim", 0) != 2
+        if column is None or is_flat or len(column) != count:
+            shapes = {key: getattr(value, "shape", len(value)) for key, value in columns.items()}
+            raise ModelError(
+                f"for {count} memes, {type(extractor).__name__} must give a row each of `{name}`, "
+                f"and it gave {shapes}. memefuse.features.check_extractor tests an extractor."
+            )
 
 
 class _Background:

@@ -85,7 +85,8 @@ def open_stage(
     """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
     sources, recipe = sources or {}, pin_import(name, recipe, root)
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
-    extractor = extractor.with_sources({s.stage.name: s.stage.extractor for s in sources.values()})
+    loadable = (stage for stage, _ in sources.values() if not stage.weights_absent)
+    extractor = extractor.with_sources({stage.name: stage.extractor for stage in loadable})
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
     is_int8 = precision == INT8 and extractor.has_int8
     identity: dict[str, Any] = {
