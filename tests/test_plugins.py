@@ -396,8 +396,8 @@ def test_an_extractor_that_gives_other_columns_gets_one_message(slip, cli, data,
     assert "stage colour" in error and "Colour must give a row each of `embedding`" in error
 
 
-def test_a_cosine_with_ones_own_embeddings_is_doubted_and_needs_one_width(cli, data, recipe):
-    flags = with_extractor(recipe, EXTRACTOR, 'stages.agreement.between = ["colour", "text"]')
+def test_a_cosine_with_ones_own_embeddings_is_doubted_and_needs_one_width(cli, data, whole_recipe):
+    flags = with_extractor(whole_recipe, EXTRACTOR, 'stages.agreement.between = ["colour", "text"]')
     result = cli("features", data, *flags, "--features", "agreement")
     assert "cannot tell what space colour is in" in result.err
     assert "colour has 3, text has 32 columns" in result.error
