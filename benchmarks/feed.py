@@ -84,10 +84,10 @@ def serial_work(scratch: Path, device: str) -> None:
     import numpy as np
 
     from memefuse.features import EXTRACTORS
-    from memefuse.features.siglip import SiglipImage
+    from memefuse.features.image_encoder import ImageEncoder
     from memefuse.pipeline import Options, extract, read_dataset
 
-    class NoModel(SiglipImage):
+    class NoModel(ImageEncoder):
         def load(self, device: Any, sequences: Any = ()) -> Any:
             def run(batch: Any) -> Any:
                 return {"embedding": np.zeros((len(batch), 768), np.float32)}
