@@ -1,6 +1,7 @@
 """Which extractors take a transformers checkpoint, as its config tells."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from memefuse.features.base import Extractor, ModelError
@@ -78,9 +79,14 @@ def _base_network(config: Any) -> Any:
 
 def _saved_as(config: Any) -> list[str]:
     """The classes that saved it. A subclass of the author's own says nothing."""
+    return [name for name in config.architectures or () if name in _library_names()]
+
+
+@cache
+def _library_names() -> frozenset[str]:
     import transformers
 
-    return [name for name in config.architectures or () if name in dir(transformers)]
+    return frozenset(dir(transformers))  # Which is slow, and imports no model.
 
 
 def _is_text_classifier(config: Any) -> bool:

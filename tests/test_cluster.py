@@ -100,11 +100,16 @@ def figures(folder):
     return [{**row, "seconds": None} for row in rows]
 
 
-def busy_actor(nodes):
+def hold_busy_actor(nodes):
+    """One that is stopped within a job, which is too short to be sure of otherwise."""
     for process in nodes.children(recursive=True):
         with suppress(psutil.Error):
             if "ray::_Actor.run" in " ".join(process.cmdline()):
-                return process
+                process.suspend()
+                time.sleep(0.05)
+                if "ray::_Actor.run" in " ".join(process.cmdline()):
+                    return process
+                process.resume()
     return None
 
 
@@ -114,7 +119,7 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     flags = ["--recipe", recipe, "--ray", address]
     slowly = ["--stages", "image", "--batch-size", 1]
     process = start("features", data, *flags, *slowly, environment=environment)
-    while not (any(Path("shared").glob("*/*.h5")) and (actor := busy_actor(nodes))):
+    while not (any(Path("shared").glob("*/*.h5")) and (actor := hold_busy_actor(nodes))):
         assert process.poll() is None, finish(process).err
         time.sleep(0.02)
     actor.kill()

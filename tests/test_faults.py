@@ -103,10 +103,10 @@ def test_batches_shrink_when_memory_runs_out(features, data, recipe, cache, tmp_
     expected = embeddings(data, recipe, tmp_path / "other", "image")
     room, run = 0, Device.run_rows
 
-    def cramped(self, forward, pixels):
-        if len(pixels) > room:
+    def cramped(self, forward, pixel_values):
+        if len(pixel_values) > room:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return run(self, forward, pixels=pixels)
+        return run(self, forward, pixel_values=pixel_values)
 
     monkeypatch.setattr(Device, "run_rows", cramped)
     hopeless = features("--stages", "image")

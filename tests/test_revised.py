@@ -48,6 +48,8 @@ def earlier(data, monkeypatch):
 def own(recipe, models):
     """The flags for a recipe whose models can be taken away."""
     shutil.copytree(models, "models", ignore=shutil.ignore_patterns("*.pth"))
+    with Path("models", recipe.name).open("a") as file:
+        file.write("stages.caption-vlm.max_tokens = 6\n")
     return ["--recipe", Path("models", recipe.name).absolute(), "--json"]
 
 

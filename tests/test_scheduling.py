@@ -134,12 +134,12 @@ def test_batches_that_overlap_give_the_same_bits(data, recipe, streams, monkeypa
 def test_batches_that_overlap_shrink_and_take_turns(size, features, streams, monkeypatch):
     room, run, pauses = threading.Lock(), Device.run_rows, [0.5]
 
-    def cramped(self, forward, pixels):
-        if len(pixels) > 2 or not room.acquire(blocking=False):
+    def cramped(self, forward, pixel_values):
+        if len(pixel_values) > 2 or not room.acquire(blocking=False):
             raise torch.OutOfMemoryError("CUDA out of memory")
         try:
             time.sleep(pauses.pop() if pauses else 0)  # The others fail meanwhile.
-            return run(self, forward, pixels=pixels)
+            return run(self, forward, pixel_values=pixel_values)
         finally:
             room.release()
 
@@ -154,11 +154,11 @@ def test_the_model_goes_on_while_a_shard_is_written(features, monkeypatch):
     batches, went_on = [], threading.Event()
     run, write = Device.run_rows, StageStore.write
 
-    def counted(self, forward, pixels):
-        batches.append(len(pixels))
+    def counted(self, forward, pixel_values):
+        batches.append(len(pixel_values))
         if len(batches) == 3:
             went_on.set()
-        return run(self, forward, pixels=pixels)
+        return run(self, forward, pixel_values=pixel_values)
 
     monkeypatch.setattr("memefuse.cache.writer.FLUSH_SECONDS", 0)
     monkeypatch.setattr(Device, "run_rows", counted)
@@ -170,9 +170,9 @@ def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
     prepared, lead = [], []
     decode, run = prepare.decode_pictures, Device.run_rows
 
-    def watched(self, forward, pixels):
+    def watched(self, forward, pixel_values):
         lead.append(len(prepared) - len(lead))
-        return run(self, forward, pixels=pixels)
+        return run(self, forward, pixel_values=pixel_values)
 
     monkeypatch.setattr(prepare, "WORKERS", 2)
     monkeypatch.setattr(prepare, "decode_pictures", lambda p, t: prepared.extend(p) or decode(p, t))
