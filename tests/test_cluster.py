@@ -102,12 +102,17 @@ def figures(folder):
 
 def hold_busy_actor(nodes):
     """One that is stopped within a job, which is too short to be sure of otherwise."""
+
+    def title(process):
+        return " ".join(process.cmdline())
+
     for process in nodes.children(recursive=True):
         with suppress(psutil.Error):
-            if "ray::_Actor.run" in " ".join(process.cmdline()):
+            # An actor's decode workers are forks, and have its title.
+            if "ray::_Actor.run" in title(process) and "ray::" not in title(process.parent()):
                 process.suspend()
                 time.sleep(0.05)
-                if "ray::_Actor.run" in " ".join(process.cmdline()):
+                if "ray::_Actor.run" in title(process):
                     return process
                 process.resume()
     return None
