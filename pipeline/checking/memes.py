@@ -1,7 +1,6 @@
 """Made-up memes: in memory to compare devices, and as a dataset of JPEG files to time one."""
 
 import io
-import json
 from pathlib import Path
 
 import numpy as np
@@ -45,9 +44,7 @@ def write_dataset(folder: Path, count: int) -> Dataset:
     scenes = [io.BytesIO() for _ in range(min(count, SCENES))]
     for seed, scene in enumerate(scenes):
         draw_picture(seed).save(scene, "JPEG", quality=80)
-    with (folder / "train.jsonl").open("w") as manifest:
-        for number in range(count):
-            path = folder / f"{number}.jpg"
-            path.write_bytes(scenes[number % SCENES].getvalue() + bytes(path))
-            print(json.dumps({"id": number, "img": path.name, "text": TEXTS[0]}), file=manifest)
-    return read_dataset(folder)
+    paths = [folder / f"{number}.jpg" for number in range(count)]
+    for number, path in enumerate(paths):
+        path.write_bytes(scenes[number % SCENES].getvalue() + bytes(path))
+    return read_dataset([{"image": path.name, "text": TEXTS[0]} for path in paths], images=folder)
