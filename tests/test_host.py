@@ -41,7 +41,7 @@ def test_check_needs_only_the_packages_that_the_docs_list():
     tests = [ROOT / "tests/test_check.py", ROOT / "tests/test_cuda.py", "-k", "sound_machine"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--basetemp", "inner", *tests],
-        env={**os.environ, "PYTHONPATH": os.getcwd(), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env={**os.environ, "PYTHONPATH": str(Path.cwd()), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
     )
