@@ -11,8 +11,8 @@ from memefuse.features import Extractor
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.recipes import Recipe, Variant
+from memefuse.pipeline.recipes.lookup import blank_head, head_name
 from memefuse.pipeline.recipes.plugins import without_folder
-from memefuse.pipeline.recipes.recipe import blank_head, head_name
 from memefuse.pipeline.stages.plan import can_have
 
 MAJORITY = "majority class"

@@ -3,31 +3,21 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from inspect import isabstract, isclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from memefuse.classifiers import HEADS, Head, HeadError
+from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
-from memefuse.classifiers.kinds import new_head
 from memefuse.classifiers.statistics import METRICS
-from memefuse.features import DETECTORS, EXTRACTORS, OCR_ENGINES, Extractor
+from memefuse.features import DETECTORS, OCR_ENGINES, Extractor
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes.plugins import (
-    EXTRACTOR_GROUP,
-    HEAD_GROUP,
-    Plugin,
-    find_plugin,
-    installed,
-    normalise,
-    without_folder,
-)
+from memefuse.pipeline.recipes.errors import told_at
+from memefuse.pipeline.recipes.lookup import blank_head, build_head, find_extractor, head_name
 
 FORMAT = 1
 REGIONS = "regions"  # The stage that `--detector` sets.
@@ -147,7 +137,7 @@ class Recipe:
             if parent and issubclass(DETECTORS[kind], Detector):
                 table |= parent.extractor.model_dump(include={"max_boxes", "min_score"})
             parent = read_recipe("default").stages[REGIONS]
-        with _at("--detector"):
+        with told_at("--detector"):
             regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
 
@@ -160,7 +150,7 @@ class Recipe:
         if kind not in OCR_ENGINES:
             raise InputError(f"no OCR {kind!r}. Choose from {listing([*OCR_ENGINES, NO_OCR])}.")
         table = {"extractor": kind, **({"model": model} if model else {})}
-        with _at("--ocr"):
+        with told_at("--ocr"):
             return replace(self, stages={OCR: _make_stage(OCR, table, self.ocr, Path()), **others})
 
     def head(self, name: str, **overrides: object) -> Head:
@@ -171,7 +161,7 @@ class Recipe:
         """The same for a user's own settings, whatever they are called. Later ones win."""
         given = {k: v for each in overrides for k, v in each.items() if v is not None}
         name = head_name(name, given.get("fusion"))
-        return _make_head(name, {**self.heads.get(name, {}), **given})
+        return build_head(name, {**self.heads.get(name, {}), **given})
 
 
 class _File(BaseModel):
@@ -206,7 +196,7 @@ def _find(name: str | Path, base: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
     if path in children:
         raise InputError("the recipe extends itself.")
-    with _at(str(path)):
+    with told_at(str(path)):
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if isinstance(version := content.get("format"), int) and version > FORMAT:
             raise InputError(f"recipe format {version} needs a newer memefuse.")
@@ -216,12 +206,12 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             parent = _read(_find(file.extends, path.parent), (*children, path))
         stages, heads = dict(parent.stages), dict(parent.heads)
         for name, table in file.stages.items():
-            with _at(f"[stages.{name}]"):
+            with told_at(f"[stages.{name}]"):
                 stages[name] = _make_stage(name, table, stages.get(name), path.parent)
         for name, table in file.heads.items():
             name = head_name(name, base=path.parent)
             heads[name] = {**heads.get(name, {}), **table}
-            _make_head(name, heads[name])
+            build_head(name, heads[name])
         variants = {
             name: variant.model_copy(update={"head": head_name(variant.head, base=path.parent)})
             for name, variant in file.variants.items()
@@ -245,7 +235,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             default_head=default_head or parent.default_head,
         )
         for name, variant in variants.items():
-            with _at(f"variant {name!r}"):
+            with told_at(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
                 recipe.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
     return replace(recipe, origin=recipe if is_built_in else parent.origin)
@@ -294,68 +284,3 @@ def _make_stage(
         raise InputError(f"`store` must be a list of columns out of {list(sequences)}.")
     model_base = bases.pop("model", base)
     return StageRecipe(kind, extractor(**settings), tuple(store), model_base, bases, digest)
-
-
-def find_extractor(name: str, base: Path) -> tuple[str, type[Extractor], str | None]:
-    """Its name in cache keys, its class, and the digest of its code if it is not built in."""
-    if name in EXTRACTORS:
-        return name, EXTRACTORS[name], None
-    name = normalise(name, base, EXTRACTOR_GROUP)
-    if not (plugin := find_plugin(name, EXTRACTOR_GROUP)):
-        problem = f"no extractor {name!r}" if name else "a new stage needs an `extractor`"
-        known = listing([*EXTRACTORS, *installed(EXTRACTOR_GROUP)], 40)
-        raise InputError(f"{problem}. Choose from {known}, or give file.py:Class.")
-    if not (isclass(kind := plugin.value) and issubclass(kind, Extractor)):
-        raise InputError(f"{name} is no subclass of memefuse.features.Extractor.")
-    if isabstract(kind) or not isinstance(getattr(kind, "reads", None), tuple):
-        raise InputError(f'{name} must define `load`, and `reads` as a tuple such as ("image",).')
-    return without_folder(name), kind, plugin.digest
-
-
-def head_name(name: str, fusion: object = None, base: Path = Path()) -> str:
-    """The one spelling of the head that a name stands for. A file's path starts from `base`."""
-    if (name, fusion) == ("mlp", "coattention"):
-        return "coattention"  # An MLP too, but over sequences, and with settings of its own.
-    return name if name in HEADS else normalise(name, base, HEAD_GROUP)
-
-
-def blank_head(name: str) -> Head:
-    """One without the user's settings, even those it requires. It only tells of its kind."""
-    if name in HEADS:
-        return HEADS[name].model_construct()
-    plugin = _find_head(name)
-    if isclass(kind := plugin.value) and issubclass(kind, Head) and not isabstract(kind):
-        head: Head = kind.model_construct()
-        return head.set_source(name, plugin.digest)
-    return _make_head(name, {})
-
-
-def _find_head(name: str) -> Plugin:
-    with _at(f"head {name}"):
-        plugin = find_plugin(name, HEAD_GROUP)
-    if not plugin:
-        known = listing([*HEADS, *installed(HEAD_GROUP)], 40)
-        raise InputError(f"no head {name!r}. Choose from {known}, or give file.py:Class.")
-    return plugin
-
-
-def _make_head(name: str, settings: Mapping[str, Any]) -> Head:
-    plugin = None if name in HEADS else _find_head(name)
-    with _at(f"head {name}"):
-        if plugin is None:
-            return HEADS[name](**settings)
-        return new_head(plugin.value, settings, plugin.module).set_source(name, plugin.digest)
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    """Put the place in front of whatever is wrong there."""
-    try:
-        yield
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = first["msg"][:1].lower() + first["msg"][1:]
-        problem = "no such setting" if first["type"] == "extra_forbidden" else problem
-        raise InputError(f"{place}: `{'.'.join(map(str, first['loc']))}`: {problem}.") from error
-    except (InputError, HeadError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{place}: {error}") from error

@@ -10,8 +10,8 @@ from memefuse.classifiers.base import MODEL_FILE
 from memefuse.classifiers.errors import UntrustedTypes
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes.lookup import blank_head
 from memefuse.pipeline.recipes.plugins import HEAD_GROUP, class_name, installed, normalise
-from memefuse.pipeline.recipes.recipe import blank_head
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,9 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe, StageRecipe
+from memefuse.pipeline.recipes.lookup import find_extractor
 from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, installed
-from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME, find_extractor
+from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage

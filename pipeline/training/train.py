@@ -17,8 +17,8 @@ from memefuse.pipeline.evaluation.kept_model import evaluate
 from memefuse.pipeline.evaluation.splits import choose_splits
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.lookup import head_name
 from memefuse.pipeline.recipes.plugins import class_name
-from memefuse.pipeline.recipes.recipe import head_name
 from memefuse.pipeline.runs.folders import stamp
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
