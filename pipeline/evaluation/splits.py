@@ -112,7 +112,7 @@ def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
             )
             gone: dict[str, Any] = {part: None}
             dataset = dataset.with_memes(replace(meme, **gone) for meme in dataset.memes)
-            digests = digests.without(part)
+            digests = digests.of_stripped(dataset)
     return replace(splits, dataset=dataset, digests=digests, names=names)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memefuse.cache import digest_bytes, digest_json
 from memefuse.cache.keys import row_keys
@@ -50,10 +50,9 @@ class Digests:
         other._fingerprints = self._fingerprints
         return other
 
-    def without(self, part: str) -> "Digests":
-        """Of the same memes less their "image" or "text". They keep their imported rows."""
-        gone: dict[str, Any] = {part: None}
-        other = self.of(self._dataset.with_memes(replace(m, **gone) for m in self._dataset.memes))
+    def of_stripped(self, dataset: Dataset) -> "Digests":
+        """Of the same memes less their pictures or their texts. They keep their imported rows."""
+        other = self.of(dataset)
         other.identities = self.identities
         return other
 
