@@ -1,7 +1,7 @@
 """Where features are kept and how they are computed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -65,3 +65,8 @@ def cache_root(given: str | Path | None = None) -> Path:
     root = expand(root).absolute()
     require_folder(root, "--cache")
     return root
+
+
+def split_names(names: Iterable[str] | None) -> list[str]:
+    """The Python API takes a list of names, or one string with commas as a flag does."""
+    return names.split(",") if isinstance(names, str) else list(names or ())

@@ -25,7 +25,7 @@ from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.evaluation.outcome import guess_majority
 from memefuse.pipeline.evaluation.scores import find_cautions, find_head_cautions
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_comparison, with_test_of
-from memefuse.pipeline.options import EXACT, Options, cache_root, take_share
+from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_share
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.report.sharing import without_folders
@@ -179,8 +179,7 @@ def ablate(
 
 
 def _names(*given: Sequence[str] | None) -> list[str]:
-    lists = (each.split(",") if isinstance(each, str) else each for each in given if each)
-    return [name for each in lists for name in each]
+    return [name for each in given if each for name in split_names(each)]
 
 
 def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:

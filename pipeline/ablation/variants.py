@@ -10,6 +10,7 @@ from memefuse.classifiers.kinds import setting_names
 from memefuse.features import Extractor
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.options import split_names
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.lookup import blank_head, head_name
 from memefuse.pipeline.recipes.plugins import without_folder
@@ -142,7 +143,6 @@ def _reads_only(extractor: Extractor, part: str) -> bool:
 
 
 def _as_list(names: Sequence[str]) -> list[str]:
-    parts = names.split(",") if isinstance(names, str) else names
-    if not (found := [part.strip() for part in parts if part.strip()]):
+    if not (found := [part.strip() for part in split_names(names) if part.strip()]):
         raise InputError("--features is empty. Give names separated by commas.")
     return found

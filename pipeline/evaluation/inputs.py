@@ -18,7 +18,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.plan import can_have
@@ -41,7 +41,7 @@ def choose_features(
     """
     if column := head.second_label():
         dataset.require_column(column, "`auxiliary`")
-    given = names.split(",") if isinstance(names, str) else names or []
+    given = split_names(names)
     if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
     if head.reads_text:

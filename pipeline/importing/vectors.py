@@ -24,7 +24,7 @@ from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.importing.matching import Matcher
 from memefuse.pipeline.importing.vector_files import EMBEDDING
 from memefuse.pipeline.importing.vector_table import VectorTable, read_table
-from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.options import cache_root, split_names
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import BUILT_IN, STAGE_NAME
@@ -71,7 +71,7 @@ def import_features(
     _check_name(name)
     path, root = expand(file), cache_root(cache)
     require_folder(root, "--cache", writable=True)
-    chosen = columns.split(",") if isinstance(columns, str) else columns
+    chosen = split_names(columns)
     table = read_table(path, chosen, dataset.reading.get("id_column"), dataset.columns)
     keys = Digests(dataset, root).identities
     pairs, unknown = _match(path, table, dataset, keys)

@@ -21,7 +21,7 @@ from memefuse.pipeline.data.media.decoders import stop_workers
 from memefuse.pipeline.data.media.lots import take_lot
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
-from memefuse.pipeline.options import INT8, Options, cache_root
+from memefuse.pipeline.options import INT8, Options, cache_root, split_names
 from memefuse.pipeline.predicting.given import Given, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
@@ -68,7 +68,7 @@ def load_model(
     saved scikit-learn estimator may hold.
     """
     wish, options = Wish(threshold, min_precision, min_recall), options or Options()
-    types = trust.split(",") if isinstance(trust, str) else trust or ()
+    types = split_names(trust)
     reader = partial(read_head, recipe=read_recipe(options.recipe), given=head, trust=types)
     return Model(read_run(run, reader), wish, options)
 

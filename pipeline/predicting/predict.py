@@ -17,7 +17,7 @@ from memefuse.pipeline.data.media.source import fetch, file_of
 from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW, SCORES, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.predicting.model import Model, load_model
@@ -70,8 +70,7 @@ def predict(
         raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
     sources = [inputs] if isinstance(inputs, Source) else list(inputs)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
-    splits = split.split(",") if isinstance(split, str) else split
-    memes, manifests = gather(sources, text, splits, images, roles, pictures)
+    memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
     kept = [*manifests, *run_files(model.folder), *filter(None, files)]
     target = _check_target(None if out == "-" else out, "--out", kept, SCORES)

@@ -15,6 +15,7 @@ from memefuse.classifiers.statistics import METRICS
 from memefuse.features import DETECTORS, OCR_ENGINES, Extractor
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.options import split_names
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes.errors import told_at
 from memefuse.pipeline.recipes.lookup import blank_head, build_head, find_extractor, head_name
@@ -94,7 +95,7 @@ class Recipe:
         STAGE stands for its other outputs too where it has no vectors, or with `details`.
         """
         selected = []
-        for name in names.split(",") if isinstance(names, str) else names:
+        for name in split_names(names):
             stage, _, column = name.partition(".")
             if stage not in self.stages:
                 raise InputError(f"no stage {stage!r}. The recipe has {', '.join(self.stages)}.")
