@@ -101,9 +101,8 @@ def copy_models(stages: Mapping[str, Stage], folder: Path) -> None:
             files = stage.extractor.model_files(path) if path.is_dir() else []
             if files and sum(file.stat().st_size for file in files) <= LARGEST_COPY:
                 for file in files:
-                    (target := copy / file.relative_to(path)).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
+                    target = copy / file.relative_to(path)
+                    target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, target)
             else:
                 log.info("%s: the run holds no copy of %s, which `predict` needs", name, path)

@@ -86,9 +86,8 @@ def _fill_in(
     """What the sidecars do not say comes from the folders' names. Gives the roles that it fixes."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     splits, labels = read_folder_names(names, path.name if files.tree.opens_archives else "")
-    if (
-        has_column(header, "label") or "cls" in header
-    ):  # Folders fill gaps, if their sense is plain.
+    if has_column(header, "label") or "cls" in header:
+        # Folders fill gaps, if their sense is plain.
         labels = [label if meaning(label) is not None else "" for label in labels]
         labels = [row.pop("cls", label) for row, label in zip(rows, labels, strict=True)]
     elif any(labels) and files.has_classes and "label" not in files.chosen:
