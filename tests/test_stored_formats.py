@@ -159,3 +159,12 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
         scores(stored / "runs/mlp/predictions-val.csv"), abs=1e-4
     )
     assert "and recall 1.000" in result.err
+
+
+def test_a_stored_run_keeps_its_import_though_the_name_has_other_values(cli, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/imports-1", tmp_path / "stored")
+    run, flags = stored / "runs/linear", [stored / "memes", "--cache", stored / "cache"]
+    said = scores(cli("predict", run, *flags, "--split", "test").out)
+    assert said == pytest.approx(scores(run / "predictions-test.csv"), abs=1e-5)
+    now = cli("features", *flags, "--features", "mine", "--json").json
+    assert now["stages"]["mine"] == {"computed": 0, "cached": 40, "failed": 0}
