@@ -159,6 +159,11 @@ class Head(BaseModel, ABC):
         """What it chose for itself in training, if that is worth a place among the metrics."""
         return None
 
+    @property
+    def feature_weights(self) -> dict[str, float] | None:
+        """Each feature's share, if it learned how much each is worth. They add up to 1."""
+        return self._facts.get("feature_weights")
+
     def second_label(self) -> str | None:
         """The manifest's column that it wants in training, as a block of `Labels`."""
         return None

@@ -5,8 +5,9 @@ differences are paired; and it draws the error that each variant has from its ch
 """
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,23 @@ class Estimate:
         return int(self.low > ROUNDING) - int(self.high < -ROUNDING)
 
 
+class Scored(NamedTuple):
+    """What several variants said of one dataset's memes."""
+
+    truth: Truth
+    variants: Mapping[str, Answers]
+    # Where a variant's answers are an ensemble's, the score of each of its members.
+    seeds: Mapping[str, Floats] | None = None
+
+
+class _Draws(NamedTuple):
+    """Each variant's error in each resample."""
+
+    by_memes: dict[str, Floats]
+    by_seeds: dict[str, Floats]
+    size: float  # The independent memes that would tell as much.
+
+
 def compare(
     metric: str,
     truth: Truth,
@@ -43,31 +61,36 @@ def compare(
     resamples: int | None = None,
     seeds: Mapping[str, Floats] | None = None,
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    """Each variant's score, and each other variant's difference from the baseline.
+    """`compare_means` on one dataset."""
+    return compare_means(metric, [Scored(truth, variants, seeds)], baseline, resamples)
 
-    Where a variant's answers are an ensemble's, `seeds` has the score of each of its members.
+
+def compare_means(
+    metric: str, datasets: Sequence[Scored], baseline: str, resamples: int | None = None
+) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+    """Each variant's mean score over the datasets, and each one's difference from the baseline.
+
     The differences have simultaneous intervals: all of them hold at once, 95 times in 100.
+    Each dataset is resampled by itself, so the intervals are for these datasets, and not others.
     """
-    from scipy.special import stdtrit
-
-    own = {name: measure(metric, truth, each).ravel() for name, each in variants.items()}
-    values = {name: float(scores.mean()) for name, scores in own.items()}
-    gaps = {name: values[name] - values[baseline] for name in variants if name != baseline}
-    sizes = truth.groups_per_class(variants[baseline].proba.shape[2])
-    if (fewest := sizes.min()) < FEWEST_GROUPS:
+    values = {
+        name: float(np.mean([measure(metric, d.truth, d.variants[name]).mean() for d in datasets]))
+        for name in datasets[0].variants
+    }
+    gaps = {name: values[name] - values[baseline] for name in values if name != baseline}
+    most = max(len(each.truth.y) for each in datasets)
+    resamples = resamples or (RESAMPLES if most <= MANY_MEMES else FEWER_RESAMPLES)
+    classes = datasets[0].variants[baseline].proba.shape[2]
+    if any(each.truth.groups_per_class(classes).min() < FEWEST_GROUPS for each in datasets):
         scores, differences = ({n: Estimate(v) for n, v in part.items()} for part in (values, gaps))
         return scores, differences
 
-    # A bootstrap is too sure of a small sample, much as a normal interval is beside Student's.
-    widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / NORMAL_REACH * np.sqrt(fewest / (fewest - 1))
-    # Where the classes count equally, the memes tell as much as a balanced sample of this size.
-    size = len(sizes) ** 2 / (1 / sizes).sum()
-    size = size if metric in ("auroc", "f1_macro") else len(np.unique(truth.groups))
-    resamples = resamples or (RESAMPLES if len(truth.y) <= MANY_MEMES else FEWER_RESAMPLES)
+    draws = [_draw(metric, each, classes, resamples, seed) for seed, each in enumerate(datasets)]
+    size = len(draws) ** 2 / sum(1 / each.size for each in draws)
     errors, scores = {}, {}
-    for name, drawn in _resample(metric, truth, variants, resamples).items():
-        value, by_memes = values[name], widen * (drawn - values[name])
-        errors[name] = by_memes + _seed_errors((seeds or own)[name], len(drawn))
+    for name, value in values.items():
+        by_memes = _mean([each.by_memes[name] for each in draws])
+        errors[name] = by_memes + _mean([each.by_seeds[name] for each in draws])
         # Wilson's interval reaches further from 0 and 1, where resamples hardly vary.
         told = value * (1 - value) / by_memes.var() if by_memes.var() > ROUNDING else size
         ends = [*wilson(value, min(told, size)), *value + np.quantile(errors[name], [0.025, 0.975])]
@@ -93,11 +116,35 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
+def _draw(metric: str, scored: Scored, classes: int, resamples: int, seed: int) -> _Draws:
+    from scipy.special import stdtrit
+
+    truth, variants, seeds = scored
+    fewest = (sizes := truth.groups_per_class(classes)).min()
+    # A bootstrap is too sure of a small sample, much as a normal interval is beside Student's.
+    widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / NORMAL_REACH * np.sqrt(fewest / (fewest - 1))
+    by_memes, by_seeds = {}, {}
+    for name, drawn in _resample(metric, truth, variants, resamples, seed).items():
+        own = measure(metric, truth, variants[name]).ravel()
+        by_memes[name] = widen * (drawn - own.mean())
+        by_seeds[name] = _seed_errors(seeds[name] if seeds else own, len(drawn))
+    # Where the classes count equally, the memes tell as much as a balanced sample of this size.
+    balanced = len(sizes) ** 2 / (1 / sizes).sum()
+    size = balanced if metric in ("auroc", "f1_macro") else len(np.unique(truth.groups))
+    return _Draws(by_memes, by_seeds, size)
+
+
+def _mean(errors: Sequence[Floats]) -> Floats:
+    """Over datasets. One whose score was undefined in some resamples has fewer."""
+    mean: Floats = np.mean([each[: min(map(len, errors))] for each in errors], 0)
+    return mean
+
+
 def _resample(
-    metric: str, truth: Truth, variants: Mapping[str, Answers], resamples: int
+    metric: str, truth: Truth, variants: Mapping[str, Answers], resamples: int, seed: int
 ) -> dict[str, Floats]:
     """Each variant's score in each resample for which it is defined."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     groups = np.unique(truth.groups, return_inverse=True)[1]
     count, step = groups.max() + 1, max(1, CELLS_AT_ONCE // len(groups))
     pieces: dict[str, list[Floats]] = {name: [] for name in variants}

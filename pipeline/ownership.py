@@ -10,7 +10,8 @@ from memefuse.pipeline.errors import InputError
 
 # How each kind of file starts.
 _ID = r'\{"id": "([^"\\]|\\.)*", '
-SCORES = rf'\ufeff?id,proba,label(,proba_[^,\n]*|,"proba_([^"]|"")*")*\r?\n|{_ID}"proba": '
+_COLUMN = r'(proba|label)_[^,\n]*|"(proba|label)_([^"]|"")*"'
+SCORES = rf'\ufeff?id,proba,label(,({_COLUMN}))*\r?\n|{_ID}"proba": '
 EXPORT = rf'{_ID}"[\w-]+\.(\w+": \[|(caption|text)": ")'
 REVIEW = r"<!doctype html>\n(.*\n){5}<title>Memes to review</title>"
 STATE = r'(?s).{1,8}\{"__metadata__":\{"facts":'  # Of a `fit` that has not ended.

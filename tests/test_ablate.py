@@ -164,7 +164,7 @@ def test_testing_on_another_dataset(ablate, tmp_path):
     assert by_name(result)["image"]["mean"] < 0.1  # There, the tints mean the opposite.
     assert "image alone" not in by_name(result)
     three = make_dataset(tmp_path / "three", labels=("a", "b", "c"))
-    assert "needs the same in both" in ablate("--test-on", three).error
+    assert "Each needs the same" in ablate("--test-on", three).error
 
 
 def test_another_dataset_keeps_the_flags_that_fit_it_and_may_lack_pictures(ablate, data, tmp_path):

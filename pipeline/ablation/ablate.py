@@ -1,63 +1,23 @@
-"""`ablate`: from a dataset to a folder of results, with a report."""
+"""`ablate`: variants compared on one dataset, or on several."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.ablation.details import find_details
-from memefuse.pipeline.ablation.study import Study
-from memefuse.pipeline.ablation.training import run_trials
-from memefuse.pipeline.ablation.trial import OK, Trial
-from memefuse.pipeline.ablation.variants import (
-    MAJORITY,
-    add_modalities,
-    add_settings,
-    make_grid,
-    make_head,
-)
+from memefuse.pipeline.ablation.several import ablate_several
+from memefuse.pipeline.ablation.single import Ablation as Ablation
+from memefuse.pipeline.ablation.single import Finished, Request, ablate_one
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.media.source import file_of
-from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.evaluation.design import Design, make_design
-from memefuse.pipeline.evaluation.leakage import find_leakage
-from memefuse.pipeline.evaluation.outcome import guess_majority
-from memefuse.pipeline.evaluation.scores import find_cautions, find_head_cautions
-from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_comparison, with_test_of
-from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_share
-from memefuse.pipeline.recipes import Recipe, Variant
-from memefuse.pipeline.recipes.recipe import check_metric
-from memefuse.pipeline.report.sharing import without_folders
-from memefuse.pipeline.report.tables import as_csv, as_latex, as_markdown
-from memefuse.pipeline.runs.ablation_folder import (
-    REPORT_FILE,
-    RESULTS_FILE,
-    choose_folder,
-    claim_folder,
-    write_folder,
-)
-from memefuse.pipeline.runs.folders import stamp
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
-from memefuse.pipeline.stages.plan import make_plan, recipe_for
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Ablation:
-    folder: Path
-    results: list[dict[str, Any]]  # The rows of `results.csv`.
-    record: dict[str, Any]  # What `ablation.json` holds.
-
-    @property
-    def report(self) -> Path:
-        return self.folder / REPORT_FILE
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.evaluation.pooling import as_datasets
+from memefuse.pipeline.evaluation.splits import with_test_of
+from memefuse.pipeline.options import Options, split_names, take_share
 
 
 @as_input_errors()
 def ablate(
-    dataset: Dataset,
+    dataset: Dataset | Sequence[Dataset],
     features: Sequence[Sequence[str]] | None = None,
     fusions: Sequence[str] | None = None,
     heads: Sequence[str] | None = None,
@@ -72,6 +32,7 @@ def ablate(
     seeds: int | None = None,
     folds: int | None = None,
     test_on: Dataset | None = None,
+    transfer: bool = False,
     val: str | None = None,
     test: str | None = None,
     group_column: str | None = None,
@@ -84,180 +45,39 @@ def ablate(
 
     `head` and `fusion` add one to those, as `train` spells it. Each of the `settings` goes to the
     variants whose heads have it.
+    With a list of datasets, the results are for each one and for their mean. `transfer` then also
+    tests each dataset's models on the others.
     With the `shard` (I, N), only train the Ith of N parts of them, for a later call to compare.
     """
-    heads, fusions = _names(heads, head), _names(fusions, fusion)
-    options = options or Options()
     take_share([], shard)  # A wrong one is refused before anything is extracted.
-    recipe, root = recipe_for(dataset, options), cache_root(options.cache)
-    metric = check_metric(metric or recipe.metric)
-    # A wrong --seeds is no one variant's fault.
-    make_head(recipe, Variant(fusion="concat"), seed, seeds)
+    request = Request(
+        features=features,
+        fusions=[*split_names(fusions), *split_names(fusion)],
+        heads=[*split_names(heads), *split_names(head)],
+        settings=settings or {},
+        leave_one_out=leave_one_out,
+        baseline=baseline,
+        metric=metric,
+        seed=seed,
+        seeds=seeds,
+        folds=folds,
+        val=val,
+        test=test,
+        group_column=group_column,
+        memes=memes,
+        options=options or Options(),
+        shard=shard,
+    )
+    first, *others = datasets = as_datasets(dataset)
+    if test_on and others:
+        raise InputError("--test-on takes one DATA. To test each on the others, give --transfer.")
+    if others:
+        return ablate_several(datasets, request, out, transfer)
+    if transfer:
+        raise InputError("--transfer needs two datasets or more.")
     if test_on and folds is not None:
         raise InputError("--folds cannot go with --test-on. Give only one.")
     if test_on:
-        dataset, test = with_test_of(dataset, test_on, test), "test"
-    splits = choose_splits(dataset, val, test, folds, group_column, root)
-    splits = for_comparison(splits, folds, bool(recipe.ocr))
-    dataset, described = splits.dataset, splits.describe()
-    ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
-    folder = choose_folder(out, f"{dataset.name}-ablation{ending}", described)
-
-    is_grid = bool(features or fusions or heads or leave_one_out or not recipe.variants)
-    takes_usual = not features if is_grid else any(not v.features for v in recipe.variants.values())
-    usual = _usual_features(dataset, recipe, options) if takes_usual else []
-    chosen = recipe.variants
-    if is_grid:
-        chosen = make_grid(recipe, usual, features, fusions, heads, leave_one_out)
-    variants, modalities = add_modalities(chosen, recipe, dataset)
-    variants = add_settings(variants, chosen, settings or {}, recipe)
-    if MAJORITY in variants:
-        raise InputError(f"the variant {MAJORITY!r} is always there. Give yours another name.")
-    if baseline not in (None, MAJORITY, *variants):
-        raise InputError(
-            f"--baseline: no variant {baseline!r}. Choose from {listing(variants, 40)}."
-        )
-
-    trials = [Trial(name, variant) for name, variant in variants.items()]
-    for trial in trials:
-        trial.prepare(dataset, recipe, usual, options, seed, seeds)
-    cached = _fill_cache(trials, splits, recipe, options)
-    design = make_design(splits, cached, recipe, options)
-    design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
-    metric, warnings = _usable_metric(design, metric)
-    share = [trial for trial in take_share(trials, shard) if trial.status == OK]
-    run_trials(share, design, cached, recipe, options, claim_folder(folder, described))
-    if shard:
-        return Ablation(folder, [], {"trained": [trial.name for trial in share if trial.is_new]})
-    first = _ready(trials)[0].name
-    trials.append(Trial(MAJORITY, Variant(), outcome=guess_majority(design)))
-
-    notes = [] if is_grid or not recipe.note else [recipe.note]
-    baseline = baseline or trials[0].name
-    if not any(trial.name == baseline and trial.outcome for trial in trials):
-        notes.append(f"The baseline “{baseline}” did not run, so “{first}” stands in its place.")
-        baseline = first
-    warnings = [*dict.fromkeys([*_cautions(trials, design), *warnings])]
-    for warning in warnings:
-        log.warning("%s", warning)
-    if failed := len(cached.failures):
-        notes.append(f"Memes that failed for one variant, and so are left out of all: {failed}.")
-    if cached.texts:
-        notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
-    scored_on = test_on.name if test_on else design.scored_on
-    study = Study(design, trials, find_leakage(design), metric, baseline, modalities, scored_on)
-    shared = {"recipe": options.recipe, "detector": options.detector, "ocr": options.ocr}
-    shared["precision"] = None if options.precision == EXACT else options.precision
-    flags = study.best.train_flags(
-        shared | {"seed": seed, "val": val, "group-column": group_column}
-    )
-    record = {
-        **_record(study, cached, flags),
-        "notes": notes + warnings,
-        "warnings": warnings,
-        "dataset": described,
-        "test_on": test_on
-        and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading},
-    }
-
-    from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
-
-    places = [options.recipe, root, dataset.path, *([test_on.path] if test_on else [])]
-    images = (dataset.memes[row].image for row in cached.failures)
-    places += [file_of(image) or "" for image in images if image]
-    places += [trial.variant.head.rpartition(":")[0] for trial in trials]
-    public, rows = without_folders([record, study.rows], [*places, *recipe.local_paths()])
-    texts = {
-        RESULTS_FILE: as_csv(rows),
-        "results.md": as_markdown(public, rows),
-        "results.tex": as_latex(public, rows),
-        REPORT_FILE: render_report(public, rows, find_details(study, cached, memes)),
-    }
-    predictions = {name: scores.predictions() for name, scores in study.scores.items()}
-    write_folder(folder, record if memes else public, texts, predictions, dataset.classes)
-    return Ablation(folder, rows, record)
-
-
-def _names(*given: Sequence[str] | None) -> list[str]:
-    return [name for each in given if each for name in split_names(each)]
-
-
-def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
-    """Those of the recipe's features that suit this dataset, as `train` would take them."""
-    root = cache_root(options.cache)
-    plan = make_plan(dataset, recipe, recipe.features, root, options.precision, keep_going=True)
-    for stage, reason in plan.unavailable.items():
-        log.warning("%s: left out of the recipe's features: %s", stage, reason)
-    suited = [name for name in recipe.features if name.partition(".")[0] not in plan.unavailable]
-    return suited or recipe.features
-
-
-def _ready(trials: Sequence[Trial]) -> list[Trial]:
-    if ready := [trial for trial in trials if trial.status == OK]:
-        return ready
-    raise InputError(f"no variant could be run. The first, {trials[0].name}: {trials[0].status}")
-
-
-def _fill_cache(
-    trials: Sequence[Trial], splits: Splits, recipe: Recipe, options: Options
-) -> CachedFeatures:
-    """All the variants' features in one pass, so that no model runs twice."""
-    names = [str(feature) for trial in _ready(trials) for feature in trial.features]
-    raw_text = any(trial.head and trial.head.reads_text for trial in _ready(trials))
-    dataset, digests = splits.dataset, splits.digests
-    cached = fill_cache(
-        dataset, recipe, names, options, digests=digests, keep_going=True, raw_text=raw_text
-    )
-    for trial in trials:
-        trial.require(cached)
-    return cached
-
-
-def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
-    """The metric, or with a warning another, if it needs a class that a split lacks."""
-    parts = {design.scored_on: design.scored}
-    if len(design.rounds) == 1:
-        parts[f"the {design.splits['val']} split"] = design.rounds[0].val
-    found = {name: len(set(design.y[rows])) for name, rows in parts.items()}
-    name = min(found, key=found.__getitem__)
-    if found[name] < 2:
-        raise InputError(
-            f"{design.dataset.path}: {name} needs usable memes of two classes. "
-            "Mend it, or choose another with --val or --test."
-        )
-    if found[name] < len(design.dataset.classes) and metric in ("auroc", "f1_macro"):
-        return "f1_weighted", [f"Weighted F1 stands in for {metric}, since {name} lacks a class."]
-    return metric, []
-
-
-def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
-    yield from find_cautions(design)
-    for trial in trials:
-        if trial.head and trial.outcome:
-            yield from find_head_cautions(trial.head, trial.outcome)
-            if trial.head.chooses_on_validation and len(design.rounds) == 1:
-                yield f"The {trial.head.name} head chooses on validation, which flatters its rank."
-
-
-def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dict[str, Any]:
-    memes, best = study.design.dataset.memes, study.best.name
-    return {
-        **stamp(),
-        "summary": study.summary,
-        "metric": study.metric,
-        "baseline": study.baseline,
-        "ranked_on": study.ranked_on,
-        "scored_on": study.scored_on,
-        "scored": len(study.design.scored),
-        "grouped_by": study.design.grouped_by,
-        "best": {
-            "variant": best,
-            "score": study.scores[best].figure(study.metric),
-            "flags": train_flags,
-        },
-        "leakage": study.leakage.counts(),
-        "trained": [trial.name for trial in study.trials if trial.is_new],
-        "failures": [{"id": memes[row].id, "reason": why} for row, why in cached.failures.items()],
-        "stages": {name: cached.stages[name].record() for name in cached.results},
-        "heads": {t.name: t.head.model_dump() for t in study.trials if t.head and t.outcome},
-    }
+        first, request = with_test_of(first, test_on, test), replace(request, test="test")
+    done = ablate_one(request.choose_splits(first), request, out, test_on)
+    return done.ablation if isinstance(done, Finished) else done

@@ -46,19 +46,15 @@ class Study:
             clean = {}
         elif len(left) < len(self.design.scored):
             clean = compare_scores(self.metric, self.scores, self.baseline, left)[0]
-        blank: dict[str, Any] = dict.fromkeys(COLUMNS)
+        blank: dict[str, Any] = {**dict.fromkeys(COLUMNS), "dataset": self.design.dataset.name}
         rows = [blank | _describe(trial) for trial in self.trials]
-        ran = [row for row in rows if row["variant"] in scores]
-        for row in ran:
+        for row in (row for row in rows if row["variant"] in scores):
             name = row["variant"]
             row |= self._figures(self.scores[name], scores[name], gaps.get(name))
             if own := clean.get(name):
                 row["without_duplicates"] = own.value
                 row["without_duplicates_low"], row["without_duplicates_high"] = own.low, own.high
-        ran.sort(key=lambda row: -row["ranked_by"])
-        for rank, row in enumerate(ran, 1):
-            row["rank"] = rank
-        return [*ran, *(row for row in rows if row["rank"] is None)]
+        return in_rank_order(rows)
 
     @property
     def best(self) -> Trial:
@@ -68,27 +64,7 @@ class Study:
 
     @cached_property
     def summary(self) -> str:
-        [baseline], better, same, worse = (
-            [row for row in self.rows if row["verdict"] == verdict]
-            for verdict in ("baseline", *VERDICTS.values())
-        )
-        title = METRIC_TITLES[self.metric]
-        start = f"“{self.baseline}” has {title} {baseline['mean']:.3f} on {self.scored_on}"
-        if baseline["low"] is None:
-            return f"{start}. The memes are too few to say whether any variant differs from it."
-        told = {MAJORITY}  # That a model beats it is no news.
-        if len(self.modalities) == 2 and {*self.modalities} <= {row["variant"] for row in worse}:
-            start += ", and beats both the picture alone and the text alone"
-            told |= {*self.modalities}
-        worse = [row for row in worse if row["variant"] not in told]
-        return " ".join(
-            [
-                f"{start}.",
-                f"It is beaten by {_name(better)}." if better else "Nothing beats it beyond noise.",
-                *([f"Within noise: {_name(same, figures=False)}."] if same else []),
-                *([f"Worse: {_name(worse)}."] if worse else []),
-            ]
-        )
+        return summarise(self.rows, self.scored_on, self.modalities)
 
     def _figures(self, own: Scores, score: Estimate, gap: Estimate | None) -> dict[str, Any]:
         ranking = own
@@ -100,17 +76,55 @@ class Study:
             "seeds": len(own.outcome.proba),
             "metric": self.metric,
             "ranked_by": ranking.figure(self.metric),
-            "mean": score.value,
             "sd": own.sd(self.metric),
-            "low": score.low,
-            "high": score.high,
-            "difference": gap and gap.value,
-            "difference_low": gap and gap.low,
-            "difference_high": gap and gap.high,
-            "verdict": VERDICTS.get(gap.sign) if gap else "baseline",
+            **as_columns(score, gap),
             **{metric: own.figure(metric) for metric in METRICS},
             "seconds": float(own.outcome.seconds.sum()),
         }
+
+
+def as_columns(score: Estimate, gap: Estimate | None) -> dict[str, Any]:
+    """The baseline has no `gap`."""
+    return {
+        "mean": score.value,
+        "low": score.low,
+        "high": score.high,
+        "difference": gap and gap.value,
+        "difference_low": gap and gap.low,
+        "difference_high": gap and gap.high,
+        "verdict": VERDICTS.get(gap.sign) if gap else "baseline",
+    }
+
+
+def in_rank_order(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Numbered, with those that did not run last."""
+    ran = sorted((row for row in rows if row["mean"] is not None), key=lambda r: -r["ranked_by"])
+    ranked = [row | {"rank": rank} for rank, row in enumerate(ran, 1)]
+    return [*ranked, *(row for row in rows if row["mean"] is None)]
+
+
+def summarise(rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str]) -> str:
+    [baseline], better, same, worse = (
+        [row for row in rows if row["verdict"] == verdict]
+        for verdict in ("baseline", *VERDICTS.values())
+    )
+    title = METRIC_TITLES[baseline["metric"]]
+    start = f"“{baseline['variant']}” has {title} {baseline['mean']:.3f} on {scored_on}"
+    if baseline["low"] is None:
+        return f"{start}. The memes are too few to say whether any variant differs from it."
+    told = {MAJORITY}  # That a model beats it is no news.
+    if len(modalities) == 2 and {*modalities} <= {row["variant"] for row in worse}:
+        start += ", and beats both the picture alone and the text alone"
+        told |= {*modalities}
+    worse = [row for row in worse if row["variant"] not in told]
+    return " ".join(
+        [
+            f"{start}.",
+            f"It is beaten by {_name(better)}." if better else "Nothing beats it beyond noise.",
+            *([f"Within noise: {_name(same, figures=False)}."] if same else []),
+            *([f"Worse: {_name(worse)}."] if worse else []),
+        ]
+    )
 
 
 def _describe(trial: Trial) -> dict[str, Any]:

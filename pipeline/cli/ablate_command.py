@@ -8,25 +8,24 @@ import click
 from memefuse import pipeline
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.statistics import METRICS
+from memefuse.pipeline.cli.datasets import read_other_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import (
     HEAD_CHOICES,
     group_flag,
     json_flag,
     names_flag,
-    read_other_dataset,
     settings_flag,
     shard_flag,
-    takes_dataset,
     takes_options,
     test_flag,
     val_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
-from memefuse.pipeline.report.tables import footnotes, score_table
+from memefuse.pipeline.report.tables import score_table, transfer_table
 
 
 @click.command()
-@takes_dataset
+@takes_datasets
 @takes_options
 @click.option(
     "--features", metavar="A,B", multiple=True, help="One set of features. Repeat it for more."
@@ -43,6 +42,7 @@ from memefuse.pipeline.report.tables import footnotes, score_table
     "--folds", type=int, metavar="K", help="Score by K grouped folds, and not on the test split."
 )
 @click.option("--test-on", metavar="DATA", help="Score on another dataset.")
+@click.option("--transfer", is_flag=True, help="Also test each DATA's models on the others.")
 @click.option(
     "--seeds",
     type=int,
@@ -63,7 +63,8 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
     """Compare variants on the same memes, and write a report. Finished variants are kept.
 
     The variants are the recipe's, or every combination of --features, --fusions and --heads.
-    A setting of --set goes to each variant whose head has it.
+    A setting of --set goes to each variant whose head has it. With several DATA, the table has a
+    column for each, and their mean.
     """
     done = pipeline.ablate(
         test_on=None if test_on is None else read_other_dataset(test_on), **arguments
@@ -76,16 +77,19 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
         say(f"Variants trained into {done.folder}: {len(record['trained'])}.")
         say("Once every part has ended, run this again without --shard for the report.")
         return
-    print_table(*score_table(done.results, record["ranked_on"]))
+    table, data = score_table(record, done.results), "DATA..." if "datasets" in record else "DATA"
+    print_table(table.header, table.body)
+    if cells := record.get("transfer"):
+        say()
+        print_table(*transfer_table(record, cells)[:2])
     leaks = record["leakage"]
     for line in (
         record["summary"],
-        *(note for note in record["notes"] if note not in record["warnings"]),
-        *footnotes(done.results),
+        *(note for note in table.notes if note not in record["warnings"]),
         f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
         f"{leaks['near']} near.",
         f"To keep the first by {record['ranked_on']}, with DATA and its flags as here: "
-        + shlex.join(["memefuse", "train", "DATA", *record["best"]["flags"]]),
+        + shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
         f"Report: {done.report}",
     ):
         say()

@@ -10,11 +10,11 @@ import click
 from memefuse import pipeline
 from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
 from memefuse.pipeline import Dataset, InputError, Options, VectorImport
+from memefuse.pipeline.cli.datasets import takes_dataset
 from memefuse.pipeline.cli.flags import (
     cache_flag,
     json_flag,
     names_flag,
-    takes_dataset,
     takes_options,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say

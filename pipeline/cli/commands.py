@@ -6,6 +6,7 @@ import click
 
 from memefuse import pipeline
 from memefuse.pipeline import Dataset
+from memefuse.pipeline.cli.datasets import takes_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import (
     HEAD_CHOICES,
     group_flag,
@@ -13,7 +14,6 @@ from memefuse.pipeline.cli.flags import (
     names_flag,
     settings_flag,
     shard_flag,
-    takes_dataset,
     takes_options,
     takes_threshold,
     test_flag,
@@ -91,8 +91,9 @@ def features(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@takes_dataset
+@takes_datasets
 @takes_options
+@names_flag("--label-columns", "Several labels of the same memes. Each gets a model of its own.")
 @click.option("--head", metavar="NAME", help=f"{HEAD_CHOICES}. [default: the recipe's, or mlp]")
 @names_flag(
     "--features",
@@ -115,7 +116,10 @@ def features(as_json: bool, **arguments: Any) -> None:
 @click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
 @json_flag
 def train(as_json: bool, **arguments: Any) -> None:
-    """Train a head on cached features, and write a run folder."""
+    """Train a head on cached features, and write a run folder.
+
+    Several DATA give one model, in which each of them weighs the same.
+    """
     run = pipeline.train(**arguments)
     if as_json:
         print_json({"run": str(run.folder), **run.metrics})

@@ -1,26 +1,18 @@
 """The flags that several commands share, gathered into the objects that the API takes."""
 
-import logging
 import re
 import tomllib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
-from itertools import combinations
 from typing import Any
 
 import click
 
 from memefuse.classifiers import HEADS
 from memefuse.features import DETECTORS
-from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.columns import KNOWN_NAMES
-from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
-from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
-
-log = logging.getLogger(__name__)
 
 Command = Callable[..., None]
 
@@ -39,7 +31,7 @@ cache_flag = click.option(
     "--cache", metavar="DIR", help="The cache. [default: $MEMEFUSE_CACHE, or your cache folder]"
 )
 
-_DATASET_FLAGS = {
+DATASET_FLAGS = {
     "images": images_flag,
     **{
         f"{role}_column": click.option(
@@ -132,55 +124,6 @@ def shard_flag(what: str) -> Callable[[Command], Command]:
     return click.option("--shard", metavar="I/N", callback=split, help=help)
 
 
-def takes_dataset(command: Command) -> Command:
-    """Adds DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
-
-    @wraps(command)
-    def wrapper(data: str | None, **values: Any) -> None:
-        overrides = {name: values.pop(name) for name in _DATASET_FLAGS}
-        if data == "" or (data is None and any(overrides.values())):
-            raise InputError("no DATA was given. Name a dataset folder or a manifest file.")
-        try:
-            dataset = read_dataset(data, **overrides) if data else demo_dataset(values["cache"])
-        except UnclearFolders as error:
-            if click.get_current_context().command.name in ("train", "ablate"):
-                raise
-            log.warning("%s Until then, the pictures have no labels.", error)
-            dataset = read_unlabelled(data or "")
-        command(dataset=dataset, **values)
-
-    return _decorate(
-        wrapper, click.argument("data", required=False), *_DATASET_FLAGS.values(), cache_flag
-    )
-
-
-def read_other_dataset(path: str) -> Dataset:
-    """A second dataset. Unless it is a `.toml` file, it takes those of DATA's flags that fit it."""
-    if not path:
-        raise InputError("--test-on is empty. Name a dataset folder or a manifest file.")
-    if is_dataset_file(path):
-        return read_dataset(path)
-    given = click.get_current_context().params
-    flags = read_dataset_file(data) if (data := given["data"]) and is_dataset_file(data) else {}
-    flags |= {name: given[name] for name in _DATASET_FLAGS if given[name]}
-    flags = {name: flags[name] for name in flags if flags[name] and name not in ("path", "images")}
-    # As many of them as fit: it may name its columns otherwise, or have other labels.
-    choices = [names for size in range(len(flags), -1, -1) for names in combinations(flags, size)]
-    for names in choices[:-1]:
-        with suppress(InputError):
-            dataset = read_dataset(path, **{name: flags[name] for name in names})
-            break
-    else:
-        dataset, names = read_dataset(path), ()
-    for name in flags:
-        flag = f"--{name.replace('_', '-')}"
-        if name in names:
-            log.info("%s fits %s, which is read with it too", flag, path)
-        else:
-            log.warning("%s does not fit %s, which is read without it", flag, path)
-    return dataset
-
-
 def takes_options(command: Command) -> Command:
     """Adds the flags for running models. It stands below what adds `--cache`. Gives `options`."""
 
@@ -189,14 +132,14 @@ def takes_options(command: Command) -> Command:
         options = Options(cache=cache, **{name: values.pop(name) for name in _MODEL_FLAGS})
         command(options=options, **values)
 
-    return _decorate(wrapper, *_MODEL_FLAGS.values())
+    return decorate(wrapper, *_MODEL_FLAGS.values())
 
 
 def takes_manifest(command: Command) -> Command:
     """Adds those of DATA's flags that are not about labels."""
     roles = (f"{role}_column" for role in KNOWN_NAMES if role != "label")
     for name in reversed(["images", *roles]):
-        command = _DATASET_FLAGS[name](command)
+        command = DATASET_FLAGS[name](command)
     return command
 
 
@@ -211,7 +154,7 @@ def takes_threshold(command: Command) -> Command:
     return command
 
 
-def _decorate(command: Command, *flags: Callable[[Command], Command]) -> Command:
+def decorate(command: Command, *flags: Callable[[Command], Command]) -> Command:
     # click lists flags from the last applied to the first; a command's own should lead.
     own = vars(command).pop("__click_params__", [])
     for flag in reversed(flags):

@@ -111,6 +111,8 @@ def _print_wording(summary: Mapping[str, Any]) -> None:
 def print_metrics(metrics: Mapping[str, Any]) -> None:
     parts = [metrics[role] for role in ("train", "val", "test") if role in metrics]
     say(f"{metrics['head']} on {metrics['dataset']}, from {', '.join(metrics['features'])}")
+    if tasks := metrics.get("tasks"):
+        say(f"What does not name its task is for the first, {next(iter(tasks))}.")
     say()
     cv = [{**part, "split": f"{part['folds']} folds"} for part in [metrics.get("cv")] if part]
     print_table(
@@ -118,6 +120,10 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         ([*map(p.get, ["split", "used", "left_out", *METRIC_TITLES])] for p in parts + cv),
     )
     last = next(part for part in reversed(parts) if "confusion" in part)
+    for kind in ("dataset", "task"):
+        if each := metrics.get(f"{kind}s"):
+            say()
+            _print_each(kind, each)
     say()
     print_table(
         [f"{last['split']}: true \\ predicted", *metrics["classes"]],
@@ -126,6 +132,10 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     say()
     if choices := metrics.get("choices"):
         _print_choices(choices)
+    if weights := metrics.get("feature_weights"):
+        shares = sorted(weights.items(), key=lambda pair: -pair[1])
+        print_table(["feature", "learned weight"], shares)
+        say()
     if metrics["threshold"] is not None:
         val = metrics["val"]
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
@@ -140,6 +150,20 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
             interval = "95% interval {:.3f} to {:.3f}".format(*ends) if ends else "no interval"
             spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
             say(f"{title}: {part['auroc']:.3f} ({interval}{spread})")
+
+
+def _print_each(kind: str, named: Mapping[str, Any]) -> None:
+    """The held-out figures of each dataset or task of a run."""
+    rows = []
+    for name, own in named.items():
+        role = "test" if "auroc" in own.get("test", {}) else "val"
+        for part in filter(None, [own[role], own.get("cv")]):
+            ends = part.get("auroc_interval")
+            where = f"{part['folds']} folds" if "folds" in part else part["split"]
+            figures = [part.get(key) for key in ("used", "auroc", "accuracy", "f1_macro")]
+            figures.insert(2, ends and "{:.3f} to {:.3f}".format(*ends))
+            rows.append([name, where, *figures])
+    print_table([kind, "split", "used", "AUROC", "95% interval", "accuracy", "macro F1"], rows)
 
 
 def _print_choices(choices: Mapping[str, Any]) -> None:

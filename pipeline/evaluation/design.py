@@ -1,7 +1,7 @@
 """The rows that every variant trains on and is scored on."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -62,6 +62,8 @@ class Design:
     flaws: list[str]  # Of the splits, which folds do not share.
     rounds: tuple[Round, ...] = ()
     scored_splits: tuple[str, ...] = ()
+    # If it pools several datasets: each one's positions in `rows`, by its name.
+    members: Mapping[str, Integers] = field(default_factory=dict)
 
     def on_split(self, role: str) -> Self:
         """One model, which predicts the split that has this role."""
@@ -69,7 +71,8 @@ class Design:
             np.flatnonzero([meme.split == self.splits[each] for meme in self.memes])
             for each in ("train", "val", role)
         )
-        if not len(val := val[self.y[val] != UNLABELLED]):
+        train, val = (part[self.y[part] != UNLABELLED] for part in (train, val))
+        if not len(val):
             raise InputError(
                 f"{self.dataset.path}: no meme of the split {self.splits['val']} is both labelled "
                 "and usable. Mend it, or choose another with --val."
@@ -109,6 +112,21 @@ class Design:
         except HeadError:
             return ()
         return tuple(rounds)
+
+    def evenly(self, rows: Integers) -> Integers:
+        """With each dataset's rows repeated until it has as many as the largest.
+
+        Any head can learn from repeated rows, while few could be given weights.
+        """
+        parts = [own for each in self.members.values() if len(own := np.intersect1d(rows, each))]
+        if len(parts) < 2:
+            return rows
+        random, most = np.random.default_rng(FOLD_SEED), max(map(len, parts))
+        return np.sort(np.concatenate([np.resize(random.permutation(p), most) for p in parts]))
+
+    def scored_by_dataset(self) -> dict[str, Integers]:
+        """Which of the scored memes are each pooled dataset's."""
+        return {n: np.flatnonzero(np.isin(self.scored, own)) for n, own in self.members.items()}
 
     def with_ids(self, answers: Iterable[Any]) -> list[tuple[str, Any]]:
         """Each meme of the scored splits with its answer, from the targets'. Else it has None."""

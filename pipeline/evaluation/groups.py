@@ -40,7 +40,7 @@ def untied(rows: Integers, held: Integers, ties: Integers) -> Integers:
 
 def find_groups(
     memes: Sequence[Meme],
-    images: Sequence[str | Unreadable],
+    images: Sequence[str | Unreadable | None],
     embeddings: Floats | None = None,
     column: str | None = None,
 ) -> Groups:

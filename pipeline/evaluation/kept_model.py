@@ -25,6 +25,7 @@ class Evaluation:
     threshold: float | None
     unmet: str | None  # Why the threshold is not the wanted one.
     figures: dict[str, dict[str, Any]]  # For `val`, and perhaps `test` and `cv`.
+    by_dataset: dict[str, dict[str, dict[str, Any]]]  # The same for each pooled dataset.
     predictions: dict[str, list[tuple[str, Any]]]  # By split.
     warnings: list[str]
 
@@ -51,9 +52,11 @@ def evaluate(
     y, outcome = design.y[rows.val], scores["val"].outcome
     proba = head.calibrate(y, mean_of_seeds(outcome.val_proba)).join_seeds(outcome.val_proba)
     [(_, threshold)] = outcome.settle(parts["val"], wish)
-    figures = {role: each.record() for role, each in scores.items()}
-    if folds:
-        figures["cv"] |= _describe_folds(scores["cv"])
+    figures = {role: _figures(each) for role, each in scores.items()}
+    by_dataset = {
+        name: {role: _figures(s, s.design.scored_by_dataset()[name]) for role, s in scores.items()}
+        for name in design.members
+    }
     designs = [[*parts.values()][-1], *([folded] if folds else [])]
     warnings = [*dict.fromkeys(caution for each in designs for caution in find_cautions(each))]
     warnings += [*_near_chance(scores, figures), *find_head_cautions(head, outcome)]
@@ -69,7 +72,9 @@ def evaluate(
     except HeadError as error:
         unmet = str(error)
     taught = [design.memes[index] for index in rows.train], take(inputs, rows.train)
-    return Evaluation(taught, (y, proba), threshold, unmet, figures, predictions, warnings)
+    return Evaluation(
+        taught, (y, proba), threshold, unmet, figures, by_dataset, predictions, warnings
+    )
 
 
 def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
@@ -83,10 +88,12 @@ def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) 
             )
 
 
-def _describe_folds(scores: Scores) -> dict[str, Any]:
-    truth, count = scores.design.truth, len(scores.design.rounds)
-    return {
-        "auroc_folds": [scores.figure("auroc", truth.folds == fold) for fold in range(count)],
+def _figures(scores: Scores, rows: Any = slice(None)) -> dict[str, Any]:
+    if (count := len(scores.design.rounds)) == 1:
+        return scores.record(rows)
+    truth, places = scores.design.truth.take(rows), np.arange(len(scores.design.scored))[rows]
+    return scores.record(rows) | {
+        "auroc_folds": [scores.figure("auroc", places[truth.folds == n]) for n in range(count)],
         "folds": count,
         "used": len(truth.y),
         "groups": len(np.unique(truth.groups)),

@@ -119,7 +119,7 @@ def train_variant(
 
 def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
     """It sees the round's training and validation rows alone."""
-    head.fit_rows(inputs, design.y, design.groups, rows.train, rows.val)
+    head.fit_rows(inputs, design.y, design.groups, *map(design.evenly, (rows.train, rows.val)))
 
 
 def predict_round(

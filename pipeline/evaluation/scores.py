@@ -10,7 +10,7 @@ import numpy as np
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import Answers, Truth, brier, figure, figures, measure
-from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, compare
+from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, Scored, compare_means
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.outcome import Outcome
@@ -41,22 +41,25 @@ class Scores:
         answers = self.outcome.answers.take(self.design.labelled[rows])
         return measure(metric, self.design.truth.take(rows), answers).ravel()
 
-    def sd(self, metric: str) -> float | None:
-        seeds = self.seeds(metric)
+    def sd(self, metric: str, rows: Any = slice(None)) -> float | None:
+        seeds = self.seeds(metric, rows)
         return float(seeds.std(ddof=1)) if len(seeds) > 1 and np.isfinite(seeds).all() else None
 
-    def record(self) -> dict[str, Any]:
-        """As `metrics.json` has them. Empty if no meme is labelled."""
-        truth = self.design.truth
+    def record(self, rows: Any = slice(None)) -> dict[str, Any]:
+        """As `metrics.json` has them, for some of the scored memes. Empty if there are none."""
+        truth, model = self.design.truth.take(rows), self.model.take(rows)
         if not len(truth.y):
             return {}
-        auroc = compare_scores("auroc", {"": self}, "")[0][""]
+        auroc, seeds = (
+            compare_scores("auroc", {"": self}, "", rows)[0][""],
+            self.seeds("auroc", rows),
+        )
         return {
-            **figures(truth, self.model),
-            "brier": brier(truth.y, self.model.proba[0]),
+            **figures(truth, model),
+            "brier": brier(truth.y, model.proba[0]),
             "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
-            "auroc_seeds": [None if np.isnan(s) else s for s in self.seeds("auroc").tolist()],
-            "sd": {metric: self.sd(metric) for metric in METRICS},
+            "auroc_seeds": [None if np.isnan(seed) else seed for seed in seeds.tolist()],
+            "sd": {metric: self.sd(metric, rows) for metric in METRICS},
         }
 
     def predictions(self) -> list[tuple[str, tuple[Floats, int] | None]]:
@@ -69,9 +72,18 @@ def compare_scores(
     metric: str, scores: Mapping[str, Scores], baseline: str, rows: Integers | slice = slice(None)
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
     """Each variant's figure, and its difference from the baseline's, on some scored memes."""
-    models = {name: each.model.take(rows) for name, each in scores.items()}
-    seeds = {name: each.seeds(metric, rows) for name, each in scores.items()}
-    return compare(metric, scores[baseline].design.truth.take(rows), models, baseline, seeds=seeds)
+    return compare_means(metric, [as_scored(metric, scores, rows)], baseline)
+
+
+def as_scored(
+    metric: str, scores: Mapping[str, Scores], rows: Integers | slice = slice(None)
+) -> Scored:
+    """Variants of one design, as the bootstrap takes them."""
+    return Scored(
+        next(iter(scores.values())).design.truth.take(rows),
+        {name: each.model.take(rows) for name, each in scores.items()},
+        {name: each.seeds(metric, rows) for name, each in scores.items()},
+    )
 
 
 def find_cautions(design: Design) -> Iterator[str]:

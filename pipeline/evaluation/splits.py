@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -118,11 +118,7 @@ def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
 
 def with_test_of(dataset: Dataset, other: Dataset, test: str | None) -> Dataset:
     """The other's test split, or all of it if it has none, in place of the dataset's own."""
-    if other.classes != dataset.classes:
-        raise InputError(
-            f"{dataset.path} has the classes {listing(dataset.classes)}, and {other.path} has "
-            f"{listing(other.classes)}. --test-on needs the same in both."
-        )
+    require_same_classes([dataset, other])
     tests = [s for s in other.splits if (s == split_name(test) if test else role_of(s) == "test")]
     if test and not tests:
         raise InputError(f"--test: no split {test!r}. {other.path} has {listing(other.splits)}.")
@@ -134,6 +130,18 @@ def with_test_of(dataset: Dataset, other: Dataset, test: str | None) -> Dataset:
         )
     log.info("testing on %d memes of %s: %s", len(theirs), other.name, listing(chosen))
     return dataset.with_memes([*(m for m in dataset.memes if role_of(m.split) != "test"), *theirs])
+
+
+def require_same_classes(datasets: Sequence[Dataset]) -> None:
+    first = datasets[0]
+    for other in (other for other in datasets if other.classes != first.classes):
+        odd = max(first, other, key=lambda dataset: len(dataset.classes))
+        raise InputError(
+            f"{first.path} has the classes {listing(first.classes)}, and {other.path} has "
+            f"{listing(other.classes)}. Each needs the same. To map a dataset's labels to two "
+            "classes, name the hateful ones with --hateful, or give in its place a .toml file with "
+            f'path = "{odd.path}" and hateful = ["{odd.classes[-1]}"].'
+        )
 
 
 def require_classes(dataset: Dataset, labels: list[int | None]) -> None:

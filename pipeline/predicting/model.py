@@ -88,8 +88,16 @@ class Model:
         self._has_warned_of_script = False
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
-        self.threshold = self._choose_threshold(wish)
-        self._head.equip(Bench(device_for(self._head, options)))
+        self.threshold = _choose_threshold(run, wish)
+        self._further = {n: (own, _choose_threshold(own, wish)) for n, own in run.further.items()}
+        for own in (run, *run.further.values()):
+            own.head.equip(Bench(device_for(own.head, options)))
+
+    @property
+    def tasks(self) -> dict[str, tuple[str, ...]]:
+        """The classes of each label, in a run with several. The rest of a model is the first's."""
+        runs = {name: self._run.further.get(name, self._run) for name in self._run.record.tasks}
+        return {name: tuple(run.record.classes) for name, run in runs.items()}
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -142,13 +150,16 @@ class Model:
         cached = run_stages(scheduler, Scheduler.fill, Scheduler.verify)
         dataset = cached.with_texts(dataset)
         rows = [row for row in range(len(memes)) if row not in cached.failures]
-        scores: dict[int, Floats] = {}
+        scores: dict[int, dict[str, Any]] = {}
+        further: dict[str, dict[int, dict[str, Any]]] = {}
         reasons: dict[int, Explanation] = {}
         if rows:
             inputs = read_blocks(self._head, dataset, cached, rows)
             proba = self._head.predict_proba(inputs)
-            self._run.check_classes(proba)
-            scores = dict(zip(rows, proba, strict=True))
+            scores = dict(zip(rows, _answers(self._run, proba, self.threshold), strict=True))
+            for name, (run, threshold) in self._further.items():
+                answers = _answers(run, run.head.predict_proba(inputs), threshold)
+                further[name] = dict(zip(rows, answers, strict=True))
             if explain:
                 reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
         for row, meme in enumerate(dataset.memes):
@@ -157,15 +168,8 @@ class Model:
             if row not in scores:
                 yield replace(failed, error=cached.failures[row])
                 continue
-            [label] = decide(scores[row][None], self.threshold).tolist()
-            yield replace(
-                failed,
-                proba=float(scores[row][self._shown(scores[row])]),
-                label=label,
-                label_name=self.classes[label],
-                probabilities=dict(zip(self.classes, scores[row].tolist(), strict=True)),
-                explanation=reasons.get(row),
-            )
+            tasks = {name: further.get(name, scores)[row] for name in self._run.record.tasks}
+            yield replace(failed, **scores[row], explanation=reasons.get(row), tasks=tasks or None)
 
     def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
         ids = find_illegible(ocr, reader.keys[ocr.name], reader.dataset.memes)
@@ -173,10 +177,6 @@ class Model:
             count = len(reader.dataset.memes)
             log.warning("of %d just read, %s", count, describe_illegible(ocr, ids))
             self._has_warned_of_script = True
-
-    def _shown(self, proba: Floats) -> int:
-        """The class whose probability is a meme's `proba`."""
-        return 1 if len(self.classes) == 2 else int(proba.argmax())
 
     def _explain(
         self, cached: CachedFeatures, rows: list[int], inputs: Inputs, proba: Floats
@@ -189,7 +189,7 @@ class Model:
         group_of = {name: groups.index(name.partition(".")[0]) for name in inputs}
         baseline, shares = contribute(self._head, inputs, self._reference.sample, group_of)
         for index, near in enumerate(self._reference.nearest(inputs, NEIGHBOURS)):
-            shown = self._shown(proba[index])
+            shown = _shown(proba[index])
             yield replace(
                 plain[index],
                 baseline=float(baseline[shown]),
@@ -207,18 +207,36 @@ class Model:
             )
         return reference
 
-    def _choose_threshold(self, wish: Wish) -> float | None:
-        wish.check(len(self.classes))
-        if not wish.flags or wish.threshold is not None:
-            return wish.threshold if wish.flags else self._run.record.threshold
-        if (held := self._run.validation) is None:
-            raise InputError(
-                f"{wish.flags[0]}: {self.folder} has no {VALIDATION_FILE} to choose by. "
-                "Train again, or give --threshold."
-            )
-        for caution in wish.cautions(*held):
-            log.warning("%s", caution)
-        return wish.grant(*held)
+
+def _answers(run: SavedRun, proba: Floats, threshold: float | None) -> Iterator[dict[str, Any]]:
+    """The fields of each meme's `Prediction` that its probabilities give."""
+    run.check_classes(proba)
+    for own, label in zip(proba, decide(proba, threshold).tolist(), strict=True):
+        yield {
+            "proba": float(own[_shown(own)]),
+            "label": label,
+            "label_name": run.record.classes[label],
+            "probabilities": dict(zip(run.record.classes, own.tolist(), strict=True)),
+        }
+
+
+def _shown(proba: Floats) -> int:
+    """The class whose probability is a meme's `proba`."""
+    return 1 if len(proba) == 2 else int(proba.argmax())
+
+
+def _choose_threshold(run: SavedRun, wish: Wish) -> float | None:
+    wish.check(len(run.record.classes))
+    if not wish.flags or wish.threshold is not None:
+        return wish.threshold if wish.flags else run.record.threshold
+    if (held := run.validation) is None:
+        raise InputError(
+            f"{wish.flags[0]}: {run.folder} has no {VALIDATION_FILE} to choose by. "
+            "Train again, or give --threshold."
+        )
+    for caution in wish.cautions(*held):
+        log.warning("%s", caution)
+    return wish.grant(*held)
 
 
 def _plan_for(run: SavedRun, options: Options) -> Plan:

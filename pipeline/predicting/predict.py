@@ -4,7 +4,7 @@ import csv
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
 from memefuse.pipeline.predicting.sources import Source, gather
-from memefuse.pipeline.runs.predictions import csv_header, csv_row
+from memefuse.pipeline.runs.predictions import answer_cells, answer_header, as_cell
 from memefuse.pipeline.runs.run_folder import run_files
 from memefuse.pipeline.workers import progress_bar
 
@@ -89,7 +89,7 @@ def predict(
     ):
         for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
             if index == 0:  # Only now, so that a model that cannot be had leaves no output.
-                write = _json_writer(file) if jsonl else _csv_writer(file, model, is_shown)
+                write = _json_writer(file, model) if jsonl else _csv_writer(file, model, is_shown)
             write(prediction)
             file.flush()
             bar.update()
@@ -184,20 +184,29 @@ def _open(path: Path) -> Iterator[TextIO]:
 def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Prediction], object]:
     writer = csv.writer(file, lineterminator="\n")
     as_shown = printable if is_shown else str
-    writer.writerow(map(as_shown, csv_header(model.classes)))
+    tasks = model.tasks
+    more = (name for task, classes in tasks.items() for name in answer_header(classes, task))
+    writer.writerow(map(as_shown, ["id", *answer_header(model.classes), *more]))
+
+    def cells(said: Mapping[str, Any], classes: Sequence[str]) -> list[object]:
+        shares = said.get("probabilities")
+        return answer_cells(([*shares.values()], said["label"]) if shares else None, classes)
 
     def write(prediction: Prediction) -> None:
-        shares, label = prediction.probabilities, prediction.label
-        answer = None if shares is None or label is None else (list(shares.values()), label)
-        writer.writerow(csv_row(as_shown(prediction.id), answer, model.classes))
+        row = [as_cell(as_shown(prediction.id)), *cells(vars(prediction), model.classes)]
+        for task, classes in tasks.items():
+            row += cells((prediction.tasks or {}).get(task, {}), classes)
+        writer.writerow(row)
 
     return write
 
 
-def _json_writer(file: TextIO) -> Callable[[Prediction], object]:
+def _json_writer(file: TextIO, model: Model) -> Callable[[Prediction], object]:
     def write(prediction: Prediction) -> None:
         record: dict[str, Any] = asdict(prediction)
         record |= record.pop("explanation") or {}
+        if not model.tasks:
+            del record["tasks"]
         file.write(json.dumps(record, default=str) + "\n")
 
     return write

@@ -31,3 +31,5 @@ class Prediction:
     text_source: str | None  # "given" or "ocr"
     error: str | None = None
     explanation: Explanation | None = None
+    # From a run with several labels: the first four fields after `id`, for each label.
+    tasks: dict[str, dict[str, Any]] | None = None

@@ -113,6 +113,28 @@ def importance(losses: Mapping[str, float], title: str) -> str:
     return _svg(figure)
 
 
+@styled()
+def transfer(cells: Sequence[Mapping[str, Any]], title: str) -> str:
+    """One variant's matrix, from its cells row by row. All variants share one scale of colours."""
+    names = [*dict.fromkeys(cell["trained_on"] for cell in cells)]
+    means = np.array([cell["mean"] for cell in cells], float).reshape(len(names), -1)
+    figure = Figure((8.6, 0.9 + 0.55 * len(names)))
+    axes = figure.subplots()
+    mesh = axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1, edgecolors="white")
+    for cell, (row, column) in zip(cells, np.ndindex(means.shape), strict=True):
+        label = "no memes" if cell["mean"] is None else f"{cell['mean']:.3f}"
+        label += "" if cell["low"] is None else f"\n{cell['low']:.2f} to {cell['high']:.2f}"
+        colour = "white" if means[row, column] > 0.8 else COLOURS[1]
+        axes.text(column + 0.5, row + 0.5, label, ha="center", va="center", color=colour)
+    ticks, labels = np.arange(len(names)) + 0.5, [*map(_short, names)]
+    axes.set_xticks(ticks, [textwrap.fill(label, 90 // len(names)) for label in labels])
+    axes.set_yticks(ticks, labels)
+    axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(names), 0), frame_on=False)
+    axes.tick_params(length=0)
+    figure.colorbar(mesh, label=title, aspect=4 * len(names), pad=0.02)
+    return _svg(figure)
+
+
 def _short(name: str) -> str:
     name = textwrap.shorten(name, 10 * LONGEST_LABEL)  # On one line.
     return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"

@@ -7,7 +7,7 @@ from typing import Any
 
 # The folders of a whole path. It takes a space for the path's end, so known paths go first.
 _FOLDERS = r"(?<![\w.:/<])(?:~\w*|\.\.)?/(?:[^\s/]+/)+"
-_NAMES = ("variant", "dataset")  # Under these keys, a slash is the user's own text.
+_NAMES = ("variant", "dataset", "folders")  # Under these keys, a slash is the user's own text.
 
 
 def without_folders(value: Any, known: Iterable[str | Path]) -> Any:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.data.text import printable
@@ -19,34 +19,64 @@ LATEX = {
     # After the end of a row, LaTeX would read these two as that command's options.
     **{"[": "{[}", "*": "{*}"},
     **{"±": r"$\pm$", "“": "``", "”": "''"},
+    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
 }
+MARKS = {"better": " ↑", "worse": " ↓"}
 
 
-def score_table(rows: Sequence[Record], ranked_on: str) -> tuple[list[str], list[list[str]]]:
-    """The header and the cells that every form shows, for the variants that ran."""
-    ran = [row for row in rows if row["rank"]]
-    title, is_apart = METRIC_TITLES[ran[0]["metric"]], ranked_on != "cross-validation"
+class Table(NamedTuple):
+    """What every form of a table shows."""
+
+    header: list[str]
+    body: list[list[str]]
+    caption: str
+    notes: list[str]
+
+
+def score_table(record: Record, rows: Sequence[Record]) -> Table:
+    """For the variants that ran. With several datasets, each has a column before their mean."""
+    names = record.get("datasets", [])
+    own = {(row["variant"], row["dataset"]): row for row in rows}
+    main = [row for row in rows if row["dataset"] not in names]
+    title, is_apart = METRIC_TITLES[record["metric"]], record["ranked_on"] != "cross-validation"
     header = [
         "variant",
         *["validation"] * is_apart,
-        title,
-        "95% interval",
-        "difference",
-        "its interval",
-        "verdict",
+        *names,
+        f"mean {title}" if names else title,
+        *("95% interval", "difference", "its interval", "verdict"),
     ]
-    return header, [
+    body = [
         [
             row["variant"] + " (swap)" * bool(row["swaps"]),
             *[f"{row['ranked_by']:.3f}"] * is_apart,
+            *(_marked(own[row["variant"], name]) for name in names),
             f"{row['mean']:.3f}" + ("" if row["sd"] is None else f" ± {row['sd']:.3f}"),
             _span(row["low"], row["high"], ".3f"),
             "" if row["difference"] is None else f"{row['difference']:+z.3f}",
             _span(row["difference_low"], row["difference_high"], "+z.3f"),
             row["verdict"] or "too few memes",
         ]
-        for row in ran
+        for row in main
+        if row["rank"]
     ]
+    return Table(header, body, _caption(record, len(body)), [*record["notes"], *footnotes(main)])
+
+
+def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
+    """A row for each variant and training dataset, and a column for each dataset tested on."""
+    names = record["datasets"]
+    means = {(c["variant"], c["trained_on"], c["tested_on"]): c["mean"] for c in cells}
+    body = [
+        [*start, *("" if (m := means[*start, name]) is None else f"{m:.3f}" for name in names)]
+        for start in dict.fromkeys(key[:2] for key in means)
+    ]
+    caption = (
+        f"{METRIC_TITLES[record['metric']]} of a model that was trained on one dataset and tested "
+        f"on each. On its own dataset, the figure is that of {record['scored_on']}. On another, "
+        "memes that are like one of its training memes are left out."
+    )
+    return Table(["variant", "trained on", *names], body, caption, [])
 
 
 def footnotes(rows: Sequence[Record]) -> list[str]:
@@ -62,55 +92,68 @@ def footnotes(rows: Sequence[Record]) -> list[str]:
     ]
 
 
-def caption(record: Record, rows: Sequence[Record]) -> str:
-    return (
+def _caption(record: Record, variants: int) -> str:
+    start = (
         f"{METRIC_TITLES[record['metric']]} on {record['scored']} memes ({record['scored_on']}), "
-        "of the model that averages a variant's seeds, ± the standard deviation over them, in the "
-        f"order of {record['ranked_on']}. Differences are from “{record['baseline']}”, and their "
-        f"intervals hold for all {sum(bool(row['rank']) for row in rows) - 1} at once."
+        "of the model that averages a variant's seeds, "
+    )
+    if "datasets" in record:
+        start += "with the mean of the datasets, which count equally, "
+    else:
+        start += "± the standard deviation over them, "
+    marks = " ↑ and ↓ mark a figure that is better or worse beyond noise on that dataset."
+    return (
+        f"{start}in the order of {record['ranked_on']}. Differences are from "
+        f"“{record['baseline']}”, and their intervals hold for all {variants - 1} at once."
+        + marks
+        * ("datasets" in record)
     )
 
 
-def as_csv(rows: Sequence[Record]) -> str:
+def as_csv(rows: Sequence[Record], columns: Sequence[str]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    for values in (row.values() for row in rows):
+    writer.writerow(columns)
+    for values in (map(row.get, columns) for row in rows):
         writer.writerow(as_cell(_one_line(v)) if isinstance(v, str) else v for v in values)
     return text.getvalue()
 
 
-def as_markdown(record: Record, rows: Sequence[Record]) -> str:
+def as_markdown(table: Table, *above: str) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
 
-    header, body = score_table(rows, record["ranked_on"])
-    lines = [f"| {' | '.join(map(escape, cells))} |" for cells in (header, *body)]
-    lines.insert(1, "|---" * len(header) + "|")
-    after = [caption(record, rows), *record["notes"], *footnotes(rows)]
-    return "\n\n".join([escape(record["summary"]), "\n".join(lines), *map(escape, after)]) + "\n"
+    lines = [f"| {' | '.join(map(escape, cells))} |" for cells in (table.header, *table.body)]
+    lines.insert(1, "|---" * len(table.header) + "|")
+    below = [table.caption, *table.notes]
+    return "\n\n".join([*map(escape, above), "\n".join(lines), *map(escape, below)]) + "\n"
 
 
-def as_latex(record: Record, rows: Sequence[Record]) -> str:
+def as_latex(table: Table) -> str:
     """It needs the booktabs package."""
 
     def escape(text: str) -> str:
         plain = _one_line(text).translate(str.maketrans(LATEX))
         return re.sub(r"(?<!\S)-(?=\d\.)", "$-$", plain)
 
-    header, body = score_table(rows, record["ranked_on"])
-    first, *lines = (" & ".join(map(escape, cells)) + r" \\" for cells in (header, *body))
-    said = " ".join([caption(record, rows), *record["notes"], *footnotes(rows)])
-    table = [
+    rows = table.header, *table.body
+    first, *lines = (" & ".join(map(escape, cells)) + r" \\" for cells in rows)
+    columns = zip(*table.body, strict=True)
+    sides = ("l" if any(cell[:1].isalpha() for cell in cells) else "r" for cells in columns)
+    parts = [
         r"\begin{table*}",
         r"\centering\small",
-        rf"\begin{{tabular}}{{l{'r' * (len(header) - 2)}l}}",
+        rf"\begin{{tabular}}{{{''.join(sides)}}}",
         *(r"\toprule", first, r"\midrule", *lines, r"\bottomrule"),
         r"\end{tabular}",
-        rf"\caption{{{escape(said)}}}",
+        rf"\caption{{{escape(' '.join([table.caption, *table.notes]))}}}",
         r"\end{table*}",
     ]
-    return "\n".join(table) + "\n"
+    return "\n".join(parts) + "\n"
+
+
+def _marked(row: Record) -> str:
+    return f"{row['mean']:.3f}{MARKS.get(row['verdict'], '')}"
 
 
 def _span(low: float | None, high: float | None, form: str) -> str:

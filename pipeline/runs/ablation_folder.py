@@ -1,8 +1,7 @@
 """An ablation's folder. docs/ablation.md gives its format."""
 
 import logging
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +10,38 @@ from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.runs.folders import default_folders, lock, read_record, stamp
-from memefuse.pipeline.runs.predictions import Predictions, write_predictions
+from memefuse.pipeline.runs.folders import default_folders, file_stems, lock, read_record, stamp
+from memefuse.pipeline.runs.predictions import Predictions, Table
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
-OUTCOMES, PREDICTIONS = "variants", "predictions"
+TRANSFER_FILE, LABELS_FILE = "transfer.csv", "labels-to-check.csv"
+OUTCOMES, PREDICTIONS, DATASETS = "variants", "predictions", "datasets"
 OWN_NAMES = (RECORD_FILE, REPORT_FILE, "results.md", "results.tex", OUTCOMES, PREDICTIONS)
 COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
     *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
     *("without_duplicates", *METRICS, "seconds", "swaps"),
-    *("without_duplicates_low", "without_duplicates_high"),
+    *("without_duplicates_low", "without_duplicates_high", "dataset"),
 ]
-RESULTS = rf"\ufeff?rank(,({'|'.join(COLUMNS)}))+\r?\n"
+TRANSFER_COLUMNS = [
+    *("variant", "trained_on", "tested_on", "mean", "low", "high"),
+    *("metric", "scored", "shared"),
+]
+LABELS_COLUMNS = ["id", "split", "label", "suggested", "proba_of_label", "image", "text"]
+# How each table starts. One to which a user has added a column is theirs.
+TABLES = {
+    file: rf"\ufeff?{first}(,({'|'.join(others)}))+\r?\n"
+    for file, (first, *others) in (
+        (RESULTS_FILE, COLUMNS),
+        (TRANSFER_FILE, TRANSFER_COLUMNS),
+        (LABELS_FILE, LABELS_COLUMNS),
+    )
+}
 # An ablation that differs in one of these answers another question.
 READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
-LONGEST_NAME = 60  # Characters, each of up to four bytes.
 
 
 def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any]) -> Path:
@@ -65,7 +77,7 @@ def write_folder(
 
     Meanwhile the record has no results, so one that has them belongs to the files beside it.
     """
-    files = dict(zip(predictions, _file_names(predictions), strict=True))
+    files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
         earlier = _require_room(folder, record["dataset"]).get("predictions", {})
         for file in files.values():
@@ -77,7 +89,9 @@ def write_folder(
                 path.unlink()
         for name, rows in predictions.items():
             with write_atomically(folder / PREDICTIONS / files[name]) as temporary:
-                write_predictions(temporary, rows, classes)
+                Table(rows, classes).write(temporary)
+        for file in TABLES.keys() - texts.keys():
+            (folder / file).unlink(missing_ok=True)
         for file, text in texts.items():
             with write_atomically(folder / file) as temporary:
                 temporary.write_bytes(text.encode())
@@ -90,7 +104,8 @@ def _require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
     if not (record := read_record(folder / RECORD_FILE, FORMAT)):
         for name in OWN_NAMES:
             require_own(folder / name)
-    require_own(folder / RESULTS_FILE, RESULTS)
+    for file, start in TABLES.items():
+        require_own(folder / file, start)
     for name, was in _differences(folder, dataset).items():
         raise InputError(
             f"{folder} holds an ablation whose --{name.replace('_', '-')} is {was!r}, and not "
@@ -105,14 +120,3 @@ def _differences(folder: Path, dataset: Mapping[str, Any], *more: str) -> dict[s
     # The same manifests are the same dataset, wherever it has moved.
     names = READING if was.get("manifests") == dataset["manifests"] else (*READING, *more)
     return {n: was[n] for n in names if n in was and n in dataset and was[n] != dataset[n]}
-
-
-def _file_names(variants: Iterable[str]) -> Iterator[str]:
-    taken = set()
-    for name in variants:
-        stem = re.sub(r"[\x00-\x20/\\:*?\"<>|,.]+", "-", name.replace(" + ", "+")).strip("-")
-        stem = stem[:LONGEST_NAME] or "variant"
-        while stem.casefold() in taken:
-            stem += "_"
-        taken.add(stem.casefold())
-        yield f"{stem}.csv"

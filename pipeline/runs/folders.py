@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import read_own
 
 LOCK_FILE = ".memefuse.lock"
+LONGEST_STEM = 60  # Characters, each of up to four bytes.
 
 
 def default_folders(name: str) -> Iterator[Path]:
@@ -24,6 +25,19 @@ def default_folders(name: str) -> Iterator[Path]:
 
 def file_name(name: str) -> str:
     return re.sub(r"[\s\x00-\x1f/\\:*?\"<>|]+", "_", name)
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """For each name, a short one that any file system takes, and tells from the others."""
+    stems, taken = {}, set()
+    for name in names:
+        stem = re.sub(r"[\x00-\x20/\\:*?\"<>|,.]+", "-", name.replace(" + ", "+")).strip("-")
+        stem = stem[:LONGEST_STEM] or "variant"
+        while stem.casefold() in taken:
+            stem += "_"
+        taken.add(stem.casefold())
+        stems[name] = stem
+    return stems
 
 
 def lock(folder: Path) -> BaseFileLock:

@@ -2,35 +2,49 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from memefuse.classifiers.blocks import Floats
 
 # A meme's probabilities with its predicted class, or None if it failed.
 Answer = tuple[Floats | Sequence[float], int] | None
-Predictions = Iterable[tuple[str, Answer]]  # By id.
+Predictions = Sequence[tuple[str, Answer]]  # By id.
 
 
-def write_predictions(path: Path, rows: Predictions, classes: Sequence[str]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(csv_header(classes))
-        writer.writerows(csv_row(name, answer, classes) for name, answer in rows)
+class TaskColumns(NamedTuple):
+    name: str
+    rows: Predictions
+    classes: Sequence[str]
 
 
-def csv_header(classes: Sequence[str]) -> list[str]:
-    return ["id", "proba", "label", *(f"proba_{name}" for name in classes if len(classes) > 2)]
+class Table(NamedTuple):
+    rows: Predictions
+    classes: Sequence[str]
+    tasks: Sequence[TaskColumns] = ()  # Of the same memes, in a run with several labels.
+
+    def write(self, path: Path) -> None:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            more = (name for task in self.tasks for name in answer_header(task.classes, task.name))
+            writer.writerow(["id", *answer_header(self.classes), *more])
+            for index, (name, answer) in enumerate(self.rows):
+                cells = (c for t in self.tasks for c in answer_cells(t.rows[index][1], t.classes))
+                writer.writerow([as_cell(name), *answer_cells(answer, self.classes), *cells])
 
 
-def csv_row(name: str, answer: Answer, classes: Sequence[str]) -> list[object]:
+def answer_header(classes: Sequence[str], task: str | None = None) -> list[str]:
+    ending = "" if task is None else f"_{task}"
+    each = [f"proba{ending}_{name}" for name in classes if len(classes) > 2]
+    return [f"proba{ending}", f"label{ending}", *each]
+
+
+def answer_cells(answer: Answer, classes: Sequence[str]) -> list[object]:
     if answer is None:
-        return [as_cell(name), *[""] * (len(csv_header(classes)) - 1)]
+        return [""] * len(answer_header(classes))
     proba, label = answer
-    return [
-        as_cell(name),
-        *([proba[label], label, *proba] if len(proba) > 2 else [proba[1], label]),
-    ]
+    return [proba[label], label, *proba] if len(proba) > 2 else [proba[1], label]
 
 
 def as_cell(text: str) -> str:

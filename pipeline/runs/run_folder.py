@@ -21,8 +21,15 @@ from memefuse.cache.keys import digest_file
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import require_folder
-from memefuse.pipeline.runs.folders import LOCK_FILE, default_folders, file_name, lock, read_record
-from memefuse.pipeline.runs.predictions import Predictions, write_predictions
+from memefuse.pipeline.runs.folders import (
+    LOCK_FILE,
+    default_folders,
+    file_name,
+    file_stems,
+    lock,
+    read_record,
+)
+from memefuse.pipeline.runs.predictions import Table
 from memefuse.pipeline.runs.stage_records import COPY_NAME
 
 FORMAT = 2
@@ -32,10 +39,11 @@ VALIDATION_FILE = "validation.safetensors"
 REFERENCE_FILE = "training.safetensors"
 DIGESTED = (MODEL_FILE, WEIGHTS_FILE, VALIDATION_FILE, REFERENCE_FILE)
 NEXT = ".memefuse-next"
+TASK_NAME = re.compile(r"task-[^/]+")
 # A head may write more files than the usual two, whose names start with `model`.
 OWN_NAME = re.compile(
     r"run\.json|metrics\.json|(validation|training)\.safetensors|predictions-[^/]*\.csv|model[\w.-]*"
-    f"|{TEMPORARY_NAME.pattern}"
+    f"|{TASK_NAME.pattern}|{TEMPORARY_NAME.pattern}"
 )
 
 
@@ -45,11 +53,16 @@ class Run:
     metrics: dict[str, Any]  # What `metrics.json` holds.
 
 
-def check_out(folder: Path, splits: Iterable[str]) -> None:
-    """Refuse a folder in which a run that scores these splits would replace another's file."""
+def check_out(folder: Path, splits: Iterable[str], tasks: Iterable[str] = ()) -> None:
+    """Refuse a folder in which a run of these splits and further tasks would replace a file."""
     require_folder(folder, "--out", writable=True)
     with whole_run(folder):
-        _require_room(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *map(_predictions_name, splits)])
+        names = [*map(_predictions_name, splits), *task_folders(tasks).values()]
+        _require_room(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *names])
+
+
+def task_folders(tasks: Iterable[str]) -> dict[str, str]:
+    return {task: f"task-{stem}" for task, stem in file_stems(tasks).items()}
 
 
 def new_folder(name: str) -> Path:
@@ -65,7 +78,7 @@ def write_run(
     folder: Path,
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
-    predictions: Mapping[str, Predictions],
+    predictions: Mapping[str, Table],
     add_files: Callable[[Path], None],
 ) -> None:
     """Replace the run in `folder`. `add_files` writes the model and what goes with it."""
@@ -76,8 +89,8 @@ def write_run(
                 shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
             add_files(draft := Path(name))
-            for split, rows in predictions.items():
-                write_predictions(draft / _predictions_name(split), rows, record["classes"])
+            for split, table in predictions.items():
+                table.write(draft / _predictions_name(split))
             write_json(draft / METRICS_FILE, metrics)
             files = _in_order(draft)
             digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
@@ -137,7 +150,7 @@ def _in_order(folder: Path) -> list[str]:
 def _remove(path: Path) -> None:
     if not path.is_dir() or path.is_symlink():
         path.unlink(missing_ok=True)
-    elif COPY_NAME.fullmatch(path.name):
+    elif COPY_NAME.fullmatch(path.name) or TASK_NAME.fullmatch(path.name):
         shutil.rmtree(path)
 
 

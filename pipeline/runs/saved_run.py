@@ -2,12 +2,12 @@
 
 import json
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
@@ -27,6 +27,7 @@ from memefuse.pipeline.runs.run_folder import (
     METRICS_FILE,
     REFERENCE_FILE,
     RUN_FILE,
+    TASK_NAME,
     VALIDATION_FILE,
     whole_run,
 )
@@ -48,6 +49,8 @@ class RunRecord(BaseModel):
     stages: dict[str, StageRecord]
     ocr: OcrRecord | None = None
     digests: dict[str, str] = {}
+    # Each label's folder, in a run with several. The first is the run's own.
+    tasks: dict[str, Annotated[str, Field(pattern=rf"^(\.|{TASK_NAME.pattern})$")]] = {}
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class SavedRun:
     head: Head
     validation: tuple[Integers, Floats] | None  # Labels, and probabilities (memes, classes).
     reference_file: mmap.mmap | None  # It is large, and only explanations read it.
+    further: Mapping[str, "SavedRun"]  # The runs of its other labels.
 
     def reference(self) -> Reference | None:
         if self.reference_file is None:
@@ -94,12 +98,13 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
             if file.exists() and file.stat().st_size:
                 with file.open("rb") as opened:
                     reference = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        further = {n: read_run(folder / p, read_head) for n, p in record.tasks.items() if p != "."}
         trained = record.classes
         with suppress(ValueError, LookupError, TypeError):  # Scoring needs no more of the metrics.
             trained = json.loads((folder / METRICS_FILE).read_bytes())["classes"]
     if trained != record.classes:
         raise _damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
-    run = SavedRun(folder, record, head, validation, reference)
+    run = SavedRun(folder, record, head, validation, reference, further)
     if validation:
         run.check_classes(validation[1])
     return run

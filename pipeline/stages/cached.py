@@ -1,7 +1,8 @@
 """What the stages have stored for a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from numpy.typing import NDArray
@@ -76,3 +77,25 @@ class CachedFeatures:
             replace(meme, text=self.texts[row]) if row in self.texts else meme
             for row, meme in enumerate(dataset.memes)
         )
+
+
+def join_cached(parts: Sequence[CachedFeatures], sizes: Sequence[int]) -> CachedFeatures:
+    """The features that several datasets all have, as if their memes stood in one dataset."""
+
+    def renumbered(each: Iterable[Mapping[int, str]]) -> dict[int, str]:
+        pairs = zip(accumulate(sizes, initial=0), each, strict=False)
+        return {start + row: value for start, own in pairs for row, value in own.items()}
+
+    first = parts[0]
+    stages = {n: stage for n, stage in first.stages.items() if all(n in p.stages for p in parts)}
+    for stage in stages.values():  # The later datasets' rows were written after it was indexed.
+        stage.store.refresh()
+    return CachedFeatures(
+        features=[f for f in first.features if all(f in part.features for part in parts)],
+        stages=stages,
+        keys={name: renumbered(part.keys.get(name, {}) for part in parts) for name in stages},
+        results={},
+        failures=renumbered(part.failures for part in parts),
+        ocr=next((part.ocr for part in parts if part.ocr), None),
+        texts=renumbered(part.texts for part in parts),
+    )

@@ -5,40 +5,37 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from safetensors.numpy import save
-
-from memefuse.classifiers.blocks import RAW_TEXT
+from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.design import make_design
+from memefuse.pipeline.errors import InputError, as_input_errors, listing
+from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.inputs import choose_features, equip
 from memefuse.pipeline.evaluation.kept_model import evaluate
-from memefuse.pipeline.evaluation.splits import choose_splits
+from memefuse.pipeline.evaluation.pooling import as_datasets, describe_all, pool
+from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
+from memefuse.pipeline.evaluation.tasks import Tasks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.lookup import head_name
 from memefuse.pipeline.recipes.plugins import class_name
 from memefuse.pipeline.runs.folders import stamp
-from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.runs.run_folder import (
-    REFERENCE_FILE,
-    VALIDATION_FILE,
-    Run,
-    check_out,
-    new_folder,
-    write_run,
-)
-from memefuse.pipeline.runs.stage_records import copy_models, record_ocr
+from memefuse.pipeline.runs.run_folder import Run, check_out, new_folder
+from memefuse.pipeline.runs.stage_records import record_ocr
+from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.training.trained import Trained, write_tasks
 
 log = logging.getLogger(__name__)
+
+Datasets = Dataset | Sequence[Dataset]
 
 
 @as_input_errors()
 def train(
-    dataset: Dataset,
+    dataset: Datasets | Mapping[str, Datasets],
     head: str | None = None,
     features: Sequence[str] | None = None,
     *,
@@ -56,82 +53,94 @@ def train(
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
-    """Train a head, or the recipe's, extracting what the cache lacks, and write a run folder."""
+    """Train a head, or the recipe's, extracting what the cache lacks, and write a run folder.
+
+    A list of datasets gives one model, in which each of them weighs the same. A dict holds the
+    same memes read with several label columns, by each label's name, and gives a model for each.
+    """
     options = options or Options()
-    recipe = recipe_for(dataset, options)
+    tasks, datasets = None, []
+    if isinstance(dataset, Mapping):
+        tasks = Tasks(dataset)
+        datasets, readings = tasks.datasets, tasks.readings
+    else:
+        readings = {"": (datasets := as_datasets(dataset))}
+    recipes = [recipe_for(each, options) for each in datasets]
+    recipe, root = recipes[0], cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
     wish = Wish(threshold, min_precision, min_recall)
-    wish.check(len(dataset.classes))
-    names = choose_features(model, dataset, recipe, features)
-    splits = choose_splits(dataset, val, test, folds, group_column, cache_root(options.cache))
+    for own in readings.values():
+        wish.check(len(own[0].classes))
+    for each, own_recipe in zip(datasets, recipes, strict=True):
+        names = choose_features(model, each, own_recipe, features)
+    splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
+    for own in readings.values():
+        for each, split in zip(own, splits, strict=True):
+            require_classes(each, [m.label for m in each.memes if m.split == split.names["train"]])
     folder = expand(out).absolute() if out else None
-    check_out(folder or Path("runs"), [splits.names.get(role, role) for role in ("val", "test")])
+    held = [splits[0].names.get(r, r) if len(splits) == 1 else r for r in ("val", "test")]
+    check_out(folder or Path("runs"), held, [*readings][1:])
     backbones = equip(model, recipe, names, options)
     model.check([str(feature) for feature in recipe.select(names or [])])
-    cached = fill_cache(
-        splits.dataset, recipe, names, options, digests=splits.digests, raw_text=model.reads_text
-    )
-    design = make_design(splits, cached, recipe, options)
-    done = evaluate(model, design, cached, folds, wish)
-    for warning in done.warnings:
-        log.warning("%s", warning)
-
-    metrics: dict[str, Any] = {
-        "dataset": dataset.name,
-        "head": head,
-        "fusion": model.fusion,
-        "features": [*([RAW_TEXT] if model.gets_text else []), *map(str, cached.features)],
-        "classes": list(dataset.classes),
-        "threshold": done.threshold,
-        "threshold_by": wish.flags[0] if wish.flags and not done.unmet else None,
-        "calibration": model.calibration,
-        "grouped_by": design.grouped_by,
-        "warnings": [*done.warnings, *filter(None, [done.unmet])],
-        **{role: _count(design.dataset, cached, name) for role, name in splits.names.items()},
-        **({"choices": model.choices} if model.choices else {}),
-    }
-    for role, figures in done.figures.items():
-        metrics[role] = metrics.get(role, {}) | figures
+    design, cached, ocr = _design_for(splits, recipes, model, names, options)
     record = {
         **stamp(),
-        **{name: metrics[name] for name in ("head", "features", "classes", "threshold")},
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
-        "ocr": record_ocr(design.dataset, recipe, cached),
+        "ocr": ocr,
         **({"started_from": backbones} if backbones else {}),
-        "dataset": splits.describe(),
     }
 
-    def add_files(draft: Path) -> None:
-        y, proba = done.held_out
-        model.save(draft)
-        (draft / VALIDATION_FILE).write_bytes(save({"y": y, "proba": proba}))
-        Reference.of(*done.taught, cached.stages).save(draft / REFERENCE_FILE)
-        copy_models(cached.stages, draft)
+    trained: dict[str, Trained] = {}
+    for task, own in readings.items():
+        prefix, copy = f"{task}: " if tasks else "", model.model_copy()
+        labelled = tasks.design_for(task, design) if tasks else design
+        try:
+            done = evaluate(copy, labelled, cached, folds, wish)
+        except InputError as error:
+            raise InputError(f"{prefix}{error}") from error
+        for warning in done.warnings:
+            log.warning("%s%s", prefix, warning)
+        described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
+        facts = {**record, "head": head, "dataset": describe_all(design.dataset.name, described)}
+        trained[task] = Trained(copy, labelled, cached, done, wish, facts)
 
-    folder = folder or new_folder(f"{dataset.name}-{class_name(head_name(head))}")
-    write_run(folder, record, metrics, done.predictions, add_files)
-    if done.unmet:  # Told at the end, so that the training is not lost.
-        raise InputError(f"{done.unmet} The run is saved in {folder}, with the default threshold.")
+    folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
+    metrics = write_tasks(folder, trained) if tasks else trained[""].write(folder)
+    for task, result in trained.items():
+        if unmet := result.done.unmet:  # Told at the end, so that the training is not lost.
+            raise InputError(
+                f"{f'{task}: ' if tasks else ''}{unmet} "
+                f"The run is saved in {folder}, with the default threshold."
+            )
     return Run(folder, metrics)
 
 
-def _count(dataset: Dataset, cached: CachedFeatures, split: str) -> dict[str, Any]:
-    """How many of a split's memes count, and why the others are left out."""
-    members = {row: meme for row, meme in enumerate(dataset.memes) if meme.split == split}
-    failures = [
-        {"id": meme.id, "reason": cached.failures[row]}
-        for row, meme in members.items()
-        if row in cached.failures
-    ]
-    used = sum(m.label is not None and row not in cached.failures for row, m in members.items())
-    return {
-        "split": split,
-        "memes": len(members),
-        "used": used,
-        "left_out": len(members) - used,
-        "failed": len(failures),
-        "unlabelled": len(members) - used - len(failures),
-        "failures": failures,
-    }
+def _design_for(
+    splits: Sequence[Splits],
+    recipes: Sequence[Recipe],
+    head: Head,
+    names: Sequence[str] | None,
+    options: Options,
+) -> tuple[Design, CachedFeatures, dict[str, Any]]:
+    """With its features, and the record of its OCR. Each dataset is extracted by itself."""
+    designs, parts, engines = [], [], []
+    for own, recipe in zip(splits, recipes, strict=True):
+        cached = fill_cache(
+            own.dataset, recipe, names, options, digests=own.digests, raw_text=head.reads_text
+        )
+        designs.append(make_design(own, cached, recipe, options))
+        parts.append(cached)
+        engines.append(record_ocr(designs[-1].dataset, recipe, cached))
+    ocr = next((engine for engine in engines if engine["weights"]), engines[0])
+    if len(designs) == 1:
+        return designs[0], parts[0], ocr
+    cached = join_cached(parts, [len(design.dataset.memes) for design in designs])
+    if lost := {str(f) for part in parts for f in part.features if f not in cached.features}:
+        if not cached.features:
+            raise InputError("no feature suits all the datasets. Each needs pictures, or texts.")
+        log.warning(
+            "features left out, since not all datasets have them: %s", listing(sorted(lost))
+        )
+    return pool(designs, splits[0].group_column), cached, ocr

@@ -1,0 +1,115 @@
+"""The ablation of several datasets: each in a folder of its own, and one table over them all."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.ablation.single import Ablation, Finished, Request, ablate_one
+from memefuse.pipeline.ablation.suite import Suite
+from memefuse.pipeline.ablation.transfer import run_transfer
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.evaluation.pooling import describe_all, joint_name
+from memefuse.pipeline.report.sharing import without_folders
+from memefuse.pipeline.report.tables import (
+    as_csv,
+    as_latex,
+    as_markdown,
+    score_table,
+    transfer_table,
+)
+from memefuse.pipeline.runs.ablation_folder import (
+    COLUMNS,
+    DATASETS,
+    REPORT_FILE,
+    RESULTS_FILE,
+    TRANSFER_COLUMNS,
+    TRANSFER_FILE,
+    choose_folder,
+    claim_folder,
+    write_folder,
+)
+from memefuse.pipeline.runs.folders import file_stems, stamp
+
+log = logging.getLogger(__name__)
+
+
+def ablate_several(
+    datasets: Sequence[Dataset], request: Request, out: str | Path | None, transfer: bool
+) -> Ablation:
+    splits = {dataset.name: request.choose_splits(dataset) for dataset in datasets}
+    described = describe_all(joint_name(datasets), [each.describe() for each in splits.values()])
+    folder = choose_folder(out, f"{described['name']}-ablation{request.ending}", described)
+    folders = {name: f"{DATASETS}/{stem}" for name, stem in file_stems(splits).items()}
+    finished: dict[str, Finished] = {}
+    trained = []
+    for number, (name, own) in enumerate(splits.items(), 1):
+        log.info("dataset %d of %d: %s", number, len(splits), name)
+        done = ablate_one(own, request, folder / folders[name])
+        outcomes = claim_folder(folder, described)
+        if isinstance(done, Finished):
+            finished[name], done = done, done.ablation
+        trained += [f"{name}: {variant}" for variant in done.record["trained"]]
+    if request.shard:
+        return Ablation(folder, [], {"trained": trained})
+
+    suite = Suite.of([each.study for each in finished.values()])
+    record = {**_record(suite, finished, request), "dataset": described, "folders": folders}
+    record["trained"], cells = trained, list[dict[str, Any]]()
+    if transfer:
+        parts = [each.cached for each in finished.values()]
+        cells, notes = run_transfer(suite, parts, request, outcomes)
+        record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
+
+    from memefuse.pipeline.report.page import render_suite  # matplotlib takes a while to import.
+
+    places = [place for each in finished.values() for place in each.places]
+    public, rows = without_folders([record, suite.rows], places)
+    table = score_table(public, rows)
+    texts = {
+        RESULTS_FILE: as_csv(rows, COLUMNS),
+        "results.md": as_markdown(table, public["summary"]),
+        "results.tex": as_latex(table),
+        REPORT_FILE: render_suite(public, rows, cells),
+    }
+    if cells:
+        matrix = transfer_table(public, cells)
+        texts[TRANSFER_FILE] = as_csv(cells, TRANSFER_COLUMNS)
+        texts["results.md"] += f"\n{as_markdown(matrix)}"
+        texts["results.tex"] += f"\n{as_latex(matrix)}"
+    write_folder(folder, record if request.memes else public, texts, {}, datasets[0].classes)
+    return Ablation(folder, rows, record)
+
+
+def _record(suite: Suite, finished: dict[str, Finished], request: Request) -> dict[str, Any]:
+    records = {name: each.ablation.record for name, each in finished.items()}
+    best, first = suite.best, next(iter(finished.values()))
+    [trial] = (trial for trial in first.study.trials if trial.name == best["variant"])
+
+    def gathered(key: str) -> list[str]:
+        """What all datasets say stands once, and the rest under each one's name."""
+        pairs = [(name, line) for name, record in records.items() for line in record[key]]
+        is_common = {line: all(line in each[key] for each in records.values()) for _, line in pairs}
+        return [*dict.fromkeys(line if is_common[line] else f"{n}: {line}" for n, line in pairs)]
+
+    return {
+        **stamp(),
+        "summary": suite.summary,
+        "datasets": [*records],
+        "metric": suite.first.metric,
+        "baseline": suite.first.baseline,
+        "ranked_on": suite.first.ranked_on,
+        "scored_on": suite.scored_on,
+        "scored": sum(record["scored"] for record in records.values()),
+        "best": {
+            "variant": trial.name,
+            "score": best["mean"],
+            "flags": trial.train_flags(request.train_flags),
+        },
+        "leakage": {
+            kind: sum(record["leakage"][kind] for record in records.values())
+            for kind in first.study.leakage.counts()
+        },
+        "notes": [*suite.lone_gains(), *gathered("notes")],
+        "warnings": gathered("warnings"),
+    }

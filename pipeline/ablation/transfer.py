@@ -1,0 +1,114 @@
+"""Training each variant on one dataset, and testing it on every other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Integers
+from memefuse.classifiers.folds import hold_out
+from memefuse.pipeline.ablation.single import Request
+from memefuse.pipeline.ablation.suite import Suite
+from memefuse.pipeline.ablation.training import run_trials
+from memefuse.pipeline.ablation.trial import Trial
+from memefuse.pipeline.evaluation.design import FOLD_SEED, Design, Round
+from memefuse.pipeline.evaluation.groups import untied
+from memefuse.pipeline.evaluation.pooling import concatenate, find_links
+from memefuse.pipeline.evaluation.scores import Scores, compare_scores
+from memefuse.pipeline.stages.cached import CachedFeatures, join_cached
+from memefuse.pipeline.stages.plan import recipe_for
+
+Cell = dict[str, Any]  # A row of `transfer.csv`.
+
+
+def run_transfer(
+    suite: Suite, parts: Sequence[CachedFeatures], request: Request, outcomes: Path
+) -> tuple[list[Cell], list[str]]:
+    """The cells, by rank and then row by row, and notes. One model gives a row of the matrix.
+
+    A column's memes are those of that dataset's own figure, less any that the model has seen.
+    """
+    designs = {name: study.design for name, study in suite.studies.items()}
+    pooled = concatenate([*designs.values()])
+    cached = join_cached(parts, [len(design.dataset.memes) for design in designs.values()])
+    links, recipe = (
+        find_links(pooled, request.group_column),
+        recipe_for(pooled.dataset, request.options),
+    )
+    scored = {name: pooled.members[name][design.scored] for name, design in designs.items()}
+    trials, notes = _transferable(suite)
+    cells: dict[tuple[str, str, str], Cell] = {}
+    for source, own in designs.items():
+        train, val = (pooled.members[source][rows] for rows in _taught(own))
+        unseen = {
+            name: untied(rows, np.concatenate([train, val]), links)
+            for name, rows in scored.items()
+            if name != source
+        }
+        design = replace(pooled, rounds=(Round(train, val, np.concatenate([*unseen.values()])),))
+        fresh = [replace(trial, outcome=None) for trial in trials]
+        if len(design.targets):
+            run_trials(fresh, design, cached, recipe, request.options, outcomes)
+            notes += [
+                f"“{t.name}” did not train on {source}: {t.status}" for t in fresh if not t.outcome
+            ]
+        for target, rows in unseen.items():
+            counts = {"scored": len(rows), "shared": len(scored[target]) - len(rows)}
+            if counts["shared"]:
+                notes.append(
+                    f"Memes of {target} that are like one of {source}, and so do not test its "
+                    f"models: {counts['shared']} of {len(scored[target])}."
+                )
+            for name, figures in _score(suite.first.metric, fresh, design, target):
+                cells[name, source, target] = figures | counts
+        for trial in trials:
+            row = suite.rows_of(trial.name)[source]
+            figures = {column: row[column] for column in ("mean", "low", "high")}
+            cells[trial.name, source, source] = figures | {"scored": len(own.scored), "shared": 0}
+    keys = (
+        (trial.name, source, target) for trial in trials for source in designs for target in designs
+    )
+    return [
+        dict(zip(("variant", "trained_on", "tested_on"), key, strict=True))
+        | cells[key]
+        | {"metric": suite.first.metric}
+        for key in keys
+    ], notes
+
+
+def _transferable(suite: Suite) -> tuple[list[Trial], list[str]]:
+    """The variants that read the same on every dataset, by rank, and a note for each other one."""
+    by_name, trials, notes = {trial.name: trial for trial in suite.first.trials}, [], []
+    for name in (row["variant"] for row in suite.means if row["rank"] and row["head"]):
+        if len({row["features"] for row in suite.rows_of(name).values()}) == 1:
+            trials.append(by_name[name])
+        else:
+            notes.append(f"“{name}” is not transferred, since its features differ by dataset.")
+    return trials, notes
+
+
+def _taught(design: Design) -> tuple[Integers, Integers]:
+    """The training and validation rows of a dataset's model. With folds, it learns from all."""
+    if len(design.rounds) == 1:
+        return design.rounds[0].train, design.rounds[0].val
+    known = design.known
+    train, val = hold_out(design.y[known], design.groups[known], FOLD_SEED)
+    return known[train], known[val]
+
+
+def _score(
+    metric: str, trials: Sequence[Trial], design: Design, dataset: str
+) -> Iterator[tuple[str, Cell]]:
+    """Each variant's figure on one dataset. It is empty where the memes that are left give none."""
+    rows = design.scored_by_dataset()[dataset]
+    ran = {t.name: Scores(design, t.outcome) for t in trials if t.outcome and len(rows)}
+    ran = {name: each for name, each in ran.items() if each.figure(metric, rows) is not None}
+    scores = compare_scores(metric, ran, next(iter(ran)), rows)[0] if ran else {}
+    for trial in trials:
+        own = scores.get(trial.name)
+        yield (
+            trial.name,
+            {"mean": own and own.value, "low": own and own.low, "high": own and own.high},
+        )

@@ -1,0 +1,120 @@
+"""DATA on the command line: one dataset, several, or one with several label columns."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import wraps
+from itertools import combinations
+from typing import Any
+
+import click
+
+from memefuse.pipeline.cli.flags import DATASET_FLAGS, Command, cache_flag, decorate
+from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
+from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
+from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
+from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Flags = Mapping[str, Any]  # Keywords of `read_dataset`.
+
+NO_DATA = "no DATA was given. Name a dataset folder or a manifest file."
+
+
+def takes_dataset(command: Command) -> Command:
+    """Adds DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
+
+    @wraps(command)
+    def wrapper(data: str | None, **values: Any) -> None:
+        flags = _take_flags(values)
+        try:
+            dataset = _read_one(data, flags, values["cache"])
+        except UnclearFolders as error:
+            log.warning("%s Until then, the pictures have no labels.", error)
+            dataset = read_unlabelled(data or "")
+        command(dataset=dataset, **values)
+
+    data = click.argument("data", required=False)
+    return decorate(wrapper, data, *DATASET_FLAGS.values(), cache_flag)
+
+
+def takes_datasets(command: Command) -> Command:
+    """As `takes_dataset`, where `dataset` may be a list, or with --label-columns a dict."""
+
+    @wraps(command)
+    def wrapper(data: str | None, more: Sequence[str], **values: Any) -> None:
+        flags, columns = _take_flags(values), values.pop("label_columns", None)
+        paths = [data or "", *more]
+        if (more or columns) and not all(paths):
+            raise InputError(NO_DATA)
+        if more and "images" in flags:
+            raise InputError("--images is one dataset's. Give it as `images` in a .toml file.")
+        if columns:
+            each = [read_tasks(path, columns, **flags) for path in paths]
+            command(dataset={name: [own[name] for own in each] for name in each[0]}, **values)
+        elif more:
+            command(dataset=_read_several(paths, flags), **values)
+        else:
+            command(dataset=_read_one(data, flags, values["cache"]), **values)
+
+    data, more = (
+        click.argument("data", required=False),
+        click.argument("more", metavar="[MORE DATA]...", nargs=-1),
+    )
+    return decorate(wrapper, data, more, *DATASET_FLAGS.values(), cache_flag)
+
+
+def read_other_dataset(path: str) -> Dataset:
+    """A second dataset. Unless it is a `.toml` file, it takes those of DATA's flags that fit it."""
+    if not path:
+        raise InputError("--test-on is empty. Name a dataset folder or a manifest file.")
+    if is_dataset_file(path):
+        return read_dataset(path)
+    given = click.get_current_context().params
+    flags = read_dataset_file(data) if (data := given["data"]) and is_dataset_file(data) else {}
+    flags |= {name: given[name] for name in DATASET_FLAGS if given[name]}
+    flags = {name: flags[name] for name in flags if flags[name] and name not in ("path", "images")}
+    dataset, fitting = _read_with_what_fits(path, flags)
+    _tell_what_fits(path, flags, fitting)
+    return dataset
+
+
+def _take_flags(values: dict[str, Any]) -> Flags:
+    flags = {name: values.pop(name) for name in DATASET_FLAGS}
+    return {name: value for name, value in flags.items() if value not in (None, (), False)}
+
+
+def _read_one(data: str | None, flags: Flags, cache: str | None) -> Dataset:
+    if data == "" or (data is None and flags):
+        raise InputError(NO_DATA)
+    return read_dataset(data, **flags) if data else demo_dataset(cache)
+
+
+def _read_several(paths: Sequence[str], flags: Flags) -> list[Dataset]:
+    """Each takes the flags that fit it. One that fits none of them is a mistake."""
+    found = [_read_with_what_fits(path, flags) for path in paths]
+    if {name for _, fitting in found for name in fitting} != flags.keys():
+        read_dataset(paths[0], **flags)  # It says what is wrong.
+    for path, (_, fitting) in zip(paths, found, strict=True):
+        _tell_what_fits(path, flags, fitting)
+    return [dataset for dataset, _ in found]
+
+
+def _read_with_what_fits(path: str, flags: Flags) -> tuple[Dataset, Sequence[str]]:
+    """With as many flags as it takes: it may name its columns otherwise, or have other labels."""
+    for size in range(len(flags), 0, -1):
+        for names in combinations(flags, size):
+            with suppress(InputError):
+                return read_dataset(path, **{name: flags[name] for name in names}), names
+    return read_dataset(path), ()
+
+
+def _tell_what_fits(path: str, flags: Flags, fitting: Sequence[str]) -> None:
+    for name in flags:
+        flag = f"--{name.replace('_', '-')}"
+        if name in fitting:
+            log.info("%s fits %s, which is read with it too", flag, path)
+        else:
+            log.warning("%s does not fit %s, which is read without it", flag, path)
