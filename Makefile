@@ -28,7 +28,7 @@ unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
 .PHONY: soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale
-.PHONY: bench-containers bench-few bench-intervals bench-text bench-visualbert
+.PHONY: bench-containers bench-few bench-intervals bench-labels bench-suite bench-text bench-visualbert
 .PHONY: check check-host test-host bench-feed bench-feed-host .links .typecheck
 .NOTPARALLEL:
 
@@ -107,7 +107,7 @@ bench-job: $(READY)
 bench-ablate: $(READY)
 	@$(BIN)/python benchmarks/ablation.py $(call word_of,DATA) $(ARGS)
 
-bench-captions bench-containers bench-feed bench-few bench-ocr bench-predict: bench-%: $(READY)
+bench-captions bench-containers bench-feed bench-few bench-labels bench-ocr bench-predict bench-suite: bench-%: $(READY)
 	@$(BIN)/python benchmarks/$*.py $(call word_of,DATA) $(ARGS)
 
 bench-text bench-visualbert: bench-%: $(READY)

@@ -1,11 +1,13 @@
-"""A dataset as the arrays that a head is given."""
+"""The memes that benchmarks score, and the arrays that a head is given."""
 
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
-from memefuse.pipeline import Dataset, Options
+from memefuse.pipeline import Dataset, Options, read_dataset
 from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
@@ -15,6 +17,17 @@ from memefuse.pipeline.stages.inputs import Digests
 def known_memes(dataset: Dataset) -> Dataset:
     """All that is labelled and is not for testing."""
     return dataset.with_memes(m for m in dataset.memes if m.split != "test" and m.label is not None)
+
+
+def read_suite(folder: Path, sample: int | None = None) -> list[Dataset]:
+    """The known memes of each dataset in a folder. A sample goes by their ids' digests."""
+    paths = (path for path in sorted(folder.iterdir()) if path.is_dir() or path.suffix == ".toml")
+    datasets = []
+    for dataset in (known_memes(read_dataset(path)) for path in paths):
+        ids = sorted((meme.id for meme in dataset.memes), key=lambda i: sha256(i.encode()).digest())
+        kept = {*ids[:sample]}
+        datasets.append(dataset.with_memes(meme for meme in dataset.memes if meme.id in kept))
+    return datasets
 
 
 def read_rows(

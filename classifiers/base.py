@@ -164,6 +164,11 @@ class Head(BaseModel, ABC):
         """Each feature's share, if it learned how much each is worth. They add up to 1."""
         return self._facts.get("feature_weights")
 
+    @property
+    def before_refit(self) -> "Head":
+        """What scores the validation rows, for a head that in the end trained on them too."""
+        return self
+
     def second_label(self) -> str | None:
         """The manifest's column that it wants in training, as a block of `Labels`."""
         return None
@@ -320,6 +325,10 @@ class FusedHead(Head):
         fuse, x = Concatenation.fit(inputs)
         self.check(list(fuse.widths))
         self._facts, self._arrays = {"widths": fuse.widths}, {}
+        if (shares := self._weigh_features(x, fuse.widths, y, groups)) is not None:
+            fuse, factors = fuse.weighted(shares)
+            x *= factors
+            self._facts["feature_weights"] = dict(zip(fuse.widths, shares.tolist(), strict=True))
         held_out = validation and self._sample(fuse(validation.inputs), validation.y)
         second = next((b.values for b in inputs.values() if isinstance(b, Labels)), None)
         if second is not None and second.max() < 1:
@@ -342,6 +351,12 @@ class FusedHead(Head):
     def check(self, features: Sequence[str]) -> None:
         if self.fusion != "concat" and len(features) == 1:
             raise HeadError(f"{self.fusion} fusion joins several features, and there is only one.")
+
+    def _weigh_features(
+        self, x: Floats, widths: Mapping[str, int], y: Integers, groups: Integers
+    ) -> Floats | None:
+        """Each feature's share of the variance, or None if all columns count the same."""
+        return None
 
     def _parts(self) -> dict[str, slice]:
         """The columns of each model, by the prefix of its arrays. Late fusion has one a feature."""

@@ -1,6 +1,6 @@
 """Joining several blocks into the one matrix that a head reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -38,6 +38,12 @@ class Concatenation:
         parts = as_vectors(inputs)
         check_widths(self.widths, {name: part.shape[1] for name, part in parts.items()})
         return self._standardise(np.hstack([parts[name] for name in self.widths], dtype=np.float32))
+
+    def weighted(self, shares: Floats) -> tuple[Self, Floats]:
+        """With each block scaled to its share of the variance, and each column's factor."""
+        widths = np.array([*self.widths.values()])
+        factors = np.sqrt(shares * widths.sum() / widths).repeat(widths).astype(np.float32)
+        return replace(self, scale=self.scale / factors), factors
 
     def _standardise(self, joined: Floats) -> Floats:
         joined -= self.mean

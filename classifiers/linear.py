@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from memefuse.classifiers.base import Arrays, FusedHead, Sample, Task
+from memefuse.classifiers.base import Arrays, Sample, Task
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import most_folds
+from memefuse.classifiers.weighing import WeighingHead
 
 # Inverse penalties, strongest first, half a decade apart.
 PATH = np.logspace(-4, 2, 13)
@@ -18,12 +19,14 @@ FOLDS = 3
 FALLBACK_C = 0.01
 
 
-class LinearHead(FusedHead):
+class LinearHead(WeighingHead):
     """Its optimum is unique, so one model stands for every seed."""
 
     name = "linear"
+    version = 1
     stops_early = False  # The search along the penalties stops early, inside the training rows.
 
+    weigh_features: bool = False  # It is the plain baseline.
     c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
 
     def _fit(self, task: Task) -> Arrays:

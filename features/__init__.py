@@ -11,7 +11,7 @@ from memefuse.features.contract import check_extractor
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import RapidOcr, Tesseract
-from memefuse.features.prompts import Prompts
+from memefuse.features.prompts import Prompts, ZeroShot
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.sentence_encoder import SentenceEncoder
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
@@ -46,6 +46,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "vlm-state": VlmState,
     "agreement": Agreement,
     "prompts": Prompts,
+    "zero-shot": ZeroShot,
     "text-sentiment": TextSentiment,
     "sentiment-probe": SentimentProbe,
     "t4sa-vgg": T4saVgg,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
 
 
+PARTS = ("image", "text")
+
+
 class Prompts(Extractor):
     """Gives `image` and `text`, each (sentences,): that embedding's cosine to each sentence.
 
@@ -27,7 +30,7 @@ class Prompts(Extractor):
     """
 
     reads = ()
-    vectors = ("image", "text")
+    vectors: ClassVar[tuple[str, ...]] = PARTS
 
     model: Literal["cosine"] = "cosine"
     revision: None = None
@@ -38,7 +41,7 @@ class Prompts(Extractor):
     _text_encoder: Extractor | None = PrivateAttr(None)
 
     def sources(self) -> dict[str, str]:
-        return {f"{part}.embedding": f"{getattr(self, part)}.embedding" for part in self.vectors}
+        return {f"{part}.embedding": f"{getattr(self, part)}.embedding" for part in PARTS}
 
     def with_sources(self, extractors: Mapping[str, Extractor]) -> Self:
         bound = self.model_copy()
@@ -62,7 +65,7 @@ class Prompts(Extractor):
             )
         if self._text_encoder.reads != ("text",):
             raise ModelError(f"`text` must name a stage that reads text, and {self.text} does not.")
-        encoded = self._text_encoder.load(device)([{"text": each} for each in self.sentences])
+        encoded = self._text_encoder.load(device)([{"text": each} for each in self._all])
         sentences = unit_rows(np.asarray(encoded["embedding"]))
 
         def prepare(inputs: Inputs) -> NDArray[Any]:
@@ -70,7 +73,33 @@ class Prompts(Extractor):
             return np.asarray(own @ sentences.T)
 
         def run(batch: Sequence[NDArray[Any]]) -> Columns:
-            image, text = np.array(batch, np.float32).swapaxes(0, 1)
-            return {"image": image, "text": text}
+            return self._columns(np.array(batch, np.float32))
 
-        return Encoder(prepare, run, legend={"sentences": self.sentences}, batch_size=256)
+        return Encoder(prepare, run, legend={"sentences": self._all}, batch_size=256)
+
+    @property
+    def _all(self) -> list[str]:
+        return self.sentences
+
+    def _columns(self, cosines: NDArray[Any]) -> Columns:
+        """From (memes, parts, sentences)."""
+        return dict(zip(PARTS, cosines.swapaxes(0, 1), strict=True))
+
+
+class ZeroShot(Prompts):
+    """Gives `scores` (2,): how much nearer the picture and the text are to one list than another.
+
+    A head learns two numbers from far fewer memes than a cosine for each sentence.
+    """
+
+    vectors = ("scores",)
+
+    against: list[str] = Field(min_length=1)
+
+    @property
+    def _all(self) -> list[str]:
+        return [*self.sentences, *self.against]
+
+    def _columns(self, cosines: NDArray[Any]) -> Columns:
+        towards, against = np.split(cosines, [len(self.sentences)], axis=2)
+        return {"scores": towards.mean(2) - against.mean(2)}

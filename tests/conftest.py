@@ -38,8 +38,8 @@ def quickly(monkeypatch, request):
     gc.freeze()
     if request.node.get_closest_marker("as_shipped"):
         return
-    limits = {"mlp": {"max_checks": 1, "width": 8}, "lightgbm": {"max_rounds": 5}}
-    monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}, "ngram": {"c": 1.0}})
+    limits = {"mlp": {"max_checks": 1, "width": 8}}
+    monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}})
 
 
 @pytest.fixture(scope="session")

@@ -15,17 +15,13 @@ from memefuse.classifiers.auto.blend import fit_blend
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.metrics import auroc
 
-from helpers import read_csv
+from helpers import read_csv, write_csv
 
 QUICK = ["--head", "auto", "--seeds", 1]
 
 
 def noise(rng, count, width):
     return Vectors(rng.normal(size=(count, width)).astype(np.float32))
-
-
-def blended(head):
-    return [tried for tried in head.choices["tried"] if tried["share"]]
 
 
 def held_out_auroc(name, make, **settings):
@@ -42,7 +38,7 @@ def test_it_finds_what_two_features_show_only_together_and_drops_noise():
 
     score, head = held_out_auroc("auto", make)
     assert score > 0.95 and held_out_auroc("linear", make)[0] < 0.6
-    assert max(blended(head), key=lambda tried: tried["share"])["features"] == ["a", "b"]
+    assert head.feature_weights["junk"] < 0.1
 
 
 def test_it_reads_the_text_where_the_features_miss_the_point():
@@ -91,8 +87,32 @@ def test_too_few_memes_to_fold_get_the_linear_head(caplog):
 def test_a_model_that_is_wrong_gets_no_weight():
     rng, y = np.random.default_rng(0), np.arange(400) % 2
     margins = np.array([[2], [0], [-1]]) * (2 * y - 1) + rng.normal(size=(3, 400))
-    blend = fit_blend(np.stack([-margins, margins], 2), y, np.ones(400))
-    assert blend.shares[0] > 0.9 and blend.weights[2] == 0
+    blend = fit_blend(np.stack([-margins, margins], 2), y, np.ones(400), np.ones(3))
+    assert blend.shares[0] > 0.7 and blend.shares[2] < 0.03
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_few_memes_and_weak_models_keep_the_safe_shares(seed):
+    rng, y, safe = np.random.default_rng(seed), np.arange(200) % 2, np.array([0.5, 0.3, 0.2])
+    margins = 0.1 * (2 * y - 1) + rng.normal(size=(3, 200))
+    blend = fit_blend(np.stack([-margins, margins], 2), y, np.ones(200), safe)
+    assert abs(blend.shares - safe).max() < 0.1 and (blend.weights > 0).all()
+
+
+def test_it_ends_by_learning_the_validation_memes_and_is_not_scored_on_them():
+    rng, rows = np.random.default_rng(0), np.arange(200)
+    inputs, y = {"a": noise(rng, 200, 100)}, rng.integers(2, size=200)
+    head = HEADS["auto"](seeds=1).fit_rows(inputs, y, rows, rows[:120], rows[120:])
+    held = {"a": inputs["a"].take(rows[120:])}
+    assert auroc(y[120:], head.predict_proba(held)) > 0.9
+    assert auroc(y[120:], head.before_refit.predict_proba(held)) < 0.65
+
+
+def test_a_runs_validation_score_is_not_of_memes_that_it_learned(cli, recipe):
+    rng = np.random.default_rng(0)
+    rows = [[rng.integers(10**12), n % 2, ("train", "val")[n >= 100]] for n in range(180)]
+    table = write_csv(Path("noise.csv"), [("text", "label", "split"), *rows])
+    assert cli("train", table, "--recipe", recipe, *QUICK, "--json").json["val"]["auroc"] < 0.68
 
 
 @pytest.mark.parametrize(("features", "has_text"), [("image", False), ("image,text", True)])
@@ -116,7 +136,7 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
     assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
 
 
-SWAPS = {"image": "siglip", "text": "siglip", "labse": "bert"}
+SWAPS = {"image": "siglip", "text": "siglip", "labse": "bert", "toxicity": "sst"}
 
 
 @pytest.fixture
@@ -130,9 +150,12 @@ def flags(data, models):
 @pytest.mark.as_shipped
 def test_the_best_recipe_as_it_is_shipped(cli, flags):
     metrics = cli("train", *flags).json
-    assert (metrics["head"], metrics["features"][1:]) == ("auto", [f"{s}.embedding" for s in SWAPS])
+    assert (metrics["head"], metrics["features"][1:]) == ("auto", [*metrics["feature_weights"]])
+    assert {name.partition(".")[0] for name in metrics["features"][1:]} == {*SWAPS, "zero-shot"}
     assert metrics["test"]["auroc"] > 0.9
-    assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS}
+    assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS} - {
+        "lightgbm"
+    }
     assert not metrics["choices"]["out_of_time"]
 
 
@@ -140,7 +163,8 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
     shutil.rmtree(data / "img")
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]
-    assert (record["baseline"], best["features"]) == ("linear on all", "raw-text,text,labse")
+    assert record["baseline"] == "linear on all"
+    assert best["features"] == "raw-text,text,labse,toxicity"
 
 
 def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):

@@ -38,7 +38,15 @@ FOLDERS = {
 }
 # detectron2 keeps the contract in its own environment's tests, as OCR does in its own on pictures
 # of words. Imports are never computed. `prompts` and `vlm-state` have test files of their own.
-ELSEWHERE = {"detectron2", "imported", "imported-vectors", "prompts", "vlm-state", *OCR_ENGINES}
+ELSEWHERE = {
+    "detectron2",
+    "imported",
+    "imported-vectors",
+    "prompts",
+    "zero-shot",
+    "vlm-state",
+    *OCR_ENGINES,
+}
 every_extractor = pytest.mark.parametrize("kind", sorted({*EXTRACTORS} - ELSEWHERE))
 every_folder = pytest.mark.parametrize("kind", FOLDERS)
 

@@ -71,3 +71,13 @@ def test_a_run_never_reads_its_sentences_with_other_weights(
     assert cli("features", *flags, "image,text", "--cache", "other").code == 0
     tiny_models.save_siglip(folder, seed=1)
     assert "absent or have changed" in cli("predict", "run", data, "--cache", "other").error
+
+
+def test_zero_shot_is_the_difference_of_two_lists_mean_cosines(data, recipe):
+    lists = 'stages.zero-shot = {sentences = ["a cat", "a dog"], against = ["rain"]}'
+    own = extend(recipe, f'stages.prompts.sentences = ["a cat", "a dog", "rain"]\n{lists}')
+    dataset = read_dataset(data / "val.jsonl")
+    export(dataset, "p.npz", ["prompts", "zero-shot"], options=Options(recipe=own))
+    found = np.load("p.npz")
+    expected = [found[f"prompts.{part}"] @ [0.5, 0.5, -1] for part in ("image", "text")]
+    np.testing.assert_allclose(found["zero-shot.scores"].T, expected, atol=1e-6)

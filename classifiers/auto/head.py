@@ -1,14 +1,15 @@
-"""A blend of other heads. Cross-validation chooses their features, penalties and weights."""
+"""A blend of other heads, in safe shares that cross-validation moves as far as it can tell."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from memefuse.classifiers.auto.blend import fit_blend, to_logits
 from memefuse.classifiers.auto.search import MEMBERS, Candidate, Search
-from memefuse.classifiers.base import Head, Validation, under
+from memefuse.classifiers.base import FusedHead, Head, Validation, under
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors, join, take
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import as_vectors, check_widths
@@ -16,20 +17,24 @@ from memefuse.classifiers.metrics import auroc
 
 log = logging.getLogger(__name__)
 
-FOLDS = 5
+FOLDS = 3
 LEAST_SHARE = 0.03  # A member with less is not worth its time and its space.
+
+Member = tuple[Head, Sequence[str], float]  # With its features, and its weight.
 
 
 class AutoHead(Head):
     """The blend is one model. Its members that are random have `seeds` each."""
 
     name = "auto"
-    version = 3 + sum(kind.version - 1 for kind in MEMBERS.values())
+    version = 4 + sum(kind.version - 1 for kind in MEMBERS.values())
     chooses_on_validation = True
 
     # Work, in the seconds of two fast cores. The linear head is tried whatever it is.
     budget: float = Field(default=120.0, gt=0)
     ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
+
+    _before_refit: Head | None = PrivateAttr(None)
 
     @classmethod
     def _why_not(cls, fusion: str) -> str:
@@ -60,15 +65,15 @@ class AutoHead(Head):
     def fit_rows(
         self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
     ) -> Self:
-        """All these rows choose. Members learn from `kept` alone, so that `held` can calibrate."""
+        """All these rows choose. Members that need no rows to stop by learn from `held` too."""
         classes = self._count_classes(y[kept])
         rows = np.concatenate([kept, held])
         inputs, widths = self._blocks(take(inputs, rows))
         y, groups = y[rows], groups[rows]
         kept, held = np.split(np.arange(len(rows)), [len(kept)])
         common = self.model_dump(include={"seed", "seeds", "class_weights"})
-        members: list[tuple[Head, Any, float]] = []
-        facts: dict[str, Any] = {"widths": widths, "members": [], "tried": []}
+        members: list[Member] = []
+        facts: dict[str, Any] = {"widths": widths, "tried": []}
         if folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
             search = Search(inputs, y, self._weigh(y), groups, folds, common, self.budget)
@@ -78,15 +83,32 @@ class AutoHead(Head):
         if not members:
             log.warning("auto: cross-validation tells nothing here, so the linear head is used")
             members, bias = [(MEMBERS["linear"](**common), [*widths], 1.0)], np.zeros(classes)
-        arrays = {"bias": bias}
-        for number, (head, features, weight) in enumerate(members):
+        for head, features, _ in members:
             own = {name: inputs[name] for name in features}
             stop = Validation(take(own, held), y[held]) if len(held) else None
-            record, values = head.fit(take(own, kept), y[kept], stop, groups[kept]).state()
-            facts["members"].append({"weight": weight, "features": features, "model": record})
-            arrays |= {f"member{number}/{name}": array for name, array in values.items()}
-        self._facts, self._arrays = facts, arrays
+            head.fit(take(own, kept), y[kept], stop, groups[kept])
+        self._before_refit = None
+        self._keep(members, bias, facts)
+        if len(held):
+            self._before_refit = self.model_copy()
+            for head, features, _ in members:
+                if not (isinstance(head, FusedHead) and head.stops_early):
+                    head.fit({name: inputs[name] for name in features}, y, groups=groups)
+            self._keep(members, bias, facts)
         return self
+
+    def _keep(self, members: list[Member], bias: Floats, facts: dict[str, Any]) -> None:
+        self._facts, self._arrays = {**facts, "members": []}, {"bias": bias}
+        for number, (head, features, weight) in enumerate(members):
+            record, values = head.state()
+            self._facts["members"].append({"weight": weight, "features": features, "model": record})
+            self._arrays |= {f"member{number}/{name}": array for name, array in values.items()}
+            if head.feature_weights:
+                self._facts.setdefault("feature_weights", head.feature_weights)
+
+    @property
+    def before_refit(self) -> Head:
+        return self._before_refit or self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         from scipy.special import softmax
@@ -115,7 +137,7 @@ class AutoHead(Head):
         return {**text, **{name: Vectors(values) for name, values in vectors.items()}}, widths
 
 
-def _blend(search: Search) -> tuple[list[tuple[Head, Any, float]], Floats, list[dict[str, Any]]]:
+def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
     """The members with their features and weights, the bias, and an account of each candidate."""
     found, shares = search.candidates, {}
     members = []
@@ -123,7 +145,8 @@ def _blend(search: Search) -> tuple[list[tuple[Head, Any, float]], Floats, list[
     kept = list(range(len(found)))
     while kept:
         logits = np.array([to_logits(found[index].proba) for index in kept])
-        blend = fit_blend(logits, search.y, search.weight)
+        safe = np.array([found[index].safe_share for index in kept])
+        blend = fit_blend(logits, search.y, search.weight, safe)
         if blend.shares.min() >= LEAST_SHARE:
             weights = zip(kept, blend.weights.tolist(), strict=True)
             members = [(found[i].head, found[i].features, weight) for i, weight in weights]

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from memefuse.classifiers.auto.blend import fit_blend, to_logits
 from memefuse.classifiers.base import Head
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Texts, Vectors, take
 from memefuse.classifiers.boosting import LightGbmHead
@@ -19,18 +18,34 @@ from memefuse.classifiers.memory.ridge import RidgeHead
 from memefuse.classifiers.mlp import MlpHead
 from memefuse.classifiers.ngram import NgramHead
 
+# What a saved blend may hold.
 MEMBERS: dict[str, type[Head]] = {
     kind.name: kind
     for kind in (LinearHead, RidgeHead, MlpHead, NgramHead, NeighboursHead, LightGbmHead)
 }
-# On easy memes their losses would go on falling, and use up the time for no gain in rank.
-LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}, "lightgbm": {"max_rounds": 200}}
+# On easy memes its loss would go on falling, and use up the time for no gain in rank.
+LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}}
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
 FEW_ENOUGH_FOR_KERNELS = 5000  # Their time is cubic, so with more memes networks go first.
 SEEDS_TRIED = 2  # In a fold. A member gets all of the head's.
-FINAL_FIT = 1.5  # The work of training on all rows, in folds.
-# Beside the ridge head's defaults: for labels that are clean, and for labels that are noisy.
-OTHER_RIDGES = [{"gamma": gamma, "penalty": p} for gamma in (0.2, 1.0) for p in (0.2, 3.0)]
+FINAL_FIT = 3  # The work of training on all rows, in folds.
+
+
+class Entry(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+    safe_share: float  # Its share of the blend, unless the memes show that another is better.
+
+
+# They err in different ways, so their blend beats each of them on few memes as on many.
+LINEAR = Entry("linear", {}, 0.1)
+KERNELS = [
+    Entry("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
+    Entry("knn", {"neighbours": 40}, 0.15),
+]
+OTHERS = [Entry("mlp", {}, 0.25), Entry("ngram", {"c": 1.0}, 0.2)]
+# For memes whose picture and text are harmless apart. It needs many of them.
+PRODUCT, MEMES_FOR_PRODUCT = Entry("mlp", {"fusion": "product"}, 0.05), 1000
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,7 @@ class Candidate:
     head: Head
     features: Sequence[str]
     proba: Floats  # Out of fold, for the search's `rows`.
-    loss: float
+    safe_share: float
 
 
 class Search:
@@ -63,53 +78,25 @@ class Search:
         self.out_of_time = False
 
     def run(self) -> None:
-        every = [name for name in self._inputs if name != RAW_TEXT]
-        # The kernel finds what only two features show together, and is the quickest that does.
-        probe = "ridge" if len(self._y) <= MOST_MEMES else "linear"
-        self._try("linear", every)
-        if len(self._y) > FEW_ENOUGH_FOR_KERNELS:
-            self._try_networks(every)
-        for name in ("ridge", "knn") if probe == "ridge" else ():
-            self._try(name, every)
-        if RAW_TEXT in self._inputs:
-            self._try("ngram", [RAW_TEXT])
-        chosen = self._choose_features(probe, every)
-        for settings in OTHER_RIDGES if probe == "ridge" else ():
-            self._try(probe, chosen, **settings)
-        self._try("linear", chosen)
-        self._try_networks(every)
-        for name in ("knn", "mlp", "lightgbm"):
-            self._try(name, chosen)
+        count = len(self._y)
+        kernels = KERNELS if count <= MOST_MEMES else []
+        others = [*OTHERS, *[PRODUCT] * (count >= MEMES_FOR_PRODUCT)]
+        first, last = (kernels, others) if count <= FEW_ENOUGH_FOR_KERNELS else (others, kernels)
+        for entry in (LINEAR, *first, *last):
+            self._try(entry)
 
-    def _try_networks(self, features: list[str]) -> None:
-        for fusion in ("gated", "product", "concat"):
-            self._try("mlp", features, fusion=fusion)
-
-    def _choose_features(self, probe: str, every: list[str]) -> list[str]:
-        """Add features, the best alone first, for as long as each one helps."""
-
-        def loss(features: Sequence[str]) -> float:
-            found = self._try(probe, [name for name in every if name in features])
-            return found.loss if found else np.inf
-
-        ranked, count = sorted(every, key=lambda name: loss([name])), 1
-        while count < len(every) and loss(ranked[: count + 1]) < loss(ranked[:count]):
-            count += 1
-        chosen = min(every, ranked[:count], key=loss)
-        return [name for name in every if name in chosen]
-
-    def _try(self, name: str, features: list[str], **settings: Any) -> Candidate | None:
-        head = MEMBERS[name](**self._common, **LIMITS.get(name, {}), **settings)
-        for known in self.candidates:
-            if (known.head, known.features) == (head, features):
-                return known
+    def _try(self, entry: Entry) -> None:
+        head = MEMBERS[entry.name](**self._common, **entry.settings | LIMITS.get(entry.name, {}))
+        features = [name for name in self._inputs if (name == RAW_TEXT) == head.reads_text]
+        if not features:
+            return
         inputs = {feature: self._inputs[feature] for feature in features}
         quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
         rows = len(self._folds[0][0])
         work = len(self._folds) * _work(quick, inputs, rows) + FINAL_FIT * _work(head, inputs, rows)
         if self.candidates and work > self._budget:
             self.out_of_time = True
-            return None
+            return
         parts: list[Floats] = []
         for kept, held in self._folds:
             try:
@@ -117,15 +104,13 @@ class Search:
                     take(inputs, kept), self._y[kept], groups=self._groups[kept]
                 )
             except HeadError:  # Too few memes to hold some out, no words, or nothing to fuse.
-                return None
+                return
             parts.append(fitted.predict_proba(take(inputs, held)))
             if "c" in (found := fitted.state()[1]):  # With it, the other folds are far quicker.
                 quick = quick.model_copy(update={"c": found["c"].item()})
         self._budget -= work
         proba = np.concatenate(parts)
-        loss = fit_blend(to_logits(proba)[None], self.y, self.weight).loss
-        self.candidates.append(Candidate(head, features, proba, loss))
-        return self.candidates[-1]
+        self.candidates.append(Candidate(head, features, proba, entry.safe_share))
 
 
 def _work(head: Head, inputs: Inputs, rows: int) -> float:
@@ -135,13 +120,12 @@ def _work(head: Head, inputs: Inputs, rows: int) -> float:
     """
     width = sum(b.values.shape[1] for b in inputs.values() if isinstance(b, Vectors))
     letters = sum(np.mean([*map(len, b.values)]) for b in inputs.values() if isinstance(b, Texts))
-    fusion = {"gated": 2, "product": 1.4}.get(head.fusion, 1)
+    fusion = 1.4 if head.fusion == "product" else 1
     seconds = {
         "linear": 3e-8 * rows * width,
         "ridge": rows**2 * (4e-11 * width + 8e-12 * rows),
         "knn": 1e-11 * rows**2 * width,
         "ngram": 4e-6 * rows * float(letters),
         "mlp": head.seeds * fusion * (0.25 + 1e-4 * width) * max(1, rows / 2500),
-        "lightgbm": head.seeds * (0.1 + rows * (8e-5 + 1e-7 * width)),
     }
     return 0.01 + seconds[head.name]

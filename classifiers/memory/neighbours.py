@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.base import Arrays, Task
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.weighing import WeighingHead
 
 CELLS_AT_ONCE = 2**23
 # Given to every class, so that no probability is 0 or 1.
 PRIOR_VOTES = 0.01
 
 
-class NeighboursHead(FusedHead):
+class NeighboursHead(WeighingHead):
     """Nothing in it is random, so one model stands for every seed."""
 
     name = "knn"

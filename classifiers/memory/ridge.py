@@ -3,14 +3,15 @@
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.base import Arrays, Task
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
+from memefuse.classifiers.weighing import WeighingHead
 
 SHARPNESS = 2  # With it, the softmax of two estimated shares is near those shares.
 
 
-class RidgeHead(FusedHead):
+class RidgeHead(WeighingHead):
     """Its optimum is unique, so one model stands for every seed."""
 
     name = "ridge"

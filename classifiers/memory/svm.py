@@ -3,14 +3,15 @@
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.base import Arrays, Task
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.memory.kernel import gaussian, kernel_matrix, kernel_proba
+from memefuse.classifiers.weighing import WeighingHead
 
 SHARPNESS = (0.1, 10)  # The range of the factor that turns margins into logits.
 
 
-class SvmHead(FusedHead):
+class SvmHead(WeighingHead):
     """Each class against the rest. Its optimum is unique, so one model stands for every seed."""
 
     name = "svm"

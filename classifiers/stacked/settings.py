@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from memefuse.classifiers.base import FusedHead
+from memefuse.classifiers.weighing import WeighingHead
 
 
-class MlpSettings(FusedHead):
+class MlpSettings(WeighingHead):
     width: int = Field(default=128, ge=1)
     layers: int = Field(default=1, ge=1)  # Hidden ones.
     dropout: float = Field(default=0.5, ge=0, lt=1)

@@ -25,6 +25,8 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
         *dict.fromkeys(n for n in (best.name, study.baseline, *study.modalities) if n in scores)
     ]
     widest = max(study.trials, key=lambda trial: len(trial.shuffled) if trial.outcome else 0)
+    weights = {trial.name: _weights(trial) for trial in study.trials}
+    fullest = max(weights, key=lambda name: len(weights[name]))
     # A flawless variant has nothing to show, so the next in rank takes its place.
     names = [row["variant"] for row in study.rows if row["rank"] and row["variant"] != MAJORITY]
     erring = next((name for name in names if scores[name].figure("accuracy") != 1), best.name)
@@ -51,9 +53,18 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
             for trial in (best, widest)
             if trial.shuffled and trial.outcome
         },
+        "weights": {n: weights[n] for n in (best.name, fullest) if weights[n]},
         "erring": erring,
         "errors": list(_errors(scores[erring], cached)) if show_memes else None,
     }
+
+
+def _weights(trial: Trial) -> dict[str, float]:
+    """Each feature's mean over the rounds, if the head learned them."""
+    if not (trial.outcome and np.isfinite(trial.outcome.feature_weights).any()):
+        return {}
+    means = np.nanmean(trial.outcome.feature_weights, 1).tolist()
+    return dict(zip(map(str, trial.features), means, strict=True))
 
 
 def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:

@@ -57,7 +57,9 @@ def not_run() -> dict[str, str]:
         "sentence-encoder": "its kernels are those of text-encoder",
         "image-classifier": "its kernels are those of siglip-image and timm",
         "text-classifier": "its kernels are those of text-sentiment",
-        "prompts": "it is arithmetic in numpy, after the text stage's own model",
+        **dict.fromkeys(
+            ["prompts", "zero-shot"], "it is arithmetic in numpy, after the text stage's own model"
+        ),
         "vlm-state": "its kernels are those of vlm",
         "imported": "its regions are computed elsewhere",
         "imported-vectors": "its vectors are computed elsewhere",

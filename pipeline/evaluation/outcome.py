@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from memefuse.cache import digest_bytes, digest_json, write_atomically
-from memefuse.classifiers import Head, HeadError, Inputs, Vectors, take
+from memefuse.classifiers import Head, HeadError, Inputs, Sequences, Vectors, take
 from memefuse.classifiers.base import Arrays, mean_of_seeds, pack_json
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.calibration import (
@@ -42,6 +42,8 @@ class Outcome:
     # (features * SHUFFLES, targets, classes): that mean, with each feature's rows mixed up.
     shuffled: Floats
     seconds: Floats  # (1, rounds)
+    # (features, rounds), NaN where the head learned none.
+    feature_weights: Floats = field(default_factory=lambda: np.zeros((0, 1)))
 
     @property
     def answers(self) -> Answers:
@@ -125,7 +127,7 @@ def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
 def predict_round(
     head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
 ) -> Outcome:
-    y, val = design.y[rows.val], head.predict_seeds(take(inputs, rows.val))
+    y, val = design.y[rows.val], head.before_refit.predict_seeds(take(inputs, rows.val))
     cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
 
     # Only now, with the models and their thresholds fixed, are the targets read.
@@ -136,6 +138,8 @@ def predict_round(
         for name in shuffled
         for _ in range(SHUFFLES)
     ]
+    weights = head.feature_weights or {}
+    numeric = [name for name, block in inputs.items() if isinstance(block, Vectors | Sequences)]
     return Outcome(
         proba=proba,
         predicted=np.array([decide(*pair) for pair in zip(proba, cuts, strict=True)]),
@@ -144,6 +148,7 @@ def predict_round(
         thresholds=np.full((1, count), np.nan if cut is None else cut),
         shuffled=np.array(mixed).reshape(-1, *proba.shape[1:]),
         seconds=np.zeros((1, 1)),
+        feature_weights=np.array([weights.get(name, np.nan) for name in numeric]).reshape(-1, 1),
     )
 
 

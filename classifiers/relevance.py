@@ -1,0 +1,72 @@
+"""How much each feature is worth, by automatic relevance determination.
+
+A Gaussian process has one length scale for each feature, and these maximise its evidence. That
+counts the cost of a feature's noise, which a training loss does not, and it sees what two
+features show only together.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Floats, Integers
+
+MOST_MEMES = 1000  # The time is cubic, and more change the weights little.
+GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2  # The kernel's rate, and two variances beside its own of 1.
+PULL = 4.0  # Of the prior on each weight's logarithm. With few memes, the prior decides.
+STOP = {"maxiter": 10, "ftol": 1e-4}
+DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
+
+
+def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integers) -> Floats:
+    """A share for each run of the standardised columns. They add up to 1.
+
+    The prior gives half to the first feature, and divides the rest evenly.
+    """
+    from scipy.linalg import cho_factor, cho_solve
+    from scipy.optimize import minimize
+    from scipy.special import softmax
+
+    rows = _sample(y, groups)
+    parts = np.split(x[rows], np.cumsum(widths)[:-1], axis=1)
+    distances = np.array([_mean_squared_differences(part).ravel() for part in parts])
+    targets = np.eye(y.max() + 1, dtype=np.float32)[y[rows]]
+    targets -= targets.mean(0)
+    identity = np.eye(len(rows), dtype=np.float32)
+    prior = np.log([len(widths) - 1, *[1] * (len(widths) - 1)])
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        shares = softmax(point).astype(np.float32)
+        kernel = np.exp(-GAMMA * (shares @ distances)).reshape(identity.shape)
+        factor = cho_factor(kernel + OFFSET + NOISE * identity)
+        inverse = cho_solve(factor, identity)
+        dual = inverse @ targets
+        misfit = (targets * dual).sum() / len(rows)  # The best overall variance.
+        by_kernel = (inverse - dual @ dual.T / misfit) / 2
+        by_share = -GAMMA * (distances @ (by_kernel * kernel).ravel())
+        away = point - prior
+        value = len(rows) / 2 * np.log(misfit) + np.log(factor[0].diagonal()).sum()
+        slopes = shares * (by_share - shares @ by_share) + PULL * away
+        return float(value + PULL / 2 * away @ away), slopes
+
+    best = prior
+    if targets.any():
+        best = minimize(loss, prior, jac=True, method="L-BFGS-B", options=STOP).x
+    shares: Floats = softmax(best).round(DECIMALS).clip(min=10.0**-DECIMALS)
+    return shares / shares.sum()  # type: ignore[no-any-return]
+
+
+def _sample(y: Integers, groups: Integers) -> Integers:
+    """One meme of each group, since copies favour whatever recognises them. Rare classes first."""
+    rows = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
+    turns = np.empty(len(rows), int)
+    for label in np.unique(y[rows]):
+        own = y[rows] == label
+        turns[own] = np.arange(own.sum())
+    return rows[np.argsort(turns, kind="stable")[:MOST_MEMES]]
+
+
+def _mean_squared_differences(x: Floats) -> Floats:
+    products = x @ x.T / x.shape[1]
+    squares: Floats = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    return squares.clip(min=0)

@@ -1,0 +1,21 @@
+"""A head that learns how much each feature is worth, so that a poor one does little harm."""
+
+from collections.abc import Mapping
+
+from memefuse.classifiers.base import FusedHead
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.relevance import learn_weights
+
+
+class WeighingHead(FusedHead):
+    version = 2
+
+    weigh_features: bool = True
+
+    def _weigh_features(
+        self, x: Floats, widths: Mapping[str, int], y: Integers, groups: Integers
+    ) -> Floats | None:
+        # The other fusions have weights of their own, or a model for each feature.
+        if self.weigh_features and self.fusion == "concat" and len(widths) > 1:
+            return learn_weights(x, [*widths.values()], y, groups)
+        return None
