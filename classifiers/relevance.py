@@ -13,7 +13,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 
 MOST_MEMES = 1000  # The time is cubic, and more change the weights little.
 GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2  # The kernel's rate, and two variances beside its own of 1.
-PULL = 4.0  # Of the prior on each weight's logarithm. With few memes, the prior decides.
+PULL = 1.0  # Of the prior on each weight's logarithm. With few memes, the prior decides.
 STOP = {"maxiter": 10, "ftol": 1e-4}
 DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
 
@@ -21,7 +21,8 @@ DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
 def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integers) -> Floats:
     """A share for each run of the standardised columns. They add up to 1.
 
-    The prior gives half to the first feature, and divides the rest evenly.
+    The prior falls as 1, 1/4, 1/9 and so on, since people name first what they trust most. An even
+    one lets a long tail of poor features drown the good ones.
     """
     from scipy.linalg import cho_factor, cho_solve
     from scipy.optimize import minimize
@@ -33,7 +34,7 @@ def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integer
     targets = np.eye(y.max() + 1, dtype=np.float32)[y[rows]]
     targets -= targets.mean(0)
     identity = np.eye(len(rows), dtype=np.float32)
-    prior = np.log([len(widths) - 1, *[1] * (len(widths) - 1)])
+    prior = -2 * np.log(np.arange(1, len(widths) + 1))
 
     def loss(point: Floats) -> tuple[float, Floats]:
         shares = softmax(point).astype(np.float32)

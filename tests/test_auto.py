@@ -164,7 +164,7 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]
     assert record["baseline"] == "linear on all"
-    assert best["features"] == "raw-text,text,labse,toxicity"
+    assert best["features"] == "raw-text,text,toxicity,labse"
 
 
 def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):

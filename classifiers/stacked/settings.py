@@ -6,6 +6,8 @@ from memefuse.classifiers.weighing import WeighingHead
 
 
 class MlpSettings(WeighingHead):
+    small_share = 0.15  # Adam's steps are as long for a faint input, so it must be fainter still.
+
     width: int = Field(default=128, ge=1)
     layers: int = Field(default=1, ge=1)  # Hidden ones.
     dropout: float = Field(default=0.5, ge=0, lt=1)
