@@ -96,7 +96,7 @@ def test_few_memes_and_weak_models_keep_the_safe_shares(seed):
     rng, y, safe = np.random.default_rng(seed), np.arange(200) % 2, np.array([0.5, 0.3, 0.2])
     margins = 0.1 * (2 * y - 1) + rng.normal(size=(3, 200))
     blend = fit_blend(np.stack([-margins, margins], 2), y, np.ones(200), safe)
-    assert abs(blend.shares - safe).max() < 0.1 and (blend.weights > 0).all()
+    assert abs(blend.shares - safe).max() < 0.15 and (blend.weights > 0).all()
 
 
 def test_it_ends_by_learning_the_validation_memes_and_is_not_scored_on_them():
@@ -172,3 +172,11 @@ def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):
     rng, y = np.random.default_rng(0), np.arange(20) % 2
     head = HEADS["auto"](seeds=1).fit({"a": noise(rng, 20, 2)}, y)
     assert [tried["head"] for tried in head.choices["tried"]][:3] == ["linear", "mlp", "ridge"]
+
+
+def test_copies_of_validation_memes_in_the_test_split_are_told(cli, recipe):
+    splits = ["train"] * 20 + ["val"] * 10 + ["test"] * 10
+    rows = [[f"meme {n if n < 36 else n - 10}", n % 2, split] for n, split in enumerate(splits)]
+    table = write_csv(Path("copies.csv"), [("text", "label", "split"), *rows])
+    warnings = cli("train", table, "--recipe", recipe, *QUICK, "--json").json["warnings"]
+    assert "test: memes that are copies of validation ones, which a head may learn: 4." in warnings

@@ -34,12 +34,12 @@ def test_flipped_labels_lead_the_list(ablate):
     assert f"<td>{rows[0]['id']}</td>" in Path("out/report.html").read_text()
 
 
-def test_a_list_for_sharing_has_no_text_and_one_with_a_users_notes_is_kept(ablate):
+def test_a_list_for_sharing_has_no_text_and_an_edited_one_is_kept(ablate):
     assert ablate("--no-memes").code == 0
     path = Path("out/labels-to-check.csv")
     assert (
         "apple" not in path.read_text() and 'id="labels"' not in Path("out/report.html").read_text()
     )
-    path.write_text(noted := path.read_text().replace("\n", ",checked\n"))
+    path.write_text(noted := path.read_text().replace("not hateful", "hateful"))
     assert "would be lost" in ablate().error
     assert path.read_text() == noted

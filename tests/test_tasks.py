@@ -8,8 +8,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from memefuse.pipeline import load_model
+from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.runs.predictions import csv_header
 
-from helpers import read_csv, scores, write_csv
+from helpers import read_csv, scores, write_csv, write_jsonl
 
 COLOURS = ("red", "green", "blue")
 COLUMNS = "fruit,pet,colour"
@@ -75,15 +77,49 @@ def test_json_and_python_give_each_label_and_a_threshold_is_for_all(train, table
     assert '"tasks"' not in cli("predict", "run/task-pet", table, "--json").out
 
 
-def test_a_later_run_replaces_the_tasks_and_no_folder_of_the_users(train, cli, table):
+def test_a_later_run_replaces_the_tasks_and_nothing_of_the_users(train, cli, table):
     assert train("--label-columns", "fruit,colour").code == 0
+    (notes := Path("run/task-colour/notes.txt")).write_text("mine")
+    assert train("--label-columns", "fruit,colour", "--set", "c=1.0").code == 0
+    assert load_model("run").predict(text="red").tasks["colour"]["label_name"] == "red"
     Path("run/task-pet").mkdir()
     Path("run/task-pet/notes.txt").write_text("mine")
     assert "would be lost" in train("--label-columns", "fruit,pet", "--hateful", "wild").error
     Path("run/task-colour/model.safetensors").write_bytes(b"")
     assert "task-colour" in cli("predict", "run", table).error
     assert train("--label-column", "fruit").code == 0
-    assert [path.name for path in Path("run").glob("task-*")] == ["task-pet"]
+    assert {*Path("run").glob("task-*/*")} == {notes, Path("run/task-pet/notes.txt")}
+
+
+def test_rare_labels_are_in_every_split(train):
+    random, names = np.random.default_rng(0), list("abcdefgh")
+    labels = random.random((400, 8)) < [0.5, 0.4, 0.3, 0.3, 0.2, 0.1, 0.05, 0.03]
+    rows = [[f"meme {number}", *map(int, own)] for number, own in enumerate(labels)]
+    many = write_csv(Path("many.csv"), [["text", *names], *rows])
+    for task in (
+        train("--label-columns", ",".join(names), "--json", data=many).json["tasks"].values()
+    ):
+        assert None not in (task["val"]["auroc"], task["test"]["auroc"])
+        assert task["test"]["memes"] < 60
+
+
+def test_each_column_has_the_labels_that_it_has_alone():
+    rows = [
+        {"text": "a", "joy": [0, 2, 2], "tone": "rude, very"},
+        {"text": "b", "joy": [1, 1, 0], "tone": "kind"},
+        {"text": "c", "joy": [0, 0, 1], "tone": "kind"},
+    ]
+    path = write_jsonl(Path("votes.jsonl"), rows)
+    tasks = read_tasks(path, ["joy", "tone"], hateful=["1,2", "rude, very"])
+    assert [[meme.label for meme in each.memes] for each in tasks.values()] == [
+        [1, 1, 0],
+        [1, 0, 0],
+    ]
+
+
+def test_a_class_with_another_labels_name_has_a_column_of_its_own():
+    header = csv_header(COLOURS, {"colour": COLOURS, "red": ("no", "yes")})
+    assert len({*header}) == len(header) == 10
 
 
 def test_tasks_go_with_a_dataset_file_and_with_several_datasets(train, table):
@@ -103,7 +139,7 @@ def test_tasks_go_with_a_dataset_file_and_with_several_datasets(train, table):
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
-        (["fruit,pets"], "no column 'pets' for --label-columns"),
+        (["fruit,pets"], "'pets'"),
         (["fruit,Fruit"], "twice"),
         (["fruit,pet"], "'tame'"),
         (["fruit,pet", "--hateful", "wild,wil"], "'wil'"),

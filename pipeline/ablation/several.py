@@ -27,6 +27,7 @@ from memefuse.pipeline.runs.ablation_folder import (
     TRANSFER_FILE,
     choose_folder,
     claim_folder,
+    require_room,
     write_folder,
 )
 from memefuse.pipeline.runs.folders import file_stems, stamp
@@ -41,6 +42,8 @@ def ablate_several(
     described = describe_all(joint_name(datasets), [each.describe() for each in splits.values()])
     folder = choose_folder(out, f"{described['name']}-ablation{request.ending}", described)
     folders = {name: f"{DATASETS}/{stem}" for name, stem in file_stems(splits).items()}
+    for name, own in splits.items():
+        require_room(folder / folders[name], own.describe())
     finished: dict[str, Finished] = {}
     trained = []
     for number, (name, own) in enumerate(splits.items(), 1):

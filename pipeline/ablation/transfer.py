@@ -33,12 +33,11 @@ def run_transfer(
     designs = {name: study.design for name, study in suite.studies.items()}
     pooled = concatenate([*designs.values()])
     cached = join_cached(parts, [len(design.dataset.memes) for design in designs.values()])
-    links, recipe = (
-        find_links(pooled, request.group_column),
-        recipe_for(pooled.dataset, request.options),
-    )
+    links, exceptions = find_links(pooled, request.group_column)
+    recipe = recipe_for(pooled.dataset, request.options)
     scored = {name: pooled.members[name][design.scored] for name, design in designs.items()}
     trials, notes = _transferable(suite)
+    notes += [f"Across the datasets: {each}" for each in exceptions]
     cells: dict[tuple[str, str, str], Cell] = {}
     for source, own in designs.items():
         train, val = (pooled.members[source][rows] for rows in _taught(own))

@@ -1,11 +1,11 @@
 """DATA on the command line: one dataset, several, or one with several label columns."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -14,11 +14,13 @@ from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
 from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
 from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError
 
 log = logging.getLogger(__name__)
 
 Flags = Mapping[str, Any]  # Keywords of `read_dataset`.
+Read = TypeVar("Read")
 
 NO_DATA = "no DATA was given. Name a dataset folder or a manifest file."
 
@@ -52,10 +54,11 @@ def takes_datasets(command: Command) -> Command:
         if more and "images" in flags:
             raise InputError("--images is one dataset's. Give it as `images` in a .toml file.")
         if columns:
-            each = [read_tasks(path, columns, **flags) for path in paths]
+            _check_columns(columns, flags)
+            each = _read_several(partial(read_tasks, columns=columns), paths, flags)
             command(dataset={name: [own[name] for own in each] for name in each[0]}, **values)
         elif more:
-            command(dataset=_read_several(paths, flags), **values)
+            command(dataset=_read_several(read_dataset, paths, flags), **values)
         else:
             command(dataset=_read_one(data, flags, values["cache"]), **values)
 
@@ -76,7 +79,7 @@ def read_other_dataset(path: str) -> Dataset:
     flags = read_dataset_file(data) if (data := given["data"]) and is_dataset_file(data) else {}
     flags |= {name: given[name] for name in DATASET_FLAGS if given[name]}
     flags = {name: flags[name] for name in flags if flags[name] and name not in ("path", "images")}
-    dataset, fitting = _read_with_what_fits(path, flags)
+    dataset, fitting = _read_with_what_fits(read_dataset, path, flags)
     _tell_what_fits(path, flags, fitting)
     return dataset
 
@@ -92,23 +95,34 @@ def _read_one(data: str | None, flags: Flags, cache: str | None) -> Dataset:
     return read_dataset(data, **flags) if data else demo_dataset(cache)
 
 
-def _read_several(paths: Sequence[str], flags: Flags) -> list[Dataset]:
+def _check_columns(columns: Sequence[str], flags: Flags) -> None:
+    if "label_column" in flags:
+        raise InputError("--label-columns cannot go with --label-column. Give only one.")
+    if len({*map(fold, columns)}) < len(columns):
+        raise InputError(f"--label-columns names a column twice: {','.join(columns)}.")
+
+
+def _read_several(read: Callable[..., Read], paths: Sequence[str], flags: Flags) -> list[Read]:
     """Each takes the flags that fit it. One that fits none of them is a mistake."""
-    found = [_read_with_what_fits(path, flags) for path in paths]
+    if len(paths) == 1:
+        return [read(paths[0], **flags)]
+    found = [_read_with_what_fits(read, path, flags) for path in paths]
     if {name for _, fitting in found for name in fitting} != flags.keys():
-        read_dataset(paths[0], **flags)  # It says what is wrong.
+        read(paths[0], **flags)  # It says what is wrong.
     for path, (_, fitting) in zip(paths, found, strict=True):
         _tell_what_fits(path, flags, fitting)
     return [dataset for dataset, _ in found]
 
 
-def _read_with_what_fits(path: str, flags: Flags) -> tuple[Dataset, Sequence[str]]:
+def _read_with_what_fits(
+    read: Callable[..., Read], path: str, flags: Flags
+) -> tuple[Read, Sequence[str]]:
     """With as many flags as it takes: it may name its columns otherwise, or have other labels."""
     for size in range(len(flags), 0, -1):
         for names in combinations(flags, size):
             with suppress(InputError):
-                return read_dataset(path, **{name: flags[name] for name in names}), names
-    return read_dataset(path), ()
+                return read(path, **{name: flags[name] for name in names}), names
+    return read(path), ()
 
 
 def _tell_what_fits(path: str, flags: Flags, fitting: Sequence[str]) -> None:

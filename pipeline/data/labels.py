@@ -71,12 +71,14 @@ def meaning(label: str) -> int | None:
     return 1 if _HATEFUL.fullmatch(label) else 0 if _BENIGN.fullmatch(label) else None
 
 
+def split_labels(labels: Collection[str], values: Collection[str]) -> set[str]:
+    """The folded labels that a flag names. One of `labels` may itself hold a comma."""
+    parts = ([value] if fold_label(value) in labels else value.split(",") for value in values)
+    return {fold_label(part) for each in parts for part in each}
+
+
 def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
-    named: set[str] = set()
-    for value in hateful:
-        # A label may itself hold a comma.
-        parts = [value] if fold_label(value) in labels else value.split(",")
-        named.update(map(fold_label, parts))
+    named = split_labels(labels, hateful)
     if labels and (absent := sorted(named - set(labels))):
         raise InputError(
             f"--hateful names {absent[0]!r}, which no meme has. "

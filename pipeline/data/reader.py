@@ -32,7 +32,7 @@ class UnclearFolders(InputError):
 
 
 @dataclass(frozen=True)
-class _Found:
+class Found:
     name: str
     path: Path
     rows: list[Row]
@@ -83,7 +83,10 @@ def read_dataset(
     if hateful or multiclass:  # Either one replaces both of a file's.
         given |= {"hateful": [hateful] if isinstance(hateful, str) else hateful}
         given |= {"multiclass": multiclass}
-    found = _find_rows(path, {**given, "images": images}, has_classes=True)
+    return make_dataset(find_rows(path, {**given, "images": images}, has_classes=True))
+
+
+def make_dataset(found: Found) -> Dataset:
     drop_withheld(found.rows)
     keep_votes(found.rows)
     rows = merge_annotators(found.rows)
@@ -101,14 +104,14 @@ def read_unlabelled(
 ) -> Dataset:
     """The same rows with no classes, for labels that are not about hate. Roles name columns."""
     given = {f"{role}_column": name for role, name in chosen.items()}
-    found = _find_rows(path, {**given, "images": images}, has_classes=False)
+    found = find_rows(path, {**given, "images": images}, has_classes=False)
     if row := next((row for row in found.rows if row.votes and row.votes[0][-1].isdigit()), None):
         raise several_values(row, "several people's ratings")
     rows = merge_annotators(found.rows) if chosen.get("label") == NO_LABELS else found.rows
     return Dataset(found.name, found.path, _make_memes(found, rows, {}), (), found.files.digests)
 
 
-def _find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> _Found:
+def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
     is_path = isinstance(data, str | os.PathLike)
     settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
     settings |= {key: value for key, value in given.items() if value is not None}
@@ -116,16 +119,16 @@ def _find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> _Found
     if not is_path:
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
         rows = in_memory.read(data, files)
-        return _Found("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
+        return Found("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
     path = expand(settings.get("path", data)).absolute()
     if not path.exists():
         raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
-    return _Found(name, path, *read_form(path, chosen, has_classes), settings)
+    return Found(name, path, *read_form(path, chosen, has_classes), settings)
 
 
-def _find_classes(found: _Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
+def _find_classes(found: Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
     places: dict[str, str] = {}
     for row in rows:
         for label in row.votes or [row.label]:
@@ -144,7 +147,7 @@ def _find_classes(found: _Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], 
         raise (UnclearFolders if is_unclear else InputError)(str(error)) from None
 
 
-def _make_memes(found: _Found, rows: Sequence[Row], indices: Mapping[str, int]) -> tuple[Meme, ...]:
+def _make_memes(found: Found, rows: Sequence[Row], indices: Mapping[str, int]) -> tuple[Meme, ...]:
     ids = list(find_ids(rows))
     locate_pictures(rows, found.files.tree, found.settings.get("images"))
     memes = []

@@ -93,10 +93,10 @@ def concatenate(designs: Sequence[Design]) -> Design:
     )
 
 
-def find_links(design: Design, column: str | None) -> Integers:
-    """For `untied`: (kinds, rows). Like memes share a number, whichever dataset they are from."""
+def find_links(design: Design, column: str | None) -> tuple[Integers, list[str]]:
+    """For `untied`, numbers that like memes share across the datasets, and any exceptions."""
     groups = _group(design, np.arange(len(design.rows)), column)
-    return np.vstack([groups.ids, groups.ties])
+    return np.vstack([groups.ids, groups.ties]), groups.exceptions
 
 
 def pool(designs: Sequence[Design], column: str | None) -> Design:
@@ -110,7 +110,9 @@ def pool(designs: Sequence[Design], column: str | None) -> Design:
     groups, ties = design.groups + len(design.rows), np.zeros((len(found.ties), len(design.y)), int)
     groups[design.known], ties[:, design.known] = found.ids, found.ties
 
-    links, splits = find_links(design, column), np.array([meme.split for meme in design.memes])
+    links, exceptions = find_links(design, column)
+    splits = np.array([meme.split for meme in design.memes])
+    alike = f"a like one, or one of the same {column}" if column else "a like one"
     memes, flaws = list(design.dataset.memes), list(design.flaws)
     for name, own in design.members.items():
         others = np.setdiff1d(np.arange(len(splits)), own)
@@ -121,10 +123,10 @@ def pool(designs: Sequence[Design], column: str | None) -> Design:
                 memes[row] = replace(memes[row], split=LEFT_OUT)
             if len(shared):
                 flaws.append(
-                    f"{name}: memes left out of {role}, since another dataset holds out a like "
-                    f"one: {len(shared)} of {len(rows)}."
+                    f"{name}: memes left out of {role}, since another dataset holds out "
+                    f"{alike}: {len(shared)} of {len(rows)}."
                 )
-    dataset, warnings = design.dataset.with_memes(memes), [*design.warnings, *found.exceptions]
+    dataset, warnings = design.dataset.with_memes(memes), [*design.warnings, *exceptions]
     return replace(
         design, dataset=dataset, groups=groups, ties=ties, flaws=flaws, warnings=warnings
     )

@@ -3,8 +3,8 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,8 @@ class Splits:
     # For `train`, and perhaps `val` and `test`. One that no meme has is yet to be made.
     names: dict[str, str]
     group_column: str | None
+    # What stands for each label when splits are stratified, if not the label itself.
+    strata: Mapping[int | None, Hashable] = field(default_factory=dict)
 
     def describe(self) -> dict[str, Any]:
         """The dataset and how it was read, as a run or an ablation records it."""
@@ -187,7 +189,8 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
         for row in sorted(rows, key=splits.content):
             members[groups[row]].append(row)
         for group in members.values():
-            strata[frozenset(memes[row].label for row in group)].append(group)
+            labels = (memes[row].label for row in group)
+            strata[frozenset(splits.strata.get(label, label) for label in labels)].append(group)
         held: list[int] = []
         for stratum in strata.values():
             room, taken = math.ceil(HELD_OUT_SHARE * sum(map(len, stratum))), list[int]()
@@ -233,6 +236,11 @@ def find_flaws(splits: Splits) -> Iterator[str]:
         for split, count in Counter(memes[row].split for row in sorted(found)).items():
             yield f"{split}: memes that {what}: {count}."
         others = [row for row in others if row not in found]
+    val, test = splits.names.get("val"), splits.names.get("test")
+    validated = {splits.content(row, bare=True) for row, m in enumerate(memes) if m.split == val}
+    tested = (splits.content(row, bare=True) for row in others if memes[row].split == test)
+    if count := sum(content in validated for content in tested):
+        yield f"{test}: memes that are copies of validation ones, which a head may learn: {count}."
     if len({meme.label for meme in memes if meme.split == splits.names.get("val")} - {None}) == 1:
         yield (
             f"{splits.names['val']} has only one class, so early stopping is unsound and no "

@@ -1,6 +1,7 @@
-"""Several labels of the same memes, with one set of splits that is stratified by them all."""
+"""Several labels of the same memes, with one set of splits for them all."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from memefuse.pipeline.data import Dataset
@@ -20,6 +21,19 @@ class Tasks:
             raise InputError("give at least one label, and the same datasets for each.")
         self._numbers: dict[Labels, int] = {}
         self.datasets = [*map(self._combine, zip(*self.readings.values(), strict=True))]
+
+    @property
+    def strata(self) -> dict[int | None, Hashable]:
+        """For each combination, its rarest label. Most combinations are too rare to divide."""
+        sizes = Counter(meme.label for dataset in self.datasets for meme in dataset.memes)
+        given = {
+            number: [(task, label) for task, label in enumerate(labels) if label is not None]
+            for labels, number in self._numbers.items()
+        }
+        counts = Counter[tuple[int, int]]()
+        for number, own in given.items():
+            counts.update(dict.fromkeys(own, sizes[number]))
+        return {number: min(own, key=counts.__getitem__) for number, own in given.items()}
 
     def design_for(self, name: str, joint: Design) -> Design:
         """The design of `datasets`, with one task's labels."""

@@ -24,7 +24,7 @@ from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
 from memefuse.pipeline.predicting.sources import Source, gather
-from memefuse.pipeline.runs.predictions import answer_cells, answer_header, as_cell
+from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
 from memefuse.pipeline.runs.run_folder import run_files
 from memefuse.pipeline.workers import progress_bar
 
@@ -185,18 +185,15 @@ def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Predict
     writer = csv.writer(file, lineterminator="\n")
     as_shown = printable if is_shown else str
     tasks = model.tasks
-    more = (name for task, classes in tasks.items() for name in answer_header(classes, task))
-    writer.writerow(map(as_shown, ["id", *answer_header(model.classes), *more]))
+    writer.writerow(map(as_shown, csv_header(model.classes, tasks)))
 
-    def cells(said: Mapping[str, Any], classes: Sequence[str]) -> list[object]:
-        shares = said.get("probabilities")
-        return answer_cells(([*shares.values()], said["label"]) if shares else None, classes)
+    def answer(said: Mapping[str, Any]) -> Answer:
+        return ([*own.values()], said["label"]) if (own := said.get("probabilities")) else None
 
     def write(prediction: Prediction) -> None:
-        row = [as_cell(as_shown(prediction.id)), *cells(vars(prediction), model.classes)]
-        for task, classes in tasks.items():
-            row += cells((prediction.tasks or {}).get(task, {}), classes)
-        writer.writerow(row)
+        more = [(answer((prediction.tasks or {}).get(n, {})), own) for n, own in tasks.items()]
+        name = as_shown(prediction.id)
+        writer.writerow(csv_row(name, answer(vars(prediction)), model.classes, more))
 
     return write
 

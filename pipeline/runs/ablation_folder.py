@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import write_atomically, write_json
+from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
 TRANSFER_FILE, LABELS_FILE = "transfer.csv", "labels-to-check.csv"
-OUTCOMES, PREDICTIONS, DATASETS = "variants", "predictions", "datasets"
+OUTCOMES, PREDICTIONS, DATASETS = "variants", "predictions", "by-dataset"
 OWN_NAMES = (RECORD_FILE, REPORT_FILE, "results.md", "results.tex", OUTCOMES, PREDICTIONS)
 COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
@@ -50,7 +51,7 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
         folder = expand(out).absolute()
     else:
         folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
-    record = _require_room(folder, dataset)
+    record = require_room(folder, dataset)
     if "best" in record and (_differences(folder, dataset, "place") or "date" not in record):
         log.warning(
             "%s holds an ablation that may be of other memes or labels. It is replaced.", folder
@@ -61,7 +62,7 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
 def claim_folder(folder: Path, dataset: Mapping[str, Any]) -> Path:
     """Mark it as an ablation's, before the first outcome goes in. Returns the outcomes' folder."""
     with lock(folder):
-        if not _require_room(folder, dataset):
+        if not require_room(folder, dataset):
             write_json(folder / RECORD_FILE, {"format": FORMAT, **stamp(), "dataset": dataset})
     return folder / OUTCOMES
 
@@ -79,7 +80,7 @@ def write_folder(
     """
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
-        earlier = _require_room(folder, record["dataset"]).get("predictions", {})
+        earlier = require_room(folder, record["dataset"]).get("predictions", {})
         for file in files.values():
             require_own(folder / PREDICTIONS / file, SCORES)
         begun = {"format": FORMAT, **stamp(), "dataset": record["dataset"]}
@@ -95,10 +96,13 @@ def write_folder(
         for file, text in texts.items():
             with write_atomically(folder / file) as temporary:
                 temporary.write_bytes(text.encode())
-        write_json(folder / RECORD_FILE, {**begun, **record, "predictions": files})
+        digests = {name: digest_file(folder / name) for name in texts if name == LABELS_FILE}
+        write_json(
+            folder / RECORD_FILE, {**begun, **record, "predictions": files, "digests": digests}
+        )
 
 
-def _require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
+def require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse a folder in which another's files would be replaced. Returns its record, if any."""
     require_folder(folder, "--out", writable=True)
     if not (record := read_record(folder / RECORD_FILE, FORMAT)):
@@ -106,6 +110,11 @@ def _require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
             require_own(folder / name)
     for file, start in TABLES.items():
         require_own(folder / file, start)
+    written, labels = record.get("digests", {}).get(LABELS_FILE), folder / LABELS_FILE
+    if written and labels.exists() and digest_file(labels) != written:
+        raise InputError(
+            f"{labels} has been edited, and would be lost. Move it, or choose another --out."
+        )
     for name, was in _differences(folder, dataset).items():
         raise InputError(
             f"{folder} holds an ablation whose --{name.replace('_', '-')} is {was!r}, and not "

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,22 +27,33 @@ class Table(NamedTuple):
     def write(self, path: Path) -> None:
         with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
-            more = (name for task in self.tasks for name in answer_header(task.classes, task.name))
-            writer.writerow(["id", *answer_header(self.classes), *more])
+            writer.writerow(csv_header(self.classes, {t.name: t.classes for t in self.tasks}))
             for index, (name, answer) in enumerate(self.rows):
-                cells = (c for t in self.tasks for c in answer_cells(t.rows[index][1], t.classes))
-                writer.writerow([as_cell(name), *answer_cells(answer, self.classes), *cells])
+                tasks = [(task.rows[index][1], task.classes) for task in self.tasks]
+                writer.writerow(csv_row(name, answer, self.classes, tasks))
 
 
-def answer_header(classes: Sequence[str], task: str | None = None) -> list[str]:
-    ending = "" if task is None else f"_{task}"
+def csv_header(classes: Sequence[str], tasks: Mapping[str, Sequence[str]]) -> list[str]:
+    """With tasks, each class's column stands only under its task, so that no name comes twice."""
+    more = [name for task, own in tasks.items() for name in _header(own, f"_{task}")]
+    return ["id", *_header(classes)[: 2 if tasks else None], *more]
+
+
+def csv_row(
+    name: str, answer: Answer, classes: Sequence[str], tasks: Sequence[tuple[Answer, Sequence[str]]]
+) -> list[object]:
+    more = [cell for own in tasks for cell in _cells(*own)]
+    return [as_cell(name), *_cells(answer, classes)[: 2 if tasks else None], *more]
+
+
+def _header(classes: Sequence[str], ending: str = "") -> list[str]:
     each = [f"proba{ending}_{name}" for name in classes if len(classes) > 2]
     return [f"proba{ending}", f"label{ending}", *each]
 
 
-def answer_cells(answer: Answer, classes: Sequence[str]) -> list[object]:
+def _cells(answer: Answer, classes: Sequence[str]) -> list[object]:
     if answer is None:
-        return [""] * len(answer_header(classes))
+        return [""] * len(_header(classes))
     proba, label = answer
     return [proba[label], label, *proba] if len(proba) > 2 else [proba[1], label]
 

@@ -135,10 +135,19 @@ def _move_in(folder: Path) -> None:
         for path in reversed(run_files(folder)[1:]):
             _remove(path)
     for name in _in_order(new):
-        if COPY_NAME.fullmatch(name):
-            _remove(folder / name)
-        (new / name).replace(folder / name)
+        _move(new / name, folder / name)
     new.rmdir()
+
+
+def _move(source: Path, target: Path) -> None:
+    if TASK_NAME.fullmatch(target.name) and target.is_dir():  # The user's files are still in it.
+        for name in _in_order(source):
+            _move(source / name, target / name)
+        source.rmdir()
+        return
+    if COPY_NAME.fullmatch(target.name):
+        _remove(target)
+    source.replace(target)
 
 
 def _in_order(folder: Path) -> list[str]:
@@ -150,8 +159,13 @@ def _in_order(folder: Path) -> list[str]:
 def _remove(path: Path) -> None:
     if not path.is_dir() or path.is_symlink():
         path.unlink(missing_ok=True)
-    elif COPY_NAME.fullmatch(path.name) or TASK_NAME.fullmatch(path.name):
+    elif COPY_NAME.fullmatch(path.name):
         shutil.rmtree(path)
+    elif TASK_NAME.fullmatch(path.name):
+        for file in (*reversed(run_files(path)), path / LOCK_FILE):
+            _remove(file)
+        with suppress(OSError):
+            path.rmdir()
 
 
 def _predictions_name(split: str) -> str:

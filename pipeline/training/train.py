@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ def train(
     for each, own_recipe in zip(datasets, recipes, strict=True):
         names = choose_features(model, each, own_recipe, features)
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
+    splits = [replace(each, strata=tasks.strata) for each in splits] if tasks else splits
     for own in readings.values():
         for each, split in zip(own, splits, strict=True):
             require_classes(each, [m.label for m in each.memes if m.split == split.names["train"]])
