@@ -136,14 +136,16 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
     assert "own.toml: no head 'best'" in cli("train", data, "--recipe", "own.toml").error
 
 
-SWAPS = {"image": "siglip", "text": "siglip", "labse": "bert", "toxicity": "sst"}
+SWAPS = {"image": "siglip", "text": "siglip", "mpnet": "bert", "labse": "bert", "toxicity": "sst"}
 
 
 @pytest.fixture
 def flags(data, models):
     """For the best recipe, with tiny models."""
     lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in SWAPS.items()]
-    Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
+    Path("own.toml").write_text(
+        "\n".join(["extends = 'best'", "stages.mpnet.extractor = 'text-encoder'", *lines])
+    )
     return [data, "--recipe", "own.toml", "--json"]
 
 
@@ -164,7 +166,7 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]
     assert record["baseline"] == "linear on all"
-    assert best["features"] == "raw-text,text,toxicity,labse"
+    assert best["features"] == "raw-text,text,mpnet,toxicity,labse"
 
 
 def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):

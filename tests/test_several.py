@@ -136,7 +136,7 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
     # Only the copies would be answered rightly, and they differ in case.
     second = [[f"c{i}", text.upper(), y] for i, text, y in first[:20]] + texts("opposite", 40)
     paths = save("first", first), save("second", second), save("part", first[:30])
-    done = run("ablate", *paths, *NGRAM, "--transfer", "--folds", 3).json
+    assert run("ablate", *paths, *NGRAM, "--transfer", "--folds", 3).code == 0
     found = cells()
     assert [found["first", "second"][n] for n in ("mean", "scored", "shared")] == [
         "0.0",
@@ -144,7 +144,7 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
         "20",
     ]
     assert [found["first", "part"][n] for n in ("mean", "scored", "shared")] == ["", "0", "30"]
-    assert any("20 of 60" in note for note in done["notes"])
+    assert "first to part: 30 of 30" in Path("out/report.html").read_text()
 
 
 def test_a_variant_that_one_dataset_cannot_run_has_no_mean(run, data):

@@ -55,11 +55,6 @@ def run_transfer(
             ]
         for target, rows in unseen.items():
             counts = {"scored": len(rows), "shared": len(scored[target]) - len(rows)}
-            if counts["shared"]:
-                notes.append(
-                    f"Memes of {target} that are like one of {source}, and so do not test its "
-                    f"models: {counts['shared']} of {len(scored[target])}."
-                )
             for name, figures in _score(suite.first.metric, fresh, design, target):
                 cells[name, source, target] = figures | counts
         for trial in trials:

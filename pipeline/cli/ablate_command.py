@@ -79,13 +79,16 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
         return
     table, data = score_table(record, done.results), "DATA..." if "datasets" in record else "DATA"
     print_table(table.header, table.body)
+    notes = table.notes
     if cells := record.get("transfer"):
+        matrix = transfer_table(record, cells)
+        notes = [*notes, *matrix.notes]
         say()
-        print_table(*transfer_table(record, cells)[:2])
+        print_table(matrix.header, matrix.body)
     leaks = record["leakage"]
     for line in (
         record["summary"],
-        *(note for note in table.notes if note not in record["warnings"]),
+        *(note for note in notes if note not in record["warnings"]),
         f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
         f"{leaks['near']} near.",
         f"To keep the first by {record['ranked_on']}, with DATA and its flags as here: "

@@ -76,7 +76,12 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
         f"on each. On its own dataset, the figure is that of {record['scored_on']}. On another, "
         "memes that are like one of its training memes are left out."
     )
-    return Table(["variant", "trained on", *names], body, caption, [])
+    worst = max(cells, key=lambda cell: cell["shared"] / (cell["shared"] + cell["scored"]))
+    shared = (
+        f"The most shared memes are left out from {worst['trained_on']} to {worst['tested_on']}: "
+        f"{worst['shared']} of {worst['shared'] + worst['scored']}."
+    )
+    return Table(["variant", "trained on", *names], body, caption, [shared] * bool(worst["shared"]))
 
 
 def footnotes(rows: Sequence[Record]) -> list[str]:
@@ -101,12 +106,11 @@ def _caption(record: Record, variants: int) -> str:
         start += "with the mean of the datasets, which count equally, "
     else:
         start += "± the standard deviation over them, "
-    marks = " ↑ and ↓ mark a figure that is better or worse beyond noise on that dataset."
+    marks = "↑ and ↓ mark a figure that differs from the baseline's beyond noise. "
     return (
-        f"{start}in the order of {record['ranked_on']}. Differences are from "
-        f"“{record['baseline']}”, and their intervals hold for all {variants - 1} at once."
-        + marks
-        * ("datasets" in record)
+        f"{start}in the order of {record['ranked_on']}. {marks * ('datasets' in record)}"
+        f"Differences are from “{record['baseline']}”, and their intervals hold for all "
+        f"{variants - 1} at once."
     )
 
 
