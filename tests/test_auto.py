@@ -143,9 +143,7 @@ SWAPS = {"image": "siglip", "text": "siglip", "mpnet": "bert", "labse": "bert", 
 def flags(data, models):
     """For the best recipe, with tiny models."""
     lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in SWAPS.items()]
-    Path("own.toml").write_text(
-        "\n".join(["extends = 'best'", "stages.mpnet.extractor = 'text-encoder'", *lines])
-    )
+    Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
     return [data, "--recipe", "own.toml", "--json"]
 
 
