@@ -9,14 +9,18 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import UNLABELLED, Design, labels_of
 from memefuse.pipeline.evaluation.pooling import as_datasets
 
+Datasets = Dataset | Sequence[Dataset]
 Labels = tuple[int | None, ...]  # One meme's, for each task.
+
+UNNAMED = ""  # The one task of datasets that were given by themselves.
 
 
 class Tasks:
-    """In its `datasets`, a meme's label stands for the combination of all its labels."""
+    """With several, a meme's label in `datasets` stands for the combination of all its labels."""
 
-    def __init__(self, given: Mapping[str, Dataset | Sequence[Dataset]]) -> None:
-        self.readings = {name: as_datasets(each) for name, each in given.items()}
+    def __init__(self, given: Datasets | Mapping[str, Datasets]) -> None:
+        named = given if isinstance(given, Mapping) else {UNNAMED: given}
+        self.readings = {name: as_datasets(each) for name, each in named.items()}
         if len({len(datasets) for datasets in self.readings.values()}) != 1:
             raise InputError("give at least one label, and the same datasets for each.")
         self._numbers: dict[Labels, int] = {}
@@ -37,6 +41,8 @@ class Tasks:
 
     def design_for(self, name: str, joint: Design) -> Design:
         """The design of `datasets`, with one task's labels."""
+        if len(self.readings) == 1:
+            return joint
         task = [*self.readings].index(name)
         own = {number: labels[task] for labels, number in self._numbers.items()}
         memes = (
@@ -48,7 +54,9 @@ class Tasks:
         return replace(joint, dataset=dataset, y=y, known=joint.known[y[joint.known] != UNLABELLED])
 
     def _combine(self, readings: Sequence[Dataset]) -> Dataset:
-        first = readings[0]
+        first, *others = readings
+        if not others:
+            return first
         if len({tuple((meme.split, meme.id) for meme in each.memes) for each in readings}) > 1:
             raise InputError(f"{first.path}: the labels must all be of the same memes, in order.")
         memes = []

@@ -8,14 +8,13 @@ from typing import Any
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import Wish
-from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.inputs import choose_features, equip
 from memefuse.pipeline.evaluation.kept_model import evaluate
-from memefuse.pipeline.evaluation.pooling import as_datasets, describe_all, pool
+from memefuse.pipeline.evaluation.pooling import describe_all, pool
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
-from memefuse.pipeline.evaluation.tasks import Tasks
+from memefuse.pipeline.evaluation.tasks import UNNAMED, Datasets, Tasks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe
@@ -30,8 +29,6 @@ from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.training.trained import Trained, write_tasks
 
 log = logging.getLogger(__name__)
-
-Datasets = Dataset | Sequence[Dataset]
 
 
 @as_input_errors()
@@ -60,12 +57,8 @@ def train(
     same memes read with several label columns, by each label's name, and gives a model for each.
     """
     options = options or Options()
-    tasks, datasets = None, []
-    if isinstance(dataset, Mapping):
-        tasks = Tasks(dataset)
-        datasets, readings = tasks.datasets, tasks.readings
-    else:
-        readings = {"": (datasets := as_datasets(dataset))}
+    tasks = Tasks(dataset)
+    datasets, readings = tasks.datasets, tasks.readings
     recipes = [recipe_for(each, options) for each in datasets]
     recipe, root = recipes[0], cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
@@ -77,7 +70,7 @@ def train(
     for each, own_recipe in zip(datasets, recipes, strict=True):
         names = choose_features(model, each, own_recipe, features)
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
-    splits = [replace(each, strata=tasks.strata) for each in splits] if tasks else splits
+    splits = [replace(each, strata=tasks.strata) for each in splits]
     for own in readings.values():
         for each, split in zip(own, splits, strict=True):
             require_classes(each, [m.label for m in each.memes if m.split == split.names["train"]])
@@ -96,27 +89,28 @@ def train(
 
     trained: dict[str, Trained] = {}
     for task, own in readings.items():
-        prefix, copy = f"{task}: " if tasks else "", model.model_copy()
-        labelled = tasks.design_for(task, design) if tasks else design
+        copy, labelled = model.model_copy(), tasks.design_for(task, design)
         try:
             done = evaluate(copy, labelled, cached, folds, wish)
         except InputError as error:
-            raise InputError(f"{prefix}{error}") from error
+            raise InputError(_about(task, str(error))) from error
         for warning in done.warnings:
-            log.warning("%s%s", prefix, warning)
+            log.warning("%s", _about(task, warning))
         described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
         facts = {**record, "head": head, "dataset": describe_all(design.dataset.name, described)}
         trained[task] = Trained(copy, labelled, cached, done, wish, facts)
 
     folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
-    metrics = write_tasks(folder, trained) if tasks else trained[""].write(folder)
+    metrics = trained[UNNAMED].write(folder) if UNNAMED in trained else write_tasks(folder, trained)
     for task, result in trained.items():
         if unmet := result.done.unmet:  # Told at the end, so that the training is not lost.
-            raise InputError(
-                f"{f'{task}: ' if tasks else ''}{unmet} "
-                f"The run is saved in {folder}, with the default threshold."
-            )
+            saved = f"The run is saved in {folder}, with the default threshold."
+            raise InputError(_about(task, f"{unmet} {saved}"))
     return Run(folder, metrics)
+
+
+def _about(task: str, message: str) -> str:
+    return message if task == UNNAMED else f"{task}: {message}"
 
 
 def _design_for(
