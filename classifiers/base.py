@@ -169,6 +169,10 @@ class Head(BaseModel, ABC):
         """What scores the validation rows, for a head that in the end trained on them too."""
         return self
 
+    def settings_in_effect(self, features: int) -> dict[str, Any]:
+        """What decides its model on so many features, by which an ablation knows its own work."""
+        return self.model_dump(exclude_none=True)
+
     def second_label(self) -> str | None:
         """The manifest's column that it wants in training, as a block of `Labels`."""
         return None

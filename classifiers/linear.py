@@ -23,7 +23,6 @@ class LinearHead(WeighingHead):
     """Its optimum is unique, so one model stands for every seed."""
 
     name = "linear"
-    version = 1
     stops_early = False  # The search along the penalties stops early, inside the training rows.
 
     weigh_features: bool = False  # It is the plain baseline.

@@ -116,7 +116,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
     record = ablate("--recipe", own, "--head", "knn", "--no-memes", *sets).json
     assert str(own) in record["best"]["flags"]  # The command on the terminal must still work.
     files = [path for path in Path("out").glob("[!.]*") if path.is_file()]
-    assert len(files) == 5
+    assert len(files) == 6
     private = (tmp_path.name, models.parent.name, "client", "secret", "deep down", "not here")
     assert [(p.name, part) for p in files for part in private if part in p.read_text()] == []
     page = Path("out/report.html").read_text()

@@ -131,10 +131,13 @@ def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
     np.testing.assert_allclose(proba[:, 1], expected, atol=1e-4)
 
 
-def test_a_stored_ablation_goes_on_without_training(tmp_path):
+@pytest.mark.parametrize(("weighs", "trained"), [("false", []), ("true", ["both"])])
+def test_a_stored_ablation_trains_only_what_feature_weights_change(weighs, trained, tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/heads-1", tmp_path / "stored")
+    with (stored / "recipe.toml").open("a") as recipe:
+        recipe.write(f"\n[heads.svm]\nweigh_features = {weighs}\n")
     done = ablate(read_dataset(stored / "memes"), out=stored / "ablation", options=options(stored))
-    assert (done.record["trained"], {row["status"] for row in done.results}) == ([], {"ok"})
+    assert (done.record["trained"], {row["status"] for row in done.results}) == (trained, {"ok"})
 
 
 @pytest.mark.parametrize(

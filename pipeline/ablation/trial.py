@@ -111,7 +111,7 @@ class Trial:
             "version": self.head.version,
             **({"code": [class_name(self.head.full_name), digest]} if digest else {}),
             "design": design.digest,
-            "head": [self.head.name, self.head.model_dump(exclude_none=True)],
+            "head": [self.head.name, self.head.settings_in_effect(len(self.features))],
             "features": [
                 [cached.stages[f.stage].store.spec["key"], f.column] for f in self.features
             ],
