@@ -11,6 +11,7 @@ MOVED = {
     "data.decoders": "data.media.decoders",
     "data.images": "data.media.loader",
     "predicting.saved_run": "runs.saved_run",
+    "predicting.sources": "data.sources",
     "report.slices": "evaluation.slices",
     "stages.runner": "stages.scheduler",
     "training.groups": "evaluation.groups",

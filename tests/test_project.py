@@ -42,9 +42,11 @@ LAYERS = [
     "options",
     "data recipes cluster",
     "stages",
+    "matching",
     "evaluation runs",
     "report",
-    "training ablation predicting fitting importing checking moved",
+    "training ablation predicting fitting importing checking deduplicating moved",
+    "auditing",
     "__init__",
     "cli",
 ]

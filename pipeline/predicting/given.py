@@ -13,11 +13,10 @@ from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import as_shown
 from memefuse.pipeline.data.media.source import InMemory, Packed, fetch
+from memefuse.pipeline.data.sources import SPLIT
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
-
-SPLIT = "new"
 
 Picture = str | os.PathLike[str] | Packed | Image.Image
 Given = Meme | Picture | tuple[Picture | None, str | None]

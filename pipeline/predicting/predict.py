@@ -4,26 +4,24 @@ import csv
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from memefuse.cache import write_atomically
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.media.source import fetch, file_of
-from memefuse.pipeline.data.pictures import EXTENSIONS
+from memefuse.pipeline.data.sources import Source, gather
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
-from memefuse.pipeline.ownership import REVIEW, SCORES, require_own
-from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.ownership import REVIEW, SCORES
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
-from memefuse.pipeline.predicting.sources import Source, gather
+from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target
 from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
 from memefuse.pipeline.runs.run_folder import run_files
 from memefuse.pipeline.workers import progress_bar
@@ -73,18 +71,18 @@ def predict(
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
     kept = [*manifests, *run_files(model.folder), *filter(None, files)]
-    target = _check_target(None if out == "-" else out, "--out", kept, SCORES)
-    page = _check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
+    target = check_target(None if out == "-" else out, "--out", kept, SCORES)
+    page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
     jsonl = _is_jsonl(target, jsonl, explain)
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
     shortlist = Shortlist(model.classes)
     failures: list[Prediction] = []
-    is_shown = target is None or _is_stream(target)  # A pipe may end on a terminal too.
+    is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.
     on_screen = target is None and sys.stdout.isatty()
     with (
-        _open(target) if target else nullcontext(sys.stdout) as file,
+        open_target(target) if target else nullcontext(sys.stdout) as file,
         progress_bar("scoring", len(memes), "meme", disable=on_screen or len(memes) == 1) as bar,
     ):
         for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
@@ -116,7 +114,7 @@ def predict(
         run = {"name": model.folder.name, "threshold": model.threshold, "held": model.validation}
         highest = map(asdict, model.predict_many(chosen, explain=True))
         html = render_review({**run, "tally": asdict(tally)}, highest, [*map(asdict, failures)])
-        with _open(page) as file:
+        with open_target(page) as file:
             file.write(html)
     return tally
 
@@ -125,26 +123,6 @@ def _fetch_some(memes: Sequence[Meme], rows: Sequence[int]) -> list[Meme]:
     """Their pictures are read in the dataset's order, whatever the order of the rows."""
     images = {row: fetch(image) for row in sorted(rows) if (image := memes[row].image)}
     return [replace(memes[row], image=images.get(row)) for row in rows]
-
-
-def _check_target(
-    given: str | Path | None, flag: str, kept: Sequence[Path], kind: str
-) -> Path | None:
-    if given is None:
-        return None
-    path = expand(given).absolute()
-    if given == "-" or path.suffix[1:].lower() in EXTENSIONS:
-        raise InputError(f"{flag} {given}: give the name of the table or the page to write.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, and {flag} needs a file.")
-    if not _is_stream(path):
-        require_folder(path.parent, flag, writable=True)
-    real = path.resolve()
-    if any(other.name in (path.name, real.name) and other.resolve() == real for other in kept):
-        raise InputError(f"{path} is in use, and would be lost. Choose another {flag}.")
-    if not _is_stream(path):
-        require_own(path, kind, flag)
-    return path
 
 
 def _is_jsonl(target: Path | None, jsonl: bool, explain: bool) -> bool:
@@ -164,21 +142,6 @@ def _check_parts(model: Model, memes: Sequence[Meme]) -> None:
         )
     if "text" in model.reads and (empty := sum(meme.text == "" for meme in memes)):
         log.info("memes whose text is empty, which OCR does not replace: %d", empty)
-
-
-def _is_stream(path: Path) -> bool:
-    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[TextIO]:
-    """A file appears only when whole, since half of one would pass for a result. A pipe cannot."""
-    is_stream = _is_stream(path)
-    with (
-        nullcontext(path) if is_stream else write_atomically(path.resolve()) as draft,
-        draft.open("a", encoding="utf-8", errors="replace", newline="") as file,
-    ):
-        yield file
 
 
 def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Prediction], object]:

@@ -1,4 +1,4 @@
-"""The memes that `predict` is pointed to: datasets, manifests, folder trees and image files."""
+"""The memes of a command's INPUT: datasets, manifests, folder trees and image files."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from memefuse.pipeline.data import Dataset, Meme, archives
+from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
@@ -17,10 +18,10 @@ from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.predicting.given import SPLIT
 
 log = logging.getLogger(__name__)
 
+SPLIT = "new"
 ONLY_PICTURES = "--pictures scores a folder's pictures, and ignores its tables."
 DATASET_SUFFIXES = (
     *SUFFIXES,

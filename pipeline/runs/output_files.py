@@ -1,0 +1,47 @@
+"""The files that a command writes where `--out` and `--report` say."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TextIO
+
+from memefuse.cache import write_atomically
+from memefuse.pipeline.data.pictures import EXTENSIONS
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import require_own
+from memefuse.pipeline.paths import expand, require_folder
+
+
+def check_target(
+    given: str | Path | None, flag: str, kept: Sequence[Path], kind: str
+) -> Path | None:
+    """The path that `flag` gives. It replaces none of `kept`, and only a file of this `kind`."""
+    if given is None:
+        return None
+    path = expand(given).absolute()
+    if given == "-" or path.suffix[1:].lower() in EXTENSIONS:
+        raise InputError(f"{flag} {given}: give the name of the table or the page to write.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and {flag} needs a file.")
+    if not is_stream(path):
+        require_folder(path.parent, flag, writable=True)
+    real = path.resolve()
+    if any(other.name in (path.name, real.name) and other.resolve() == real for other in kept):
+        raise InputError(f"{path} is in use, and would be lost. Choose another {flag}.")
+    if not is_stream(path):
+        require_own(path, kind, flag)
+    return path
+
+
+def is_stream(path: Path) -> bool:
+    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
+
+
+@contextmanager
+def open_target(path: Path) -> Iterator[TextIO]:
+    """A file appears only when whole, since half of one would pass for a result. A pipe cannot."""
+    with (
+        nullcontext(path) if is_stream(path) else write_atomically(path.resolve()) as draft,
+        draft.open("a", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        yield file
