@@ -1,0 +1,118 @@
+"""What copies are found by: a small grey picture, and binary codes of the patches at its blobs."""
+
+import io
+import os
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
+
+if TYPE_CHECKING:
+    from memefuse.features.device import Device
+
+THUMBNAIL_SIDE = 320  # The short side at most, so that a meme within a screenshot stays legible.
+DETECTION_SIDE = 128  # Blobs that show at this size survive halving and compression.
+LONGEST = 4  # In short sides. A longer picture is scaled down further.
+KEYPOINTS = 192
+PATCH_REACH = 3.0  # From a keypoint to its patch's edge, in the blob's diameters.
+CELLS = 12  # Along a patch's side.
+BUCKET_BITS, WEAK_BITS = 20, 4
+
+# A code's bits are the signs of a patch's lowest cosine frequencies, the steadiest in the low bits.
+_FREQUENCIES = np.array(sorted(np.ndindex(CELLS, CELLS), key=lambda f: np.hypot(*f))[1:65])
+_WAVES = np.cos(np.pi * _FREQUENCIES[..., None] * (np.arange(CELLS) + 0.5) / CELLS)
+_BASIS = (_WAVES[:, 0, :, None] * _WAVES[:, 1, None, :]).reshape(64, -1).astype(np.float32)
+# Mirroring a patch negates its odd horizontal frequencies, and so flips these bits.
+MIRROR = np.packbits(_FREQUENCIES[:, 1] % 2, bitorder="little").view("<u8")[0]
+
+
+class Sketch(Extractor):
+    """It has no weights. Each column but the `thumbnail` has an entry for each keypoint.
+
+    | `thumbnail` | The bytes of a grey JPEG |
+    | `points` | x and y in the thumbnail, and the patch's reach. Unused entries are zeros |
+    | `codes` | 64 bits |
+    | `weak_bits` | Which of the low `BUCKET_BITS` an edit is likeliest to flip |
+    """
+
+    reads = ("image",)
+    vectors = ()
+    details = ("thumbnail", "points", "codes", "weak_bits")
+
+    model: Literal["blobs"] = "blobs"
+    revision: None = None
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        return f"sketch@{self.model}"
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        def run(thumbnails: Sequence[NDArray[np.uint8]]) -> Columns:
+            # Not in the decode workers: they are forks, in which OpenCV's threads can hang.
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                found = zip(*pool.map(describe, map(open_thumbnail, thumbnails)), strict=True)
+            columns = dict(zip(self.details[1:], map(np.stack, found), strict=True))
+            return {"thumbnail": list(thumbnails), **columns}
+
+        return Encoder(PreparePicture(make_thumbnail), run, batch_size=64, thread_safe=True)
+
+
+def make_thumbnail(image: Image.Image) -> NDArray[np.uint8]:
+    size = _scaled(image.size, min(THUMBNAIL_SIDE, *image.size))
+    small = image.convert("L").resize(size, Image.Resampling.LANCZOS)
+    small.save(file := io.BytesIO(), "JPEG", quality=85)
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def open_thumbnail(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.asarray(Image.open(io.BytesIO(data.tobytes()), formats=["JPEG"]))
+
+
+def describe(grey: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """A thumbnail's `points`, `codes` and `weak_bits`."""
+    import cv2
+
+    points = _find_blobs(grey)
+    # The cells' sums come from an integral image, so that a large patch costs no more.
+    sums = cv2.integral(grey - np.float32(grey.mean()), sdepth=cv2.CV_32F)
+    steps = points[:, 2, None] * np.linspace(-1, 1, CELLS + 1, dtype=np.float32)
+    x, y = np.broadcast_arrays(
+        (points[:, 0, None] + steps)[:, None, :], (points[:, 1, None] + steps)[:, :, None]
+    )
+    grid = np.stack([x, y], -1).reshape(KEYPOINTS, -1, 2)
+    corners = cv2.remap(sums, grid, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    cells = np.diff(np.diff(corners.reshape(x.shape), axis=1), axis=2)
+    spectrum = cells.reshape(KEYPOINTS, -1) @ _BASIS.T
+    codes = np.packbits(spectrum > 0, axis=1, bitorder="little").view("<u8")[:, 0]
+    # Noise is alike at all frequencies, so the smallest coefficients flip first.
+    weak = np.argsort(np.abs(spectrum[:, :BUCKET_BITS]))[:, :WEAK_BITS]
+    return points.astype(np.float16), codes, weak.astype(np.uint8)
+
+
+def _find_blobs(grey: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """(KEYPOINTS, 3). Large, strong blobs come first, ahead of a screenshot's small print."""
+    import cv2
+
+    height, width = grey.shape
+    size = _scaled((width, height), DETECTION_SIDE)
+    small = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC))
+    detector = cv2.SIFT.create(0, 3, 0.02, 15, 1.6, enable_precise_upscale=True)
+    # SIFT gives a blob once for each of its orientations.
+    blobs = {(*blob.pt, blob.size): blob.response * blob.size for blob in detector.detect(small)}
+    found = np.array(sorted(blobs, key=lambda blob: -blobs[blob])).reshape(-1, 3)
+    found = (found + np.array([0.5, 0.5, 0])) * [width / size[0], height / size[1], PATCH_REACH]
+    found[:, 2] *= width / size[0]
+    # What lies beyond the edge changes with a crop or a frame.
+    room = np.minimum(found[:, :2], [width, height] - found[:, :2]).min(1)
+    found = found[room > 0.7 * found[:, 2]][:KEYPOINTS]
+    return np.pad(found, ((0, KEYPOINTS - len(found)), (0, 0))).astype(np.float32)
+
+
+def _scaled(size: tuple[int, int], short_side: int) -> tuple[int, int]:
+    scale = min(short_side / min(size), LONGEST * max(short_side, THUMBNAIL_SIDE) / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

@@ -1,0 +1,58 @@
+"""Which known pictures share patches with a new one: an inverted index of their codes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memefuse.classifiers.blocks import Integers
+from memefuse.features.sketch import BUCKET_BITS, KEYPOINTS, MIRROR, WEAK_BITS
+
+Codes = NDArray[np.uint64]
+
+BUCKETS = 1 << BUCKET_BITS
+MOST_FLIPPED = 10  # Of 64 bits, between two codes of one patch.
+LEAST_VOTES = 3
+MOST_READ = 512  # Of one bucket. A patch that is commoner than this says little.
+_SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
+
+
+class PatchIndex:
+    """`codes` and `used` are (pictures, KEYPOINTS). A code's low bits are its bucket."""
+
+    def __init__(self, codes: Codes, used: NDArray[np.bool_]) -> None:
+        # One sort of integers that hold both is several times as quick as an argsort.
+        entries = codes[used] & np.uint64(BUCKETS - 1)
+        entries <<= np.uint64(40)
+        entries |= np.flatnonzero(used).view(np.uint64)
+        entries.sort()
+        self._starts = entries.searchsorted(np.arange(BUCKETS + 1, dtype=np.uint64) << 40)
+        entries &= np.uint64((1 << 40) - 1)
+        self._codes = codes.ravel()[entries.view(np.int64)]
+        entries //= np.uint64(KEYPOINTS)
+        self._owners = entries.astype(np.int32)
+
+    def search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
+        """Pictures that share patches with this one, the likeliest first, and if mirrored."""
+        flips = (1 << weak_bits.astype(np.int64)) @ _SUBSETS
+        sides = [self._vote(own, flips) for own in (codes, codes ^ MIRROR)]
+        owners, weights = map(np.concatenate, zip(*sides, strict=True))
+        for place in np.argsort(-weights, kind="stable"):
+            yield int(owners[place]), bool(place >= len(sides[0][0]))
+
+    def _vote(self, codes: Codes, flips: Integers) -> tuple[Integers, NDArray[np.float64]]:
+        buckets = (codes.view(np.int64)[:, None] & (BUCKETS - 1)) ^ flips
+        starts = self._starts[buckets]
+        sizes = (self._starts[buckets + 1] - starts).clip(max=MOST_READ)
+        ends, each = sizes.cumsum(), sizes.sum(1)
+        places = np.repeat(starts.ravel() - ends + sizes.ravel(), sizes.ravel())
+        places += np.arange(len(places))
+        flipped = np.bitwise_count(self._codes[places] ^ np.repeat(codes, each))
+        hits = np.flatnonzero(flipped <= MOST_FLIPPED)
+        patches = each.cumsum().searchsorted(hits, "right")
+        pairs = np.unique(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
+        owners, patches = np.divmod(pairs, KEYPOINTS)
+        # A template's patches are shared among its variants, so the caption's decide their order.
+        rarity = 1 / np.sqrt(np.bincount(patches)[patches])
+        owners, slots, votes = np.unique(owners, return_inverse=True, return_counts=True)
+        return owners[votes >= LEAST_VOTES], np.bincount(slots, rarity)[votes >= LEAST_VOTES]
