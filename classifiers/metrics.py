@@ -24,8 +24,8 @@ class Truth:
     folds: Integers  # Scores from two folds come from two models, and are never ranked together.
 
     @classmethod
-    def of(cls, y: Integers) -> Self:
-        return cls(y, np.arange(len(y)), np.zeros(len(y), int))
+    def of(cls, y: Integers, groups: Integers | None = None) -> Self:
+        return cls(y, np.arange(len(y)) if groups is None else groups, np.zeros(len(y), int))
 
     def take(self, rows: Integers | slice) -> "Truth":
         return Truth(self.y[rows], self.groups[rows], self.folds[rows])
@@ -84,8 +84,11 @@ def brier(y: Integers, proba: Floats) -> float:
     return float(((proba - np.eye(proba.shape[1])[y]) ** 2).sum(1).mean() / 2)
 
 
-def choose_threshold(y: Integers, proba: Floats) -> float | None:
-    """The threshold with the best macro F1, nearest to 0.5 on a tie. None for more classes."""
+def choose_threshold(y: Integers, proba: Floats, harmless_weight: float = 1) -> float | None:
+    """The threshold with the best macro F1, nearest to 0.5 on a tie. None for more classes.
+
+    Each harmless meme counts `harmless_weight` times.
+    """
     if proba.shape[1] > 2:
         return None
     hateful, benign = np.sort(proba[y == 1, 1]), np.sort(proba[y == 0, 1])
@@ -95,8 +98,8 @@ def choose_threshold(y: Integers, proba: Floats) -> float | None:
     candidates = np.append((scores[:-1] + scores[1:]) / 2, 0.5)
     missed, cleared = np.searchsorted(hateful, candidates), np.searchsorted(benign, candidates)
     caught = len(hateful) - missed
-    errors = missed + len(benign) - cleared
-    macro_f1 = caught / (2 * caught + errors) + cleared / (2 * cleared + errors)
+    errors, passed = missed + harmless_weight * (len(benign) - cleared), harmless_weight * cleared
+    macro_f1 = caught / (2 * caught + errors) + passed / (2 * passed + errors)
     best = candidates[np.isclose(macro_f1, macro_f1.max(), rtol=0, atol=1e-12)]
     return float(best[np.abs(best - 0.5).argmin()])
 

@@ -5,13 +5,13 @@ differences are paired; and it draws the error that each variant has from its ch
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import Answers, Truth, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
@@ -116,6 +116,16 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
+def group_counts(groups: Integers, resamples: int, seed: int = 0) -> Iterator[Floats]:
+    """How often each meme counts when its group is drawn, in pieces of (memes, some resamples)."""
+    random = np.random.default_rng(seed)
+    groups = np.unique(groups, return_inverse=True)[1]
+    count, step = groups.max() + 1, max(1, CELLS_AT_ONCE // len(groups))
+    for start in range(0, resamples, step):
+        drawn = random.multinomial(count, np.full(count, 1 / count), min(step, resamples - start))
+        yield drawn.T[groups].astype(np.float32)
+
+
 def _draw(metric: str, scored: Scored, classes: int, resamples: int, seed: int) -> _Draws:
     from scipy.special import stdtrit
 
@@ -144,13 +154,8 @@ def _resample(
     metric: str, truth: Truth, variants: Mapping[str, Answers], resamples: int, seed: int
 ) -> dict[str, Floats]:
     """Each variant's score in each resample for which it is defined."""
-    random = np.random.default_rng(seed)
-    groups = np.unique(truth.groups, return_inverse=True)[1]
-    count, step = groups.max() + 1, max(1, CELLS_AT_ONCE // len(groups))
     pieces: dict[str, list[Floats]] = {name: [] for name in variants}
-    for start in range(0, resamples, step):
-        drawn = random.multinomial(count, np.full(count, 1 / count), min(step, resamples - start))
-        counts = drawn.T[groups].astype(np.float32)
+    for counts in group_counts(truth.groups, resamples, seed):
         for name, answers in variants.items():
             pieces[name].append(measure(metric, truth, answers, counts).mean(0))
     draws = {name: np.concatenate(parts) for name, parts in pieces.items()}

@@ -1,16 +1,22 @@
 """The threshold that a user asks for: a number, or a precision or a recall on validation."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.metrics import Truth, choose_threshold
+from memefuse.classifiers.prevalence import harmless_weight, precision_at
 from memefuse.classifiers.statistics import wilson
 
 FEWEST_FLAGGED = 5  # A precision that fewer memes show is luck.
 SLACK = 0.1  # A figure that may be further than this below the wanted one gets a warning.
+TARGETS = ("threshold", "min_precision", "min_recall")
+RAREST = 1e-6  # Of either class. Beyond it, probabilities would round to 0 or 1.
+MOST_TIMES = 1e5  # A precision that so many times the memes would not show is out of reach.
 
 
 @dataclass(frozen=True)
@@ -18,23 +24,64 @@ class Wish:
     threshold: float | None = None
     min_precision: float | None = None
     min_recall: float | None = None
+    prevalence: float | None = None  # The hateful share of the queue that the threshold is for.
+
+    def or_flag(self, flag: str | None) -> Self:
+        """With the target that `flags` once gave as `flag`, unless it has one of its own."""
+        if self.flags or not flag:
+            return self
+        name, value = flag.removeprefix("--").split()
+        return replace(self, **{name.replace("-", "_"): float(value)})
 
     @property
     def flags(self) -> list[str]:
-        """As they would be typed."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        return [f"--{name.replace('_', '-')} {value:g}" for name, value in given.items()]
+        """Those that set the threshold, as they would be typed."""
+        return [f"--{name.replace('_', '-')} {value:g}" for name, value in self._targets.items()]
+
+    @property
+    def _targets(self) -> dict[str, float]:
+        return {name: value for name in TARGETS if (value := getattr(self, name)) is not None}
 
     def check(self, classes: int) -> None:
         if len(self.flags) > 1:
             raise HeadError(f"{' and '.join(self.flags)} each set the threshold. Give only one.")
-        if any(not 0 <= value <= 1 for value in asdict(self).values() if value is not None):
+        if any(not 0 <= value <= 1 for value in self._targets.values()):
             raise HeadError(f"{self.flags[0]}: give a share from 0 to 1, such as 0.9.")
         if self.flags and classes > 2:
             raise HeadError(f"{self.flags[0]}: with {classes} classes there is no threshold.")
+        if self.prevalence is None:
+            return
+        flag = f"--prevalence {self.prevalence:g}"
+        if not RAREST <= self.prevalence <= 1 - RAREST:
+            raise HeadError(
+                f"{flag}: give the share of the queue that is hateful, from {RAREST:f} to "
+                f"{1 - RAREST:f}. For 5%, that is 0.05."
+            )
+        if classes > 2:
+            raise HeadError(
+                f"{flag} is for two classes, and there are {classes}. "
+                "Leave it out, or train with --hateful in place of --multiclass."
+            )
 
-    def grant(self, y: Integers, proba: Floats) -> float:
-        """The most recall at the wanted precision, or the highest cut with the wanted recall."""
+    def check_validation(self, y: Integers) -> None:
+        """Refuse a prevalence if these validation labels leave nothing to reweight."""
+        if self.prevalence is not None and len(np.unique(y)) < 2:
+            raise HeadError(
+                f"--prevalence {self.prevalence:g} needs a validation split with both classes. "
+                "Label more memes, or train with another --val."
+            )
+
+    def default(self, y: Integers, proba: Floats) -> float | None:
+        """The threshold with the best macro F1, at the prevalence if there is one."""
+        weight = 1 if self.prevalence is None else harmless_weight(y, self.prevalence)
+        return choose_threshold(y, proba, weight)
+
+    def grant(self, y: Integers, proba: Floats, groups: Integers | None = None) -> float:
+        """The most recall at the wanted precision, or the highest cut with the wanted recall.
+
+        At a prevalence, a few false alarms decide the precision, so the lower end of its interval
+        must reach the wanted one. There, memes that share one of `groups` count as one.
+        """
         if self.threshold is not None:
             return self.threshold
         if len(np.unique(y)) < 2:
@@ -43,6 +90,8 @@ class Wish:
         flagged = np.searchsorted(np.sort(-proba[:, 1]), -scores, "right")
         caught = np.searchsorted(np.sort(-proba[y == 1, 1]), -scores, "right")
         precision, recall = caught / flagged, caught / caught[-1]
+        if self.prevalence and self.min_precision:
+            precision = self._sure_precision(Truth.of(y, groups), caught, flagged - caught)
         precision[flagged < (FEWEST_FLAGGED if self.min_precision else 0)] = 0
         meets = (precision >= (self.min_precision or 0)) & (recall >= (self.min_recall or 0))
         if not meets.any():
@@ -55,11 +104,44 @@ class Wish:
         # Half way to the next score, so that rounding moves no meme across it.
         return float(np.append(scores, 0)[best : best + 2].mean())
 
-    def cautions(self, y: Integers, proba: Floats) -> Iterator[str]:
+    def _sure_precision(self, truth: Truth, caught: Integers, false_alarms: Integers) -> Floats:
+        """Each threshold's lowest plausible precision. If none is enough, it says what would be."""
+        from scipy.optimize import brentq
+
+        prevalence, wanted = self.prevalence or 0, self.min_precision or 0
+        counts = caught + false_alarms >= FEWEST_FLAGGED
+
+        def lows(times: float) -> Floats:
+            return counts * precision_at(prevalence, truth, caught, false_alarms, times)[1]
+
+        if (sure := lows(1)).max() >= wanted:
+            return sure
+        start = f"{self.flags[0]} at a prevalence of {prevalence:g}"
+        best = f"The most that they can promise is {np.floor(1000 * sure.max()) / 1000}"
+        way_out = "Ask for less, use --min-recall, or label more memes."
+        who = "this model"
+        if lows(MOST_TIMES).max() < wanted:  # Then perhaps no model could show it on so few.
+            caught, false_alarms, counts = caught[-1:], np.zeros(1, int), np.ones(1, bool)
+            who = "even a flawless model"
+            if not lows(1).max() < wanted <= lows(MOST_TIMES).max():
+                raise HeadError(
+                    f"{start}: no threshold gives that on the validation memes. {best}. {way_out}"
+                )
+        times = np.exp(brentq(lambda x: lows(np.exp(x)).max() - wanted, 0, np.log(MOST_TIMES)))
+        harmless = int((truth.y == 0).sum())
+        raise HeadError(
+            f"{start}: the validation memes are too few to say. {best}. For that precision, {who} "
+            f"would need at least {np.ceil(times * harmless):,.0f} harmless ones in place of "
+            f"{harmless:,}, and hateful ones in proportion. {way_out}"
+        )
+
+    def cautions(self, y: Integers, proba: Floats, groups: Integers | None = None) -> Iterator[str]:
         """A warning, if too few validation memes stand behind the wanted precision or recall."""
         if (wanted := self.min_precision or self.min_recall) is None:
             return
-        flagged = proba[:, 1] >= self.grant(y, proba)
+        flagged = proba[:, 1] >= self.grant(y, proba, groups)
+        if self.prevalence and self.min_precision:  # It was chosen by its lower end.
+            return
         hits = y[flagged] == 1 if self.min_precision else flagged[y == 1]
         if (low := wilson(hits.mean(), len(hits))[0]) < wanted - SLACK:
             yield (

@@ -24,6 +24,12 @@ test_flag = click.option("--test", metavar="SPLIT", help="The split to test on."
 group_flag = click.option(
     "--group-column", metavar="NAME", help="Memes that share its value stay in one fold or split."
 )
+prevalence_flag = click.option(
+    "--prevalence",
+    type=float,
+    metavar="SHARE",
+    help="Score for a queue in which this share is hateful, such as 0.01.",
+)
 images_flag = click.option(
     "--images", metavar="DIR", help="The folder, or the archive, that holds the pictures."
 )

@@ -10,6 +10,12 @@ import click
 
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.report.queue_wording import (
+    describe_queue,
+    format_threshold,
+    percent,
+    queue_lines,
+)
 
 EXAMPLES_SHOWN = 5
 WORD_TITLES = {
@@ -140,7 +146,9 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         val = metrics["val"]
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
         source = f"by {metrics['threshold_by']}" if metrics.get("threshold_by") else source
-        say(f"Threshold: {metrics['threshold']:.3f}, {source}")
+        if prevalence := metrics.get("prevalence"):
+            source += f", for {percent(prevalence)} hateful. The tables count memes as they are."
+        say(f"Threshold: {format_threshold(metrics['threshold'])}, {source}")
     for title, part in [
         (f"AUROC on {last['split']}", last),
         *(("Cross-validated AUROC", p) for p in cv),
@@ -150,6 +158,13 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
             interval = "95% interval {:.3f} to {:.3f}".format(*ends) if ends else "no interval"
             spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
             say(f"{title}: {part['auroc']:.3f} ({interval}{spread})")
+    # Folds score the most memes.
+    if queue := (part := [last, *cv][-1]).get("queue"):
+        say()
+        say(f"From {part['split']}, for {describe_queue(queue)}:")
+        for title, figure in queue_lines(queue):
+            say(f"  {title}: {figure}")
+        say()
 
 
 def _print_each(kind: str, named: Mapping[str, Any]) -> None:

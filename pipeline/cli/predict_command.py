@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from memefuse import pipeline
-from memefuse.pipeline import Model, Options
+from memefuse.pipeline import Options
 from memefuse.pipeline.cli.flags import (
     cache_flag,
     names_flag,
+    prevalence_flag,
     takes_manifest,
     takes_options,
     takes_threshold,
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 @click.option("--head", metavar="FILE.py:CLASS", help="The run's head, if it is your own.")
 @names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
 @takes_threshold
+@prevalence_flag
 @takes_manifest
 def predict(
     run: str,
@@ -44,6 +46,7 @@ def predict(
     threshold: float | None,
     min_precision: float | None,
     min_recall: float | None,
+    prevalence: float | None,
     head: str | None,
     trust: list[str] | None,
     **arguments: Any,
@@ -57,11 +60,13 @@ def predict(
         threshold=threshold,
         min_precision=min_precision,
         min_recall=min_recall,
+        prevalence=prevalence,
         head=head,
         trust=trust,
         options=options,
     )
-    _tell_threshold(model)
+    if told := model.describe_threshold():
+        log.info("%s", told)
     tally = pipeline.predict(model, **arguments)
     if arguments["jsonl"] and arguments["out"] not in (None, "-"):
         print_json(asdict(tally))
@@ -72,11 +77,5 @@ def predict(
         "Scored: %d (%s). Failed: %d. Read by OCR: %d.",
         *(tally.scored, counts, tally.failed, tally.read_by_ocr),
     )
-
-
-def _tell_threshold(model: Model) -> None:
-    if model.threshold is not None and (held := model.validation) and held["auroc"] is not None:
-        log.info(
-            "Threshold: %.3f. On %d validation memes, it gave precision %.3f and recall %.3f.",
-            *(model.threshold, held["used"], held["precision"], held["recall"]),
-        )
+    if warning := model.drift_warning():
+        log.warning("%s", warning)

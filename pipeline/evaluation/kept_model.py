@@ -9,6 +9,8 @@ import numpy as np
 from memefuse.classifiers import Head, HeadError, Inputs, take
 from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.prevalence import shift_head
+from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
@@ -21,7 +23,8 @@ from memefuse.pipeline.stages.cached import CachedFeatures
 @dataclass(frozen=True)
 class Evaluation:
     taught: tuple[list[Meme], Inputs]
-    held_out: tuple[Integers, Floats]  # The validation labels, and their calibrated probabilities.
+    # The validation memes' labels, calibrated probabilities and groups.
+    held_out: tuple[Integers, Floats, Integers]
     threshold: float | None
     unmet: str | None  # Why the threshold is not the wanted one.
     figures: dict[str, dict[str, Any]]  # For `val`, and perhaps `test` and `cv`.
@@ -36,8 +39,11 @@ def evaluate(
     """Cross-validate copies of the head if there are `folds`. Then fit and calibrate it."""
     parts = {role: design.on_split(role) for role in design.splits if role != "train"}
     blocks, scores = Blocks(cached, design, pools=False), {}
+    wish.check_validation(design.y[parts["val"].rounds[0].val])
     if folds:
         folded = design.in_folds(folds)
+        for each in folded.rounds:
+            wish.check_validation(design.y[each.val])
         outcome = train_variant(head, blocks.of(head, cached.features, folded), folded, show=True)
         scores["cv"] = Scores(folded, outcome, wish)
     [rows], inputs = parts["val"].rounds, blocks.of(head, cached.features, parts["val"])
@@ -50,7 +56,10 @@ def evaluate(
         predictions[design.splits[role]] = said
 
     y, outcome = design.y[rows.val], scores["val"].outcome
-    proba = head.calibrate(y, mean_of_seeds(outcome.val_proba)).join_seeds(outcome.val_proba)
+    head.calibrate(y, mean_of_seeds(outcome.val_proba))
+    if wish.prevalence:
+        shift_head(head, y.mean(), wish.prevalence)
+    held_out = y, head.join_seeds(outcome.val_proba), design.groups[rows.val]
     [(_, threshold)] = outcome.settle(parts["val"], wish)
     figures = {role: _figures(each) for role, each in scores.items()}
     by_dataset = {
@@ -60,20 +69,26 @@ def evaluate(
     designs = [[*parts.values()][-1], *([folded] if folds else [])]
     warnings = [*dict.fromkeys(caution for each in designs for caution in find_cautions(each))]
     warnings += [*_near_chance(scores, figures), *find_head_cautions(head, outcome)]
+    if wish.prevalence and figures["val"]["queue"]["at_threshold"]["precision"] is None:
+        warnings.append(
+            f"The {len(y)} validation memes are too few to say what precision the threshold "
+            f"gives at a prevalence of {wish.prevalence:g}."
+        )
     if folds and wish.flags:
-        pairs = zip(*(scores["cv"].outcome.settle(folded, w) for w in (wish, None)), strict=True)
+        wishes = wish, Wish(prevalence=wish.prevalence)
+        pairs = zip(*(scores["cv"].outcome.settle(folded, w) for w in wishes), strict=True)
         if short := sum(wanted == usual for wanted, usual in pairs):
             warnings.append(
                 f"Folds with the default threshold in place of {wish.flags[0]}: {short}."
             )
     unmet = None
     try:
-        warnings += wish.cautions(y, proba)
+        warnings += wish.cautions(*held_out)
     except HeadError as error:
         unmet = str(error)
     taught = [design.memes[index] for index in rows.train], take(inputs, rows.train)
     return Evaluation(
-        taught, (y, proba), threshold, unmet, figures, by_dataset, predictions, warnings
+        taught, held_out, threshold, unmet, figures, by_dataset, predictions, warnings
     )
 
 
@@ -89,10 +104,13 @@ def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) 
 
 
 def _figures(scores: Scores, rows: Any = slice(None)) -> dict[str, Any]:
-    if (count := len(scores.design.rounds)) == 1:
-        return scores.record(rows)
     truth, places = scores.design.truth.take(rows), np.arange(len(scores.design.scored))[rows]
-    return scores.record(rows) | {
+    if record := scores.record(rows):
+        prevalence = scores.wish.prevalence if scores.wish else None
+        record["queue"] = queue_figures(truth, scores.model.take(rows), prevalence)
+    if (count := len(scores.design.rounds)) == 1:
+        return record
+    return record | {
         "auroc_folds": [scores.figure("auroc", places[truth.folds == n]) for n in range(count)],
         "folds": count,
         "used": len(truth.y),

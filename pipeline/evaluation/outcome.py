@@ -22,6 +22,7 @@ from memefuse.classifiers.calibration import (
     fit_calibration,
 )
 from memefuse.classifiers.metrics import Answers, choose_threshold, decide
+from memefuse.classifiers.prevalence import shift_prior
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.workers import progress_bar
@@ -64,9 +65,12 @@ class Outcome:
             y, (raw, val) = design.y[each.val], np.split(val, [len(each.val)])
             calibration, cut = fit_calibration(y, raw), float(self.thresholds[0, start])
             threshold = calibrate_threshold(None if np.isnan(cut) else cut, calibration)
+            if wish and wish.prevalence:
+                calibration = shift_prior(calibration, y.mean(), wish.prevalence)
+                threshold = wish.default(y, calibrate(raw, calibration))
             if wish and wish.flags:
                 with suppress(HeadError):
-                    threshold = wish.grant(y, calibrate(raw, calibration))
+                    threshold = wish.grant(y, calibrate(raw, calibration), design.groups[each.val])
             settled.append((calibration, threshold))
             start += len(each.target)
         return settled

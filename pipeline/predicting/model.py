@@ -4,16 +4,18 @@ import logging
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from memefuse.classifiers import Inputs
+from memefuse.classifiers import HeadError, Inputs
 from memefuse.classifiers.base import Bench
-from memefuse.classifiers.blocks import RAW_TEXT, Floats
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
 from memefuse.classifiers.contributions import contribute
-from memefuse.classifiers.metrics import decide, score
+from memefuse.classifiers.metrics import Truth, decide, score
+from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.thresholds import Wish
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
@@ -22,12 +24,19 @@ from memefuse.pipeline.data.media.lots import take_lot
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, cache_root, split_names
+from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.given import Given, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.report.queue_wording import describe_threshold
 from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, VALIDATION_FILE
+from memefuse.pipeline.runs.run_folder import (
+    METRICS_FILE,
+    REFERENCE_FILE,
+    RUN_FILE,
+    VALIDATION_FILE,
+)
 from memefuse.pipeline.runs.saved_head import read_head
 from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
 from memefuse.pipeline.runs.stage_records import reopen_stages
@@ -57,17 +66,21 @@ def load_model(
     threshold: float | None = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
+    prevalence: float | None = None,
     head: str | None = None,
     trust: Sequence[str] | None = None,
     options: Options | None = None,
 ) -> "Model":
     """Open a run folder. One of the first three keywords can replace the run's threshold.
 
+    `prevalence` is the hateful share of the memes to be scored, in place of the run's. The
+    probabilities move to it, and the threshold is chosen again by the rule that `train` was given.
+
     A folder cannot name code to run. So `head` names a head of the user's own, as it did for
     `train`, and the recipe in `options` any such extractor. `trust` lists further types that a
     saved scikit-learn estimator may hold.
     """
-    wish, options = Wish(threshold, min_precision, min_recall), options or Options()
+    wish, options = Wish(threshold, min_precision, min_recall, prevalence), options or Options()
     types = split_names(trust)
     reader = partial(read_head, recipe=read_recipe(options.recipe), given=head, trust=types)
     return Model(read_run(run, reader), wish, options)
@@ -78,7 +91,7 @@ class Model:
 
     def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
-        self._run, self._head = run, run.head
+        self.options = options
         self._models = Models(options.device)
         weakref.finalize(self, stop_workers)  # They are forks, which keep its weights alive.
         self._compute = partial(make_rows, options, self._models)
@@ -88,9 +101,10 @@ class Model:
         self._has_warned_of_script = False
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
-        self.threshold = _choose_threshold(run, wish)
-        self._further = {n: (own, _choose_threshold(own, wish)) for n, own in run.further.items()}
-        for own in (run, *run.further.values()):
+        self._run, self.threshold = _settle(run, wish)
+        self._head, self.prevalence = self._run.head, self._run.record.prevalence
+        self._further = {name: _settle(own, wish) for name, own in run.further.items()}
+        for own, _ in [(self._run, None), *self._further.values()]:
             own.head.equip(Bench(device_for(own.head, options)))
 
     @property
@@ -107,9 +121,42 @@ class Model:
 
     @property
     def validation(self) -> dict[str, Any] | None:
-        """The metrics that the threshold gave on the validation split, if the run kept it."""
-        held = self._run.validation
-        return held and {"used": len(held[0]), **score(*held, self.threshold)}
+        """The metrics that the threshold gave on the validation split, if the run kept it.
+
+        With a prevalence, `at_prevalence` has the precision and the recall at that share.
+        """
+        if (held := self._run.validation) is None:
+            return None
+        found = {"used": len(held[0]), **score(*held, self.threshold)}
+        if self.prevalence:
+            truth = Truth.of(held[0], self._run.validation_groups)
+            figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))
+            found["at_prevalence"] = {"prevalence": self.prevalence, **figures}
+        return found
+
+    def describe_threshold(self) -> str | None:
+        """In sentences, the threshold and what it gave on whose memes. None with more classes."""
+        if self.threshold is None:
+            return None
+        return describe_threshold(self.threshold, self.validation, self._dataset_name)
+
+    def drift_warning(self) -> str | None:
+        """A warning if the memes scored so far, taken together, are unlike the training ones.
+
+        None also while they are too few to say, and for a run without its training memes.
+        """
+        if self._drift is None or not (found := self._drift.measure()) or found[0] <= found[1]:
+            return None
+        return (
+            f"These memes are unlike those of {self._dataset_name or 'the dataset'} that the run "
+            f"learned from: over {self._drift.count:,} of them the drift is {found[0]:.2f}, and "
+            f"like memes stay under {found[1]:.2f}. Its probabilities, threshold and precision "
+            "may not hold here. Label some of these memes, and train on them too."
+        )
+
+    @property
+    def _dataset_name(self) -> str | None:
+        return self._run.record.dataset.get("name")
 
     @property
     def notes(self) -> Counter[str]:
@@ -156,6 +203,8 @@ class Model:
         if rows:
             inputs = read_blocks(self._head, dataset, cached, rows)
             proba = self._head.predict_proba(inputs)
+            if self._drift:
+                self._drift.add(inputs)
             scores = dict(zip(rows, _answers(self._run, proba, self.threshold), strict=True))
             for name, (run, threshold) in self._further.items():
                 answers = _answers(run, run.head.predict_proba(inputs), threshold)
@@ -198,6 +247,13 @@ class Model:
             )
 
     @cached_property
+    def _drift(self) -> DriftMonitor | None:
+        with suppress(InputError):  # A damaged file stops explanations, and must not stop scores.
+            if reference := self._run.reference():
+                return DriftMonitor(reference, self._run.pooled)
+        return None
+
+    @cached_property
     def _reference(self) -> Reference | None:
         if (reference := self._run.reference()) is None:
             log.warning(
@@ -225,18 +281,44 @@ def _shown(proba: Floats) -> int:
     return 1 if len(proba) == 2 else int(proba.argmax())
 
 
-def _choose_threshold(run: SavedRun, wish: Wish) -> float | None:
+def _settle(run: SavedRun, wish: Wish) -> tuple[SavedRun, float | None]:
+    """The run at the wanted prevalence, and its threshold."""
     wish.check(len(run.record.classes))
-    if not wish.flags or wish.threshold is not None:
-        return wish.threshold if wish.flags else run.record.threshold
-    if (held := run.validation) is None:
-        raise InputError(
-            f"{wish.flags[0]}: {run.folder} has no {VALIDATION_FILE} to choose by. "
-            "Train again, or give --threshold."
-        )
+    if wish.prevalence is None or wish.prevalence == run.record.prevalence:
+        if not wish.flags:
+            return run, run.record.threshold
+        return run, _grant(run, replace(wish, prevalence=run.record.prevalence))
+    y, _ = _held_out(run, "--prevalence", "leave it out")
+    wish.check_validation(y)
+    run = run.at_prevalence(wish.prevalence)
+    if wish.flags:
+        return run, _grant(run, wish)
+    if run.threshold_by:
+        try:
+            with reading(run.folder / METRICS_FILE):
+                inherited = wish.or_flag(run.threshold_by)
+            return run, _grant(run, inherited)
+        except HeadError as error:
+            log.warning("the threshold is the default one, and not by the run's %s", error)
+    return run, wish.default(*_held_out(run, "--prevalence", "leave it out"))
+
+
+def _grant(run: SavedRun, wish: Wish) -> float:
+    if wish.threshold is not None:
+        return wish.threshold
+    held = *_held_out(run, wish.flags[0], "give --threshold"), run.validation_groups
     for caution in wish.cautions(*held):
         log.warning("%s", caution)
     return wish.grant(*held)
+
+
+def _held_out(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:
+    if run.validation is None:
+        raise InputError(
+            f"{flag}: {run.folder} has no {VALIDATION_FILE} to choose by. "
+            f"Train again, or {way_out}."
+        )
+    return run.validation
 
 
 def _plan_for(run: SavedRun, options: Options) -> Plan:

@@ -51,7 +51,7 @@ class Reference:
 
     def nearest(self, inputs: Inputs, count: int) -> list[list[dict[str, Any]]]:
         """For each meme, the training memes that are most like it."""
-        places = _place({name: _as_vectors(inputs[name]) for name in self.centres}, self.centres)
+        places = place(inputs, self.centres)
         return [
             [
                 {**self.memes[row], "similarity": min(1.0, float(cosines[row]))}
@@ -79,6 +79,11 @@ class Reference:
             centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
             places=arrays["places"].astype(np.float32),
         )
+
+
+def place(inputs: Inputs, centres: Mapping[str, Floats]) -> Floats:
+    """Where memes lie among the `places` of a reference that has these `centres`."""
+    return _place({name: _as_vectors(inputs[name]) for name in centres}, centres)
 
 
 def _as_vectors(block: Block) -> Floats:

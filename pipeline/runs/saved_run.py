@@ -4,7 +4,7 @@ import json
 import mmap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,8 @@ from memefuse.cache.keys import digest_bytes, digest_file
 from memefuse.classifiers import Head, load_head
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.calibration import calibrate
+from memefuse.classifiers.prevalence import shift_head, shift_prior
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
@@ -47,6 +49,10 @@ class RunRecord(BaseModel):
     classes: list[str] = Field(min_length=2)
     threshold: float | None = Field(ge=0, le=1)
     stages: dict[str, StageRecord]
+    dataset: dict[str, Any] = {}
+    # The hateful share that the head's calibration, and so every stored probability, is for.
+    # Without one, that is the validation split's.
+    prevalence: float | None = Field(default=None, gt=0, lt=1)
     ocr: OcrRecord | None = None
     digests: dict[str, str] = {}
     # Each label's folder, in a run with several. The first is the run's own.
@@ -61,8 +67,26 @@ class SavedRun:
     record: RunRecord
     head: Head
     validation: tuple[Integers, Floats] | None  # Labels, and probabilities (memes, classes).
-    reference_file: mmap.mmap | None  # It is large, and only explanations read it.
+    reference_file: mmap.mmap | None  # It is large, and a score does not need it.
     further: Mapping[str, "SavedRun"]  # The runs of its other labels.
+    validation_groups: Integers | None  # Not every release stored them.
+    threshold_by: str | None  # The flag that chose the threshold.
+    pooled: list[str]  # Its datasets' names, if it has several.
+
+    def at_prevalence(self, prevalence: float) -> "SavedRun":
+        """With its head and its validation scores for this hateful share, in place of its own.
+
+        It must have a validation split with both classes. The record's threshold no longer fits.
+        """
+        assert self.validation is not None
+        y, proba = self.validation
+        old = self.record.prevalence or float(y.mean())
+        return replace(
+            self,
+            record=self.record.model_copy(update={"prevalence": prevalence}),
+            head=shift_head(self.head.model_copy(), old, prevalence),
+            validation=(y, calibrate(proba, shift_prior(None, old, prevalence))),
+        )
 
     def reference(self) -> Reference | None:
         if self.reference_file is None:
@@ -90,21 +114,26 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
                     raise ValueError("it is missing")
         with reading(folder / MODEL_FILE):
             head = read_head(folder)
-        validation = reference = None
+        validation = groups = reference = threshold_by = None
         with reading(file := folder / VALIDATION_FILE):
             if file.exists():
-                validation = itemgetter("y", "proba")(load_file(file))
+                validation = itemgetter("y", "proba")(arrays := load_file(file))
+                groups = arrays.get("groups")
         with reading(file := folder / REFERENCE_FILE):
             if file.exists() and file.stat().st_size:
                 with file.open("rb") as opened:
                     reference = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         further = {n: read_run(folder / p, read_head) for n, p in record.tasks.items() if p != "."}
-        trained = record.classes
+        trained, pooled = record.classes, []
         with suppress(ValueError, LookupError, TypeError):  # Scoring needs no more of the metrics.
-            trained = json.loads((folder / METRICS_FILE).read_bytes())["classes"]
+            metrics = json.loads((folder / METRICS_FILE).read_bytes())
+            trained, threshold_by = metrics["classes"], metrics.get("threshold_by")
+            pooled = list(metrics.get("datasets", ()))
     if trained != record.classes:
         raise _damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
-    run = SavedRun(folder, record, head, validation, reference, further)
+    run = SavedRun(
+        folder, record, head, validation, reference, further, groups, threshold_by, pooled
+    )
     if validation:
         run.check_classes(validation[1])
     return run

@@ -48,6 +48,7 @@ def train(
     min_precision: float | None = None,
     min_recall: float | None = None,
     threshold: float | None = None,
+    prevalence: float | None = None,
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
@@ -55,6 +56,7 @@ def train(
 
     A list of datasets gives one model, in which each of them weighs the same. A dict holds the
     same memes read with several label columns, by each label's name, and gives a model for each.
+    With a `prevalence`, its probabilities and threshold are for a queue with that hateful share.
     """
     options = options or Options()
     tasks = Tasks(dataset)
@@ -64,7 +66,7 @@ def train(
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
-    wish = Wish(threshold, min_precision, min_recall)
+    wish = Wish(threshold, min_precision, min_recall, prevalence)
     for own in readings.values():
         wish.check(len(own[0].classes))
     for each, own_recipe in zip(datasets, recipes, strict=True):

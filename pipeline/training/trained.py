@@ -48,6 +48,7 @@ class Trained:
             "classes": list(design.dataset.classes),
             "threshold": done.threshold,
             "threshold_by": self.wish.flags[0] if self.wish.flags and not done.unmet else None,
+            "prevalence": self.wish.prevalence,
             "calibration": head.calibration,
             "grouped_by": design.grouped_by,
             "warnings": [*done.warnings, *filter(None, [done.unmet])],
@@ -62,7 +63,8 @@ class Trained:
 
     @property
     def record(self) -> dict[str, Any]:
-        return {**self.facts, **{n: self.metrics[n] for n in ("features", "classes", "threshold")}}
+        shared = ("features", "classes", "threshold", "prevalence")
+        return {**self.facts, **{name: self.metrics[name] for name in shared}}
 
     def tables(self, tasks: Mapping[str, "Trained"]) -> dict[str, Table]:
         """Each split's predictions, with further columns for each of the `tasks`."""
@@ -83,9 +85,9 @@ class Trained:
         return self.metrics
 
     def add_files(self, folder: Path) -> None:
-        y, proba = self.done.held_out
+        held_out = dict(zip(("y", "proba", "groups"), self.done.held_out, strict=True))
         self.head.save(folder)
-        (folder / VALIDATION_FILE).write_bytes(save({"y": y, "proba": proba}))
+        (folder / VALIDATION_FILE).write_bytes(save(held_out))
         Reference.of(*self.done.taught, self.cached.stages).save(folder / REFERENCE_FILE)
         copy_models(self.cached.stages, folder)
 
