@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.media.source import fetch, file_of
+from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.data.sources import Source, gather
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
@@ -78,6 +78,7 @@ def predict(
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
     shortlist = Shortlist(model.classes)
+    shortlisted: dict[int, Prediction] = {}
     failures: list[Prediction] = []
     is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.
     on_screen = target is None and sys.stdout.isatty()
@@ -100,7 +101,12 @@ def predict(
                 continue
             tally.scored += 1
             tally.labels[prediction.label_name] += 1
-            shortlist.add(index, prediction.label_name, prediction.proba)
+            if page:
+                shortlisted[index] = replace(prediction, image=None)  # It may hold its bytes.
+                if (
+                    lost := shortlist.add(index, prediction.label_name, prediction.proba)
+                ) is not None:
+                    del shortlisted[lost]
         if not tally.scored:
             raise InputError(
                 f"no meme could be scored. The first, {failures[0].id}: {failures[0].error}."
@@ -108,21 +114,11 @@ def predict(
     if 2 * tally.wordless > tally.read_by_ocr:
         log.warning("%s", NO_WORDS.format(tally.wordless, tally.read_by_ocr))
     if page:
-        from memefuse.pipeline.report.review import render_review
+        from memefuse.pipeline.predicting.review import write_run_page
 
-        chosen = _fetch_some(memes, shortlist.ranked())
-        run = {"name": model.folder.name, "threshold": model.threshold, "held": model.validation}
-        highest = map(asdict, model.predict_many(chosen, explain=True))
-        html = render_review({**run, "tally": asdict(tally)}, highest, [*map(asdict, failures)])
-        with open_target(page) as file:
-            file.write(html)
+        ranked = {index: shortlisted[index] for index in shortlist.ranked()}
+        write_run_page(page, model, memes, ranked, failures, asdict(tally))
     return tally
-
-
-def _fetch_some(memes: Sequence[Meme], rows: Sequence[int]) -> list[Meme]:
-    """Their pictures are read in the dataset's order, whatever the order of the rows."""
-    images = {row: fetch(image) for row in sorted(rows) if (image := memes[row].image)}
-    return [replace(memes[row], image=images.get(row)) for row in rows]
 
 
 def _is_jsonl(target: Path | None, jsonl: bool, explain: bool) -> bool:

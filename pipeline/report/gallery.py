@@ -5,6 +5,8 @@ import io
 from dataclasses import dataclass, field
 from typing import Any
 
+from PIL import Image
+
 from memefuse.pipeline.data.media.decoders import decode_apart
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
@@ -26,8 +28,15 @@ class Card:
 
 def card_of(name: str, text: str | None, image: Source | None, found: Record) -> Card:
     """`found` has the `captions`, `objects` and `sentiment` that the stages gave."""
+    return make_card(name, text, _thumbnail(image) if image else None, found)
+
+
+def make_card(name: str, text: str | None, picture: str | None, found: Record | None) -> Card:
+    """As `card_of`, for a picture that is a data URI already."""
     text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
-    card = Card(name, text, _thumbnail(image) if image else None, facts=dict(found["captions"]))
+    if found is None:
+        return Card(name, text, picture)
+    card = Card(name, text, picture, facts=dict(found["captions"]))
     for each in found["objects"][:MOST_BOXES]:
         left, top, right, bottom = (100 * share for share in each["box"])
         box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
@@ -43,5 +52,9 @@ def _thumbnail(source: Source) -> str | None:
         image = decode_apart(read_source(source), str(source), SIDE)
     except ImageError:
         return None
-    image.save(data := io.BytesIO(), "JPEG", quality=75)
+    return as_data_uri(image, 75)
+
+
+def as_data_uri(image: Image.Image, quality: int) -> str:
+    image.save(data := io.BytesIO(), "JPEG", quality=quality, optimize=True, comment=b"")
     return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()

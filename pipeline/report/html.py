@@ -1,8 +1,9 @@
-"""Pages that are one file each, with no script and nothing to fetch."""
+"""Pages that are one file each, with nothing to fetch."""
 
 import base64
 import re
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ PARTS = Path(__file__).parent / "parts"
 BENGALI = re.compile("[\u0980-\u09ff]")
 
 
-def render(name: str, context: Mapping[str, Any]) -> str:
+def render(name: str, context: Mapping[str, Any], script: str | None = None) -> str:
+    """Fill the template `name`. The file `script` is inlined, and the page may run no other."""
+    context = {**context, "script": script and _read_script(script)}
     environment = Environment(
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -24,3 +27,8 @@ def render(name: str, context: Mapping[str, Any]) -> str:
         font = base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
         page = template.render(context, font=font)
     return page
+
+
+def _read_script(name: str) -> dict[str, str]:
+    source = (PARTS / name).read_text(encoding="utf-8")
+    return {"source": source, "digest": base64.b64encode(sha256(source.encode()).digest()).decode()}

@@ -1,0 +1,114 @@
+"""Writing the review page, for a run's predictions or for a ranking that has no run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.labels import BINARY_CLASSES
+from memefuse.pipeline.data.media.source import fetch
+from memefuse.pipeline.data.tasks import TASK_CLASSES
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.predicting.model import Model
+from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
+from memefuse.pipeline.report.review import render_review
+from memefuse.pipeline.runs.output_files import open_target
+
+MOST_EXPLAINED = 300  # One explanation runs the head up to hundreds of times.
+
+
+def write_ranking_page(
+    page: Path,
+    memes: Sequence[Meme],
+    scores: Sequence[float | None],
+    errors: Mapping[int, str],
+    read_by_ocr: Collection[int],
+    policy: str | None,
+    options: Options,
+) -> None:
+    """Write the page of `rank`, with the highest scores first.
+
+    Args:
+        page: The file to write.
+        memes: In the input's order, with OCR's text filled in.
+        scores: For each meme. They are an order and not probabilities. None for one that failed.
+        errors: Why each of those failed, by its row.
+        read_by_ocr: The rows whose text OCR read.
+        policy: The name of the policy file, if there was one.
+        options: Where the features are that tell copies.
+    """
+    scored = {row: float(score) for row, score in enumerate(scores) if score is not None}
+    shortlist = Shortlist(BINARY_CLASSES)
+    for row, score in scored.items():
+        shortlist.add(row, "", score)
+    ranked = {}
+    for row in shortlist.ranked():
+        name, text = memes[row].id, memes[row].text
+        source = "ocr" if row in read_by_ocr else None if text is None else "given"
+        ranked[row] = Prediction(name, scored[row], None, None, None, None, text, source)
+    failures = [{"id": memes[row].id, "error": errors[row]} for row in sorted(errors)]
+    tally = {"scored": len(scored), "failed": len(errors)}
+    ranking = {"name": None, "threshold": None, "policy": policy, "tally": tally}
+    _write(page, ranking, memes, ranked, failures[:MOST_REVIEWED], options)
+
+
+def write_run_page(
+    page: Path,
+    model: Model,
+    memes: Sequence[Meme],
+    ranked: Mapping[int, Prediction],
+    failures: Sequence[Prediction],
+    tally: Mapping[str, Any],
+) -> None:
+    """Write the page of `predict`.
+
+    Args:
+        page: The file to write.
+        model: The model, once it has scored all the memes.
+        memes: In the input's order.
+        ranked: The predictions to show, by row, in the page's order.
+        failures: The failed predictions to list.
+        tally: The fields of the `Tally`.
+    """
+    task = next(iter(model.tasks), model.folder.name.removeprefix("task-"))
+    run = {
+        "name": model.folder.name,
+        "classes": model.classes,
+        "question": task if model.classes == TASK_CLASSES else None,
+        "threshold": model.threshold,
+        "validation": model.describe_threshold(),
+        "drift": model.drift_warning(),  # Before some are scored again, and count twice.
+        "tally": tally,
+    }
+    ranked = {**ranked, **_explain_first(model, memes, ranked)}
+    _write(page, run, memes, ranked, [*map(vars, failures)], model.options)
+
+
+def _explain_first(
+    model: Model, memes: Sequence[Meme], ranked: Mapping[int, Prediction]
+) -> dict[int, Prediction]:
+    first = Shortlist(model.classes, MOST_EXPLAINED)
+    for place, (row, said) in enumerate(ranked.items()):
+        first.add(row, said.label_name or "", -place)
+    rows = sorted(row for row in first.ranked() if not ranked[row].explanation)
+    fetched = (replace(meme := memes[row], image=meme.image and fetch(meme.image)) for row in rows)
+    again = zip(rows, model.predict_many(fetched, explain=True), strict=True)
+    return {row: replace(ranked[row], explanation=said.explanation) for row, said in again}
+
+
+def _write(
+    page: Path,
+    run: Mapping[str, Any],
+    memes: Sequence[Meme],
+    ranked: Mapping[int, Prediction],
+    failures: Sequence[Mapping[str, Any]],
+    options: Options,
+) -> None:
+    shown = [
+        {**asdict(said), "image": memes[row].image, "row": row} for row, said in ranked.items()
+    ]
+    html = render_review(run, shown, failures)
+    with open_target(page) as file:
+        file.write(html)
