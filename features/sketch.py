@@ -84,8 +84,8 @@ def describe(grey: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[Any], NDArr
     x, y = np.broadcast_arrays(
         (points[:, 0, None] + steps)[:, None, :], (points[:, 1, None] + steps)[:, :, None]
     )
-    grid = np.stack([x, y], -1).reshape(KEYPOINTS, -1, 2)
-    corners = cv2.remap(sums, grid, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    xs, ys = x.reshape(KEYPOINTS, -1), y.reshape(KEYPOINTS, -1)
+    corners = cv2.remap(sums, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     cells = np.diff(np.diff(corners.reshape(x.shape), axis=1), axis=2)
     spectrum = cells.reshape(KEYPOINTS, -1) @ _BASIS.T
     codes = np.packbits(spectrum > 0, axis=1, bitorder="little").view("<u8")[:, 0]
