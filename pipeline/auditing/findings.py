@@ -1,0 +1,60 @@
+"""What an audit found, in a plain sentence. None says that a run is fair: no audit shows that."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memefuse.pipeline.errors import listing
+
+NAMED = 5
+
+
+def of_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str]) -> str:
+    """`tables` has a language each, and `reads` the parts of a meme that the run reads."""
+    return " ".join(_of_language(table, reads) for table in tables)
+
+
+def of_errors(errors: Mapping[str, Any]) -> str:
+    others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
+    verbs = {
+        "false_positive": "harmless memes are flagged",
+        "false_negative": "hateful memes are missed",
+    }
+    clauses = [
+        f"{verb} more often for {listing(names, NAMED)}"
+        for rate, verb in verbs.items()
+        if (names := [row["group"] for row in errors["groups"] if row[rate]["sign"] == 1])
+    ]
+    if clauses:
+        return f"Beside {others}, {', and '.join(clauses)}."
+    if all(row[rate]["sign"] is None for row in errors["groups"] for rate in verbs):
+        return f"There are too few memes to compare any error rate with that of {others}."
+    return (
+        f"No error rate is shown to be higher than that of {others}, though any gap within the "
+        "intervals is possible."
+    )
+
+
+def _of_language(table: Mapping[str, Any], reads: Sequence[str]) -> str:
+    language, groups = table["language"].title(), table["groups"]
+    if not table["tells_names_apart"]:
+        return (
+            f"The run gives most {language} names the same score, so it may not know these words, "
+            "and the templates cannot tell how it treats groups."
+        )
+    if higher := [row for row in groups if row["sign"] == 1]:
+        top = higher[0]
+        return (
+            f"Naming a group raises the score of harmless {language} sentences for {len(higher)} "
+            f"of {len(groups)} groups, most for {top['group']} (by {top['rise']:.3f}, with "
+            f"{top['flagged']:.0%} flagged against {table['control']['flagged']:.0%})."
+        )
+    if "text" not in reads:
+        return (
+            f"No {language} name is shown to raise the score, but the run sees only pictures and "
+            "may not read the words on them, so this says nothing of how it treats groups."
+        )
+    most = max(row["rise_interval"][1] for row in groups)
+    return (
+        f"No group is shown to raise the score of harmless {language} sentences, though a rise of "
+        f"up to {most:.3f} is possible."
+    )

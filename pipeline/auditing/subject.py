@@ -1,0 +1,80 @@
+"""The run under audit: one of its labels, what counts as flagged, and what it learned from."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
+from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.predicting import Model, Prediction
+from memefuse.pipeline.runs.reference import Reference
+from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, task_folders
+from memefuse.pipeline.runs.saved_run import reading
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Model
+    label: str | None  # In a run with several.
+    harmless: frozenset[int]  # A meme is flagged if it gets any other class.
+    # Each training meme's id, label and text. None for a run that does not keep them.
+    learned: list[dict[str, Any]] | None
+    reading: dict[str, Any]  # How its dataset was read.
+
+    @classmethod
+    def open(
+        cls,
+        load: Callable[[str | Path], Model],
+        run: str | Path,
+        label: str | None,
+        label_column: str | None,
+        harmless: Sequence[str],
+    ) -> Self:
+        """`label` must be one of the run's. Without it, DATA's `label_column` may be."""
+        model = load(run)
+        labels = {fold(name): name for name in model.tasks}
+        if label is not None and fold(label) not in labels:
+            own = f"Its labels are {listing(model.tasks)}" if labels else "It has only one"
+            raise InputError(f"--label: {model.folder} has no label {label!r}. {own}.")
+        first, *others = [*model.tasks] or [""]
+        label = labels.get(fold(label or label_column or ""))
+        if others and label is None:
+            log.warning("only %s is audited. --label chooses among %s too.", first, listing(others))
+        if label in others:
+            model = load(model.folder / task_folders(others)[label])
+        learned = None
+        if (file := model.folder / REFERENCE_FILE).is_file():
+            with reading(file):
+                learned = Reference.load(file.read_bytes()).memes
+        with reading(file := model.folder / RUN_FILE):
+            how = dict(json.loads(file.read_bytes()).get("dataset") or {})
+        return cls(model, label or first or None, _harmless(model.classes, harmless), learned, how)
+
+    def score(self, prediction: Prediction) -> float:
+        """The probability that a meme is of no harmless class."""
+        shares = enumerate((prediction.probabilities or {}).values())
+        return sum(share for index, share in shares if index not in self.harmless)
+
+    def flags(self, label: int | None) -> bool:
+        return label not in self.harmless
+
+
+def _harmless(classes: Sequence[str], given: Sequence[str]) -> frozenset[int]:
+    if len(classes) == 2:
+        if given:
+            raise InputError("--harmless is for a run with more than two classes. Leave it out.")
+        return frozenset([0])
+    indices = {fold_label(name): index for index, name in enumerate(classes)}
+    named = split_labels(indices, given) or {name for name in indices if meaning(name) == 0}
+    if not (named and named < indices.keys()):
+        raise InputError(
+            f"which of the run's classes are harmless? They are {listing(map(repr, classes))}. "
+            "Name one or more of them, and not all, with --harmless."
+        )
+    return frozenset(indices[name] for name in named)

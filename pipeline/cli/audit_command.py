@@ -1,0 +1,138 @@
+"""`audit`."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from memefuse import pipeline
+from memefuse.pipeline.auditing.rates import FEWEST_MEMES, RATES
+from memefuse.pipeline.cli.flags import (
+    DATASET_FLAGS,
+    Command,
+    cache_flag,
+    json_flag,
+    names_flag,
+    takes_options,
+    takes_threshold,
+)
+from memefuse.pipeline.cli.output import print_json, print_table, say
+
+WIDTH, LONGEST_NAME = 100, 40
+SIGNS = {1: "higher", -1: "lower", 0: "", None: ""}
+SHOWN_AS = {
+    ("text",): "as text, which is all that the run reads",
+    ("image",): "printed on a drawn landscape, since the run reads only pictures",
+    ("image", "text"): "as text, and printed on a drawn landscape",
+}
+
+
+def _takes_reading(command: Command) -> Command:
+    for flag in reversed(DATASET_FLAGS.values()):
+        command = flag(command)
+    return command
+
+
+@click.command()
+@cache_flag
+@takes_options
+@click.argument("run")
+@click.argument("data", required=False)
+@click.option("--by", metavar="COLUMN", help="Divide DATA by it. [default: by mentioned group]")
+@names_flag("--split", "DATA's splits to use. [default: test, or else all]", "--test", "split")
+@names_flag("--language", "Of the templates: english, bengali. [default: as in training]")
+@click.option(
+    "--add-group",
+    "add_groups",
+    metavar="NAME,WORD",
+    multiple=True,
+    help="A further group: its plural name, and other words for it. It can be repeated.",
+)
+@click.option("--label", metavar="NAME", help="Which of a run's several labels. [default: first]")
+@names_flag("--harmless", "Of more than two classes, those that do not count as flagged.")
+@click.option("--head", metavar="FILE.py:CLASS", help="The run's head, if it is your own.")
+@names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
+@json_flag
+@takes_threshold
+@_takes_reading
+def audit(as_json: bool, **arguments: Any) -> None:
+    """Measure how a run treats groups of people.
+
+    It scores harmless sentences that differ only in the group that they name. With DATA, it also
+    gives error rates by the group that a meme mentions, or by a column.
+    """
+    result = pipeline.audit(**arguments)
+    if as_json:
+        print_json(result)
+        return
+    label = f", for {result['label']}" if result["label"] else ""
+    flagged = " or ".join(result["flagged_classes"])
+    rule = "the likeliest class" if (at := result["threshold"]) is None else f"from {at:.3f} up"
+    _say_paragraph(f"{result['run']}{label}. Flagged means {flagged}: {rule}.")
+    for table in result["templates"]:
+        _print_templates(table, result["reads"])
+    if result["errors"]:
+        _print_errors(result["errors"])
+    say(result["finding"])
+
+
+def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
+    control = table["control"]
+    _say_paragraph(
+        f"{len(table['templates'])} harmless {table['language'].title()} sentences for each group, "
+        f"{SHOWN_AS[tuple(reads)]}. The rise is over the same sentences with "
+        f"{', '.join(control['names'])}. The intervals all hold at once, 95 times in 100."
+    )
+    rows = [
+        [
+            *(row["group"], row["score"], row["rise"], _span(row["rise_interval"], "+.3f")),
+            *(row["flagged"], SIGNS[row["sign"]]),
+        ]
+        for row in table["groups"]
+    ]
+    rows.append(["control", control["score"], None, None, control["flagged"], ""])
+    print_table(["group", "mean score", "rise", "interval", "flagged", ""], rows)
+    say()
+
+
+def _print_errors(errors: Mapping[str, Any]) -> None:
+    left_out = {
+        "learned from": errors["learned_left_out"],
+        "unlabelled": errors["unlabelled"],
+        "failed": len(errors["failures"]),
+    }
+    reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
+    _say_paragraph(
+        f"Errors on {errors['used']} memes of {errors['dataset']} ({', '.join(errors['splits'])}), "
+        f"by {errors['by'] or 'the groups that their texts mention'}."
+        + (f" Left out: {reasons}." if reasons else "")
+        + (" The run learned from all of them." if errors["learned_used"] else "")
+        + (" The rest may have chosen its threshold." if errors["learned_left_out"] else "")
+        + f' "Too few" is under {FEWEST_MEMES} unlike memes.'
+    )
+    rows = [row for row in (*errors["groups"], errors["rest"], errors["all"]) if row["memes"]]
+    rate = ["rate", "95% interval", ""]
+    print_table(
+        [(errors["by"] or "group")[:LONGEST_NAME], "false pos.", *rate, "false neg.", *rate],
+        ([r["group"][:LONGEST_NAME], *(c for n in RATES for c in _cells(r[n]))] for r in rows),
+        decimals=2,
+    )
+    say()
+    if absent := [row["group"] for row in errors["groups"] if not row["memes"]]:
+        _say_paragraph(f"No meme mentions {', '.join(absent)}.")
+
+
+def _cells(rate: Mapping[str, Any]) -> list[object]:
+    note = "too few" if rate["too_few"] else SIGNS[rate["sign"]]
+    return [f"{rate['errors']}/{rate['memes']}", rate["rate"], _span(rate["interval"], ".2f"), note]
+
+
+def _span(ends: Sequence[float] | None, form: str) -> str | None:
+    return " to ".join(format(end, form) for end in ends) if ends else None
+
+
+def _say_paragraph(text: str) -> None:
+    for line in textwrap.wrap(text, WIDTH, break_long_words=False, break_on_hyphens=False):
+        say(line)
+    say()
