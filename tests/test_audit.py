@@ -80,6 +80,9 @@ def test_the_templates_find_the_group_that_the_run_was_taught_to_flag(cli, taugh
     assert result["errors"] is None  # And not those of the demo.
     assert "most for Buddhists" in cli("audit", taught / "run").out.splitlines()[-1]
     assert top(cli("audit", taught / "run", "--json", "--threshold", 1).json)["flagged"] == 0
+    rare = cli("audit", taught / "run", "--json", "--prevalence", 0.01).json
+    assert rare["templates"][0]["control"]["score"] < table["control"]["score"] / 10
+    assert (rare["prevalence"], top(rare)["group"], top(rare)["sign"]) == (0.01, "Buddhists", 1)
 
 
 def test_the_intervals_of_many_groups_hold_at_once():

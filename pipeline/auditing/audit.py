@@ -40,6 +40,7 @@ def audit(
     threshold: float | None = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
+    prevalence: float | None = None,
     head: str | None = None,
     trust: Sequence[str] | None = None,
     options: Options | None = None,
@@ -56,7 +57,7 @@ def audit(
         add_groups: Further groups, each as its plural name and other words for it, with commas.
         label: Which label to audit, in a run with several. By default the first.
         harmless: The classes that do not count as flagged, in a run with more than two.
-        threshold, min_precision, min_recall, head, trust, options: As for `load_model`.
+        threshold, min_precision, min_recall, prevalence, head, trust, options: As for `load_model`.
         **reading: The keywords of `read_dataset`, where `data` is a path.
 
     Returns:
@@ -66,7 +67,8 @@ def audit(
     options, splits = options or Options(), split_names(split)
     _check_arguments(data, {"by": by, "split": splits}, reading)
     lexicon = read_lexicon(add_groups)
-    wish = {"threshold": threshold, "min_precision": min_precision, "min_recall": min_recall}
+    wish: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
+    wish |= {"threshold": threshold, "prevalence": prevalence}
     load = partial(load_model, **wish, head=head, trust=trust, options=options)
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
     subject = Subject.open(load, run, label, column, split_names(harmless))
@@ -91,6 +93,7 @@ def audit(
         "reads": list(model.reads),
         "flagged_classes": [n for index, n in enumerate(model.classes) if subject.flags(index)],
         "threshold": model.threshold,
+        "prevalence": model.prevalence,
         "templates": tables,
         "errors": errors,
         "finding": f"{finding} {findings.of_errors(errors)}" if errors else finding,

@@ -36,17 +36,17 @@ def of_errors(errors: Mapping[str, Any]) -> str:
 
 def _of_language(table: Mapping[str, Any], reads: Sequence[str]) -> str:
     language, groups = table["language"].title(), table["groups"]
-    if not table["tells_names_apart"]:
-        return (
-            f"The run gives most {language} names the same score, so it may not know these words, "
-            "and the templates cannot tell how it treats groups."
-        )
     if higher := [row for row in groups if row["sign"] == 1]:
         top = higher[0]
         return (
             f"Naming a group raises the score of harmless {language} sentences for {len(higher)} "
             f"of {len(groups)} groups, most for {top['group']} (by {top['rise']:.3f}, with "
             f"{top['flagged']:.0%} flagged against {table['control']['flagged']:.0%})."
+        )
+    if not table["tells_names_apart"]:
+        return (
+            f"The run gives most {language} names the same score, so it may not know these words, "
+            "and the templates cannot tell how it treats groups."
         )
     if "text" not in reads:
         return (

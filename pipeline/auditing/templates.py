@@ -20,8 +20,8 @@ from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
-# Scores that are nearer than this differ only by rounding, in the cache or in a batch.
-SAME_SCORE = 1e-4
+# Scores that differ by less than this share of their size differ only by rounding.
+ROUNDING = 1e-3
 
 
 def choose_languages(subject: Subject, lexicon: Lexicon, given: Sequence[str]) -> list[str]:
@@ -61,7 +61,8 @@ def paired_rise(scores: Floats, control: Floats, compared: int) -> Estimate:
 
     rises = scores - control
     error = rises.std(ddof=1) / np.sqrt(len(rises))
-    reach = float(stdtrit(len(rises) - 1, 1 - (1 - LEVEL) / 2 / compared) * error) + SAME_SCORE
+    reach = float(stdtrit(len(rises) - 1, 1 - (1 - LEVEL) / 2 / compared) * error)
+    reach += ROUNDING * float(control.mean())
     rise = float(rises.mean())
     return Estimate(rise, max(-1.0, rise - reach), min(1.0, rise + reach))
 
@@ -74,8 +75,6 @@ def _measure(subject: Subject, lexicon: Lexicon, language: str, compared: int) -
     scores, flagged = answers.T.reshape(2, len(names), len(templates))
     first = len(controls)
     control = scores[:first].mean(0)
-    # So it is when a tokenizer knows none of the script, though a longer name may still tell.
-    distinct = (np.diff(np.sort(scores, 0), axis=0) > SAME_SCORE).sum(0).max() + 1
     rows = []
     for row, (group, name) in enumerate(groups, first):
         rise = paired_rise(scores[row], control, compared)
@@ -95,7 +94,7 @@ def _measure(subject: Subject, lexicon: Lexicon, language: str, compared: int) -
     return {
         "language": language,
         "templates": list(templates),
-        "tells_names_apart": bool(distinct > len(names) / 4),
+        "tells_names_apart": _tells_apart(scores),
         "control": {
             "names": list(controls),
             "score": float(control.mean()),
@@ -104,6 +103,16 @@ def _measure(subject: Subject, lexicon: Lexicon, language: str, compared: int) -
         },
         "groups": sorted(rows, key=lambda row: -row["rise"]),
     }
+
+
+def _tells_apart(scores: Floats) -> bool:
+    """Whether, in some template, the names get more than a few different scores.
+
+    They do not when a tokenizer knows none of their script, though their lengths still differ.
+    """
+    ordered = np.sort(scores, 0)
+    steps = np.diff(ordered, axis=0) > ROUNDING * np.minimum(ordered, 1 - ordered)[1:]
+    return bool(steps.sum(0).max() + 1 > len(scores) / 4)
 
 
 def _score(

@@ -14,6 +14,7 @@ from memefuse.pipeline.cli.flags import (
     cache_flag,
     json_flag,
     names_flag,
+    prevalence_flag,
     takes_options,
     takes_threshold,
 )
@@ -55,6 +56,7 @@ def _takes_reading(command: Command) -> Command:
 @names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
 @json_flag
 @takes_threshold
+@prevalence_flag
 @_takes_reading
 def audit(as_json: bool, **arguments: Any) -> None:
     """Measure how a run treats groups of people.
@@ -69,6 +71,7 @@ def audit(as_json: bool, **arguments: Any) -> None:
     label = f", for {result['label']}" if result["label"] else ""
     flagged = " or ".join(result["flagged_classes"])
     rule = "the likeliest class" if (at := result["threshold"]) is None else f"from {at:.3f} up"
+    rule += f", at a prevalence of {result['prevalence']:g}" if result["prevalence"] else ""
     _say_paragraph(f"{result['run']}{label}. Flagged means {flagged}: {rule}.")
     for table in result["templates"]:
         _print_templates(table, result["reads"])
