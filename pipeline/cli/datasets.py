@@ -12,6 +12,7 @@ import click
 from memefuse.pipeline.cli.flags import DATASET_FLAGS, Command, cache_flag, decorate
 from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
+from memefuse.pipeline.data.forms import decision_files
 from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
 from memefuse.pipeline.data.tasks import read_tasks
 from memefuse.pipeline.data.text import fold
@@ -48,19 +49,19 @@ def takes_datasets(command: Command) -> Command:
     @wraps(command)
     def wrapper(data: str | None, more: Sequence[str], **values: Any) -> None:
         flags, columns = _take_flags(values), values.pop("label_columns", None)
-        paths = [data or "", *more]
-        if (more or columns) and not all(paths):
+        if (more or columns) and not all([data, *more]):
             raise InputError(NO_DATA)
-        if more and "images" in flags:
+        paths: Sequence[Any] = decision_files.join([data, *more]) if data and more else [data]
+        if len(paths) > 1 and "images" in flags:
             raise InputError("--images is one dataset's. Give it as `images` in a .toml file.")
         if columns:
             _check_columns(columns, flags)
             each = _read_several(partial(read_tasks, columns=columns), paths, flags)
             command(dataset={name: [own[name] for own in each] for name in each[0]}, **values)
-        elif more:
+        elif len(paths) > 1:
             command(dataset=_read_several(read_dataset, paths, flags), **values)
         else:
-            command(dataset=_read_one(data, flags, values["cache"]), **values)
+            command(dataset=_read_one(paths[0], flags, values["cache"]), **values)
 
     data, more = (
         click.argument("data", required=False),

@@ -1,6 +1,8 @@
 """The file that the review page saves: its columns, and how it names a meme."""
 
 import re
+import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,9 +10,11 @@ from memefuse.cache import digest_json
 
 KEY, TIME, TEXT_SOURCE = "meme_key", "decided_at", "text_source"
 COLUMNS = ("id", "image", "text", "label", TEXT_SOURCE, TIME, KEY)
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 _DIGITS = 16  # Of each digest in a key.
+_START = 4096  # Bytes, which hold the header.
+_LARGEST_WORKBOOK = 16 * 2**20
+_WORKBOOK_TEXTS = ("xl/sharedStrings.xml", "xl/worksheets/sheet1.xml")
 _HEADER = re.compile(rb"decided.at.*meme.key|meme.key.*decided.at", re.IGNORECASE)
 _ESCAPED = re.compile(r"'(?=['\s]*[=+\-@])")  # The reverse of `asCell` in review.js.
 
@@ -34,9 +38,20 @@ def unescape(cell: str) -> str:
     return cell[1:] if _ESCAPED.match(cell) else cell
 
 
-def starts_as_decisions(path: Path) -> bool:
-    """Whether a text file has the page's header, in any encoding and with any separator."""
-    if path.suffix.lower() in TEXT_SUFFIXES and path.is_file():
-        with suppress(OSError), path.open("rb") as file:
-            return bool(_HEADER.search(file.read(2048).replace(b"\0", b"")))
+def is_decision_file(path: Path) -> bool:
+    """Whether a file has the page's header, however a spreadsheet has saved it since."""
+    suffix = path.suffix.lower()
+    with suppress(OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
+        if suffix in (".csv", ".tsv") and path.is_file():
+            with path.open("rb") as file:
+                return _has_header(file.read(_START))
+        if suffix == ".xlsx" and path.is_file() and path.stat().st_size < _LARGEST_WORKBOOK:
+            with zipfile.ZipFile(path) as book:
+                parts = (part for part in book.infolist() if part.filename in _WORKBOOK_TEXTS)
+                plain = (part for part in parts if part.compress_type <= zipfile.ZIP_DEFLATED)
+                return any(_has_header(book.open(part).read(_START)) for part in plain)
     return False
+
+
+def _has_header(start: bytes) -> bool:
+    return bool(_HEADER.search(start.replace(b"\0", b"")))  # Without them, UTF-16 is ASCII.

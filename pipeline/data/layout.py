@@ -8,6 +8,7 @@ from pathlib import Path
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known, has_column, names_memes
+from memefuse.pipeline.data.decisions import is_decision_file
 from memefuse.pipeline.data.formats.json_rows import NoArray
 from memefuse.pipeline.data.img2dataset import is_shard_record
 from memefuse.pipeline.data.sidecars import pair_up
@@ -176,6 +177,8 @@ def _stem(path: Path) -> str:
 def _is_own_output(path: Path) -> bool:
     if not path.is_file():
         return False
+    if is_decision_file(path):  # Saved among the pictures, it must not hide the undecided ones.
+        return True
     with suppress(OSError), path.open("rb") as file:
         return bool(_OWN_OUTPUT.match(file.read(1024)))
     return False

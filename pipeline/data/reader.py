@@ -6,13 +6,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
-from memefuse.pipeline.data.forms import folders, in_memory, read_form
+from memefuse.pipeline.data.forms import decision_files, folders, in_memory, read_form
 from memefuse.pipeline.data.labels import assign_classes
 from memefuse.pipeline.data.locating import locate_pictures
 from memefuse.pipeline.data.rows import Row, drop_withheld, find_ids
@@ -68,8 +69,9 @@ def read_dataset(
     """Read a dataset. The keywords override what is found, and what a `.toml` file says.
 
     Args:
-        path: A folder, a manifest, an archive or a `.toml` file. Or the rows themselves: a pandas
-            DataFrame, a Hugging Face `Dataset`, a list of dicts, or a dict of these by split.
+        path: A folder, a manifest, an archive, a `.toml` file, or what the review page saved. Or
+            the rows themselves: a pandas DataFrame, a Hugging Face `Dataset`, a list of dicts, or
+            a dict of these by split.
         images: The folder or the archive that holds the pictures.
         id_column, image_column, text_column, label_column, split_column: The column for each role.
         hateful: The labels that count as hateful. All others do not.
@@ -116,6 +118,11 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
     settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
     settings |= {key: value for key, value in given.items() if value is not None}
     chosen = {role: settings[key] for role in KNOWN_NAMES if (key := f"{role}_column") in settings}
+    read_decisions = partial(
+        decision_files.read, chosen=chosen, has_classes=has_classes, images=settings.get("images")
+    )
+    if isinstance(data, decision_files.DecisionFiles):
+        return Found("decisions", data.place, *read_decisions(data), settings)
     if not is_path:
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
         rows = in_memory.read(data, files)
@@ -125,6 +132,9 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
         raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
+    # To score a folder is to score its memes, and not only those that were decided on.
+    if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
+        return Found(name, path, *read_decisions(saved), settings)
     return Found(name, path, *read_form(path, chosen, has_classes), settings)
 
 

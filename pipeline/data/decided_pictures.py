@@ -1,0 +1,70 @@
+"""Finding again the pictures that a review page showed, by their place and their content."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.decisions import meme_key, picture_part
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.source import Source, read_source
+from memefuse.pipeline.data.pictures import list_pictures
+from memefuse.pipeline.data.table import PictureCell
+from memefuse.pipeline.data.tables import read_tables
+from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
+
+_CELL = re.compile(r"(.+\.(?:parquet|arrow)), row (\d+), column .+", re.IGNORECASE | re.DOTALL)
+
+
+def find_pictures(
+    wanted: Sequence[tuple[str, str]], images: str | Path | None, near: Iterable[Path]
+) -> list[Source | None]:
+    """Each picture, or None. Another picture under the same name is never taken.
+
+    Args:
+        wanted: Each one's address, with the `picture_part` of its key. Without that, any will do.
+        images: A folder or an archive in which to look, under any name, for those that have moved.
+        near: Without it, the folders in which to look for files of the same names.
+    """
+    tree = Tree(Path.cwd(), opens_archives=True)
+    cells_of = cache(lambda table: _read_cells(Path(table), tree))
+    found: list[Source | None] = [None] * len(wanted)
+    for index in sorted(range(len(wanted)), key=lambda index: _table_order(wanted[index][0])):
+        address, part = wanted[index]
+        with suppress(InputError):  # Its archive or its table is gone, or damaged.
+            cell = _CELL.fullmatch(address)
+            source = cells_of(cell[1]).get(address) if cell else tree.source(Path(address))
+            if source and (own := _part_of(source)) and own == (part or own):
+                found[index] = source
+    if all(found):
+        return found
+    if images:
+        paths = list_pictures(tree, expand(images).resolve())[0]
+    else:  # Such a folder may be all of Downloads, so its archives stay shut.
+        names = {PureWindowsPath(address).name for address, _ in wanted}
+        folders = (each for folder in sorted(near) for each in Tree(folder).walk())
+        paths = [folder / name for folder, files in folders for name in files if name in names]
+    moved = {_part_of(source): source for source in map(tree.source, paths)}
+    return [own or moved.get(part) for own, (_, part) in zip(found, wanted, strict=True)]
+
+
+def _table_order(address: str) -> tuple[str, int]:
+    """A table's pictures are cheap to read only forwards."""
+    return (cell[1], int(cell[2])) if (cell := _CELL.fullmatch(address)) else ("", 0)
+
+
+def _read_cells(path: Path, tree: Tree) -> Mapping[str, Source]:
+    rows = (row for table in read_tables(path, tree.source(path), {}) for _, row in table.rows)
+    cells = (cell for row in rows for cell in row.values() if isinstance(cell, PictureCell))
+    return {str(cell.source): cell.source for cell in cells}
+
+
+def _part_of(source: Source) -> str | None:
+    try:
+        return picture_part(meme_key(digest_bytes(read_source(source)), None))
+    except ImageError:
+        return None
