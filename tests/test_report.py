@@ -1,18 +1,16 @@
 """The report in a real browser, and users' text in each form of the table."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from browser import chromium
 
 from helpers import edit_row, extend, read_csv, read_jsonl, scores
 
 MARKUP = '<img src=x onerror="document.title=1"> & <b>bold</b>'
 BENGALI = "আজ আকাশ খুব নীল"
 NAME = "=1+1 <i>50%</i> $x_y$ | \\end{a}"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture
@@ -38,13 +36,7 @@ wide = {{ features = ["image", "regions", "caption-sat-bert", "sentiment"], head
 
 @pytest.fixture
 def page():
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not program and not os.environ.get("REQUIRE_CHROMIUM"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+    with chromium() as browser:
         yield browser.new_page(offline=True)
 
 
@@ -58,6 +50,7 @@ def test_the_page_in_chromium(report, page):
         [],
     )
     assert page.title() == "Ablation on memes"
+    assert "script-src" not in path.read_text() and not page.locator("script").count()
     assert page.locator("h1 + .summary").inner_text().startswith(f"“{NAME}” has AUROC")
     assert "may read the text that is printed" in page.inner_text("body")
     assert NAME in page.locator("#forest text").all_text_contents()
@@ -125,6 +118,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
 
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)
+    monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_EXPLAINED", 4)
     for index in range(48):
         edit_row(data / "train.jsonl", index, text=f"{MARKUP} {index}")
     edit_row(data / "test.jsonl", 0, id=MARKUP, img="gone.png")
@@ -142,6 +136,9 @@ def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     card = page.locator(".card").first
     assert card.locator("img").evaluate("image => getComputedStyle(image).filter") == "blur(18px)"
     assert card.locator(".shares dt").count() == 4
+    assert page.locator(".shares").count() == 4
+    assert "The first 4 have them" in page.inner_text("main")
+    assert "validation memes of memes" in page.inner_text(".summary")
     card.locator("summary").click()
     assert card.locator("q").first.inner_text().startswith(MARKUP)
     page.set_viewport_size({"width": 400, "height": 800})

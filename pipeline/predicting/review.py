@@ -9,6 +9,7 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.source import fetch
 from memefuse.pipeline.data.tasks import TASK_CLASSES
+from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Prediction
@@ -51,7 +52,7 @@ def write_ranking_page(
     failures = [{"id": memes[row].id, "error": errors[row]} for row in sorted(errors)]
     tally = {"scored": len(scored), "failed": len(errors)}
     ranking = {"name": None, "threshold": None, "policy": policy, "tally": tally}
-    _write(page, ranking, memes, ranked, failures[:MOST_REVIEWED], options)
+    _write(page, ranking, _fetch_some(memes, ranked), ranked, failures[:MOST_REVIEWED], options)
 
 
 def write_run_page(
@@ -82,32 +83,40 @@ def write_run_page(
         "drift": model.drift_warning(),  # Before some are scored again, and count twice.
         "tally": tally,
     }
-    ranked = {**ranked, **_explain_first(model, memes, ranked)}
-    _write(page, run, memes, ranked, [*map(vars, failures)], model.options)
+    chosen = _fetch_some(memes, ranked)
+    ranked = {**ranked, **_explain_first(model, chosen, ranked)}
+    _write(page, run, chosen, ranked, [*map(vars, failures)], model.options)
+
+
+def _fetch_some(memes: Sequence[Meme], rows: Collection[int]) -> dict[int, Meme]:
+    """Their pictures are read once, in the dataset's order, whatever the order of the rows."""
+    images = {row: fetch(image) for row in sorted(rows) if (image := memes[row].image)}
+    return {row: replace(memes[row], image=images.get(row)) for row in rows}
 
 
 def _explain_first(
-    model: Model, memes: Sequence[Meme], ranked: Mapping[int, Prediction]
+    model: Model, memes: Mapping[int, Meme], ranked: Mapping[int, Prediction]
 ) -> dict[int, Prediction]:
     first = Shortlist(model.classes, MOST_EXPLAINED)
     for place, (row, said) in enumerate(ranked.items()):
         first.add(row, said.label_name or "", -place)
     rows = sorted(row for row in first.ranked() if not ranked[row].explanation)
-    fetched = (replace(meme := memes[row], image=meme.image and fetch(meme.image)) for row in rows)
-    again = zip(rows, model.predict_many(fetched, explain=True), strict=True)
+    again = zip(rows, model.predict_many([memes[row] for row in rows], explain=True), strict=True)
     return {row: replace(ranked[row], explanation=said.explanation) for row, said in again}
 
 
 def _write(
     page: Path,
     run: Mapping[str, Any],
-    memes: Sequence[Meme],
+    memes: Mapping[int, Meme],
     ranked: Mapping[int, Prediction],
     failures: Sequence[Mapping[str, Any]],
     options: Options,
 ) -> None:
+    groups = group_copies([replace(memes[row], text=ranked[row].text) for row in ranked], options)
     shown = [
-        {**asdict(said), "image": memes[row].image, "row": row} for row, said in ranked.items()
+        {**asdict(said), "image": memes[row].image, "group": group}
+        for (row, said), group in zip(ranked.items(), groups.tolist(), strict=True)
     ]
     html = render_review(run, shown, failures)
     with open_target(page) as file:

@@ -39,7 +39,7 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
             `classes`, the `question` that they answer, a `policy`, and sentences on the
             `validation` and the `drift`.
         highest: Predictions, in the page's order. Copies share a `group`, and stand where the
-            first of them does. Pictures are read in the order of each one's `row`.
+            first of them does.
         failures: The `id` and the `error` of memes that have no score.
     """
     memes = list(highest)
@@ -94,7 +94,6 @@ def _data(meme: Record, preview: Preview) -> Record:
 
 def _previews(memes: Sequence[Record]) -> list[Preview]:
     pictured = [index for index, meme in enumerate(memes) if meme["image"]]
-    pictured.sort(key=lambda index: memes[index].get("row", 0))
     pixels = min(PICTURE_PIXELS, PAGE_PIXELS // max(1, len(pictured)))
     results = scan(partial(_preview, pixels), [memes[index]["image"] for index in pictured])
     previews = [Preview()] * len(memes)

@@ -14,6 +14,7 @@ const items = [...document.querySelectorAll(".item")].map((node, index) => ({
 }));
 const itemOf = new Map(items.map((item) => [item.node, item]));
 const itemAround = (node) => itemOf.get(node?.closest?.(".item"));
+const batches = document.querySelectorAll(".batch");
 const memes = groups.flat();
 const onPage = new Set(memes.map((meme) => meme.key));
 
@@ -236,6 +237,8 @@ function refresh() {
     if (item.node.hidden === isShown) item.node.hidden = !isShown;
     return isShown;
   });
+  const filled = new Set(shown.map((item) => item.node.parentNode));
+  for (const batch of batches) if (batch.hidden === filled.has(batch)) batch.hidden = !batch.hidden;
   paintProgress();
   const count = shown.reduce((sum, item) => sum + item.memes.length, 0);
   const matches = count ? `Showing ${count} of ${memes.length}` : "No meme passes these filters";
@@ -265,12 +268,13 @@ function toggleAllPictures() {
 }
 
 function loadPictures(item) {
-  for (const image of item.node.querySelectorAll("img:not([src])")) image.src = image.dataset.src;
+  for (const image of item.node.querySelectorAll("img:not([src])")) image.src = image.nextSibling.data;
 }
 
 // ---- Moving
 
 function select(item) {
+  if (item === current) return;
   current?.node.removeAttribute("aria-current");
   current?.node.setAttribute("tabindex", -1);
   current = item;
@@ -279,11 +283,22 @@ function select(item) {
   paintSwitches();
 }
 
+let settling = 0; // Frames.
+let nextFrame;
+
+function settle() {
+  cancelAnimationFrame(nextFrame);
+  current?.node.scrollIntoView();
+  nextFrame = requestAnimationFrame(() => (settling -= 1) && settle());
+}
+
 function moveTo(item) {
   if (!item || item.node.hidden) return;
   select(item);
   loadPictures(item);
-  item.node.scrollIntoView();
+  // Batches that come into view may shift it for some frames, and that is not the reader's scrolling.
+  settling = 3;
+  settle();
   // Someone who works the buttons keeps their place among them.
   if (!isPressingButton) item.node.focus({ preventScroll: true });
 }
@@ -292,15 +307,18 @@ const step = (by) => moveTo(shown[shown.indexOf(current) + by]);
 
 // A key must never label a meme that has been scrolled away, so the mark follows the view.
 function followScroll() {
-  if (!current) return;
+  if (!current || settling) return;
   const top = byId("status").getBoundingClientRect().bottom;
   const bottom = byId("actions").getBoundingClientRect().top;
   const box = current.node.getBoundingClientRect();
   const seen = Math.min(box.bottom, bottom) - Math.max(box.top, top);
   if (seen >= Math.min(box.height, bottom - top) / 2) return;
-  const middle = document.elementFromPoint(innerWidth / 2, (top + bottom) / 2);
-  const first = shown[0].node.getBoundingClientRect().top > (top + bottom) / 2 ? shown[0] : current;
-  select(itemAround(middle) ?? first);
+  const middle = (top + bottom) / 2;
+  const itemAt = (y) => itemAround(document.elementFromPoint(innerWidth / 2, y));
+  const isBelow = (item) => item.node.getBoundingClientRect().top > middle;
+  // The middle may lie between two items, or beyond them all.
+  const end = () => (isBelow(shown[0]) ? shown[0] : isBelow(shown.at(-1)) ? current : shown.at(-1));
+  select(itemAt(middle) ?? itemAt(middle - 20) ?? end());
 }
 
 // ---- Events
@@ -347,6 +365,8 @@ document.addEventListener("keydown", (event) => {
 });
 
 byId("filters").addEventListener("input", () => {
+  cancelAnimationFrame(nextFrame);
+  settling = 0;
   select(undefined);
   refresh();
 });
@@ -364,6 +384,9 @@ main.addEventListener("change", ({ target }) => {
   refresh();
 });
 addEventListener("scroll", followScroll, { passive: true });
+// After a long jump, the batch in view is laid out only some frames later.
+const followSoon = () => requestAnimationFrame(() => setTimeout(followScroll));
+for (const batch of batches) batch.addEventListener("contentvisibilityautostatechange", followSoon);
 addEventListener("beforeunload", (event) => countUnsaved() && event.preventDefault());
 
 let pendingRefresh;
@@ -377,13 +400,14 @@ addEventListener("storage", ({ key, newValue }) => {
 const nearby = new IntersectionObserver(
   (entries) => {
     for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      loadPictures(itemOf.get(target));
+      if (itemOf.has(target)) loadPictures(itemOf.get(target));
+      else for (const node of target.children) nearby.observe(node);
       nearby.unobserve(target);
     }
   },
   { rootMargin: "1500px" },
 );
-for (const item of items) nearby.observe(item.node);
+for (const batch of batches) nearby.observe(batch);
 
 withStorage((storage) => {
   for (const name of Object.keys(storage)) take(name, storage.getItem(name));

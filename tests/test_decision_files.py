@@ -1,0 +1,97 @@
+"""Reading the files that the review page saves."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline import InputError, read_dataset
+from memefuse.pipeline.data.decisions import COLUMNS, meme_key
+from memefuse.pipeline.data.sources import gather
+
+from helpers import save_picture, write_csv, write_xlsx
+from packing import files_of, pack_zip
+
+
+def row(number, label="hateful", minute=0, folder="inbox", text=None):
+    path = save_picture(Path(folder, f"{number}.png").absolute(), [number, len(folder)])
+    key = meme_key(digest_bytes(path.read_bytes()), text)
+    time = f"2026-01-31T09:{minute:02}:00.000Z"
+    return [path.name, str(path), text or f"'=words {number}", label, "ocr", time, key]
+
+
+def saved(name, *rows, **dialect):
+    return write_csv(Path("Downloads", name), [COLUMNS, *rows], **dialect)
+
+
+def labels(path, **flags):
+    return {meme.id: meme.label for meme in read_dataset(path, **flags).memes}
+
+
+def test_files_add_up_to_one_dataset_and_the_later_decision_wins(cli, recipe):
+    rows = [row(n, ["not hateful", "hateful"][n % 2]) for n in range(40)]
+    new = saved("new.csv", row(0, "hateful", 5), row(1, "", 5), row(3, "1", 5), *rows[20:])
+    old = saved("old.csv", *rows[:30])
+    flags = ["--recipe", recipe, "--head", "linear", "--out", "run", "--json"]
+    result = cli("train", new, old, *flags)
+    assert "53 decisions on 40 memes. Changed by a later decision: 2." in result.err
+    assert "datasets" not in result.json
+    assert sum(result.json[part]["used"] for part in ("train", "val", "test")) == 39
+    expected = {f"{n}.png": n % 2 for n in range(2, 40)} | {"0.png": 1}
+    write_csv(Path("Downloads/bank.csv"), [["date", "text"], ["today", "rent"]])
+    assert labels("Downloads") == expected
+
+
+def test_a_meme_counts_once_wherever_its_text_came_from():
+    saved("a.csv", row(0, "hateful", 9), row(1))
+    saved("b.csv", row(0, "not hateful", text="=words 0"), row(1, "0", text="other words"))
+    assert labels("Downloads") == {"0.png": 1, "1.png": 1, "1.png#2": 0}
+
+
+def test_a_lost_time_is_an_error_only_where_it_decides():
+    timeless = [*row(0)[:5], "31/01/2026", row(0)[6]]
+    assert labels(saved("a.csv", timeless, row(0))) == {"0.png": 1}
+    with pytest.raises(InputError, match="line 2: this meme was decided twice"):
+        labels(saved("a.csv", timeless, row(0, "not hateful")))
+
+
+def test_it_survives_a_spreadsheet():
+    rows = [[name.upper() for name in COLUMNS], row(0), row(1, "not hateful")]
+    plain = read_dataset(saved("a.csv", *rows[1:]))
+    turned = write_csv(Path("b.csv"), [each[::-1] for each in rows], delimiter=";")
+    turned.write_text(turned.read_text(), encoding="utf-16")
+    assert [meme.text for meme in plain.memes] == ["=words 0", "=words 1"]
+    for path in (turned, write_xlsx(Path("c.xlsx"), Sheet1=rows)):
+        assert read_dataset(path).memes == plain.memes
+
+
+def test_moved_pictures_are_found_by_content_and_no_others_stand_in(caplog):
+    path = saved("a.csv", row(0), row(1, "not hateful"))
+    pack_zip("old.zip", {f"renamed-{name}": data for name, data in files_of("inbox").items()})
+    save_picture(Path("inbox/0.png"), 99)
+    with caplog.at_level(logging.WARNING):
+        assert labels(path) == {"1.png": 0}
+    assert "gone or is another one now: 1" in caplog.text
+    shutil.move("inbox", "moved")
+    with pytest.raises(InputError, match="--images"):
+        labels(path)
+    assert labels(path, images="old.zip") == {"0.png": 1, "1.png": 0}
+    shutil.move("moved", "Downloads/pictures")
+    assert labels(path) == {"1.png": 0}
+
+
+def test_saved_among_the_pictures_it_hides_none_and_replaces_no_labels(caplog):
+    shutil.move(saved("decisions.csv", row(0), row(1, "not hateful")), "inbox")
+    row(2)
+    assert len(gather(["inbox"], None, None, None, {}, False)[0]) == 3
+    write_csv(Path("inbox/memes.csv"), [["image", "text"], ["2.png", "hello"]])
+    assert labels("inbox") == {"0.png": 1, "1.png": 0}
+    write_csv(Path("inbox/memes.csv"), [["image", "label"], ["2.png", "1"]])
+    assert labels("inbox") == {"2.png": 1}
+    assert "the decisions in decisions.csv are not read" in caplog.text
+
+
+def test_a_file_with_no_label_is_refused(cli):
+    assert "no meme has a label" in cli("inspect", saved("a.csv", row(0, ""))).error

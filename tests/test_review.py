@@ -1,0 +1,297 @@
+"""Deciding on the review page in a real browser, and training on what it saves."""
+
+import csv
+import runpy
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from browser import chromium
+from playwright.sync_api import expect
+
+from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
+from memefuse.pipeline.ownership import REVIEW, starts_as
+from memefuse.pipeline.predicting.model import Model
+from memefuse.pipeline.predicting.review import write_ranking_page
+from memefuse.pipeline.report.review import render_review
+
+from helpers import ROOT, save_picture
+from packing import MEMES, content, hub_rows, manifest, pack_parquet, pack_zip
+
+ODD = [
+    '</script><!-- <img src=x onerror="document.title=1">',
+    '=1+1, "quoted"\nand a second line',
+    "'@ already has an apostrophe",
+    "-আজ আকাশ খুব নীল",
+    "'tis plain",
+]
+FULL = "Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError') }"
+OFF = "Object.defineProperty(window, 'localStorage', { get() { throw new Error() } })"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def tab(browser):
+    """It fails the test if a page fetches anything, or its script complains."""
+    with browser.new_context(offline=True) as context:
+        problems, requests = [], []
+        context.on("console", lambda message: problems.append(message.text))
+        context.on("weberror", lambda error: problems.append(error.error))
+        context.on("request", lambda request: requests.append(request))
+        context.on("dialog", lambda dialog: dialog.accept())
+        yield context.new_page()
+        fetched = [each.url for each in requests if not each.is_navigation_request()]
+        assert problems + [url for url in fetched if not url.startswith("data:")] == []
+
+
+def make_memes(count=6, folder="inbox", seed=0):
+    paths = [save_picture(Path(folder, f"{n}.png").absolute(), seed + n) for n in range(count)]
+    return [Meme(path.name, "new", path, f"words {path.stem}", None) for path in paths]
+
+
+def show(tab, memes, name="page.html", by_ocr=()):
+    """They stand in the given order, with the scores 3, 2, 1 and so on."""
+    scores = [3.0 - place for place in range(len(memes))]
+    write_ranking_page(path := Path(name).absolute(), memes, scores, {}, by_ocr, None, Options())
+    tab.goto(path.as_uri())
+
+
+def press(tab, keys):
+    for key in keys.split():
+        tab.keyboard.press(key)
+
+
+def current(tab):
+    return tab.locator("[aria-current] dd").first.text_content()
+
+
+def visible(tab):
+    return tab.locator(".item:not([hidden]) dt:text-is('id') + dd").all_text_contents()
+
+
+def decided(tab):
+    return [text.split(" · ")[0] for text in tab.locator(".decision").all_text_contents()]
+
+
+def save(tab, name="Downloads/decisions.csv", button="Save CSV"):
+    with tab.expect_download() as download:
+        tab.get_by_role("button", name=button).click()
+    assert download.value.suggested_filename == "decisions.csv"
+    download.value.save_as(name)
+    return Path(name)
+
+
+def labels(path):
+    return {meme.id: meme.label for meme in read_dataset(path).memes}
+
+
+def warns_on_leaving(tab):
+    return not tab.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+
+
+def test_keys_label_skip_undo_and_move(tab):
+    show(tab, make_memes())
+    assert starts_as(Path("page.html"), REVIEW)
+    assert "not a probability" in tab.inner_text(".summary")
+    assert not warns_on_leaving(tab)
+    press(tab, "h n s h u")
+    assert (current(tab), decided(tab)[:4]) == (
+        "3.png",
+        ["Hateful", "Not hateful", "Skipped", "Undecided"],
+    )
+    press(tab, "j 1 k k ArrowLeft ArrowLeft ArrowLeft 0")  # A correction, and on to what is open.
+    assert current(tab) == "3.png"
+    expect(tab.get_by_role("group", name="Meme 4 of 6: Undecided")).to_be_focused()
+    assert tab.inner_text("#counts") == "4 of 6 decided: 1 hateful, 2 not hateful, 1 skipped"
+    assert tab.inner_text("#unsaved") == "3 decisions not saved to a file yet"
+    assert warns_on_leaving(tab)
+    assert labels(save(tab)) == {"0.png": 0, "1.png": 0, "4.png": 1}
+    assert tab.inner_text("#unsaved") == "All labels are saved"
+    assert not warns_on_leaving(tab)
+    for _ in range(3):  # Held down.
+        tab.keyboard.down("h")
+    assert decided(tab)[3:] == ["Hateful", "Hateful", "Undecided"]
+
+
+def test_a_picture_is_blurred_until_asked_for(tab):
+    show(tab, make_memes(2))
+    first, second = tab.locator("img").all()
+    expect(first).to_have_js_property("naturalWidth", 40)
+    expect(first).to_have_css("filter", "blur(18px)")
+    press(tab, "Space j")
+    expect(first).to_have_css("filter", "none")
+    expect(second).to_have_css("filter", "blur(18px)")
+    press(tab, "a")
+    expect(second).to_have_css("filter", "none")
+    press(tab, "a")
+    expect(first).to_have_css("filter", "blur(18px)")
+
+
+def test_filters_by_text_score_and_label(tab):
+    show(tab, make_memes())
+    press(tab, "h n / S Space 4")  # Typing decides nothing.
+    assert (visible(tab), decided(tab).count("Undecided")) == (["4.png"], 4)
+    press(tab, "Enter h")
+    tab.get_by_label("Search").fill("")
+    tab.get_by_label("Label", exact=True).select_option("Hateful")
+    assert visible(tab) == ["0.png", "4.png"]
+    tab.get_by_label("Label", exact=True).select_option("Undecided")
+    tab.get_by_label("Minimum score").fill("0")
+    assert visible(tab) == ["2.png", "3.png"]
+    tab.get_by_label("Maximum score").fill("0.5")
+    press(tab, "Escape n h")  # The second finds no meme to label.
+    assert (visible(tab), decided(tab).count("Hateful")) == ([], 2)
+    press(tab, "u")
+    assert visible(tab) == ["3.png"]
+
+
+def test_decisions_follow_the_memes_and_not_their_names(tab):
+    memes = [replace(meme, text=None) for meme in make_memes()]
+    show(tab, memes)
+    press(tab, "h n s")
+    tab.reload()
+    assert (current(tab), decided(tab)[:3]) == ("3.png", ["Hateful", "Not hateful", "Skipped"])
+    read = [replace(meme, id=f"new-{meme.id}", text=f"read {meme.id}") for meme in memes]
+    show(tab, [read[1], read[0], read[5]], "again.html", by_ocr=range(3))
+    assert (current(tab), decided(tab)) == ("new-5.png", ["Not hateful", "Hateful", "Undecided"])
+    others = [replace(meme, text=None) for meme in make_memes(2, "other", seed=50)]
+    show(tab, [*others, replace(memes[0], text="another caption")])
+    assert set(decided(tab)) == {"Undecided"}
+    assert labels(save(tab, button="Download those")) == {"0.png": 1, "1.png": 0}
+    expect(tab.locator("#elsewhere")).to_be_hidden()
+
+
+def test_two_tabs_share_their_decisions(tab):
+    show(tab, make_memes(3))
+    (other := tab.context.new_page()).goto(tab.url)
+    press(tab, "h")
+    press(other, "j n")
+    for each in (tab, other):
+        expect(each.locator("#counts")).to_have_text("2 of 3 decided: 1 hateful, 1 not hateful")
+    save(other)
+    expect(tab.locator("#unsaved")).to_have_text("All labels are saved")
+
+
+@pytest.mark.parametrize("trouble", [FULL, OFF], ids=["full", "off"])
+def test_without_storage_it_says_so_and_a_file_brings_decisions_back(trouble, tab):
+    tab.add_init_script(trouble)
+    show(tab, [replace(m, text=text) for m, text in zip(make_memes(5), ODD, strict=True)])
+    expect(tab.get_by_role("alert")).to_contain_text("will not survive a reload")
+    press(tab, "h n h")
+    saved = save(tab)
+    tab.reload()
+    assert set(decided(tab)) == {"Undecided"}
+    tab.get_by_label("Load decisions").set_input_files(saved)
+    expect(tab.locator("#said")).to_have_text("Loaded 3 decisions.")
+    assert (current(tab), decided(tab)[:3]) == ("3.png", ["Hateful", "Not hateful", "Hateful"])
+
+
+def test_copies_stand_together_and_one_key_labels_them(tab):
+    first, second, third = make_memes(3)
+    twin = replace(first, id="twin", image=shutil.copy(first.image, Path("t.png").absolute()))
+    show(tab, [first, second, replace(twin, text="WORDS 0!"), third])
+    assert visible(tab) == ["0.png", "twin", "1.png", "2.png"]
+    tab.get_by_label("Search").fill("twin")
+    assert visible(tab) == ["0.png", "twin"]
+    press(tab, "Enter h")
+    assert labels(save(tab)) == {"0.png": 1, "twin": 1}
+    tab.get_by_label("This one alone").last.select_option("Not hateful")
+    assert labels(save(tab)) == {"0.png": 1, "twin": 0}
+
+
+def test_users_text_stays_text_and_comes_back_unchanged(tab, caplog):
+    memes = [replace(m, id=t, text=t) for m, t in zip(make_memes(5), ODD, strict=True)]
+    more = make_memes(2, "more", seed=9)
+    memes += [replace(more[0], text=""), replace(more[1], text=None)]
+    show(tab, memes)
+    assert (tab.title(), tab.locator("blockquote").all_text_contents()) == ("Memes to review", ODD)
+    press(tab, "h n " * 3 + "h")
+    with save(tab).open(encoding="utf-8-sig", newline="") as file:
+        assert not [cell for row in csv.reader(file) for cell in row if cell.startswith((*"=+-@",))]
+    found = read_dataset("Downloads/decisions.csv").memes
+    assert [(m.id, m.text, m.image) for m in found] == [(m.id, m.text, m.image) for m in memes]
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_a_label_that_is_taken_back_overrules_the_older_file(tab):
+    show(tab, make_memes(3))
+    press(tab, "h n h")
+    save(tab, "Downloads/b.csv")
+    press(tab, "x k k n")
+    assert tab.inner_text("#unsaved") == "2 decisions not saved to a file yet"
+    save(tab, "Downloads/a.csv")
+    assert labels("Downloads") == {"0.png": 0, "1.png": 0}
+
+
+@pytest.mark.parametrize("kind", ["zip", "parquet", "both"])
+def test_pictures_inside_an_archive_or_a_table_are_found_again(kind, tab):
+    names = [f"{n}.png" for n in range(len(MEMES))]
+    files = {"memes.csv": manifest(names), **{n: m[0] for n, m in zip(names, MEMES, strict=True)}}
+    table = pack_parquet("data/t.parquet", hub_rows())
+    files = files if kind == "zip" else {"t.parquet": table.read_bytes()}
+    show(tab, read_dataset(table if kind == "parquet" else pack_zip("data/a.zip", files)).memes)
+    press(tab, "n h n h")
+    assert content(save(tab)) == MEMES
+
+
+def test_more_classes_get_a_key_each_and_their_own_decisions(tab):
+    show(tab, memes := make_memes(3))
+    press(tab, "h")
+    classes = ["<b>cat</b>", "dog", "owl"]
+    run = {"name": "r", "threshold": None, "classes": classes}
+    said = {"proba": 0.5, "label_name": "dog", "text_source": "given", "explanation": None}
+    tally = {"scored": 3, "failed": 0, "labels": {"dog": 3}}
+    html = render_review({**run, "tally": tally}, [{**vars(m), **said} for m in memes], [])
+    Path("page.html").write_text(html)
+    tab.reload()
+    assert set(decided(tab)) == {"Undecided"}
+    press(tab, "3 1")
+    tab.get_by_role("button", name="Dog").click()
+    dataset = read_dataset(save(tab), multiclass=True)
+    assert [dataset.classes[meme.label] for meme in dataset.memes] == ["owl", *classes[:2]]
+
+
+def test_on_a_narrow_screen_the_marked_meme_is_the_one_in_view(tab):
+    tab.set_viewport_size({"width": 320, "height": 640})
+    show(tab, make_memes(50))
+    press(tab, "j " * 45)
+    assert current(tab) == "45.png"
+    expect(tab.locator("[aria-current] img")).to_be_in_viewport(ratio=1)
+    expect(tab.locator("[aria-current] img")).to_have_js_property("naturalWidth", 40)
+    assert tab.evaluate("document.documentElement.scrollWidth") == 320
+    for name in ("Hateful", "Not hateful", "Skip", "Undo", "Show picture", "Save CSV"):
+        expect(tab.get_by_role("button", name=name, exact=True)).to_be_in_viewport(ratio=1)
+    tab.wait_for_function("() => !settling")
+    tab.evaluate("scrollBy(0, -7000)")
+    expect(tab.locator("[aria-current] dd")).not_to_have_text("45.png")
+    expect(tab.locator("[aria-current]")).to_be_in_viewport()
+
+
+def test_from_the_page_through_train_to_a_second_round(tab, cli, data, recipe, monkeypatch):
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/review.py"))
+    dataset = read_dataset(data)
+    known = benchmark["labels_by_name"](dataset)
+    assert cli("features", data, "--recipe", recipe).code == 0
+    show(tab, dataset.memes)
+    benchmark["replay"](tab, known, 40, saved := Path("Downloads/decisions.csv"))
+    assert labels(saved) == {meme.id: meme.label for meme in dataset.memes[:40]}
+    stages = cli("features", saved, "--recipe", recipe, "--json").json["stages"]
+    assert {each["computed"] for each in stages.values()} == {0}
+    result = cli("train", saved, "--recipe", recipe, "--head", "linear", "--out", "run")
+    assert (result.code, "outside" in result.err) == (0, False)
+
+    monkeypatch.setattr(Model, "drift_warning", lambda _: "These memes are <unlike> others.")
+    predict(load_model("run"), dataset, out="scores.csv", report="second.html")
+    tab.goto(Path("second.html").absolute().as_uri())
+    assert "validation memes of decisions" in tab.inner_text(".summary")
+    assert "are <unlike> others" in tab.inner_text("#drift")
+    assert tab.inner_text("#counts").startswith("40 of 72 decided")
+    assert current(tab) in {meme.id for meme in dataset.memes[40:]}
+    tab.get_by_label("Label", exact=True).select_option("Predicted hateful")
+    assert f" {len(visible(tab))} hateful" in tab.inner_text(".summary")
