@@ -253,7 +253,7 @@ def test_a_run_on_imports_gives_error_rates_and_no_templates(cli, recipe):
     assert cli("cache", "import", data, "mine.npz", "--name", "mine").code == 0
     flags = ["--features", "mine", "--head", "linear", "--recipe", recipe, "--out", "run"]
     assert cli("train", data, *flags).code == 0
-    assert "cannot score the templates" in cli("audit", "run").error
+    assert "new memes: no row was imported as 'mine'" in cli("audit", "run").error
     result = cli("audit", "run", data, "--json").json
     assert (result["templates"], result["errors"]["used"]) == ([], 12)
     assert "no template was tried" in result["finding"]

@@ -127,6 +127,7 @@ def _score(
     with progress_bar(f"{language} templates", len(sentences), "meme") as bar:
         for prediction in subject.model.predict_many(memes):
             if prediction.error is not None:
-                raise InputError(f"the first that failed says: {prediction.error}.")
+                # The advice after the cause is for a meme of the user's own.
+                raise InputError(f"{prediction.error.partition('. ')[0]}.")
             bar.update()
             yield subject.score(prediction), subject.flags(prediction.label)
