@@ -21,15 +21,16 @@ VENV ?= $(if $(and $(WANTS_DETECTRON2),$(HAS_DETECTRON2)$(filter detectron2,$(MA
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PACKAGES := cache classifiers features pipeline
+# Each runs the script of its name in benchmarks/.
+SCRIPTED := $(addprefix bench-,captions containers copies feed few labels ocr predict prevalence rank review suite)
 
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
-.PHONY: soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale
-.PHONY: bench-containers bench-few bench-intervals bench-labels bench-suite bench-text bench-visualbert
-.PHONY: check check-host test-host bench-feed bench-feed-host .links .typecheck
+.PHONY: soak bench bench-ablate bench-job bench-scale bench-intervals bench-text bench-visualbert
+.PHONY: $(SCRIPTED) check check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
@@ -107,7 +108,7 @@ bench-job: $(READY)
 bench-ablate: $(READY)
 	@$(BIN)/python benchmarks/ablation.py $(call word_of,DATA) $(ARGS)
 
-bench-captions bench-containers bench-feed bench-few bench-labels bench-ocr bench-predict bench-suite: bench-%: $(READY)
+$(SCRIPTED): bench-%: $(READY)
 	@$(BIN)/python benchmarks/$*.py $(call word_of,DATA) $(ARGS)
 
 bench-text bench-visualbert: bench-%: $(READY)

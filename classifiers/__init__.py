@@ -17,6 +17,7 @@ from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.estimator import EstimatorHead
 from memefuse.classifiers.kinds import restore_head
 from memefuse.classifiers.linear import LinearHead
+from memefuse.classifiers.memory.few import FewLabelsHead
 from memefuse.classifiers.memory.neighbours import NeighboursHead
 from memefuse.classifiers.memory.ridge import RidgeHead
 from memefuse.classifiers.memory.svm import SvmHead
@@ -32,6 +33,7 @@ HEADS: dict[str, type[Head]] = {
     "lightgbm": LightGbmHead,
     "linear": LinearHead,
     "auto": AutoHead,
+    "few": FewLabelsHead,
     "svm": SvmHead,
     "ridge": RidgeHead,
     "knn": NeighboursHead,

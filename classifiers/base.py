@@ -160,6 +160,11 @@ class Head(BaseModel, ABC):
         return None
 
     @property
+    def cautions(self) -> list[str]:
+        """What its training found that the user should be warned of."""
+        return []
+
+    @property
     def feature_weights(self) -> dict[str, float] | None:
         """Each feature's share, if it learned how much each is worth. They add up to 1."""
         return self._facts.get("feature_weights")

@@ -12,6 +12,7 @@ from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts, ZeroShot
+from memefuse.features.ranking import Ranking
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.sentence_encoder import SentenceEncoder
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, T4saVgg, TextSentiment
@@ -47,6 +48,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "agreement": Agreement,
     "prompts": Prompts,
     "zero-shot": ZeroShot,
+    "ranking": Ranking,
     "text-sentiment": TextSentiment,
     "sentiment-probe": SentimentProbe,
     "t4sa-vgg": T4saVgg,

@@ -92,14 +92,21 @@ class ZeroShot(Prompts):
     A head learns two numbers from far fewer memes than a cosine for each sentence.
     """
 
-    vectors = ("scores",)
+    vectors: ClassVar[tuple[str, ...]] = ("scores",)
 
     against: list[str] = Field(min_length=1)
 
     @property
+    def _towards(self) -> list[str]:
+        return self.sentences
+
+    @property
     def _all(self) -> list[str]:
-        return [*self.sentences, *self.against]
+        return [*self._towards, *self.against]
 
     def _columns(self, cosines: NDArray[Any]) -> Columns:
-        towards, against = np.split(cosines, [len(self.sentences)], axis=2)
-        return {"scores": towards.mean(2) - against.mean(2)}
+        towards, against = np.split(cosines, [len(self._towards)], axis=2)
+        return {"scores": self._pool(towards) - self._pool(against)}
+
+    def _pool(self, cosines: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(cosines.mean(2))

@@ -1,16 +1,27 @@
 """memefuse's Python API: the command line's operations as functions. See docs/python.md."""
 
 from memefuse.pipeline.ablation.ablate import Ablation, ablate
+from memefuse.pipeline.auditing import audit
 from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
+from memefuse.pipeline.deduplicating import copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
 from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
 from memefuse.pipeline.importing import ImportResult, VectorImport, import_features, import_regions
 from memefuse.pipeline.moved import keep_old_paths
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.predicting import Explanation, Model, Prediction, Tally, load_model, predict
+from memefuse.pipeline.predicting import (
+    Explanation,
+    Model,
+    Prediction,
+    Ranked,
+    Tally,
+    load_model,
+    predict,
+    rank,
+)
 from memefuse.pipeline.runs.listing import list_runs
 from memefuse.pipeline.stages import StageResult, export, extract
 from memefuse.pipeline.training import Run, train
@@ -28,12 +39,15 @@ __all__ = [
     "Model",
     "Options",
     "Prediction",
+    "Ranked",
     "Run",
     "StageResult",
     "Tally",
     "VectorImport",
     "ablate",
+    "audit",
     "check",
+    "copies",
     "demo_dataset",
     "export",
     "extract",
@@ -47,6 +61,7 @@ __all__ = [
     "load_features",
     "load_model",
     "predict",
+    "rank",
     "read_dataset",
     "train",
 ]

@@ -148,13 +148,17 @@ def flags(data, models):
 
 
 @pytest.mark.as_shipped
-def test_the_best_recipe_as_it_is_shipped(cli, flags):
+def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
+    monkeypatch.setattr("memefuse.classifiers.auto.head.FEW_LABELS", 20)
     metrics = cli("train", *flags).json
-    assert (metrics["head"], metrics["features"][1:]) == ("auto", [*metrics["feature_weights"]])
-    assert {name.partition(".")[0] for name in metrics["features"][1:]} == {*SWAPS, "zero-shot"}
+    _, *learned, ranking = metrics["features"]
+    assert (metrics["head"], ranking) == ("auto", "rank.score")
+    assert learned == [*metrics["feature_weights"]]
+    assert {name.partition(".")[0] for name in learned} == {*SWAPS, "zero-shot"}
     assert metrics["test"]["auroc"] > 0.9
     assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS} - {
-        "lightgbm"
+        "few",
+        "lightgbm",
     }
     assert not metrics["choices"]["out_of_time"]
 

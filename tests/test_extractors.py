@@ -44,6 +44,7 @@ ELSEWHERE = {
     "imported-vectors",
     "prompts",
     "zero-shot",
+    "ranking",
     "vlm-state",
     *OCR_ENGINES,
 }

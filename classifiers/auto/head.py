@@ -13,6 +13,7 @@ from memefuse.classifiers.base import FusedHead, Head, Validation, under
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors, join, take
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import as_vectors, check_widths
+from memefuse.classifiers.memory.few import FEW_LABELS, RANKING, without_ranking
 from memefuse.classifiers.metrics import auroc
 
 log = logging.getLogger(__name__)
@@ -74,9 +75,13 @@ class AutoHead(Head):
         common = self.model_dump(include={"seed", "seeds", "class_weights"})
         members: list[Member] = []
         facts: dict[str, Any] = {"widths": widths, "tried": []}
-        if folds := most_folds(y, groups, FOLDS, self.seed):
+        if RANKING in widths and len(widths) > 1 and classes == 2 and len(y) < FEW_LABELS:
+            log.info("auto: with under %d memes, it is the few head", FEW_LABELS)
+            members, bias = [(MEMBERS["few"](**common), [*widths], 1.0)], np.zeros(classes)
+        elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
-            search = Search(inputs, y, self._weigh(y), groups, folds, common, self.budget)
+            features = without_ranking(inputs) if len(widths) > 1 else inputs
+            search = Search(features, y, self._weigh(y), groups, folds, common, self.budget)
             search.run()
             members, bias, facts["tried"] = _blend(search)
             facts["out_of_time"] = search.out_of_time

@@ -12,6 +12,7 @@ from memefuse.classifiers.boosting import LightGbmHead
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import Fold
 from memefuse.classifiers.linear import LinearHead
+from memefuse.classifiers.memory.few import FewLabelsHead
 from memefuse.classifiers.memory.kernel import MOST_MEMES
 from memefuse.classifiers.memory.neighbours import NeighboursHead
 from memefuse.classifiers.memory.ridge import RidgeHead
@@ -21,7 +22,15 @@ from memefuse.classifiers.ngram import NgramHead
 # What a saved blend may hold.
 MEMBERS: dict[str, type[Head]] = {
     kind.name: kind
-    for kind in (LinearHead, RidgeHead, MlpHead, NgramHead, NeighboursHead, LightGbmHead)
+    for kind in (
+        LinearHead,
+        RidgeHead,
+        MlpHead,
+        NgramHead,
+        NeighboursHead,
+        LightGbmHead,
+        FewLabelsHead,
+    )
 }
 # On easy memes its loss would go on falling, and use up the time for no gain in rank.
 LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}}

@@ -58,7 +58,8 @@ def not_run() -> dict[str, str]:
         "image-classifier": "its kernels are those of siglip-image and timm",
         "text-classifier": "its kernels are those of text-sentiment",
         **dict.fromkeys(
-            ["prompts", "zero-shot"], "it is arithmetic in numpy, after the text stage's own model"
+            ["prompts", "zero-shot", "ranking"],
+            "it is arithmetic in numpy, after the text stage's own model",
         ),
         "vlm-state": "its kernels are those of vlm",
         "imported": "its regions are computed elsewhere",

@@ -13,11 +13,14 @@ from tqdm import tqdm
 
 from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.ablate_command import ablate
+from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.check_command import check
 from memefuse.pipeline.cli.commands import features, inspect, runs, train
+from memefuse.pipeline.cli.copies_command import copies
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
+from memefuse.pipeline.cli.rank_command import rank
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.recipes.user_files import describe, place_of
@@ -35,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, features, train, ablate, predict, runs, fit, cache, check],
+    commands=[inspect, features, train, ablate, predict, rank, copies, audit, runs, fit, cache, check],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")

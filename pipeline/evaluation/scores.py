@@ -120,6 +120,7 @@ def _too_few(truth: Truth, classes: Sequence[str]) -> str | None:
 
 
 def find_head_cautions(head: Head, outcome: Outcome) -> Iterator[str]:
+    yield from head.cautions
     if head.seeds == 1:
         yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
     if len(outcome.proba) == 2:

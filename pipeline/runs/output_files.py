@@ -33,6 +33,14 @@ def check_target(
     return path
 
 
+def wants_jsonl(target: Path | None, jsonl: bool) -> bool:
+    """Whether scores go there as JSON lines, or else as CSV. A file's name outweighs the flag."""
+    suffix = target.suffix.lower() if target else ""
+    if suffix in (".xlsx", ".tsv", ".html"):
+        raise InputError(f"cannot write scores as {suffix}. Give --out a .csv or a .jsonl file.")
+    return (jsonl and suffix != ".csv") or suffix in (".jsonl", ".ndjson", ".json")
+
+
 def is_stream(path: Path) -> bool:
     return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
 

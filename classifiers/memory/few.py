@@ -1,0 +1,102 @@
+"""A Gaussian process whose prior mean is a ranking, so that few labels only correct that."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr
+
+from memefuse.classifiers.base import Head, Validation
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.fusion import Concatenation, as_vectors
+from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
+from memefuse.classifiers.relevance import learn_weights
+
+RANKING = "rank.score"
+FEW_LABELS = 300  # From about here, a blend of heads does as well with no ranking.
+# The classes' targets are -1 and 1. This is how far a unit of the ranking moves a meme towards 1.
+SLOPE = 0.4
+# Prior variances beside the kernel's 1. Many labels can undo a ranking that does not suit them.
+SLOPE_VARIANCE, BIAS_VARIANCE = 0.03, 1.0
+
+
+class FewLabelsHead(Head):
+    """Its optimum is unique, so one model stands for every seed."""
+
+    name = "few"
+
+    penalty: float = Field(default=1.0, ge=1e-3)
+    gamma: float = Field(default=0.5, gt=0)  # Times the mean squared difference over columns.
+
+    _before_refit: Head | None = PrivateAttr(None)
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        from scipy.linalg import solve
+
+        classes = self._count_classes(y)
+        if not (features := without_ranking(inputs)):
+            raise HeadError(f"the few head corrects {RANKING} by other features. Add image,text.")
+        fuse, x = Concatenation.fit(features)
+        self._facts = {"has_prior": RANKING in inputs and classes == 2}
+        if len(fuse.widths) > 1:
+            groups = np.arange(len(y)) if groups is None else groups
+            shares = learn_weights(x, [*fuse.widths.values()], y, groups)
+            fuse, factors = fuse.weighted(shares)
+            x *= factors
+            self._facts["feature_weights"] = dict(zip(fuse.widths, shares.tolist(), strict=True))
+
+        ranking = self._ranking(inputs, len(y))
+        centred, slope = ranking - ranking.mean(), np.zeros(classes)
+        slope[:2] = -SLOPE, SLOPE
+        kernel = kernel_matrix(x, self.gamma, np.float32, self.name)
+        kernel += BIAS_VARIANCE + np.outer(SLOPE_VARIANCE * centred, centred)
+        kernel[np.diag_indices_from(kernel)] += self.penalty / self._weigh(y)
+        residuals = 2 * np.eye(classes)[y] - 1 - np.outer(centred, slope)
+        dual = solve(kernel.T, residuals.astype(np.float32), overwrite_a=True, assume_a="pos")
+        slope += SLOPE_VARIANCE * centred @ dual
+        bias = BIAS_VARIANCE * dual.sum(0) - ranking.mean() * slope
+        self._arrays = {"support": x, "dual": dual, "slope": slope, "bias": bias}
+        self._keep_scaling(fuse)
+        self._before_refit = None
+        return self
+
+    def fit_rows(
+        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
+    ) -> Self:
+        """It needs no rows to stop by, and labels are scarce, so it learns from `held` too."""
+        before = self.fit(take(inputs, kept), y[kept], groups=groups[kept]).model_copy()
+        rows = np.concatenate([kept, held])
+        self.fit(take(inputs, rows), y[rows], groups=groups[rows])._before_refit = before
+        return self
+
+    @property
+    def before_refit(self) -> Head:
+        return self._before_refit or self
+
+    @property
+    def cautions(self) -> list[str]:
+        if self._facts.get("has_prior", True):
+            return []
+        return [f"The model did not start from a ranking. That takes {RANKING}, and two classes."]
+
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        arrays, x = self._fitted_arrays(), self._scaling()(without_ranking(inputs))
+        line = arrays["bias"] + np.outer(self._ranking(inputs, len(x)), arrays["slope"])
+        return kernel_proba({**arrays, "bias": line}, x, self.gamma)
+
+    def _ranking(self, inputs: Inputs, memes: int) -> Floats:
+        if not self._facts["has_prior"]:
+            return np.zeros(memes, np.float32)
+        if RANKING not in inputs:
+            raise HeadError(f"the head was trained with {RANKING}, and did not get it.")
+        return as_vectors({RANKING: inputs[RANKING]})[RANKING][:, 0]
+
+
+def without_ranking(inputs: Inputs) -> Inputs:
+    return {name: block for name, block in inputs.items() if name != RANKING}

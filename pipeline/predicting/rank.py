@@ -1,0 +1,134 @@
+"""`rank`: an order for review, with no labels and no run."""
+
+import csv
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TextIO
+
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.labels import BINARY_CLASSES
+from memefuse.pipeline.data.media.source import file_of
+from memefuse.pipeline.data.sources import Source, gather
+from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.errors import InputError, as_input_errors
+from memefuse.pipeline.options import Options, split_names
+from memefuse.pipeline.ownership import REVIEW
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
+from memefuse.pipeline.runs.predictions import as_cell
+from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.policy import RANK, with_policy
+
+log = logging.getLogger(__name__)
+
+RANKING_FILE = r'\ufeff?id,score\r?\n|\{"id": "([^"\\]|\\.)*", "score": '  # How one starts.
+DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A meme that failed has its `error`, and no score."""
+
+    id: str
+    score: float | None  # Higher is worse. It is not a probability.
+    text: str | None  # What was given, or what OCR read.
+    error: str | None = None
+
+
+@as_input_errors()
+def rank(
+    inputs: Source | Sequence[Source],
+    *,
+    policy: str | Path | None = None,
+    out: str | Path | None = None,
+    report: str | Path | None = None,
+    text: str | None = None,
+    split: Sequence[str] | None = None,
+    pictures: bool = False,
+    jsonl: bool = False,
+    images: str | Path | None = None,
+    id_column: str | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    split_column: str | None = None,
+    options: Options | None = None,
+) -> list[Ranked]:
+    """Score memes for review, with no labels and no run.
+
+    Args:
+        inputs: Datasets, manifests, folders of pictures or image files.
+        policy: A text file of the team's own rules, in place of the recipe's sentences.
+        out: A `.csv` or `.jsonl` file to write, or "-" for stdout.
+        report: A review page to write.
+        text, split, pictures, jsonl, images: As for `predict`.
+        id_column, image_column, text_column, split_column: A manifest's column for each role.
+        options: The cache, the recipe, OCR and the device.
+
+    Returns:
+        Each meme's score, in the order of the input. No score depends on the other memes.
+    """
+    options = options or Options()
+    sources = [inputs] if isinstance(inputs, Source) else list(inputs)
+    roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
+    memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
+    files = (file_of(meme.image) for meme in memes if meme.image)
+    kept = [*manifests, *filter(None, files), *([expand(policy)] if policy else [])]
+    target = check_target(None if out == "-" else out, "--out", kept, RANKING_FILE)
+    page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
+    jsonl = wants_jsonl(target, jsonl)
+
+    memes, cached = _extract(memes, policy, options)
+    rows = [row for row in range(len(memes)) if row not in cached.failures]
+    found = {
+        row: round(float(value[0]), DECIMALS)
+        for row, value in zip(rows, cached.read(RANK, rows), strict=True)
+    }
+    ranked = [
+        Ranked(meme.id, found.get(row), meme.text, cached.failures.get(row))
+        for row, meme in enumerate(memes)
+    ]
+    if out is not None:
+        with open_target(target) if target else nullcontext(sys.stdout) as file:
+            _write(file, ranked, jsonl, is_shown=target is None or is_stream(target))
+    if page:
+        from memefuse.pipeline.predicting.review import write_ranking_page
+
+        scores, name = [each.score for each in ranked], Path(policy).name if policy else None
+        write_ranking_page(page, memes, scores, cached.failures, cached.texts, name, options)
+    return ranked
+
+
+def _extract(
+    memes: list[Meme], policy: str | Path | None, options: Options
+) -> tuple[list[Meme], CachedFeatures]:
+    """The memes with OCR's texts, and their rows."""
+    if not any(meme.image for meme in memes):
+        raise InputError(
+            "`rank` reads each meme's picture, and no input has one. "
+            "Point to them with --images or --image-column."
+        )
+    # With no memes yet, so that their script does not choose the OCR engine for one another.
+    dataset = Dataset("input", Path("the input"), (), BINARY_CLASSES, {})
+    recipe = with_policy(recipe_for(dataset, options), policy)
+    if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
+        log.info("memes with no text, which are ranked by their pictures alone: %d", bare)
+        memes = [replace(meme, text=meme.text or "") for meme in memes]
+    dataset = dataset.with_memes(memes)
+    cached = fill_cache(dataset, recipe, [str(RANK)], options)
+    return [*cached.with_texts(dataset).memes], cached
+
+
+def _write(file: TextIO, ranked: Sequence[Ranked], jsonl: bool, is_shown: bool) -> None:
+    if jsonl:
+        file.writelines(json.dumps(asdict(each)) + "\n" for each in ranked)
+        return
+    as_shown = printable if is_shown else str
+    rows = ([as_cell(as_shown(each.id)), each.score] for each in ranked)
+    csv.writer(file, lineterminator="\n").writerows([["id", "score"], *rows])

@@ -1,0 +1,59 @@
+"""A team's own rules, from a file of plain sentences, as the settings of the stage `rank`."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from memefuse.features.ranking import Ranking
+from memefuse.pipeline.data.tables import decode_text
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes import Feature, Recipe
+
+log = logging.getLogger(__name__)
+
+RANK = Feature("rank", "score")
+LARGEST_FILE, MOST_RULES = 100_000, 200
+LONGEST_RULE = 40  # Words. SigLIP reads 64 tokens.
+_BULLET = re.compile(r"^([-*+•\u2013]|\(?\d{1,3}[.)])\s+")
+_SENTENCE_END = re.compile(r"(?<=[.!?।])(?<![A-Z]\.)\s+(?![a-z\s])")
+_ADVICE = "Give a plain text file with a rule on each line."
+
+
+def with_policy(recipe: Recipe, policy: str | Path | None) -> Recipe:
+    """The recipe whose stage `rank` goes by the rules in a file, if one is given."""
+    if policy is None:
+        return recipe
+    stage = recipe.stage_of(RANK.stage, Ranking, asker="--policy")
+    extractor = stage.extractor.model_copy(update={"rules": read_rules(expand(policy))})
+    stages = {**recipe.stages, RANK.stage: replace(stage, extractor=extractor)}
+    return replace(recipe, stages=stages)
+
+
+def read_rules(path: Path) -> list[str]:
+    """Each sentence of each line, less bullets, repeats and the lines that start with #."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"--policy {path}: {error.strerror}. {_ADVICE}") from error
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"--policy {path} has over {LARGEST_FILE:,} bytes. {_ADVICE}")
+    if data.startswith((b"PK\3\4", b"%PDF", b"{\\rtf", b"\xd0\xcf")):
+        raise InputError(f"--policy {path} is a word processor's file, or a PDF. {_ADVICE}")
+    rules: dict[str, int] = {}
+    for number, line in enumerate(decode_text(path, data).splitlines(), 1):
+        if not (line := normalise_text(line)).startswith("#"):
+            for sentence in _SENTENCE_END.split(_BULLET.sub("", line)):
+                if any(map(str.isalpha, sentence)):
+                    rules.setdefault(" ".join(sentence.split()), number)
+    if not 0 < len(rules) <= MOST_RULES:
+        raise InputError(f"--policy {path} has {len(rules)} rules. Give from 1 to {MOST_RULES}.")
+    for rule, number in rules.items():
+        if len(rule.split()) > LONGEST_RULE:
+            log.warning(
+                "%s, line %d: only about %d words of a rule are read", path, number, LONGEST_RULE
+            )
+    return [*rules]
