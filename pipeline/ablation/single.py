@@ -172,7 +172,8 @@ def ablate_one(
     if cached.texts:
         notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
     scored_on = test_on.name if test_on else design.scored_on
-    study = Study(design, trials, find_leakage(design), metric, baseline, modalities, scored_on)
+    leakage = find_leakage(design, dataset, options)
+    study = Study(design, trials, leakage, metric, baseline, modalities, scored_on)
     record = {
         **_record(study, cached, study.best.train_flags(request.train_flags)),
         "notes": notes + warnings,

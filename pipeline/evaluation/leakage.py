@@ -1,5 +1,6 @@
 """Scored memes that their model has, in effect, already been trained on."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,17 @@ from numpy.typing import NDArray
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import pieces, unit
 from memefuse.classifiers.words import split_words
+from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.text import bare_text
+from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation import nearby
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.groups import NEAR_COSINE
+from memefuse.pipeline.matching import Matcher
+from memefuse.pipeline.matching.wording import LEAST_SHARED
+from memefuse.pipeline.options import Options
+
+log = logging.getLogger(__name__)
 
 NEAR_JACCARD = 0.7  # Of two texts' words. One word in ten may differ, as between transcripts.
 
@@ -25,7 +33,7 @@ class Leakage:
     """A flag for each scored meme, against the training and validation memes of its round."""
 
     exact: Flags  # The same picture file and the same text.
-    near: Flags  # Not exact, and one meme has both a like picture and a like text.
+    near: Flags  # Not exact. An edited copy, or one meme has a like picture and a like text.
     picture: Flags  # Some meme has a like picture, whatever its text.
 
     @property
@@ -36,13 +44,18 @@ class Leakage:
         return {name: int(flags.sum()) for name, flags in vars(self).items()}
 
 
-def find_leakage(design: Design) -> Leakage:
-    """A part that the memes lack counts as alike, so a dataset of text is judged by its text."""
+def find_leakage(
+    design: Design, given: Dataset | None = None, options: Options | None = None
+) -> Leakage:
+    """A part that the memes lack counts as alike, so a dataset of text is judged by its text.
+
+    Edited copies are sought too if the dataset is `given` as it was before OCR, whose reading of
+    a mirror or a screenshot would hide them. Their features go into the cache of `options`.
+    """
     pictures = _numbered(design.pictures)
     texts = _numbered(meme.text for meme in design.memes)
     wordings = _numbered(bare_text(meme.text or "") for meme in design.memes)
     words = _word_sets(design)
-    sizes = np.asarray(words.sum(1)).ravel()
     likeness = None if design.likeness is None else unit(design.likeness)
     # For each round, the memes that its model has seen. Where the validation split is what is
     # scored, it is compared with training alone.
@@ -62,13 +75,50 @@ def find_leakage(design: Design) -> Leakage:
         if not (found := like_picture.any(1)).any():
             continue
         rows, like_picture = rows[found], like_picture[found]
-        shared = (words[rows] @ words[others].T).toarray()
-        either = (sizes[rows, None] + sizes[others] - shared).clip(min=1)
-        like_text = (wordings[rows, None] == wordings[others]) | (shared >= NEAR_JACCARD * either)
+        like_text = wordings[rows, None] == wordings[others]
+        like_text |= _share_words(words, rows, others, NEAR_JACCARD)
         picture[rows] = True
         near[rows] |= (like_picture & like_text).any(1)
+    if given and any(design.pictures):
+        left = np.where(exact | near, -1, round_of)
+        try:
+            copied = [*_edited_copies(design, given, options or Options(), left, seen, words)]
+            near[copied] = picture[copied] = True
+        except InputError as error:  # As when the cache is read-only.
+            log.warning("Edited copies are not counted as duplicates. The cause: %s", error)
     flagged = exact, near & ~exact, picture & any(design.pictures)
     return Leakage(*(flags[design.scored] for flags in flagged))
+
+
+def _edited_copies(
+    design: Design, given: Dataset, options: Options, round_of: Integers, seen: Flags, words: Any
+) -> Iterator[int]:
+    """The memes with a round, of which `memefuse copies` finds one that their round has seen."""
+    memes = [given.memes[row] for row in design.rows]
+    sought, known = round_of >= 0, seen.max(0)
+    if all(meme.text for meme in memes):  # Then few can match, and the others need no features.
+        pairs = _candidates(sought, known, words, None)
+        sought, known = np.zeros((2, len(memes)), bool)
+        for rows, others in pairs:
+            alike = _share_words(words, rows, others, LEAST_SHARED)
+            alike &= seen[:, others][round_of[rows]]
+            sought[rows[alike.any(1)]] = known[others[alike.any(0)]] = True
+    rows = np.flatnonzero(sought | known)
+    indexed = np.flatnonzero(known[rows]).tolist()
+    matcher = Matcher([memes[row] for row in rows], options, indexed, given.path)
+    was_seen = seen[:, rows]
+    for place in np.flatnonzero(sought[rows]).tolist():
+        if any(matcher.find(place, was_seen[round_of[rows[place]]].item)):
+            yield rows[place]
+
+
+def _share_words(words: Any, rows: Integers, others: Integers, least: float) -> Flags:
+    """Whether each pair's Jaccard index is at least so much."""
+    own, theirs = words[rows], words[others]
+    shared = (own @ theirs.T).toarray()
+    either = (own.sum(1)[:, None] + theirs.sum(1) - shared).clip(min=1)
+    alike: Flags = shared >= least * either
+    return alike
 
 
 def _numbered(values: Iterable[str | None]) -> Integers:

@@ -99,3 +99,10 @@ def blur(grey: Grey, sigma: float) -> Grey:
 
     side = 2 * int(np.ceil(2.5 * sigma)) + 1
     return cv2.GaussianBlur(grey, (side, side), sigma)
+
+
+def contrast(grey: Grey) -> Grey:
+    """The range of each pixel's neighbourhood."""
+    import cv2
+
+    return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))

@@ -1,14 +1,108 @@
-"""Whether two aligned pictures say the same."""
+"""Whether two aligned pictures say the same: all that differs must pass for a watermark.
+
+Other words take strokes away and add others, at full strength. A watermark is translucent, or
+keeps to an edge, or is slanted.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from memefuse.pipeline.matching.alignment import Grey, Placement, blur, overlay
+from memefuse.pipeline.matching.alignment import Grey, Overlay, blur, contrast
+
+Mask = NDArray[np.bool_]
+
+LEAST_CORRELATION = 0.4
+# What resampling and compression do: grey levels, and a share of the contrast around a pixel.
+NOISE, EDGE_NOISE = 12, 0.2
+LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and no letter.
+# A translucent watermark's ink: the shade that it darkens towards and how far at most, and the
+# same for lightening. They are white, black, grey and the grey of a strong colour.
+INKS = ((0, 0.1, 255, 0.7), (0, 0.6, 255, 0), (128, 0.65, 128, 0.65), (76, 0.65, 76, 0.65))
+FAINT = 130  # Grey levels. An outlined caption differs by more from what lies under it.
+# Where an opaque mark may lie, in shares of the picture's sides.
+SIDE_GAP, LOGO_REACH, NAME_DEPTH, STRIP_DEPTH, WIDEST = 0.05, 0.3, 0.16, 0.11, 0.75
 
 
-def compare(first: Grey, second: Grey, placement: Placement) -> float | None:
-    """Their similarity, if one is a copy of the other."""
-    if (both := overlay(first, second, placement)) is None:
+def compare(both: Overlay) -> float | None:
+    """The pictures' correlation if one is a copy of the other, and otherwise None."""
+    a, b = (blur(grey, 0.7) for grey in both)
+    if min(a.std(), b.std()) < 1:
         return None
-    a, b = (blur(grey, 0.8) - blur(grey, 2.5) for grey in both)
-    changed = np.abs(a - b) > 20
-    return float(np.corrcoef(a.ravel(), b.ravel())[0, 1]) if changed.mean() < 0.002 else None
+    if (correlation := float(np.corrcoef(a.ravel(), b.ravel())[0, 1])) < LEAST_CORRELATION:
+        return None
+    changed = _unexplained(a, b)
+    if changed.sum() >= LEAST_CHANGE:
+        changed &= ~_marks_at_edges(changed, a, b)
+    return correlation if changed.sum() < LEAST_CHANGE or _lies_across(changed, a, b) else None
+
+
+def _unexplained(a: Grey, b: Grey) -> Mask:
+    """The pixels that differ by more than one translucent ink, on either picture, explains."""
+    slack = NOISE + EDGE_NOISE * np.minimum(contrast(a), contrast(b))
+    changed: Mask = np.abs(a - b) > slack
+    a, b, slack = a[changed], b[changed], slack[changed]
+    outside = [
+        (marked < plain + np.minimum(0, darkening * (dark - plain)) - slack)
+        | (marked > plain + np.maximum(0, lightening * (light - plain)) + slack)
+        for plain, marked in ((a, b), (b, a))
+        for dark, darkening, light, lightening in INKS
+    ]
+    changed[changed.copy()] = min(outside, key=np.count_nonzero)
+    return changed
+
+
+def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
+    """Names and logos in the corners, and small print that is added along the top or bottom."""
+    import cv2
+
+    height, width = changed.shape
+    # A line is joined by all that differs, since only some of it may be past explaining.
+    difference = a - b
+    differs = (changed | (np.abs(difference) > 3 * NOISE)).view(np.uint8)
+    lines = cv2.dilate(differs, np.ones((1, 2 * (width // 32) + 1), np.uint8))
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(lines)
+    is_mark, total_width = np.zeros(len(boxes), bool), 0.0
+    sizes = np.bincount(labels[changed])
+    for label in np.flatnonzero(sizes):
+        x, y, w, h = boxes[label, :4]
+        gap, span = min(x, width - x - w) / width, w / width
+        depth = min(y + h, height - y) / height
+        if depth > LOGO_REACH:
+            continue
+        edge = difference[1 if y < height / 2 else -2]
+        if depth < STRIP_DEPTH and max((edge > NOISE).mean(), (edge < -NOISE).mean()) > 0.6:
+            is_mark[label] = True  # On a strip that shades the whole edge.
+            continue
+        if gap < SIDE_GAP and (depth < NAME_DEPTH or gap + span < LOGO_REACH):
+            # A long name and a caption's changed half look alike, but for their strokes.
+            is_mark[label] = span < 0.5 or _adds_strokes(labels == label, a, b, 0.9)
+        elif depth < STRIP_DEPTH:
+            is_mark[label] = _adds_strokes(labels == label, a, b, 0.6)
+        total_width += span * (is_mark[label] and sizes[label] >= LEAST_CHANGE)
+    marks: Mask = is_mark[labels] & (total_width <= WIDEST)
+    return marks
+
+
+def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
+    """Whether it is faint print added about the centre, or one slanted line through it."""
+    places = np.argwhere(changed) - np.array(changed.shape) / 2
+    difference = (a - b)[changed]
+    is_faint = np.quantile(np.abs(difference), 0.9) < FAINT
+    is_central = np.abs(places.mean(0) / changed.shape).max() < 0.2
+    if is_faint and is_central:
+        around = blur(changed.astype(np.float32), 1.5) > 0.05
+        if _adds_strokes(around, a, b, 0.8):
+            return True
+    (thin, long), axes = np.linalg.eigh(places.T @ places / len(places))
+    is_one_ink = abs(np.sign(difference).mean()) > 0.8
+    is_line = long > max(6 * thin, 0.005 * changed.size)
+    is_slanted = np.abs(axes[:, 1]).min() > 0.2
+    # Two captions in opposite corners lie on a slanted line too, with nothing between them.
+    is_unbroken = ((places @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
+    return bool((is_faint or is_one_ink) and is_line and is_slanted and is_unbroken)
+
+
+def _adds_strokes(where: Mask, a: Grey, b: Grey, share: float) -> bool:
+    """Whether one picture has less than this share of the other's contrast there."""
+    weaker, stronger = sorted(contrast(grey)[where].mean() for grey in (a, b))
+    return bool(weaker < share * stronger)

@@ -12,7 +12,7 @@ Codes = NDArray[np.uint64]
 
 BUCKETS = 1 << BUCKET_BITS
 MOST_FLIPPED = 10  # Of 64 bits, between two codes of one patch.
-LEAST_VOTES = 3
+LEAST_VOTES = 5
 MOST_READ = 512  # Of one bucket. A patch that is commoner than this says little.
 _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
@@ -53,6 +53,6 @@ class PatchIndex:
         pairs = np.unique(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
         owners, patches = np.divmod(pairs, KEYPOINTS)
         # A template's patches are shared among its variants, so the caption's decide their order.
-        rarity = 1 / np.sqrt(np.bincount(patches)[patches])
+        rarity = 1 / np.bincount(patches)[patches]
         owners, slots, votes = np.unique(owners, return_inverse=True, return_counts=True)
         return owners[votes >= LEAST_VOTES], np.bincount(slots, rarity)[votes >= LEAST_VOTES]

@@ -10,30 +10,34 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.matching.alignment import place
+from memefuse.pipeline.matching.alignment import Placement, overlay, place
 from memefuse.pipeline.matching.comparison import compare
+from memefuse.pipeline.matching.framing import only_framed
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.matching.wording import same_words
 from memefuse.pipeline.options import Options
 
 # A search ends after so many candidates in a row that could not be aligned, or were no copies.
-MOST_UNALIGNED, MOST_REFUSED = 16, 6
+MOST_UNALIGNED, MOST_REFUSED = 12, 6
 MOST_CANDIDATES = 2000
 
 
 class Matcher:
-    """Finds, for any of `memes`, its copies among the rows `known`. By default those are all."""
+    """Finds, for any of `memes`, its copies among the rows `known`. By default those are all.
+
+    The cache remembers the pictures' digests under `folder`, such as their dataset's.
+    """
 
     def __init__(
         self,
         memes: Sequence[Meme],
         options: Options,
         known: Iterable[int] | None = None,
-        place: Path | None = None,
+        folder: Path | None = None,
     ) -> None:
         self._memes = memes
-        self.sketches = sketches = Sketches(memes, options, place)
+        self.sketches = sketches = Sketches(memes, options, folder)
         self._holders: dict[Hashable, list[int]] = defaultdict(list)
         indexed = np.zeros(len(sketches.codes) + 1, bool)  # The last stands for no picture.
         for row in range(len(memes)) if known is None else known:
@@ -72,16 +76,20 @@ class Matcher:
             if found is None:
                 unaligned += 1
                 continue
-            grey = sketches.thumbnail(number)
-            if mirrored:
-                grey = grey[:, ::-1]
-                found.shift[0] -= found.scale * grey.shape[1]
-            if (similarity := compare(grey, sketches.thumbnail(other), found)) is None:
+            if (similarity := self._similarity(number, other, found, mirrored)) is None:
                 refused += 1
                 continue
             done.add(other)
             unaligned = refused = 0
             yield from ((each, similarity) for each in rows)
+
+    def _similarity(self, one: int, other: int, found: Placement, mirrored: bool) -> float | None:
+        first, second = map(self.sketches.thumbnail, (one, other))
+        if mirrored:
+            first = first[:, ::-1]
+            found = found._replace(shift=found.shift - [found.scale * first.shape[1], 0])
+        both = only_framed(first, second, found) and overlay(first, second, found)
+        return compare(both) if both else None
 
     def _content(self, row: int) -> Hashable:
         """Equal for the same picture file, and for the same text with no picture."""

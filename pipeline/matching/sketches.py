@@ -29,14 +29,13 @@ class Sketches:
     Pictures with the same bytes share a number, which indexes `points`, `codes` and `weak_bits`.
     """
 
-    def __init__(self, memes: Sequence[Meme], options: Options, place: Path | None = None) -> None:
-        """The cache remembers the files' digests under `place`, such as their dataset's folder."""
+    def __init__(self, memes: Sequence[Meme], options: Options, folder: Path | None = None) -> None:
         rows = [row for row, meme in enumerate(memes) if meme.image]
         self.numbers = np.full(len(memes), -1)  # By row. -1 has no picture, or an unreadable one.
         self.failures: dict[int, str] = {}
         self._keys: list[str] = []
         if rows:
-            dataset = Dataset(STAGE, place or Path.cwd(), tuple(memes[r] for r in rows), (), {})
+            dataset = Dataset(STAGE, folder or Path.cwd(), tuple(memes[r] for r in rows), (), {})
             self._fill(dataset, rows, replace(options, device="cpu"))
         self.points = self._read("points", np.float16, 3)
         self.codes = self._read("codes", np.uint64)

@@ -5,18 +5,29 @@ from difflib import SequenceMatcher
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data.text import bare_text
 
-NEAR_JACCARD = 0.7  # Of two texts' words. One word in ten may differ, as between transcripts.
-LIKE_SPELLING = 0.6
-MOST_SPELT = 200  # Letters. Comparing spellings takes quadratic time.
+LEAST_SHARED = 0.5  # The Jaccard index of their words, however the rest are spelt.
+LEAST_LENGTH = 0.7  # The shorter's share of the longer's words.
+LIKE_SPELLING = 0.7
+MOST_COMPARED = 300  # Words of a text, and letters of a passage. The time is quadratic in them.
 
 
 def same_words(first: str, second: str) -> bool:
-    """A transcript may lack or misspell a few words. A word in another's place is a new text."""
+    """A transcript may misspell words, reorder them, or lack a few at either end.
+
+    A word in another's place makes a new text, as does one more in the middle, such as "not".
+    """
     if bare_text(first) == bare_text(second):
         return True
-    own, other = (dict.fromkeys(split_words(text)) for text in (first, second))
-    shared = own.keys() & other.keys()
-    if not shared or len(shared) < NEAR_JACCARD * len(own | other):
+    a, b = sorted(map(split_words, (first, second)), key=lambda words: (len(words), words))
+    if not a or len({*a} & {*b}) < LEAST_SHARED * len({*a, *b}) or len(a) < LEAST_LENGTH * len(b):
         return False
-    a, b = ("".join(w for w in words if w not in shared)[:MOST_SPELT] for words in (own, other))
-    return not (a and b) or SequenceMatcher(None, a, b, autojunk=False).ratio() >= LIKE_SPELLING
+    if sorted(a) == sorted(b) or len(b) > MOST_COMPARED:
+        return sorted(a) == sorted(b)
+    steps = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
+    for step, (kind, start, end, other_start, other_end) in enumerate(steps):
+        if kind == "equal" or (kind != "replace" and step in (0, len(steps) - 1)):
+            continue
+        own, other = ("".join(w)[:MOST_COMPARED] for w in (a[start:end], b[other_start:other_end]))
+        if SequenceMatcher(None, own, other, autojunk=False).ratio() < LIKE_SPELLING:
+            return False
+    return True

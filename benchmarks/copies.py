@@ -1,0 +1,225 @@
+"""How well and how fast copies are found: `make bench-copies DATA=FOLDER`.
+
+FOLDER holds the suite, as for `bench-suite`. Its memes are halved by their ids' digests. The
+matcher's settings were chosen on the even half, and this measures the odd one.
+No test split is read.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import pdqhash
+from edits import EDITS, NEAR_MISSES, Picture, as_jpeg, caption, words
+from PIL import Image
+from rows import read_suite
+from timing import report
+
+from memefuse.classifiers.memory.neighbours import unit
+from memefuse.features.sketch import KEYPOINTS
+from memefuse.pipeline import Dataset, Meme, Options
+from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.data.text import bare_text
+from memefuse.pipeline.evaluation.groups import NEAR_COSINE
+from memefuse.pipeline.matching import Matcher
+from memefuse.pipeline.matching.sketches import RECIPE, STAGE, Sketches
+from memefuse.pipeline.options import EXACT
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.stage import open_stage
+
+PDQ_DISTANCE = 31
+LIKE_COSINE, MOST_SHARED = 0.85, 0.3  # Of a real near miss: its pictures, and its texts' trigrams.
+VARIANTS = 300
+PER_SHARD = 2000
+
+Pair = tuple[Meme, Meme]  # A new meme and a known one.
+
+
+def opened(meme: Meme) -> Picture:
+    assert meme.image
+    return decode_image(meme.image.read_bytes(), None)
+
+
+def saved(picture: Picture, folder: Path, random: Random) -> Meme:
+    """Half are compressed once more, as an upload would be."""
+    path = folder / f"{random.getrandbits(64):x}.png"
+    picture = as_jpeg(picture, random.randint(75, 95)) if random.random() < 0.5 else picture
+    picture.save(path, compress_level=1)
+    return Meme(path.name, "new", path, None, None)
+
+
+def embed(memes: Sequence[Meme], folder: Path) -> Any:
+    dataset = Dataset("pairs", folder, tuple(memes), (), {})
+    cached = fill_cache(dataset, read_recipe("default"), ["image"], Options())
+    return unit(np.asarray(cached.read(cached.features[0], range(len(memes)))))
+
+
+def make_pairs(sample: Sequence[Meme], folder: Path) -> dict[str, list[Pair]]:
+    """In every other pair, it is the known meme that is the edited one."""
+    random, pairs = Random(1), dict[str, list[Pair]]()
+    for number, meme in enumerate(sample):
+        picture = opened(meme)
+        made = {name: [edit(picture, random), picture] for name, edit in EDITS.items()}
+        made |= {name: make(picture, random) for name, make in NEAR_MISSES.items()}
+        first, second = NEAR_MISSES["two captions"](picture, random)
+        made["two captions, one edited"] = [first, random.choice([*EDITS.values()])(second, random)]
+        for name, both in made.items():
+            a, b = (meme if each is picture else saved(each, folder, random) for each in both)
+            pairs.setdefault(name, []).append((b, a) if number % 2 else (a, b))
+    return pairs
+
+
+def real_near_misses(memes: Sequence[Meme], folder: Path) -> list[Pair]:
+    vectors, texts = embed(memes, folder), [bare_text(meme.text or "") for meme in memes]
+    trigrams = [{text[i : i + 3] for i in range(len(text) - 2)} for text in texts]
+    return [
+        (replace(memes[a], text=None), replace(memes[b], text=None))
+        for a, b in np.argwhere(np.tril(vectors @ vectors.T > LIKE_COSINE, -1))
+        if len(trigrams[a] & trigrams[b]) < MOST_SHARED * min(len(trigrams[a]), len(trigrams[b]))
+    ]
+
+
+def matched(pairs: Sequence[Pair], others: Sequence[Meme], options: Options) -> list[bool]:
+    """Whether a search among the pairs' known memes and the others gives each one's own."""
+    known = [*dict.fromkeys([*(meme for _, meme in pairs), *others])]
+    matcher = Matcher([*known, *(new for new, _ in pairs)], options, range(len(known)))
+    return [
+        any(known[row] == own for row, _ in matcher.find(len(known) + place))
+        for place, (_, own) in enumerate(pairs)
+    ]
+
+
+def pdq_matches(new: Meme, known: Meme) -> bool:
+    """By any of the new picture's eight turned and mirrored hashes."""
+    hashes, _ = pdqhash.compute_dihedral(np.asarray(opened(new)))
+    own, _ = pdqhash.compute(np.asarray(opened(known)))
+    return bool((np.array(hashes) != own).sum(1).min() <= PDQ_DISTANCE)
+
+
+def accuracy(memes: list[Meme], folder: Path, options: Options, count: int, cosines: int) -> None:
+    bare = [replace(meme, text=None) for meme in memes]
+    sample = Random(0).sample(bare, count)
+    pairs = make_pairs(sample, folder) | {"real, by transcripts": real_near_misses(memes, folder)}
+    print(f"Matched, among {len(bare)} known pictures:\n{'':28}pairs memefuse    PDQ cosine")
+    for name, own in pairs.items():
+        ours = matched(own, bare, options)
+        few = own if name.startswith("real") else own[:cosines]
+        vectors = embed([meme for pair in few for meme in pair], folder)
+        near = (vectors[::2] * vectors[1::2]).sum(1) > NEAR_COSINE
+        shares = np.mean(ours), np.mean([pdq_matches(*pair) for pair in own]), near.mean()
+        print(f"{name:28}{len(own):5}  ", *(f"{share:6.1%}" for share in shares), flush=True)
+    for (new, known), is_match in zip(own, ours, strict=True):
+        if is_match:
+            print(f"  to look at: {new.image} {known.image}")
+
+
+def one_template(template: Meme, folder: Path, options: Options) -> None:
+    """Edited copies of some of a template's many variants."""
+    random, picture = Random(2), opened(template)
+    texts = sorted({words(random, 3, 7) for _ in range(VARIANTS)})
+    variants = [caption(picture, 0, text, "over") for text in texts]
+    edited = [
+        edit(each, random) for each, edit in zip(variants, [*EDITS.values()] * 10, strict=False)
+    ]
+    memes = [saved(each, folder, random) for each in [*variants, *edited]]
+    matcher = Matcher(memes, options, range(len(variants)))
+    start = time.process_time()
+    found = [{row for row, _ in matcher.find(len(variants) + n)} for n in range(len(edited))]
+    print(
+        f"Among {len(variants)} captions of one picture, {len(edited)} edited copies: "
+        f"{sum(n in own for n, own in enumerate(found))} found, "
+        f"{sum(bool(own - {n}) for n, own in enumerate(found))} with a false match, "
+        f"{1000 * (time.process_time() - start) / len(edited):.0f} ms each"
+    )
+
+
+def add_fillers(folder: Path, count: int, real: Sketches, cache: Path) -> None:
+    """Tiny files, whose rows in the cache are made up, since real ones would take long.
+
+    Each has the patches of random real memes with a few bits flipped, so that the index's buckets
+    fill as unevenly as with real pictures, and it borrows a real thumbnail.
+    """
+    random = np.random.default_rng(0)
+    for number in range(count):
+        Image.frombytes("L", (4, 1), number.to_bytes(4)).save(folder / f"filler-{number}.png")
+    stage = open_stage(STAGE, RECIPE.stages[STAGE], cache, EXACT)
+    files = [Meme("", "", path, None, None) for path in folder.glob("filler-*")]
+    keys = Digests(Dataset("", folder, tuple(files), (), {}), None).keys_for(stage.extractor)
+    thumbnails = stage.store.read(stage.store.keys("thumbnail")[:PER_SHARD], "thumbnail")
+    patches = {name: getattr(real, name)[real.used] for name in ("points", "codes", "weak_bits")}
+    for start in range(0, count, PER_SHARD):
+        own = [*map(str, keys[start : start + PER_SHARD])]
+        drawn = random.integers(len(patches["codes"]), size=(len(own), KEYPOINTS))
+        columns = {name: values[drawn] for name, values in patches.items()}
+        for bits in random.integers(64, size=(6, *drawn.shape), dtype=np.uint64):
+            columns["codes"] ^= np.uint64(1) << bits
+        columns["thumbnail"] = [thumbnails[n % len(thumbnails)] for n in range(len(own))]
+        stage.store.write(own, columns, {}, {})
+
+
+def speed(
+    memes: list[Meme], others: list[Meme], folder: Path, options: Options, total: int
+) -> None:
+    """The known are the real `memes`, and fillers that are made of the `others`."""
+    random, known, new = Random(3), folder / "known", folder / "new"
+    known.mkdir()
+    new.mkdir()
+    for number, meme in enumerate(memes):
+        assert meme.image
+        (known / f"{number}{Path(meme.image.name).suffix}").write_bytes(meme.image.read_bytes())
+    edits = [*EDITS.values()] * 25
+    sought = [
+        saved(edit(opened(meme), random), new, random)
+        for meme, edit in zip(random.sample(memes, len(edits)), edits, strict=True)
+    ]
+    add_fillers(known, total - len(memes), Sketches(others, options), Path(str(options.cache)))
+    time.sleep(2)  # Younger files' digests are not remembered.
+    command = ["copies", str(new), "--of", str(known), "--cache", str(options.cache)]
+    command += ["--out", str(folder / "matches.csv")]
+    report("The command, which first hashes the files and reads the new pictures", command)
+    counts = report(f"Again: {len(sought)} edited copies against {total} known memes", command)
+    print(f"Found: {counts['copies']} of {counts['searched']}")
+    files = [Meme("", "", path, None, None) for path in known.iterdir()]
+    matcher, seconds = Matcher([*files, *sought], options, range(total), known), []
+    for row in range(total, total + len(sought)):
+        start = time.process_time()
+        list(matcher.find(row))
+        seconds.append(time.process_time() - start)
+    mean, worst = 1000 * np.mean(seconds), 1000 * np.quantile(seconds, 0.95)
+    print(f"A search: {mean:.0f} ms of CPU time on average, and {worst:.0f} ms at the 95th centile")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--part", choices=["accuracy", "template", "speed"], help="only this")
+    parser.add_argument("--sample", type=int, default=200, help="pictures to edit")
+    parser.add_argument("--cosines", type=int, default=15, help="of them, for the slow cosine")
+    parser.add_argument("--known", type=int, default=100_000, help="for the speed")
+    arguments = parser.parse_args()
+    halves: list[list[Meme]] = [[], []]
+    for meme in (meme for dataset in read_suite(arguments.folder) for meme in dataset.memes):
+        halves[sha256(meme.id.encode()).digest()[-1] % 2].append(meme)
+    others, memes = halves
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options = Options(cache=folder / "cache")
+        if arguments.part in (None, "accuracy"):
+            accuracy(memes, folder, options, arguments.sample, arguments.cosines)
+        if arguments.part in (None, "template"):
+            one_template(memes[0], folder, options)
+        if arguments.part in (None, "speed"):
+            speed(memes, others, folder, options, arguments.known)
+
+
+if __name__ == "__main__":
+    main()

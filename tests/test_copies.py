@@ -1,0 +1,218 @@
+"""`copies`, its matcher, and the leakage audit's use of it."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from memefuse.features.sketch import MIRROR, Sketch, describe
+from memefuse.pipeline import Meme, Options, copies
+from memefuse.pipeline.matching import group_copies
+from memefuse.pipeline.matching.wording import same_words
+
+from helpers import edit_row
+
+
+def template(seed):
+    random = np.random.default_rng(seed)
+    layers = (random.integers(0, 256, (n, n, 3), np.uint8) for n in (7, 24))
+    return Image.blend(*(Image.fromarray(each).resize((320, 280)) for each in layers), 0.4)
+
+
+def written(picture, text, place=(160, 40), size=30, fill="white", outline=2):
+    picture, font = picture.copy(), ImageFont.load_default(size)
+    draw = ImageDraw.Draw(picture)
+    draw.text(place, text, fill, font, "mm", stroke_width=outline, stroke_fill="black")
+    return picture
+
+
+def meme(seed=0, text="MONDAY AGAIN"):
+    return written(template(seed), text)
+
+
+def compressed(picture):
+    picture.save(file := io.BytesIO(), "JPEG", quality=50)
+    return Image.open(file)
+
+
+def marked(picture, opacity, angle):
+    mask = written(Image.new("L", picture.size), "sample mark", (160, 140), 44, opacity, 0)
+    return Image.composite(Image.new("RGB", picture.size, "white"), picture, mask.rotate(angle))
+
+
+def on_a_phone(picture):
+    page = Image.new("RGB", (540, 1100), "#15202b")
+    page.paste(picture.resize((480, 420)), (30, 250))
+    for y, line in ((20, "9:41"), (200, "a friend posted"), (720, "12 likes"), (800, "so true")):
+        page = written(page, line, (200, y), 26, outline=0)
+    return page
+
+
+def with_bar(picture):
+    page = ImageOps.expand(picture, (0, 60, 0, 0), "white")
+    return written(page, "me, every week", (160, 30), fill="black", outline=0)
+
+
+EDITS = {
+    "halved": lambda p: p.resize((160, 140)),
+    "compressed": compressed,
+    "grey": lambda p: p.convert("L"),
+    "mirrored": ImageOps.mirror,
+    "cropped": lambda p: p.crop((16, 14, 304, 266)),
+    "bordered": lambda p: ImageOps.expand(p, (0, 0, 90, 0), "black"),
+    "signed": lambda p: written(p, "@someone", (270, 265), 18),
+    "translucent": lambda p: marked(p, 128, 0),
+    "slanted": lambda p: marked(p, 255, 30),
+    "screenshot": on_a_phone,
+}
+NEAR_MISSES = {
+    "other words": lambda: meme(text="TIME FOR TEA"),
+    "one other word": lambda: meme(text="FRIDAY AGAIN"),
+    "no words": lambda: template(0),
+    "more words": lambda: written(meme(), "BUT WHY", (160, 235)),
+    "a caption's bar": lambda: with_bar(meme()),
+    "another picture": lambda: meme(1),
+    "other words on a phone": lambda: on_a_phone(meme(text="TIME FOR TEA")),
+}
+
+
+def save(folder, **pictures):
+    Path(folder).mkdir(exist_ok=True)
+    for name, picture in pictures.items():
+        picture.save(Path(folder, f"{name}.png"), compress_level=1)
+    return folder
+
+
+def pairs(found):
+    return [(match.id, match.copy_of) for match in found.matches]
+
+
+def test_edits_are_copies_and_other_words_are_not_whichever_is_the_known_one():
+    edited = {name: edit(meme()) for name, edit in EDITS.items()}
+    save("new", **edited, **{name: make() for name, make in NEAR_MISSES.items()})
+    save("known", first=meme(), second=meme(2, "GOOD MORNING"))
+    expected = {(f"{name}.png", "first.png") for name in EDITS}
+    found = copies("new", of="known")
+    assert {*pairs(found)} == expected
+    assert (found.searched, found.copies) == (len(EDITS) + len(NEAR_MISSES), len(EDITS))
+    assert all(0.4 < match.similarity <= 1 for match in found.matches)
+    assert {pair[::-1] for pair in pairs(copies("known", of="new"))} == expected
+
+
+def test_a_copy_is_found_among_many_captions_of_its_template():
+    words = ["CATS", "DOGS", "RAIN", "TEA", "SLEEP", "WORK"]
+    save("known", **{f"{a}-{b}": meme(text=f"{a} OR {b}") for a in words for b in words})
+    save("new", shot=on_a_phone(meme(text="TEA OR SLEEP")))
+    assert pairs(copies("new", of="known")) == [("shot.png", "TEA-SLEEP.png")]
+
+
+def test_mirroring_flips_the_same_bits_of_every_code():
+    grey = np.asarray(meme().convert("L"))
+    codes, mirrored = (describe(each)[1] for each in (grey, grey[:, ::-1]))
+    assert len({*codes}) > 50
+    assert np.median(np.bitwise_count((codes ^ MIRROR)[:, None] ^ mirrored).min(1)) <= 4
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (40, 30)])
+def test_a_plain_picture_of_any_size_matches_only_its_own_file(size):
+    red, blue = (Image.new("RGB", size, colour) for colour in ("red", "blue"))
+    assert pairs(copies(save("in", a=red, b=blue, c=red))) == [("c.png", "a.png")]
+
+
+def test_the_command_gives_each_pair_once_and_reads_the_cache_again(cli, monkeypatch):
+    save("in", **{"=a": meme(), "b": ImageOps.mirror(meme()), "c": meme(), "d": meme(1)})
+    Path("in/broken.png").write_bytes(b"no picture")
+    result = cli("copies", "in")
+    header, *rows = csv.reader(io.StringIO(result.out))
+    assert header == ["id", "copy_of", "similarity"]
+    assert [row[:2] for row in rows] == [
+        ["b.png", "'=a.png"],
+        ["c.png", "'=a.png"],
+        ["c.png", "b.png"],
+    ]
+    assert rows[1][2] == "1.0000" and "broken.png failed" in result.err
+    monkeypatch.setattr(Sketch, "load", None)
+    for _ in range(2):  # It may replace its own file.
+        counts = cli("copies", "in", "--out", "found.csv", "--json").json
+    assert counts == {"searched": 4, "copies": 2, "matches": 3, "failed": 1}
+    assert Path("found.csv").read_text() == result.out
+    lines = cli("copies", "in/c.png", "--of", "in/=a.png", "--of", "in/d.png", "--json").out
+    assert json.loads(lines) == {"id": "in/c.png", "copy_of": "in/=a.png", "similarity": 1}
+    assert cli("copies", "in/d.png", "--of", "in/c.png").out == "id,copy_of,similarity\n"
+
+
+def test_given_texts_decide_between_memes_of_one_picture():
+    save("in", a=template(0), b=template(0).convert("L"))
+    rows = "1,a.png,I love rain\n2,a.png,I hate rain\n3,b.png,i love rain!\n"
+    Path("in/memes.csv").write_text(f"id,image,text\n{rows}")
+    assert pairs(copies("in")) == [("3", "1")]
+    assert pairs(copies("in", pictures=True)) == [("b.png", "a.png")]
+
+
+@pytest.mark.parametrize(
+    ("other", "is_same"),
+    [
+        ("We all LOVE our new neighbours, next door!", True),
+        ("we all love our new neighbors nextdoor", True),
+        ("we all love our new neighbours next door funpics", True),
+        ("next door we all love our new neighbours", True),
+        ("we all hate our new neighbours next door", False),
+        ("we all never love our new neighbours next door", False),
+        ("we all love our", False),
+        ("?", False),
+    ],
+)
+def test_transcripts_may_differ_where_the_words_do_not(other, is_same):
+    text = "we all love our new neighbours next door"
+    assert same_words(text, other) == same_words(other, text) == is_same
+
+
+def test_a_group_has_one_wording_and_a_meme_with_no_picture_goes_by_its_text():
+    save("in", a=meme(), b=ImageOps.mirror(meme()), c=meme(text="TIME FOR TEA"))
+    parts = [("a", None), ("b", "one"), ("c", None), ("a", "two"), ("gone", "one"), ("gone", "one")]
+    memes = [Meme("", "new", Path(f"in/{name}.png"), text, None) for name, text in parts]
+    memes += [Meme("", "new", None, text, None) for text in ("one", "One!", "", "")]
+    groups = group_copies(memes, Options()).tolist()
+    assert groups[0] in (groups[1], groups[3]) and groups[1] != groups[3]
+    assert groups[6] == groups[7] and len({*groups}) == len(memes) - 2
+    assert group_copies([], Options()).size == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "nothing to search"),
+        (["in", "--of", "absent"], "no file or folder 'absent'"),
+        (["in", "--out", "notes.csv"], "would be lost"),
+        (["in", "--of", "texts.csv", "--out", "texts.csv"], "is in use"),
+        (["in", "--of", "texts.csv"], "only one of INPUT and --of has pictures"),
+        (["in", "--of", "broken.png"], "no known meme could be read"),
+        (["broken.png"], "no meme could be read"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_lost(cli, arguments, message):
+    save("in", a=meme())
+    files = {"notes.csv": "mine\n", "texts.csv": "id,text\n1,hello\n", "broken.png": "no picture"}
+    for name, content in files.items():
+        Path(name).write_text(content)
+    result = cli("copies", *arguments)
+    assert (result.code, result.out) == (2, "") and message in result.err
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_the_leakage_audit_counts_edited_copies(ablate, data, monkeypatch):
+    monkeypatch.setattr("memefuse.pipeline.evaluation.leakage.NEAR_COSINE", 2)  # It finds none.
+    pictures = {"a": meme(), "b": on_a_phone(meme()), "c": meme(1)}
+    save(data / "img", **pictures)
+    shutil.copy(data / "img/b.png", data / "img/d.png")
+    edit_row(data / "train.jsonl", 0, img="img/a.png", text="monday again")
+    edit_row(data / "test.jsonl", 0, img="img/b.png", text="Monday again")
+    edit_row(data / "test.jsonl", 1, img="img/c.png", text="monday again")
+    edit_row(data / "test.jsonl", 2, img="img/d.png", text="quite another joke")
+    result = ablate("--features", "image", "--head", "linear")
+    assert result.json["leakage"] == {"exact": 0, "near": 1, "picture": 1}
