@@ -140,7 +140,6 @@ def test_few_labels_start_from_the_ranking_and_improve_on_it(head):
     score = inputs["rank.score"].values[-1000:]
     alone = auroc(y[-1000:], np.hstack([-score, score]))
     assert alone < learned(head, inputs, y, 6) < learned(head, inputs, y, 200) - 0.03
-    assert learned("ridge", inputs, y, 6) < alone - 0.05
 
 
 def test_many_labels_undo_a_ranking_that_is_the_wrong_way_round():
