@@ -13,7 +13,7 @@ Grey = NDArray[Any]  # (height, width), from 0 to 255.
 MOST_FLIPPED = 14  # Looser than the index, since only two pictures' patches compete.
 LEAST_INLIERS = 4
 COMPARED_SIDE = 224  # Of a square of the same area, at most.
-STEPS = 3
+STEPS, SETTLED = 4, 0.15  # The second is in pixels.
 
 
 class Placement(NamedTuple):
@@ -91,6 +91,8 @@ def overlay(first: Grey, second: Grey, placement: Placement) -> Overlay | None:
         change = np.linalg.solve(weighted @ slopes.T + np.eye(6), weighted @ error)
         matrix[:, 2] += matrix.diagonal() * change[[1, 3]]
         matrix[:, :2] *= 1 + change[[0, 2]]
+        if np.abs(change[:4] * [width, 1, height, 1]).max() < SETTLED:
+            break
     return Overlay(fixed, warp(cv2.INTER_CUBIC))
 
 

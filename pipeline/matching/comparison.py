@@ -14,6 +14,7 @@ Mask = NDArray[np.bool_]
 LEAST_CORRELATION = 0.4
 # What resampling and compression do: grey levels, and a share of the contrast around a pixel.
 NOISE, EDGE_NOISE = 12, 0.2
+STROKE = 36  # Grey levels by which print differs, at least, from what lies under it.
 LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and no letter.
 # A translucent watermark's ink: the shade that it darkens towards and how far at most, and the
 # same for lightening. They are white, black, grey and the grey of a strong colour.
@@ -26,9 +27,8 @@ SIDE_GAP, LOGO_REACH, NAME_DEPTH, STRIP_DEPTH, WIDEST = 0.05, 0.3, 0.16, 0.11, 0
 def compare(both: Overlay) -> float | None:
     """The pictures' correlation if one is a copy of the other, and otherwise None."""
     a, b = (blur(grey, 0.7) for grey in both)
-    if min(a.std(), b.std()) < 1:
-        return None
-    if (correlation := float(np.corrcoef(a.ravel(), b.ravel())[0, 1])) < LEAST_CORRELATION:
+    x, y = (grey.ravel() - grey.mean() for grey in (a, b))
+    if (correlation := float(x @ y / (1 + np.sqrt((x @ x) * (y @ y))))) < LEAST_CORRELATION:
         return None
     changed = _unexplained(a, b)
     if changed.sum() >= LEAST_CHANGE:
@@ -40,10 +40,15 @@ def _unexplained(a: Grey, b: Grey) -> Mask:
     """The pixels that differ by more than one translucent ink, on either picture, explains."""
     slack = NOISE + EDGE_NOISE * np.minimum(contrast(a), contrast(b))
     changed: Mask = np.abs(a - b) > slack
+    if changed.sum() < LEAST_CHANGE:
+        return changed
+    # Where captions stand, centred at the top or the bottom, a watermark must be fainter.
+    y, x = (_places(changed) / changed.shape).T
+    opacity = 0.65 if abs(x.mean()) < 0.1 and (np.abs(y) > 0.28).mean() > 0.75 else 1
     a, b, slack = a[changed], b[changed], slack[changed]
     outside = [
-        (marked < plain + np.minimum(0, darkening * (dark - plain)) - slack)
-        | (marked > plain + np.maximum(0, lightening * (light - plain)) + slack)
+        (marked < plain + np.minimum(0, opacity * darkening * (dark - plain)) - slack)
+        | (marked > plain + np.maximum(0, opacity * lightening * (light - plain)) + slack)
         for plain, marked in ((a, b), (b, a))
         for dark, darkening, light, lightening in INKS
     ]
@@ -58,7 +63,7 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
     height, width = changed.shape
     # A line is joined by all that differs, since only some of it may be past explaining.
     difference = a - b
-    differs = (changed | (np.abs(difference) > 3 * NOISE)).view(np.uint8)
+    differs = (changed | (np.abs(difference) > STROKE)).view(np.uint8)
     lines = cv2.dilate(differs, np.ones((1, 2 * (width // 32) + 1), np.uint8))
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(lines)
     is_mark, total_width = np.zeros(len(boxes), bool), 0.0
@@ -79,14 +84,13 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
         elif depth < STRIP_DEPTH:
             is_mark[label] = _adds_strokes(labels == label, a, b, 0.6)
         total_width += span * (is_mark[label] and sizes[label] >= LEAST_CHANGE)
-    marks: Mask = is_mark[labels] & (total_width <= WIDEST)
+    marks: Mask = is_mark.take(labels) & (total_width <= WIDEST)
     return marks
 
 
 def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     """Whether it is faint print added about the centre, or one slanted line through it."""
-    places = np.argwhere(changed) - np.array(changed.shape) / 2
-    difference = (a - b)[changed]
+    places, difference = _places(changed), (a - b)[changed]
     is_faint = np.quantile(np.abs(difference), 0.9) < FAINT
     is_central = np.abs(places.mean(0) / changed.shape).max() < 0.2
     if is_faint and is_central:
@@ -98,8 +102,13 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     is_line = long > max(6 * thin, 0.005 * changed.size)
     is_slanted = np.abs(axes[:, 1]).min() > 0.2
     # Two captions in opposite corners lie on a slanted line too, with nothing between them.
-    is_unbroken = ((places @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
+    is_unbroken = ((_places(np.abs(a - b) > STROKE) @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
     return bool((is_faint or is_one_ink) and is_line and is_slanted and is_unbroken)
+
+
+def _places(mask: Mask) -> NDArray[np.float64]:
+    """(pixels, 2): the rows and columns, from the centre."""
+    return np.array(np.divmod(np.flatnonzero(mask), mask.shape[1])).T - np.array(mask.shape) / 2
 
 
 def _adds_strokes(where: Mask, a: Grey, b: Grey, share: float) -> bool:
