@@ -91,7 +91,8 @@ class Wish:
         caught = np.searchsorted(np.sort(-proba[y == 1, 1]), -scores, "right")
         precision, recall = caught / flagged, caught / caught[-1]
         if self.prevalence and self.min_precision:
-            precision = self._sure_precision(Truth.of(y, groups), caught, flagged - caught)
+            counts = Truth.of(y, groups), caught, flagged - caught
+            precision = _sure_precision(self.prevalence, self.min_precision, *counts)
         precision[flagged < (FEWEST_FLAGGED if self.min_precision else 0)] = 0
         meets = (precision >= (self.min_precision or 0)) & (recall >= (self.min_recall or 0))
         if not meets.any():
@@ -103,37 +104,6 @@ class Wish:
         best = (meets if self.min_precision is None else meets * caught).argmax()
         # Half way to the next score, so that rounding moves no meme across it.
         return float(np.append(scores, 0)[best : best + 2].mean())
-
-    def _sure_precision(self, truth: Truth, caught: Integers, false_alarms: Integers) -> Floats:
-        """Each threshold's lowest plausible precision. If none is enough, it says what would be."""
-        from scipy.optimize import brentq
-
-        prevalence, wanted = self.prevalence or 0, self.min_precision or 0
-        counts = caught + false_alarms >= FEWEST_FLAGGED
-
-        def lows(times: float) -> Floats:
-            return counts * precision_at(prevalence, truth, caught, false_alarms, times)[1]
-
-        if (sure := lows(1)).max() >= wanted:
-            return sure
-        start = f"{self.flags[0]} at a prevalence of {prevalence:g}"
-        best = f"The most that they can promise is {np.floor(1000 * sure.max()) / 1000}"
-        way_out = "Ask for less, use --min-recall, or label more memes."
-        who = "this model"
-        if lows(MOST_TIMES).max() < wanted:  # Then perhaps no model could show it on so few.
-            caught, false_alarms, counts = caught[-1:], np.zeros(1, int), np.ones(1, bool)
-            who = "even a flawless model"
-            if not lows(1).max() < wanted <= lows(MOST_TIMES).max():
-                raise HeadError(
-                    f"{start}: no threshold gives that on the validation memes. {best}. {way_out}"
-                )
-        times = np.exp(brentq(lambda x: lows(np.exp(x)).max() - wanted, 0, np.log(MOST_TIMES)))
-        harmless = int((truth.y == 0).sum())
-        raise HeadError(
-            f"{start}: the validation memes are too few to say. {best}. For that precision, {who} "
-            f"would need at least {np.ceil(times * harmless):,.0f} harmless ones in place of "
-            f"{harmless:,}, and hateful ones in proportion. {way_out}"
-        )
 
     def cautions(self, y: Integers, proba: Floats, groups: Integers | None = None) -> Iterator[str]:
         """A warning, if too few validation memes stand behind the wanted precision or recall."""
@@ -148,3 +118,49 @@ class Wish:
                 f"{self.flags[0]} rests on only {len(hits)} validation memes. On new ones, the "
                 f"{'precision' if self.min_precision else 'recall'} may be as low as {low:.2f}."
             )
+
+
+def _sure_precision(
+    prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
+) -> Floats:
+    """Each threshold's lowest plausible precision. If none is enough, it says what would be."""
+    # One that catches no more than the one before, or could catch more for free, is never best.
+    ahead = np.diff(false_alarms, append=false_alarms[-1] + 1) > 0
+    gains = np.diff(caught, prepend=0) > 0
+    rows = np.flatnonzero(ahead & gains & (caught + false_alarms >= FEWEST_FLAGGED))
+    sure = np.zeros(len(caught))
+    estimate, sure[rows], _ = precision_at(prevalence, truth, caught[rows], false_alarms[rows])
+    if sure.max() >= wanted:
+        return sure
+    hopeful, harmless = rows[estimate > wanted], int(false_alarms[-1])
+    cause, need = "no threshold gives that on the validation memes", ""
+    for who, counts in (
+        ("this model", (caught[hopeful], false_alarms[hopeful])),
+        ("even a flawless model", (caught[-1:], np.zeros(1, int))),
+    ):
+        if times := _times_as_many(prevalence, wanted, truth, *counts):
+            cause = "the validation memes are too few to say"
+            need = (
+                f" For that precision, {who} would need at least {np.ceil(times * harmless):,.0f} "
+                f"harmless ones in place of {harmless:,}, and hateful ones in proportion."
+            )
+            break
+    raise HeadError(
+        f"--min-precision {wanted:g} at a prevalence of {prevalence:g}: {cause}. The most that "
+        f"they can promise is {np.floor(1000 * sure.max()) / 1000}.{need} Ask for less, use "
+        "--min-recall, or label more memes."
+    )
+
+
+def _times_as_many(
+    prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
+) -> float | None:
+    """The factor on the memes at which a threshold would be sure. None unless more would help."""
+    from scipy.optimize import brentq
+
+    def margin(log_times: float) -> float:
+        lows = precision_at(prevalence, truth, caught, false_alarms, np.exp(log_times))[1]
+        return float(lows.max(initial=0)) - wanted
+
+    most = np.log(MOST_TIMES)
+    return float(np.exp(brentq(margin, 0, most))) if margin(0) < 0 <= margin(most) else None
