@@ -164,6 +164,16 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
     assert "and recall 1.000" in result.err
 
 
+def test_a_stored_run_keeps_its_prevalence_and_its_card_is_still_its_own(cli, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/prevalence-1", tmp_path / "stored")
+    run, memes = stored / "runs/ngram", stored / "memes"
+    result = cli("predict", run, memes / "val.jsonl", "--prevalence", 0.05)
+    assert scores(result.out) == pytest.approx(scores(run / "predictions-val.csv"), abs=1e-6)
+    assert "to 5%, it gave recall 0.800" in result.err
+    assert cli("train", memes, "--head", "ngram", "--threshold", 0.123, "--out", run).code == 0
+    assert "0.123" in (run / "README.md").read_text()
+
+
 def test_a_stored_run_keeps_its_import_though_the_name_has_other_values(cli, tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/imports-1", tmp_path / "stored")
     run, flags = stored / "runs/linear", [stored / "memes", "--cache", stored / "cache"]

@@ -21,6 +21,7 @@ from memefuse.cache.keys import digest_file
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.runs.card_file import CARD_FILE, move_card, own_cards
 from memefuse.pipeline.runs.folders import (
     LOCK_FILE,
     default_folders,
@@ -85,7 +86,7 @@ def write_run(
     with writing_to(folder), lock(folder):
         _move_in(folder)
         for left in folder.glob(".draft-????????"):  # By a process that was killed.
-            if left.is_dir() and all(OWN_NAME.fullmatch(path.name) for path in left.iterdir()):
+            if left.is_dir() and all(_is_own_name(path.name) for path in left.iterdir()):
                 shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
             add_files(draft := Path(name))
@@ -96,7 +97,7 @@ def write_run(
             digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
             own = {"format": FORMAT, **record, "files": files, "digests": digests}
             write_json(draft / RUN_FILE, own)
-            _require_room(folder, [RUN_FILE, *files])
+            _require_room(folder, [RUN_FILE, *(name for name in files if name != CARD_FILE)])
             draft.rename(folder / NEXT)
         _move_in(folder)
 
@@ -116,7 +117,12 @@ def run_files(folder: Path) -> list[Path]:
     names = record.get("files")
     own = [RUN_FILE, *map(str, names)] if isinstance(names, list) else []
     paths = [folder / name for name in own if OWN_NAME.fullmatch(name)]
+    paths[1:1] = own_cards(folder) if paths else []
     return [path for path in paths if path.suffix != ".csv" or starts_as(path, SCORES)]
+
+
+def _is_own_name(name: str) -> bool:
+    return name == CARD_FILE or bool(OWN_NAME.fullmatch(name))
 
 
 def _require_room(folder: Path, names: Iterable[str]) -> None:
@@ -144,6 +150,9 @@ def _move(source: Path, target: Path) -> None:
         for name in _in_order(source):
             _move(source / name, target / name)
         source.rmdir()
+        return
+    if target.name == CARD_FILE:
+        move_card(source, target.parent)
         return
     if COPY_NAME.fullmatch(target.name):
         _remove(target)

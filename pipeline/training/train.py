@@ -103,7 +103,8 @@ def train(
         trained[task] = Trained(copy, labelled, cached, done, wish, facts)
 
     folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
-    metrics = trained[UNNAMED].write(folder) if UNNAMED in trained else write_tasks(folder, trained)
+    paths = [options.recipe, root, *recipe.local_paths(), *(each.path for each in datasets)]
+    metrics = write_tasks(folder, trained, paths)
     for task, result in trained.items():
         if unmet := result.done.unmet:  # Told at the end, so that the training is not lost.
             saved = f"The run is saved in {folder}, with the default threshold."

@@ -1,6 +1,6 @@
 """A trained model's metrics and record, and writing them as a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,9 @@ from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.kept_model import Evaluation
+from memefuse.pipeline.evaluation.tasks import UNNAMED
+from memefuse.pipeline.report.model_card import render_card
+from memefuse.pipeline.runs.card_file import write_card
 from memefuse.pipeline.runs.predictions import Table, TaskColumns
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
@@ -80,9 +83,8 @@ class Trained:
             for split, rows in self.done.predictions.items()
         }
 
-    def write(self, folder: Path) -> Metrics:
+    def write(self, folder: Path) -> None:
         write_run(folder, self.record, self.metrics, self.tables({}), self.add_files)
-        return self.metrics
 
     def add_files(self, folder: Path) -> None:
         held_out = dict(zip(("y", "proba", "groups"), self.done.held_out, strict=True))
@@ -115,17 +117,23 @@ class Trained:
         }
 
 
-def write_tasks(folder: Path, tasks: Mapping[str, Trained]) -> Metrics:
-    """The first task's run, which holds a whole run for each of the others."""
+def write_tasks(folder: Path, tasks: Mapping[str, Trained], paths: Sequence[str | Path]) -> Metrics:
+    """The first task's run, which holds a whole run for each of the others, and a card for all.
+
+    `paths` are the user's files and folders, which the card must not give away.
+    """
     (first_name, first), *others = tasks.items()
     places = task_folders(name for name, _ in others)
 
     def add_files(draft: Path) -> None:
         first.add_files(draft)
+        write_card(draft, render_card({n: (t.record, t.metrics) for n, t in tasks.items()}, paths))
         for name, task in others:
             task.write(draft / places[name])
 
-    metrics = {**first.metrics, "tasks": {name: task.metrics for name, task in tasks.items()}}
-    record = {**first.record, "tasks": {first_name: ".", **places}}
-    write_run(folder, record, metrics, first.tables(tasks), add_files)
+    metrics, record, named = first.metrics, first.record, {} if UNNAMED in tasks else tasks
+    if named:
+        metrics = {**metrics, "tasks": {name: task.metrics for name, task in tasks.items()}}
+        record = {**record, "tasks": {first_name: ".", **places}}
+    write_run(folder, record, metrics, first.tables(named), add_files)
     return metrics

@@ -1,0 +1,205 @@
+"""A run's model card, in the Hugging Face form: YAML for programs, then Markdown for people."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from memefuse.classifiers.metrics import METRIC_TITLES
+from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.report.queue_wording import (
+    describe_queue,
+    format_threshold,
+    percent,
+    queue_lines,
+)
+from memefuse.pipeline.report.sharing import without_folders
+from memefuse.pipeline.report.tables import Record
+
+# Each metric's name on the Hub.
+HUB_METRICS = {
+    "auroc": "roc_auc",
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "recall": "recall",
+    "f1_macro": "f1",
+}
+# What Markdown would read as markup, or turn into a link.
+MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+LIMITS = """\
+## Limits
+
+- It orders memes for people to review. Do not remove a post or penalise a person on its score.
+- It has learned which memes one group of people labelled so, and their biases with them. It may
+  score a meme high for naming a group. `memefuse audit RUN` measures that.
+- It cannot tell hate from a quotation of it, or from a reply to it.
+- The figures hold for memes like those above, and not for other topics, languages or disguises.
+  Where hate is rarer than the figures assume, probabilities and precision are too high.
+- `training.safetensors` holds the training memes' ids, labels and texts. Leave it out of a copy
+  unless you may share them."""
+USE = """\
+## Use
+
+With memefuse installed, and RUN for this folder:
+
+```sh
+memefuse predict RUN PICTURES --out scores.csv --report review.html
+```"""
+
+
+def render_card(
+    labels: Mapping[str, tuple[Record, Record]], paths: Iterable[str | Path] = ()
+) -> str:
+    """The card's text. `labels` has each label's `run.json` and `metrics.json`, by its name.
+
+    `paths` are the user's files and folders, of which it gives only the last names.
+    """
+    record, metrics = next(iter(labels.values()))
+    stages = [*record["stages"].values(), *record.get("started_from", {}).values()]
+    models = {stage["stage"]: stage["model"] for stage in stages}
+    warnings = [own["warnings"] for _, own in labels.values()]
+    known = [*paths, metrics["head"].rpartition(":")[0]]
+    head, sources, told = without_folders([metrics["head"], [*models.values()], warnings], known)
+    title, is_one = f"{head} on {metrics['dataset']}", len(labels) == 1
+
+    front = {
+        "library_name": "memefuse",
+        "tags": ["memes", "content-moderation"],
+        "model-index": [
+            {
+                "name": _line(title),
+                "results": [
+                    result
+                    for name, (_, own) in labels.items()
+                    for result in _results(own, "" if is_one else name)
+                ],
+            }
+        ],
+    }
+    parts = [
+        f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=math.inf)}---",
+        f"# {_text(title)}",
+        f"A meme classifier, trained with memefuse {record['memefuse']} on {record['date'][:10]}. "
+        f"Its features: {_text(', '.join(metrics['features']))}.",
+    ]
+    if models:
+        parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
+    for (name, (own_record, own)), cautions in zip(labels.items(), told, strict=True):
+        parts += [] if is_one else [f"## Label: {_text(name)}"]
+        for heading, blocks in _sections(own_record, own, cautions).items():
+            parts += [f"{'##' if is_one else '###'} {heading}", *blocks] if blocks else []
+    return "\n\n".join([*parts, LIMITS, USE]) + "\n"
+
+
+def _sections(record: Record, metrics: Record, warnings: Sequence[str]) -> dict[str, list[str]]:
+    return {
+        "Data": [*_data(record["dataset"], metrics)],
+        "Scores": [*_scores(metrics)],
+        "Threshold and queue": [*_queue(metrics)],
+        "Warnings": [_table(["warning"], ([each] for each in warnings))] if warnings else [],
+    }
+
+
+def _data(dataset: Record, metrics: Record) -> Iterator[str]:
+    column, hateful = (_names(dataset.get(key)) for key in ("label_column", "hateful"))
+    yield _text(
+        f"Its classes are {_names(metrics['classes'])}"
+        + (f", from the column {column}" if column else "")
+        + (f". These labels count as hateful: {hateful}." if hateful else ".")
+    )
+    roles = [role for role in ("train", "val", "test") if role in metrics]
+    yield _table(
+        ["dataset", *(f"{role} memes" for role in roles)],
+        (
+            [name, *(f"{own[role]['used']:,}" for role in roles)]
+            for name, own in (metrics.get("datasets") or {metrics["dataset"]: metrics}).items()
+        ),
+    )
+
+
+def _scores(metrics: Record) -> Iterator[str]:
+    titles, rows = [METRIC_TITLES[name] for name in HUB_METRICS], []
+    for dataset, where, part in _scored(metrics):
+        auroc, *others = ("-" if part[n] is None else f"{part[n]:.3f}" for n in HUB_METRICS)
+        ends = part["auroc_interval"]
+        interval = "{:.3f} to {:.3f}".format(*ends) if ends else "too few memes"
+        rows.append([dataset, where, f"{part['used']:,}", auroc, interval, *others])
+    yield _table(["dataset", "scored on", "memes", titles[0], "95% interval", *titles[1:]], rows)
+    yield (
+        "Memes count as they are in each split. The validation split also made the model's "
+        "choices, so its scores are optimistic."
+    )
+
+
+def _queue(metrics: Record) -> Iterator[str]:
+    if metrics["threshold"] is None:
+        return
+    rule = metrics["threshold_by"] or "the best macro F1 on validation"
+    rule = rule if metrics["threshold_by"] or metrics["val"]["queue"] else "default"
+    harmless, hateful = map(sum, metrics["val"]["confusion"])
+    share = metrics["prevalence"] or hateful / (harmless + hateful)
+    yield (
+        f"A meme is flagged from a probability of {format_threshold(metrics['threshold'])}, set by "
+        f"{rule}. Probabilities are for memes of which {percent(share)} are hateful. For another "
+        "share, give `predict --prevalence`."
+    )
+    # Folds score the most memes.
+    roles = (role for role in ("cv", "test", "val") if metrics.get(role, {}).get("queue"))
+    if role := next(roles, None):
+        queue = metrics[role]["queue"]
+        yield _text(f"From {_where(metrics[role])}, for {describe_queue(queue)}:")
+        yield _table(["figure", "value"], queue_lines(queue))
+
+
+def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
+    """The entries of `model-index`."""
+    for dataset, where, part in _scored(metrics):
+        yield {
+            "task": {"type": "meme-classification"},
+            "dataset": {
+                "name": _line(dataset),
+                "type": re.sub(r"[^A-Za-z0-9_.-]+", "-", dataset).strip("-.") or "memes",
+                **({"config": _line(label)} if label else {}),
+                "split": _line(part.get("split", where)),
+            },
+            "metrics": [
+                {"type": kind, "name": METRIC_TITLES[name], "value": round(part[name], 4)}
+                for name, kind in HUB_METRICS.items()
+                if part[name] is not None
+            ],
+        }
+
+
+def _scored(metrics: Record) -> Iterator[tuple[str, str, Record]]:
+    """Each part that has figures, after its dataset's name and its own."""
+    for dataset, own in [(metrics["dataset"], metrics), *metrics.get("datasets", {}).items()]:
+        for part in (own.get(role, {}) for role in ("test", "cv", "val")):
+            if "confusion" in part:
+                yield dataset, _where(part), part
+
+
+def _where(part: Record) -> str:
+    return f"{part['folds']} folds" if "folds" in part else str(part["split"])
+
+
+def _names(value: Any) -> str:
+    """One name or a list of them. In a run of several datasets, each may have its own."""
+    if not isinstance(value, list | tuple):
+        return "" if value is None else f"“{value}”"
+    return ", ".join(dict.fromkeys(filter(None, map(_names, value))))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *lines = (f"| {' | '.join(map(_text, cells))} |" for cells in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *lines])
+
+
+def _line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _text(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", _line(text))
