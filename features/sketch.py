@@ -22,7 +22,7 @@ LONGEST = 4  # In short sides. A longer picture is scaled down further.
 KEYPOINTS = 128
 PATCH_REACH = 3.0  # From a keypoint to its patch's edge, in the blob's diameters.
 CELLS = 12  # Along a patch's side.
-BUCKET_BITS, WEAK_BITS = 20, 3
+BUCKET_BITS, WEAK_BITS = 20, 4
 
 # A code's bits are the signs of a patch's lowest cosine frequencies, the steadiest in the low bits.
 _FREQUENCIES = np.array(sorted(np.ndindex(CELLS, CELLS), key=lambda f: np.hypot(*f))[1:65])
@@ -41,12 +41,11 @@ class Sketch(Extractor):
     | `weak_bits` | Which of the low `BUCKET_BITS` an edit is likeliest to flip |
     """
 
-    version = 2
     reads = ("image",)
     vectors = ()
     details = ("thumbnail", "points", "codes", "weak_bits")
 
-    model: Literal["blobs"] = "blobs"
+    model: Literal["blob-dct"] = "blob-dct"
     revision: None = None
 
     def identify(self, digest: Callable[[Path], str]) -> str:

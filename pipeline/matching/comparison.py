@@ -21,7 +21,8 @@ LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and no letter.
 INKS = ((0, 0.1, 255, 0.7), (0, 0.6, 255, 0), (128, 0.65, 128, 0.65), (76, 0.65, 76, 0.65))
 FAINT = 130  # Grey levels. An outlined caption differs by more from what lies under it.
 # Where an opaque mark may lie, in shares of the picture's sides.
-SIDE_GAP, LOGO_REACH, NAME_DEPTH, STRIP_DEPTH, WIDEST = 0.05, 0.3, 0.16, 0.11, 0.75
+SIDE_GAP, OFF_CENTRE, WIDEST = 0.06, 0.12, 0.85
+LOGO_REACH, NAME_DEPTH, STRIP_DEPTH = 0.3, 0.16, 0.11
 
 
 def compare(both: Overlay) -> float | None:
@@ -42,9 +43,10 @@ def _unexplained(a: Grey, b: Grey) -> Mask:
     changed: Mask = np.abs(a - b) > slack
     if changed.sum() < LEAST_CHANGE:
         return changed
-    # Where captions stand, centred at the top or the bottom, a watermark must be fainter.
     y, x = (_places(changed) / changed.shape).T
-    opacity = 0.65 if abs(x.mean()) < 0.1 and (np.abs(y) > 0.28).mean() > 0.75 else 1
+    opacity = 1.15 if (np.abs(y) < 0.2).mean() > 0.75 else 1
+    if abs(x.mean()) < 0.08 and x.std() > 0.16 and (np.abs(y) > 0.28).mean() > 0.75:
+        opacity = 0.65  # It is wide and centred at the top or the bottom, as a caption is.
     a, b, slack = a[changed], b[changed], slack[changed]
     outside = [
         (marked < plain + np.minimum(0, opacity * darkening * (dark - plain)) - slack)
@@ -78,9 +80,19 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
         if depth < STRIP_DEPTH and max((edge > NOISE).mean(), (edge < -NOISE).mean()) > 0.6:
             is_mark[label] = True  # On a strip that shades the whole edge.
             continue
-        if gap < SIDE_GAP and (depth < NAME_DEPTH or gap + span < LOGO_REACH):
-            # A long name and a caption's changed half look alike, but for their strokes.
-            is_mark[label] = span < 0.5 or _adds_strokes(labels == label, a, b, 0.9)
+        in_corner = gap < SIDE_GAP and (
+            gap + span < LOGO_REACH or depth * height < NAME_DEPTH * max(height, width)
+        )
+        if in_corner and 1 - span - gap > gap + OFF_CENTRE:
+            # Where a caption may start, at the top left, nothing may be written in its place.
+            is_left, is_top = x < width - x - w, y < height / 2
+            longest = 0 if is_left and is_top else 0.5 if is_left or is_top else WIDEST
+            own = labels == label
+            is_mark[label] = (
+                span < longest
+                or _is_one_ink(difference[own & (differs > 0)])
+                or _adds_strokes(own, a, b, 0.85)
+            )
         elif depth < STRIP_DEPTH:
             is_mark[label] = _adds_strokes(labels == label, a, b, 0.6)
         total_width += span * (is_mark[label] and sizes[label] >= LEAST_CHANGE)
@@ -98,17 +110,21 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
         if _adds_strokes(around, a, b, 0.8):
             return True
     (thin, long), axes = np.linalg.eigh(places.T @ places / len(places))
-    is_one_ink = abs(np.sign(difference).mean()) > 0.8
     is_line = long > max(6 * thin, 0.005 * changed.size)
     is_slanted = np.abs(axes[:, 1]).min() > 0.2
     # Two captions in opposite corners lie on a slanted line too, with nothing between them.
     is_unbroken = ((_places(np.abs(a - b) > STROKE) @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
-    return bool((is_faint or is_one_ink) and is_line and is_slanted and is_unbroken)
+    return bool((is_faint or _is_one_ink(difference)) and is_line and is_slanted and is_unbroken)
 
 
 def _places(mask: Mask) -> NDArray[np.float64]:
     """(pixels, 2): the rows and columns, from the centre."""
     return np.array(np.divmod(np.flatnonzero(mask), mask.shape[1])).T - np.array(mask.shape) / 2
+
+
+def _is_one_ink(differences: Grey) -> bool:
+    """Whether nearly all of them lighten, or nearly all darken."""
+    return bool(abs(np.sign(differences).mean()) > 0.8)
 
 
 def _adds_strokes(where: Mask, a: Grey, b: Grey, share: float) -> bool:

@@ -9,6 +9,7 @@ from memefuse.pipeline.matching.alignment import Grey, Placement, contrast
 
 MOST_CROPPED = 0.08  # Of the common part, at each edge.
 BUSY = 24  # The contrast of a pixel that is not plain background.
+MOST_BUSY = 0.6  # The share of such pixels around a meme on a screen full of print.
 # Of a screen, in shares of its width: the least room above and below the meme, and its least width.
 LEAST_ROOM, NARROWEST = 0.04, 0.45
 
@@ -42,5 +43,5 @@ def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
     return bool(
         min(top, height - bottom) > LEAST_ROOM * width
         and inner[0] > NARROWEST * width
-        and busy.sum() < (grey.size - inner.prod()) / 2
+        and busy.sum() < MOST_BUSY * (grey.size - inner.prod())
     )

@@ -12,7 +12,7 @@ Codes = NDArray[np.uint64]
 
 BUCKETS = 1 << BUCKET_BITS
 MOST_FLIPPED = 10  # Of 64 bits, between two codes of one patch.
-LEAST_VOTES = 5
+LEAST_VOTES = 3
 MOST_READ = 512  # Of one bucket. A patch that is commoner than this says little.
 _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
