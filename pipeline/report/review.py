@@ -99,8 +99,9 @@ def _previews(memes: Sequence[Record]) -> list[Preview]:
     previews = [Preview()] * len(memes)
     for index, (source, result) in zip(pictured, results, strict=True):
         # A run that reads only text scores a meme whose picture is broken. Its place names it then.
-        is_broken = isinstance(result, ImageError)
-        previews[index] = Preview(digest_json(str(source))) if is_broken else result
+        previews[index] = (
+            Preview(digest_json(str(source))) if isinstance(result, ImageError) else result
+        )
     return previews
 
 
