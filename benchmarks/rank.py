@@ -6,20 +6,22 @@ of it is not learned from, since `train` holds that out as a test split.
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rows import read_rows, read_suite
+from sklearn.metrics import roc_auc_score
 
 from memefuse.classifiers import HEADS, Inputs, Vectors, take
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import grouped_folds
 from memefuse.classifiers.memory.few import RANKING
-from memefuse.classifiers.metrics import auroc
-from memefuse.pipeline import Options
+from memefuse.pipeline import Dataset, Options, rank
 from memefuse.pipeline.cli.output import print_table
 
+POLICY = Path(__file__).with_name("policy.txt")
 FOLDS, SIZES = 5, (20, 40, 100, 300, 1000)
 ROUND, ROUNDS = 50, 4
 PAIR = ("image.embedding", "text.embedding")
@@ -50,7 +52,10 @@ class Trial:
         return model.predict_proba(inputs)[:, 1]
 
     def score(self, proba: Floats) -> float:
-        return auroc(self.y[self.held], np.c_[1 - proba, proba][self.held]) or np.nan
+        return float(roc_auc_score(self.y[self.held], proba[self.held]))
+
+    def on_sample(self, size: int, head: str) -> float:
+        return self.score(self.learn(self.pool[:size], head))
 
     def in_rounds(self, order: Callable[[Floats], Any]) -> list[float]:
         proba, labelled, scores = as_proba(self.ranking), self.pool[:0], []
@@ -61,8 +66,50 @@ class Trial:
         return scores
 
 
+Trials = dict[str, list[Trial]]  # By dataset.
+
+
 def as_proba(ranking: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.median(ranking) - ranking)))
+
+
+def without_labels(datasets: list[Dataset]) -> None:
+    def measure(dataset: Dataset, **keywords: Any) -> float:
+        y = [meme.label != 0 for meme in dataset.memes]
+        return float(roc_auc_score(y, [each.score for each in rank(dataset, **keywords)]))
+
+    bare = [own.with_memes(replace(meme, text=None) for meme in own.memes) for own in datasets]
+    found = {
+        "pictures and texts": [measure(own) for own in datasets],
+        "pictures alone": [measure(own, options=Options(ocr="none")) for own in bare],
+        POLICY.name: [measure(own, policy=POLICY) for own in datasets],
+    }
+    rows = ([name, *each, np.mean(each)] for name, each in found.items())
+    print_table(["rank", *(own.name for own in datasets), "mean"], rows)
+
+
+def learning_curve(trials: Trials) -> None:
+    start = each(trials, lambda t: t.score(as_proba(t.ranking)))
+    rows: list[list[object]] = [[0, *start.mean(1), start.mean(), None, None]]
+    for size in SIZES:
+        few, linear = (each(trials, Trial.on_sample, size, head) for head in ("few", "linear"))
+        rows.append([size, *few.mean(1), few.mean(), (few > start).mean(), linear.mean()])
+    print_table(["labels", *trials, "mean", "share above rank", "linear on image,text"], rows)
+
+
+def labelling_orders(trials: Trials) -> None:
+    found = {name: each(trials, Trial.in_rounds, order) for name, order in ORDERS.items()}
+    rows = (
+        [name, *scores.mean((0, 1)), *(scores - found["random"]).mean((1, 2))]
+        for name, scores in found.items()
+    )
+    sizes = [f"{ROUND * (n + 1)} labels" for n in range(ROUNDS)]
+    print_table(["labelled first", *sizes, *(f"gain on {name}" for name in trials)], rows)
+
+
+def each(trials: Trials, measure: Callable[..., Any], *arguments: object) -> Floats:
+    """Shape (datasets, trials, ...)."""
+    return np.array([[measure(trial, *arguments) for trial in own] for own in trials.values()])
 
 
 def main() -> None:
@@ -70,39 +117,18 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder of datasets")
     parser.add_argument("--repeats", type=int, default=4, help="shuffles of the five folds")
     arguments = parser.parse_args()
-    trials, alone, random = {}, [], np.random.default_rng(0)
-    for dataset in read_suite(arguments.data):
+    without_labels(datasets := read_suite(arguments.data))
+    trials, random = {}, np.random.default_rng(0)
+    for dataset in datasets:
         inputs, y, groups = read_rows(dataset, None, Options(recipe="few"))
         trials[dataset.name] = [
             Trial(inputs, y, groups, random.permutation(kept), held)
             for seed in range(arguments.repeats)
             for kept, held in grouped_folds(y, groups, FOLDS, seed)
         ]
-        whole = Trial(inputs, y, groups, None, slice(None))
-        alone.append(whole.score(as_proba(whole.ranking)))
-    print_table(["AUROC", *trials, "mean"], [["rank, on all memes", *alone, np.mean(alone)]])
-
-    def each(measure: Callable[[Trial], Any]) -> Floats:
-        """Shape (datasets, trials, ...)."""
-        return np.array([[measure(trial) for trial in own] for own in trials.values()])
-
-    start = each(lambda trial: trial.score(as_proba(trial.ranking)))
-    curves = each(lambda t: [t.score(t.learn(t.pool[:size])) for size in SIZES])
-    plain = each(lambda t: [t.score(t.learn(t.pool[:size], "linear")) for size in SIZES])
-    rows: list[list[object]] = [[0, *start.mean(1), start.mean(), None, None]]
-    for size, few, linear in zip(SIZES, curves.T, plain.T, strict=True):
-        rows.append([size, *few.mean(0), few.mean(), (few > start.T).mean(), linear.mean()])
-    print()
-    print_table(["labels", *trials, "mean", "share above rank", "linear on image,text"], rows)
-
-    rounds = {name: each(lambda t, o=order: t.in_rounds(o)) for name, order in ORDERS.items()}  # type: ignore[misc]
-    rows = []
-    for name, scores in rounds.items():
-        gains = (scores - rounds["random"]).mean(2)
-        rows.append([name, *scores.mean((0, 1)), *gains.mean(1)])
-    print()
-    sizes = [f"{ROUND * (n + 1)} labels" for n in range(ROUNDS)]
-    print_table(["labelled first", *sizes, *(f"gain on {name}" for name in trials)], rows)
+    for table in (learning_curve, labelling_orders):
+        print(flush=True)
+        table(trials)
 
 
 if __name__ == "__main__":
