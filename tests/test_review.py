@@ -6,12 +6,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from browser import chromium
 from playwright.sync_api import expect
 
 from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
 from memefuse.pipeline.ownership import REVIEW, starts_as
+from memefuse.pipeline.predicting import review
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
 from memefuse.pipeline.report.review import render_review
@@ -151,7 +153,9 @@ def test_filters_by_text_score_and_label(tab):
     assert visible(tab) == ["3.png"]
 
 
-def test_decisions_follow_the_memes_and_not_their_names(tab):
+def test_decisions_follow_the_memes_and_not_their_names(tab, monkeypatch):
+    # With no text, nothing but the matcher would keep these tiny pictures apart.
+    monkeypatch.setattr(review, "group_copies", lambda memes, _: np.arange(len(memes)))
     memes = [replace(meme, text=None) for meme in make_memes()]
     show(tab, memes)
     press(tab, "h n s")
