@@ -204,6 +204,16 @@ def one_word_changed(picture: Picture, random: Random) -> list[Picture]:
     return [caption(picture, style, f"{start} {w}", "over") for w in random.sample(WORDS, 2)]
 
 
+def small_print(picture: Picture, random: Random) -> list[Picture]:
+    """Two posts that quote one picture, each under a line of its own."""
+    picture = ImageOps.contain(picture, (600, 600))
+    face, posts = font(random, picture.width * random.uniform(0.03, 0.05)), []
+    for count in random.sample(range(2, 7), 2):
+        posts.append(ImageOps.expand(picture, (0, 80, 0, 0), "white"))
+        ImageDraw.Draw(posts[-1]).text((15, 25), words(random, count, count), "black", face)
+    return posts
+
+
 def captioned(kind: str) -> Callable[[Picture, Random], list[Picture]]:
     """Makes a meme of a picture, and pairs the two."""
     return lambda picture, random: [
@@ -220,4 +230,5 @@ NEAR_MISSES = {
     "two captions in a bar": recaptioned("bar", 3, 7),
     "two short captions": recaptioned("over", 1, 2),
     "one word changed": one_word_changed,
+    "two lines of small print": small_print,
 }

@@ -25,7 +25,8 @@ CELLS = 12  # Along a patch's side.
 BUCKET_BITS, WEAK_BITS = 20, 4
 
 # A code's bits are the signs of a patch's lowest cosine frequencies, the steadiest in the low bits.
-_FREQUENCIES = np.array(sorted(np.ndindex(CELLS, CELLS), key=lambda f: np.hypot(*f))[1:65])
+_BY_FREQUENCY = sorted(np.ndindex(CELLS, CELLS), key=lambda f: f[0] ** 2 + f[1] ** 2)
+_FREQUENCIES: NDArray[np.int64] = np.array(_BY_FREQUENCY[1:65])
 _WAVES = np.cos(np.pi * _FREQUENCIES[..., None] * (np.arange(CELLS) + 0.5) / CELLS)
 _BASIS = (_WAVES[:, 0, :, None] * _WAVES[:, 1, None, :]).reshape(64, -1).astype(np.float32)
 # Mirroring a patch negates its odd horizontal frequencies, and so flips these bits.
@@ -35,10 +36,9 @@ MIRROR = np.packbits(_FREQUENCIES[:, 1] % 2, bitorder="little").view("<u8")[0]
 class Sketch(Extractor):
     """It has no weights. Each column but the `thumbnail` has an entry for each keypoint.
 
-    | `thumbnail` | The bytes of a grey JPEG |
-    | `points` | x and y in the thumbnail, and the patch's reach. Unused entries are zeros |
-    | `codes` | 64 bits |
-    | `weak_bits` | Which of the low `BUCKET_BITS` an edit is likeliest to flip |
+    `thumbnail` is the bytes of a grey JPEG. `points` are x and y in it, and the patch's reach, or
+    zeros where unused. `codes` have 64 bits, and `weak_bits` are those of the low `BUCKET_BITS`
+    that an edit is likeliest to flip.
     """
 
     reads = ("image",)

@@ -111,6 +111,15 @@ def test_a_copy_is_found_among_many_captions_of_its_template():
     assert pairs(copies("new", of="known")) == [("shot.png", "TEA-SLEEP.png")]
 
 
+def test_small_print_in_a_corner_is_no_watermark_if_it_replaces_other_print():
+    page = ImageOps.expand(template(0), (0, 50, 0, 0), "white")
+    lines = {"a": "me at work", "b": "when the tea is cold"}
+    posts = {n: written(page, line, (75, 22), 14, "black", 0) for n, line in lines.items()}
+    assert pairs(copies(save("in", **posts, c=posts["b"].resize((240, 248))))) == [
+        ("c.png", "b.png")
+    ]
+
+
 def test_mirroring_flips_the_same_bits_of_every_code():
     grey = np.asarray(meme().convert("L"))
     codes, mirrored = (describe(each)[1] for each in (grey, grey[:, ::-1]))

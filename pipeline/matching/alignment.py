@@ -67,8 +67,8 @@ def overlay(first: Grey, second: Grey, placement: Placement) -> Overlay | None:
         return None
     zoom = min(1, scale, COMPARED_SIDE / np.sqrt(extent.prod()))
     width, height = size = np.maximum(8, (extent * zoom).round().astype(int)).tolist()
-    fixed = first[low[1] : high[1], low[0] : high[0]].astype(np.float32)
-    fixed = cv2.resize(fixed, size, interpolation=cv2.INTER_AREA)
+    common = first[low[1] : high[1], low[0] : high[0]].astype(np.float32)
+    fixed = cv2.resize(common, size, interpolation=cv2.INTER_AREA)
     own_size = np.maximum(1, np.round(np.array(second.shape[::-1]) * zoom / scale).astype(int))
     moving = cv2.resize(second.astype(np.float32), own_size.tolist(), interpolation=cv2.INTER_AREA)
     ratio = own_size / second.shape[::-1]

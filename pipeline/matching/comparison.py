@@ -4,6 +4,8 @@ Other words take strokes away and add others, at full strength. A watermark is t
 keeps to an edge, or is slanted.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -74,7 +76,8 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
         x, y, w, h = boxes[label, :4]
         gap, span = min(x, width - x - w) / width, w / width
         depth = min(y + h, height - y) / height
-        if depth > LOGO_REACH:
+        box = np.s_[max(0, y - 3) : y + h + 3, x : x + w]
+        if depth > LOGO_REACH or _is_rewritten(a[box], b[box]):
             continue
         edge = difference[1 if y < height / 2 else -2]
         if depth < STRIP_DEPTH and max((edge > NOISE).mean(), (edge < -NOISE).mean()) > 0.6:
@@ -84,9 +87,8 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
             gap + span < LOGO_REACH or depth * height < NAME_DEPTH * max(height, width)
         )
         if in_corner and 1 - span - gap > gap + OFF_CENTRE:
-            # Where a caption may start, at the top left, nothing may be written in its place.
-            is_left, is_top = x < width - x - w, y < height / 2
-            longest = 0 if is_left and is_top else 0.5 if is_left or is_top else WIDEST
+            # Most marks lie at the bottom right, where they may cover a caption.
+            longest = WIDEST if x > width - x - w and y > height / 2 else 0.5
             own = labels == label
             is_mark[label] = (
                 span < longest
@@ -96,7 +98,7 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
         elif depth < STRIP_DEPTH:
             is_mark[label] = _adds_strokes(labels == label, a, b, 0.6)
         total_width += span * (is_mark[label] and sizes[label] >= LEAST_CHANGE)
-    marks: Mask = is_mark.take(labels) & (total_width <= WIDEST)
+    marks: Mask = is_mark[np.asarray(labels, np.int32)] & (total_width <= WIDEST)
     return marks
 
 
@@ -107,7 +109,7 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     is_central = np.abs(places.mean(0) / changed.shape).max() < 0.2
     if is_faint and is_central:
         around = blur(changed.astype(np.float32), 1.5) > 0.05
-        if _adds_strokes(around, a, b, 0.8):
+        if _adds_strokes(around, a, b, 0.65):
             return True
     (thin, long), axes = np.linalg.eigh(places.T @ places / len(places))
     is_line = long > max(6 * thin, 0.005 * changed.size)
@@ -117,9 +119,19 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     return bool((is_faint or _is_one_ink(difference)) and is_line and is_slanted and is_unbroken)
 
 
-def _places(mask: Mask) -> NDArray[np.float64]:
+def _places(mask: Mask) -> NDArray[Any]:
     """(pixels, 2): the rows and columns, from the centre."""
-    return np.array(np.divmod(np.flatnonzero(mask), mask.shape[1])).T - np.array(mask.shape) / 2
+    places = np.column_stack(np.divmod(np.flatnonzero(mask), mask.shape[1]))
+    return np.asarray(places - np.array(mask.shape) / 2)
+
+
+def _is_rewritten(a: Grey, b: Grey) -> bool:
+    """Whether both are print on the same plain paper, and each has ink that the other lacks."""
+    paper = np.median(a)
+    inks = np.abs(a - paper), np.abs(b - paper)
+    if min((ink < NOISE).mean() for ink in inks) < 0.5:
+        return False
+    return bool(min((inks[i] > inks[1 - i] + STROKE).sum() for i in (0, 1)) >= LEAST_CHANGE)
 
 
 def _is_one_ink(differences: Grey) -> bool:

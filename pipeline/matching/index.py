@@ -1,6 +1,7 @@
 """Which known pictures share patches with a new one: an inverted index of their codes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class PatchIndex:
         for place in np.argsort(-weights, kind="stable"):
             yield int(owners[place]), bool(place >= len(sides[0][0]))
 
-    def _vote(self, codes: Codes, flips: Integers) -> tuple[Integers, NDArray[np.float64]]:
+    def _vote(self, codes: Codes, flips: Integers) -> tuple[Integers, NDArray[Any]]:
         buckets = (codes.view(np.int64)[:, None] & (BUCKETS - 1)) ^ flips
         starts = self._starts[buckets]
         sizes = (self._starts[buckets + 1] - starts).clip(max=MOST_READ)
