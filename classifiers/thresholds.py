@@ -89,7 +89,8 @@ class Wish:
         scores = np.unique(proba[:, 1])[::-1]
         flagged = np.searchsorted(np.sort(-proba[:, 1]), -scores, "right")
         caught = np.searchsorted(np.sort(-proba[y == 1, 1]), -scores, "right")
-        precision, recall = caught / flagged, caught / caught[-1]
+        precision: Floats = caught / flagged
+        recall = caught / caught[-1]
         if self.prevalence and self.min_precision:
             counts = Truth.of(y, groups), caught, flagged - caught
             precision = _sure_precision(self.prevalence, self.min_precision, *counts)
