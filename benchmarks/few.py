@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--cache", help="the cache, if it is not the usual one")
-    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 300])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[20, 100, 300])
     arguments = parser.parse_args()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does, ahead of torch.
     dataset = known_memes(read_dataset(arguments.data))

@@ -16,10 +16,10 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from memefuse.classifiers import HEADS, HeadError, Inputs, take
-from memefuse.classifiers.calibration import calibrate, fit_calibration
+from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.folds import grouped_folds
 from memefuse.classifiers.metrics import Answers, Truth
-from memefuse.classifiers.prevalence import harmless_weight, shift_prior
+from memefuse.classifiers.prevalence import harmless_weight
 from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline import Dataset, Options

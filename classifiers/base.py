@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labels, take
-from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration
+from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import hold_out
 from memefuse.classifiers.fusion import FUSIONS, Concatenation
@@ -233,6 +233,11 @@ class Head(BaseModel, ABC):
     def calibrate(self, y: Integers, proba: Floats) -> Self:
         """Learn from held-out memes' classes, and from its probabilities for them until now."""
         self._facts = {**self._facts, "calibration": fit_calibration(y, proba)}
+        return self
+
+    def shift_prior(self, old: float, new: float) -> Self:
+        """Give probabilities for the hateful share `new`, where they were for `old`."""
+        self._facts = {**self._facts, "calibration": shift_prior(self.calibration, old, new)}
         return self
 
     @property

@@ -42,6 +42,13 @@ def calibrate(proba: Floats, calibration: Calibration | None) -> Floats:
     return proba if calibration is None else np.exp(_log_proba(proba, calibration))
 
 
+def shift_prior(calibration: Calibration | None, old: float, new: float) -> Calibration:
+    """`calibration`, then a change of the prior odds from the hateful share `old` to `new`."""
+    before = calibration or {"scale": 1.0, "shift": 0.0}
+    change = float(np.log(new / (1 - new)) - np.log(old / (1 - old)))
+    return {"scale": before["scale"], "shift": before["shift"] + change}
+
+
 def calibrate_threshold(threshold: float | None, calibration: Calibration | None) -> float | None:
     """The one that divides the calibrated memes as this one divides them before."""
     if threshold is None:

@@ -8,26 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers.base import Head
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.calibration import Calibration
 from memefuse.classifiers.metrics import Truth
 from memefuse.classifiers.statistics import LEVEL
 
 WIDEST_INTERVAL = 0.5  # A precision that is less sure than this is not given as one number.
-
-
-def shift_prior(calibration: Calibration | None, old: float, new: float) -> Calibration:
-    """`calibration`, then a change of the prior odds from the hateful share `old` to `new`."""
-    before = calibration or {"scale": 1.0, "shift": 0.0}
-    change = float(np.log(new / (1 - new)) - np.log(old / (1 - old)))
-    return {"scale": before["scale"], "shift": before["shift"] + change}
-
-
-def shift_head(head: Head, old: float, new: float) -> Head:
-    """Change a calibrated head's prior from the hateful share `old` to `new`, and return it."""
-    head._facts = {**head._facts, "calibration": shift_prior(head.calibration, old, new)}
-    return head
 
 
 def harmless_weight(y: Integers, prevalence: float) -> float:

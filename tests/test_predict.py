@@ -13,8 +13,8 @@ from PIL import Image
 from memefuse.classifiers import HEADS
 from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
+from memefuse.pipeline.predicting import Prediction, shortlist
 from memefuse.pipeline.predicting import model as model_module
-from memefuse.pipeline.predicting import shortlist
 from memefuse.pipeline.recipes.recipe import BUILT_IN
 from memefuse.pipeline.runs import stage_records
 
@@ -223,8 +223,8 @@ def test_a_sure_harmless_meme_never_crowds_out_another_class(monkeypatch):
     monkeypatch.setattr(shortlist, "MOST_REVIEWED", 6)
     picked = shortlist.Shortlist(["mild", "not harmful", "severe"])
     for index, said in enumerate([("not harmful", 0.99)] * 9 + [("severe", 0.4), ("severe", 0.6)]):
-        picked.add(index, *said)
-    assert picked.ranked() == [10, 9, 0, 1]
+        picked.add(index, Prediction("", said[1], None, said[0], None, None, None, None))
+    assert [*picked.ranked()] == [10, 9, 0, 1]
 
 
 def test_a_precision_out_of_reach_is_an_error_and_the_run_is_kept(train, cli, data):

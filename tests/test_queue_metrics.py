@@ -9,9 +9,9 @@ from scipy.stats import norm
 from sklearn.metrics import f1_score, roc_curve
 
 from memefuse.classifiers import HeadError
-from memefuse.classifiers.calibration import calibrate, fit_calibration
+from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.metrics import Answers, Truth
-from memefuse.classifiers.prevalence import shift_prior, threshold_figures
+from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import Wish
 

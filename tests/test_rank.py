@@ -1,7 +1,9 @@
 """`rank`, its policy file, and the head that starts from it."""
 
 import json
+import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,21 @@ def test_a_failed_meme_keeps_its_row_and_ids_stay_text(ranks):
     assert header == ["id", "score"] and "by their pictures alone: 3" in result.err
     assert [(n, bool(score)) for n, score in rows] == [("'=1+1.png", 1), ("a.png", 0), ("b.png", 1)]
     assert "not a probability" in Path("page.html").read_text()
+
+
+def test_a_shuffled_page_is_a_sample_of_all_scores(ranks, train, cli, data, monkeypatch):
+    monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 20)
+    assert "try --recipe few" in train("--head", "linear").err
+    for command in (ranks, partial(cli, "predict", "run")):
+        shown = []
+        for flags in ([], ["--shuffle"], ["--shuffle"]):
+            assert command(data, "--report", "page.html", *flags).code == 0
+            page = Path("page.html").read_text()
+            assert ("in a random order" in page) == bool(flags)
+            shown.append([*map(float, re.findall(r'<b class="score">(.*?)</b>', page))])
+        highest, sample, again = shown
+        assert len(highest) == len(sample) == 20 and sample == again
+        assert min(sample) < min(highest) and sample != sorted(sample, reverse=True)
 
 
 def test_only_an_earlier_ranking_is_replaced(ranks, data):

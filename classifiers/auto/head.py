@@ -80,8 +80,8 @@ class AutoHead(Head):
             members, bias = [(MEMBERS["few"](**common), [*widths], 1.0)], np.zeros(classes)
         elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
-            features = without_ranking(inputs) if len(widths) > 1 else inputs
-            search = Search(features, y, self._weigh(y), groups, folds, common, self.budget)
+            blocks = without_ranking(inputs) if len(widths) > 1 else inputs
+            search = Search(blocks, y, self._weigh(y), groups, folds, common, self.budget)
             search.run()
             members, bias, facts["tried"] = _blend(search)
             facts["out_of_time"] = search.out_of_time

@@ -12,6 +12,7 @@ from memefuse.pipeline.cli.flags import (
     group_flag,
     json_flag,
     names_flag,
+    policy_flag,
     prevalence_flag,
     settings_flag,
     shard_flag,
@@ -115,6 +116,7 @@ def features(as_json: bool, **arguments: Any) -> None:
 @group_flag
 @takes_threshold
 @prevalence_flag
+@policy_flag
 @click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
 @json_flag
 def train(as_json: bool, **arguments: Any) -> None:

@@ -24,6 +24,12 @@ test_flag = click.option("--test", metavar="SPLIT", help="The split to test on."
 group_flag = click.option(
     "--group-column", metavar="NAME", help="Memes that share its value stay in one fold or split."
 )
+policy_flag = click.option(
+    "--policy", metavar="FILE", help="Your own rules, as plain sentences, to rank memes by."
+)
+shuffle_flag = click.option(
+    "--shuffle", is_flag=True, help="Put a random sample on the page. Its labels teach more."
+)
 prevalence_flag = click.option(
     "--prevalence",
     type=float,

@@ -12,6 +12,7 @@ from memefuse.pipeline.cli.flags import (
     cache_flag,
     names_flag,
     prevalence_flag,
+    shuffle_flag,
     takes_manifest,
     takes_options,
     takes_threshold,
@@ -31,7 +32,8 @@ log = logging.getLogger(__name__)
     "--json", "jsonl", is_flag=True, help="Print a line of JSON per meme. With --out, the counts."
 )
 @click.option("--explain", is_flag=True, help="JSON lines, with the reasons for each score.")
-@click.option("--report", metavar="FILE", help="Also write an HTML page, sorted by score.")
+@click.option("--report", metavar="FILE", help="Also write a page on which to label them.")
+@shuffle_flag
 @click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
 @names_flag("--split", "A dataset's splits to score. [default: all]", "--test", "split")
 @click.option("--pictures", is_flag=True, help="Score a folder's pictures, and ignore its tables.")

@@ -9,7 +9,6 @@ import numpy as np
 from memefuse.classifiers import Head, HeadError, Inputs, take
 from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.prevalence import shift_head
 from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.data import Meme
@@ -58,7 +57,7 @@ def evaluate(
     y, outcome = design.y[rows.val], scores["val"].outcome
     head.calibrate(y, mean_of_seeds(outcome.val_proba))
     if wish.prevalence:
-        shift_head(head, y.mean(), wish.prevalence)
+        head.shift_prior(y.mean(), wish.prevalence)
     held_out = y, head.join_seeds(outcome.val_proba), design.groups[rows.val]
     [(_, threshold)] = outcome.settle(parts["val"], wish)
     figures = {role: _figures(each) for role, each in scores.items()}

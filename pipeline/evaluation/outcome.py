@@ -20,9 +20,9 @@ from memefuse.classifiers.calibration import (
     calibrate,
     calibrate_threshold,
     fit_calibration,
+    shift_prior,
 )
 from memefuse.classifiers.metrics import Answers, choose_threshold, decide
-from memefuse.classifiers.prevalence import shift_prior
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.workers import progress_bar

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,7 +21,7 @@ from memefuse.pipeline.ownership import REVIEW, SCORES
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
-from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target
+from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
 from memefuse.pipeline.runs.run_folder import run_files
 from memefuse.pipeline.workers import progress_bar
@@ -45,6 +45,7 @@ def predict(
     *,
     out: str | Path | None = None,
     report: str | Path | None = None,
+    shuffle: bool = False,
     text: str | None = None,
     split: Sequence[str] | None = None,
     pictures: bool = False,
@@ -60,7 +61,8 @@ def predict(
 ) -> Tally:
     """Write each meme's score to `out`, or else to stdout. `model` may be a run's folder.
 
-    `head` and `options` are `load_model`'s, for such a folder.
+    `head` and `options` are `load_model`'s, for such a folder. With `shuffle`, the page of `report`
+    has a random sample, and not the highest scores.
     """
     if not isinstance(model, Model):
         model = load_model(model, head=head, options=options)
@@ -73,12 +75,13 @@ def predict(
     kept = [*manifests, *run_files(model.folder), *filter(None, files)]
     target = check_target(None if out == "-" else out, "--out", kept, SCORES)
     page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
-    jsonl = _is_jsonl(target, jsonl, explain)
+    if explain and target and target.suffix.lower() == ".csv":
+        raise InputError("--explain gives JSON lines. Give --out a name that ends in .jsonl.")
+    jsonl = wants_jsonl(target, jsonl or explain)
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
-    shortlist = Shortlist(model.classes)
-    shortlisted: dict[int, Prediction] = {}
+    shortlist = Shortlist(model.classes, shuffle)
     failures: list[Prediction] = []
     is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.
     on_screen = target is None and sys.stdout.isatty()
@@ -102,11 +105,7 @@ def predict(
             tally.scored += 1
             tally.labels[prediction.label_name] += 1
             if page:
-                shortlisted[index] = replace(prediction, image=None)  # It may hold its bytes.
-                if (
-                    lost := shortlist.add(index, prediction.label_name, prediction.proba)
-                ) is not None:
-                    del shortlisted[lost]
+                shortlist.add(index, prediction)
         if not tally.scored:
             raise InputError(
                 f"no meme could be scored. The first, {failures[0].id}: {failures[0].error}."
@@ -116,18 +115,8 @@ def predict(
     if page:
         from memefuse.pipeline.predicting.review import write_run_page
 
-        ranked = {index: shortlisted[index] for index in shortlist.ranked()}
-        write_run_page(page, model, memes, ranked, failures, asdict(tally))
+        write_run_page(page, model, memes, shortlist, failures, asdict(tally))
     return tally
-
-
-def _is_jsonl(target: Path | None, jsonl: bool, explain: bool) -> bool:
-    suffix = target.suffix.lower() if target else ""
-    if suffix == ".csv" and explain:
-        raise InputError("--explain gives JSON lines. Give --out a name that ends in .jsonl.")
-    if suffix in (".xlsx", ".tsv", ".html"):
-        raise InputError(f"cannot write scores as {suffix}. Give --out a .csv or a .jsonl file.")
-    return (jsonl and suffix != ".csv") or explain or suffix in (".jsonl", ".ndjson", ".json")
 
 
 def _check_parts(model: Model, memes: Sequence[Meme]) -> None:

@@ -24,7 +24,7 @@ from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.policy import RANK, with_policy
+from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ def rank(
     policy: str | Path | None = None,
     out: str | Path | None = None,
     report: str | Path | None = None,
+    shuffle: bool = False,
     text: str | None = None,
     split: Sequence[str] | None = None,
     pictures: bool = False,
@@ -67,7 +68,7 @@ def rank(
         policy: A text file of the team's own rules, in place of the recipe's sentences.
         out: A `.csv` or `.jsonl` file to write, or "-" for stdout.
         report: A review page to write.
-        text, split, pictures, jsonl, images: As for `predict`.
+        shuffle, text, split, pictures, jsonl, images: As for `predict`.
         id_column, image_column, text_column, split_column: A manifest's column for each role.
         options: The cache, the recipe, OCR and the device.
 
@@ -84,7 +85,7 @@ def rank(
     page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
     jsonl = wants_jsonl(target, jsonl)
 
-    memes, cached = _extract(memes, policy, options)
+    memes, cached = _extract(memes, read_rules(policy), options)
     rows = [row for row in range(len(memes)) if row not in cached.failures]
     found = {
         row: round(float(value[0]), DECIMALS)
@@ -101,12 +102,14 @@ def rank(
         from memefuse.pipeline.predicting.review import write_ranking_page
 
         scores, name = [each.score for each in ranked], Path(policy).name if policy else None
-        write_ranking_page(page, memes, scores, cached.failures, cached.texts, name, options)
+        write_ranking_page(
+            page, memes, scores, cached.failures, cached.texts, name, options, shuffle
+        )
     return ranked
 
 
 def _extract(
-    memes: list[Meme], policy: str | Path | None, options: Options
+    memes: list[Meme], rules: list[str], options: Options
 ) -> tuple[list[Meme], CachedFeatures]:
     """The memes with OCR's texts, and their rows."""
     if not any(meme.image for meme in memes):
@@ -116,7 +119,7 @@ def _extract(
         )
     # With no memes yet, so that their script does not choose the OCR engine for one another.
     dataset = Dataset("input", Path("the input"), (), BINARY_CLASSES, {})
-    recipe = with_policy(recipe_for(dataset, options), policy)
+    recipe = with_rules(recipe_for(dataset, options), rules)
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)
         memes = [replace(meme, text=meme.text or "") for meme in memes]

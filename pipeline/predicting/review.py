@@ -28,8 +28,9 @@ def write_ranking_page(
     read_by_ocr: Collection[int],
     policy: str | None,
     options: Options,
+    shuffle: bool = False,
 ) -> None:
-    """Write the page of `rank`, with the highest scores first.
+    """Write the page of `rank`.
 
     Args:
         page: The file to write.
@@ -39,19 +40,19 @@ def write_ranking_page(
         read_by_ocr: The rows whose text OCR read.
         policy: The name of the policy file, if there was one.
         options: Where the features are that tell copies.
+        shuffle: Show a random sample, and not the highest scores first.
     """
-    scored = {row: float(score) for row, score in enumerate(scores) if score is not None}
-    shortlist = Shortlist(BINARY_CLASSES)
-    for row, score in scored.items():
-        shortlist.add(row, "", score)
-    ranked = {}
-    for row in shortlist.ranked():
-        name, text = memes[row].id, memes[row].text
-        source = "ocr" if row in read_by_ocr else None if text is None else "given"
-        ranked[row] = Prediction(name, scored[row], None, None, None, None, text, source)
+    shortlist = Shortlist(BINARY_CLASSES, shuffle)
+    for row, (meme, score) in enumerate(zip(memes, scores, strict=True)):
+        source = "ocr" if row in read_by_ocr else None if meme.text is None else "given"
+        if score is not None:
+            said = Prediction(meme.id, float(score), None, None, None, None, meme.text, source)
+            shortlist.add(row, said)
+    ranked = shortlist.ranked()
     failures = [{"id": memes[row].id, "error": errors[row]} for row in sorted(errors)]
-    tally = {"scored": len(scored), "failed": len(errors)}
-    ranking = {"name": None, "threshold": None, "policy": policy, "tally": tally}
+    tally = {"scored": len(memes) - len(errors), "failed": len(errors)}
+    ranking: dict[str, Any] = {"name": None, "threshold": None, "policy": policy, "tally": tally}
+    ranking["is_shuffled"] = shuffle
     _write(page, ranking, _fetch_some(memes, ranked), ranked, failures[:MOST_REVIEWED], options)
 
 
@@ -59,7 +60,7 @@ def write_run_page(
     page: Path,
     model: Model,
     memes: Sequence[Meme],
-    ranked: Mapping[int, Prediction],
+    shortlist: Shortlist,
     failures: Sequence[Prediction],
     tally: Mapping[str, Any],
 ) -> None:
@@ -69,7 +70,7 @@ def write_run_page(
         page: The file to write.
         model: The model, once it has scored all the memes.
         memes: In the input's order.
-        ranked: The predictions to show, by row, in the page's order.
+        shortlist: The predictions to show.
         failures: The failed predictions to list.
         tally: The fields of the `Tally`.
     """
@@ -82,9 +83,10 @@ def write_run_page(
         "validation": model.describe_threshold(),
         "drift": model.drift_warning(),  # Before some are scored again, and count twice.
         "tally": tally,
+        "is_shuffled": shortlist.is_shuffled,
     }
-    chosen = _fetch_some(memes, ranked)
-    ranked = {**ranked, **_explain_first(model, chosen, ranked)}
+    chosen = _fetch_some(memes, ranked := shortlist.ranked())
+    ranked |= _explain_first(model, chosen, ranked)
     _write(page, run, chosen, ranked, [*map(vars, failures)], model.options)
 
 
@@ -97,9 +99,9 @@ def _fetch_some(memes: Sequence[Meme], rows: Collection[int]) -> dict[int, Meme]
 def _explain_first(
     model: Model, memes: Mapping[int, Meme], ranked: Mapping[int, Prediction]
 ) -> dict[int, Prediction]:
-    first = Shortlist(model.classes, MOST_EXPLAINED)
+    first = Shortlist(model.classes, most=MOST_EXPLAINED)
     for place, (row, said) in enumerate(ranked.items()):
-        first.add(row, said.label_name or "", -place)
+        first.add(row, replace(said, proba=-place))
     rows = sorted(row for row in first.ranked() if not ranked[row].explanation)
     again = zip(rows, model.predict_many([memes[row] for row in rows], explain=True), strict=True)
     return {row: replace(ranked[row], explanation=said.explanation) for row, said in again}

@@ -36,14 +36,14 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
 
     Args:
         run: Its `name` (None for a ranking with no run), `threshold` and `tally`. It may have
-            `classes`, the `question` that they answer, a `policy`, and sentences on the
-            `validation` and the `drift`.
+            `classes`, the `question` that they answer, a `policy`, sentences on the
+            `validation` and the `drift`, and whether the page `is_shuffled`.
         highest: Predictions, in the page's order. Copies share a `group`, and stand where the
             first of them does.
         failures: The `id` and the `error` of memes that have no score.
     """
     memes = list(highest)
-    unset = dict.fromkeys(["question", "policy", "validation", "drift"])
+    unset = dict.fromkeys(["question", "policy", "validation", "drift", "is_shuffled"])
     run = {**unset, "classes": BINARY_CLASSES, **run}
     groups: dict[object, list[dict[str, Any]]] = {}
     for index, (meme, preview) in enumerate(zip(memes, _previews(memes), strict=True)):

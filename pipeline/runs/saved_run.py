@@ -17,8 +17,7 @@ from memefuse.cache.keys import digest_bytes, digest_file
 from memefuse.classifiers import Head, load_head
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.calibration import calibrate
-from memefuse.classifiers.prevalence import shift_head, shift_prior
+from memefuse.classifiers.calibration import calibrate, shift_prior
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
@@ -84,7 +83,7 @@ class SavedRun:
         return replace(
             self,
             record=self.record.model_copy(update={"prevalence": prevalence}),
-            head=shift_head(self.head.model_copy(), old, prevalence),
+            head=self.head.model_copy().shift_prior(old, prevalence),
             validation=(y, calibrate(proba, shift_prior(None, old, prevalence))),
         )
 

@@ -22,18 +22,21 @@ _SENTENCE_END = re.compile(r"(?<=[.!?।])(?<![A-Z]\.)\s+(?![a-z\s])")
 _ADVICE = "Give a plain text file with a rule on each line."
 
 
-def with_policy(recipe: Recipe, policy: str | Path | None) -> Recipe:
-    """The recipe whose stage `rank` goes by the rules in a file, if one is given."""
-    if policy is None:
+def with_rules(recipe: Recipe, rules: list[str]) -> Recipe:
+    """The recipe whose stage `rank` goes by these rules, if there are any."""
+    if not rules:
         return recipe
     stage = recipe.stage_of(RANK.stage, Ranking, asker="--policy")
-    extractor = stage.extractor.model_copy(update={"rules": read_rules(expand(policy))})
+    extractor = stage.extractor.model_copy(update={"rules": rules})
     stages = {**recipe.stages, RANK.stage: replace(stage, extractor=extractor)}
     return replace(recipe, stages=stages)
 
 
-def read_rules(path: Path) -> list[str]:
-    """Each sentence of each line, less bullets, repeats and the lines that start with #."""
+def read_rules(policy: str | Path | None) -> list[str]:
+    """Each sentence of each line of a file, less bullets, repeats and lines that start with #."""
+    if policy is None:
+        return []
+    path = expand(policy)
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)

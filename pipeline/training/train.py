@@ -8,6 +8,7 @@ from typing import Any
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.inputs import choose_features, equip
@@ -26,9 +27,12 @@ from memefuse.pipeline.runs.stage_records import record_ocr
 from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
 from memefuse.pipeline.training.trained import Trained, write_tasks
 
 log = logging.getLogger(__name__)
+
+TOO_FEW_LABELS = 200  # Below about this many, a head that starts from nothing is behind `rank`.
 
 
 @as_input_errors()
@@ -49,6 +53,7 @@ def train(
     min_recall: float | None = None,
     threshold: float | None = None,
     prevalence: float | None = None,
+    policy: str | Path | None = None,
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
@@ -57,11 +62,13 @@ def train(
     A list of datasets gives one model, in which each of them weighs the same. A dict holds the
     same memes read with several label columns, by each label's name, and gives a model for each.
     With a `prevalence`, its probabilities and threshold are for a queue with that hateful share.
+    `policy` is a file of rules for the feature `rank`, as for the function of that name.
     """
     options = options or Options()
     tasks = Tasks(dataset)
     datasets, readings = tasks.datasets, tasks.readings
-    recipes = [recipe_for(each, options) for each in datasets]
+    rules = read_rules(policy)
+    recipes = [with_rules(recipe_for(each, options), rules) for each in datasets]
     recipe, root = recipes[0], cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
@@ -71,6 +78,9 @@ def train(
         wish.check(len(own[0].classes))
     for each, own_recipe in zip(datasets, recipes, strict=True):
         names = choose_features(model, each, own_recipe, features)
+    chosen = recipe.select(names or ([] if model.reads_text else recipe.features))
+    if rules and RANK not in chosen:
+        raise InputError("--policy sets the feature rank. Add rank to --features, or --recipe few.")
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
     splits = [replace(each, strata=tasks.strata) for each in splits]
     for own in readings.values():
@@ -82,6 +92,8 @@ def train(
     backbones = equip(model, recipe, names, options)
     model.check([str(feature) for feature in recipe.select(names or [])])
     design, cached, ocr = _design_for(splits, recipes, model, names, options)
+    if len(design.known) < TOO_FEW_LABELS and RANK not in chosen and _suits_ranking(design):
+        log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
     record = {
         **stamp(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
@@ -110,6 +122,10 @@ def train(
             saved = f"The run is saved in {folder}, with the default threshold."
             raise InputError(_about(task, f"{unmet} {saved}"))
     return Run(folder, metrics)
+
+
+def _suits_ranking(design: Design) -> bool:
+    return design.dataset.classes == BINARY_CLASSES and design.dataset.has("image")
 
 
 def _about(task: str, message: str) -> str:
