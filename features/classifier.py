@@ -48,7 +48,7 @@ class TextClassifier(TextReader):
             run=run,
             length=lambda inputs: tokenizer.length(inputs["text"]),
             notes=tokenizer.notes,
-            legend={"classes": classifier.classes},
+            legend=classifier.legend,
             batch_size=device.batch_for(memes_per_core=8),
             thread_safe=True,
         )
@@ -76,7 +76,7 @@ class ImageClassifier(Extractor):
         return Encoder(
             prepare=processor.prepare,
             run=lambda batch: dict(zip(VECTORS, processor.run(forward, batch), strict=True)),
-            legend={"classes": classifier.classes},
+            legend=classifier.legend,
             batch_size=processor.batch_size(model),
             thread_safe=True,
         )
@@ -92,7 +92,10 @@ class _Classifier:
         from torch import nn
 
         config = model.config
-        self.classes = [str(config.id2label[index]) for index in range(config.num_labels)]
+        classes = [str(config.id2label[index]) for index in range(config.num_labels)]
+        self.legend: dict[str, Any] = {"classes": classes}
+        if config.problem_type == "multi_label_classification":
+            self.legend["multi_label"] = True
         layers = {
             name: layer
             for name, layer in model.named_modules()

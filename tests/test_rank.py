@@ -12,7 +12,15 @@ from PIL import Image
 
 from memefuse.classifiers import HEADS, HeadError, Vectors, take
 from memefuse.classifiers.metrics import auroc
-from memefuse.pipeline import InputError, Options, export, rank, read_dataset
+from memefuse.pipeline import (
+    InputError,
+    Options,
+    export,
+    load_features,
+    load_model,
+    rank,
+    read_dataset,
+)
 from memefuse.pipeline.stages.policy import read_rules
 
 import references
@@ -135,6 +143,19 @@ def test_a_bad_policy_is_refused(content, cause):
         Path("p.txt").write_bytes(content)
     with pytest.raises(InputError, match=f"p.txt.*{cause}"):
         read_rules(Path("p.txt"))
+
+
+def test_each_kind_of_toxicity_is_explained_by_its_own_probability(cli, data, recipe, models):
+    config = shutil.copytree(models / "sst", Path("toxic").absolute()) / "config.json"
+    kind = {"problem_type": "multi_label_classification"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | kind))
+    own = extend(recipe, 'stages.toxicity.model = "./toxic"')
+    flags = ["--recipe", own, "--features", "toxicity"]
+    assert cli("train", data, *flags, "--head", "linear", "--out", "run").code == 0
+    said = next(load_model("run").predict_many(read_dataset(data), explain=True))
+    logits = load_features(read_dataset(data), ["toxicity.logits"], options=Options(recipe=own))
+    shares = [*said.explanation.sentiment["toxicity"].values()]
+    assert shares == pytest.approx(1 / (1 + np.exp(-logits.matrix[0])), abs=1e-5)
 
 
 def made_up(memes, ranking):

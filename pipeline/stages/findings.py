@@ -24,7 +24,8 @@ def read_findings(cached: CachedFeatures, row: int) -> Findings:
     found = Findings()
     for name in cached.results:
         stage = cached.stages[name]
-        classes = (read_spec(stage.store.folder) or {}).get("provenance", {}).get("classes")
+        legend = (read_spec(stage.store.folder) or {}).get("provenance", {})
+        classes = legend.get("classes")
 
         def read(column: str, name: str = name) -> Any:
             return cached.read(Feature(name, column), [row])[0].tolist()
@@ -43,6 +44,9 @@ def read_findings(cached: CachedFeatures, row: int) -> Findings:
             found.captions[name] = str(cached.read(Feature(name, CAPTION), [row])[0])
         elif "logits" in stage.extractor.vectors and classes:
             logits = np.array(read("logits"))
-            shares = np.exp(logits - np.logaddexp.reduce(logits))
+            # Classes that do not exclude each other may all be unlikely.
+            is_each = legend.get("multi_label")
+            total = np.logaddexp(0, logits) if is_each else np.logaddexp.reduce(logits)
+            shares = np.exp(logits - total)
             found.sentiment[name] = dict(zip(classes, shares.tolist(), strict=True))
     return found
