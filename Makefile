@@ -2,6 +2,7 @@
 # make train DATA=path/to/memes HEAD=mlp
 # make ablate DATA=path/to/memes
 # make predict RUN=runs/memes-mlp DATA=path/to/pictures OUT=scores.csv
+# make rank DATA=path/to/pictures OUT=ranked.csv
 #
 # Without DATA, the synthetic demo is used. ARGS passes any other flags on.
 
@@ -28,7 +29,7 @@ COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETE
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
-.PHONY: all install detectron2 inspect features train ablate predict test test-detectron2 lint
+.PHONY: all install detectron2 inspect features train ablate predict rank test test-detectron2 lint
 .PHONY: soak bench bench-ablate bench-job bench-scale bench-intervals bench-text bench-visualbert
 .PHONY: $(SCRIPTED) check check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
@@ -58,6 +59,9 @@ ablate: $(READY)
 
 predict: $(READY)
 	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
+
+rank: $(READY)
+	@$(BIN)/memefuse rank $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
 check: $(READY)
 	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)
