@@ -202,8 +202,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--part", choices=["accuracy", "template", "speed"], help="only this")
-    parser.add_argument("--sample", type=int, default=200, help="pictures to edit")
-    parser.add_argument("--cosines", type=int, default=15, help="of them, for the slow cosine")
+    parser.add_argument("--sample", type=int, default=150, help="pictures to edit")
+    parser.add_argument("--cosines", type=int, default=10, help="of them, for the slow cosine")
     parser.add_argument("--known", type=int, default=100_000, help="for the speed")
     arguments = parser.parse_args()
     halves: list[list[Meme]] = [[], []]
