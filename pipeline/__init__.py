@@ -5,7 +5,7 @@ from memefuse.pipeline.auditing import audit
 from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.summary import inspect
-from memefuse.pipeline.deduplicating import copies
+from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
 from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
@@ -30,6 +30,8 @@ keep_old_paths()
 
 __all__ = [
     "Ablation",
+    "Copies",
+    "Copy",
     "Dataset",
     "Explanation",
     "FeatureArrays",

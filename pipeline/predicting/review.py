@@ -115,7 +115,9 @@ def _write(
     failures: Sequence[Mapping[str, Any]],
     options: Options,
 ) -> None:
-    groups = group_copies([replace(memes[row], text=ranked[row].text) for row in ranked], options)
+    # Without OCR's texts, whose reading of a mirror or a screenshot would hide a copy.
+    given = {row: said.text for row, said in ranked.items() if said.text_source == "given"}
+    groups = group_copies([replace(memes[row], text=given.get(row)) for row in ranked], options)
     shown = [
         {**asdict(said), "image": memes[row].image, "group": group}
         for (row, said), group in zip(ranked.items(), groups.tolist(), strict=True)
