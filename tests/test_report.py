@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from browser import chromium
 
+from browser import chromium
 from helpers import edit_row, extend, read_csv, read_jsonl, scores
 
 MARKUP = '<img src=x onerror="document.title=1"> & <b>bold</b>'

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import chromium
 from playwright.sync_api import expect
 
 from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
@@ -18,6 +17,7 @@ from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
 from memefuse.pipeline.report.review import render_review
 
+from browser import chromium
 from helpers import ROOT, save_picture
 from packing import MEMES, content, hub_rows, manifest, pack_parquet, pack_zip
 

@@ -38,7 +38,20 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, features, train, ablate, predict, rank, copies, audit, runs, fit, cache, check],
+    commands=[
+        inspect,
+        features,
+        train,
+        ablate,
+        predict,
+        rank,
+        copies,
+        audit,
+        runs,
+        fit,
+        cache,
+        check,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="memefuse")
