@@ -88,7 +88,7 @@ def measure_browser(page: Path) -> None:
             tab.evaluate(PAINTED)
             return time.perf_counter() - start
 
-        times = {"opening": []}
+        times: dict[str, list[float]] = {"opening": []}
         for _ in range(OPENINGS):
             tab.goto("about:blank")
             times["opening"].append(seconds(tab.goto, page.absolute().as_uri()))

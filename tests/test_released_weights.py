@@ -1,4 +1,4 @@
-"""The default recipe's real models. The first run downloads about 4.3 GB."""
+"""The default recipe's real models. The first run downloads about 4.7 GB."""
 
 import re
 
@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_image
 from memefuse.features.device import Device
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.visualbert import VisualBert
-from memefuse.pipeline import ablate, demo_dataset, export, read_dataset
+from memefuse.pipeline import ablate, demo_dataset, export, rank, read_dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.recipes import read_recipe
 
@@ -127,3 +127,19 @@ def test_the_demo_needs_picture_and_text_together():
     assert min(rows[f"image + text, {head}"]["mean"] for head in ("mlp", "lightgbm")) > 0.95
     for alone in (rows["image alone"], rows["text alone"]):
         assert (alone["mean"], alone["verdict"]) == (pytest.approx(0.5, abs=0.05), "worse")
+
+
+def test_rank_puts_rudeness_first_and_follows_a_policy(tmp_path):
+    texts = {
+        "kind": "Have a lovely weekend, my friend",
+        "rude": "These stupid clouds are disgusting liars",
+        "storm": "Lightning and heavy rain tonight",
+    }
+    for name in texts:
+        draw_landscape(1, stormy=name == "storm").save(tmp_path / f"{name}.png")
+    rows = [{"id": name, "image": f"{name}.png", "text": text} for name, text in texts.items()]
+    memes = write_jsonl(tmp_path / "memes.jsonl", rows)
+    (policy := tmp_path / "rules.txt").write_text("No thunderstorms.")
+    plain, ruled = ({m.id: m.score for m in rank(memes, policy=p)} for p in (None, policy))
+    assert plain["rude"] > plain["storm"] > plain["kind"]
+    assert max(ruled, key=ruled.get) == "storm"

@@ -74,10 +74,11 @@ class AutoHead(Head):
         kept, held = np.split(np.arange(len(rows)), [len(kept)])
         common = self.model_dump(include={"seed", "seeds", "class_weights"})
         members: list[Member] = []
+        bias: Floats = np.zeros(classes)
         facts: dict[str, Any] = {"widths": widths, "tried": []}
         if RANKING in widths and len(widths) > 1 and classes == 2 and len(y) < FEW_LABELS:
             log.info("auto: with under %d memes, it is the few head", FEW_LABELS)
-            members, bias = [(MEMBERS["few"](**common), [*widths], 1.0)], np.zeros(classes)
+            members = [(MEMBERS["few"](**common), [*widths], 1.0)]
         elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
             blocks = without_ranking(inputs) if len(widths) > 1 else inputs
