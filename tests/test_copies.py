@@ -12,10 +12,11 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from memefuse.features.sketch import MIRROR, Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
+from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.matching.wording import same_words
 
-from helpers import edit_row
+from helpers import edit_row, picture
 
 
 def template(seed):
@@ -118,6 +119,13 @@ def test_small_print_in_a_corner_is_no_watermark_if_it_replaces_other_print():
     assert pairs(copies(save("in", **posts, c=posts["b"].resize((240, 248))))) == [
         ("c.png", "b.png")
     ]
+
+
+def test_plain_drawings_that_are_unlike_are_no_copies():
+    drawings = [draw_landscape(n // 2, stormy=n % 2) for n in range(20)]
+    for number, drawing in enumerate([*drawings, *map(picture, range(30))]):
+        drawing.save(f"{number}.png")
+    assert copies([f"{number}.png" for number in range(50)]).matches == []
 
 
 def test_mirroring_flips_the_same_bits_of_every_code():

@@ -9,6 +9,7 @@ import pytest
 from memefuse.cache import digest_bytes
 from memefuse.pipeline import InputError, read_dataset
 from memefuse.pipeline.data.decisions import COLUMNS, meme_key
+from memefuse.pipeline.data.forms.decision_files import join
 from memefuse.pipeline.data.sources import gather
 
 from helpers import save_picture, write_csv, write_xlsx
@@ -48,6 +49,19 @@ def test_a_meme_counts_once_wherever_its_text_came_from():
     saved("a.csv", row(0, "hateful", 9), row(1))
     saved("b.csv", row(0, "not hateful", text="=words 0"), row(1, "0", text="other words"))
     assert labels("Downloads") == {"0.png": 1, "1.png": 1, "1.png#2": 0}
+
+
+def test_a_forgotten_download_and_an_overruled_correction_are_told_of(caplog):
+    first, second = saved("decisions.csv", row(0, "0")), saved("decisions (1).csv", row(0), row(1))
+    assert labels(first) == {"0.png": 0} and "not read: decisions (1).csv" in caplog.text
+    caplog.clear()
+    assert labels(join([str(second), str(first)])[0]) == {"0.png": 0, "1.png": 1}
+    assert "one time and two labels: 1" in caplog.text and "not read" not in caplog.text
+
+
+def test_too_few_of_a_class_is_told_by_its_name(cli, recipe):
+    lopsided = saved("a.csv", *(row(n, "not hateful" if n > 1 else "hateful") for n in range(20)))
+    assert "the class 'hateful' is left in 1" in cli("train", lopsided, "--recipe", recipe).error
 
 
 def test_a_lost_time_is_an_error_only_where_it_decides():

@@ -21,12 +21,13 @@ from memefuse.pipeline import (
     rank,
     read_dataset,
 )
+from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.stages.policy import read_rules
 
 import references
 from helpers import cosines, extend, read_csv, read_jsonl, save_picture, scores, write_csv
 
-RULES = ["No cats.", "Do not mock the rain, e.g. by singing.", "বৃষ্টি নিয়ে ঠাট্টা নয়।"]
+RULES = ["No cats.", "Do not mock the rain, e.g. Mr. Cloud vs. Ms. Sun.", "বৃষ্টি নিয়ে ঠাট্টা নয়।"]
 
 
 @pytest.fixture
@@ -78,7 +79,9 @@ def test_a_failed_meme_keeps_its_row_and_ids_stay_text(ranks):
     header, *rows = [line.split(",") for line in result.out.splitlines()]
     assert header == ["id", "score"] and "by their pictures alone: 3" in result.err
     assert [(n, bool(score)) for n, score in rows] == [("'=1+1.png", 1), ("a.png", 0), ("b.png", 1)]
-    assert "not a probability" in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert "not a probability" in page and '"text_source": "given"' not in page
+    assert "Give --report too" in ranks("queue", "--shuffle").error
 
 
 def test_a_shuffled_page_is_a_sample_of_all_scores(ranks, train, cli, data, monkeypatch):
@@ -118,6 +121,7 @@ def test_texts_alone_are_refused(ranks):
     [
         "{}\n{}\n{}",
         "{} {}  {}\n",
+        "Rules\n=====\n#1 {}\n#2 {}\n(3) {}\n",
         "# Our rules\r\n\r\n- {0}\r\n* {1}\r\n---\r\n 3. {2}\r\n• {0}\r\n",
     ],
 )
@@ -205,6 +209,8 @@ def test_a_run_keeps_its_policy(cli, data, own):
     assert metrics["test"]["auroc"] > 0.9 and "from a ranking" not in str(metrics["warnings"])
     stage = json.loads(Path("run/run.json").read_text())["stages"]["rank"]
     assert stage["identity"]["settings"]["rules"] == ["No cats."]
+    assert "a policy of its own" in Path("run/README.md").read_text()
+    assert len(Reference.load(Path("run/training.safetensors").read_bytes()).memes) == 48 + 12
     Path("rules.txt").unlink()
     shutil.rmtree("cache")
     again = scores(cli("predict", "run", data, "--split", "test").out)

@@ -6,13 +6,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
 from memefuse.pipeline.ownership import REVIEW, starts_as
-from memefuse.pipeline.predicting import review
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
 from memefuse.pipeline.report.review import render_review
@@ -153,9 +151,7 @@ def test_filters_by_text_score_and_label(tab):
     assert visible(tab) == ["3.png"]
 
 
-def test_decisions_follow_the_memes_and_not_their_names(tab, monkeypatch):
-    # With no text, nothing but the matcher would keep these tiny pictures apart.
-    monkeypatch.setattr(review, "group_copies", lambda memes, _: np.arange(len(memes)))
+def test_decisions_follow_the_memes_and_not_their_names(tab):
     memes = [replace(meme, text=None) for meme in make_memes()]
     show(tab, memes)
     press(tab, "h n s")
@@ -194,6 +190,29 @@ def test_without_storage_it_says_so_and_a_file_brings_decisions_back(trouble, ta
     tab.get_by_label("Load decisions").set_input_files(saved)
     expect(tab.locator("#said")).to_have_text("Loaded 3 decisions.")
     assert (current(tab), decided(tab)[:3]) == ("3.png", ["Hateful", "Not hateful", "Hateful"])
+
+
+def test_a_saved_file_is_known_again_as_input_and_after_a_spreadsheet(tab):
+    show(tab, make_memes(4), by_ocr=range(4))
+    press(tab, "h h h h")
+    show(tab, read_dataset(saved := save(tab)).memes, "again.html")
+    assert set(decided(tab)) == {"Hateful"}
+    text = saved.read_text(encoding="utf-8")
+    for label in ("0", "Not_Hateful", "perhaps"):
+        text = text.replace('"hateful"', label, 1)
+    saved.write_text(text, encoding="utf-8")
+    tab.get_by_label("Load decisions").set_input_files(saved)
+    expect(tab.locator("#said")).to_contain_text("unknown label or time, and left out: 1")
+    assert decided(tab) == ["Not hateful", "Not hateful", "Hateful", "Hateful"]
+
+
+def test_wide_pictures_that_have_not_loaded_do_not_widen_a_narrow_page(tab):
+    tab.set_viewport_size({"width": 360, "height": 640})
+    memes = make_memes(15)
+    for seed, meme in enumerate(memes):
+        save_picture(meme.image, seed, size=(700, 560))
+    show(tab, memes)
+    assert tab.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_copies_stand_together_and_one_key_labels_them(tab):

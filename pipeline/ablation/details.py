@@ -63,8 +63,8 @@ def _weights(trial: Trial) -> dict[str, float]:
     """Each feature's mean over the rounds, if the head learned them."""
     if not (trial.outcome and np.isfinite(trial.outcome.feature_weights).any()):
         return {}
-    means = np.nanmean(trial.outcome.feature_weights, 1).tolist()
-    return dict(zip(map(str, trial.features), means, strict=True))
+    pairs = zip(trial.features, trial.outcome.feature_weights, strict=True)
+    return {str(name): float(np.nanmean(own)) for name, own in pairs if np.isfinite(own).any()}
 
 
 def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:

@@ -85,7 +85,8 @@ def evaluate(
         warnings += wish.cautions(*held_out)
     except HeadError as error:
         unmet = str(error)
-    taught = [design.memes[index] for index in rows.train], take(inputs, rows.train)
+    learned = rows.train if head.before_refit is head else np.concatenate([rows.train, rows.val])
+    taught = [design.memes[index] for index in learned], take(inputs, learned)
     return Evaluation(
         taught, held_out, threshold, unmet, figures, by_dataset, predictions, warnings
     )

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 1 / 8
 LEFT_OUT = "copies of held-out memes"  # In place of a split's name.
-MORE_GROUPS = "Add memes that are unlike the others, with new values of any --group-column."
+MORE_GROUPS = "Add memes of it that are unlike the others, with new values of any --group-column."
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def require_classes(dataset: Dataset, labels: list[int | None]) -> None:
             place = first.origin.place if first and first.origin else dataset.path
             raise InputError(
                 f"{place}: no usable training meme has the class {name!r}, from here on. "
-                "Training needs every class; check the labels, --hateful and --label-column."
+                "Training needs every class. Label some, or check --hateful and --label-column."
             )
 
 
@@ -199,9 +199,12 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
             smallest: list[int] = min(stratum[:-1], key=len, default=[])
             held += taken or smallest
         if len({memes[row].label for row in held}) < 2:
+            sizes = Counter(label for _, label in {(groups[row], memes[row].label) for row in rows})
+            size, scarce = min((sizes[index], name) for index, name in enumerate(dataset.classes))
             raise InputError(
-                f"{dataset.path}: {len(rows)} training memes in {len(members)} groups of like ones "
-                f"are too few to hold out a {target} split. {MORE_GROUPS}"
+                f"{dataset.path}: {len(rows)} training memes are too few to hold out a {target} "
+                f"split. Groups of like memes stay whole, and the class {scarce!r} is left in "
+                f"{size} of them. {MORE_GROUPS}"
             )
         taught, is_held = {*untied(np.array(rows), np.array(held), ties).tolist()}, {*held}
         for row in is_held | {*rows} - taught:

@@ -14,6 +14,8 @@ from memefuse.pipeline.matching.alignment import Grey, Overlay, blur, contrast
 Mask = NDArray[np.bool_]
 
 LEAST_CORRELATION = 0.4
+# A watermark leaves most pixels alone. A change of tone leaves none, but keeps the correlation.
+MOST_MARKED, SAME_BUT_TONE = 0.18, 0.95
 # What resampling and compression do: grey levels, and a share of the contrast around a pixel.
 NOISE, EDGE_NOISE = 12, 0.2
 STROKE = 36  # Grey levels by which print differs, at least, from what lies under it.
@@ -33,15 +35,17 @@ def compare(both: Overlay) -> float | None:
     x, y = (grey.ravel() - grey.mean() for grey in (a, b))
     if (correlation := float(x @ y / (1 + np.sqrt((x @ x) * (y @ y))))) < LEAST_CORRELATION:
         return None
-    changed = _unexplained(a, b)
+    slack = NOISE + EDGE_NOISE * np.minimum(contrast(a), contrast(b))
+    if correlation < SAME_BUT_TONE and (np.abs(a - b) > slack).mean() > MOST_MARKED:
+        return None
+    changed = _unexplained(a, b, slack)
     if changed.sum() >= LEAST_CHANGE:
         changed &= ~_marks_at_edges(changed, a, b)
     return correlation if changed.sum() < LEAST_CHANGE or _lies_across(changed, a, b) else None
 
 
-def _unexplained(a: Grey, b: Grey) -> Mask:
+def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
     """The pixels that differ by more than one translucent ink, on either picture, explains."""
-    slack = NOISE + EDGE_NOISE * np.minimum(contrast(a), contrast(b))
     changed: Mask = np.abs(a - b) > slack
     if changed.sum() < LEAST_CHANGE:
         return changed

@@ -20,7 +20,7 @@ from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW, SCORES
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
+from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, check_shuffle
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
 from memefuse.pipeline.runs.run_folder import run_files
@@ -68,6 +68,7 @@ def predict(
         model = load_model(model, head=head, options=options)
     elif head or options:
         raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
+    check_shuffle(shuffle, report)
     sources = [inputs] if isinstance(inputs, Source) else list(inputs)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)

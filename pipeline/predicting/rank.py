@@ -19,6 +19,7 @@ from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.predicting.shortlist import check_shuffle
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.stages.cached import CachedFeatures
@@ -76,6 +77,7 @@ def rank(
         Each meme's score, in the order of the input. No score depends on the other memes.
     """
     options = options or Options()
+    check_shuffle(shuffle, report)
     sources = [inputs] if isinstance(inputs, Source) else list(inputs)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
@@ -120,11 +122,11 @@ def _extract(
     # With no memes yet, so that their script does not choose the OCR engine for one another.
     dataset = Dataset("input", Path("the input"), (), BINARY_CLASSES, {})
     recipe = with_rules(recipe_for(dataset, options), rules)
+    dataset = read = dataset.with_memes(memes)
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)
-        memes = [replace(meme, text=meme.text or "") for meme in memes]
-    dataset = dataset.with_memes(memes)
-    cached = fill_cache(dataset, recipe, [str(RANK)], options)
+        read = dataset.with_memes(replace(meme, text=meme.text or "") for meme in memes)
+    cached = fill_cache(read, recipe, [str(RANK)], options)
     return [*cached.with_texts(dataset).memes], cached
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.source import fetch
 from memefuse.pipeline.data.tasks import TASK_CLASSES
@@ -107,6 +108,12 @@ def _explain_first(
     return {row: replace(ranked[row], explanation=said.explanation) for row, said in again}
 
 
+def _with_first_source(meme: Meme, said: Prediction) -> Prediction:
+    """A saved decision keeps OCR's text, which must not make it another meme."""
+    was_read = meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr"
+    return replace(said, text_source="ocr") if was_read else said
+
+
 def _write(
     page: Path,
     run: Mapping[str, Any],
@@ -115,6 +122,7 @@ def _write(
     failures: Sequence[Mapping[str, Any]],
     options: Options,
 ) -> None:
+    ranked = {row: _with_first_source(memes[row], said) for row, said in ranked.items()}
     # Without OCR's texts, whose reading of a mirror or a screenshot would hide a copy.
     given = {row: said.text for row, said in ranked.items() if said.text_source == "given"}
     groups = group_copies([replace(memes[row], text=given.get(row)) for row in ranked], options)

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memefuse.pipeline.data.labels import meaning
+from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.predicting.prediction import Prediction
 
 MOST_REVIEWED = 2000  # A page with more pictures opens slowly.
+
+
+def check_shuffle(shuffle: bool, report: object) -> None:
+    if shuffle and report is None:
+        raise InputError("--shuffle orders the review page. Give --report too.")
 
 
 class Shortlist:

@@ -87,6 +87,9 @@ def render_card(
     ]
     if models:
         parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
+    for stage in record["stages"].values():
+        if stage["identity"]["extractor"] == "ranking" and "rules" in stage["identity"]["settings"]:
+            parts.append("Its ranking goes by a policy of its own, whose rules are in `run.json`.")
     for (name, (own_record, own)), cautions in zip(labels.items(), told, strict=True):
         parts += [] if is_one else [f"## Label: {_text(name)}"]
         for heading, blocks in _sections(own_record, own, cautions).items():
@@ -130,7 +133,7 @@ def _scores(metrics: Record) -> Iterator[str]:
     yield _table(["dataset", "scored on", "memes", titles[0], "95% interval", *titles[1:]], rows)
     yield (
         "Memes count as they are in each split. The validation split also made the model's "
-        "choices, so its scores are optimistic."
+        "choices, so its scores are optimistic. The heads `few` and `auto` then learn from it too."
     )
 
 

@@ -48,8 +48,9 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
     groups: dict[object, list[dict[str, Any]]] = {}
     for index, (meme, preview) in enumerate(zip(memes, _previews(memes), strict=True)):
         card = make_card(meme["id"], meme["text"], preview.uri, meme["explanation"])
+        score = _as_shown(meme["proba"])
         shown = {"card": card, "size": preview.size, "said": meme, "data": _data(meme, preview)}
-        groups.setdefault(meme.get("group", index), []).append(shown)
+        groups.setdefault(meme.get("group", index), []).append(shown | {"score": score})
     choices = _choices(run["classes"])
     data = {
         # Pages that ask the same question share their decisions.
@@ -76,12 +77,17 @@ def _choices(classes: Sequence[str]) -> list[tuple[str, list[str]]]:
     return [(classes[1], ["H" if classes[1] == "hateful" else "Y", "1"]), (classes[0], ["N", "0"])]
 
 
+def _as_shown(score: float) -> str:
+    """Where hate is rare, most probabilities are under 0.01."""
+    return f"{score:.4f}" if 0 < score < 0.01 else f"{score:.2f}"
+
+
 def _data(meme: Record, preview: Preview) -> Record:
     """What the script needs to filter a meme, and to write its row."""
     image, source = meme["image"], meme["text_source"]
     return {
         "key": meme_key(preview.digest, meme["text"] if source == "given" else None),
-        "score": round(meme["proba"], 2),  # As it is shown.
+        "score": float(_as_shown(meme["proba"])),
         "predicted": meme["label_name"],
         "row": {
             "id": meme["id"],

@@ -8,7 +8,7 @@ from pathlib import Path
 from memefuse.features.ranking import Ranking
 from memefuse.pipeline.data.tables import decode_text
 from memefuse.pipeline.data.text import normalise_text
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Feature, Recipe
 
@@ -17,8 +17,10 @@ log = logging.getLogger(__name__)
 RANK = Feature("rank", "score")
 LARGEST_FILE, MOST_RULES = 100_000, 200
 LONGEST_RULE = 40  # Words. SigLIP reads 64 tokens.
-_BULLET = re.compile(r"^([-*+•\u2013]|\(?\d{1,3}[.)])\s+")
-_SENTENCE_END = re.compile(r"(?<=[.!?।])(?<![A-Z]\.)\s+(?![a-z\s])")
+_HEADING = re.compile(r"(?m)^[ \t]*#(?!\d).*|^.*(?=\n===)")  # Markdown's two kinds.
+_BULLET = re.compile(r"^\s*([-*+•\u2013]|\(?\d{1,3}[.)]|#\d+[.:]?)\s+")
+_NO_END = "".join(rf"(?<!\b{word}\.)" for word in ("[A-Za-z]", "vs", "Mr", "Mrs", "Ms", "Dr", "St"))
+_SENTENCE_END = re.compile(rf"(?<=[.!?।]){_NO_END}\s+(?![a-z\s])")
 _ADVICE = "Give a plain text file with a rule on each line."
 
 
@@ -33,7 +35,7 @@ def with_rules(recipe: Recipe, rules: list[str]) -> Recipe:
 
 
 def read_rules(policy: str | Path | None) -> list[str]:
-    """Each sentence of each line of a file, less bullets, repeats and lines that start with #."""
+    """Each sentence of each line of a file, less headings, bullets and repeats."""
     if policy is None:
         return []
     path = expand(policy)
@@ -47,11 +49,11 @@ def read_rules(policy: str | Path | None) -> list[str]:
     if data.startswith((b"PK\3\4", b"%PDF", b"{\\rtf", b"\xd0\xcf")):
         raise InputError(f"--policy {path} is a word processor's file, or a PDF. {_ADVICE}")
     rules: dict[str, int] = {}
-    for number, line in enumerate(decode_text(path, data).splitlines(), 1):
-        if not (line := normalise_text(line)).startswith("#"):
-            for sentence in _SENTENCE_END.split(_BULLET.sub("", line)):
-                if any(map(str.isalpha, sentence)):
-                    rules.setdefault(" ".join(sentence.split()), number)
+    text = _HEADING.sub("", "\n".join(map(normalise_text, decode_text(path, data).splitlines())))
+    for number, line in enumerate(text.splitlines(), 1):
+        for sentence in _SENTENCE_END.split(_BULLET.sub("", line)):
+            if any(map(str.isalpha, sentence)):
+                rules.setdefault(" ".join(sentence.split()), number)
     if not 0 < len(rules) <= MOST_RULES:
         raise InputError(f"--policy {path} has {len(rules)} rules. Give from 1 to {MOST_RULES}.")
     for rule, number in rules.items():
@@ -59,4 +61,5 @@ def read_rules(policy: str | Path | None) -> list[str]:
             log.warning(
                 "%s, line %d: only about %d words of a rule are read", path, number, LONGEST_RULE
             )
+    log.info("%s: its rules are %s", path, listing(map(repr, rules)))
     return [*rules]

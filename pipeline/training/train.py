@@ -8,6 +8,7 @@ from typing import Any
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
@@ -91,9 +92,9 @@ def train(
     check_out(folder or Path("runs"), held, [*readings][1:])
     backbones = equip(model, recipe, names, options)
     model.check([str(feature) for feature in recipe.select(names or [])])
-    design, cached, ocr = _design_for(splits, recipes, model, names, options)
-    if len(design.known) < TOO_FEW_LABELS and RANK not in chosen and _suits_ranking(design):
+    if RANK not in chosen and _would_gain_from_ranking(datasets):
         log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
+    design, cached, ocr = _design_for(splits, recipes, model, names, options)
     record = {
         **stamp(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
@@ -124,8 +125,10 @@ def train(
     return Run(folder, metrics)
 
 
-def _suits_ranking(design: Design) -> bool:
-    return design.dataset.classes == BINARY_CLASSES and design.dataset.has("image")
+def _would_gain_from_ranking(datasets: Sequence[Dataset]) -> bool:
+    labels = sum(meme.label is not None for each in datasets for meme in each.memes)
+    suits = all(each.classes == BINARY_CLASSES and each.has("image") for each in datasets)
+    return suits and labels < TOO_FEW_LABELS
 
 
 def _about(task: str, message: str) -> str:

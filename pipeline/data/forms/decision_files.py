@@ -84,6 +84,8 @@ def read(
     for path in saved.paths:
         files.record(path, table := files.tables(path)[0])
         every += read_rows(_as_written(table), "train", chosen)
+    _warn_of_other_files(saved.paths)
+    _warn_of_corrections(every)
     rows, changed = _latest(every, lambda row: _key(row) or (row.image, row.text))
     # One page may have had a meme's text from OCR, and another the same text from a table.
     rows, more = _latest(rows, lambda row: (picture_part(_key(row)) or row.image, row.text))
@@ -97,6 +99,25 @@ def read(
     rows = _with_pictures(rows, images)
     _number_repeated_ids(rows)
     return rows, files
+
+
+def _warn_of_other_files(paths: Sequence[Path]) -> None:
+    """A browser names a second download `decisions (1).csv`, which is easy to miss."""
+    beside = (each for folder in {p.parent for p in paths} for each in folder.glob("decisions*"))
+    if others := sorted(p.name for p in beside if p not in paths and is_decision_file(p)):
+        log.warning("not read: %s. To add them, give them all, as decisions*.csv", listing(others))
+
+
+def _warn_of_corrections(rows: Iterable[Row]) -> None:
+    """A label that was changed in a spreadsheet keeps its time, and so ties with other files."""
+    first: dict[Hashable, Row] = {}
+    pairs = ((first.setdefault((_key(row), row.origin.label(TIME)), row), row) for row in rows)
+    if ties := [(a, b) for a, b in pairs if _key(a) and _decision(a) != _decision(b)]:
+        log.warning(
+            "decisions that have one time and two labels: %d, such as %s and %s. The latter "
+            "counts, so name a file that you corrected last.",
+            *(len(ties), *(row.place for row in ties[0])),
+        )
 
 
 def _has_labels(path: Path, files: TableFiles) -> bool:

@@ -140,22 +140,37 @@ function parseCsv(text) {
   return rows.slice(1).map((row) => Object.fromEntries(rows[0].map((name, at) => [name, row[at]])));
 }
 
+// As `train` reads a label that was typed in a spreadsheet. Undefined if it is no class.
+function readLabel(cell) {
+  const name = folded(cell).replace(/[_-]/g, " ");
+  if (classes.length === 2 && ["1", "0"].includes(name)) return classes[name === "1" ? 0 : 1];
+  return [...classes, ""].find((each) => folded(each).replace(/[_-]/g, " ") === name);
+}
+
 async function load(files) {
-  let [found, taken] = [0, 0];
+  const other = [...files].find((file) => !/\.[ct]sv$/i.test(file.name));
+  if (other) return say(`${other.name} is not a CSV file. Save it as one, and load that.`);
+  let [taken, older, unclear] = [0, 0, 0];
   for (const file of files) {
-    for (const { meme_key: key, label, decided_at } of parseCsv(await file.text())) {
-      const at = Date.parse(decided_at);
-      if (!onPage.has(key) || !at || ![...classes, ""].includes(label)) continue;
-      found += 1;
-      if (at < decisions.get(key)?.at) continue;
-      keep(key, { label: label || UNDECIDED, at, filed: label });
-      taken += 1;
+    for (const row of parseCsv(await file.text())) {
+      if (!onPage.has(row.meme_key)) continue;
+      const [at, label] = [Date.parse(row.decided_at), readLabel(row.label ?? "?")];
+      if (!at || label === undefined) unclear += 1;
+      else if (at < decisions.get(row.meme_key)?.at) older += 1;
+      else {
+        keep(row.meme_key, { label: label || UNDECIDED, at, filed: label });
+        taken += 1;
+      }
     }
   }
   refresh();
   moveTo(shown.find(isOpen) ?? current);
-  const older = found > taken ? ` Older than those here, and left out: ${found - taken}.` : "";
-  say(found ? `Loaded ${counted(taken, "decision")}.${older}` : "No decision on these memes is in that file.");
+  if (!(taken || older || unclear)) return say("No decision on these memes is in that file.");
+  say(
+    `Loaded ${counted(taken, "decision")}.` +
+      (older ? ` Older than those here, and left out: ${older}.` : "") +
+      (unclear ? ` With an unknown label or time, and left out: ${unclear}.` : ""),
+  );
 }
 
 // ---- What is shown
