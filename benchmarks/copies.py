@@ -132,13 +132,13 @@ def one_template(template: Meme, folder: Path, options: Options) -> None:
     ]
     memes = [saved(each, folder, random) for each in [*variants, *edited]]
     matcher = Matcher(memes, options, range(len(variants)))
-    start = time.process_time()
+    start = time.perf_counter()
     found = [{row for row, _ in matcher.find(len(variants) + n)} for n in range(len(edited))]
     print(
         f"Among {len(variants)} captions of one picture, {len(edited)} edited copies: "
         f"{sum(n in own for n, own in enumerate(found))} found, "
         f"{sum(bool(own - {n}) for n, own in enumerate(found))} with a false match, "
-        f"{1000 * (time.process_time() - start) / len(edited):.0f} ms each"
+        f"{1000 * (time.perf_counter() - start) / len(edited):.0f} ms each"
     )
 
 
@@ -191,11 +191,11 @@ def speed(
     files = [Meme("", "", path, None, None) for path in known.iterdir()]
     matcher, seconds = Matcher([*files, *sought], options, range(total), known), []
     for row in range(total, total + len(sought)):
-        start = time.process_time()
+        start = time.perf_counter()
         list(matcher.find(row))
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     mean, worst = 1000 * np.mean(seconds), 1000 * np.quantile(seconds, 0.95)
-    print(f"A search: {mean:.0f} ms of CPU time on average, and {worst:.0f} ms at the 95th centile")
+    print(f"A search: {mean:.0f} ms on average, and {worst:.0f} ms at the 95th centile")
 
 
 def main() -> None:

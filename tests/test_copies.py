@@ -16,7 +16,7 @@ from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.matching.wording import same_words
 
-from helpers import edit_row, picture
+from helpers import edit_row, save_picture
 
 
 def template(seed):
@@ -122,9 +122,10 @@ def test_small_print_in_a_corner_is_no_watermark_if_it_replaces_other_print():
 
 
 def test_plain_drawings_that_are_unlike_are_no_copies():
-    drawings = [draw_landscape(n // 2, stormy=n % 2) for n in range(20)]
-    for number, drawing in enumerate([*drawings, *map(picture, range(30))]):
-        drawing.save(f"{number}.png")
+    for number in range(20):
+        draw_landscape(number // 2, stormy=number % 2).save(f"{number}.png")
+    for number in range(20, 50):
+        save_picture(Path(f"{number}.png"), number)
     assert copies([f"{number}.png" for number in range(50)]).matches == []
 
 

@@ -23,6 +23,7 @@ LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and no letter.
 # A translucent watermark's ink: the shade that it darkens towards and how far at most, and the
 # same for lightening. They are white, black, grey and the grey of a strong colour.
 INKS = ((0, 0.1, 255, 0.7), (0, 0.6, 255, 0), (128, 0.65, 128, 0.65), (76, 0.65, 76, 0.65))
+MOST_SOLID = 0.25  # The share of print that lies deep inside its strokes.
 FAINT = 130  # Grey levels. An outlined caption differs by more from what lies under it.
 # Where an opaque mark may lie, in shares of the picture's sides.
 SIDE_GAP, OFF_CENTRE, WIDEST = 0.06, 0.12, 0.85
@@ -108,6 +109,8 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
 
 def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     """Whether it is faint print added about the centre, or one slanted line through it."""
+    if (blur(changed.astype(np.float32), 2) > 0.95).sum() > MOST_SOLID * changed.sum():
+        return False
     places, difference = _places(changed), (a - b)[changed]
     is_faint = np.quantile(np.abs(difference), 0.9) < FAINT
     is_central = np.abs(places.mean(0) / changed.shape).max() < 0.2
