@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,8 @@ def test_a_run_and_an_ablation_share_a_folder_and_are_listed(train, ablate, cli,
     best = ablate(*KNN, "--out", "runs/both").json["results"][0]
     assert cli("predict", "runs/both", data / "val.jsonl").code == 0
     put({"runs/other/run.json": '{"files": []}', "runs/begun/ablation.json": '{"format": 1}'})
+    # Dates are in whole seconds, so this one could tie with the ablation's.
+    os.utime("runs/begun/ablation.json", (time.time() + 60,) * 2)
     found = {entry.pop("kind"): entry for entry in cli("runs", "--json").json}
     assert list(found) == ["run", "ablation", "unfinished ablation"]
     assert [*found["run"].values()][:-1] == [

@@ -184,7 +184,8 @@ def test_names_stay_text_in_the_card(train):
     assert card.data.eval_results[0].dataset_name == name and "my files" not in card.content
     tokens = MarkdownIt().enable("table").parse(card.text[: card.text.index("## Limits")])
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text"}
+    markup = [(child.type, child.content) for child in inline if child.type != "text"]
+    assert markup == [("code_inline", "few"), ("code_inline", "auto")]  # The card's own words.
     shown = "".join(child.content for child in inline)
     assert all(each in shown for each in [name, *classes])
 
