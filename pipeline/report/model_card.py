@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 from memefuse.classifiers.metrics import METRIC_TITLES
-from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.report.queue_wording import (
     describe_queue,
     format_threshold,
@@ -17,7 +16,7 @@ from memefuse.pipeline.report.queue_wording import (
     queue_lines,
 )
 from memefuse.pipeline.report.sharing import without_folders
-from memefuse.pipeline.report.tables import Record
+from memefuse.pipeline.report.tables import Record, markdown_table, one_line
 
 # Each metric's name on the Hub.
 HUB_METRICS = {
@@ -140,8 +139,8 @@ def _scores(metrics: Record) -> Iterator[str]:
 def _queue(metrics: Record) -> Iterator[str]:
     if metrics["threshold"] is None:
         return
-    rule = metrics["threshold_by"] or "the best macro F1 on validation"
-    rule = rule if metrics["threshold_by"] or metrics["val"]["queue"] else "default"
+    unasked = "the best macro F1 on validation" if metrics["val"]["queue"] else "default"
+    rule = metrics["threshold_by"] or unasked
     harmless, hateful = map(sum, metrics["val"]["confusion"])
     share = metrics["prevalence"] or hateful / (harmless + hateful)
     yield (
@@ -196,12 +195,11 @@ def _names(value: Any) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    first, *lines = (f"| {' | '.join(map(_text, cells))} |" for cells in (header, *rows))
-    return "\n".join([first, "|---" * len(header) + "|", *lines])
+    return markdown_table(header, rows, _text)
 
 
 def _line(text: str) -> str:
-    return " ".join(printable(text).split())
+    return one_line(text).strip()
 
 
 def _text(text: str) -> str:

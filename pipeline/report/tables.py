@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
@@ -119,25 +119,31 @@ def as_csv(rows: Sequence[Record], columns: Sequence[str]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     for values in (map(row.get, columns) for row in rows):
-        writer.writerow(as_cell(_one_line(v)) if isinstance(v, str) else v for v in values)
+        writer.writerow(as_cell(one_line(v)) if isinstance(v, str) else v for v in values)
     return text.getvalue()
 
 
 def as_markdown(table: Table, *above: str) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(text))
+        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", one_line(text))
 
-    lines = [f"| {' | '.join(map(escape, cells))} |" for cells in (table.header, *table.body)]
-    lines.insert(1, "|---" * len(table.header) + "|")
+    grid = markdown_table(table.header, table.body, escape)
     below = [table.caption, *table.notes]
-    return "\n\n".join([*map(escape, above), "\n".join(lines), *map(escape, below)]) + "\n"
+    return "\n\n".join([*map(escape, above), grid, *map(escape, below)]) + "\n"
+
+
+def markdown_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], escape: Callable[[str], str]
+) -> str:
+    first, *lines = (f"| {' | '.join(map(escape, cells))} |" for cells in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *lines])
 
 
 def as_latex(table: Table) -> str:
     """It needs the booktabs package."""
 
     def escape(text: str) -> str:
-        plain = _one_line(text).translate(str.maketrans(LATEX))
+        plain = one_line(text).translate(str.maketrans(LATEX))
         return re.sub(r"(?<!\S)-(?=\d\.)", "$-$", plain)
 
     rows = table.header, *table.body
@@ -164,5 +170,5 @@ def _span(low: float | None, high: float | None, form: str) -> str:
     return "" if low is None else f"{low:{form}} to {high:{form}}"
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"\s+", " ", printable(text))
