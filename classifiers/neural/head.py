@@ -79,7 +79,7 @@ class NetworkHead(Head):
     def _fit_seed(self, seed: int, train: "Labelled", held_out: "Labelled") -> "dict[str, Tensor]":
         import torch
 
-        from memefuse.classifiers.neural.loop import Loop, Schedule
+        from memefuse.classifiers.neural.loop import Loop, Schedule, has_bfloat16
 
         torch.manual_seed(seed)
         network = self._build(self._facts["classes"])
@@ -94,7 +94,14 @@ class NetworkHead(Head):
             [{"params": p, "lr": rate, "weight_decay": d} for (rate, d), p in groups.items()],
             fused=True,
         )
-        schedule = Schedule(self.epochs, self.batch_size, seed, self.patience, self.fine_tunes)
+        schedule = Schedule(
+            self.epochs,
+            self.batch_size,
+            seed,
+            self.patience,
+            decays=self.fine_tunes,
+            mixed_precision=self.fine_tunes and has_bfloat16(self._bench.device),
+        )
         show = self._bench.show if self.fine_tunes else None
         return Loop(network, optimiser, schedule, show).fit(train, held_out)
 

@@ -54,6 +54,14 @@ class Schedule:
     seed: int
     patience: int | None = None  # Epochs without a gain before it stops.
     decays: bool = False  # Pretrained weights need a rate that warms up, and then falls to zero.
+    mixed_precision: bool = False  # Of the training steps. Predictions are always in float32.
+
+
+def has_bfloat16(device: str) -> bool:
+    """In hardware. Where it is emulated, it is slower than float32."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def trained_weights(network: nn.Module) -> dict[str, Tensor]:
@@ -129,7 +137,10 @@ class Loop:
         # For dropout. Only a seed's lowest 32 bits count, so the two numbers are mixed.
         mixed = np.random.SeedSequence([self.schedule.seed, self.progress.step]).generate_state(1)
         torch.manual_seed(int(mixed[0]))
-        loss = _total_loss(_forward(self.network, train.examples, rows), train, rows)
+        device = next(self.network.parameters()).device.type
+        with torch.autocast(device, torch.bfloat16, self.schedule.mixed_precision):
+            logits = _forward(self.network, train.examples, rows)
+        loss = _total_loss(logits.float(), train, rows)
         self.optimiser.zero_grad()
         # By the full size, so that a short last batch counts for less.
         (loss / min(self.schedule.batch_size, len(train.y))).backward()
