@@ -23,13 +23,14 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PACKAGES := cache classifiers features pipeline
 # Each runs the script of its name in benchmarks/.
-SCRIPTED := $(addprefix bench-,captions containers copies feed few labels ocr predict prevalence rank review suite)
+SCRIPTED := $(addprefix bench-,captions containers copies engines feed few labels ocr predict prevalence rank review suite table)
 
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
-.PHONY: all install detectron2 inspect features train ablate predict rank test test-detectron2 lint
+.PHONY: all install detectron2 tesseract inspect features transcribe train ablate predict rank
+.PHONY: test test-detectron2 lint
 .PHONY: soak bench bench-ablate bench-job bench-scale bench-intervals bench-text bench-visualbert
 .PHONY: $(SCRIPTED) check check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
@@ -45,11 +46,27 @@ detectron2:
 		--override-channels python=3.12 pip 'detectron2=0.6=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
 	@$(MAKE) --no-print-directory install VENV=$(DETECTRON2)
 
+# For Bengali on pictures. conda-forge's build needs no root, and memefuse looks in its own BIN.
+tesseract: $(READY)
+	@if PATH="$(BIN):$$PATH" tesseract --list-langs 2> /dev/null | grep -qx ben; then :; \
+	elif command -v $(CONDA) > /dev/null; then \
+		$(CONDA) create -y -q -p "$(abspath $(VENV))/tesseract" -c conda-forge --override-channels tesseract >&2 && \
+		ln -sf ../tesseract/bin/tesseract $(BIN)/tesseract; \
+	elif command -v brew > /dev/null; then brew install tesseract-lang >&2; \
+	elif command -v apt-get > /dev/null; then as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
+		$$as_root apt-get update -qq >&2 && \
+		$$as_root apt-get install -qq --no-install-recommends tesseract-ocr tesseract-ocr-ben >&2; \
+	else echo "Install Tesseract 5 with its Bengali data, or else micromamba." >&2; exit 1; fi
+	@echo "Tesseract is ready, so Bengali is read from pictures." >&2
+
 inspect: $(READY)
 	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
 
 features: $(READY)
 	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--features) $(ARGS)
+
+transcribe: $(READY)
+	@$(BIN)/memefuse transcribe $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
 train: $(READY)
 	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)

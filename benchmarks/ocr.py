@@ -28,21 +28,25 @@ RENDERED = 100
 SIDE, LETTERS, LINE = 480, 32, 52  # Pixels.
 
 
+def describe_words(transcripts: Sequence[str], texts: Sequence[str]) -> str:
+    wanted, read = ([Counter(split_words(text)) for text in each] for each in (transcripts, texts))
+    found = sum((a & b).total() for a, b in zip(wanted, read, strict=True))
+    total, given = (sum(map(Counter.total, each)) for each in (wanted, read))
+    return (
+        f"{found / total:.1%} of {total} words found in {len(wanted)} pictures; "
+        f"{found / given:.1%} of those read are right"
+    )
+
+
 def count_words(name: str, dataset: Dataset, options: Options, scratch: Path) -> None:
     start = time.perf_counter()
     export(dataset, out := scratch / "read.jsonl", ["ocr"], options=options)
     seconds = (time.perf_counter() - start) / len(dataset.memes)
     rows = map(json.loads, out.read_text(encoding="utf-8").split("\n")[:-1])
     texts = {row["id"]: row["ocr.text"] for row in rows}
-    wanted = [Counter(split_words(meme.text or "")) for meme in dataset.memes]
-    read = [Counter(split_words(texts.get(meme.id, ""))) for meme in dataset.memes]
-    found = sum((a & b).total() for a, b in zip(wanted, read, strict=True))
-    total, given = (sum(map(Counter.total, each)) for each in (wanted, read))
-    print(
-        f"{name}: {found / total:.1%} of {total} words found in {len(wanted)} pictures; "
-        f"{found / given:.1%} of those read are right; {seconds:.2f} s a picture",
-        flush=True,
-    )
+    memes = dataset.memes
+    words = describe_words([m.text or "" for m in memes], [texts.get(m.id, "") for m in memes])
+    print(f"{name}: {words}; {seconds:.2f} s a picture", flush=True)
 
 
 def score_bare_pictures(dataset: Dataset, options: Options, scratch: Path) -> None:
@@ -91,18 +95,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a dataset with transcripts")
     parser.add_argument("--photos", type=Path, help="draw DATA's Bengali texts on these, and read")
+    parser.add_argument("--ocr", help="the engine, if it is not the usual one")
     parser.add_argument("--cache", help="the cache, if it is not the usual one")
     arguments = parser.parse_args()
     dataset = read_dataset(arguments.data)
     val = dataset.with_memes(meme for meme in dataset.memes if meme.split == "val")
     with tempfile.TemporaryDirectory() as name:
-        scratch, empty = Path(name), Options(cache=Path(name, "cache"))
+        scratch, empty = Path(name), Options(cache=Path(name, "cache"), ocr=arguments.ocr)
         if arguments.photos:
             photos = list_pictures(Tree(arguments.photos), arguments.photos)[0]
             read_rendered(val, photos[:: 1 + len(photos) // (RENDERED + 20)], empty, scratch)
         else:
             count_words("validation", val, empty, scratch)
-            score_bare_pictures(dataset, Options(cache=arguments.cache), scratch)
+            score_bare_pictures(dataset, replace(empty, cache=arguments.cache), scratch)
 
 
 if __name__ == "__main__":

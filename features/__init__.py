@@ -10,7 +10,7 @@ from memefuse.features.classifier import ImageClassifier, TextClassifier
 from memefuse.features.contract import check_extractor
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.imported_vectors import ImportedVectors
-from memefuse.features.ocr import RapidOcr, Tesseract
+from memefuse.features.ocr import ByScript, RapidOcr, Tesseract
 from memefuse.features.prompts import Prompts, ZeroShot
 from memefuse.features.ranking import Ranking
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
@@ -28,7 +28,11 @@ DETECTORS: dict[str, type[Extractor]] = {
     "detectron2": Detectron2,
     "imported": Imported,
 }
-OCR_ENGINES: dict[str, type[Extractor]] = {"rapidocr": RapidOcr, "tesseract": Tesseract}
+OCR_ENGINES: dict[str, type[Extractor]] = {
+    "auto": ByScript,
+    "rapidocr": RapidOcr,
+    "tesseract": Tesseract,
+}
 EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip-image": ImageEncoder,
     "siglip-text": TextTower,

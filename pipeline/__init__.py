@@ -23,7 +23,7 @@ from memefuse.pipeline.predicting import (
     rank,
 )
 from memefuse.pipeline.runs.listing import list_runs
-from memefuse.pipeline.stages import StageResult, export, extract
+from memefuse.pipeline.stages import StageResult, export, extract, transcribe
 from memefuse.pipeline.training import Run, train
 
 keep_old_paths()
@@ -66,4 +66,5 @@ __all__ = [
     "rank",
     "read_dataset",
     "train",
+    "transcribe",
 ]

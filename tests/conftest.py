@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from memefuse.classifiers.auto import search
+from memefuse.features.ocr import tesseract
 from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline.cli import main
 from memefuse.pipeline.recipes import StageRecipe
@@ -109,6 +110,12 @@ def recipe(whole_recipe):
 @pytest.fixture
 def data(tmp_path):
     return make_dataset(tmp_path / "memes")
+
+
+@pytest.fixture
+def no_tesseract(monkeypatch):
+    """Call it, and the program is no longer installed."""
+    return lambda: monkeypatch.setattr(tesseract, "find_program", lambda: "absent/tesseract")
 
 
 @pytest.fixture

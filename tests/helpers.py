@@ -2,19 +2,32 @@
 
 import csv
 import json
+import os
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from memefuse.classifiers import HEADS
+from memefuse.features.ocr.tesseract import find_program
 
 VECTOR_HEADS = [n for n, head in HEADS.items() if not (head.reads_text or head.reads_sequences)]
 ROOT = Path(__file__).parent.parent
 MEMEFUSE = [sys.executable, "-P", "-c", "from memefuse.pipeline.cli import main; main()"]
+BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
+
+
+def has_tesseract():
+    listed = subprocess.getoutput(shlex.join([find_program(), "--list-langs"]))
+    return "ben" in listed.split() or "REQUIRE_TESSERACT" in os.environ
+
+
+needs_tesseract = pytest.mark.skipif(not has_tesseract(), reason="needs Tesseract with ben")
 
 
 @dataclass
@@ -68,12 +81,10 @@ def save_picture(path, seed=0, **options):
     return path
 
 
-def lettered(places, size=(480, 320), outlined=True):
-    """A picture with each text at its (left, top): white and outlined, or black on white."""
+def lettered(places, size=(480, 320), outlined=True, fill="white"):
+    """A picture with each text at its (left, top): filled and outlined, or black on white."""
     image = picture(1, size, tint=(20, 60, 90)) if outlined else Image.new("RGB", size, "white")
-    style = (
-        {"fill": "white", "stroke_width": 2, "stroke_fill": "black"} if outlined else {"fill": 0}
-    )
+    style = {"fill": fill, "stroke_width": 2, "stroke_fill": "black"} if outlined else {"fill": 0}
     for place, text in places.items():
         bengali = ROOT / "pipeline/report/parts/NotoSansBengali.woff2"
         font = ImageFont.load_default(32) if text.isascii() else ImageFont.truetype(bengali, 36)

@@ -68,7 +68,7 @@ def put(dataset, values, name="mine", **keywords):
 
 def stored(dataset, name="mine", options=None):
     options = options or Options()
-    cached = fill_cache(dataset, recipe_for(dataset, options), [name], options)
+    cached = fill_cache(dataset, recipe_for(options), [name], options)
     return cached.read(cached.features[0], list(cached.keys[name]))
 
 
@@ -309,7 +309,7 @@ def test_an_ablation_trains_again_on_other_values(memes):
 
 def test_a_worker_reads_the_same_rows(memes, cache):
     put(memes, vectors(memes))
-    cached = fill_cache(memes, recipe_for(memes, Options()), ["mine"], Options())
+    cached = fill_cache(memes, recipe_for(Options()), ["mine"], Options())
     put(memes, vectors(memes, 1))
     sent = pickle.loads(pickle.dumps(cached))
     assert sent.stages["mine"].extractor.parts != current_parts(cache, "mine")

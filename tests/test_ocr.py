@@ -1,9 +1,8 @@
 """The real engines, on pictures drawn here; and how their text enters a run."""
 
 import json
-import os
+import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +12,31 @@ from PIL import Image
 from memefuse.classifiers.words import split_words
 from memefuse.features import OCR_ENGINES
 from memefuse.features.device import Device
+from memefuse.features.ocr import Ocr, tesseract
 from memefuse.features.ocr.lines import Line
 from memefuse.features.ocr.order import in_reading_order
 from memefuse.features.ocr.strips import read_strips
+from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.plan import recipe_for
 
 from contract import check_contract
-from helpers import ROOT, edit_row, extend, lettered, read_jsonl, scores, write_jsonl
+from helpers import (
+    BENGALI,
+    ROOT,
+    edit_row,
+    extend,
+    lettered,
+    needs_tesseract,
+    read_jsonl,
+    scores,
+    write_jsonl,
+)
 from pictures import revised_pictures, screenshot
 
-BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
-
-
-def has_tesseract():
-    listed = shutil.which("tesseract") and subprocess.getoutput("tesseract --list-langs")
-    return "ben" in (listed or "").split() or "REQUIRE_TESSERACT" in os.environ
-
-
-needs_tesseract = pytest.mark.skipif(not has_tesseract(), reason="needs Tesseract with ben")
 every_engine = pytest.mark.parametrize(
-    "kind", ["rapidocr", pytest.param("tesseract", marks=needs_tesseract)]
+    "kind", ["rapidocr", *(pytest.param(k, marks=needs_tesseract) for k in ("auto", "tesseract"))]
 )
 
 
@@ -61,14 +65,31 @@ def test_outlined_panels_are_read_one_after_the_other():
 
 
 @needs_tesseract
+@pytest.mark.parametrize("kind", ["auto", "tesseract"])
 @pytest.mark.parametrize("outlined", [False, True])
-def test_tesseract_reads_bengali_beside_english(outlined):
+def test_bengali_is_read_beside_english(kind, outlined):
     places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1], (30, 250): "good morning"}
-    [text] = read("tesseract", lettered(places, outlined=outlined))
+    [text] = read(kind, lettered(places, outlined=outlined))
     wanted, found = split_words(" ".join(places.values())), split_words(text)
     in_order = [word for word in found if word in wanted]
     assert in_order == [word for word in wanted if word in found]
     assert len(in_order) >= 8, text
+
+
+@needs_tesseract
+@pytest.mark.parametrize("fill", ["red", "blue", "yellow"])
+def test_coloured_bengali_is_read_on_a_photo(fill):
+    places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1]}
+    [text] = read("auto", lettered(places, fill=fill))
+    assert len({*split_words(text)} & {*split_words(" ".join(BENGALI))}) >= 6, text
+
+
+@needs_tesseract
+def test_latin_letters_get_rapidocrs_text_even_where_a_line_is_doubted():
+    pictures = [lettered({(20, 20): "fresh bread", (20, 200): w}) for w in ("today", "~ ^ ~ ^ ~ ^")]
+    texts = read("auto", *pictures)
+    assert texts == read("rapidocr", *pictures)
+    assert all(text.startswith("fresh bread") for text in texts)
 
 
 @every_engine
@@ -136,14 +157,15 @@ def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features)
 
 @pytest.mark.parametrize("outlined", [False, True])
 def test_a_script_that_the_engine_does_not_know_is_told_each_time(
-    outlined, bare, features, train, cli
+    outlined, bare, features, train, cli, no_tesseract
 ):
+    no_tesseract()
     assert "script" not in features().err
     lettered({(30, 20): BENGALI[0]}, outlined=outlined).save(bare / "img/sky.png")
     edit_row(bare / "train.jsonl", 2, img="img/sky.png", text=None)
     for result in (features(), features(), train("--head", "ngram"), cli("predict", "run", bare)):
         assert result.err.count("a script that rapidocr does not know") == 1
-        assert "1 (train-2). --ocr tesseract reads Bengali" in result.err
+        assert re.search(r"1 \(train-2\)\. .*`make tesseract`", result.err)
 
 
 @needs_tesseract
@@ -161,7 +183,7 @@ def test_a_run_without_text_stages_reads_nothing(bare, features):
 def test_without_ocr_the_meme_fails(bare, features):
     [failure] = features("--ocr", "none").json["failures"]
     assert (failure["id"], failure["reason"]) == ("train-0", "the manifest gives no text")
-    assert "Choose from rapidocr, tesseract, none" in features("--ocr", "paddle").error
+    assert "Choose from auto, rapidocr, tesseract, none" in features("--ocr", "paddle").error
 
 
 def test_a_broken_picture_fails_only_its_meme(bare, train):
@@ -199,7 +221,7 @@ def test_named_as_a_stage_it_reads_every_picture(bare, cli, recipe):
 
 @needs_tesseract
 @pytest.mark.parametrize("flags", [[], ["--ocr", "none"]])
-def test_a_run_on_bengali_reads_new_memes_with_tesseract(flags, data, train, cli):
+def test_a_run_reads_new_bengali_memes_with_no_flag(flags, data, train, cli):
     for index in range(48):
         edit_row(data / "train.jsonl", index, text=f"{BENGALI[index % 2]} {index}")
     assert train("--head", "ngram", *flags).code == 0
@@ -212,13 +234,62 @@ def test_a_run_on_bengali_reads_new_memes_with_tesseract(flags, data, train, cli
     assert json.loads(other.out)["text"] != BENGALI[1]
 
 
-def test_an_absent_engine_is_named_only_when_a_meme_needs_it(data, features, monkeypatch):
-    monkeypatch.setenv("PATH", "")
+def test_an_absent_engine_is_named_only_when_a_meme_needs_it(data, features, no_tesseract):
+    no_tesseract()
     assert features("--ocr", "tesseract").code == 0
     edit_row(data / "train.jsonl", 0, text=None)
     error = features("--ocr", "tesseract").error
     assert "tesseract-ocr-ben" in error
     assert "--ocr none" in error
+    assert "make tesseract" in features("--ocr", "auto:hin+eng").error
+
+
+@pytest.fixture
+def mixed(bare):
+    """Beside `bare`'s English picture, a Bengali one."""
+    lettered({(30, 20): BENGALI[1]}, outlined=False).save(bare / "img/song.png")
+    edit_row(bare / "train.jsonl", 2, img="img/song.png", text=None)
+    return bare
+
+
+def texts_of(data, **options):
+    memes = read_texts(read_dataset(data), recipe_for(Options(**options)), Options()).memes
+    return [memes[0].text, memes[2].text]
+
+
+@needs_tesseract
+def test_installing_tesseract_mends_the_texts_and_a_copied_cache_keeps_them(
+    mixed, monkeypatch, no_tesseract
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(tesseract, "find_program", lambda: "absent/tesseract")
+        english, garbled = texts_of(mixed)
+    assert (english, garbled == BENGALI[1]) == ("fresh bread", False)
+    assert texts_of(mixed) == ["fresh bread", BENGALI[1]]
+    no_tesseract()
+    assert texts_of(mixed) == ["fresh bread", BENGALI[1]]
+    lettered({(20, 20): "warm soup"}, outlined=False).save(mixed / "img/bread.png")
+    assert texts_of(mixed)[0] == "warm soup"
+
+
+@needs_tesseract
+@pytest.mark.parametrize("kind", ["rapidocr", "tesseract"])
+def test_the_texts_that_the_first_release_read_are_served(kind, bare, features, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Ocr, "remarks", ())  # It stored none.
+        assert features("--ocr", kind).json["stages"]["ocr"]["computed"] == 1
+    kept = features()
+    assert [stage["computed"] for stage in kept.json["stages"].values()] == [0, 0, 0]
+    assert "--ocr auto reads anew" in kept.err
+    assert features("--ocr", "auto").json["stages"]["ocr"]["computed"] == 1
+
+
+@needs_tesseract
+def test_bengali_that_the_first_release_misread_is_read_anew(mixed, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Ocr, "remarks", ())
+        texts_of(mixed, ocr="rapidocr")
+    assert texts_of(mixed) == ["fresh bread", BENGALI[1]]
 
 
 def test_a_cache_that_was_filled_without_ocr_still_trains_without_weights(cli, tmp_path):

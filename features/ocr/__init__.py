@@ -1,6 +1,7 @@
 """Reading the text that is printed on a picture."""
 
+from memefuse.features.ocr.by_script import ByScript
 from memefuse.features.ocr.engines import Ocr, RapidOcr
 from memefuse.features.ocr.tesseract import Tesseract
 
-__all__ = ["Ocr", "RapidOcr", "Tesseract"]
+__all__ = ["ByScript", "Ocr", "RapidOcr", "Tesseract"]

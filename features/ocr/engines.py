@@ -1,4 +1,4 @@
-"""What the two engines share, and RapidOCR, whose detector finds the lines for both."""
+"""What the engines share, and RapidOCR, whose detector finds the lines for them all."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 FILES = {"Det": "PP-OCRv6_det_small.onnx", "Rec": "PP-OCRv6_rec_small.onnx"}
 NOT_INSTALLED = "RapidOCR's models are absent. Run `pip install 'rapidocr~=3.10.0' onnxruntime`."
-NO_WORDS = "OCR found no text on {} of {} pictures. Of the engines, only tesseract reads Bengali."
+INSTALL_TESSERACT = (
+    "Install Tesseract and its languages: `make tesseract` in a clone, or else "
+    "`apt install tesseract-ocr tesseract-ocr-ben` or `brew install tesseract-lang`."
+)
+NO_WORDS = "OCR found no text on {} of {} pictures."
 ILLEGIBLE = "illegible"  # A column: the share of a picture's text that the engine doubts.
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
@@ -115,7 +119,7 @@ class RapidOcr(Ocr):
         return f"rapidocr@{self.model}"
 
     def other_engines(self) -> str:
-        return "--ocr tesseract reads Bengali, and --ocr tesseract:hin+eng names other languages."
+        return f"--ocr auto, the default, reads Bengali with Tesseract. {INSTALL_TESSERACT}"
 
     def load_reader(self) -> Read:
         engine = load_rapidocr(recognise=True)

@@ -18,6 +18,12 @@ class Line(NamedTuple):
     corners: NDArray[Any]  # (4, 2), clockwise from the top left.
     confidence: float  # From 0 to 1.
 
+    @property
+    def length(self) -> float:
+        """In its own heights."""
+        length, height = measure(self.corners)
+        return length / height
+
 
 Read = Callable[[Image.Image], list[Line]]
 
@@ -32,8 +38,7 @@ def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
     """By length. The detector finds lines in any script, and the engine doubts those of others."""
     doubted = total = 0.0
     for line in lines:
-        length, height = measure(line.corners)
-        if (length := length / height) >= SHORTEST_LINE:
+        if (length := line.length) >= SHORTEST_LINE:
             total += length
             if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
                 doubted += length

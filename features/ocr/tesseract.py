@@ -4,36 +4,36 @@ import errno
 import io
 import os
 import re
+import shutil
 import subprocess
-from collections import defaultdict
+import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import Field
 
 from memefuse.features.base import ModelError
-from memefuse.features.ocr.engines import Ocr, load_rapidocr
-from memefuse.features.ocr.lines import Line, Read, measure
+from memefuse.features.ocr.engines import INSTALL_TESSERACT, Ocr, load_rapidocr
+from memefuse.features.ocr.lines import Line, Read
+from memefuse.features.ocr.views import Grey, cut_out, grey_views
 
-LINE_HEIGHT = 64
-MARGIN = 12
 # A letter counts by its confidence, of 100, less the first. A line whose letters add up to less
 # than the second is most likely a part of the photo.
 LEAST_CONFIDENCE, LEAST_MERIT = 40, 100
-INK, DEEP_INK = 128, 48  # Of 255. A letter is darker than the first, and somewhere than the second.
+
+
+class Word(NamedTuple):
+    text: str
+    confidence: float  # From 0 to 100.
 
 
 class Tesseract(Ocr):
-    """`model` names Tesseract's languages."""
+    """Reads every line. `model` names Tesseract's languages."""
 
-    remedy = (
-        "Install Tesseract and its languages, with `apt install tesseract-ocr tesseract-ocr-ben` "
-        "or `brew install tesseract-lang`."
-    )
+    remedy = INSTALL_TESSERACT
     least_confidence, most_illegible = 0.6, 0.75
 
     model: str = Field(default="ben+eng", pattern=r"^\w+(\+\w+)*$")
@@ -46,8 +46,7 @@ class Tesseract(Ocr):
         return "tesseract@" + "+".join(f"{n}:{digest(path)[:16]}" for n, path in files.items())
 
     def other_engines(self) -> str:
-        languages = "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
-        return f"Name their languages, as in --ocr tesseract:{languages}."
+        return f"Name their languages, as in --ocr tesseract:{self._other_languages}."
 
     def load_reader(self) -> Read:
         detect = load_rapidocr(recognise=False)
@@ -56,66 +55,56 @@ class Tesseract(Ocr):
             boxes = detect(image).boxes
             if boxes is None:
                 return []
-            said = self._recognise([_views(_cut_out(image, corners)) for corners in boxes])
-            return [Line(text, box, sure) for box, (text, sure) in zip(boxes, said, strict=True)]
+            said = self._recognise([grey_views(cut_out(image, corners)) for corners in boxes])
+            return [
+                Line(join(words), box, confidence(words))
+                for box, words in zip(boxes, said, strict=True)
+            ]
 
         return read
 
-    def _recognise(self, lines: Sequence[Sequence[Image.Image]]) -> list[tuple[str, float]]:
-        """For each line, the text of the view that Tesseract is surest of, and how sure it is."""
-        pages = [view for views in lines for view in views]
+    @property
+    def _other_languages(self) -> str:
+        return "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
+
+    def _recognise(self, lines: Sequence[Sequence[Grey]]) -> list[list[Word]]:
+        """For each line, the words of the view that Tesseract is surest of."""
+        pages = [Image.fromarray(view) for views in lines for view in views]
         pages[0].save(tiff := io.BytesIO(), "TIFF", save_all=True, append_images=pages[1:])
         # Mode 13 takes each page as one line. The other modes look for lines, and lose some.
         flags = ["--psm", "13", "-c", "tessedit_create_tsv=1", "-c", "tessedit_do_invert=0"]
         table = _tesseract("stdin", "stdout", "-l", self.model, *flags, stdin=tiff.getvalue())
-        words = defaultdict(list)
+        words: list[list[Word]] = [[] for _ in pages]
         for row in table.split("\n")[1:]:
             cells = row.split("\t")
             if len(cells) == 12 and (word := cells[11].strip()):
-                words[int(cells[1]) - 1].append((word, float(cells[10])))
-
-        def merit(page: int) -> float:
-            return sum(len(word) * (sure - LEAST_CONFIDENCE) for word, sure in words[page])
-
-        def result(page: int) -> tuple[str, float]:
-            text = " ".join(word for word, _ in words[page]) * (merit(page) > LEAST_MERIT)
-            by_letter = [sure / 100 for word, sure in words[page] for _ in word]
-            return text, float(np.mean(by_letter or [0]))
-
-        views = np.arange(len(pages)).reshape(len(lines), -1)
-        return [result(max(each, key=merit)) for each in views]
+                words[int(cells[1]) - 1].append(Word(word, float(cells[10])))
+        each = len(lines[0])
+        return [max(words[at : at + each], key=merit) for at in range(0, len(words), each)]
 
 
-def _cut_out(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
-    """A line, made level. Its corners (4, 2) go clockwise from the top left."""
-    length, height = measure(corners)
-    size = (max(1, round(LINE_HEIGHT * length / height)), LINE_HEIGHT)
-    quad = corners[[0, 3, 2, 1]].ravel().tolist()
-    return image.transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+def merit(words: Sequence[Word]) -> float:
+    return sum(len(word.text) * (word.confidence - LEAST_CONFIDENCE) for word in words)
 
 
-def _views(line: Image.Image) -> list[Image.Image]:
-    """Ways to make it dark letters on white: for plain print, and for light or dark on a photo."""
-    grey = np.asarray(ImageOps.autocontrast(line.convert("L")))
-    is_dark_print = np.median(grey[[0, -1]]) > grey.mean()
-    views = (grey if is_dark_print else 255 - grey, _letters(255 - grey), _letters(grey))
-    return [ImageOps.expand(Image.fromarray(view), MARGIN, 255) for view in views]
+def join(words: Sequence[Word]) -> str:
+    return " ".join(word.text for word in words) if merit(words) > LEAST_MERIT else ""
 
 
-def _letters(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The dark shapes that an outline cuts off from the photo, which reaches the rim."""
-    from scipy.ndimage import label
+def confidence(words: Sequence[Word]) -> float:
+    """From 0 to 1, by letter."""
+    return float(np.mean([word.confidence / 100 for word in words for _ in word.text] or [0]))
 
-    shapes, _ = label(grey < INK)
-    photo = np.concatenate([[0], shapes[0], shapes[-1], shapes[:, 0], shapes[:, -1]])
-    letters = ~np.isin(shapes, photo) & np.isin(shapes, shapes[grey < DEEP_INK])
-    return np.where(letters, grey, np.uint8(255))
+
+def find_program() -> str:
+    """`make tesseract` may have put it beside this Python, whose folder need not be on the PATH."""
+    return shutil.which("tesseract", path=sysconfig.get_path("scripts")) or "tesseract"
 
 
 def _tesseract(*arguments: str, stdin: bytes = b"") -> str:
     # Its threads only slow it down on lines this small.
     environment = {**os.environ, "OMP_THREAD_LIMIT": "1"}
-    command = ["tesseract", *arguments]
+    command = [find_program(), *arguments]
     done = subprocess.run(command, input=stdin, capture_output=True, env=environment)
     if done.returncode:
         cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]

@@ -119,7 +119,7 @@ def ablate_one(
 ) -> Finished | Ablation:
     """With a shard there is nothing to compare yet, and the `Ablation` names what was trained."""
     options, folds, seed, seeds = request.options, request.folds, request.seed, request.seeds
-    recipe, root = recipe_for(splits.dataset, options), cache_root(options.cache)
+    recipe, root = recipe_for(options), cache_root(options.cache)
     metric = check_metric(request.metric or recipe.metric)
     # A wrong --seeds is no one variant's fault.
     make_head(recipe, Variant(fusion="concat"), seed, seeds)

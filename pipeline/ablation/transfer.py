@@ -34,7 +34,7 @@ def run_transfer(
     pooled = concatenate([*designs.values()])
     cached = join_cached(parts, [len(design.dataset.memes) for design in designs.values()])
     links, exceptions = find_links(pooled, request.group_column)
-    recipe = recipe_for(pooled.dataset, request.options)
+    recipe = recipe_for(request.options)
     scored = {name: pooled.members[name][design.scored] for name, design in designs.items()}
     trials, notes = _transferable(suite)
     notes += [f"Across the datasets: {each}" for each in exceptions]

@@ -117,7 +117,7 @@ def _errors(
     judged = judge(subject, dataset)
     used = judged.dataset
     if by is None and any(meme.text is None and meme.image for meme in used.memes):
-        used = read_texts(used, recipe_for(used, options), options)  # The run did not need them.
+        used = read_texts(used, recipe_for(options), options)  # The run did not need them.
     wordless = sum(not meme.text for meme in used.memes)
     if by is None and wordless:
         log.warning("memes with no text, which so mention no group: %d", wordless)

@@ -15,13 +15,13 @@ from memefuse.pipeline.auditing.pictures import draw_meme
 from memefuse.pipeline.auditing.subject import Subject
 from memefuse.pipeline.data.text import fold, script_of
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.stages.plan import BENGALI_SHARE
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
 # Scores that differ by less than this share of their size differ only by rounding.
 ROUNDING = 1e-3
+FAIR_SHARE = 0.2  # Of the training texts, for their language to be audited.
 
 
 def choose_languages(subject: Subject, lexicon: Lexicon, given: Sequence[str]) -> list[str]:
@@ -35,7 +35,7 @@ def choose_languages(subject: Subject, lexicon: Lexicon, given: Sequence[str]) -
         return chosen
     scripts = Counter(script_of(meme["text"]) for meme in subject.learned or () if meme["text"])
     counts = {ENGLISH: scripts["Latin"], BENGALI: scripts["Bengali"] + scripts["mixed"]}
-    chosen = [name for name, count in counts.items() if count > BENGALI_SHARE * scripts.total()]
+    chosen = [name for name, count in counts.items() if count > FAIR_SHARE * scripts.total()]
     if scripts and not chosen:
         log.warning(
             "few of the run's training texts are in Latin or Bengali letters, so the English "

@@ -16,7 +16,7 @@ from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.check_command import check
-from memefuse.pipeline.cli.commands import features, inspect, runs, train
+from memefuse.pipeline.cli.commands import features, inspect, runs, train, transcribe
 from memefuse.pipeline.cli.copies_command import copies
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
@@ -41,6 +41,7 @@ class _Commands(click.Group):
     commands=[
         inspect,
         features,
+        transcribe,
         train,
         ablate,
         predict,

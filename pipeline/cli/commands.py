@@ -1,11 +1,11 @@
-"""`inspect`, `features`, `train` and `runs`."""
+"""`inspect`, `features`, `transcribe`, `train` and `runs`."""
 
 from typing import Any
 
 import click
 
 from memefuse import pipeline
-from memefuse.pipeline import Dataset
+from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.cli.datasets import takes_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import (
     HEAD_CHOICES,
@@ -90,6 +90,22 @@ def features(as_json: bool, **arguments: Any) -> None:
             for name, numbers in counts.items()
         )
         print_table(["stage", "computed", "cached", "failed", *(f"{s} s" for s in steps)], rows, 1)
+
+
+@click.command()
+@takes_dataset
+@takes_options
+@click.option("--out", metavar="FILE", default="texts.csv", help="[default: texts.csv]")
+@json_flag
+def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> None:
+    """Write OCR's texts as a table, to correct and to use as DATA."""
+    read, count = pipeline.transcribe(dataset, out, options=options), len(dataset.memes)
+    if as_json:
+        print_json({"out": out, "memes": count, "read_by_ocr": read})
+    else:
+        say(f"Wrote {count} memes to {out}, {read} of them with OCR's text.")
+        flag = ", with --multiclass" if dataset.classes[2:] else ""
+        say(f"Correct its column `text`, and then give that file as DATA{flag}.")
 
 
 @click.command()

@@ -68,7 +68,7 @@ _MODEL_FLAGS = {
     "ocr": click.option(
         "--ocr",
         metavar="KIND[:MODEL]",
-        help="What reads memes that have no text: rapidocr, tesseract (for Bengali) or none.",
+        help="What reads memes that have no text: auto (by script), rapidocr, tesseract or none.",
     ),
     "device": click.option(
         "--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N."

@@ -66,7 +66,7 @@ def load_features(
     and the memes that failed.
     """
     options = options or Options()
-    recipe, digests = recipe_for(dataset, options), Digests(dataset, cache_root(options.cache))
+    recipe, digests = recipe_for(options), Digests(dataset, cache_root(options.cache))
     roles = find_roles(dataset, val, test)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")

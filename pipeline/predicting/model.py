@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,11 @@ from memefuse.pipeline.stages.extract import run_stages, start
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
+from memefuse.pipeline.stages.ocr_choice import open_engine
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.scheduler import Scheduler
 from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
-from memefuse.pipeline.stages.stage import Stage, open_stage
+from memefuse.pipeline.stages.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -333,19 +334,19 @@ def _plan_for(run: SavedRun, options: Options) -> Plan:
                 plan.add(stages[feature.stage], feature.column)
         engine = _ocr_for(run, recipe, options.ocr)
 
-    def open_ocr() -> Stage:
-        assert engine is not None
-        stage = open_stage(OCR, engine, root, "exact")
-        trained, now = record.ocr and record.ocr.weights, stage.signature["weights"]
-        if trained and trained != now:
-            log.warning("the run learned from text read by %s, and %s reads now", trained, now)
-        if not (record.ocr or options.ocr or recipe.sets_ocr):
-            log.warning(
-                "the run names no OCR engine. If the memes are Bengali, add --ocr tesseract."
-            )
-        return stage
+    opened: Stage | None = None
 
-    plan.open_ocr = cache(open_ocr) if engine else None
+    def open_ocr(digests: Digests) -> Stage:
+        nonlocal opened
+        if opened is None:
+            assert engine is not None
+            opened = open_engine(OCR, engine, root, digests)
+            trained, now = record.ocr and record.ocr.weights, opened.signature["weights"]
+            if trained and trained != now:
+                log.warning("the run learned from text read by %s, and %s reads now", trained, now)
+        return opened
+
+    plan.open_ocr = open_ocr if engine else None
     return plan
 
 

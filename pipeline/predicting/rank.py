@@ -119,10 +119,8 @@ def _extract(
             "`rank` reads each meme's picture, and no input has one. "
             "Point to them with --images or --image-column."
         )
-    # With no memes yet, so that their script does not choose the OCR engine for one another.
-    dataset = Dataset("input", Path("the input"), (), BINARY_CLASSES, {})
-    recipe = with_rules(recipe_for(dataset, options), rules)
-    dataset = read = dataset.with_memes(memes)
+    recipe = with_rules(recipe_for(options), rules)
+    dataset = read = Dataset("input", Path("the input"), tuple(memes), BINARY_CLASSES, {})
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)
         read = dataset.with_memes(replace(meme, text=meme.text or "") for meme in memes)

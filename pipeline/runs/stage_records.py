@@ -12,15 +12,12 @@ from pydantic import BaseModel, Field
 
 from memefuse.cache import StageStore, digest_json
 from memefuse.features import EXTRACTORS, Extractor, ModelError
-from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.options import Options
-from memefuse.pipeline.recipes import Recipe, StageRecipe
+from memefuse.pipeline.recipes import Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.lookup import find_extractor
 from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, installed
 from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
 from memefuse.pipeline.stages.cached import CachedFeatures
-from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
@@ -82,9 +79,9 @@ class StageRecord(BaseModel):
         )
 
 
-def record_ocr(dataset: Dataset, recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
+def record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
     """The engine that `predict` will use, whether or not training needed it."""
-    engine = recipe.ocr or recipe_for(dataset, Options()).stages[OCR]
+    engine = recipe.ocr or read_recipe("default").stages[OCR]
     return {
         "extractor": engine.kind,
         "settings": engine.extractor.model_dump(exclude_none=True),

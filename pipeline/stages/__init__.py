@@ -2,5 +2,6 @@
 
 from memefuse.pipeline.stages.export import export
 from memefuse.pipeline.stages.extract import StageResult, extract, fill_cache
+from memefuse.pipeline.stages.transcribe import transcribe
 
-__all__ = ["StageResult", "export", "extract", "fill_cache"]
+__all__ = ["StageResult", "export", "extract", "fill_cache", "transcribe"]

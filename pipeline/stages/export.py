@@ -43,14 +43,17 @@ def export(
     options = options or Options()
     out = expand(out).absolute()
     if out.suffix not in (".npz", ".jsonl") or out.is_dir():
-        raise InputError(f"cannot export to {out}. Give --out a file ending in .npz or .jsonl.")
+        raise InputError(
+            f"cannot export to {out}. Give --out a file ending in .npz or .jsonl. "
+            "`memefuse transcribe` writes OCR's texts as CSV."
+        )
     require_folder(out.parent, "--out", writable=True)
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
     if not _is_own_npz(out):
         require_own(out, EXPORT)
-    recipe = recipe_for(dataset, options)
+    recipe = recipe_for(options)
     cached = fill_cache(dataset, recipe, features or stages, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:

@@ -40,7 +40,7 @@ def extract(
     With the `shard` (I, N), only for the Ith of N parts of the memes.
     """
     options = options or Options()
-    recipe = recipe_for(dataset, options)
+    recipe = recipe_for(options)
     if shard:
         dataset = dataset.with_memes(take_share(dataset.memes, shard))
         if not dataset.memes:

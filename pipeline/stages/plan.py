@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from memefuse.cache import StageStore
@@ -15,13 +14,12 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.imports import with_imports
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.ocr_choice import open_earlier_engine, open_engine
 from memefuse.pipeline.stages.sharing import find_twins
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
-
-TEXTS_SAMPLED = 500
-BENGALI_SHARE = 0.2  # With this share of its texts in Bengali letters, a dataset needs Tesseract.
 
 
 class _LacksPart(Exception):
@@ -42,8 +40,8 @@ class Plan:
     keep_going: bool = False
     unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage.
     raw_text: bool = False  # Whether a head reads the text itself.
-    # Called only once a meme lacks its text, since the engine may not be installed.
-    open_ocr: Callable[[], Stage] | None = None
+    # Given the memes that lack their text, and only if any does: the engine may not be installed.
+    open_ocr: Callable[[Digests], Stage] | None = None
     _twins: dict[str, list[StageStore]] = field(default_factory=dict)
 
     @property
@@ -74,17 +72,10 @@ class Plan:
         self.columns.setdefault(stage.name, set()).add(column)
 
 
-def recipe_for(dataset: Dataset, options: Options) -> Recipe:
-    """The options' recipe with the cache's imports. Unless it is chosen, OCR suits the dataset."""
+def recipe_for(options: Options) -> Recipe:
+    """The options' recipe, with their OCR engine and the cache's imports."""
     recipe = with_imports(read_recipe(options.recipe, options.detector), cache_root(options.cache))
-    if options.ocr is not None:
-        return recipe.with_ocr(options.ocr)
-    if recipe.ocr and not recipe.sets_ocr:
-        worded = [meme for meme in dataset.memes if meme.text]
-        scripts = [meme.script for meme in worded[:: 1 + len(worded) // TEXTS_SAMPLED]]
-        if scripts.count("Bengali") + scripts.count("mixed") > BENGALI_SHARE * len(scripts):
-            return recipe.with_ocr("tesseract")
-    return recipe
+    return recipe if options.ocr is None else recipe.with_ocr(options.ocr)
 
 
 def can_have(dataset: Dataset, recipe: Recipe, part: str) -> bool:
@@ -109,9 +100,18 @@ def make_plan(
     """
     opened: dict[str, Stage] = {}
 
+    def open_ocr(digests: Digests) -> Stage:
+        engine = OCR, recipe.stages[OCR], root, digests
+        earlier = None if recipe.sets_ocr else open_earlier_engine(*engine)
+        return opened.get(OCR) or earlier or open_engine(*engine)
+
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
         if name in readers:
             raise _Unsuited(f"stage {name} reads itself: {' <- '.join((*readers, name))}.")
+        if name == OCR and recipe.ocr and name not in opened:  # Named, it reads every picture.
+            if not dataset.has("image"):
+                raise _LacksPart(name, "image")
+            opened[name] = open_ocr(Digests(dataset, root))
         if name not in opened:
             extractor = recipe.stages[name].extractor
             wanted = _select_sources(recipe, name)
@@ -135,7 +135,7 @@ def make_plan(
 
     plan = Plan(keep_going=keep_going, raw_text=raw_text)
     if recipe.ocr:
-        plan.open_ocr = partial(open_with_sources, OCR, ())
+        plan.open_ocr = open_ocr
     skipped = {}
     for feature in recipe.select(names or ([] if raw_text else recipe.features), details):
         try:

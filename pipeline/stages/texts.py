@@ -21,9 +21,10 @@ def supply_texts(scheduler: Scheduler, steps: Sequence[Step]) -> None:
     if not rows or scheduler.plan.open_ocr is None:
         return
     bare, plan = dataset.with_memes(dataset.memes[row] for row in rows), Plan([OCR_TEXT])
+    digests = scheduler.digests.of(bare)
     try:
-        plan.add(stage := scheduler.plan.open_ocr(), OCR_TEXT.column)
-        reader = Scheduler(plan, bare, scheduler.digests.of(bare), scheduler.compute)
+        plan.add(stage := scheduler.plan.open_ocr(digests), OCR_TEXT.column)
+        reader = Scheduler(plan, bare, digests, scheduler.compute)
         reader.take_all(*steps)
         texts = reader.read_texts(stage, OCR_TEXT.column).texts
     except (ModelError, StageError) as error:

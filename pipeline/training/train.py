@@ -69,16 +69,15 @@ def train(
     tasks = Tasks(dataset)
     datasets, readings = tasks.datasets, tasks.readings
     rules = read_rules(policy)
-    recipes = [with_rules(recipe_for(each, options), rules) for each in datasets]
-    recipe, root = recipes[0], cache_root(options.cache)
+    recipe, root = with_rules(recipe_for(options), rules), cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
     wish = Wish(threshold, min_precision, min_recall, prevalence)
     for own in readings.values():
         wish.check(len(own[0].classes))
-    for each, own_recipe in zip(datasets, recipes, strict=True):
-        names = choose_features(model, each, own_recipe, features)
+    for each in datasets:
+        names = choose_features(model, each, recipe, features)
     chosen = recipe.select(names or ([] if model.reads_text else recipe.features))
     if rules and RANK not in chosen:
         raise InputError("--policy sets the feature rank. Add rank to --features, or --recipe few.")
@@ -94,7 +93,7 @@ def train(
     model.check([str(feature) for feature in recipe.select(names or [])])
     if RANK not in chosen and _would_gain_from_ranking(datasets):
         log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
-    design, cached, ocr = _design_for(splits, recipes, model, names, options)
+    design, cached, ocr = _design_for(splits, recipe, model, names, options)
     record = {
         **stamp(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
@@ -137,20 +136,20 @@ def _about(task: str, message: str) -> str:
 
 def _design_for(
     splits: Sequence[Splits],
-    recipes: Sequence[Recipe],
+    recipe: Recipe,
     head: Head,
     names: Sequence[str] | None,
     options: Options,
 ) -> tuple[Design, CachedFeatures, dict[str, Any]]:
     """With its features, and the record of its OCR. Each dataset is extracted by itself."""
     designs, parts, engines = [], [], []
-    for own, recipe in zip(splits, recipes, strict=True):
+    for own in splits:
         cached = fill_cache(
             own.dataset, recipe, names, options, digests=own.digests, raw_text=head.reads_text
         )
         designs.append(make_design(own, cached, recipe, options))
         parts.append(cached)
-        engines.append(record_ocr(designs[-1].dataset, recipe, cached))
+        engines.append(record_ocr(recipe, cached))
     ocr = next((engine for engine in engines if engine["weights"]), engines[0])
     if len(designs) == 1:
         return designs[0], parts[0], ocr
