@@ -298,6 +298,20 @@ def test_the_papers_recipes_say_what_was_not_run_and_what_was_swapped(ablate, mo
     assert rows["Concat BERT"]["status"] == "ok"
 
 
+def test_das_et_als_systems_run_from_bert_with_no_import(ablate, whole_recipe, models):
+    swaps = whole_recipe.read_text().partition("\n")[2].replace('"./', f'"{models}/')
+    recipe = extend("das2020-bert", swaps)
+    flags = ["--recipe", recipe, "--seeds", 1, "--set", "epochs=1"]
+    result = ablate(*flags)
+    systems = [name.replace(" from BERT", "") for name in read_recipe("das2020-bert").variants]
+    assert systems == [*read_recipe("das2020").variants]
+    assert {row["status"] for row in by_name(result).values()} == {"ok"}
+    assert "VisualBERT starts from BERT" in Path("out/report.html").read_text()
+
+    next(Path("out").rglob("*.safetensors")).unlink()  # As if it had been interrupted.
+    assert len(ablate(*flags).json["trained"]) == 1
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
