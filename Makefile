@@ -47,8 +47,9 @@ detectron2:
 	@$(MAKE) --no-print-directory install VENV=$(DETECTRON2)
 
 # For Bengali on pictures. conda-forge's build needs no root, and memefuse looks in its own BIN.
+# Only version 5 lists its languages with their folder.
 tesseract: $(READY)
-	@if PATH="$(BIN):$$PATH" tesseract --list-langs 2> /dev/null | grep -qx ben; then :; \
+	@if PATH="$(BIN):$$PATH" tesseract --list-langs 2> /dev/null | xargs | grep -q ' in /.* ben\b'; then :; \
 	elif command -v $(CONDA) > /dev/null; then \
 		$(CONDA) create -y -q -p "$(abspath $(VENV))/tesseract" -c conda-forge --override-channels tesseract >&2 && \
 		ln -sf ../tesseract/bin/tesseract $(BIN)/tesseract; \

@@ -81,14 +81,17 @@ def save_picture(path, seed=0, **options):
     return path
 
 
+def font_for(text):
+    bengali = ROOT / "pipeline/report/parts/NotoSansBengali.woff2"
+    return ImageFont.load_default(32) if text.isascii() else ImageFont.truetype(bengali, 36)
+
+
 def lettered(places, size=(480, 320), outlined=True, fill="white"):
     """A picture with each text at its (left, top): filled and outlined, or black on white."""
     image = picture(1, size, tint=(20, 60, 90)) if outlined else Image.new("RGB", size, "white")
     style = {"fill": fill, "stroke_width": 2, "stroke_fill": "black"} if outlined else {"fill": 0}
     for place, text in places.items():
-        bengali = ROOT / "pipeline/report/parts/NotoSansBengali.woff2"
-        font = ImageFont.load_default(32) if text.isascii() else ImageFont.truetype(bengali, 36)
-        ImageDraw.Draw(image).text(place, text, font=font, **style)
+        ImageDraw.Draw(image).text(place, text, font=font_for(text), **style)
     return image
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from memefuse.classifiers.words import split_words
-from memefuse.features import OCR_ENGINES
+from memefuse.features import OCR_ENGINES, ModelError
 from memefuse.features.device import Device
 from memefuse.features.ocr import Ocr, tesseract
 from memefuse.features.ocr.lines import Line
@@ -18,6 +18,7 @@ from memefuse.features.ocr.order import in_reading_order
 from memefuse.features.ocr.strips import read_strips
 from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
@@ -27,6 +28,7 @@ from helpers import (
     ROOT,
     edit_row,
     extend,
+    font_for,
     lettered,
     needs_tesseract,
     read_jsonl,
@@ -82,6 +84,26 @@ def test_coloured_bengali_is_read_on_a_photo(fill):
     places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1]}
     [text] = read("auto", lettered(places, fill=fill))
     assert len({*split_words(text)} & {*split_words(" ".join(BENGALI))}) >= 6, text
+
+
+@needs_tesseract
+@pytest.mark.parametrize("line", ["when the exam is over|মামা", "very|ভালো|weather today"])
+def test_a_bengali_word_within_an_english_line_is_read(line):
+    picture, left = Image.new("RGB", (560, 200), "white"), 20
+    for part in line.split("|"):
+        font = font_for(part)
+        ImageDraw.Draw(picture).text((left, 80), part, 0, font, "ls")
+        left += font.getlength(f"{part} ")
+    assert read("auto", picture) == [line.replace("|", " ")]
+
+
+@pytest.mark.parametrize("kind", ["auto", "tesseract"])
+def test_a_worker_that_lacks_a_language_reads_nothing(kind, no_tesseract):
+    with pytest.raises(ModelError, match="no Tesseract for zzz"):
+        OCR_ENGINES[kind](model="zzz+eng").load(Device("cpu"))
+    no_tesseract()
+    with pytest.raises(ModelError, match=r"no Tesseract for ben\+eng"):
+        OCR_ENGINES[kind]().load(Device("cpu"))
 
 
 @needs_tesseract
@@ -282,6 +304,13 @@ def test_the_texts_that_the_first_release_read_are_served(kind, bare, features, 
     assert [stage["computed"] for stage in kept.json["stages"].values()] == [0, 0, 0]
     assert "--ocr auto reads anew" in kept.err
     assert features("--ocr", "auto").json["stages"]["ocr"]["computed"] == 1
+    assert "reads anew" not in features().err
+
+
+def test_recipes_that_set_the_first_releases_engine_keep_their_meaning():
+    named = read_recipe(extend("default", 'stages.ocr.model = "PP-OCRv6-small"'))
+    sized = read_recipe(extend("default", "stages.ocr.size = 768"))
+    assert (named.ocr.kind, sized.with_ocr("rapidocr").ocr.extractor.size) == ("rapidocr", 768)
 
 
 @needs_tesseract

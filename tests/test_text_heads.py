@@ -21,7 +21,7 @@ from memefuse.classifiers import (
 )
 from memefuse.classifiers.base import Bench
 from memefuse.classifiers.metrics import auroc
-from memefuse.classifiers.neural import pretrained
+from memefuse.classifiers.neural import loop, pretrained
 from memefuse.classifiers.neural.networks import MuteFusion, first_token
 from memefuse.features.text_encoder import TextEncoder
 from memefuse.features.visualbert import VisualBert
@@ -94,6 +94,28 @@ def test_a_prediction_depends_on_its_own_row_alone(name, fitted):
     inputs["raw-text"] = Texts(["", "?!", "মেঘ", "unheard of", "ফুল la " * 200, "নদী la"])
     alone = [head.predict_proba(take(inputs, np.array([row])))[0] for row in range(6)]
     np.testing.assert_allclose(np.log(alone), np.log(head.predict_proba(inputs)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "has_it", "trains_in"),
+    [
+        ("finetune", True, "bfloat16"),
+        ("finetune", False, "float32"),
+        ("bilstm-cnn", True, "float32"),
+    ],
+)
+def test_only_fine_tunings_steps_use_bfloat16(name, has_it, trains_in, new_head, monkeypatch):
+    forward, seen = loop._forward, set()
+
+    def watched(network, *arguments):
+        logits = forward(network, *arguments)
+        seen.add((network.training, str(logits.dtype).removeprefix("torch.")))
+        return logits
+
+    monkeypatch.setattr(loop, "has_bfloat16", lambda _: has_it)
+    monkeypatch.setattr(loop, "_forward", watched)
+    new_head(name, epochs=1).fit(*problem(name, count=32))
+    assert seen == {(True, trains_in), (False, "float32")}
 
 
 @every_head

@@ -1,7 +1,9 @@
 """OCR's texts go out as a table, are corrected, and come back as a dataset."""
 
 import csv
+import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,11 +16,22 @@ from helpers import (
     lettered,
     make_dataset,
     needs_tesseract,
+    save_picture,
     write_csv,
     write_xlsx,
 )
 
-FRAGILE = ["=1+1", "@ home", "- hello", "+880", "007", "1234567890123456789"]
+FRAGILE = [
+    "=1+1",
+    "@ home",
+    "- hello",
+    "+880",
+    "007",
+    "1234567890123456789",
+    "9/11",
+    "3.10",
+    "TRUE",
+]
 
 
 def cells(path="texts.csv"):
@@ -68,18 +81,43 @@ def test_cells_stay_text_in_a_spreadsheet_and_come_back_unchanged(data):
     assert not {cell for row in cells() for cell in row} & {*FRAGILE, "=note"}
     again = read_dataset("texts.csv")
     assert content(again) == content(given)
-    assert [meme.origin.label("=note") for meme in again.memes[:6]] == FRAGILE
+    assert [meme.origin.label("=note") for meme in again.memes[: len(FRAGILE)]] == FRAGILE
 
 
 def test_classes_and_other_columns_are_kept(tmp_path):
     data = make_dataset(tmp_path / "memes", labels=("red", "green", "blue"))
-    edit_row(data / "train.jsonl", 0, source="forum", offensive="no", tags=["a", "b"])
+    more = {"source": "forum", "offensive": "no", "original offensive": "x", "tags": ["a", "b"]}
+    edit_row(data / "train.jsonl", 0, **more)
     given = read_dataset(data, label_column="label", multiclass=True)
     transcribe(given, "texts.csv")
     again = read_dataset("texts.csv", multiclass=True)
     assert (content(again), again.classes) == (content(given), given.classes)
-    assert cells()[0][6:] == ["source", "original offensive", "tags"]
-    assert cells()[1][6:] == ["forum", "no", '["a", "b"]']
+    assert cells()[0][6:] == ["source", "original original offensive", "original offensive", "tags"]
+    assert cells()[1][6:] == ["forum", "no", "x", '["a", "b"]']
+
+
+def test_merged_labels_keep_their_names_and_votes_stay_votes(tmp_path):
+    data = make_dataset(tmp_path / "memes", labels=("red", "green", "blue"))
+    transcribe(read_dataset(data, hateful=["red", "blue"]), "texts.csv")
+    assert [row[3::3] for row in cells()[:3]] == [
+        ["label", "original label"],
+        ["1", "red"],
+        ["0", "green"],
+    ]
+    votes = {"tie": "01", "most": "011", "one": "0"}
+    rows = [[text, label, f"r{n}"] for text, own in votes.items() for n, label in enumerate(own)]
+    given = read_dataset(write_csv(Path("votes.csv"), [["text", "label", "annotator"], *rows]))
+    transcribe(given, "voted.csv")
+    again = read_dataset("voted.csv").memes
+    assert [(m.label, m.votes) for m in again] == [(None, (0, 1)), (1, (0, 1, 1)), (0, ())]
+
+
+@pytest.mark.parametrize("name", [" 1.png", "a\\b.png", "a\u200b.png", os.fsdecode(b"\xe9.png")])
+def test_a_picture_whose_name_a_table_cannot_hold_is_copied(name, data):
+    given = read_dataset(data)
+    odd = replace(given.memes[0], image=save_picture(data / "img" / name, seed=99))
+    transcribe(given := given.with_memes([odd, *given.memes[1:]]), "texts.csv")
+    assert content(read_dataset("texts.csv")) == content(given)
 
 
 def test_an_archives_pictures_are_written_beside_the_table(data):
@@ -94,11 +132,13 @@ def test_a_broken_picture_keeps_its_row_and_is_named(data, cli):
     edit_row(data / "train.jsonl", 0, text=None)
     assert "no picture that can be read: 1 (train-0)" in cli("transcribe", data).err
     assert cells()[1] == ["train-0", "memes/img/1.png", "", "0", "train", ""]
+    assert read_dataset("texts.csv").memes[0].text is None  # So OCR reads it once it is mended.
 
 
 def test_corrections_are_never_replaced(data, cli):
     Path("texts.csv").write_text("mine")
     assert "may hold corrections" in cli("transcribe", data).error
     assert Path("texts.csv").read_text() == "mine"
+    assert "one more manifest" in cli("transcribe", data, "--out", data / "test_2.csv").error
     assert "ending in .csv" in cli("transcribe", data, "--out", "texts.xlsx").error
     assert "no OCR engine" in cli("transcribe", data, "--out", "new.csv", "--ocr", "none").error

@@ -32,6 +32,7 @@ ILLEGIBLE = "illegible"  # A column: the share of a picture's text that the engi
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
 LEAST_SCORE = 0.5  # RapidOCR's own, below which a line's text is not used.
+STEPS_PER_HEIGHT = 6  # Of RapidOCR's recogniser.
 THINNEST = 64  # The detector needs some rows and columns, so a strip is padded to this.
 
 Prepared = tuple[Image.Image, bool]  # With whether it is to be read in strips.
@@ -119,7 +120,7 @@ class RapidOcr(Ocr):
         return f"rapidocr@{self.model}"
 
     def other_engines(self) -> str:
-        return f"--ocr auto, the default, reads Bengali with Tesseract. {INSTALL_TESSERACT}"
+        return f"--ocr auto, the default, reads Bengali if Tesseract is there. {INSTALL_TESSERACT}"
 
     def load_reader(self) -> Read:
         engine = load_rapidocr(recognise=True)
@@ -129,12 +130,19 @@ class RapidOcr(Ocr):
             found, _, said, _ = engine.run_ocr_steps(*engine.preprocess_img(engine.load_img(image)))
             if said.txts is None:
                 return []
+            lines = zip(said.txts, found.boxes, said.scores, said.word_results, strict=True)
             return [
-                Line(text.strip() * (score >= LEAST_SCORE), corners, score)
-                for text, corners, score in zip(said.txts, found.boxes, said.scores, strict=True)
+                Line(text.strip() * (score >= LEAST_SCORE), corners, score, _gap(words))
+                for text, corners, score, words in lines
             ]
 
         return read
+
+
+def _gap(words: Any) -> float:
+    """The recogniser goes along a line in steps, and says at which of them it read each letter."""
+    steps = [0, *chain(*words.word_cols), words.line_txt_len]
+    return float(np.diff(steps).max()) / STEPS_PER_HEIGHT
 
 
 def _as_text(lines: Sequence[Line]) -> str:
@@ -154,6 +162,7 @@ def load_rapidocr(recognise: bool) -> Any:
             "EngineConfig.onnxruntime.intra_op_num_threads": torch.get_num_threads(),
             "Global.log_level": "error",
             "Global.use_rec": recognise,
+            "Global.return_word_box": recognise,
             "Global.use_cls": False,  # It turns upright lines over more often than it helps.
             "Global.use_preprocess_img": False,
             "Global.use_vertical_padding": False,

@@ -17,6 +17,7 @@ class Line(NamedTuple):
     text: str  # Empty if the engine could not read it.
     corners: NDArray[Any]  # (4, 2), clockwise from the top left.
     confidence: float  # From 0 to 1.
+    gap: float = 0.0  # Its longest stretch in which no letter was read, in its own heights.
 
     @property
     def length(self) -> float:

@@ -49,6 +49,7 @@ class Tesseract(Ocr):
         return f"Name their languages, as in --ocr tesseract:{self._other_languages}."
 
     def load_reader(self) -> Read:
+        self._require_languages()
         detect = load_rapidocr(recognise=False)
 
         def read(image: Image.Image) -> list[Line]:
@@ -66,6 +67,15 @@ class Tesseract(Ocr):
     @property
     def _other_languages(self) -> str:
         return "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
+
+    def _require_languages(self) -> None:
+        """A cluster's worker may lack one, and Tesseract would then read on with the others."""
+        listed = _tesseract("--list-langs").split() if shutil.which(find_program()) else []
+        if absent := [name for name in self.model.split("+") if name not in listed]:
+            raise ModelError(
+                f"this machine has no Tesseract for {'+'.join(absent)}. {INSTALL_TESSERACT} "
+                "For Latin letters alone, --ocr rapidocr needs none."
+            )
 
     def _recognise(self, lines: Sequence[Sequence[Grey]]) -> list[list[Word]]:
         """For each line, the words of the view that Tesseract is surest of."""

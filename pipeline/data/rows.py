@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from memefuse.pipeline.data.columns import find_columns
 from memefuse.pipeline.data.dataset import Origin
+from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
 from memefuse.pipeline.data.image_folder import Part
 from memefuse.pipeline.data.labels import fold_label
@@ -16,7 +17,7 @@ from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.spreadsheets import blame_rounding, mend_table
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
-from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     as_split, as_labels = cache(split_name), cache(_read_labels)  # A few values fill these columns.
     as_part = cache(partial(Part, table.path))
     others = [(role, column) for role, column in columns.items() if role != "label"]
+    source = next((name for name in table.header if fold(name) == fold(TEXT_SOURCE)), None)
     for line, values in table.rows:
         cells, origin, picture = {}, Origin(heading, line, values, faults.get(line)), None
         for role, column in others:
@@ -79,6 +81,8 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
         image = cells.get("image", "").replace("\\", "/") or None
         label, votes = labels[0] if labels else None, labels if len(labels) > 1 else ()
         given_id, text = cells.get("id") or None, cells.get("text")
+        if source and not text and not origin.label(source):  # It was never read.
+            text = None
         yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
 
 

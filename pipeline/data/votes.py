@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from functools import cache
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
@@ -75,9 +74,12 @@ def several_values(row: Row, kind: str) -> InputError:
     )
 
 
+def is_annotator(column: str) -> bool:
+    return bool(_ANNOTATOR.fullmatch(fold(column)))
+
+
 def merge_annotators(rows: Sequence[Row]) -> list[Row]:
     """Where a column names the annotator, the rows of one meme become one, with their votes."""
-    is_annotator = cache(lambda name: _ANNOTATOR.fullmatch(fold(name)))
     tables = {id(row.origin.table): row.origin.table for row in rows}
     annotated = {key for key, table in tables.items() if any(map(is_annotator, table.header))}
     if not annotated:

@@ -338,9 +338,9 @@ def _plan_for(run: SavedRun, options: Options) -> Plan:
 
     def open_ocr(digests: Digests) -> Stage:
         nonlocal opened
-        if opened is None:
+        if opened is None or opened.weights_absent:  # It serves only what the cache has.
             assert engine is not None
-            opened = open_engine(OCR, engine, root, digests)
+            opened = open_engine(engine, root, digests, keep_earlier=False)
             trained, now = record.ocr and record.ocr.weights, opened.signature["weights"]
             if trained and trained != now:
                 log.warning("the run learned from text read by %s, and %s reads now", trained, now)

@@ -119,7 +119,8 @@ def _extract(
             "`rank` reads each meme's picture, and no input has one. "
             "Point to them with --images or --image-column."
         )
-    recipe = with_rules(recipe_for(options), rules)
+    # What an earlier release cached is served by the dataset, and a score must not depend on that.
+    recipe = replace(with_rules(recipe_for(options), rules), keeps_earlier_ocr=False)
     dataset = read = Dataset("input", Path("the input"), tuple(memes), BINARY_CLASSES, {})
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)

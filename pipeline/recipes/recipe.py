@@ -13,6 +13,7 @@ from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.statistics import METRICS
 from memefuse.features import DETECTORS, OCR_ENGINES, Extractor
+from memefuse.features.ocr import RapidOcr
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import split_names
@@ -78,6 +79,7 @@ class Recipe:
     note: str | None = None  # What a report should say of these variants.
     origin: "Recipe | None" = None  # The built-in recipe that it is or extends, to tell swaps by.
     default_head: str = "mlp"  # What `train` uses where none is named.
+    keeps_earlier_ocr: bool = True  # Whether texts that an earlier default read may be served.
 
     @property
     def ocr(self) -> StageRecipe | None:
@@ -151,8 +153,10 @@ class Recipe:
         if kind not in OCR_ENGINES:
             raise InputError(f"no OCR {kind!r}. Choose from {listing([*OCR_ENGINES, NO_OCR])}.")
         table = {"extractor": kind, **({"model": model} if model else {})}
+        table |= self.ocr.extractor.model_dump(include={"size"}) if self.ocr else {}
         with told_at("--ocr"):
-            return replace(self, stages={OCR: _make_stage(OCR, table, self.ocr, Path()), **others})
+            engine = _make_stage(OCR, table, self.ocr, Path())
+        return replace(self, stages={OCR: engine, **others}, keeps_earlier_ocr=False)
 
     def head(self, name: str, **overrides: object) -> Head:
         """A new head with the recipe's settings, and with the overrides that are not None."""
@@ -266,6 +270,8 @@ def _make_stage(
     if not STAGE_NAME.fullmatch(name):
         raise InputError("a stage's name may hold only letters, digits, - and _.")
     settings = dict(table)
+    if name == OCR and settings.get("model") == RapidOcr().model:  # It was once the default's.
+        settings.setdefault("extractor", "rapidocr")
     if parent and "extractor" not in settings:
         kind, extractor, digest = parent.kind, type(parent.extractor), parent.source_digest
     else:

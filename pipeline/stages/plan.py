@@ -15,7 +15,7 @@ from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.imports import with_imports
 from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.ocr_choice import open_earlier_engine, open_engine
+from memefuse.pipeline.stages.ocr_choice import open_engine
 from memefuse.pipeline.stages.sharing import find_twins
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
@@ -101,17 +101,15 @@ def make_plan(
     opened: dict[str, Stage] = {}
 
     def open_ocr(digests: Digests) -> Stage:
-        engine = OCR, recipe.stages[OCR], root, digests
-        earlier = None if recipe.sets_ocr else open_earlier_engine(*engine)
-        return opened.get(OCR) or earlier or open_engine(*engine)
+        if OCR not in opened:
+            opened[OCR] = open_engine(recipe.stages[OCR], root, digests, recipe.keeps_earlier_ocr)
+        return opened[OCR]
 
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
         if name in readers:
             raise _Unsuited(f"stage {name} reads itself: {' <- '.join((*readers, name))}.")
-        if name == OCR and recipe.ocr and name not in opened:  # Named, it reads every picture.
-            if not dataset.has("image"):
-                raise _LacksPart(name, "image")
-            opened[name] = open_ocr(Digests(dataset, root))
+        if name == OCR and recipe.ocr and dataset.has("image"):  # Named, it reads every picture.
+            return open_ocr(Digests(dataset, root))
         if name not in opened:
             extractor = recipe.stages[name].extractor
             wanted = _select_sources(recipe, name)

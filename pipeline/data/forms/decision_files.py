@@ -13,7 +13,6 @@ from memefuse.pipeline.data.columns import has_column, names_memes
 from memefuse.pipeline.data.decided_pictures import find_pictures
 from memefuse.pipeline.data.decisions import (
     KEY,
-    TEXT_SOURCE,
     TIME,
     is_decision_file,
     picture_part,
@@ -24,7 +23,6 @@ from memefuse.pipeline.data.layout import find_candidates
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
@@ -128,13 +126,8 @@ def _has_labels(path: Path, files: TableFiles) -> bool:
 
 
 def _as_written(table: Table) -> Table:
-    """The cells as the page had them. An empty text with no source is one that was never read."""
-    names = {fold(name): name for name in table.header}
-    text, source = names.get("text"), names.get(fold(TEXT_SOURCE))
+    """The cells as the page had them."""
     rows = [(n, {name: unescape(cell) for name, cell in row.items()}) for n, row in table.rows]
-    for _, cells in rows:
-        if text and source and not (cells[text] + cells[source]).strip():
-            del cells[text]
     return replace(table, rows=rows)
 
 
