@@ -18,7 +18,7 @@ BASELINES = {
     "mute2022": ["XLM-R", "VGG16", "ResNet50"],
     "das2020-bert": ["VisualBERT from BERT", "Concat BERT"],
 }
-LAYERS = 12  # All of them. Only the embeddings stay frozen, which saves a third of the time.
+LAYERS = 12  # All of them. Only the embeddings stay frozen, which saves time.
 
 
 def with_best(paper: str) -> str:
