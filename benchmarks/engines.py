@@ -23,6 +23,7 @@ FOLDS = 5
 def score_text_alone(dataset: Dataset) -> str:
     texts = dataset.with_memes(replace(meme, image=None) for meme in dataset.memes)
     with tempfile.TemporaryDirectory() as scratch:
+        # A recipe with no text encoder, or `ablate` would add one as a baseline and run it.
         recipe = Path(scratch, "ngram.toml")
         recipe.write_text('stages.ocr.extractor = "auto"\nfeatures = ["ocr"]\n')
         options = Options(cache=Path(scratch, "cache"), recipe=str(recipe))

@@ -52,19 +52,18 @@ def _other_cells(meme: Meme, classes: Sequence[str]) -> dict[str, object]:
     """Those of its row that say something which the table's own columns do not."""
     if not meme.origin:
         return {}
-    roles, cells = dict(meme.origin.table.roles), meme.origin.cells
-    if not meme.image:
-        roles.pop("image", None)
-    if _as_cell(cells.get(roles.get("label", ""))) != _as_cell(_label(meme, classes)):
-        roles.pop("label", None)
+    roles, cells = meme.origin.table.roles, meme.origin.cells
+    label = _as_cell(cells.get(roles.get("label", "")))
+    written = dict.fromkeys(roles, True)
+    written["image"] = bool(meme.image)
+    written["label"] = bool(meme.votes) or label == _as_cell(_label(meme, classes))
+    left_out = {TEXT_SOURCE, KEY, TIME, *(name for role, name in roles.items() if written[role])}
     if meme.votes:  # The row is only the first annotator's.
-        roles |= {name: name for name in cells if is_annotator(name)}
-        roles |= {"label": meme.origin.table.roles.get("label", "")}
+        left_out.update(filter(is_annotator, cells))
     return {
         name: value
         for name, value in cells.items()
-        if name not in (*roles.values(), TEXT_SOURCE, KEY, TIME)
-        and not isinstance(value, bytes | PictureCell)
+        if name not in left_out and not isinstance(value, bytes | PictureCell)
     }
 
 

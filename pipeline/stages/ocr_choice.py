@@ -20,7 +20,6 @@ from memefuse.pipeline.stages.stage import Stage, open_stage
 
 log = logging.getLogger(__name__)
 
-NOT_READ = f"only Latin letters are read. {INSTALL_TESSERACT}"
 # RapidOCR takes Bengali letters for Chinese ones, or reads nothing, on most pictures with any.
 MISREAD, MOST_MISREAD = regex.compile(r"\p{Han}|^$"), 0.2
 
@@ -45,7 +44,8 @@ def open_engine(recipe: StageRecipe, root: Path, digests: Digests, keep_earlier:
     if stage and not stage.weights_absent:
         return stage
     level = logging.WARNING if stage else logging.INFO  # This cache has had Bengali read.
-    log.log(level, "%s: Tesseract 5 with Bengali was not found, so %s", OCR, NOT_READ)
+    cause = "Tesseract 5 with Bengali was not found, so only Latin letters are read"
+    log.log(level, "%s: %s. %s", OCR, cause, INSTALL_TESSERACT)
     return _open_other("rapidocr", recipe, root)
 
 
