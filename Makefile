@@ -97,7 +97,7 @@ check-host: .links
 	@$(HOST_PYTHON) $(MAIN) check $(call word_of,DEVICE,--device) $(ARGS)
 
 test-host: .links
-	@$(HOST_PYTHON) -m pytest tests/test_cuda.py $(ARGS)
+	@$(HOST_PYTHON) -m pytest tests/features/test_cuda.py $(ARGS)
 
 bench-feed-host: .links
 	@$(HOST_PYTHON) benchmarks/feed.py $(call word_of,DATA) $(ARGS)
@@ -107,7 +107,7 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-detectron2: detectron2
-	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/test_detectron2.py $(ARGS)
+	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/features/test_detectron2.py $(ARGS)
 
 lint: $(READY) .typecheck
 	$(BIN)/ruff check .

@@ -34,7 +34,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             # In another process, since a child's peak memory starts from its parent's.
             script = f"import tiny_models; tiny_models.save_siglip({scratch + '/siglip'!r})"
-            tests = Path(__file__).parents[1] / "tests"
+            tests = Path(__file__).parents[1] / "tests/support"
             subprocess.run([sys.executable, "-c", script], cwd=tests, check=True)
             (recipe := Path(scratch, "tiny.toml")).write_text(RECIPE)
             data = str(make_dataset(Path(scratch, "memes"), size))

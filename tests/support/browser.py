@@ -5,7 +5,6 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -17,5 +16,14 @@ def chromium():
     )
     if not program and not os.environ.get("REQUIRE_CHROMIUM"):
         pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+def expect(locator):
+    """playwright's, imported late so that tests can be collected without it."""
+    from playwright import sync_api
+
+    return sync_api.expect(locator)

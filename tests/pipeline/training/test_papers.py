@@ -1,77 +1,22 @@
 """The two papers' systems, from the command line."""
 
 import json
-import re
-import shlex
-import shutil
 
-import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file
 
-from memefuse.features.device import Device
-from memefuse.features.visualbert import VisualBert
-
-import references
 import tiny_models
-from contract import inputs_for
-from helpers import ROOT, edit_row, extend, read_csv, save_picture, write_xlsx
-
-PHRASES = ["আজ আকাশ খুব নীল", "বৃষ্টি পড়ছে সারাদিন, so boring"]
+from helpers import edit_row, extend, read_csv
+from mute import make_mute
 
 
-@pytest.fixture
-def mute(tmp_path):
-    """Remarks on the weather, in MUTE's layout. The rainy ones stand in for hate."""
-    number = 0
-    for split, size in {"train": 48, "valid": 12, "test": 12}.items():
-        sheet = [["image_name", "Captions", "Label"]]
-        for _ in range(size):
-            number += 1
-            kind, name = int(number % 3 == 0), f"KAM ({number}).jpg"
-            save_picture(tmp_path / "mute/Memes" / name, number, tint=127 * np.eye(3)[kind])
-            sheet.append([name, f"{PHRASES[kind]} {number}", ["not-hate", "hate"][kind]])
-        write_xlsx(tmp_path / f"mute/{split}_hate.xlsx", Sheet1=sheet)
-    return tmp_path / "mute"
-
-
-def test_a_dataset_in_mutes_layout_runs_from_features_to_train(cli, mute, recipe):
-    flags = [mute, "--recipe", recipe, "--json"]
+def test_a_dataset_in_mutes_layout_runs_from_features_to_train(cli, recipe, tmp_path):
+    flags = [make_mute(tmp_path / "mute"), "--recipe", recipe, "--json"]
     stages = cli("features", *flags, "--stages", "resnet50,xlmr").json["stages"]
     assert [counts["computed"] for counts in stages.values()] == [72, 72]
     for head in (["mute", "--features", "resnet50,xlmr"], ["bilstm-attention"], ["ngram"]):
         metrics = cli("train", *flags, "--seeds", 1, "--head", *head).json
         assert metrics["test"]["f1_weighted"] == 1, head
     assert metrics["features"] == ["raw-text"]
-
-
-def documented_commands():
-    return sorted(set(re.findall(r"`(--head [^`]+)`", (ROOT / "docs/papers.md").read_text())))
-
-
-def test_every_command_on_the_papers_page_runs(cli, mute, recipe, models):
-    swaps = {"resnet": ["vgg16", "vgg19"], "bert": ["mbert", "bangla-bert"]}
-    lines = [f'stages.{s}.model = "{models / m}"' for m, stages in swaps.items() for s in stages]
-    quick = ["mute", "bilstm-cnn", "bilstm-attention", "finetune", "visualbert"]
-    own = extend(recipe, "\n".join([*lines, *(f"heads.{head}.epochs = 1" for head in quick)]))
-    assert len(documented_commands()) > 15
-    for command in documented_commands():
-        result = cli("train", mute, "--recipe", own, "--seeds", 1, "--json", *shlex.split(command))
-        assert result.json["test"]["used"] == 12, command
-
-
-@pytest.mark.parametrize("saved_as", ["safetensors", "bin"])
-def test_the_visualbert_stage_matches_transformers(saved_as, models, tmp_path):
-    folder = shutil.copytree(models / "visualbert", tmp_path / "model")
-    memes = inputs_for(VisualBert(model="any"))
-    states = references.visualbert_states(folder, memes)
-    if saved_as == "bin":  # As the released checkpoints are.
-        torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
-        (folder / "model.safetensors").unlink()
-    for pooling, expected in {"first": lambda s: s[0], "mean": lambda s: s.mean(0)}.items():
-        found = VisualBert(model=str(folder), pooling=pooling).load(Device("cpu"))(memes)
-        np.testing.assert_allclose(found["embedding"], [*map(expected, states)], atol=1e-4)
 
 
 @pytest.fixture(params=["stage", "head"])
@@ -146,20 +91,3 @@ def test_what_makes_no_sense_is_refused(flags, message, train):
     refused = train(*flags.split())
     assert message in refused.error
     assert ("extracting" in refused.err) == (message == "diverged")  # Only training shows that.
-
-
-@pytest.mark.parametrize("model_type", ["bert", "blip_text_model"])
-def test_a_strangers_run_is_never_asked_to_run_code(model_type, monkeypatch):
-    from memefuse.classifiers.neural.pretrained import build
-
-    asked = []
-    monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "no")
-    config = {"model_type": model_type, "hidden_size": 8, "num_attention_heads": 1}
-    config |= {"num_hidden_layers": 1, "auto_map": {"AutoModel": "code.Model"}}
-    config["attn_implementation"] = "not/a-kernel"
-    if model_type == "bert":
-        assert type(build(config, None)).__name__ == "BertModel"
-    else:  # transformers has its config and no model for it, so it would offer the run's code.
-        with pytest.raises(ValueError, match="Unrecognized configuration"):
-            build(config, None)
-    assert asked == []

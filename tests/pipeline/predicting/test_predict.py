@@ -1,8 +1,6 @@
 """`predict` and `load_model`, with runs on the tiny models."""
 
 import json
-import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,12 +13,10 @@ from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
 from memefuse.pipeline.predicting import Prediction, shortlist
 from memefuse.pipeline.predicting import model as model_module
-from memefuse.pipeline.recipes.recipe import BUILT_IN
 from memefuse.pipeline.runs import stage_records
 
 from helpers import (
     MEMEFUSE,
-    ROOT,
     edit_row,
     flip_byte,
     lettered,
@@ -31,7 +27,6 @@ from helpers import (
     scores,
     write_csv,
     write_jsonl,
-    write_xlsx,
 )
 
 FEW_EPOCHS = ["--set", "epochs=1"]
@@ -343,26 +338,3 @@ def test_a_reader_that_stops_early_ends_it_quietly(looker, trained):
         assert process.stdout.readline() == b"id,proba,label\n"
         process.stdout.close()
         assert b"rror" not in process.stderr.read()
-
-
-def test_the_tutorial_runs_as_written(recipe, cli, tmp_path, monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "default", recipe.with_name("as-default.toml"))
-    tiny = recipe.with_name("whole.toml").read_text()
-    BUILT_IN["default"].write_text(tiny.replace("default", f"{ROOT}/pipeline/recipes/default.toml"))
-    rows = [["picture", "words", "verdict"]]
-    for number in range(40):
-        save_picture(tmp_path / f"memes/{number}.png", number, tint=(127 * (number % 2), 0, 0))
-        rows.append([f"{number}.png", f"meme {number}", ["keep", "remove"][number % 2]])
-    write_xlsx(tmp_path / "memes/labels.xlsx", Sheet1=rows)
-    Path("inbox").mkdir()
-    lettered({(20, 20): "good morning"}).save("inbox/first.png")
-    page = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
-    commands = re.findall(r"^memefuse (.*)", page, re.MULTILINE)
-    assert len(commands) >= 5
-    for command in commands:
-        result = cli(*shlex.split(command, comments=True))
-        assert result.code == 0, result.err
-    [source] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(source, names := {})
-    assert names["said"].proba == pytest.approx(scores(Path("scores.csv"))["first.png"], abs=1e-4)
-    assert "good morning" in Path("review.html").read_text()

@@ -9,7 +9,7 @@ from memefuse.pipeline import Options, check, export, extract, read_dataset
 
 from contract import inputs_for
 from helpers import cosines, extend, make_dataset
-from test_extractors import every_extractor, tiny
+from tiny_extractors import every_extractor, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

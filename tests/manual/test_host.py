@@ -38,7 +38,8 @@ def test_check_needs_only_the_packages_that_the_docs_list():
     assert {"sklearn", "pyarrow", "charset_normalizer"} <= set(absent)
     # Python reads this file as it starts, so the decode workers lack them too.
     Path("sitecustomize.py").write_text(f"import sys; sys.modules |= dict.fromkeys({absent})")
-    tests = [ROOT / "tests/test_check.py", ROOT / "tests/test_cuda.py", "-k", "sound_machine"]
+    tests = [ROOT / "tests/pipeline/checking/test_check.py", ROOT / "tests/features/test_cuda.py"]
+    tests += ["-k", "sound_machine"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--basetemp", "inner", *tests],
         env={**os.environ, "PYTHONPATH": str(Path.cwd()), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},

@@ -1,4 +1,4 @@
-"""What programs can rely on, as data. `python tests/public.py` prints it for a release."""
+"""What programs can rely on, as data. Run as a script, it prints that for a release."""
 
 import importlib
 import inspect

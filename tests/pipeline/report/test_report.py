@@ -40,6 +40,7 @@ def page():
         yield browser.new_page(offline=True)
 
 
+@pytest.mark.browser
 def test_the_page_in_chromium(report, page):
     path, requests, problems = report(), [], []
     page.on("request", lambda request: requests.append(request.url))
@@ -116,6 +117,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
     assert all(said in page for said in ("--recipe own.toml", "encoder in place of", "model gone"))
 
 
+@pytest.mark.browser
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)
     monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_EXPLAINED", 4)

@@ -1,6 +1,5 @@
 """`cache import`, and the restricted unpickler behind it."""
 
-import base64
 import io
 import os
 import pickle
@@ -18,18 +17,7 @@ from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.stage import open_stage
 
 from helpers import edit_row, extend, read_jsonl, run_without
-
-
-def regions(seed, count=3, width=8):
-    random = np.random.default_rng(seed)
-    boxes = np.sort(random.uniform(0, 30, (count, 2, 2)), 1).reshape(-1, 4).astype(np.float32)
-    return random.normal(size=(count, width)).astype(np.float16).astype(np.float32), boxes
-
-
-def tsv_line(name, seed, **shape):
-    features, boxes = regions(seed, **shape)
-    encoded = [base64.b64encode(array.tobytes()).decode() for array in (boxes, features)]
-    return "\t".join([str(name), "40", "30", str(len(boxes)), *encoded]) + "\n"
+from region_files import regions, tsv_line
 
 
 def save_mmf(stem, seed, **changes):

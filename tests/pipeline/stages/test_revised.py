@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from test_import import tsv_line
 
 from memefuse.cache import memo
 from memefuse.features.ocr import engines
@@ -16,6 +15,7 @@ from memefuse.pipeline.stages import fingerprints
 
 from helpers import edit_row, read_csv, scores
 from pictures import encode, revised_pictures, screenshot, unrevised_pictures
+from region_files import tsv_line
 
 
 @pytest.fixture

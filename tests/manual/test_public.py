@@ -79,7 +79,7 @@ def tiny_default(whole_recipe, monkeypatch):
 def test_every_python_example_is_run_by_a_test():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     counts = {page.stem: len(found) for page in pages if (found := examples(page))}
-    # The tutorial's is run with its commands, in test_predict.py.
+    # The tutorial's is run with its commands, in test_tutorial.py.
     guides = {"own-idea": 2, "extending": 4, "tutorial": 1}
     assert counts == {**guides, "forms": 1, "predicting": 1, "python": 2}
 

@@ -24,7 +24,7 @@ import references
 import tiny_models
 from contract import MEMES, TEXTS, check_contract
 from helpers import cosines, extend, picture, scores
-from test_extractors import load, tiny
+from tiny_extractors import load, tiny
 
 # A strip loses its ends before it is scaled, which moves its crop by part of a pixel.
 PICTURES = [{"image": picture(i, size)} for i, size in enumerate([(40, 30), (90, 200), (32, 32)])]

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
 
 from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
 from memefuse.pipeline.ownership import REVIEW, starts_as
@@ -15,9 +14,11 @@ from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
 from memefuse.pipeline.report.review import render_review
 
-from browser import chromium
+from browser import chromium, expect
 from helpers import ROOT, save_picture
 from packing import MEMES, content, hub_rows, manifest, pack_parquet, pack_zip
+
+pytestmark = pytest.mark.browser
 
 ODD = [
     '</script><!-- <img src=x onerror="document.title=1">',

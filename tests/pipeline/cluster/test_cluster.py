@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from test_plugins import ESTIMATOR, EXTRACTOR, HEAD
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
@@ -18,6 +17,7 @@ from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, keep_to_itse
 from memefuse.pipeline.cluster.pool import Cluster, Shares, divide
 
 from helpers import MEMEFUSE, ROOT, Result, make_dataset, read_csv, run_python
+from own_code import ESTIMATOR, EXTRACTOR, HEAD
 from packed import take_reads
 
 GRID = ["--features", "image,text", "--heads", "linear,knn", "--seeds", 2]
@@ -118,6 +118,7 @@ def hold_busy_actor(nodes):
     return None
 
 
+@pytest.mark.ray
 def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, recipe, cli):
     address, environment, nodes = cluster
     data = make_dataset(Path("memes").absolute(), (("train", 200), ("val", 20), ("test", 20)))
@@ -140,6 +141,7 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     assert spread.json["trained"] == local.json["trained"] and figures("a") == figures("b")
 
 
+@pytest.mark.ray
 def test_workers_run_a_head_and_an_extractor_from_the_users_files(cluster, data):
     address, environment, _ = cluster
     Path("mine.py").write_text(HEAD + EXTRACTOR + ESTIMATOR)
@@ -149,13 +151,15 @@ def test_workers_run_a_head_and_an_extractor_from_the_users_files(cluster, data)
     assert [row["mean"] > 0.9 for row in done["results"] if "mine" in row["variant"]] == [True] * 2
 
 
+@pytest.mark.ray
 def test_workers_are_sent_the_pictures_of_a_streamed_container(data, recipe):
-    assert run_python(STREAMED, ROOT / "tests", data, recipe).json == 72
+    assert run_python(STREAMED, ROOT / "tests/support", data, recipe).json == 72
     offsets = [offset for offset, *_ in take_reads(Path("pictures.bin"))]
     assert offsets == 2 * sorted({*offsets})
     assert_same_rows(data, recipe, ["image"])
 
 
+@pytest.mark.ray
 def test_workers_on_this_machine_run_apart_and_only_on_loopback():
     result = run_python(OWN_WORKERS)
     pids, homes, hosts = map(set, zip(*result.json, strict=True))

@@ -1,0 +1,23 @@
+"""The commands on the papers' page run, on tiny models."""
+
+import re
+import shlex
+
+from helpers import ROOT, extend
+from mute import make_mute
+
+
+def documented_commands():
+    return sorted(set(re.findall(r"`(--head [^`]+)`", (ROOT / "docs/papers.md").read_text())))
+
+
+def test_every_command_on_the_papers_page_runs(cli, recipe, models, tmp_path):
+    mute = make_mute(tmp_path / "mute")
+    swaps = {"resnet": ["vgg16", "vgg19"], "bert": ["mbert", "bangla-bert"]}
+    lines = [f'stages.{s}.model = "{models / m}"' for m, stages in swaps.items() for s in stages]
+    quick = ["mute", "bilstm-cnn", "bilstm-attention", "finetune", "visualbert"]
+    own = extend(recipe, "\n".join([*lines, *(f"heads.{head}.epochs = 1" for head in quick)]))
+    assert len(documented_commands()) > 15
+    for command in documented_commands():
+        result = cli("train", mute, "--recipe", own, "--seeds", 1, "--json", *shlex.split(command))
+        assert result.json["test"]["used"] == 12, command
