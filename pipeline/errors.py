@@ -1,4 +1,4 @@
-"""The one error that stands for a mistake in the input."""
+"""`InputError`, the one exception for a mistake in the user's input, and helpers for messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,12 +11,20 @@ from memefuse.features.errors import is_out_of_memory
 
 
 class InputError(Exception):
-    """Something the user can mend. The message gives the cause, the place and the way out."""
+    """A mistake that the user can fix, such as a missing file, a bad flag or an absent model.
+
+    The message gives the cause, the place and the way out. The command line prints it without a
+    traceback, and exits with status 2.
+    """
 
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """The three lower packages share no code, so each has an error type; callers get one."""
+    """Re-raise the errors of `cache`, `features` and `classifiers` as InputError.
+
+    Those packages share no code, so each has its own type. Running out of memory on a device
+    becomes MemoryError.
+    """
     try:
         yield
     except (CacheError, HeadError, ModelError) as error:

@@ -1,4 +1,4 @@
-"""Where features are kept and how they are computed."""
+"""`Options`: the cache, recipe, device and worker settings that all operations share."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -19,17 +19,36 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The options that every operation on features shares."""
+    """Where features are cached and how they are computed. All arguments are keywords.
+
+    Attributes:
+        cache: The cache folder. By default `$MEMEFUSE_CACHE`, or else the user's cache folder.
+        recipe: The name of a built-in recipe, or the path of a TOML file.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`. With Ray, `cuda:N` is refused.
+        precision: `exact`, or `int8`, which runs the models that support it faster on a CPU. It is
+            part of their cache keys.
+        batch_size: Memes per batch in feature extraction. By default it depends on the model and
+            the device.
+        detector: The source of region features, as `KIND` or `KIND:MODEL`, in place of the
+            recipe's.
+        ocr: The OCR engine for memes that have no text, as `KIND` or `KIND:MODEL`, in place of the
+            recipe's. The kinds are `auto`, `rapidocr` and `tesseract`. `none` turns OCR off.
+        workers: The number of Ray workers, which run on this machine unless `ray` is given.
+        ray: The address of a Ray cluster that shares the cache, as `HOST:PORT` or `auto`.
+
+    Raises:
+        InputError: If `precision`, `batch_size`, `workers` or `ray` is invalid.
+    """
 
     cache: str | Path | None = None
     recipe: str | Path = "default"
     device: str = "auto"
     precision: str = EXACT
     batch_size: int | None = None
-    detector: str | None = None  # KIND or KIND:MODEL, in place of the recipe's.
-    ocr: str | None = None  # The same for reading memes that have no text, or "none".
-    workers: int | None = None  # Ray's, on this machine unless `ray` is given.
-    ray: str | None = None  # The address of a cluster.
+    detector: str | None = None
+    ocr: str | None = None
+    workers: int | None = None
+    ray: str | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in (EXACT, INT8):
@@ -48,6 +67,7 @@ class Options:
 
     @property
     def uses_ray(self) -> bool:
+        """Whether work goes to Ray: `ray` is given, or `workers` is above 1."""
         return self.ray is not None or (self.workers or 1) > 1
 
 
@@ -68,5 +88,5 @@ def cache_root(given: str | Path | None = None) -> Path:
 
 
 def split_names(names: Iterable[str] | None) -> list[str]:
-    """The Python API takes a list of names, or one string with commas as a flag does."""
+    """A list of names, from a list or from one comma-separated string as a flag takes it."""
     return names.split(",") if isinstance(names, str) else list(names or ())

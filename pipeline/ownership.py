@@ -1,4 +1,4 @@
-"""Telling memefuse's own output from a user's files, which no command may replace."""
+"""Recognising memefuse's own output files, so that no command overwrites a user's file."""
 
 import json
 import re
@@ -8,13 +8,13 @@ from typing import Any
 
 from memefuse.pipeline.errors import InputError
 
-# How each kind of file starts.
+# Patterns for the start of each kind of output file.
 _ID = r'\{"id": "([^"\\]|\\.)*", '
 _COLUMN = r'(proba|label)_[^,\n]*|"(proba|label)_([^"]|"")*"'
 SCORES = rf'\ufeff?id,proba,label(,({_COLUMN}))*\r?\n|{_ID}"proba": '
 EXPORT = rf'{_ID}"[\w-]+\.(\w+": \[|(caption|text)": ")'
 REVIEW = r"<!doctype html>\n(.*\n){5}<title>Memes to review</title>"
-STATE = r'(?s).{1,8}\{"__metadata__":\{"facts":'  # Of a `fit` that has not ended.
+STATE = r'(?s).{1,8}\{"__metadata__":\{"facts":'  # The checkpoint of an unfinished `fit`.
 START = 2**16  # Bytes.
 
 
@@ -25,7 +25,7 @@ def starts_as(path: Path, kind: str) -> bool:
 
 
 def require_own(path: Path, kind: str | None = None, flag: str = "--out") -> None:
-    """Refuse to replace what is neither empty nor of this kind."""
+    """Refuse to overwrite a file, unless it is empty or its start matches the pattern `kind`."""
     if path.exists() and path.stat().st_size and not (kind and starts_as(path, kind)):
         raise InputError(
             f"{path} is not from a run, and would be lost. Move it, or choose another {flag}."
@@ -33,7 +33,7 @@ def require_own(path: Path, kind: str | None = None, flag: str = "--out") -> Non
 
 
 def read_own(path: Path, *keys: str) -> dict[str, Any]:
-    """A JSON record that has a format and these keys. Empty for any other file, and for none."""
+    """Read a JSON record with a `format` and these keys. Empty for any other or missing file."""
     with suppress(OSError, ValueError, RecursionError):
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and type(record.get("format")) is int:

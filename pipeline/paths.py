@@ -1,4 +1,4 @@
-"""Paths as users give them."""
+"""Expanding and checking the paths that users give."""
 
 import os
 from pathlib import Path

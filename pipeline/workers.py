@@ -1,4 +1,4 @@
-"""Working ahead in threads, with progress shown."""
+"""Ordered thread-pool maps with bounded prefetching, and progress bars."""
 
 import os
 import sys
@@ -19,9 +19,9 @@ WORKERS = min(_CORES, 32)
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2 * WORKERS
 ) -> Generator[Result, None, None]:
-    """Results in order, with at most `ahead` of them waiting, so that memory stays flat.
+    """Map in threads, in order, with at most `ahead` results pending so that memory is bounded.
 
-    Threads will do: they wait for a decode worker, or for a library that releases the GIL.
+    Threads suffice: they wait for a decode worker, or for a library that releases the GIL.
     """
     with ThreadPoolExecutor(WORKERS) as pool:
         yield from submit_ahead(pool, function, items, ahead)
@@ -30,7 +30,7 @@ def map_ahead(
 def submit_ahead(
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Generator[Result, None, None]:
-    """The same in the caller's pool. None of its calls is left running when it is closed."""
+    """`map_ahead` in the caller's pool. Closing it leaves none of its calls running."""
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -54,5 +54,5 @@ def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tq
 
 
 def show_batches(name: str, batches: Sequence[Item]) -> Iterable[Item]:
-    """An epoch's batches, under a bar that goes when the epoch ends."""
+    """Iterate over an epoch's batches, with a progress bar that is cleared at the end."""
     return progress_bar(name, len(batches), "batch", iterable=batches, leave=False)

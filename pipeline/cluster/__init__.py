@@ -1,4 +1,4 @@
-"""Spreading jobs over Ray's workers. Ray is imported only once there is work for it."""
+"""Distributing jobs over Ray workers. Ray is imported only when there is work for it."""
 
 from memefuse.pipeline.cluster.pool import Cluster
 

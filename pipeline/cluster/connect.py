@@ -20,15 +20,18 @@ log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 5
 LOOPBACK = "127.0.0.1"
-# Read once, on import. Without it, a cluster listens on the machine's network address.
+# Ray reads this once, on import. Without it, a cluster listens on the machine's network address.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# One for the whole process, since Ray remembers the first that it reads.
+# One token for the whole process, since Ray remembers the first that it reads.
 PRIVATE = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[dict[str, str]]:
-    """Yields variables for the workers' environment. A caller's own connection is left as it is."""
+    """Connect to Ray, and yield environment variables for its workers.
+
+    A connection that the caller already has is left as it is.
+    """
     if not find_spec("ray"):
         raise InputError("--workers and --ray need memefuse[ray]. Run: pip install 'ray>=2.50'")
     with ExitStack() as stack:
@@ -41,7 +44,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
             return
         variables = {} if address else {"HOME": str(Path.home())}
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="memefuse-"))
-        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news of lost workers.
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints notices of lost workers.
         stack.callback(ray.shutdown)
         if address:
             _join(address)
@@ -59,8 +62,8 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
 
 
 def keep_to_itself(home: Path) -> dict[str, str]:
-    """The environment in which a head node that is started here contacts nobody."""
-    # Even with reporting off, it asks the clouds' metadata addresses where it runs, unless its
+    """Environment variables that stop a local head node from contacting other hosts."""
+    # Even with usage reporting off, Ray queries the cloud providers' metadata addresses, unless its
     # home folder holds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     user_packages = site.getuserbase()
@@ -71,7 +74,7 @@ def _join(address: str) -> None:
     import ray
 
     try:
-        if address != "auto":  # Ray itself would go on trying for minutes.
+        if address != "auto":  # Check the address first: Ray would retry for minutes.
             place = urlsplit(address if "//" in address else f"//{address}")
             if not (place.hostname and place.port):
                 raise ValueError("it is not HOST:PORT")

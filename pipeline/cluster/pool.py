@@ -1,4 +1,4 @@
-"""A pool of Ray actors that each build one worker, and then take jobs as they become free."""
+"""A pool of Ray actors. Each builds its worker function once, then takes jobs when it is free."""
 
 import logging
 import math
@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-RESTARTS = 3  # Of each actor. Its job is tried again each time.
-PATIENCE = 300  # Seconds of silence.
+RESTARTS = 3  # Per actor. Its job is retried after each restart.
+PATIENCE = 300  # How long to wait for a result before logging a notice.
 
 
 class Shares(NamedTuple):
-    """How many actors there are, and what each one holds."""
+    """The number of actors, and the CPUs and GPUs that each reserves."""
 
     actors: int
     cpus: float
@@ -32,7 +32,7 @@ class Shares(NamedTuple):
 
 
 def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: bool) -> Shares:
-    """An actor for each GPU, or else as many of the smallest node's size as fit."""
+    """Allocate one actor per GPU, or else as many as fit with the smallest node's CPU count."""
     nodes = [node for node in nodes if node.get("CPU")]
     if not nodes:
         raise InputError("the Ray cluster has no node with CPUs. Start one with `ray start`.")
@@ -50,7 +50,7 @@ def _askable(amount: float) -> float:
 
 
 class Cluster:
-    """The workers that the options ask for. It connects when it first has jobs."""
+    """The Ray workers that the options ask for. It connects only when it first has jobs."""
 
     def __init__(self, options: Options) -> None:
         self._options, self._stack = options, ExitStack()
@@ -73,7 +73,7 @@ class Cluster:
     def map(
         self, build: Callable[[], Callable[[Job], Result]], jobs: Iterable[Job], shares: Shares
     ) -> Generator[tuple[int, Result], None, None]:
-        """Each job's number and result, as they finish. A job may be run more than once."""
+        """Yield each job's index and result as it finishes. A job may be run more than once."""
         import ray
 
         threads = {"OMP_NUM_THREADS": str(max(1, int(shares.cpus))), "OMP_WAIT_POLICY": "PASSIVE"}
@@ -89,15 +89,15 @@ class Cluster:
 
         def feed(actor: Any, job: tuple[int, Job] | None) -> None:
             if job:
-                # Packed, so that a user's file which the worker lacks gives its own error.
+                # Pickled here, so that a worker that lacks a plugin's file raises our error.
                 running[actor.run.remote(packed, ray.cloudpickle.dumps(job[1]))] = actor, job[0]
-            else:  # Its share may be just what an actor from a lost node is waiting for.
+            else:  # A restarting actor from a lost node may need these resources.
                 ray.kill(actor)
 
         with temporary_file(cache_root(self._options.cache)) as mark, ExitStack() as stack:
             mark.touch()
-            # Packed, so that it is opened anew after a restart, and sees the cache as it then is.
-            # In a list, so that Ray does not fetch it for every job.
+            # Pickled, so that a restarted actor rebuilds it and sees the current cache. Wrapped in
+            # a list, so that Ray does not fetch it for every job.
             packed = [ray.put(ray.cloudpickle.dumps(build))]
             for job in islice(waiting, shares.actors):
                 stack.callback(ray.kill, actor := kind.remote(mark))
@@ -121,7 +121,7 @@ class _Actor:
         logging.getLogger("memefuse").setLevel(logging.INFO)
 
     def run(self, packed: list[Any], job: bytes) -> tuple[Any, list[tuple[int, str]]]:
-        """The result, and what was logged on the way."""
+        """Run one job. Returns its result and the messages that it logged."""
         import ray
 
         if self._work is None:

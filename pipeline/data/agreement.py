@@ -1,4 +1,4 @@
-"""How far the people who labelled a dataset agree."""
+"""Inter-annotator agreement: vote counts and Krippendorff's alpha."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from memefuse.pipeline.data.dataset import Meme
 
 
 def count_votes(memes: Sequence[Meme]) -> dict[str, Any] | None:
-    """Over the memes that have two votes or more. None if there are none."""
+    """Agreement statistics of the memes with two or more votes. None if there are none."""
     voted = [meme for meme in memes if len(meme.votes) > 1]
     if not voted:
         return None
@@ -22,7 +22,7 @@ def count_votes(memes: Sequence[Meme]) -> dict[str, Any] | None:
 
 
 def krippendorff_alpha(units: Sequence[Sequence[int]]) -> float | None:
-    """For nominal classes and any number of votes a unit. None if all votes are for one class."""
+    """Alpha for nominal classes and any number of votes per unit. None if all votes are equal."""
     observed = sum(_unlike_pairs(votes) / (len(votes) - 1) for votes in units)
     pooled = [vote for votes in units for vote in votes]
     expected = _unlike_pairs(pooled) / (len(pooled) - 1)

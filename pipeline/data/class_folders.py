@@ -1,4 +1,4 @@
-"""What the names of a picture's folders say of its split and its class."""
+"""Inferring each picture's split and class from the names of its folders."""
 
 import re
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ _SHARD = re.compile(r"\d{5,}|.*\d.*\.(tar|zip)", re.IGNORECASE)
 def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[list[str], list[str]]:
     """Each picture's split and label, from CLASS/, SPLIT/CLASS/ or CLASS/SPLIT/.
 
-    One outside any class's folder has an empty label, and so have all if there is only one class.
-    `top` is the archive that they all lie in, whose name may give their split.
+    A picture outside any class folder gets an empty label. If there is only one class, all do.
+    `top` is the name of the archive that holds them all, which may give their split.
     """
     default = _parse([top])[0] or "train"
     parsed = {own: _parse(own) for own in dict.fromkeys(tuple(name[:-1]) for name in names)}
@@ -26,7 +26,7 @@ def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[li
     splits, labels = [], []
     for name in names:
         split, own = parsed[tuple(name[:-1])]
-        # A folder that says hateful or not is the class, whatever source or batch it lies in.
+        # A folder named hateful or not is the class, whatever source or batch folder holds it.
         told = [f for f in own if not f.isdecimal() and meaning(f) is not None]
         splits.append(split or default)
         labels.append([*told[-1:], *own[depth:], ""][0])
@@ -34,7 +34,7 @@ def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[li
 
 
 def _parse(folders: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The split that a picture's folders name, and what else each of them says."""
+    """The split that a picture's folders name, and their names without the split words."""
     splits, others = [], []
     for folder in folders:
         words = fold(archives.stem(folder)).split()

@@ -1,11 +1,11 @@
-"""Which of a manifest's columns hold the id, image, text, label and split."""
+"""Finding a manifest's header, and its id, image, text, label and split columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
-# Folded names, in tiers: a name in an earlier tier wins, and two in one tier are ambiguous.
+# Names as `fold` gives them, in tiers: an earlier tier wins, and two in one tier are ambiguous.
 KNOWN_NAMES = {
     "id": ["id", "meme id, image id, post id, uid"],
     "image": [
@@ -32,7 +32,7 @@ _ALL_NAMES = {name for tiers in _TIERS.values() for tier in tiers for name in ti
 
 
 def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
-    """How many cells are names of useful columns. This tells a header from other rows."""
+    """Count the cells that are known column names. This tells a header from a data row."""
     return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
 
 
@@ -41,17 +41,17 @@ def has_column(header: Iterable[str], role: str) -> bool:
 
 
 def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
-    """Whether a header has a column of images or of texts. All sorts of tables have a `name`."""
+    """Whether a header has an image or text column. `name` counts only beside a label column."""
     names = set(map(fold, header))
     known = set().union(*_TIERS["image"][:-1], *_TIERS["text"], map(fold, chosen.values()))
     return bool(names & known or (names & _TIERS["image"][-1] and names & _TIERS["label"][0]))
 
 
 def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int:
-    """Which of a table's first rows is its header."""
+    """The index of the header among a table's first rows."""
     scores = [count_known(cells, chosen) for cells in rows]
     best = scores.index(max(scores))
-    # A meme's own row can read like a header, as "meme, offensive" does.
+    # A data row can look like a header, as "meme, offensive" does.
     plain = {*_TIERS["image"][0], *set().union(*_TIERS["text"]), *map(fold, chosen.values())}
     for index, cells in enumerate(rows[:best]):
         names = [fold(cell) for cell in cells if cell.strip()]
@@ -61,7 +61,7 @@ def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int
 
 
 def find_columns(header: Sequence[str], chosen: Mapping[str, str], place: str) -> dict[str, str]:
-    """The header's name for each role that it has. `chosen` holds the user's own choices."""
+    """The column name for each role in the header. `chosen` has the user's choices, by role."""
     columns = {}
     for role in _TIERS:
         if found := find_column(header, role, chosen, place):

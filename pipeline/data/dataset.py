@@ -1,4 +1,4 @@
-"""A dataset once it has been read."""
+"""`Dataset` and `Meme`, the types that every dataset is read into."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, replace
@@ -19,7 +19,7 @@ class Origin:
     table: Table  # Without its rows.
     line: int
     cells: Mapping[str, Any]
-    faults: Mapping[str, str] | None = None  # What a spreadsheet did to it, each with its cause.
+    faults: Mapping[str, str] | None = None  # Spreadsheet damage: the cause, by kind.
     votes: tuple[int, ...] = ()
 
     @property
@@ -27,9 +27,10 @@ class Origin:
         return self.table.place(self.line)
 
     def label(self, column: str, item: int = 0) -> str | None:
-        """The text in a column, whatever its name's letter case. None for none, and for NA.
+        """The text in a column, matched in any letter case. None if it is empty or NA.
 
-        Of a list, it is one `item`: HarMeme's has the label first, and its target second.
+        If the cell is a list, `item` is the index to take: HarMeme has the label first, and its
+        target second.
         """
         names = [column] if column in self.cells else self.cells
         value = next((self.cells[name] for name in names if fold(name) == fold(column)), None)
@@ -41,11 +42,26 @@ class Origin:
 
 @dataclass(frozen=True)
 class Meme:
+    """One sample of a dataset: a picture, a text and a label, any of which may be absent.
+
+    Attributes:
+        id: The manifest's id, or else the picture's name, or else the split and the row's number
+            within it. Different splits may use the same id.
+        split: The name of its split, such as `train`, `val`, `test` or `dev_seen`.
+        image: A `Path` if the picture is a file of its own. A picture in an archive, a table or
+            memory is an object that also has `name` and `read_bytes()`. None for no picture.
+        text: The text, in Unicode NFC and stripped. None means that no text was given, so OCR may
+            supply it. An empty string means that the meme has no words.
+        label: An index into the dataset's `classes`. None for no label, or for tied votes.
+        origin: The manifest row that it was read from, if any. It is left out of comparisons, of
+            `repr` and of `dataclasses.asdict`.
+    """
+
     id: str
     split: str
-    image: Source | None  # A Path, if it is a file of its own.
-    text: str | None  # Normalised. None is absent, which is not the same as empty.
-    label: int | None  # An index into the dataset's classes.
+    image: Source | None
+    text: str | None
+    label: int | None
     if TYPE_CHECKING:
         origin: Origin | None = None
     else:
@@ -57,33 +73,50 @@ class Meme:
 
     @property
     def votes(self) -> tuple[int, ...]:
-        """Each annotator's class, if several labelled it. Its label is then their majority."""
+        """Each annotator's class index, if several labelled it. `label` is their majority."""
         return self.origin.votes if self.origin else ()
 
     @property
     def script(self) -> str:
-        """What its text is written in: Bengali, Latin, mixed or other."""
+        """The writing system of the text: `Bengali`, `Latin`, `mixed` (both) or `other`."""
         return script_of(self.text or "")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Memes in manifest order. With two classes, the second is the hateful one."""
+    """The memes and classes of one dataset, as `read_dataset` returns them.
+
+    Attributes:
+        name: The name that reports use, usually that of its folder or file.
+        path: The folder or file that it was read from.
+        memes: The memes of all splits, in manifest order.
+        classes: The class names. With two classes, the second is the hateful one.
+        manifests: Each manifest's digest, by its path within the dataset.
+        reading: The columns and labels that were used, whether given or detected, as keywords of
+            `read_dataset`.
+    """
 
     name: str
     path: Path
     memes: tuple[Meme, ...]
     classes: tuple[str, ...]
-    manifests: dict[str, str]  # Each manifest's digest, by its path within the dataset.
-    # How it was read, as the keywords of `read_dataset`, whether they were given or found.
+    manifests: dict[str, str]
     reading: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def splits(self) -> list[str]:
+        """The names of the splits, in order of first appearance."""
         return list(dict.fromkeys(meme.split for meme in self.memes))
 
     def has(self, part: str) -> bool:
-        """Whether any meme has an "image", or a "text"."""
+        """Check whether the dataset has pictures, or texts.
+
+        Args:
+            part: `"image"` or `"text"`.
+
+        Returns:
+            Whether at least one meme has that part.
+        """
         return any(getattr(meme, part) is not None for meme in self.memes)
 
     @property
@@ -93,7 +126,15 @@ class Dataset:
         return list(dict.fromkeys(name for table in tables.values() for name in table.header))
 
     def require_column(self, name: str, asker: str) -> None:
-        """Refuse a column, named by a flag or a setting, that no manifest has."""
+        """Check that some manifest has a column.
+
+        Args:
+            name: The column's name, in any letter case.
+            asker: The flag or setting that named the column, for the error message.
+
+        Raises:
+            InputError: If no manifest has it.
+        """
         if fold(name) not in map(fold, self.columns):
             raise InputError(
                 f"{self.path}: no column {name!r} for {asker}. "
@@ -101,4 +142,12 @@ class Dataset:
             )
 
     def with_memes(self, memes: Iterable[Meme]) -> Self:
+        """Make a copy of the dataset with other memes, such as a subset.
+
+        Args:
+            memes: The memes of the copy. Their labels must index the same `classes`.
+
+        Returns:
+            The copy. Its other attributes are unchanged.
+        """
         return replace(self, memes=tuple(memes))

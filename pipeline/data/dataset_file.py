@@ -25,7 +25,7 @@ def is_dataset_file(path: str | Path) -> bool:
 
 
 def read_dataset_file(path: str | Path) -> dict[str, Any]:
-    """Its keys, as the arguments of `read_dataset`. Its paths start from its own folder."""
+    """The file's keys, as arguments of `read_dataset`. Paths are relative to its folder."""
     path = expand(path).absolute()
     try:
         keys = tomllib.loads(decode_text(path, read_manifest(path, path)))

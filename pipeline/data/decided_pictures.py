@@ -1,4 +1,4 @@
-"""Finding again the pictures that a review page showed, by their place and their content."""
+"""Locating the pictures that a decision file refers to, by their address and their digest."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,12 +23,13 @@ _CELL = re.compile(r"(.+\.(?:parquet|arrow)), row (\d+), column .+", re.IGNORECA
 def find_pictures(
     wanted: Sequence[tuple[str, str]], images: str | Path | None, near: Iterable[Path]
 ) -> list[Source | None]:
-    """Each picture, or None. Another picture under the same name is never taken.
+    """Each picture, or None. A different picture with the same name is never taken.
 
     Args:
-        wanted: Each one's address, with the `picture_part` of its key. Without that, any will do.
-        images: A folder or an archive in which to look, under any name, for those that have moved.
-        near: Without it, the folders in which to look for files of the same names.
+        wanted: Each picture's address and the `picture_part` of its key. If that is empty, the
+            content is not checked.
+        images: A folder or an archive to search, under any name, for pictures that have moved.
+        near: The folders to search for files of the same names, if `images` is not given.
     """
     tree = Tree(Path.cwd(), opens_archives=True)
     cells_of = cache(lambda table: _read_cells(Path(table), tree))
@@ -44,7 +45,7 @@ def find_pictures(
         return found
     if images:
         paths = list_pictures(tree, expand(images).resolve())[0]
-    else:  # Such a folder may be all of Downloads, so its archives stay shut.
+    else:  # Such a folder may be all of Downloads, so its archives are not opened.
         names = {PureWindowsPath(address).name for address, _ in wanted}
         folders = (each for folder in sorted(near) for each in Tree(folder).walk())
         paths = [folder / name for folder, files in folders for name in files if name in names]
@@ -53,7 +54,7 @@ def find_pictures(
 
 
 def _table_order(address: str) -> tuple[str, int]:
-    """A table's pictures are cheap to read only forwards."""
+    """Sort key: a table's pictures are cheap to read only in row order."""
     return (cell[1], int(cell[2])) if (cell := _CELL.fullmatch(address)) else ("", 0)
 
 

@@ -1,4 +1,4 @@
-"""The file that the review page saves: its columns, and how it names a meme."""
+"""The format of decision files, which the review page saves: their columns and meme keys."""
 
 import re
 import zipfile
@@ -12,7 +12,7 @@ KEY, TIME, TEXT_SOURCE = "meme_key", "decided_at", "text_source"
 COLUMNS = ("id", "image", "text", "label", TEXT_SOURCE, TIME, KEY)
 
 _DIGITS = 16  # Of each digest in a key.
-_START = 4096  # Bytes, which hold the header.
+_START = 4096  # Bytes that are searched for the header.
 _LARGEST_WORKBOOK = 16 * 2**20
 _WORKBOOK_TEXTS = ("xl/sharedStrings.xml", "xl/worksheets/sheet1.xml")
 _HEADER = re.compile(rb"decided.at.*meme.key|meme.key.*decided.at", re.IGNORECASE)
@@ -20,16 +20,16 @@ _ESCAPED = re.compile(r"'(?=['\s]*[=+\-@])")  # The reverse of `asCell` in revie
 
 
 def meme_key(picture: str | None, text: str | None) -> str:
-    """A meme's name by content, from its picture's digest and the text that came with it.
+    """A content-based key for a meme, from its picture's digest and its given text.
 
-    OCR's text is no part of it, since one page may have that and the next may not. It starts with
-    a letter, so that no spreadsheet takes it for a number.
+    OCR's text is left out, since one review page may have it and the next may not. The key starts
+    with a letter, so that no spreadsheet takes it for a number.
     """
     return f"m{(picture or '')[:_DIGITS]}-{digest_json(text)[:_DIGITS]}"
 
 
 def picture_part(key: str) -> str:
-    """What the keys of all memes with one picture start with."""
+    """The prefix of a key that depends only on the picture."""
     return key.partition("-")[0]
 
 
@@ -39,7 +39,7 @@ def unescape(cell: str) -> str:
 
 
 def is_decision_file(path: Path) -> bool:
-    """Whether a file has the page's header, however a spreadsheet has saved it since."""
+    """Whether a file has the review page's header, even if a spreadsheet has re-saved it."""
     suffix = path.suffix.lower()
     with suppress(OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
         if suffix in (".csv", ".tsv") and path.is_file():
@@ -54,4 +54,4 @@ def is_decision_file(path: Path) -> bool:
 
 
 def _has_header(start: bytes) -> bool:
-    return bool(_HEADER.search(start.replace(b"\0", b"")))  # Without them, UTF-16 is ASCII.
+    return bool(_HEADER.search(start.replace(b"\0", b"")))  # Without NULs, UTF-16 is ASCII.

@@ -1,4 +1,4 @@
-"""Finding the files that a manifest's image names stand for."""
+"""Resolving a manifest's image names to files."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 class ImageFinder:
-    """Looks for one dataset's images, in the `given` folder or else around the tree's root."""
+    """Searches for a dataset's images, in the `given` folder or else around the tree's root."""
 
     def __init__(self, tree: Tree, given: Path | None = None) -> None:
         self._tree, self._root = tree, tree.root
@@ -43,7 +43,7 @@ class ImageFinder:
         self._candidates = cache(self._list_candidates)
 
     def locate(self, names: Mapping[Part, Sequence[str]]) -> dict[Part, dict[str, Path]]:
-        """Each name's file, or where it should have been. Empty if no file is found at all."""
+        """Each name's file, or its expected path if missing. Empty if no file is found."""
         whole = {name: name for part in names.values() for name in part}
         # Names often keep the folders of the machine on which the manifest was made.
         bare = {name: name.rpartition("/")[2] for name in whole}
@@ -120,8 +120,8 @@ class ImageFinder:
     def _list_candidates(self) -> list[list[Path]]:
         if self._given:
             return [[self._given], [folder for folder, _ in self._tree.walk(self._given, 1)]]
-        # Manifests often lie in annotations/, beside images/. Other neighbours of the
-        # dataset are other datasets, whose files may well have the same names.
+        # Manifests often lie in annotations/, beside images/. Other sibling folders are other
+        # datasets, whose files may well have the same names.
         above = self._root.parent
         beside = [
             above / name
@@ -160,7 +160,7 @@ class ImageFinder:
                 stem, _, extension = loose.rpartition(".")
                 if extension in EXTENSIONS:  # Some manifests leave it out.
                     entries[stem].append(name)
-            # A spreadsheet makes 8291 of the name 08291.
+            # A spreadsheet turns the name 08291 into 8291.
             for stem in [stem for stem in entries if stem.isdecimal()]:
                 entries.setdefault(f"/{stem.lstrip('0') or 0}", []).extend(entries[stem])
         return self._listings[folder]

@@ -1,4 +1,4 @@
-"""What img2dataset writes beside its memes: records of its shards, and failed downloads."""
+"""Handling img2dataset's output: shard metadata files and rows of failed downloads."""
 
 import logging
 import re
@@ -22,7 +22,7 @@ def is_shard_record(name: str, beside: Container[str]) -> bool:
 
 
 def keep_downloaded(table: Table) -> Table:
-    """Its Parquet without the failed downloads. Any other table stays as it is."""
+    """Drop failed downloads from an img2dataset Parquet table. Other tables are unchanged."""
     if table.path.suffix != ".parquet" or not {"key", "status"} <= set(table.header):
         return table
     failed = {n: row for n, row in table.rows if str(row["status"]).startswith("failed")}

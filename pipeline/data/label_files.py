@@ -1,4 +1,4 @@
-"""Labels that come in a file of their own, as those of a competition's test split often do."""
+"""Reading labels from a separate file, as competitions often publish them for the test split."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,9 +22,10 @@ def match_labels(
     lacking: Sequence[str],
     chosen: Mapping[str, str],
 ) -> list[str | None]:
-    """Each meme's folded label, by whichever of the `ways` to name them the file uses.
+    """Each meme's folded label, joined on whichever of `ways` (ids or image names) fits best.
 
-    With no header, a name is followed by the label, or by the columns that the memes are `lacking`.
+    In a file with no header, a name is followed by the label, or by the columns that the split's
+    manifest is `lacking`.
     """
     table, label = _read(path, data, ways, lacking, chosen)
     keys = [column for column in table.header if column != label]
@@ -60,8 +61,8 @@ def _read(
 
 
 def _join(table: Table, key: str, label: str, names: Names) -> list[dict[str, int]]:
-    """The labels that each meme is given, with their lines."""
-    # 7 may stand for 07, but not where each is some meme's name.
+    """For each meme, the labels that the file gives it, with their line numbers."""
+    # 7 matches 07, unless they are the names of two different memes.
     spell = _plain if len(set(map(_plain, names))) == len(set(names)) else _exact
     given: dict[str, dict[str, int]] = {}
     for line, row in table.rows:

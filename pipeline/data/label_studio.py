@@ -1,4 +1,4 @@
-"""Label Studio's exports: its tasks as a row per annotation, and the files behind its addresses."""
+"""Reading Label Studio exports: a row per annotation, and the local file for each image URL."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from memefuse.pipeline.errors import InputError, listing
 _ADDRESS = re.compile(
     r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?(?P<upload>[^/]+)|local-files/?\?d=(?P<local>.+))"
 )
-_PREFIX = re.compile("^[0-9a-f]{8}-")  # Of an upload.
+_PREFIX = re.compile("^[0-9a-f]{8}-")  # Label Studio adds it to an upload's name.
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 
 
@@ -30,7 +30,7 @@ def is_address(name: object) -> bool:
 
 
 def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
-    """An export, with its picture and its question named. Any other table stays as it is."""
+    """Flatten an export, and set its image and label columns. Other tables are unchanged."""
     if _holds_tasks(table):
         table, questions = _flatten(table)
         questions = _named_as_labels(questions) or questions
@@ -55,7 +55,10 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
 
 
 def _guess_questions(table: Table) -> list[str]:
-    """A flat export does not tell the answers from the task's own data, which may hold a label."""
+    """The columns that may hold annotators' answers.
+
+    A flat export does not mark them apart from the task's own data, which may hold a label too.
+    """
     answered = [row for _, row in table.rows if row.get("annotation_id")]
     others = [row for _, row in table.rows if not row.get("annotation_id")]
     answers = {}  # By column, the pairs of a task and an answer.
@@ -91,7 +94,7 @@ def _holds_tasks(table: Table) -> bool:
 
 
 def _flatten(table: Table) -> tuple[Table, list[str]]:
-    """The rows that its CSV would have, and the questions that are answered by a choice."""
+    """Turn a JSON export into the rows of a CSV export. Also returns its choice questions."""
     rows, questions = [], dict[str, None]()
     for number, task in table.rows:
         data = {"id": task.get("id"), **task["data"]}
@@ -111,13 +114,13 @@ def _flatten(table: Table) -> tuple[Table, list[str]]:
                 "Export the project again."
             ) from error
         rows += [] if kept else [(number, data, {"annotator": None})]
-    # Data that was imported under a question's name is nobody's answer.
+    # Imported data under a question's name is not an annotator's answer, so it is blanked.
     flat = ((number, data | questions | answers) for number, data, answers in rows)
     return table_of(table.path, flat, table.unit, table.sheet), list(questions)
 
 
 def _answer(value: Mapping[str, Any]) -> object:
-    """Several choices by one person are one answer, and not votes."""
+    """An annotation's value. Several choices by one person are one answer, and not votes."""
     if "choices" in value:
         return " + ".join(sorted(value["choices"])) or None
     if isinstance(value.get("text"), list):
@@ -165,7 +168,7 @@ def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path
 
 
 def _settle(path: Path, claims: Mapping[str, tuple[int, str]]) -> list[str]:
-    """Of the addresses that fit one file, those that fit it best. The others' files are missing."""
+    """The addresses that match one file best. The other addresses' files count as missing."""
     most = max(shared for shared, _ in claims.values())
     best = [address for address, (shared, _) in claims.items() if shared == most]
     if len({claims[address] for address in best}) > 1:
@@ -177,11 +180,12 @@ def _settle(path: Path, claims: Mapping[str, tuple[int, str]]) -> list[str]:
 
 
 def _as_uploaded(name: str) -> str:
-    """What Django keeps of a file's name."""
+    """A file name as Django sanitises it on upload."""
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _shared_end(path: Path, name: str) -> int:
+    """The number of trailing path components that the two have in common."""
     pairs = zip(reversed(path.parts), reversed(name.split("/")), strict=False)
     same = [normalise_text(own) == given for own, given in pairs]
     return [*same, False].index(False)

@@ -1,4 +1,4 @@
-"""From the labels that a manifest holds to class indices. Nothing is guessed from their order."""
+"""Mapping a manifest's labels to class indices. Nothing is guessed from their order."""
 
 import logging
 import re
@@ -30,15 +30,16 @@ def fold_label(label: str) -> str:
 def assign_classes(
     places: Mapping[str, str], hateful: Collection[str], multiclass: bool
 ) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The class names, and each label's index. `places` has each folded label's first place.
+    """The class names, and each label's class index.
 
-    A label that stands for no value gets no index.
+    `places` has where each folded label first occurs, for messages. A label that means a missing
+    value, such as NA, gets no index.
     """
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
     named = _named(places, hateful)
     real = {label: places[label] for label in places if label not in NO_VALUE or label in named}
-    # NA can be a class, such as "no target", but not beside labels that make both of two.
+    # NA can be a class, such as "no target", unless the other labels already form two classes.
     sides = {label in named for label in real} if named else set(map(meaning, real))
     if not multiclass and (sides == {0, 1} or (len(real) == 2 and not named)):
         for label in sorted(places.keys() - real.keys()):
@@ -54,7 +55,7 @@ def assign_classes(
         return _as_classes(places)
     if not unknown and (both_known or len(places) < 2):
         return BINARY_CLASSES, known
-    # Beside labels for both classes, an unknown word is more likely a slip than a class.
+    # Beside labels for both classes, an unknown word is more likely a typo than a class.
     if len(places) > 2 and (all(map(str.isdecimal, places)) or not both_known):
         log.info("the labels make %d classes; --hateful LABELS would make two", len(places))
         return _as_classes(places)
@@ -67,7 +68,7 @@ def assign_classes(
 
 
 def meaning(label: str) -> int | None:
-    """1 for a folded label that says hateful, 0 for one that denies it, and else None."""
+    """1 for a folded label that means hateful, 0 for one that means not hateful, else None."""
     return 1 if _HATEFUL.fullmatch(label) else 0 if _BENIGN.fullmatch(label) else None
 
 
@@ -88,6 +89,7 @@ def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
 
 
 def _as_told(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
+    """Class 1 for the labels that --hateful names, and 0 for the others."""
     others = [label for label in labels if label not in named]
     if any(meaning(label) == 1 for label in others) or len(others) > 1:
         log.warning("--hateful leaves these as not hateful: %s", listing(map(repr, others)))

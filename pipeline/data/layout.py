@@ -31,7 +31,7 @@ _PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002
 _FIRST_PART = re.compile(r"(^|[-_])(0+|0+1)\b.*\.parquet$")  # As in 0000.parquet or part-0.parquet
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
 _EXPORT = rb'\{"id": "([^"\\]|\\.)*", "[\w-]+\.\w+": \[+-?\d'
-_SCORES = rb'id,proba,label[,\n]|\{"id": "([^"\\]|\\.)*", "proba": '  # And how `predict` does.
+_SCORES = rb'id,proba,label[,\n]|\{"id": "([^"\\]|\\.)*", "proba": '  # How `predict` starts one.
 _OWN_OUTPUT = re.compile(_EXPORT + b"|" + _SCORES)
 
 
@@ -40,13 +40,13 @@ def words(name: str) -> list[str]:
 
 
 def role_of(name: str) -> str | None:
-    """`train`, `val` or `test`, if a name speaks of exactly one of them."""
+    """`train`, `val` or `test`, if the words of a name refer to exactly one of them."""
     roles = {ROLES[word] for word in words(name) if word in ROLES}
     return roles.pop() if len(roles) == 1 else None
 
 
 def split_name(value: str) -> str:
-    """A split as a cell or a flag names it: `Validation` is `val`, and `dev_seen` stays."""
+    """The canonical name of a split: `Validation` becomes `val`, and `dev_seen` stays."""
     return ROLES.get(fold(value)) or fold(value).replace(" ", "_")
 
 
@@ -56,7 +56,7 @@ def split_order(split: str) -> int:
 
 def split_of_file(path: Path, root: Path) -> str | None:
     """The split that a manifest's name, or else its folder within `root`, gives it."""
-    is_part = path.stem.isdecimal() or _PART.search(path.stem)  # Its folder is the table.
+    is_part = path.stem.isdecimal() or _PART.search(path.stem)  # Its folder names the table.
     folder = archives.stem((path.parent if is_part else path.parent.relative_to(root)).name)
     folder = re.sub("^(partial-|split=)", "", folder)  # As the hub and Hive name them.
     for name in (_stem(path), folder):
@@ -79,7 +79,7 @@ def find_manifests(files: TableFiles) -> list[Path]:
 
 
 def find_label_files(tree: Tree, split: str) -> list[Path]:
-    """Files such as `test_labels.txt`."""
+    """A split's separate label files, such as `test_labels.txt`."""
     return [
         path
         for path in filter(_is_label_file, find_tables(tree, (*SUFFIXES, ".txt")))
@@ -95,18 +95,18 @@ def holds_manifest(files: TableFiles) -> bool:
 
 
 def holds_text_manifest(files: TableFiles) -> bool:
-    """Whether it has one that is neither JSON nor Parquet."""
+    """Whether a folder has a table of memes that is neither JSON nor Parquet."""
     sure = tuple(set(SUFFIXES) - set(DOUBTFUL_SUFFIXES))
     return any(_holds_memes(path, files) for path in find_tables(files.tree, sure))
 
 
 def find_tables(tree: Tree, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """Less what describes one picture or one shard, and what memefuse wrote."""
+    """All table files, except sidecars, shard metadata and memefuse's own output."""
     paths = []
     for folder, names in tree.walk():
         if tables := [name for name in names if name.lower().endswith(suffixes)]:
             pairs = pair_up(names, tree.is_in_tar(folder)).values()
-            # A few are told by their content, since train.json may lie beside a plot, train.png.
+            # A few pairs may be chance, as train.json beside a plot train.png. Content decides.
             if len(pairs) > FEW_SIDECARS:
                 sidecars = {name for pair in pairs for name in pair.values()}
                 tables = [name for name in tables if name not in sidecars]
@@ -115,7 +115,11 @@ def find_tables(tree: Tree, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
 
 
 def find_candidates(files: TableFiles) -> list[Path]:
-    """Beside a plain training manifest, JSON and Parquet files must be plainly named too."""
+    """The files that may be manifests.
+
+    Beside a training manifest in an unambiguous format such as CSV, a JSON or Parquet file counts
+    only if it is named just for its split.
+    """
     found, root = find_tables(files.tree), files.tree.root
     sure = list(filter(_is_sure, found))
     doubtful = [path for path in found if not _is_sure(path)]
@@ -132,7 +136,7 @@ def find_candidates(files: TableFiles) -> list[Path]:
 
 
 def _holds_memes(path: Path, files: TableFiles) -> bool | None:
-    """None if it cannot be read."""
+    """Whether a file is a table of memes. None if it cannot be read."""
     try:
         tables = files.tables(path)
     except InputError as error:
@@ -141,12 +145,12 @@ def _holds_memes(path: Path, files: TableFiles) -> bool | None:
 
 
 def _may_hold_memes(path: Path, files: TableFiles) -> bool:
-    """One that cannot be read may, so that its fault is told."""
+    """An unreadable file counts too, so that its error is reported."""
     return _holds_memes(path, files) is not False
 
 
 def _only_names_pictures(path: Path, files: TableFiles) -> bool:
-    """As a table of their addresses does, with no text and no label."""
+    """Whether a table has pictures but no text and no label, such as a list of URLs."""
     if not _holds_memes(path, files):
         return False
     header = [name for table in files.tables(path) for name in table.header]
@@ -161,11 +165,12 @@ def _is_sure(path: Path) -> bool:
 
 
 def _is_plain(path: Path) -> bool:
+    """Whether a file is named just for its split, as `train.jsonl` and `dev_seen.csv` are."""
     return fold(_stem(path)).removesuffix(" seen").removesuffix(" unseen") in ROLES
 
 
 def _is_label_file(path: Path) -> bool:
-    """With no other word, since `test_predicted_labels` holds no truth."""
+    """Whether a name has only split and label words. `test_predicted_labels` is no ground truth."""
     own = set(words(path.stem))
     return bool(own & LABEL_WORDS and role_of(path.stem)) and own <= LABEL_WORDS | SPLIT_WORDS
 
@@ -185,7 +190,7 @@ def _is_own_output(path: Path) -> bool:
 
 
 def _only(paths: list[Path], files: TableFiles) -> list[Path]:
-    """The one file that is a split's manifest, or the numbered parts of one."""
+    """Choose a split's manifest among candidates: one file, or the numbered parts of one."""
     # `train.jsonl` is the manifest, and `target_train.jsonl` beside it is something else.
     signs: list[Callable[[Path], bool]] = [
         _is_plain,
@@ -210,7 +215,10 @@ def _only(paths: list[Path], files: TableFiles) -> list[Path]:
 
 
 def _are_parts(paths: Sequence[Path]) -> bool:
-    """Whether they are one file, or one table in parts. Parquet's may only be counted from 0."""
+    """Whether the paths are one file, or the numbered parts of one table.
+
+    Parquet parts may have just a number, with no `-of-N`.
+    """
     if len({path.with_stem(_stem(path) or "_") for path in paths}) == 1:
         return True
     names = {(path.parent, re.sub(r"\d+", "", path.name)) for path in paths}
@@ -218,7 +226,7 @@ def _are_parts(paths: Sequence[Path]) -> bool:
 
 
 def _are_copies(paths: Sequence[Path], files: TableFiles) -> bool:
-    """Whether they are one table in several formats, as Memotion's are. Texts may differ."""
+    """Whether the files are one table in several formats, as in Memotion. Texts may differ."""
     if len({p.with_suffix("") for p in paths}) > 1 or not all(
         _holds_memes(p, files) for p in paths
     ):

@@ -1,4 +1,4 @@
-"""Giving each row the picture that it names, and the text beside it if the row has none."""
+"""Attaching to each row its picture, and its sidecar text if the row has none."""
 
 import logging
 from collections import defaultdict
@@ -23,7 +23,7 @@ Paths = dict[Part, dict[str, Path]]
 
 
 def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) -> None:
-    """If not one can be found, the dataset is read as text alone."""
+    """Set each row's picture. If none can be found, the dataset is read as text only."""
     folder = expand(images).resolve() if images else None
     if folder and not folder.is_dir():
         archives.refuse_solid(folder)
@@ -58,7 +58,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
 
 
 def _find_anywhere(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tree]:
-    """Among loose files, or among the archives too if that finds more."""
+    """Search the loose files, and the archives too if that finds more pictures."""
     packed = [] if tree.opens_archives else tree.list_archives()
     # A split that is still packed must not be given the pictures of one that is not.
     has_packed_split = any(role_of(p.stem) and not p.with_suffix("").is_dir() for p in packed)
@@ -80,7 +80,7 @@ def _count_missing(paths: Paths, tree: Tree) -> int:
 
 
 def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
-    """Each name's file, or where it should have been. Empty if no file is found at all."""
+    """Each name's file, or its expected path if missing. Empty if no file is found."""
     addresses = {name for own in names.values() for name in own if label_studio.is_address(name)}
     if not addresses:
         return ImageFinder(tree, folder).locate(names)

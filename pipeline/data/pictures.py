@@ -1,4 +1,4 @@
-"""The pictures of a folder tree that has no manifest."""
+"""Listing the picture files in a folder tree."""
 
 import logging
 import os
@@ -14,13 +14,13 @@ from memefuse.pipeline.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "heic", "heif"}
-# The loader refuses these, and a meme that fails is better than one that nobody hears of.
+# The loader refuses these. They are listed so that they fail visibly, and are not skipped.
 UNREADABLE = {"jxl", "svg"}
 _SIDECARS = (".txt", ".json", ".cls")  # There may be thousands, so they are not opened.
 
 
 def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
-    """Pictures, and the other files. One counts by its extension, or if loose, by its content."""
+    """The pictures, and the other files. Pictures go by extension, or if loose, by content too."""
     pictures, others = list[Path](), list[Path]()
     for path in _files(tree, top, set()):
         (pictures if has_picture_suffix(path.name) or _opens(path) else others).append(path)
@@ -41,7 +41,7 @@ def has_picture_suffix(name: str) -> bool:
 
 
 def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in above:  # A link that leads back up.
+    if folder.resolve() in above:  # A symlink loop.
         return
     if folder.is_dir() and not os.access(folder, os.R_OK):
         raise InputError(f"cannot list {folder}: Permission denied.")

@@ -1,4 +1,4 @@
-"""One picture under many rows, as when dead links all download as "image removed"."""
+"""Detecting placeholder pictures, as when dead links all download as "image removed"."""
 
 import logging
 from collections import Counter, defaultdict
@@ -14,14 +14,14 @@ TIMES_USUAL = 5  # A dataset may well pair every picture with several texts.
 
 
 def find_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> list[list[Meme]]:
-    """The memes of each picture that is far more used than the others. A digest is a `str`."""
+    """The memes of each picture used far more than the rest. Non-`str` digests are skipped."""
     if max(Counter(digests).values(), default=0) < FEWEST_USES:
         return []
     pictures: dict[str, list[Meme]] = defaultdict(list)
     for meme, digest in zip(memes, digests, strict=True):
         if isinstance(digest, str):
             pictures[digest].append(meme)
-    # A popular meme's copies repeat its text too.
+    # Count distinct texts, since true copies of a popular meme repeat its text too.
     uses = {key: len({meme.text or meme.id for meme in own}) for key, own in pictures.items()}
     usual = median_low(uses.values()) if len(uses) > 1 else 1
     return [pictures[key] for key in uses if uses[key] >= max(FEWEST_USES, TIMES_USUAL * usual)]

@@ -1,4 +1,4 @@
-"""The one dataset reader: a dataset in any form in, memes out."""
+"""`read_dataset`: reads a dataset in any supported layout into memes."""
 
 import gc
 import logging
@@ -25,15 +25,17 @@ from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
-NO_LABELS = "<no column>"  # As the label's column, it has every real one ignored.
+NO_LABELS = "<no column>"  # Given as the label column, it makes the reader ignore all labels.
 
 
 class UnclearFolders(InputError):
-    """Folders whose names may be classes, or may only sort the pictures."""
+    """The folder names may be classes, or may only organise the pictures."""
 
 
 @dataclass(frozen=True)
 class Found:
+    """A dataset's rows and files, before its classes are assigned and its pictures located."""
+
     name: str
     path: Path
     rows: list[Row]
@@ -43,7 +45,7 @@ class Found:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, yet the collector would search them again and again as they grow."""
+    """Pause garbage collection. Rows hold no cycles, yet it would rescan them as they grow."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -66,23 +68,34 @@ def read_dataset(
     hateful: Collection[str] = (),
     multiclass: bool = False,
 ) -> Dataset:
-    """Read a dataset. The keywords override what is found, and what a `.toml` file says.
+    """Read a dataset. The keywords override what is detected, and what a `.toml` file says.
 
     Args:
-        path: A folder, a manifest, an archive, a `.toml` file, or what the review page saved. Or
-            the rows themselves: a pandas DataFrame, a Hugging Face `Dataset`, a list of dicts, or
-            a dict of these by split.
-        images: The folder or the archive that holds the pictures.
-        id_column, image_column, text_column, label_column, split_column: The column for each role.
-        hateful: The labels that count as hateful. All others do not.
-        multiclass: Keep each label as a class of its own.
+        path: A folder, a manifest, an archive, a `.toml` file, or a decision file that the review
+            page saved. Or the rows themselves: a pandas DataFrame, a Hugging Face `Dataset`, a list
+            of dicts, or a dict of these by split.
+        images: The folder or the archive that holds the pictures. By default they are searched for
+            in and beside the dataset's folder.
+        id_column: The column of meme ids. By default it is detected by its name, as are the other
+            columns.
+        image_column: The column of picture names, or of the pictures themselves.
+        text_column: The column of texts.
+        label_column: The column of labels.
+        split_column: The column of split names. Without one, file and folder names give the splits,
+            and the default is `train`.
+        hateful: The labels that count as hateful. All others do not. Usual labels such as `1` and
+            `not_hateful` are recognised without it.
+        multiclass: Keep each label as a class of its own. It cannot be given with `hateful`.
 
     Returns:
-        The memes in the order of their rows. No picture has been read yet.
+        The dataset, with its memes in the order of their rows. No picture has been decoded yet.
+
+    Raises:
+        InputError: If the dataset cannot be read, or its columns or labels are ambiguous.
     """
     columns = id_column, image_column, text_column, label_column, split_column
     given: dict[str, Any] = {f"{r}_column": c for r, c in zip(KNOWN_NAMES, columns, strict=True)}
-    if hateful or multiclass:  # Either one replaces both of a file's.
+    if hateful or multiclass:  # Either one overrides both keys of a `.toml` file.
         given |= {"hateful": [hateful] if isinstance(hateful, str) else hateful}
         given |= {"multiclass": multiclass}
     return make_dataset(find_rows(path, {**given, "images": images}, has_classes=True))
@@ -104,7 +117,10 @@ def make_dataset(found: Found) -> Dataset:
 def read_unlabelled(
     path: str | Path, images: str | Path | None = None, **chosen: str | None
 ) -> Dataset:
-    """The same rows with no classes, for labels that are not about hate. Roles name columns."""
+    """Read a dataset without assigning classes, for labels that are not about hate.
+
+    `chosen` names columns by role, as in `text="caption"`.
+    """
     given = {f"{role}_column": name for role, name in chosen.items()}
     found = find_rows(path, {**given, "images": images}, has_classes=False)
     if row := next((row for row in found.rows if row.votes and row.votes[0][-1].isdigit()), None):
@@ -132,7 +148,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
         raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
-    # To score a folder is to score its memes, and not only those that were decided on.
+    # Scoring a folder covers all its memes, and not only those in its decision files.
     if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
         return Found(name, path, *read_decisions(saved), settings)
     return Found(name, path, *read_form(path, chosen, has_classes), settings)

@@ -1,4 +1,4 @@
-"""The columns that a table's content names, where its header alone cannot."""
+"""Detecting a table's image and label columns from its cells, where the header is not enough."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _CONTENT = re.compile("((image|img|file) ?)?(bytes|data|content|binary|blob)")
 
 
 def find_roles(table: Table, chosen: Mapping[str, str]) -> Table:
-    """A column that holds the pictures comes before any that only names them."""
+    """Set the table's roles. A column of picture bytes wins over one of picture names."""
     table = label_studio.adapt(table, chosen)
     if "image" in chosen or not (held := picture_columns(table)):
         return table

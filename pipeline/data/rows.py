@@ -1,4 +1,4 @@
-"""A table's rows as memes-to-be: each cell in its role, before pictures and classes are found."""
+"""Parsing a table into `Row`s: id, image, text, label and split, with labels still as text."""
 
 import logging
 import re
@@ -28,14 +28,14 @@ _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?[\d.]++|[Tt]rue|[Ff]alse)|None|nul
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
 
 
-@dataclass(slots=True)  # Not frozen, which would make each three times as slowly.
+@dataclass(slots=True)  # Not frozen, which would make construction three times slower.
 class Row:
     origin: Origin
     split: str
     id: str | None
     image: str | None  # Its name.
     text: str | None
-    label: str | None  # Folded. Of several, the first.
+    label: str | None  # Folded. If there are several, the first.
     part: Part
     picture: Source | None = None  # Once it is found, or if the table holds it.
     votes: tuple[str, ...] = ()  # Its labels, if it has several.
@@ -46,17 +46,18 @@ class Row:
 
 
 def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
-    """The column of each role. A form's own choice yields to the user's."""
+    """The column for each role. The user's choices override those of the dataset's form."""
     fixed = {role: name for role, name in table.roles.items() if name not in chosen.values()}
     return find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
 
 
 def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[Row]:
-    """`split` is for a table that has no column of them."""
+    """Parse a table's rows. `split` applies if it has no split column."""
     columns = _find_columns(table, chosen)
     table, faults = mend_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
-    as_split, as_labels = cache(split_name), cache(_read_labels)  # A few values fill these columns.
+    # These columns have few distinct values.
+    as_split, as_labels = cache(split_name), cache(_read_labels)
     as_part = cache(partial(Part, table.path))
     others = [(role, column) for role, column in columns.items() if role != "label"]
     source = next((name for name in table.header if fold(name) == fold(TEXT_SOURCE)), None)
@@ -81,7 +82,8 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
         image = cells.get("image", "").replace("\\", "/") or None
         label, votes = labels[0] if labels else None, labels if len(labels) > 1 else ()
         given_id, text = cells.get("id") or None, cells.get("text")
-        if source and not text and not origin.label(source):  # It was never read.
+        # OCR never read it, so it is absent, not empty.
+        if source and not text and not origin.label(source):
             text = None
         yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
 
@@ -133,7 +135,7 @@ def find_ids(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def drop_withheld(rows: Sequence[Row]) -> None:
-    """Where labels are withheld, a whole split often has -1, which training never has."""
+    """Unlabel splits whose labels are all -1, which marks withheld labels unless others use it."""
     labels = defaultdict(set)
     for row in rows:
         labels[row.split].add(row.label)

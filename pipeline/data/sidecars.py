@@ -1,4 +1,4 @@
-"""The files that lie beside a picture under its name: its text, its class and its record."""
+"""Sidecar files, which share a picture's name and hold its text, class or JSON record."""
 
 import logging
 from collections import defaultdict
@@ -52,10 +52,12 @@ def pair_up(names: Iterable[str], by_key: bool = False) -> dict[str, dict[str, s
 
 
 class Sidecars:
+    """Finds and reads the sidecars of the pictures in a tree."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._folders: dict[Path, dict[str, dict[str, str]]] = {}
-        self._size = 0  # Of all that have been read. Together they are a manifest.
+        self._size = 0  # Bytes read so far. Together they get a manifest's size limit.
 
     def names(self, picture: Path) -> dict[str, str]:
         if (folder := picture.parent) not in self._folders:
@@ -65,7 +67,7 @@ class Sidecars:
         return self._folders[folder].get(picture.name, {})
 
     def is_extra(self, picture: Path) -> bool:
-        """Whether it is one more field of a WebDataset's sample, as 7.mask.png is beside 7.jpg."""
+        """Whether a picture is an extra field of a WebDataset sample, as 7.mask.png is of 7.jpg."""
         key, _, fields = picture.stem.partition(".")
         own = self.names(picture).values()
         if not (fields and own) or any(name.startswith(f"{picture.stem}.") for name in own):
@@ -73,7 +75,7 @@ class Sidecars:
         return any(f"{key}.{end}" in self._tree.entries(picture.parent) for end in EXTENSIONS)
 
     def less_own(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
-        """Those of the files that lie beside none of the pictures."""
+        """The files that are not sidecars of any of these pictures."""
         own = {(each.parent, name) for each in pictures for name in self.names(each).values()}
         return [file for file in files if (file.parent, file.name) not in own]
 
@@ -102,7 +104,7 @@ class Sidecars:
         return text
 
     def record(self, picture: Path) -> dict[str, Any]:
-        """Empty if it has none, or if its JSON is no object."""
+        """A picture's JSON sidecar. Empty if it has none, or if that is not an object."""
         if not (text := self.text(picture, "json")):
             return {}
         try:

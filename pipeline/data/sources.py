@@ -1,4 +1,4 @@
-"""The memes of a command's INPUT: datasets, manifests, folder trees and image files."""
+"""Collecting the memes of a command's INPUT: datasets, manifests, folder trees and image files."""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a spreadsheet does to a table: mended where that can be done, and else told of."""
+"""Detecting the damage that spreadsheets do to a manifest, and repairing it where possible."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ from memefuse.pipeline.data.table import Table, as_text
 
 log = logging.getLogger(__name__)
 
-EXACT_DIGITS = 15  # Of a number in a cell.
+EXACT_DIGITS = 15  # The significant digits that a spreadsheet keeps.
 LOST_SHARE = 0.05
 _WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
 _SCIENTIFIC = re.compile(r"(?:^|/)\s*\d(?:[.,]\d+)?E\+\d\d\s*(?:\.[a-z]{3,4})?$", re.IGNORECASE)
@@ -36,7 +36,7 @@ Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause
 
 
 def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
-    """The table, and the faults that remain. Each kind of fault in a column gets one warning."""
+    """The repaired table, and its remaining faults. Warns once per kind of fault and column."""
     faults: Faults = defaultdict(dict)
     changes: dict[int, dict[str, str]] = defaultdict(dict)
     for role, column in columns.items():
@@ -45,7 +45,7 @@ def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]
         for kind, lines in _find_faults(role, cells, texts, len(table.rows)):
             for line in lines:
                 faults[line][kind] = CAUSES[kind].format(column=repr(column), value=cells[line])
-                if kind == "spreadsheet error" and role != "text":  # It is no name and no class.
+                if kind == "spreadsheet error" and role != "text":  # Not a real name or class.
                     changes[line][column] = ""
             if lines:
                 place, cause = table.place(lines[0]), faults[lines[0]][kind]
@@ -60,7 +60,7 @@ def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]
 
 
 def blame_rounding(name: str) -> str | None:
-    """A sentence on the cause, if a name that matches nothing could be a rounded number."""
+    """A hint for an error message, if an unmatched name could be a rounded number."""
     number = _LONG_NUMBER.search(name)
     # Many real ids are exact as floats too, so that alone proves nothing.
     is_float = number and int(float(number[1])) == int(number[1])

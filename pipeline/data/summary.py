@@ -1,4 +1,4 @@
-"""A dataset's statistics and problems, found without any model."""
+"""`inspect`: a dataset's statistics and problems, found without any model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -16,9 +16,22 @@ from memefuse.pipeline.workers import progress_bar
 
 
 def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str, Any]:
-    """Counts per split and class, and each problem with the meme that has it.
+    """Count a dataset's memes, labels and words, and list its problems.
 
-    `kappa` names two columns of labels, whose agreement is then given too.
+    Every picture is decoded, and no model is loaded.
+
+    Args:
+        dataset: The dataset to inspect.
+        kappa: The names of two label columns, to measure their agreement by Cohen's kappa.
+
+    Returns:
+        The dictionary that `memefuse inspect --json` prints. It has `dataset`, `memes`,
+        `manifests`, `classes`, the counts for each of the `splits`, and `problems`, each with an
+        `id`, `split`, `problem` and `detail`. It also has `kappa` if that was asked for, and
+        `votes` if several annotators labelled some memes.
+
+    Raises:
+        InputError: If `kappa` does not name two columns with comparable labels.
     """
     agreement = {} if kappa is None else {"kappa": compare_labels(dataset, kappa)}
     if votes := count_votes(dataset.memes):

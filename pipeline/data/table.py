@@ -1,4 +1,4 @@
-"""Rows under a header, from whatever held them."""
+"""`Table`: a header and numbered rows, whatever the file format."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from memefuse.pipeline.data.media.source import Source
 
 @dataclass(frozen=True, slots=True)
 class PictureCell:
-    """A cell that holds its picture, where others only name one."""
+    """A cell that holds a picture's bytes, and not just its name."""
 
     name: str  # It may be empty.
     source: Source = field(repr=False)
@@ -25,13 +25,14 @@ class Table:
     header: list[str]
     rows: list[tuple[int, dict[str, Any]]]  # Values are text, but for JSON's other types.
     sheet: str | None = None  # Or a JSON array's key.
-    unit: str = "line"  # What its rows' numbers count.
+    unit: str = "line"  # What row numbers count, for messages.
     header_line: int | None = None
-    # The column of each role: those that its form fixes, and once it has been read, all of them.
+    # The column for each role: at first those that the dataset's form fixes, and after reading,
+    # all.
     roles: dict[str, str] = field(default_factory=dict)
 
     def place(self, line: int | None = None) -> str:
-        """Where a message points to."""
+        """The file, sheet and line, for a message."""
         sheet = "" if self.sheet is None else f", sheet {self.sheet}"
         return f"{self.path}{sheet}" + (f", {self.unit} {line}" if line else "")
 
@@ -39,7 +40,7 @@ class Table:
 def table_of(
     path: Path, objects: Iterable[tuple[int, dict[str, Any]]], unit: str, sheet: str | None = None
 ) -> Table:
-    """Numbered objects, under a header of all their keys."""
+    """A table of numbered dicts, whose header is the union of their keys."""
     rows = list(objects)
     header = list(dict.fromkeys(name for _, row in rows for name in row))
     if len(header) > 1:  # A spreadsheet's empty row comes through pandas with no value at all.

@@ -1,4 +1,4 @@
-"""The tables that one reading of a dataset opens, and the digests of those that it uses."""
+"""`TableFiles`: caches the tables opened while reading a dataset, and records their digests."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,14 +23,14 @@ class TableFiles:
         self._tables: dict[Path, list[Table]] = {}
 
     def tables(self, path: Path) -> list[Table]:
-        """A file's tables. It is read once, however often it is weighed against others."""
+        """A file's tables. The file is parsed only once."""
         if path not in self._tables:
             tables = read_tables(path, self.tree.source(path), self.chosen)
             self._tables[path] = [find_roles(table, self.chosen) for table in tables]
         return self._tables[path]
 
     def read(self, path: Path) -> bytes:
-        """A file's bytes, which are recorded as part of the dataset."""
+        """Read a file's bytes, and record its digest as part of the dataset."""
         data = read_manifest(path, self.tree.source(path))
         self.digests[self.name(path)] = digest_bytes(data)
         return data
@@ -42,7 +42,7 @@ class TableFiles:
         return document
 
     def record(self, path: Path, table: Table) -> None:
-        """A table of pictures goes by its rows, since it may hold gigabytes."""
+        """Record a file's digest. A table of pictures may be gigabytes, so its rows are hashed."""
         if picture_columns(table):
             self.digests[self.name(path)] = digest_rows(table)
         else:

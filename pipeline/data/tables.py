@@ -1,4 +1,4 @@
-"""Manifest files as tables, each row with its line number."""
+"""Parsing manifest files into tables: format, encoding, delimiter and header detection."""
 
 import csv
 import json
@@ -20,7 +20,7 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-# Folders are full of such files that are not manifests, or that are copies of one.
+# Files of these types are often not manifests, or are copies of one.
 DOUBTFUL_SUFFIXES = (".json", ".parquet")
 SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", *DOUBTFUL_SUFFIXES)
 HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
@@ -32,7 +32,7 @@ _COLUMNAR: dict[str, Callable[[Path, Source], json_rows.Objects]] = {
     ".parquet": parquet.read_rows,
     ".arrow": arrow.read_rows,
 }
-# Whatever decodes is text, however odd: memes are full of symbols and mixed scripts.
+# Turn off charset_normalizer's plausibility checks: memes are full of symbols and mixed scripts.
 _WHOLE_FILE: dict[str, Any] = {
     "steps": 1,
     "chunk_size": 1,
@@ -45,7 +45,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 class NoRows(InputError):
-    """A sound table with nothing in it."""
+    """A valid table with no rows."""
 
 
 def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[Table]:
@@ -85,7 +85,7 @@ def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
 
 
 def read_headless(path: Path, data: bytes) -> Table | None:
-    """A text file's rows, the first one too, under the names 0, 1, ... None for other formats."""
+    """Read a text table with no header, naming its columns 0, 1, ... None for other formats."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
     check_lines(path, data)

@@ -1,4 +1,4 @@
-"""One dataset read once for each of several label columns."""
+"""Reading one dataset once per label column, for multi-task training."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,9 +14,9 @@ TASK_CLASSES = ("no", "yes")  # A column such as `joy` does not say that a meme 
 
 
 def read_tasks(path: str | Path, columns: Sequence[str], **given: Any) -> dict[str, Dataset]:
-    """The dataset with each column as its label. `given` are the keywords of `read_dataset`.
+    """A dataset for each label column. `given` has the keywords of `read_dataset`.
 
-    Each column takes those of the `hateful` labels that it has.
+    Each column uses those of the `hateful` labels that occur in it.
     """
     tasks, seen = {}, set[str]()
     for column in columns:

@@ -1,4 +1,4 @@
-"""Normalising text, so that what reads the same is the same."""
+"""Unicode normalisation of texts and names, and detection of a text's script."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ _LINE_END = re.compile("\r\n?")
 _OLD_KHANDA_TA, _KHANDA_TA = "\u09a4\u09cd\u200d", "\u09ce"
 _PUNCTUATION = regex.compile(r"[\s\p{P}\p{Cf}$+<=>^`|~]+")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_PIECE = 256  # The most characters that unicodedata is left to put in order.
+_PIECE = 256  # The most characters that unicodedata normalises at once.
 
 SCRIPTS = ("Bengali", "Latin", "mixed", "other")
 _BENGALI, _LATIN, _OTHER = (
@@ -26,9 +26,9 @@ _BENGALI, _LATIN, _OTHER = (
 
 
 def normalise(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
-    """What `unicodedata.normalize` gives, in time that is linear in the text's length.
+    """`unicodedata.normalize`, in time linear in the text's length.
 
-    That function orders a run of combining marks by insertion, so here it gets them in order.
+    That function insertion-sorts each run of combining marks, so long runs are sorted for it first.
     """
     if len(text) > _PIECE:
         apart: Literal["NFD", "NFKD"] = "NFKD" if "K" in form else "NFD"
@@ -41,7 +41,7 @@ def normalise(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
 
 
 def normalise_text(text: str) -> str:
-    """A meme's text as it is keyed and as models read it."""
+    """A meme's text in the form that cache keys hash and models read."""
     if text.isascii() and text.isprintable():  # Most cells of a manifest.
         return text.strip()
     text = _LINE_END.sub("\n", _SURROGATE.sub("\ufffd", _INVISIBLE.sub("", text)))
@@ -49,24 +49,24 @@ def normalise_text(text: str) -> str:
 
 
 def fold(name: str) -> str:
-    """A header, label or split name for comparison: `Not_Hate ` and `not-hate` are `not hate`."""
+    """Normalise a header, label or split name: `Not_Hate ` and `not-hate` become `not hate`."""
     plain = normalise("NFKC", normalise_text(name)).casefold()
     return " ".join(re.sub(r"[_\-\u2010-\u2015]|(?<=\w)\.$", " ", plain).split())
 
 
 def bare_text(text: str) -> str:
-    """The same for texts that differ only in case, spacing or punctuation."""
+    """A text without case, spacing or punctuation, for finding duplicates."""
     plain = normalise("NFKC", text).casefold()
     return _PUNCTUATION.sub("", plain) or plain
 
 
 def printable(text: str) -> str:
-    """Users' text without the control characters that would steer a terminal."""
+    """A text with control characters replaced, so that it is safe to print to a terminal."""
     return _CONTROL.sub(" ", text)
 
 
 def script_of(text: str) -> str:
-    """`mixed` has both Bengali and Latin letters. `other` has none, or mostly another script's."""
+    """A text's script. `mixed` is Bengali and Latin. `other` is no letters, or mostly others."""
     bengali, latin, other = (len(letters.findall(text)) for letters in (_BENGALI, _LATIN, _OTHER))
     if other >= bengali + latin:
         return "other"

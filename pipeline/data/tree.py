@@ -1,4 +1,4 @@
-"""A dataset's files. Those in an archive have paths as if the archive were a folder."""
+"""`Tree`: a cached listing of a dataset's files, in which archives can appear as folders."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from memefuse.pipeline.data.media.source import Packed, Source
 SEARCH_DEPTH = 2
 _ARCHIVE = re.compile(rf"({'|'.join(map(re.escape, archives.SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
 
-Entries = dict[str, bool]  # A folder's names in order, each with whether it is a folder too.
+Entries = dict[str, bool]  # A folder's names in order, each with whether it is a subfolder.
 Folders = list[tuple[Path, list[str]]]
 
 
@@ -40,7 +40,7 @@ class Tree:
         return self._opened
 
     def entries(self, folder: Path) -> Entries:
-        """Empty for what is no folder, or cannot be listed."""
+        """A folder's entries. Empty if it is not a folder, or cannot be listed."""
         if (own := self._entries.get(folder)) is None:
             archive, inner = self._locate(folder)
             own = archive.folders.get(inner, {}) if archive else self._list(Path(inner))
@@ -48,14 +48,14 @@ class Tree:
         return own
 
     def source(self, path: Path) -> Source:
-        """What holds a file's bytes. It is the path itself for a loose file or a missing one."""
+        """The source of a file's bytes: an archive member, or else the path itself."""
         if not self.opens_archives:
             return path
         archive, inner = self._locate(path)
         return archive.members.get(inner, path) if archive else Path(inner)
 
     def walk(self, top: Path | None = None, depth: int = SEARCH_DEPTH) -> Folders:
-        """Each folder to `depth` with its files, less hidden ones and memefuse's own runs."""
+        """Each folder down to `depth` with its files, except hidden ones and memefuse's runs."""
         if (start := (top or self.root, depth)) not in self._walks:
             self._walks[start] = list(self._walk(*start, is_top=True))
         return self._walks[start]
@@ -68,7 +68,7 @@ class Tree:
         return self.opens_archives and any(part.lower().endswith(".tar") for part in path.parts)
 
     def only_folder(self, folder: Path) -> Path | None:
-        """The folder that is all that another holds, as in most zips."""
+        """The subfolder that is a folder's only entry, as in most zips. Otherwise None."""
         shown = [entry for entry in self.entries(folder).items() if not _is_hidden(*entry)]
         return folder / shown[0][0] if len(shown) == 1 and shown[0][1] else None
 
@@ -84,7 +84,7 @@ class Tree:
             yield folder, [name for name, is_folder in shown.items() if not is_folder]
         is_wrapper = self._is_archive(folder) and self.only_folder(folder)
         for name in (name for name, is_folder in shown.items() if is_folder):
-            # Packing a dataset must not put its manifests out of reach.
+            # Archives add no depth, so that packing a dataset does not hide its manifests.
             cost = 0 if is_wrapper or self._is_archive(folder / name) else 1
             if cost <= depth and not (is_run and name.startswith("model-")):
                 yield from self._walk(folder / name, depth - cost)
@@ -133,7 +133,7 @@ def _open(path: Path) -> _Archive:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # A link that leads to itself.
+    except OSError:  # A symlink to itself.
         return False
 
 

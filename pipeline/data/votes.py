@@ -1,4 +1,4 @@
-"""Labels from several people: a list of votes or a row per annotator, and their majority."""
+"""Majority voting over several annotators' labels, given as lists or as a row per annotator."""
 
 import logging
 import re
@@ -20,9 +20,10 @@ _NUMBER = re.compile(r"[\d\s.e+]+")
 
 
 def keep_votes(rows: Sequence[Row]) -> None:
-    """Lists are votes if their items are classes. Of others, such as HarMeme's, the first counts.
+    """Decide whether list-valued labels are annotators' votes, and update the rows.
 
-    A column is one or the other, so it goes by most of its lists.
+    They are votes if their items are classes. Otherwise, as in HarMeme, the first item is the
+    label. The whole column follows the majority of its lists.
     """
     if not (listed := [row for row in rows if row.votes]):
         return
@@ -55,7 +56,7 @@ def _classes_in(items: Sequence[str], firsts: Container[str | None]) -> set[str]
 
 
 def _refuse_vectors(rows: Sequence[Row]) -> None:
-    """One-hot labels and probabilities are lists of numbers too."""
+    """Refuse one-hot labels and probabilities, which would be mistaken for votes."""
     lists = {row.votes for row in rows}
     is_one_hot = len(set(map(len, lists))) == 1 and all(
         {*items} in ({"0", "1"}, {"false", "true"}) and [*map(meaning, items)].count(1) == 1
@@ -79,7 +80,7 @@ def is_annotator(column: str) -> bool:
 
 
 def merge_annotators(rows: Sequence[Row]) -> list[Row]:
-    """Where a column names the annotator, the rows of one meme become one, with their votes."""
+    """If a column names the annotator, merge each meme's rows into one, with their votes."""
     tables = {id(row.origin.table): row.origin.table for row in rows}
     annotated = {key for key, table in tables.items() if any(map(is_annotator, table.header))}
     if not annotated:
@@ -96,6 +97,7 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
 
 
 def _meme_of(row: Row) -> object:
+    """A key that is equal for all annotators' rows of one meme."""
     if row.id and (row.image or row.picture):  # Its text may be each annotator's own transcription.
         return row.split, row.id, row.image
     try:  # The names of the pictures that a table holds may repeat, or be absent.

@@ -1,4 +1,4 @@
-"""The statistics of a dataset's words and labels that the MUTE paper gives for its own."""
+"""Word statistics and Cohen's kappa for a dataset, as the MUTE paper reports them."""
 
 import logging
 from collections import Counter, defaultdict
@@ -14,11 +14,11 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-MOST_PAIRED = 50  # Classes. Their pairs grow as the square.
+MOST_PAIRED = 50  # Classes compared by Jaccard index. The number of pairs is quadratic.
 
 
 def count_words(memes: Sequence[Meme], classes: Sequence[str]) -> dict[str, Any]:
-    """Scripts, and words for all the texts and for each class's, with the classes' overlap."""
+    """Script counts, word counts overall and per class, and the classes' vocabulary overlap."""
     texts = [(meme, meme.script, split_words(meme.text)) for meme in memes if meme.text]
     scripts = Counter(meme.script for meme in memes)
     by_label = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A dataset in any form as one CSV manifest, which a spreadsheet can open and save unharmed."""
+"""Writing a dataset as one CSV manifest that survives being opened and saved in a spreadsheet."""
 
 import csv
 import json
@@ -27,7 +27,7 @@ PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,10})(\.\d{0,8}[1-9])?")
 
 
 def write_manifest(dataset: Dataset, text_sources: Sequence[str | None], path: Path) -> None:
-    """Pictures that no path can name are copied to a folder beside it."""
+    """Write the manifest. Pictures with no usable path are copied to a folder beside it."""
     extras = [_other_cells(meme, dataset.classes) for meme in dataset.memes]
     others = _name_columns([*dict.fromkeys(name for cells in extras for name in cells)])
     # With a byte order mark, by which Excel knows UTF-8.
@@ -49,7 +49,7 @@ def _label(meme: Meme, classes: Sequence[str]) -> object:
 
 
 def _other_cells(meme: Meme, classes: Sequence[str]) -> dict[str, object]:
-    """Those of its row that say something which the table's own columns do not."""
+    """The cells of a meme's original row that the standard columns do not already hold."""
     if not meme.origin:
         return {}
     roles, cells = meme.origin.table.roles, meme.origin.cells
@@ -68,7 +68,7 @@ def _other_cells(meme: Meme, classes: Sequence[str]) -> dict[str, object]:
 
 
 def _name_columns(columns: Sequence[str]) -> dict[str, str]:
-    """Each one's name in the table, where none may be taken for its text, say, or its label."""
+    """Each extra column's output name. One that could be mistaken for a standard one is renamed."""
     names, taken = {name: name for name in columns}, {*map(fold, columns)}
     for column in (c for c in columns if any(has_column([c], role) for role in KNOWN_NAMES)):
         while fold(names[column]) in taken:
@@ -78,7 +78,7 @@ def _name_columns(columns: Sequence[str]) -> dict[str, str]:
 
 
 def _place(picture: Source, table: Path) -> str:
-    """A picture's path: from the table's folder if it lies there, so that both can be moved."""
+    """A picture's path, relative if it is under the table's folder, so that both can be moved."""
     folder = table.parent.resolve()
     if not (isinstance(picture, Path) and all(map(_survives_reading, picture.parts))):
         picture = _copy(picture, folder / f"{table.stem}-pictures")
@@ -90,7 +90,7 @@ def _survives_reading(name: str) -> bool:
 
 
 def _copy(picture: Source, folder: Path) -> Path:
-    """It is named by its content. One that cannot be read is absent, and so fails as before."""
+    """Copy a picture under its digest. An unreadable one gets a missing path, so it still fails."""
     suffix = Path(picture.name).suffix if has_picture_suffix(picture.name) else ".jpg"
     path = folder / f"unreadable{suffix}"
     with suppress(ImageError):

@@ -1,4 +1,4 @@
-"""Finding edited copies of known memes, or among new ones."""
+"""Finding near-duplicate memes, among the inputs or against a set of known ones."""
 
 from memefuse.pipeline.deduplicating.search import Copies, Copy, copies
 

@@ -1,4 +1,4 @@
-"""`copies`: from some inputs, and perhaps some known memes, to a table of matches."""
+"""`copies`: searches memes for near-duplicates, and writes the table of matches."""
 
 import csv
 import json
@@ -29,17 +29,34 @@ MATCHES = r'\ufeff?id,copy_of,similarity\r?\n|\{"id": "([^"\\]|\\.)*", "copy_of"
 
 
 class Copy(NamedTuple):
+    """One match: a meme, and the meme that it is a near-duplicate of.
+
+    Attributes:
+        id: The id of the input meme.
+        copy_of: The id of the known meme, or of the earlier input, that it matches.
+        similarity: The correlation of the two pictures once aligned. Identical files have 1.
+    """
+
     id: str
     copy_of: str
-    similarity: float  # The correlation of the aligned pictures. The same file has 1.
+    similarity: float
 
 
 @dataclass(frozen=True)
 class Copies:
-    matches: list[Copy]  # In the inputs' order, and for each meme the likest first.
-    searched: int  # The inputs' memes, less those that failed.
-    copies: int  # Those of them that have a match.
-    failed: list[tuple[str, str]]  # Each unreadable meme's id and the reason, known ones too.
+    """The result of `copies`.
+
+    Attributes:
+        matches: The matches in input order, and for each meme the most similar first.
+        searched: The number of input memes, not counting those that failed.
+        copies: The number of those that have at least one match.
+        failed: The id of each unreadable meme, input or known, with the reason.
+    """
+
+    matches: list[Copy]
+    searched: int
+    copies: int
+    failed: list[tuple[str, str]]
 
 
 @as_input_errors()
@@ -58,21 +75,30 @@ def copies(
     split_column: str | None = None,
     options: Options | None = None,
 ) -> Copies:
-    """Find which memes are edited copies of known ones.
+    """Find which memes are near-duplicates, such as resized or watermarked copies, of others.
 
     Args:
-        inputs: Datasets, manifests, folders of pictures or image files.
-        of: The known memes, in the same forms. Without them, each meme of `inputs` is compared
-            with those before it.
-        out: A CSV file to write the matches to. With `jsonl` or such a suffix, JSON lines.
+        inputs: One or more datasets, manifests, folders of pictures or image files.
+        of: The known memes, in the same forms. Without them, each meme of `inputs` is compared with
+            those before it.
+        out: A file to write the matches to, as CSV with the columns `id`, `copy_of` and
+            `similarity`. By default nothing is written.
+        jsonl: Write JSON lines. A `.csv`, `.json` or `.jsonl` suffix on `out` overrides this.
         split: The splits of `inputs` to search for. By default all.
         pictures: Take a folder's pictures and ignore its tables, and so their texts.
-        images: Where the pictures of `inputs` lie. It and the columns' names are as for
-            `read_dataset`, and do not apply to `of`.
-        options: Their `cache` keeps each picture's features.
+        images: The folder or the archive that holds the pictures of `inputs`.
+        id_column: The id column of `inputs`, as for `read_dataset`. Neither `images` nor any column
+            name applies to `of`.
+        image_column: The image column of `inputs`.
+        text_column: The text column of `inputs`.
+        split_column: The split column of `inputs`.
+        options: Its `cache` stores each picture's keypoints, which are computed on the CPU.
 
     Returns:
         The matches, with counts and the memes that could not be read.
+
+    Raises:
+        InputError: If no input meme or no known meme can be read, or only one side has pictures.
     """
     sources, known_sources = _as_list(inputs), _as_list(() if of is None else of)
     if not sources or (of is not None and not known_sources):
@@ -115,7 +141,7 @@ def copies(
 
 
 def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown: bool) -> None:
-    """As JSON lines or as CSV. Where it `is_shown`, no id can steer the terminal."""
+    """Write JSON lines or CSV. With `is_shown`, ids are made safe for a terminal."""
     if as_json:
         file.writelines(json.dumps(match._asdict()) + "\n" for match in matches)
         return

@@ -1,4 +1,4 @@
-"""Bringing regions and vectors that another program computed into the cache."""
+"""Importing precomputed region features and vectors into the cache."""
 
 from memefuse.pipeline.importing.importer import ImportResult, import_regions
 from memefuse.pipeline.importing.vectors import VectorImport, import_features

@@ -1,4 +1,4 @@
-"""The columns of bottom-up-attention's TSV."""
+"""The columns of bottom-up-attention's TSV files of region features."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What every format of regions yields, and the checks that the formats share."""
+"""`Entry`, which every reader of region features yields, and the checks that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ UNKNOWN = -1  # For a class or a score that the file does not give.
 
 @dataclass(frozen=True)
 class Entry:
-    """One picture in a file. It is decoded only if the dataset wants it."""
+    """One picture's regions in a file. They are decoded only if the dataset has the picture."""
 
-    id: str | None  # None where the damage hides whose it is.
+    id: str | None  # None if the entry is too damaged to tell.
     place: str
     read: Callable[[], Regions]  # Raises ValueError if it is damaged.
 
 
 def damaged(place: str, reason: str) -> Entry:
-    """An entry that is reported whichever memes the dataset has."""
+    """An entry with no id that fails to read, so it is reported whatever the dataset holds."""
 
     def read() -> Regions:
         raise ValueError(reason)

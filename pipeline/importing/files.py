@@ -1,4 +1,4 @@
-"""Finding the files of regions among the paths given, and the format of each."""
+"""Finding region feature files among the given paths, and choosing the reader for each."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cache import`: matching files of regions to a dataset, and storing them as a stage's rows."""
+"""`import_regions`: matches precomputed region features to a dataset, and caches them."""
 
 import itertools
 import logging
@@ -29,21 +29,38 @@ from memefuse.pipeline.workers import progress_bar
 log = logging.getLogger(__name__)
 
 PROBLEMS_SHOWN = 20
-VOTERS = 9  # The first rows settle the width together, since any one of them may be damaged.
+VOTERS = 9  # The feature width is the commonest among this many first rows: any one may be damaged.
 
 
 @dataclass
 class ImportResult:
-    """The four counts and `problems` add up to the number of rows in the files."""
+    """The result of `import_regions`.
+
+    The four counts and the length of `problems` add up to the number of rows in the files.
+
+    Attributes:
+        imported: The number of rows that were stored.
+        cached: The number of rows that an earlier import had stored with the same values.
+        repeated: The number of rows for the same picture as an earlier row.
+        unmatched: The number of rows whose name matches no meme.
+        problems: The place and the reason for each row that was refused.
+        missing: The ids of the memes that still have no regions.
+    """
 
     imported: int = 0
-    cached: int = 0  # An earlier import stored the same.
-    repeated: int = 0  # An earlier row was of the same picture.
-    unmatched: int = 0  # The dataset has no such meme.
-    problems: list[tuple[str, str]] = field(default_factory=list)  # The place and the reason.
-    missing: list[str] = field(default_factory=list)  # The ids of memes that have no regions.
+    cached: int = 0
+    repeated: int = 0
+    unmatched: int = 0
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
 
     def refuse(self, entry: Entry, reason: str) -> None:
+        """Add a refused row to `problems`, and log a warning for the first few.
+
+        Args:
+            entry: The row.
+            reason: Why it is left out.
+        """
         self.problems.append((entry.place, reason))
         if len(self.problems) <= PROBLEMS_SHOWN:
             log.warning("%s is left out: %s", entry.place, reason)
@@ -66,7 +83,25 @@ def import_regions(
     match: str | None = None,
     cache: str | Path | None = None,
 ) -> ImportResult:
-    """Store regions from `.npy`, LMDB and TSV files, for the detector `imported:NAME`."""
+    """Store precomputed region features in the cache, for the detector `imported:NAME`.
+
+    A damaged or ambiguous row is left out and reported, and the others are imported.
+
+    Args:
+        dataset: The memes that the regions belong to. Rows are stored by their pictures.
+        files: One or more files, or folders of them: mmf's `.npy` pairs or LMDB, or the TSV of
+            bottom-up-attention or LXMERT.
+        name: The NAME to store them under.
+        match: What the names in the files are: `"id"` for meme ids, or `"image"` for picture file
+            names. By default either.
+        cache: The cache folder, as in `Options`.
+
+    Returns:
+        The row counts, the refused rows, and the memes that still have no regions.
+
+    Raises:
+        InputError: If the dataset has no pictures, a file is missing, or no row is usable.
+    """
     paths = [expand(file) for file in ([files] if isinstance(files, str | Path) else files)]
     if not paths or not name:
         raise InputError("an import needs DATA, one or more FILES, and a --name that is not empty.")
@@ -135,6 +170,7 @@ def _matched(
 
 
 def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult) -> Iterator[_Row]:
+    """Refuse the rows whose feature width is not the import's."""
     # A TSV row with no boxes does not show its width.
     first: list[_Row] = []
     votes: Counter[int] = Counter()

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 HEADER_BYTES = 2 * 4096  # An LMDB starts with two pages that describe it.
-REPLY = struct.Struct("?Q")  # Whether a value or a complaint follows, and its length.
+REPLY = struct.Struct("?Q")  # Whether a value or an error message follows, and its length.
 
 
 class LmdbReader:
-    """Values by key, of at most `most_bytes`. After a crash, a new process reads the next one."""
+    """Reads values of up to `most_bytes` by key. After a crash, it starts a new process."""
 
     def __init__(self, file: Path, most_bytes: int) -> None:
         self._command = [sys.executable, "-P", __file__, str(file), str(most_bytes)]
@@ -46,7 +46,7 @@ class LmdbReader:
 
 
 def _look_up(file: Path, key: bytes, most_bytes: int) -> bytes:
-    """Opens the file for each value, since what was read stays resident while it is mapped."""
+    """Read one value. The file is reopened each time, since mapped pages stay resident."""
     import lmdb
 
     size = file.stat().st_size

@@ -29,7 +29,7 @@ def _read_row(row: Row) -> Regions:
         raise ValueError(f"its objects_id or objects_conf do not make {len(boxes)} rows")
     if (classes != classes.astype(np.int32)).any():
         raise ValueError("its objects_id are too large to be classes")
-    # Where only the boxes are one more, nothing tells which of them has no class.
+    # If only the boxes have an extra row, nothing tells which box has no class.
     unknown = np.full(len(boxes), UNKNOWN)
     classes, scores = (each if len(each) == len(boxes) else unknown for each in (classes, scores))
     return Regions(features, boxes, classes, scores, (width, height))

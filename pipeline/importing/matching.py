@@ -1,4 +1,4 @@
-"""Finding the memes that a name in a file of regions stands for."""
+"""Matching the names in an imported file to memes, by id or by picture file name."""
 
 from collections import defaultdict
 from pathlib import PurePath
@@ -21,7 +21,10 @@ class Matcher:
                     table.add(name, row)
 
     def rows(self, name: str) -> list[int]:
-        """Neither kind wins: where ids and pictures are numbered apart, that would be a guess."""
+        """The memes that match by either id or picture name.
+
+        Neither takes precedence: where the two are numbered differently, that would be a guess.
+        """
         return [row for table in self._tables.values() for row in table.rows(name)]
 
 
@@ -44,6 +47,6 @@ class _Table:
 
 
 def _loosen(name: str) -> str:
-    """Copies of Hateful Memes have 8291 in one place and 08291 in another."""
+    """Drop a number's leading zeros. Copies of Hateful Memes have both 8291 and 08291."""
     digits = name.removesuffix(".0")  # As pandas writes ids from a column that has a gap.
     return (digits.lstrip("0") or "0") if digits.isdecimal() else name

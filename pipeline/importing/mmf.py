@@ -1,4 +1,4 @@
-"""mmf's record of one picture, which is the same in its `.npy` files and in its LMDB."""
+"""Parsing mmf's record of one picture's regions, as its `.npy` files and its LMDB hold it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ REQUIRED = ("features", "bbox", "image_width", "image_height")
 
 @np.errstate(over="ignore", invalid="ignore")  # What overflows is then refused as not finite.
 def read_record(record: Mapping[str, Any], holder: str) -> Regions:
-    """Rows past `num_boxes` are dropped. `holder` is what a message calls the record."""
+    """Parse a record, dropping rows past `num_boxes`. `holder` names the record in messages."""
     # mmf's converter to LMDB writes None for whatever a picture's files lacked.
     record = {name: value for name, value in record.items() if value is not None}
     if absent := [name for name in REQUIRED if name not in record]:

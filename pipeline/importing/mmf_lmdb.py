@@ -1,4 +1,4 @@
-"""mmf's LMDB: a pickled list under `keys`, and a pickled record under each key that it lists."""
+"""Reading mmf's LMDB: a pickled list under `keys`, and a pickled record under each of those."""
 
 import io
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from memefuse.pipeline.importing.entry import MAX_BYTES, Entry, damaged
 from memefuse.pipeline.importing.lmdb_process import LmdbReader
 from memefuse.pipeline.importing.mmf import read_record
 
-DATA = "data.mdb"  # In an LMDB that is a folder. It is the same as one that is a single file.
+DATA = "data.mdb"  # The file in an LMDB folder. A single-file LMDB has the same format.
 MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 
 

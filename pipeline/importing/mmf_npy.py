@@ -1,4 +1,4 @@
-"""mmf's pairs of files: `STEM.npy` with the features, and `STEM_info.npy` with the rest."""
+"""Reading mmf's pairs of files: `STEM.npy` with the features, and `STEM_info.npy` with the rest."""
 
 from collections.abc import Iterator
 from functools import partial

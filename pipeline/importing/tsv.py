@@ -1,4 +1,4 @@
-"""Streaming a TSV that has a line for each picture, with its arrays in base64."""
+"""Streaming a TSV of region features: a line for each picture, with its arrays in base64."""
 
 import binascii
 import codecs
@@ -67,7 +67,7 @@ def read_boxes(row: Row, counts: Sequence[int]) -> tuple[NDArray[Any], NDArray[A
 
 
 def _lines(file: IO[bytes]) -> Iterator[bytes]:
-    """Each line, cut to just past the limit."""
+    """Each line, truncated to one byte past the limit."""
     while line := (rest := file.readline(MAX_BYTES + 1)):
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(MAX_BYTES)

@@ -1,4 +1,4 @@
-"""The named arrays of an `.npz`, an `.npy` or a Parquet file. Each is read only when asked for."""
+"""Lazily reading the named arrays of an `.npz`, `.npy` or Parquet file."""
 
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ Columns = dict[str, Callable[[], NDArray[Any]]]
 
 
 def holds_vectors(paths: Sequence[Path]) -> bool:
-    """Whether files are meant as vectors. An `.npy` is regions if it is one of mmf's pair."""
+    """Whether files hold vectors, and not regions. An `.npy` in an mmf pair holds regions."""
     suffixes = [path.suffix.lower() for path in paths]
     if suffixes == [".npy"]:
         [path] = paths
@@ -66,7 +66,7 @@ def _lazy(path: Path, read: Callable[[], NDArray[Any]]) -> Callable[[], NDArray[
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
-    return read_npy(cast(Path, zipfile.Path(archive, name)))  # It only opens and names its path.
+    return read_npy(cast(Path, zipfile.Path(archive, name)))  # `read_npy` needs no more of a Path.
 
 
 def _read_column(file: "ParquetFile", name: str) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""From a file's named arrays to ids and one matrix, with a row for each id."""
+"""Choosing a file's id and feature columns, and joining the features into one matrix."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ ROW_NUMBERS = re.compile(r"__index_level_\d+__|Unnamed: \d+|index")  # As pandas
 @dataclass(frozen=True)
 class VectorTable:
     values: NDArray[np.float32]  # (rows, width)
-    columns: list[str]  # The file's arrays that make them, from left to right.
+    columns: list[str]  # The file's arrays that make up `values`, from left to right.
     ids: list[str] | None  # None where the rows are in manifest order.
     splits: list[str] | None
 
@@ -37,10 +37,10 @@ def read_table(
     id_column: str | None = None,
     manifest_columns: Collection[str] = (),
 ) -> VectorTable:
-    """The vectors in `path`, from the `chosen` arrays or else from the plain candidates.
+    """Read the vectors in `path`, from the `chosen` arrays or else from those detected.
 
-    `id_column` is the manifest's, which the file may use in place of `id`. A column that is one
-    of `manifest_columns` may be a label, and so is never a feature unless it is chosen.
+    `id_column` is the manifest's, which the file may use in place of `id`. A column that is one of
+    `manifest_columns` may be a label, and so is never a feature unless it is chosen.
     """
     with open_columns(path) as columns:
         ids = splits = None
@@ -139,7 +139,7 @@ def _as_matrix(
 
 
 def _stack(place: str, cells: NDArray[Any], ids: list[str] | None) -> NDArray[Any]:
-    """Rows that are lists or arrays of their own."""
+    """Stack an object array whose cells are lists or arrays."""
     rows: list[NDArray[Any]] = []
     for number, cell in enumerate(cells.tolist()):
         whose = f"the id {ids[number]}" if ids else f"row {number + 1}"

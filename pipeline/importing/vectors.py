@@ -1,4 +1,4 @@
-"""`cache import` of vectors: matching a file's rows to memes, and storing them under a name."""
+"""`import_features`: matches precomputed vectors to memes, and caches them under a name."""
 
 import logging
 from collections import Counter
@@ -37,16 +37,27 @@ IDS_SHOWN = 5
 
 @dataclass(frozen=True)
 class VectorImport:
-    """What one call of `import_features` did."""
+    """The result of `import_features`.
+
+    Attributes:
+        name: The name that the vectors are stored under.
+        width: The length of each vector.
+        columns: The file's arrays that were read, from left to right.
+        imported: The number of rows that were new under this name.
+        cached: The number of rows that it already had, with the same values.
+        replaced: Whether the name had other values, which this import replaced.
+        unknown: The file's ids that match no meme.
+        missing: The ids of the memes that still have no row.
+    """
 
     name: str
     width: int
-    columns: list[str]  # The file's arrays that were read, from left to right.
-    imported: int  # Rows that the name did not have.
-    cached: int  # Rows that it had already, with the same values.
-    replaced: bool  # Whether it stood for other values until now.
-    unknown: list[str]  # The file's ids that no meme has.
-    missing: list[str]  # The ids of the memes that still have no row.
+    columns: list[str]
+    imported: int
+    cached: int
+    replaced: bool
+    unknown: list[str]
+    missing: list[str]
 
 
 @as_input_errors()
@@ -58,15 +69,25 @@ def import_features(
     columns: Sequence[str] | None = None,
     cache: str | Path | None = None,
 ) -> VectorImport:
-    """Store a vector for each meme, so that `name` can be given wherever features are named.
+    """Store a precomputed vector for each meme, so that `name` can be used as a feature.
 
-    `dataset` has the memes. `file` is an `.npz` or a Parquet file with ids, or an `.npy` in
-    manifest order. `columns` are the file's arrays to read, side by side: by default `embedding`,
-    or else the plain candidates. `cache` is the cache's folder.
+    Rows of new memes are added to those that the name already has. If the file has different values
+    for a meme that the name has, the file replaces all of the name's rows. Earlier runs keep the
+    values that they were trained on.
 
-    Rows of new memes are added to those that the name has. Other values for a meme that it has
-    replace them all, and earlier runs keep theirs. Returns the counts, and the ids that did not
-    match. Raises InputError, and stores nothing, if the file is faulty or ambiguous.
+    Args:
+        dataset: The memes that the vectors belong to.
+        file: An `.npz` or Parquet file with ids, or an `.npy` with its rows in manifest order.
+        name: The feature name to store them under. It must not be that of a built-in stage.
+        columns: The file's arrays to read, which are concatenated. By default `embedding`, or else
+            those that clearly hold features.
+        cache: The cache folder, as in `Options`.
+
+    Returns:
+        The row counts, and the ids that did not match.
+
+    Raises:
+        InputError: If the file is faulty or ambiguous. Nothing is stored then.
     """
     _check_name(name)
     path, root = expand(file), cache_root(cache)
@@ -160,7 +181,7 @@ def _one_row_each(
     keys: Sequence[str],
     pairs: Sequence[tuple[int, int]],
 ) -> dict[str, int]:
-    """By key, its row of the file. An id may come as often as the manifests list its meme."""
+    """The file's row for each cache key. An id may repeat as often as the manifests list it."""
     values, ids = table.values, [meme.id for meme in dataset.memes]
     listed, given = Counter(keys), Counter(keys[meme] for _, meme in pairs)
     if repeated := [ids[meme] for _, meme in pairs if given[keys[meme]] > listed[keys[meme]]]:
@@ -184,8 +205,8 @@ def _one_row_each(
 def _store(
     path: Path, root: Path, name: str, keys: list[str], values: NDArray[np.float32]
 ) -> tuple[int, bool]:
-    """Returns how many rows the name had already, and whether it had other values."""
-    # A part that lost its rows is dropped: nothing could tell whether these differ from them.
+    """Store the vectors. Returns how many rows were cached, and whether values were replaced."""
+    # Drop a part whose rows are lost: nothing could tell whether the new values differ from them.
     parts = [part for part in current_parts(root, name) if _is_whole(root, name, part)]
     stores = [part_store(root, name, part) for part in parts]
     held, replaced = set[str](), False
@@ -210,7 +231,7 @@ def _store(
         # One shard, so that a part is either whole or absent.
         provenance = {"imported_from": [path.name]}
         part_store(root, name, part).write(keys, {EMBEDDING: values}, {}, provenance)
-    if replaced or not parts:  # A file that was imported before comes back with its additions.
+    if replaced or not parts:  # Re-importing a file also restores the parts added after it.
         earlier = [version for version in read_versions(root, name) if version[0] == part]
         parts = [each for each in (earlier or [[]])[-1] if _is_whole(root, name, each)]
     write_version(root, name, [*dict.fromkeys([*parts, part])])

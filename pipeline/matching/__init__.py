@@ -1,4 +1,4 @@
-"""Telling which memes are copies of one another."""
+"""Near-duplicate detection for memes: keypoint search, alignment and pixel comparison."""
 
 from memefuse.pipeline.matching.matcher import Matcher, group_copies
 

@@ -1,4 +1,4 @@
-"""Laying one picture over another: roughly by their keypoints, and then exactly by their pixels."""
+"""Image registration: a coarse fit from keypoint matches, refined on the pixels."""
 
 from typing import Any, NamedTuple
 
@@ -10,10 +10,11 @@ from memefuse.pipeline.matching.index import Codes
 
 Grey = NDArray[Any]  # (height, width), from 0 to 255.
 
-MOST_FLIPPED = 14  # Looser than the index, since only two pictures' patches compete.
+# Hamming distance. Looser than the index's, as only two pictures' patches compete.
+MOST_FLIPPED = 14
 LEAST_INLIERS = 4
-COMPARED_SIDE = 224  # Of a square of the same area, at most.
-STEPS, SETTLED = 4, 0.15  # The second is in pixels.
+COMPARED_SIDE = 224  # Pictures are compared at no more than the area of a square of this side.
+STEPS, SETTLED = 4, 0.15  # The most Gauss-Newton steps, and the change in pixels that ends them.
 
 
 class Placement(NamedTuple):
@@ -24,7 +25,7 @@ class Placement(NamedTuple):
 
 
 class Overlay(NamedTuple):
-    """The part that two pictures have in common, at one size."""
+    """The overlapping region of two aligned pictures, at the same size."""
 
     first: Grey
     second: Grey
@@ -33,7 +34,10 @@ class Overlay(NamedTuple):
 def place(
     points: NDArray[Any], codes: Codes, others: NDArray[Any], other_codes: Codes, mirrored: bool
 ) -> Placement | None:
-    """Where most like patches agree that the first lies. If `mirrored`, its x is negated first."""
+    """Fit a scale and shift to matching keypoints by RANSAC. None if too few agree.
+
+    If `mirrored`, the first picture's x is negated beforehand.
+    """
     import cv2
 
     flipped = np.bitwise_count((codes ^ MIRROR if mirrored else codes)[:, None] ^ other_codes)
@@ -57,7 +61,7 @@ def place(
 
 
 def overlay(first: Grey, second: Grey, placement: Placement) -> Overlay | None:
-    """At the coarser one's resolution. None if they have next to nothing in common."""
+    """Align the overlap at the coarser picture's resolution. None if it is tiny."""
     import cv2
 
     scale, shift = placement
@@ -79,7 +83,7 @@ def overlay(first: Grey, second: Grey, placement: Placement) -> Overlay | None:
         flags = interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(moving, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
-    # Gauss-Newton on every other pixel. Those that differ much, as other words do, count little.
+    # Gauss-Newton on every other pixel. Large residuals, such as changed words, get low weight.
     target = blur(fixed, 1.2)
     dy, dx = (each[::2, ::2] for each in np.gradient(target))
     y, x = np.ogrid[0:height:2, 0:width:2]
@@ -104,7 +108,7 @@ def blur(grey: Grey, sigma: float) -> Grey:
 
 
 def contrast(grey: Grey) -> Grey:
-    """The range of each pixel's neighbourhood."""
+    """The range of grey levels in each pixel's 3x3 neighbourhood."""
     import cv2
 
     return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))

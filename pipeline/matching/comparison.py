@@ -1,7 +1,7 @@
-"""Whether two aligned pictures say the same: all that differs must pass for a watermark.
+"""Comparing two aligned pictures. They are copies if a watermark explains all that differs.
 
-Other words take strokes away and add others, at full strength. A watermark is translucent, or
-keeps to an edge, or is slanted.
+A changed caption removes strokes and adds others, at full opacity. A watermark is translucent, or
+stays near an edge, or is slanted.
 """
 
 from typing import Any
@@ -14,16 +14,16 @@ from memefuse.pipeline.matching.alignment import Grey, Overlay, blur, contrast
 Mask = NDArray[np.bool_]
 
 LEAST_CORRELATION = 0.4
-# A watermark leaves most pixels alone. A change of tone leaves none, but keeps the correlation.
+# A watermark changes few pixels. A change of tone changes all, but keeps the correlation high.
 MOST_MARKED, SAME_BUT_TONE = 0.18, 0.95
-# What resampling and compression do: grey levels, and a share of the contrast around a pixel.
+# Tolerance for resampling and compression: in grey levels, and as a share of the local contrast.
 NOISE, EDGE_NOISE = 12, 0.2
-STROKE = 36  # Grey levels by which print differs, at least, from what lies under it.
-LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and no letter.
-# A translucent watermark's ink: the shade that it darkens towards and how far at most, and the
-# same for lightening. They are white, black, grey and the grey of a strong colour.
+STROKE = 36  # The least difference, in grey levels, between print and its background.
+LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and not a letter.
+# Translucent watermark inks: the shade that one darkens towards and its greatest opacity, then the
+# same for lightening. They are white, black, grey, and the grey of a saturated colour.
 INKS = ((0, 0.1, 255, 0.7), (0, 0.6, 255, 0), (128, 0.65, 128, 0.65), (76, 0.65, 76, 0.65))
-MOST_SOLID = 0.25  # The share of print that lies deep inside its strokes.
+MOST_SOLID = 0.25  # The most of a watermark's pixels that may lie deep inside its strokes.
 FAINT = 130  # Grey levels. An outlined caption differs by more from what lies under it.
 # Where an opaque mark may lie, in shares of the picture's sides.
 SIDE_GAP, OFF_CENTRE, WIDEST = 0.06, 0.12, 0.85
@@ -46,7 +46,7 @@ def compare(both: Overlay) -> float | None:
 
 
 def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
-    """The pixels that differ by more than one translucent ink, on either picture, explains."""
+    """The changed pixels that no single translucent ink, on either picture, explains."""
     changed: Mask = np.abs(a - b) > slack
     if changed.sum() < LEAST_CHANGE:
         return changed
@@ -66,11 +66,11 @@ def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
 
 
 def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
-    """Names and logos in the corners, and small print that is added along the top or bottom."""
+    """A mask of names and logos in the corners, and small print along the top or bottom."""
     import cv2
 
     height, width = changed.shape
-    # A line is joined by all that differs, since only some of it may be past explaining.
+    # Join lines over all differing pixels, since only part of a line may be in `changed`.
     difference = a - b
     differs = (changed | (np.abs(difference) > STROKE)).view(np.uint8)
     lines = cv2.dilate(differs, np.ones((1, 2 * (width // 32) + 1), np.uint8))
@@ -108,7 +108,7 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
 
 
 def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
-    """Whether it is faint print added about the centre, or one slanted line through it."""
+    """Whether the change is faint print near the centre, or one slanted line through it."""
     if (blur(changed.astype(np.float32), 2) > 0.95).sum() > MOST_SOLID * changed.sum():
         return False
     places, difference = _places(changed), (a - b)[changed]
@@ -127,13 +127,13 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
 
 
 def _places(mask: Mask) -> NDArray[Any]:
-    """(pixels, 2): the rows and columns, from the centre."""
+    """The (row, column) of each set pixel relative to the centre, as (pixels, 2)."""
     places = np.column_stack(np.divmod(np.flatnonzero(mask), mask.shape[1]))
     return np.asarray(places - np.array(mask.shape) / 2)
 
 
 def _is_rewritten(a: Grey, b: Grey) -> bool:
-    """Whether both are print on the same plain paper, and each has ink that the other lacks."""
+    """Whether both are print on the same plain background, each with ink that the other lacks."""
     paper = np.median(a)
     inks = np.abs(a - paper), np.abs(b - paper)
     if min((ink < NOISE).mean() for ink in inks) < 0.5:
@@ -147,6 +147,6 @@ def _is_one_ink(differences: Grey) -> bool:
 
 
 def _adds_strokes(where: Mask, a: Grey, b: Grey, share: float) -> bool:
-    """Whether one picture has less than this share of the other's contrast there."""
+    """Whether one picture has less than `share` of the other's contrast within the mask."""
     weaker, stronger = sorted(contrast(grey)[where].mean() for grey in (a, b))
     return bool(weaker < share * stronger)

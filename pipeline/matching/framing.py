@@ -1,4 +1,4 @@
-"""What only one of two aligned pictures shows. It must be a cropped edge, a border or a screen."""
+"""Checking the area outside two pictures' overlap: it must be a crop, a border or a screenshot."""
 
 from typing import Any
 
@@ -7,15 +7,16 @@ from numpy.typing import NDArray
 
 from memefuse.pipeline.matching.alignment import Grey, Placement, contrast
 
-MOST_CROPPED = 0.08  # Of the common part, at each edge.
+MOST_CROPPED = 0.08  # A share of the overlap, at each edge.
 BUSY = 24  # The contrast of a pixel that is not plain background.
 MOST_BUSY = 0.6  # The share of such pixels around a meme on a screen full of print.
-# Of a screen, in shares of its width: the least room above and below the meme, and its least width.
+# For a screenshot, as shares of its width: the least room above and below the meme, and the meme's
+# least width.
 LEAST_ROOM, NARROWEST = 0.04, 0.45
 
 
 def only_framed(first: Grey, second: Grey, placement: Placement) -> bool:
-    """Whether neither has a caption or a panel outside the other."""
+    """Whether neither picture has a caption or a panel outside the overlap."""
     scale, shift = placement
     return _is_frame(first, -shift / scale, (second.shape[::-1] - shift) / scale) and _is_frame(
         second, shift, shift + scale * np.array(first.shape[::-1])
@@ -23,14 +24,14 @@ def only_framed(first: Grey, second: Grey, placement: Placement) -> bool:
 
 
 def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
-    """For the part of a picture that lies outside the box between two corners."""
+    """Whether all that lies outside the box from `low` to `high` is a crop, border or screen."""
     height, width = grey.shape
     left, top = low.clip(0).round().astype(int)
     right, bottom = np.minimum(high, [width, height]).round().astype(int)
     if (inner := np.array([right - left, bottom - top])).min() < 1:
         return False
     margins = np.array([left, top, width - right, height - bottom]) / np.tile(inner, 2)
-    # A crop that is even all round takes no caption's bar off, and so may go further.
+    # A crop that is even on all sides removes no caption bar, and so may be deeper.
     is_cropped = margins <= MOST_CROPPED + min(margins.min(), MOST_CROPPED)
     if is_cropped.all():
         return True

@@ -1,4 +1,4 @@
-"""Which known pictures share patches with a new one: an inverted index of their codes."""
+"""An inverted index of binary patch codes, which finds candidate near-duplicates."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,17 +12,17 @@ from memefuse.features.sketch import BUCKET_BITS, KEYPOINTS, MIRROR, WEAK_BITS
 Codes = NDArray[np.uint64]
 
 BUCKETS = 1 << BUCKET_BITS
-MOST_FLIPPED = 10  # Of 64 bits, between two codes of one patch.
+MOST_FLIPPED = 10  # The largest Hamming distance between two 64-bit codes of one patch.
 LEAST_VOTES = 3
-MOST_READ = 512  # Of one bucket. A patch that is commoner than this says little.
+MOST_READ = 512  # Entries read per bucket. A patch that is commoner than this says little.
 _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
 
 class PatchIndex:
-    """`codes` and `used` are (pictures, KEYPOINTS). A code's low bits are its bucket."""
+    """The index of `codes` where `used`, both (pictures, KEYPOINTS). Low bits give the bucket."""
 
     def __init__(self, codes: Codes, used: NDArray[np.bool_]) -> None:
-        # One sort of integers that hold both is several times as quick as an argsort.
+        # Sorting integers that pack bucket and position is several times faster than an argsort.
         entries = codes[used] & np.uint64(BUCKETS - 1)
         entries <<= np.uint64(40)
         entries |= np.flatnonzero(used).view(np.uint64)
@@ -34,7 +34,7 @@ class PatchIndex:
         self._owners = entries.astype(np.int32)
 
     def search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
-        """Pictures that share patches with this one, the likeliest first, and if mirrored."""
+        """Yield (picture, is mirrored) for the pictures that share patches, the likeliest first."""
         flips = (1 << weak_bits.astype(np.int64)) @ _SUBSETS
         sides = [self._vote(own, flips) for own in (codes, codes ^ MIRROR)]
         owners, weights = map(np.concatenate, zip(*sides, strict=True))
@@ -53,7 +53,8 @@ class PatchIndex:
         patches = each.cumsum().searchsorted(hits, "right")
         pairs = np.unique(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
         owners, patches = np.divmod(pairs, KEYPOINTS)
-        # A template's patches are shared among its variants, so the caption's decide their order.
+        # Weight by rarity: variants share their template's patches, so the caption's decide the
+        # order.
         rarity = 1 / np.bincount(patches)[patches]
         owners, slots, votes = np.unique(owners, return_inverse=True, return_counts=True)
         return owners[votes >= LEAST_VOTES], np.bincount(slots, rarity)[votes >= LEAST_VOTES]

@@ -1,4 +1,4 @@
-"""From a meme to its copies among known ones: search, align, compare."""
+"""Finding and grouping a meme's near-duplicates: search the index, align, then compare."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -18,15 +18,15 @@ from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.matching.wording import same_words
 from memefuse.pipeline.options import Options
 
-# A search ends after so many candidates in a row that could not be aligned, or were no copies.
+# A search ends after this many consecutive candidates that fail to align, or fail the comparison.
 MOST_UNALIGNED, MOST_REFUSED = 12, 6
 MOST_CANDIDATES = 2000
 
 
 class Matcher:
-    """Finds, for any of `memes`, its copies among the rows `known`. By default those are all.
+    """Finds the near-duplicates of any of `memes` among the rows `known`, by default all.
 
-    The cache remembers the pictures' digests under `folder`, such as their dataset's.
+    The cache memoises the pictures' digests under `folder`, such as their dataset's.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Matcher:
     def find(
         self, row: int, wanted: Callable[[int], bool] = lambda _: True
     ) -> Iterator[tuple[int, float]]:
-        """The other rows that are `wanted` and are its copies, each with a similarity up to 1."""
+        """Yield each other `wanted` row that is a copy of `row`, with a similarity up to 1."""
         text, number = self._memes[row].text, int(self.sketches.numbers[row])
 
         def holders(content: Hashable) -> list[int]:
@@ -92,7 +92,7 @@ class Matcher:
         return compare(both) if both else None
 
     def _content(self, row: int) -> Hashable:
-        """Equal for the same picture file, and for the same text with no picture."""
+        """A key that is equal for the same picture bytes, or the same text with no picture."""
         meme, number = self._memes[row], int(self.sketches.numbers[row])
         if number >= 0:
             return number
@@ -111,7 +111,7 @@ def group_copies(memes: Sequence[Meme], options: Options) -> Integers:
             continue
         groups[row], text = count, meme.text
         for other, _ in matcher.find(row, lambda other: groups[other] < 0):
-            # A first meme with no text matches any, and its group must still have one wording.
+            # A first meme with no text matches any text, but the group must still agree on one.
             if not (text and (theirs := memes[other].text)) or same_words(text, theirs):
                 groups[other], text = count, text or memes[other].text
         count += 1

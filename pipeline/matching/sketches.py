@@ -1,4 +1,4 @@
-"""Some memes' rows of the stage `sketch`, which belongs to no recipe and so serves with any."""
+"""Loading memes' keypoints and thumbnails from the `sketch` stage, which needs no recipe."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,14 +24,14 @@ THUMBNAILS_HELD = 256
 
 
 class Sketches:
-    """Computes those that the cache lacks. A row is a position in `memes`.
+    """The sketches of some memes, computed if they are not cached. A row indexes `memes`.
 
     Pictures with the same bytes share a number, which indexes `points`, `codes` and `weak_bits`.
     """
 
     def __init__(self, memes: Sequence[Meme], options: Options, folder: Path | None = None) -> None:
         rows = [row for row, meme in enumerate(memes) if meme.image]
-        self.numbers = np.full(len(memes), -1)  # By row. -1 has no picture, or an unreadable one.
+        self.numbers = np.full(len(memes), -1)  # By row. -1 for no picture, or an unreadable one.
         self.failures: dict[int, str] = {}
         self._keys: list[str] = []
         if rows:

@@ -1,20 +1,20 @@
-"""Whether two given texts are transcripts of the same words."""
+"""Fuzzy comparison of two texts: whether they are transcripts of the same words."""
 
 from difflib import SequenceMatcher
 
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data.text import bare_text
 
-LEAST_SHARED = 0.5  # The Jaccard index of their words, however the rest are spelt.
-LEAST_LENGTH = 0.7  # The shorter's share of the longer's words.
+LEAST_SHARED = 0.5  # The least Jaccard index of their words.
+LEAST_LENGTH = 0.7  # The least ratio of the shorter text's word count to the longer's.
 LIKE_SPELLING = 0.7
 MOST_COMPARED = 300  # Words of a text, and letters of a passage. The time is quadratic in them.
 
 
 def same_words(first: str, second: str) -> bool:
-    """A transcript may misspell words, reorder them, or lack a few at either end.
+    """Whether two texts match, allowing misspellings, reordering, and a few words off either end.
 
-    A word in another's place makes a new text, as does one more in the middle, such as "not".
+    A replaced word makes a different text, as does an extra one in the middle, such as "not".
     """
     if bare_text(first) == bare_text(second):
         return True

@@ -1,4 +1,4 @@
-"""Telling where in a recipe, or in a flag, a mistake lies."""
+"""Prefixing an error with its place in a recipe or a flag."""
 
 import tomllib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from memefuse.pipeline.errors import InputError
 
 @contextmanager
 def told_at(place: str) -> Iterator[None]:
-    """Put the place in front of whatever is wrong there."""
+    """Re-raise validation and parsing errors as an InputError that starts with `place`."""
     try:
         yield
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""From the name of a head or an extractor to the thing itself, built in or the user's own."""
+"""Resolving the name of a head or an extractor, built in or a plugin, to its class or instance."""
 
 from collections.abc import Mapping
 from inspect import isabstract, isclass
@@ -22,7 +22,7 @@ from memefuse.pipeline.recipes.plugins import (
 
 
 def find_extractor(name: str, base: Path) -> tuple[str, type[Extractor], str | None]:
-    """Its name in cache keys, its class, and the digest of its code if it is not built in."""
+    """An extractor's name in cache keys, its class, and its code's digest if it is a plugin."""
     if name in EXTRACTORS:
         return name, EXTRACTORS[name], None
     name = normalise(name, base, EXTRACTOR_GROUP)
@@ -38,14 +38,14 @@ def find_extractor(name: str, base: Path) -> tuple[str, type[Extractor], str | N
 
 
 def head_name(name: str, fusion: object = None, base: Path = Path()) -> str:
-    """The one spelling of the head that a name stands for. A file's path starts from `base`."""
+    """The canonical name of a head. A file's path is taken relative to `base`."""
     if (name, fusion) == ("mlp", "coattention"):
         return "coattention"  # An MLP too, but over sequences, and with settings of its own.
     return name if name in HEADS else normalise(name, base, HEAD_GROUP)
 
 
 def blank_head(name: str) -> Head:
-    """One without the user's settings, even those it requires. It only tells of its kind."""
+    """A head without the user's settings, even required ones, only for asking what it needs."""
     if name in HEADS:
         return HEADS[name].model_construct()
     plugin = _find_head(name)

@@ -1,7 +1,7 @@
-"""Finding a head or an extractor that is not memefuse's own: in a file, a module or an entry point.
+"""Loading plugin heads and extractors from a file, a module or an entry point.
 
-`find_plugin` runs the code that a name points to, so no name from a run folder may reach it,
-unless it is among the `installed` ones.
+`find_plugin` runs the code that a name points to, so no name from a run folder may reach it, unless
+it is among the `installed` ones.
 """
 
 import sys
@@ -31,7 +31,7 @@ def installed(group: str) -> dict[str, str]:
 
 
 def normalise(name: str, base: Path, group: str) -> str:
-    """One spelling for each class: with a colon, and a file's path from the working folder."""
+    """A plugin's canonical name: with a colon, and any path relative to the working folder."""
     if name.endswith(".py"):
         raise InputError(f"{name} is a file. Name a class in it, as in {name}:MyClass.")
     if ":" not in name:
@@ -45,7 +45,7 @@ def normalise(name: str, base: Path, group: str) -> str:
 
 
 def without_folder(name: str) -> str:
-    """A name that is the same wherever the file lies."""
+    """A plugin's name without its file's folder, so that it survives a move."""
     return Path(name).name
 
 

@@ -45,9 +45,9 @@ class Feature(NamedTuple):
 class StageRecipe:
     kind: str
     extractor: Extractor
-    store: tuple[str, ...]  # Sequence columns to keep even when nothing asks for them.
-    base: Path  # Where a relative `model` folder starts from.
-    # The same for other paths, which a recipe in another folder may have given.
+    store: tuple[str, ...]  # Sequence columns to cache even when no feature asks for them.
+    base: Path  # The folder that a relative `model` path starts from.
+    # The same for other path settings, which a parent recipe in another folder may have set.
     other_bases: dict[str, Path] = field(default_factory=dict)
     source_digest: str | None = None  # Of the extractor's code, if it is not built in.
 
@@ -72,14 +72,16 @@ class Recipe:
     features: list[str]
     stages: dict[str, StageRecipe]
     heads: dict[str, dict[str, Any]]
-    # Whether `features` is a built-in recipe's list, which a user's swaps may not suit.
+    # Whether `features` is a built-in recipe's list, which may not suit a user's replaced stages.
     features_built_in: bool = False
     variants: dict[str, Variant] = field(default_factory=dict)  # The first is the baseline.
     metric: str = "auroc"
     note: str | None = None  # What a report should say of these variants.
-    origin: "Recipe | None" = None  # The built-in recipe that it is or extends, to tell swaps by.
+    # The built-in recipe that it is or extends, to detect overrides.
+    origin: "Recipe | None" = None
     default_head: str = "mlp"  # What `train` uses where none is named.
-    keeps_earlier_ocr: bool = True  # Whether texts that an earlier default read may be served.
+    # Whether OCR texts cached by an earlier default engine may be used.
+    keeps_earlier_ocr: bool = True
 
     @property
     def ocr(self) -> StageRecipe | None:
@@ -88,13 +90,13 @@ class Recipe:
 
     @property
     def sets_ocr(self) -> bool:
-        """Whether its engine is the user's own choice."""
+        """Whether the user chose the OCR engine."""
         return self.ocr is not None and not (self.origin and self.ocr is self.origin.ocr)
 
     def select(self, names: Iterable[str], details: bool = False) -> list[Feature]:
-        """The features that names stand for: STAGE.COLUMN, or STAGE for its vectors.
+        """The features that names select: STAGE.COLUMN, or STAGE for all its vector columns.
 
-        STAGE stands for its other outputs too where it has no vectors, or with `details`.
+        STAGE selects all its outputs if it has no vectors, or with `details`.
         """
         selected = []
         for name in split_names(names):
@@ -110,7 +112,7 @@ class Recipe:
         return list(dict.fromkeys(selected))
 
     def stage_of(self, name: str, *kinds: type[Extractor], asker: str) -> StageRecipe:
-        """The stage that a flag or a setting names, which must be of one of some kinds."""
+        """The stage `name`, whose extractor must be one of `kinds`. `asker` is for the message."""
         fitting = {n: each for n, each in self.stages.items() if isinstance(each.extractor, kinds)}
         if name not in fitting:
             raise InputError(
@@ -120,7 +122,7 @@ class Recipe:
         return fitting[name]
 
     def local_paths(self) -> Iterator[str | Path]:
-        """Each model that is a file or a folder, as it is written and as it is found."""
+        """Yield the path of each local model, both as resolved and as the recipe writes it."""
         for stage in self.stages.values():
             for setting in {*stage.extractor.weight_settings} - {"revision"}:
                 if written := getattr(stage.extractor, setting):
@@ -163,7 +165,7 @@ class Recipe:
         return self.head_with(name, overrides)
 
     def head_with(self, name: str, *overrides: Mapping[str, object]) -> Head:
-        """The same for a user's own settings, whatever they are called. Later ones win."""
+        """Like `head`, with overrides as mappings, so that any key is allowed. Later ones win."""
         given = {k: v for each in overrides for k, v in each.items() if v is not None}
         name = head_name(name, given.get("fusion"))
         return build_head(name, {**self.heads.get(name, {}), **given})
@@ -231,7 +233,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             recipe = replace(recipe, features=_less_namesakes(recipe.features, stages, parent))
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
-        # Variants go together, so a recipe that has any inherits none.
+        # Variants form a set, so a recipe that has any inherits none.
         recipe = replace(
             recipe,
             variants=variants or parent.variants,
@@ -255,7 +257,7 @@ def check_metric(name: str) -> str:
 def _less_namesakes(
     features: list[str], stages: Mapping[str, StageRecipe], parent: Recipe
 ) -> list[str]:
-    """Leave out a sentiment feature whose name a user's recipe has for a stage of another sort."""
+    """Drop a built-in sentiment feature if the user's stage of that name is of another kind."""
 
     def is_namesake(name: str) -> bool:
         was, now = parent.stages[name].extractor.vectors, stages[name].extractor.vectors
@@ -280,7 +282,7 @@ def _make_stage(
     if parent and (parent.kind, parent.source_digest) == (kind, digest):
         inherited = {**parent.extractor.model_dump(), "store": list(parent.store)}
         if settings.get("model", parent.extractor.model) != parent.extractor.model:
-            # The revision or the weights were the other model's.
+            # The inherited revision and weights belong to the parent's model.
             its_own = {*bases, *parent.extractor.model_facts}
             inherited = {key: value for key, value in inherited.items() if key not in its_own}
         for key in bases.keys() - settings.keys():

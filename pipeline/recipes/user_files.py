@@ -1,8 +1,8 @@
-"""Importing a user's Python file, and telling when its code has changed.
+"""Importing a user's Python file, and detecting changes to its code.
 
-A file's module is named for its path and its digest, as a child of this one. So pickles of its
-classes and functions open in any process that sees the file, such as a decode worker or Ray's,
-and never with other code than the sender's.
+The module's name holds the file's path and digest, as a child of this module. So its classes and
+functions unpickle in any process that sees the file, such as a decode worker or a Ray worker, and
+never with code other than the sender's.
 """
 
 import ast
@@ -23,23 +23,23 @@ from memefuse.pipeline.errors import InputError
 __path__: list[str] = []  # Python looks for children only in a package.
 
 _seen: set[Path] = set()  # The user's files.
-_imported: dict[Path, str] = {}  # The digests of those that Python reads only once.
+_imported: dict[Path, str] = {}  # Digests of the files that Python imports only once.
 
 
 def import_file(path: Path) -> tuple[ModuleType, str]:
-    """The module of a file as it is now, and the digest of its code."""
+    """Import the current version of a file. Returns its module and the digest of its code."""
     digest = digest_code(path, path.parent)
     return import_module(f"{__name__}.{digest}_{os.fsencode(path).hex()}"), digest
 
 
 def digest_code(path: Path, root: Path, package: str | None = None) -> str:
-    """Of a file and all that it imports from the folder `root`, or from one package there."""
+    """The digest of a file and all that it imports from the folder `root`, or a package there."""
     return digest_json([*_digest_files(path, root, package).values()])[:16]
 
 
 def _digest_files(path: Path, root: Path, package: str | None = None) -> dict[Path, str]:
     files, digests = [path], {}
-    for file in files:  # It grows by each one's imports.
+    for file in files:  # The list grows as imports are found.
         source = file.read_bytes().replace(b"\r\n", b"\n")
         digests[file] = digest = digest_bytes(source)
         if (package or file != path) and _imported.setdefault(file, digest) != digest:
@@ -54,7 +54,7 @@ def _digest_files(path: Path, root: Path, package: str | None = None) -> dict[Pa
 
 
 def place_of(error: BaseException | None) -> str | None:
-    """The last line of the user's code on the way to an error or to its cause."""
+    """The innermost line of user code in the traceback of an error, or of its cause."""
     if error is None:
         return None
     if isinstance(error, SyntaxError) and Path(error.filename or "") in _seen:
@@ -66,16 +66,16 @@ def place_of(error: BaseException | None) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """An unforeseen error in one line, after its place if that is in the user's code."""
+    """An unexpected error in one line, prefixed with its place if that is in user code."""
     cause = error.msg if isinstance(error, SyntaxError) else error
     return ": ".join(filter(None, [place_of(error), type(error).__name__, str(cause)]))
 
 
 def _imports(source: bytes, own: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """Each name that may be a module, and the packages above it, as the parts of a path."""
+    """Yield each imported name that may be a module, and its parent packages, as path parts."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):  # Importing it tells of that. Or it is a compiled module.
+    except (SyntaxError, ValueError):  # Importing will report it. Or it is a compiled module.
         return
     names = [own[:-1]]
     for node in nodes:
@@ -103,7 +103,7 @@ class _Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         file = Path(str(module.__file__))
-        if str(file.parent) not in sys.path:  # Last, so that its neighbours hide no library.
+        if str(file.parent) not in sys.path:  # Last, so that its sibling files shadow no library.
             sys.path.append(str(file.parent))
         invalidate_caches()
         for other in [*_digest_files(file, file.parent)][1:]:

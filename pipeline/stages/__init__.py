@@ -1,4 +1,4 @@
-"""Running stages: from a dataset and a recipe to rows in the cache, and back out."""
+"""Feature extraction: running a recipe's stages on a dataset, and reading the cached results."""
 
 from memefuse.pipeline.stages.export import export
 from memefuse.pipeline.stages.extract import StageResult, extract, fill_cache

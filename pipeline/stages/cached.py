@@ -1,4 +1,4 @@
-"""What the stages have stored for a dataset."""
+"""`CachedFeatures` and `StageResult`: a dataset's cached features, and each stage's counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,20 +15,39 @@ from memefuse.pipeline.stages.stage import Stage
 
 @dataclass(frozen=True)
 class StageResult:
-    """What one stage did. `computed`, `cached` and `failed` add up to the number of its memes."""
+    """Row counts, failures and timings of one stage.
+
+    `computed`, `cached` and `failed` add up to the number of memes that the stage was given.
+
+    Attributes:
+        computed: The number of rows that the model computed.
+        cached: The number of memes whose row was in the cache. This includes the duplicates of a
+            meme that was just computed.
+        failures: Each meme that got no row, with the reason.
+        seconds: The time spent in `load`, `read`, `infer` and `write`, summed over workers. Empty
+            if no model ran.
+    """
 
     computed: int
-    cached: int  # This includes the duplicates of a meme that was just computed.
+    cached: int
     failures: list[tuple[Meme, str]]
-    # Spent to "load", "read", "infer" and "write", summed over workers. Empty if no model ran.
     seconds: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def failed(self) -> int:
+        """The number of memes that got no row."""
         return len(self.failures)
 
     def after(self, earlier: "StageResult | None") -> "StageResult":
-        """The same, where rows that it found cached had been computed earlier in the run."""
+        """Combine this result with that of an earlier pass over the stage in the same run.
+
+        Args:
+            earlier: The earlier pass's result, or None if there was none.
+
+        Returns:
+            A result in which the rows that the earlier pass computed count as `computed`, and not
+            as `cached`. The timings are summed.
+        """
         if earlier is None:
             return self
         again = min(earlier.computed, self.cached)
@@ -46,10 +65,11 @@ class CachedFeatures:
     stages: dict[str, Stage]
     keys: dict[str, dict[int, str]]  # By stage and row, for the rows that did not fail.
     results: dict[str, StageResult]
-    failures: dict[int, str]  # The first reason why each failed row failed.
-    unavailable: dict[str, str] = field(default_factory=dict)  # Why each such stage did not run.
-    ocr: "CachedFeatures | None" = None  # Of the memes that came without text, and needed one.
-    texts: dict[int, str] = field(default_factory=dict)  # What it read of them.
+    failures: dict[int, str]  # By row, the first reason for its failure.
+    unavailable: dict[str, str] = field(default_factory=dict)  # By stage, why it could not run.
+    # OCR's results, for the memes that needed a text and had none.
+    ocr: "CachedFeatures | None" = None
+    texts: dict[int, str] = field(default_factory=dict)  # The texts that OCR read, by row.
 
     def read(self, feature: Feature, rows: Sequence[int]) -> NDArray[Any] | list[NDArray[Any]]:
         keys = [self.keys[feature.stage][row] for row in rows]
@@ -66,13 +86,13 @@ class CachedFeatures:
             self.failures.setdefault(row, failure.reason)
 
     def give_up(self, stage: str, reason: str) -> None:
-        """Note a stage as unavailable, and forget what it did."""
+        """Mark a stage as unavailable, and discard its results."""
         self.unavailable[stage] = reason
         self.results.pop(stage, None)
         self.keys.pop(stage, None)
 
     def with_texts(self, dataset: Dataset) -> Dataset:
-        """The dataset as its stages saw it."""
+        """The dataset with OCR's texts filled in, as the stages saw it."""
         return dataset.with_memes(
             replace(meme, text=self.texts[row]) if row in self.texts else meme
             for row, meme in enumerate(dataset.memes)
@@ -80,7 +100,7 @@ class CachedFeatures:
 
 
 def join_cached(parts: Sequence[CachedFeatures], sizes: Sequence[int]) -> CachedFeatures:
-    """The features that several datasets all have, as if their memes stood in one dataset."""
+    """Concatenate several datasets' features, keeping those that all of them have."""
 
     def renumbered(each: Iterable[Mapping[int, str]]) -> dict[int, str]:
         pairs = zip(accumulate(sizes, initial=0), each, strict=False)

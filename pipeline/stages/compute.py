@@ -1,6 +1,6 @@
-"""Computing one stage's rows in this process: preparing, inference and writing overlap.
+"""Computing one stage's rows in this process, with preprocessing, inference and writing overlapped.
 
-A local run and each of Ray's actors call the same `make_rows`.
+A local run and each Ray actor call the same `make_rows`.
 """
 
 from collections import Counter, deque
@@ -24,7 +24,7 @@ from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.work import Work
 
 LIBRARIES = ("memefuse", "torch", "torchvision", "transformers", "timm", "pillow")
-UNWRITTEN_BATCHES = 16  # They wait while a shard goes to disk.
+UNWRITTEN_BATCHES = 16  # The most batches that may queue while a shard is written.
 
 
 def make_rows(
@@ -35,7 +35,7 @@ def make_rows(
     items: Sequence[Item],
     advance: Callable[[int], Any] = int,
 ) -> Work:
-    """Store each item's row. `advance` hears how many have just been finished."""
+    """Compute and cache each item's row. `advance` is called with each count of finished items."""
     work = Work()
     with work.timing("load"):
         encoder, device = models.get(stage, sequences)
@@ -58,7 +58,7 @@ def make_rows(
                 advance(1)
 
     with (
-        work.timing("write"),  # All that the steps within do not count as theirs.
+        work.timing("write"),  # All time that the inner steps do not claim.
         ShardWriter(stage.store, {**provenance, **encoder.legend}, stage.stored_apart) as writer,
         _Background() as writing,
         closing(prepare_ahead(stage, encoder, items, size)) as prepared,
@@ -74,7 +74,7 @@ def make_rows(
 
 
 def _check_columns(extractor: Extractor, count: int, columns: Columns) -> None:
-    """A user's own extractor may give anything."""
+    """Check the shapes of a batch's outputs, since a plugin extractor may return anything."""
     for name in extractor.outputs:
         column = columns.get(name)
         is_flat = name in extractor.vectors and getattr(column, "ndim", 0) != 2
@@ -87,7 +87,7 @@ def _check_columns(extractor: Extractor, count: int, columns: Columns) -> None:
 
 
 class _Background:
-    """Makes calls in order, in one other thread. On leaving, for any reason, all are made."""
+    """Runs calls in order in a background thread. On exit, even by an error, all are finished."""
 
     def __enter__(self) -> "_Background":
         self._thread, self._waiting = ThreadPoolExecutor(1), deque[Future[None]]()
@@ -111,6 +111,6 @@ class _Background:
 def _versions() -> dict[str, str]:
     found = {}
     for name in LIBRARIES:
-        with suppress(PackageNotFoundError):  # As memefuse itself is not, in a bare checkout.
+        with suppress(PackageNotFoundError):  # memefuse itself, in a bare checkout.
             found[name] = version(name)
     return found

@@ -1,4 +1,4 @@
-"""Having a stage's missing rows computed: in this process, or by Ray's workers."""
+"""Dispatching a stage's missing rows for computation, in this process or on Ray workers."""
 
 import logging
 import math
@@ -20,17 +20,17 @@ from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
-# Several jobs for each worker, so that they end together. Each job ends with a shard.
+# Several jobs per worker, so that workers finish together. Each job ends by writing a shard.
 JOBS_PER_WORKER = 4
 SMALLEST_JOB, LARGEST_JOB = 16, 4096
 
-# Stores a stage's rows for some items, with these of its sequence columns.
+# Computes and caches a stage's rows for some items, including the given sequence columns.
 Compute = Callable[[Stage, Collection[str], Sequence[Item]], Work]
 
 
 @contextmanager
 def computing(options: Options) -> Iterator[Compute]:
-    """For whole datasets: it shows its progress, and holds one model at a time."""
+    """Yield a `Compute` for whole datasets. It shows progress, and holds one model at a time."""
 
     def compute(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
         log.info("%s: extracting %d that the cache lacks", stage.name, len(items))
@@ -76,7 +76,8 @@ def _spread(
 
     with closing(cluster.map(build, jobs(), shares)) as results:
         for number, part in results:
-            if part.out_of_reach:  # A node that lacks the dataset must not pass for bad memes.
+            # A node that lacks the dataset is an error, and not a set of bad memes.
+            if part.out_of_reach:
                 raise InputError(
                     f"a Ray worker {part.out_of_reach[0]}. Every node needs the pictures under "
                     "the same path."

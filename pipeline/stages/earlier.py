@@ -1,6 +1,6 @@
-"""The rows that an earlier release made of pictures that are now read otherwise.
+"""Falling back on an earlier release's cached rows, for pictures that are now decoded differently.
 
-They serve where a stage cannot run, as on a machine with a copied cache and no weights.
+They are used where a stage cannot run, as on a machine with a copied cache and no weights.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -15,11 +15,11 @@ NEVER_MADE = Unreadable("it has no earlier row")
 class EarlierRows:
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
-        # The texts that OCR then gave, by row.
+        # Returns the texts that OCR gave in that release, by row.
         self.read_ocr: Callable[[], Mapping[int, str | Unreadable]] = dict
 
     def in_place_of(self, stage: Stage, keys: Keys, columns: Collection[str]) -> Keys | None:
-        """The keys, with the earlier one for each that the cache lacks. None if it lacks both."""
+        """The keys, each uncached one replaced by its earlier key. None if that is uncached too."""
         if not (lacked := _lacking(stage, keys, columns)):
             return keys
         pairs = zip(keys, self._keys(stage), strict=True)
@@ -32,7 +32,7 @@ class EarlierRows:
         return [texts.get(key, NEVER_MADE) if isinstance(key, str) else key for key in keys]
 
     def _keys(self, stage: Stage) -> Keys:
-        """From the plain digest of each picture's bytes, through the stages that this one reads."""
+        """The earlier keys: from each picture's unmarked digest, through the upstream stages."""
         if isinstance(stage.extractor, ImportedVectors):
             return self._digests.keys_for(stage.extractor)
         given = {

@@ -1,4 +1,4 @@
-"""Cached features as one `.npz` or `.jsonl` file, for use outside memefuse."""
+"""`export`: writes cached features to one `.npz` or `.jsonl` file, for use outside memefuse."""
 
 import json
 import logging
@@ -36,10 +36,30 @@ def export(
     out: str | Path,
     stages: Sequence[str] | None = None,
     *,
-    features: Sequence[str] | None = None,  # The same as `stages`, in `train`'s word.
+    features: Sequence[str] | None = None,
     options: Options | None = None,
 ) -> int:
-    """Write `id` and each STAGE.COLUMN in manifest order. Returns the number of memes written."""
+    """Write a dataset's features to one file, extracting those that the cache lacks.
+
+    The file has `id` and each `STAGE.COLUMN`, in manifest order. Memes that failed are left out. In
+    an `.npz`, sequences of uneven length are padded with zeros and get a `STAGE.COLUMN.length`, and
+    `split` is added if ids repeat.
+
+    Args:
+        dataset: The memes.
+        out: The file to write, ending in `.npz` or `.jsonl`. An earlier export is replaced.
+        stages: Another name for `features`.
+        features: The features to write, each as `STAGE.COLUMN`, or `STAGE` for all its outputs. By
+            default the recipe's.
+        options: The cache, the recipe, and how to compute what is missing.
+
+    Returns:
+        The number of memes written.
+
+    Raises:
+        InputError: If `out` would overwrite a file that is not an export, a stage cannot run, or no
+            meme has all the features.
+    """
     options = options or Options()
     out = expand(out).absolute()
     if out.suffix not in (".npz", ".jsonl") or out.is_dir():

@@ -1,4 +1,4 @@
-"""Filling the cache for a dataset: the scheduler's steps, as each kind of caller needs them."""
+"""`extract` and `fill_cache`: running the scheduler's steps to cache a dataset's features."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -30,14 +30,31 @@ def extract(
     dataset: Dataset,
     stages: Sequence[str] | None = None,
     *,
-    features: Sequence[str] | None = None,  # The same as `stages`, in `train`'s word.
+    features: Sequence[str] | None = None,
     options: Options | None = None,
     retry_failed: bool = False,
     shard: tuple[int, int] | None = None,
 ) -> dict[str, StageResult]:
-    """Fill the cache for the named stages, or else for the recipe's.
+    """Compute a dataset's features and store them in the cache. Cached rows are skipped.
 
-    With the `shard` (I, N), only for the Ith of N parts of the memes.
+    A meme that fails is reported in the result, and the others go on.
+
+    Args:
+        dataset: The memes.
+        stages: Another name for `features`.
+        features: The features to compute, each as `STAGE` or `STAGE.COLUMN`. By default the
+            recipe's. The stages that they depend on run too.
+        options: The cache, the recipe, the device and the workers.
+        retry_failed: Try again the memes whose failure the cache has recorded.
+        shard: A pair (I, N), to process only every Nth meme, starting from the index I. I may count
+            from 0 or from 1, since N is the same as 0.
+
+    Returns:
+        The counts, failures and timings of each stage, by its name. This includes `ocr` if it
+        supplied texts. Empty if the shard has no memes.
+
+    Raises:
+        InputError: If a stage is unknown, its model is unavailable, or it fails on every meme.
     """
     options = options or Options()
     recipe = recipe_for(options)
@@ -47,7 +64,7 @@ def extract(
             return {}
 
     def fill(scheduler: Scheduler, stage: Stage) -> None:
-        # It serves no rows, so it spares itself verifying gigabytes of them.
+        # No rows are read here, so skip verifying gigabytes of them.
         if retry_failed:
             stage.store.failures.clear()
         scheduler.fill(stage)
@@ -74,7 +91,7 @@ def fill_cache(
     digests: Digests | None = None,
     **planning: bool,
 ) -> CachedFeatures:
-    """The named features, ready to be read. The keywords are `make_plan`'s."""
+    """Extract and verify the named features. `planning` goes to `make_plan`."""
 
     def job(scheduler: Scheduler) -> None:
         steps = (Scheduler.fill, Scheduler.verify, Scheduler.warn_of_outputs)
@@ -97,14 +114,14 @@ def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
 
 
 def start(scheduler: Scheduler, *steps: Step) -> None:
-    """Check every stage. Then, if any reads text, take OCR through the steps."""
+    """Check every stage. Then, if any reads text, run the steps on OCR."""
     scheduler.take_all(Scheduler.check)
     if scheduler.plan.reads_text:
         supply_texts(scheduler, steps)
 
 
 def run_stages(scheduler: Scheduler, *steps: Step) -> CachedFeatures:
-    """Take every stage through the steps, and note the memes that any of them lacks."""
+    """Run the steps on every stage, and record the memes that failed in any."""
     scheduler.take_all(*steps)
     cached = scheduler.cached
     for name in cached.results:
@@ -134,7 +151,7 @@ def _run(
     try:
         return run(recipe, digests or Digests(dataset, root))
     except StageError as error:
-        # A cache that was filled without OCR must still serve on a machine with no models.
+        # A cache that was filled without OCR must still work on a machine with no models.
         if error.by_ocr and options.ocr is None:
             with suppress(InputError):
                 cached = run(recipe.with_ocr(NO_OCR), Digests(dataset, root))
@@ -145,7 +162,7 @@ def _run(
 
 
 def _way_round(cached: CachedFeatures) -> str:
-    """A cache from an earlier release lacks the stages that have joined the defaults since."""
+    """Advice on which --features to train on, if an older cache lacks a newer default stage."""
     ready = [
         feature.stage if len(cached.stages[feature.stage].extractor.vectors) == 1 else str(feature)
         for feature in cached.features

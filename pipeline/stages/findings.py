@@ -1,4 +1,4 @@
-"""What the stages made of one meme, in words that a person can check. Nothing is computed."""
+"""Reading one meme's captions, detected objects and sentiment from the cache, for explanations."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ from memefuse.pipeline.stages.cached import CachedFeatures
 @dataclass
 class Findings:
     captions: dict[str, str] = field(default_factory=dict)
-    # The surest first. A `box` is left, top, right and bottom, as shares of the picture's sides.
+    # Highest score first. A `box` is left, top, right and bottom, as shares of the picture's sides.
     objects: list[dict[str, Any]] = field(default_factory=list)
     sentiment: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -44,7 +44,7 @@ def read_findings(cached: CachedFeatures, row: int) -> Findings:
             found.captions[name] = str(cached.read(Feature(name, CAPTION), [row])[0])
         elif "logits" in stage.extractor.vectors and classes:
             logits = np.array(read("logits"))
-            # Classes that do not exclude each other may all be unlikely.
+            # Multi-label classes get a sigmoid each, and others a softmax.
             is_each = legend.get("multi_label")
             total = np.logaddexp(0, logits) if is_each else np.logaddexp.reduce(logits)
             shares = np.exp(logits - total)

@@ -1,6 +1,6 @@
-"""What stands for a picture in a row's key: the digest of its bytes, and marks after it.
+"""Picture fingerprints for cache keys: the digest of the bytes, plus marks such as `+tall`.
 
-Only a marked picture has another key than the plain digest gives, so the others keep their rows.
+An unmarked picture's key is that of its plain digest, so a new mark invalidates no other rows.
 """
 
 import os
@@ -18,20 +18,20 @@ from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examin
 from memefuse.pipeline.data.media.source import Packed, Source, check_source, read_source
 from memefuse.pipeline.workers import progress_bar
 
-REVISED = "+revised"  # See the loader's `Shown`.
+REVISED = "+revised"  # See the loader's `Decoded.is_revised`.
 TALL = "+tall"  # OCR reads it in strips. Other stages leave this mark out.
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands where a key or an input would be. It says nothing of content, so is not cached."""
+    """Takes the place of a key or an input that is unavailable. It is never cached."""
 
     reason: str
-    digest: str | None = field(default=None, repr=False)  # Of bytes that only a decoder failed on.
+    digest: str | None = field(default=None, repr=False)  # Set if only the decoder failed.
 
 
 class Fingerprints:
-    """Takes each picture's once. Given a cache's `root`, they are remembered there."""
+    """Computes each picture's fingerprint once. Given a cache's `root`, they are memoised there."""
 
     def __init__(self, root: Path | None) -> None:
         self._root = root
@@ -40,7 +40,7 @@ class Fingerprints:
         }
 
     def take(self, sources: Sequence[Source | None], dataset: Path) -> list[str | Unreadable]:
-        # A memo of its own for each set of marks, since one without them would hide a change.
+        # Each set of marks has its own memo, since an older memo would hide a newly marked picture.
         subject = Path(f"{dataset}{REVISED}{TALL}")
         with DigestMemo(self._root, subject) if self._root else nullcontext() as memo:
             known: list[str | None] = []
@@ -54,13 +54,13 @@ class Fingerprints:
                 self._taken[source] = taken
                 if memo and status and isinstance(taken, str):
                     memo.remember(_place(source), status, taken)
-        if memo and new:  # A whole dataset is hashed once, and nothing may follow that decodes.
+        if memo and new:  # A whole dataset is hashed once, and no decoding may follow.
             stop_workers()
         return [each or self._taken[source] for each, source in zip(known, sources, strict=True)]
 
 
 def plain_digest(fingerprint: str | Unreadable) -> str | Unreadable:
-    """That of the bytes alone."""
+    """The digest of the bytes alone, without marks."""
     if isinstance(fingerprint, str):
         return fingerprint[:KEY_LENGTH]
     return fingerprint.digest or fingerprint
@@ -93,12 +93,12 @@ def _take_all(sources: Sequence[Source]) -> Iterator[str | Unreadable]:
 
 
 def _fingerprint(data: bytes, name: str, most_pixels: int) -> str:
-    """It runs in a decode worker."""
+    """A picture's digest and marks. This runs in a decode worker."""
     marks = ""
     try:
         (width, height), is_revised = examine(data, most_pixels)
         marks += REVISED * is_revised
-        if is_tall(width, height) or is_tall(height, width):  # EXIF may turn it.
+        if is_tall(width, height) or is_tall(height, width):  # EXIF may rotate it.
             marks += TALL * is_tall(*decode_image(data, None, most_pixels).size)
     except ImageError as error:  # The stage that reads it will record why it fails.
         wants_turn = isinstance(error, TooLarge) and most_pixels < MAX_PIXELS

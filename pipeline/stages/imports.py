@@ -1,4 +1,4 @@
-"""Imports as stages. Their rows are only looked up, and never computed."""
+"""Presenting imported features as stages, whose rows are looked up and never computed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ KIND = "imported-vectors"
 
 
 def with_imports(recipe: Recipe, root: Path) -> Recipe:
-    """The recipe with a stage for each import in the cache at `root` whose name is free."""
+    """The recipe with a stage for each import in the cache at `root`, unless its name is taken."""
     added = {
         name: StageRecipe(KIND, ImportedVectors(model=name), (), Path())
         for name in import_names(root)
@@ -26,7 +26,7 @@ def with_imports(recipe: Recipe, root: Path) -> Recipe:
 
 
 def pin_import(name: str, recipe: StageRecipe, root: Path) -> StageRecipe:
-    """An import's stage with the parts that its name has now, unless a run has given its own."""
+    """Pin an import's stage to its current parts, unless a saved run has already pinned it."""
     if not isinstance(extractor := recipe.extractor, ImportedVectors):
         return recipe
     model = extractor.model or name
@@ -37,7 +37,7 @@ def pin_import(name: str, recipe: StageRecipe, root: Path) -> StageRecipe:
 def open_store(
     root: Path, folder: str, identity: Mapping[str, Any], extractor: Extractor
 ) -> StageStore:
-    """A stage's rows. Those of imported vectors lie in a folder for each part."""
+    """Open a stage's store. Imported vectors have a folder for each part."""
     if isinstance(extractor, ImportedVectors):
         return ImportStore(root, folder, identity, extractor.model, extractor.parts or [])
     return StageStore(root, folder, identity)

@@ -1,4 +1,4 @@
-"""Running a model on batches, which shrink when its device runs out of memory."""
+"""Batched inference, with a batch size that shrinks when the device runs out of memory."""
 
 import logging
 import threading
@@ -23,7 +23,7 @@ Rows = tuple[list[str], Columns]
 
 
 class Inference:
-    """Batches are full, and in order. So a resumed run forms those that an unbroken one would."""
+    """Runs an encoder on full batches in order, so a resumed run forms the same batches."""
 
     def __init__(
         self, encoder: Encoder, device: "Device", batch_size: int, sequences: Collection[str]
@@ -58,7 +58,7 @@ class Inference:
 
     @contextmanager
     def _turn(self) -> Iterator[bool]:
-        """Gives whether the batch is sure to have the device to itself."""
+        """Wait for the device. Yields whether the batch is sure to have it to itself."""
         with self._change:
             self._change.wait_for(lambda: self._overlaps or not self._running)
             self._running += 1
@@ -71,7 +71,7 @@ class Inference:
                 self._change.notify_all()
 
     def _attempt(self, batch: Batch, is_alone: bool) -> Columns | None:
-        """None if memory ran out."""
+        """Run one batch. None if memory ran out."""
         try:
             return self._encoder.run([prepared for _, prepared in batch])
         except RuntimeError as error:
@@ -85,7 +85,7 @@ class Inference:
         return None
 
     def _make_room(self, failed: int, was_alone: bool) -> None:
-        """Batches first stop overlapping, and shrink only if one does not fit alone."""
+        """Recover from running out of memory: first stop overlapping batches, then halve them."""
         self._overlaps = False
         self._device.release()
         if was_alone:

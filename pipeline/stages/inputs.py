@@ -1,4 +1,4 @@
-"""What a stage reads of each meme: its digest for the key, and its content for the model."""
+"""A stage's inputs for each meme: digests for the cache key, and content for the model."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,36 +22,37 @@ from memefuse.pipeline.workers import in_pieces
 
 PIECE = 256  # Rows of earlier stages that are read at a time.
 
-# For each meme: a digest or a row key, or why it has none. Such a list is never changed.
+# For each meme: a digest or a row key, or why it has none. Such a list is never mutated.
 Keys = list[str | Unreadable]
 
 
 def failures_in(keys: Keys) -> dict[int, Unreadable]:
-    """By row."""
+    """The `Unreadable` entries, by row."""
     if Unreadable not in set(map(type, keys)):
         return {}
     return {row: key for row, key in enumerate(keys) if isinstance(key, Unreadable)}
 
 
 class Digests:
-    """The digests of a dataset's images and texts, worked out when first needed.
+    """The digests of a dataset's images and texts, computed lazily.
 
-    Given a cache's `root`, those of the images are remembered there.
+    Given a cache's `root`, those of the images are memoised there.
     """
 
     def __init__(self, dataset: Dataset, root: Path | None) -> None:
         self._dataset = dataset
         self._fingerprints = Fingerprints(root)
-        # By the lists that they were made from, which are kept so that their ids stay theirs.
+        # Row keys by the `id` of their input lists, which are kept alive so that no id is reused.
         self._made: dict[object, tuple[Keys, object]] = {}
 
     def of(self, dataset: Dataset) -> "Digests":
+        """Digests for another dataset, reusing the picture fingerprints computed so far."""
         other = Digests(dataset, None)
         other._fingerprints = self._fingerprints
         return other
 
     def of_stripped(self, dataset: Dataset) -> "Digests":
-        """Of the same memes less their pictures or their texts. They keep their imported rows."""
+        """Digests for the same memes without their pictures or texts. Imported rows still match."""
         other = self.of(dataset)
         other.identities = self.identities
         return other
@@ -67,7 +68,7 @@ class Digests:
 
     @cached_property
     def image(self) -> Keys:
-        """Of the bytes alone."""
+        """Each picture's digest, without marks."""
         return list(map(plain_digest, self.fingerprints))
 
     @cached_property
@@ -83,8 +84,8 @@ class Digests:
     def identities(self) -> list[str]:
         """The keys of imported vectors, which may depend on anything about a meme.
 
-        The id tells apart copies, and the content tells apart datasets whose ids are alike. A text
-        that OCR supplies does not count, and a picture that cannot be opened goes by its name.
+        The id tells apart copies, and the content tells apart datasets with the same ids. A text
+        from OCR does not count, and a picture that cannot be opened is identified by its name.
         """
         return [
             digest_json(
@@ -94,7 +95,7 @@ class Digests:
         ]
 
     def keys_for(self, extractor: Extractor, given: Mapping[str, Keys] | None = None) -> Keys:
-        """Each meme's row key for a stage. Imported rows do not depend on how a picture is read."""
+        """Each meme's row key for a stage. Imported rows do not depend on how pictures decode."""
         if isinstance(extractor, ImportedVectors):
             return list(self.identities)
         given = given or {}
@@ -110,7 +111,7 @@ class Digests:
         made_from = tuple((part, id(digests)) for part, digests in parts.items())
         if made_from not in self._made:
             keys: Keys = list(row_keys(parts))
-            for digests in reversed(parts.values()):  # The first part's reason stands.
+            for digests in reversed(parts.values()):  # The first part's failure wins.
                 for row, failure in failures_in(digests).items():
                     keys[row] = failure
             self._made[made_from] = keys, parts
@@ -127,13 +128,13 @@ class Item(NamedTuple):
     key: str
     image: Picture | None
     text: str | None
-    upstream: Mapping[str, str]  # By input, its key in the earlier stage that gives that.
+    upstream: Mapping[str, str]  # By input name, the row key in the upstream stage.
 
     def source(self) -> Source | None:
         return self.image.source if self.image else None
 
     def fetched(self) -> "Item":
-        """The same, with a picture that any process can read. Call it in the dataset's order."""
+        """This item with a picture that any process can read. Call it in dataset order."""
         if self.image is None or (source := fetch(self.image.source)) is self.image.source:
             return self
         return self._replace(image=replace(self.image, source=source))
@@ -147,10 +148,10 @@ class Texts(NamedTuple):
 
 
 class Feed:
-    """One stage's inputs for a dataset.
+    """One stage's row keys and inputs for a dataset.
 
-    `upstream` has the keys of the rows that it reads of earlier stages, by input. `captions`
-    take the place of the memes' own texts.
+    `upstream` has the row keys in the upstream stages, by input name. `captions` replace the memes'
+    own texts.
     """
 
     def __init__(
@@ -180,7 +181,7 @@ class Feed:
 
 
 def read_upstream(stage: Stage, items: Sequence[Item]) -> Iterator[Inputs]:
-    """What each item gets from earlier stages."""
+    """Yield each item's inputs from the upstream stages."""
     for piece in in_pieces(items, PIECE):
         columns = {}
         for part in piece[0].upstream:

@@ -1,4 +1,4 @@
-"""Loading the stages' models onto a device, and letting go of them."""
+"""Loading the stages' models onto a device, and releasing them."""
 
 import logging
 from collections import Counter
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Models:
-    """Each is loaded when it is first asked for, and stays until `release`."""
+    """The loaded models. Each is loaded on first use, and stays until `release`."""
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -27,13 +27,13 @@ class Models:
 
     @property
     def notes(self) -> Counter[str]:
-        """What they have counted so far, such as the texts that were cut."""
+        """The events that the encoders have counted so far, such as truncated texts."""
         return sum((encoder.notes for encoder, _ in self._loaded.values()), Counter())
 
     def get(self, stage: Stage, sequences: Collection[str]) -> tuple[Encoder, "Device"]:
         if (name := _name(stage, sequences)) not in self._loaded:
             self._loaded[name] = self._load(stage, sequences)
-            stop_workers()  # Those that hashed were forked before torch was imported.
+            stop_workers()  # The hashing workers were forked before torch was imported.
         return self._loaded[name]
 
     def make_room_for(self, stage: Stage, sequences: Collection[str]) -> None:
@@ -53,7 +53,8 @@ class Models:
         from memefuse.features.device import Device
         from memefuse.features.int8.device import Int8Device
 
-        device, model = Device(self._device), stage.extractor.model  # int8 checks the name too.
+        # This validates the name for int8 too.
+        device, model = Device(self._device), stage.extractor.model
         if stage.is_int8:
             identity = {**stage.store.identity, "columns": sorted(sequences)}
             identity["settings"] = {**stage.signature["settings"], "caption": None}
@@ -72,6 +73,6 @@ class Models:
 
 
 def _name(stage: Stage, sequences: Collection[str]) -> str:
-    """Stages that differ only in whose text they read share one model."""
+    """A loaded model's key. Stages that differ only in which text they read share one model."""
     settings = stage.extractor.model_dump(exclude={"caption"})
     return f"{type(stage.extractor)} {settings} {sorted(sequences)} {stage.is_int8}"

@@ -1,4 +1,4 @@
-"""Where the default OCR engine gives way: to a cache from before it, and without Tesseract."""
+"""Choosing the OCR engine, with fallbacks for an older cache and for a missing Tesseract."""
 
 import logging
 import os
@@ -25,9 +25,9 @@ MISREAD, MOST_MISREAD = regex.compile(r"\p{Han}|^$"), 0.2
 
 
 def open_engine(recipe: StageRecipe, root: Path, digests: Digests, keep_earlier: bool) -> Stage:
-    """The recipe's engine for these memes. Without Tesseract, `auto` is RapidOCR alone.
+    """Open the recipe's OCR stage for these memes. Without Tesseract, `auto` is RapidOCR alone.
 
-    With `keep_earlier`, the texts that release 0.1.0 cached are served, if they are all there.
+    With `keep_earlier`, the texts that release 0.1.0 cached are used, if they are all there.
     """
     if not _is_default(recipe):
         return open_stage(OCR, recipe, root, EXACT)
@@ -43,7 +43,7 @@ def open_engine(recipe: StageRecipe, root: Path, digests: Digests, keep_earlier:
                 return earlier
     if stage and not stage.weights_absent:
         return stage
-    level = logging.WARNING if stage else logging.INFO  # This cache has had Bengali read.
+    level = logging.WARNING if stage else logging.INFO  # Warn if this cache has used Tesseract.
     cause = "Tesseract 5 with Bengali was not found, so only Latin letters are read"
     log.log(level, "%s: %s. %s", OCR, cause, INSTALL_TESSERACT)
     return _open_other("rapidocr", recipe, root)
@@ -60,7 +60,7 @@ def _is_worth_keeping(stage: Stage, digests: Digests) -> bool:
 
 
 def _stored_keys(stage: Stage, digests: Digests) -> Keys | None:
-    """Those of the memes' rows, or None if the cache lacks any."""
+    """The memes' row keys, or None if the cache lacks any."""
     return EarlierRows(digests).in_place_of(stage, digests.keys_for(stage.extractor), ["text"])
 
 

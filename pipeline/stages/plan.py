@@ -1,4 +1,4 @@
-"""Which stages a run needs, and in what order. All is checked before any long work starts."""
+"""Planning which stages a run needs, in dependency order, and checking them before work starts."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -34,13 +34,13 @@ class _Unsuited(InputError):
 @dataclass
 class Plan:
     features: list[Feature] = field(default_factory=list)
-    stages: dict[str, Stage] = field(default_factory=dict)  # Each after those that it reads.
-    columns: dict[str, set[str]] = field(default_factory=dict)  # What is read of each.
-    # Whether a stage that cannot run is noted, with those that read it, and is no error.
+    stages: dict[str, Stage] = field(default_factory=dict)  # In dependency order.
+    columns: dict[str, set[str]] = field(default_factory=dict)  # The columns needed, by stage.
+    # If set, a stage that cannot run is marked unavailable with its dependents, and does not raise.
     keep_going: bool = False
     unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage.
     raw_text: bool = False  # Whether a head reads the text itself.
-    # Given the memes that lack their text, and only if any does: the engine may not be installed.
+    # Called only if some memes lack text, with their digests: the engine may not be installed.
     open_ocr: Callable[[Digests], Stage] | None = None
     _twins: dict[str, list[StageStore]] = field(default_factory=dict)
 
@@ -59,7 +59,7 @@ class Plan:
         return list(dict.fromkeys([*self.stages[name].extractor.outputs, *self.sequences(name)]))
 
     def twins(self, stage: Stage) -> list[StageStore]:
-        """The stores that may have this stage's rows. The cache is searched once."""
+        """The other stores that may hold this stage's rows. The cache is searched once."""
         if stage.name not in self._twins:
             own = [other.store for other in self.stages.values()]
             self._twins[stage.name] = find_twins(stage, own)
@@ -79,7 +79,7 @@ def recipe_for(options: Options) -> Recipe:
 
 
 def can_have(dataset: Dataset, recipe: Recipe, part: str) -> bool:
-    """Whether any meme has an "image", or has a "text" or a picture to read one from."""
+    """Whether any meme has the part, "image" or "text". Text that OCR can read counts."""
     return dataset.has(part) or (part == "text" and bool(recipe.ocr) and dataset.has("image"))
 
 
@@ -93,10 +93,10 @@ def make_plan(
     keep_going: bool = False,
     raw_text: bool = False,
 ) -> Plan:
-    """Plan the named features, or those of the recipe's that can be had for this dataset.
+    """Plan the named features, or else those of the recipe's that suit this dataset.
 
-    With `keep_going`, one that cannot be had is noted, and is no error. With `raw_text`,
-    a head reads the text itself, and needs no feature that is not named.
+    With `keep_going`, an unavailable feature is recorded and does not raise. With `raw_text`, a
+    head reads the text itself, so only named features are planned.
     """
     opened: dict[str, Stage] = {}
 
@@ -108,7 +108,8 @@ def make_plan(
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
         if name in readers:
             raise _Unsuited(f"stage {name} reads itself: {' <- '.join((*readers, name))}.")
-        if name == OCR and recipe.ocr and dataset.has("image"):  # Named, it reads every picture.
+        # If named, OCR reads every picture.
+        if name == OCR and recipe.ocr and dataset.has("image"):
             return open_ocr(Digests(dataset, root))
         if name not in opened:
             extractor = recipe.stages[name].extractor
@@ -181,7 +182,7 @@ def _select_sources(recipe: Recipe, name: str) -> dict[str, Feature]:
 
 
 def _check_sources(stage: Stage) -> None:
-    if stage.weights_absent:  # Then it computes nothing, and its rows were checked when it did.
+    if stage.weights_absent:  # It computes nothing now, and was checked when it did.
         return
     try:
         signatures = {source.name: source.signature for source, _ in stage.sources.values()}

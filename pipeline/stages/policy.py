@@ -1,4 +1,4 @@
-"""A team's own rules, from a file of plain sentences, as the settings of the stage `rank`."""
+"""Reading a moderation policy, a text file of rules, into the settings of the `rank` stage."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ _ADVICE = "Give a plain text file with a rule on each line."
 
 
 def with_rules(recipe: Recipe, rules: list[str]) -> Recipe:
-    """The recipe whose stage `rank` goes by these rules, if there are any."""
+    """The recipe with these rules in its `rank` stage. Unchanged if there are none."""
     if not rules:
         return recipe
     stage = recipe.stage_of(RANK.stage, Ranking, asker="--policy")
@@ -35,7 +35,7 @@ def with_rules(recipe: Recipe, rules: list[str]) -> Recipe:
 
 
 def read_rules(policy: str | Path | None) -> list[str]:
-    """Each sentence of each line of a file, less headings, bullets and repeats."""
+    """A policy file's sentences, without headings, bullets and repeats."""
     if policy is None:
         return []
     path = expand(policy)

@@ -1,4 +1,4 @@
-"""Putting memes in the order that suits a model, and making their inputs ahead of it."""
+"""Preprocessing memes ahead of the model, sorted by length or shape so that they batch well."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -18,8 +18,8 @@ from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.workers import WORKERS, in_pieces, map_ahead
 
 PER_TASK = 16  # Memes that a worker takes at a time, where their inputs are small.
-# Pictures are put in order of shape in lots of this many. Later stages read the rows in the
-# dataset's order, which is slow if they lie in too many shards.
+# Pictures are sorted by shape in chunks of this many. Later stages read the rows in dataset order,
+# which is slow if they are spread over too many shards.
 SORTED_TOGETHER = 16_384
 
 Task = list[tuple[Item, Inputs]]  # Each with what it gets from earlier stages.
@@ -29,7 +29,7 @@ Prepared = list[tuple[str, Any | ImageError]]  # Each key with the model's input
 def prepare_ahead(
     stage: Stage, encoder: Encoder, items: Sequence[Item], batch_size: int
 ) -> Generator[Prepared, None, None]:
-    """The inputs, a few memes at a time. The order depends on nothing but the items."""
+    """Yield model inputs, a few memes at a time. The order depends only on the items."""
     if "image" in stage.extractor.reads:
         start_workers(len(items))
     is_whole = "image" in stage.extractor.reads and not isinstance(encoder.prepare, PreparePicture)
@@ -54,7 +54,7 @@ def _in_order(encoder: Encoder, items: Sequence[Item]) -> Iterator[Sequence[Item
 
 
 def _by_shape(items: Sequence[Item]) -> list[Item]:
-    """Pictures of like aspect ratio are resized to the same shape."""
+    """Sort by aspect ratio, since pictures of similar ratio are resized to the same shape."""
     pieces = map_ahead(read_sizes, in_pieces(_pictures(items), 4 * PER_TASK))
     sizes = (size for piece in pieces for size in piece)
     ratios = [size[0] / max(1, size[1]) if isinstance(size, tuple) else 0 for size in sizes]
@@ -73,7 +73,7 @@ def _prepare(encoder: Encoder, task: Task) -> Prepared:
         results = [_in_thread(encoder, *job) for job in task]
     elif isinstance(encoder.prepare, PreparePicture):
         results = decode_pictures(_pictures(items), encoder.prepare.transform)
-    else:  # The whole picture comes back, and so the task has only one.
+    else:  # The worker returns the full-size picture, so the task has only one.
         results = decode_pictures(_pictures(items), finish=partial(_in_thread, encoder, *task[0]))
     return [(item.key, result) for item, result in zip(items, results, strict=True)]
 

@@ -1,4 +1,7 @@
-"""What `features` last found for a dataset. While that holds, no key need be worked out again."""
+"""Receipts: saved results of `features`, replayed while no input or shard has changed.
+
+A replay saves computing every row's key again.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -13,7 +16,7 @@ from memefuse.pipeline.stages.cached import StageResult
 from memefuse.pipeline.stages.inputs import Unreadable, failures_in
 from memefuse.pipeline.stages.scheduler import Scheduler
 
-DIGESTS = {"image": "fingerprints", "text": "text"}  # What stands for each part of a meme.
+DIGESTS = {"image": "fingerprints", "text": "text"}  # The `Digests` attribute for each part.
 
 
 def write_receipt(scheduler: Scheduler, root: Path) -> None:
@@ -21,7 +24,7 @@ def write_receipt(scheduler: Scheduler, root: Path) -> None:
     if not scheduler.is_settled or any(stage.store.has_damage for stage in stages):
         return
     if any(isinstance(stage.extractor, ImportedVectors) for stage in stages):
-        return  # Their rows go by ids, which a receipt does not cover.
+        return  # Their keys depend on meme ids, which a receipt does not cover.
     failures = {
         name: [(row, why.reason) for row, why in failures_in(keys).items()]
         for name, keys in scheduler.keys.items()
@@ -33,7 +36,7 @@ def write_receipt(scheduler: Scheduler, root: Path) -> None:
 
 
 def replay_receipt(scheduler: Scheduler, root: Path) -> bool:
-    """Give the results and the warnings of that run, if no input and no shard has changed."""
+    """Replay the saved results and warnings. False if any input or shard has changed."""
     try:
         receipt = json.loads(_path(scheduler, root).read_bytes())
         if receipt["state"] != _state(scheduler, lambda store: find_shards(store.folder)):

@@ -1,4 +1,4 @@
-"""The steps that fill the cache for a dataset. Work left is the wanted keys less the stored."""
+"""`Scheduler`: the steps that check a stage, compute its missing rows, verify and report them."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -37,17 +37,20 @@ Step = Callable[["Scheduler", Stage], None]
 
 
 class StageError(InputError):
-    """A stage's model cannot be had. `cached` has the stages before it."""
+    """A stage's model is unavailable. `cached` has the results of the stages before it."""
 
     def __init__(self, message: str, cached: CachedFeatures, by_ocr: bool) -> None:
         super().__init__(message)
         self.cached = cached
-        self.by_ocr = by_ocr  # Whether it might not be needed, were no picture read.
+        self.by_ocr = by_ocr  # Whether running without OCR might avoid the error.
 
 
 @dataclass
 class Scheduler:
-    """Each step takes one stage, whose sources have been filled. `cached` has what came of them."""
+    """Fills the cache for a plan, and collects the results in `cached`.
+
+    Each step is a method that takes one stage, whose upstream stages must have been filled.
+    """
 
     plan: Plan
     dataset: Dataset
@@ -57,15 +60,15 @@ class Scheduler:
     def __post_init__(self) -> None:
         plan = self.plan
         self.cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
-        self.keys: dict[str, Keys] = {}  # By stage: each meme's, if it now has a row.
-        self.doubts: dict[str, str] = {}  # By stage.
-        self.is_settled = True  # Whether another run would have nothing to try.
+        self.keys: dict[str, Keys] = {}  # By stage: each meme's row key, or why it has no row.
+        self.doubts: dict[str, str] = {}  # The warning about each stage's outputs.
+        self.is_settled = True  # Whether a rerun would have nothing left to try.
         self.earlier = EarlierRows(self.digests)
         self._texts: dict[str, Texts] = {}
         self._told: dict[int, str] = {}
 
     def take_all(self, *steps: Step) -> None:
-        """Take one stage after another through the steps."""
+        """Run the steps on each stage in turn."""
         unavailable = self.cached.unavailable
         for name, stage in self.plan.stages.items():
             for source, _ in stage.sources.values():
@@ -80,7 +83,7 @@ class Scheduler:
                 self.cached.give_up(name, str(error))
 
     def check(self, stage: Stage) -> None:
-        """Stop now, and not after the earlier stages, if it has work that it cannot do."""
+        """Fail before any stage runs, if this one has missing rows that it cannot compute."""
         if absence := describe_absence(stage.extractor, stage.store):
             raise InputError(f"stage {stage.name}: {absence}")
         try:
@@ -91,7 +94,7 @@ class Scheduler:
                 raise InputError(f"stage {stage.name}: {error}") from error
 
     def fill(self, stage: Stage) -> None:
-        """Compute the rows that the cache lacks. Those that it has are not checked."""
+        """Compute the rows that the cache lacks. Cached rows are not verified."""
         feed = self.feed(stage)
         keys, work = feed.keys, Work(seconds={})
         missing = stage.store.missing(_usable(keys), self.plan.stored_columns(stage.name))
@@ -102,19 +105,19 @@ class Scheduler:
         if wanted := [key for key in missing if key not in reasons]:
             try:
                 work = self._make(stage, feed, wanted)
-            except (ModelError, InputError) as error:  # The second, if the cache is read-only.
+            except (ModelError, InputError) as error:  # InputError, if the cache is read-only.
                 keys = self._serve_earlier(stage, keys, error)
         self.is_settled &= work.failures.keys() <= stage.store.failures.keys()
         self._record(stage, keys, reasons | work.failures, work)
 
     def verify(self, stage: Stage) -> None:
-        """Check the shards of what may be read of it, and compute again what damage has lost."""
+        """Verify the shards of the columns that may be read, and recompute damaged rows."""
         asked = [feature.column for feature in self.plan.features if feature.stage == stage.name]
         keys = list(self.cached.keys[stage.name].values())
         self._verify(stage, keys, {*stage.extractor.outputs, *asked})
 
     def warn_of_outputs(self, stage: Stage) -> None:
-        """Such as OCR that found no words, or texts in a language that the model lacks."""
+        """Warn of suspect outputs, such as OCR with no words, or an unsupported language."""
         if not stage.weights_absent:
             illegible = find_illegible(stage, self.keys[stage.name], self.dataset.memes)
             doubt = describe_illegible(stage, illegible)
@@ -129,7 +132,7 @@ class Scheduler:
         self.report_failures(stage.name, failures_in(self.keys[stage.name]))
 
     def report_failures(self, name: str, failed: Mapping[int, Unreadable]) -> None:
-        """Each is told once, though several stages have it."""
+        """Warn of each failure once, even if several stages share it. Raises if all failed."""
         memes = self.dataset.memes
         if len(failed) == len(memes):
             raise InputError(
@@ -145,7 +148,7 @@ class Scheduler:
         self._told = dict(new) | self._told
 
     def read(self, stage: Stage, column: str) -> Any:
-        """A column of the memes that have a row."""
+        """Verify and read a column, for the memes that have a row."""
         self._verify(stage, _usable(self.keys[stage.name]), [column])
         return stage.store.read(_usable(self.keys[stage.name]), column)
 
@@ -168,7 +171,7 @@ class Scheduler:
         for twin in self.plan.twins(stage):
             copy_rows(twin, stage, wanted, columns)
             wanted = stage.store.missing(wanted, columns)
-        # Of a picture's copies the first, so that a container is read from front to back.
+        # Use the first of a picture's copies, so that a container is read from front to back.
         rows = {key: row for row, key in reversed([*enumerate(feed.keys)])}
         items = [feed.item(rows[key]) for key in wanted]
         lost: dict[str, str] = {}
@@ -186,7 +189,7 @@ class Scheduler:
         return work
 
     def _serve_earlier(self, stage: Stage, keys: Keys, error: Exception) -> Keys:
-        """The keys that serve a stage which cannot run. If none do, its error stands."""
+        """An earlier release's keys for a stage that cannot run. Without them, raise `error`."""
         served = self.earlier.in_place_of(stage, keys, self.plan.stored_columns(stage.name))
         if served is None or served is keys:
             if isinstance(error, ModelError):

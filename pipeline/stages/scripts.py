@@ -1,4 +1,4 @@
-"""Telling of the pictures whose script the OCR engine does not know."""
+"""Reporting pictures whose writing system the OCR engine cannot read."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from memefuse.pipeline.stages.stage import Stage
 
 
 def find_illegible(stage: Stage, keys: Keys, memes: Sequence[Meme]) -> list[str]:
-    """The ids of such memes. The rows of release 0.1.0 do not say."""
+    """The ids of the memes with too much illegible text. Release 0.1.0's rows do not record it."""
     if not isinstance(engine := stage.extractor, Ocr):
         return []
     shares, rows = stage.read_stored(keys, ILLEGIBLE), zip(memes, keys, strict=True)

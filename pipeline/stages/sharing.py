@@ -1,4 +1,4 @@
-"""Stages that run one model on different texts share the rows of the texts that they both meet."""
+"""Reusing cached rows between stages that run the same model on different text sources."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ from memefuse.pipeline.workers import in_pieces
 
 
 def find_twins(stage: Stage, opened: Sequence[StageStore]) -> list[StageStore]:
-    """The other stores whose rows are this stage's too. Those `opened` may have no folder yet."""
+    """Other stores with the same model and settings. Those `opened` may have no folder yet."""
     if not isinstance(stage.extractor, TextReader):
         return []
     own, root = _less_caption(stage.store.identity), stage.store.folder.parent
@@ -29,10 +29,10 @@ def find_twins(stage: Stage, opened: Sequence[StageStore]) -> list[StageStore]:
 def copy_rows(
     twin: StageStore, stage: Stage, keys: Sequence[str], columns: Collection[str]
 ) -> None:
-    """Those of the keys that the twin has. They are copied, so that each folder stands alone."""
+    """Copy the rows that the other store has for these keys, so that each folder stands alone."""
     try:
         twin.verify(keys, columns)
-    except (CacheError, PermissionError):  # The model can make them instead.
+    except (CacheError, PermissionError):  # The model can compute them instead.
         return
     absent = set(twin.missing(keys, columns))
     provenance = {**(read_spec(twin.folder) or {}).get("provenance", {}), "from": twin.folder.name}

@@ -1,4 +1,4 @@
-"""A recipe's stage, tied to exact weights and to its folder in the cache."""
+"""`Stage`: a recipe's stage, resolved to exact weights and to its folder in the cache."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -35,9 +35,9 @@ class Stage:
     name: str
     extractor: Extractor
     store: StageStore
-    weights_absent: bool  # They came from a folder or a file that this machine does not have.
+    weights_absent: bool  # The weights are local files that this machine does not have.
     sources: Mapping[str, Source] = field(default_factory=dict)
-    absence: str | None = None  # What to tell of absent weights, where the usual advice is wrong.
+    absence: str | None = None  # A message for absent weights, where the usual advice is wrong.
 
     @property
     def signature(self) -> Signature:
@@ -49,7 +49,7 @@ class Stage:
 
     @property
     def stored_apart(self) -> set[str]:
-        """Its large, optional columns. A detector's line up with its boxes, and stay with them."""
+        """Large optional columns, stored apart. A detector's stay with the boxes they match."""
         return {*self.extractor.sequences} - {*self.extractor.outputs}
 
     def record(self) -> dict[str, object]:
@@ -82,7 +82,7 @@ def open_stage(
     precision: str,
     sources: Mapping[str, Source] | None = None,
 ) -> Stage:
-    """Work out a stage's key. Once a cache has met a model, this needs no weights or network."""
+    """Resolve a stage and its cache key. A pinned model needs no weights and no network."""
     sources, recipe = sources or {}, pin_import(name, recipe, root)
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
     loadable = (stage for stage, _ in sources.values() if not stage.weights_absent)
@@ -101,7 +101,7 @@ def open_stage(
         **({"precision": INT8, INT8: INT8_VERSION} if is_int8 else {}),
         **({"image_loader": LOADER_VERSION} if "image" in extractor.reads else {}),
     }
-    # A caption is in its row's key, as any text is, so whatever wrote it does not matter.
+    # A caption is hashed into its row's key like any text, so the stage that wrote it is left out.
     if upstream := {
         part: s.stage.store.spec["key"] for part, s in sources.items() if part != "text"
     }:
@@ -120,7 +120,7 @@ class _Weights(NamedTuple):
 
 
 def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
-    """Weights that the extractor names itself: files, or a library's released ones."""
+    """Identify weights that are not a model repository: files, or a library's released ones."""
     written = recipe.extractor.model_dump(include={*recipe.extractor.weight_settings})
     name = "@".join(value for value in written.values() if value)
     extractor = recipe.extractor.locate(recipe.find)
@@ -134,7 +134,7 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     try:
         weights = extractor.identify(digest)
     except OSError as error:
-        # A folder that is there without its files is being written, and is no copied cache's.
+        # A folder that exists without its files is still being written, so its pin does not apply.
         is_absent = isinstance(error, FileNotFoundError) and not recipe.find("model").is_dir()
         if is_absent and (pinned := _recall(root, name)):
             return _Weights(extractor, pinned, absent=True)
@@ -145,7 +145,7 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
 
 
 def _recall(root: Path, name: str) -> str | None:
-    """The weights that a name stood for while they could be read."""
+    """The weights that the cache pinned for this name while they could be read."""
     if len(known := {*read_pins(root, name).values()}) > 1:
         raise ModelError(
             f"the model {name} is absent, and this cache has met {len(known)} different ones of "

@@ -1,4 +1,4 @@
-"""The step before the stages: OCR reads the pictures of the memes that came without text."""
+"""Filling in missing texts by OCR, before the other stages run."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ ADVICE = "Or do without the memes that have no text: --ocr none."
 
 
 def supply_texts(scheduler: Scheduler, steps: Sequence[Step]) -> None:
-    """Give the scheduler's memes the texts that they lack. OCR goes through `steps`."""
+    """Give the scheduler's memes the texts that they lack, by running `steps` on OCR."""
     dataset, cached = scheduler.dataset, scheduler.cached
     rows = [row for row, meme in enumerate(dataset.memes) if meme.text is None and meme.image]
     if not rows or scheduler.plan.open_ocr is None:

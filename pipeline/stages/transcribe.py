@@ -1,4 +1,4 @@
-"""A dataset with OCR's texts, as a table to correct in a spreadsheet and to use as DATA."""
+"""`transcribe`: writes a dataset with OCR's texts as a CSV manifest that users can correct."""
 
 import logging
 from dataclasses import replace
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = None) -> int:
     """Write a dataset as a CSV manifest, with OCR's text for each meme that has none.
 
+    The file can be corrected in a spreadsheet, and then read as a dataset.
+
     Args:
         dataset: The memes. Their labels, splits and other columns are written too.
         out: A `.csv` file that does not exist yet. Pictures that lie in an archive or a table are
@@ -27,6 +29,10 @@ def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = N
 
     Returns:
         The number of memes whose text OCR read.
+
+    Raises:
+        InputError: If `out` exists or would become a second manifest of the dataset, or if OCR is
+            turned off or unavailable.
     """
     options = options or Options()
     path = _check_out(expand(out).absolute(), dataset)

@@ -9,21 +9,21 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-# Reading and writing go on beside the model, so their time is only how long it waited for them.
+# Reading and writing overlap with inference, so their time is only how long the model waited.
 STEPS = ("load", "read", "infer", "write")
 
 
 @dataclass
 class Work:
     computed: int = 0
-    failures: dict[str, str] = field(default_factory=dict)  # Why each such key got no row.
+    failures: dict[str, str] = field(default_factory=dict)  # By key, why it got no row.
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
-    out_of_reach: list[str] = field(default_factory=list)  # The reasons that a file would not open.
+    out_of_reach: list[str] = field(default_factory=list)  # Errors from files that would not open.
     notes: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
     def timing(self, step: str) -> Iterator[None]:
-        """Count the time within, less what other steps count meanwhile."""
+        """Add the block's time to a step, less what nested steps add meanwhile."""
         start = time.perf_counter() - sum(self.seconds.values())
         yield
         self.seconds[step] += time.perf_counter() - sum(self.seconds.values()) - start

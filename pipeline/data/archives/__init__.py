@@ -23,7 +23,7 @@ _LISTERS: dict[str, Callable[[Path], Iterator[tuple[str, Packed]]]] = {
     ".tar": tar_file.list_members,
 }
 SUFFIXES = tuple(_LISTERS)
-# These can be read only from their start, so each picture would cost a pass over the file.
+# These allow no random access, so each picture would cost a pass over the file.
 SOLID_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst", ".7z", ".rar")
 
 
@@ -32,12 +32,12 @@ def is_archive_name(name: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """A folder's name, or the name of the folder that an archive stands for."""
+    """The name without its archive suffix, if it has one."""
     return name.rpartition(".")[0] if is_archive_name(name) else name
 
 
 def list_members(path: Path) -> dict[str, Packed]:
-    """An archive's files by their paths within it. No path leads out of it."""
+    """An archive's files by their inner paths, with `..` removed so that none leads outside."""
     members = {}
     try:
         for name, member in _LISTERS[path.suffix.lower()](path):

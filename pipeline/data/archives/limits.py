@@ -1,4 +1,4 @@
-"""What an archive may hold. A member is held to the size of a picture when it is read."""
+"""Limits on an archive's member count and depth. A member's size is checked when it is read."""
 
 from memefuse.pipeline.errors import InputError
 
@@ -7,7 +7,7 @@ DEEPEST_MEMBER = 64
 
 
 class ArchiveError(InputError):
-    """An archive that cannot be listed: it is damaged, locked, or past a limit."""
+    """An archive that cannot be listed: it is damaged, encrypted, or over a limit."""
 
 
 def check_members(archive: object, count: int) -> None:

@@ -1,4 +1,4 @@
-"""Tar, whose members are plain spans of the file."""
+"""Listing a tar file. Each member is read as a plain byte range."""
 
 import tarfile
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from memefuse.pipeline.data.media.span import Span
 
 _BLOCK = tarfile.BLOCKSIZE
 _SIZE, _TYPE = slice(124, 136), slice(156, 157)
-# These describe the member that follows, and tarfile reads them whole.
+# Extended headers describe the next member, and tarfile reads them whole into memory.
 _EXTENDED = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 
 def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
-    """In the file's order, which is a WebDataset's own."""
+    """Yield the members in file order, which is the sample order of a WebDataset."""
     spans: dict[str, tuple[int, int]] = {}
     try:
         with path.open("rb") as file:
@@ -30,7 +30,7 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
                         spans[entry.name] = entry.offset_data, entry.size
                     elif entry.islnk() and entry.linkname in spans:
                         spans[entry.name] = spans[entry.linkname]
-                # tarfile takes a header that is cut or damaged for the end.
+                # tarfile mistakes a truncated or damaged header for the end of the archive.
                 file.seek(archive.offset)
                 if file.read(_BLOCK) != bytes(_BLOCK):
                     raise tarfile.ReadError(f"it breaks off at byte {archive.offset:,}")
@@ -45,9 +45,9 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
 
 
 def _measure(path: Path, file: BinaryIO) -> None:
-    """Count from header to header, since tarfile would take a minute to reach the limit."""
+    """Check the limits by seeking from header to header. tarfile would take a minute."""
     count = 0
-    with suppress(ValueError):  # The blank block at the end, or damage that tarfile will name.
+    with suppress(ValueError):  # The blank final block, or damage that tarfile will report.
         while count <= MOST_MEMBERS:
             header = file.read(_BLOCK)
             size = abs(int(header[_SIZE].strip(b"\0 "), 8))

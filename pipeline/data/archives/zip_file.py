@@ -1,4 +1,4 @@
-"""Zip. A member knows where it lies, so a worker reads it without the archive's directory."""
+"""Listing a zip file. Members keep their offsets, so workers need not read its directory."""
 
 import bz2
 import errno
@@ -40,7 +40,7 @@ class ZipMember(Packed):
         raise OSError(errno.EIO, "its bytes in the zip are damaged")
 
     def _unpack(self, packed: bytes) -> bytes:
-        """Never past the size that it states. zipfile holds only deflate to that."""
+        """Decompress no further than the stated size. zipfile enforces that only for deflate."""
         most = min(self.size, MAX_BYTES) + 1
         match self.method:
             case zipfile.ZIP_DEFLATED:
@@ -48,7 +48,7 @@ class ZipMember(Packed):
             case zipfile.ZIP_BZIP2:
                 with suppress(OSError):
                     return bz2.BZ2Decompressor().decompress(packed, most)
-            case zipfile.ZIP_LZMA:  # A .lzma file has the same five settings, and then a size.
+            case zipfile.ZIP_LZMA:  # A .lzma header is the same five bytes, and then a size.
                 alone = packed[4:9] + b"\xff" * 8 + packed[9:]
                 return lzma.LZMADecompressor(lzma.FORMAT_ALONE, 2 * MAX_BYTES).decompress(
                     alone, most
@@ -57,7 +57,10 @@ class ZipMember(Packed):
 
 
 class _LimitedFile(io.FileIO):
-    """zipfile reads the directory in one call. This measures it before its entries are built."""
+    """Checks the limits on the central directory before zipfile builds its entries.
+
+    This works because zipfile reads the directory in one call.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > LARGEST_DOCUMENT:
@@ -71,7 +74,7 @@ class _LimitedFile(io.FileIO):
 
 
 def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
-    """In the order of their names, as a folder's files are."""
+    """Yield the members sorted by name, as a folder's files are."""
     try:
         with _LimitedFile(path) as file, zipfile.ZipFile(file) as archive:
             entries = {_name(entry): entry for entry in archive.infolist()}
@@ -94,7 +97,7 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
 
 def _name(entry: zipfile.ZipInfo) -> str:
     name = entry.filename
-    if not entry.flag_bits & _UTF8_NAME:  # macOS and Info-ZIP write UTF-8, and do not say so.
+    if not entry.flag_bits & _UTF8_NAME:  # macOS and Info-ZIP write UTF-8 without the flag.
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
     return name.replace("\\", "/")  # PowerShell's separator.

@@ -1,1 +1,1 @@
-"""The formats that need a parser of their own, each kept within the limits on a manifest."""
+"""Parsers for JSON, xlsx, Parquet and Arrow manifests, and the size limits that they enforce."""

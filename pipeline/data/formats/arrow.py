@@ -1,4 +1,4 @@
-"""Arrow streams, as Hugging Face's `save_to_disk` writes them."""
+"""Reading Arrow streams, as Hugging Face's `save_to_disk` writes them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from memefuse.pipeline.data.media.span import Span
 
 
 def read_rows(path: Path, source: Source, features: Mapping[str, Any] | None = None) -> Objects:
-    """The file is mapped, so a picture's place in memory gives its place in the file."""
+    """Read the rows. The file is memory-mapped, so a picture's address gives its offset."""
     import pyarrow
 
     rows: list[dict[str, Any]] = []

@@ -1,4 +1,4 @@
-"""What Parquet and Arrow tables share: columns of pictures, and Hugging Face's class numbers."""
+"""Helpers for Parquet and Arrow tables: picture columns and Hugging Face class labels."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -17,12 +17,13 @@ from memefuse.pipeline.errors import InputError
 if TYPE_CHECKING:
     import pyarrow
 
-# Makes the picture of a cell, from its bytes, its place in a message, and its name.
+# Makes a cell's picture from its bytes, its address for messages, and its file name.
 Wrap = Callable[["pyarrow.Buffer", str, str], Packed]
 
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn pyarrow's errors into an InputError that names the file."""
     import pyarrow
 
     try:
@@ -48,7 +49,7 @@ def open_table(source: Source, mapped: bool = False) -> "pyarrow.NativeFile":
 
 
 def picture_columns(schema: "pyarrow.Schema") -> list[str]:
-    """Those of plain bytes, and those of Hugging Face's pairs of `bytes` and `path`."""
+    """The columns of plain bytes, or of Hugging Face's structs of `bytes` and `path`."""
     from pyarrow import types
 
     def is_binary(kind: "pyarrow.DataType") -> bool:
@@ -84,7 +85,7 @@ def address(path: Path, row: int, column: str) -> str:
 def read_batch(
     batch: "pyarrow.RecordBatch", path: Path, first: int, wrap: Wrap
 ) -> list[dict[str, Any]]:
-    """Its rows, of which the first has the number `first`. No picture's bytes are touched."""
+    """A batch's rows, numbered from `first`. No picture's bytes are read."""
     pictures = picture_columns(batch.schema)
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -99,7 +100,7 @@ def read_batch(
 
 
 def _buffers(pictures: "pyarrow.Array") -> Iterator["pyarrow.Buffer | None"]:
-    """Each picture's bytes where they lie. A scalar would be a copy of them."""
+    """A zero-copy view of each picture's bytes. A pyarrow scalar would copy them."""
     import pyarrow
 
     column = part_of(pictures, "bytes")
@@ -115,14 +116,14 @@ def _buffers(pictures: "pyarrow.Array") -> Iterator["pyarrow.Buffer | None"]:
 
 
 def features_of(schema: "pyarrow.Schema") -> Mapping[str, Any]:
-    """What `datasets` says of each column."""
+    """The `features` metadata that Hugging Face `datasets` stores, by column."""
     with suppress(KeyError, ValueError, TypeError, RecursionError):
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     return {}
 
 
 def name_classes(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> None:
-    """`datasets` numbers classes in any order, so its 0 may well be the hateful one."""
+    """Replace class numbers with their names, since `datasets` may number hateful as 0."""
     for column, feature in features.items():
         if names := _class_names(feature):
             for row in (row for row in rows if column in row):
@@ -133,7 +134,7 @@ def name_classes(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> Non
 
 
 def _class_names(feature: Any) -> dict[int, str]:
-    """Of a column of classes, or of lists of them."""
+    """The names by number of a `ClassLabel` feature, or of a list of them."""
     with suppress(LookupError, TypeError, AttributeError):
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         if feature["_type"] == "ClassLabel":

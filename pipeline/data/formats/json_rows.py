@@ -1,4 +1,4 @@
-"""JSON, as one object a line or as one document."""
+"""Reading JSON manifests: JSON lines, or one document with arrays of objects."""
 
 import json
 import re
@@ -11,11 +11,11 @@ from memefuse.pipeline.errors import InputError
 
 _LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
-Objects = list[tuple[int, dict[str, Any]]]  # Each with its line, or its place in an array.
+Objects = list[tuple[int, dict[str, Any]]]  # Each with its line number or its array position.
 
 
 class NoArray(InputError):
-    """Sound JSON of another shape, such as a file of settings."""
+    """Valid JSON that holds no array of objects, such as a settings file."""
 
 
 def read_lines(path: Path, lines: Iterable[tuple[int, str]]) -> Objects:

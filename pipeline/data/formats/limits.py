@@ -1,4 +1,4 @@
-"""What a manifest may hold."""
+"""Size limits on a manifest, and the checks that enforce them."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ MB = 2**20
 MOST_BYTES = 1024 * MB
 LONGEST_LINE = 16 * MB
 LONGEST_TEXT = 131_072  # Characters. The csv module has the same limit for a cell.
-DEEPEST = 100  # Lists and objects within each other.
+DEEPEST = 100  # Nesting depth of JSON lists and objects.
 LARGEST_DOCUMENT = 256 * MB  # A `.json` file, or a workbook or a Parquet file once unpacked.
 MOST_ROWS = 2_000_000  # Of a Parquet or Arrow file, where a row may take no bytes at all.
 MOST_CELLS = 20_000_000

@@ -1,4 +1,4 @@
-"""Parquet, as pandas, `datasets` and img2dataset write it. Its pictures stay in the file."""
+"""Reading Parquet, as pandas, `datasets` and img2dataset write it. Pictures stay in the file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ from memefuse.pipeline.data.table import PictureCell
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
-ROWS_AT_ONCE = 16  # Few, since one stored value may be unpacked for every row.
+ROWS_AT_ONCE = 16  # Few, since one dictionary-encoded value may be expanded for every row.
 
 
 def read_rows(path: Path, source: Source) -> Objects:
@@ -56,7 +56,10 @@ def _read_plain(path: Path, file: "ParquetFile", leaves: dict[int, str]) -> list
 
 
 def _find_pictures(file: "ParquetFile", leaf: int) -> Iterator[tuple[int, int, int | None]]:
-    """Each row's group, its place there, and the group's mean size. No size, if it has no bytes."""
+    """Yield each row's row group, its index there, and the group's mean picture size.
+
+    The size is None for a row with no picture.
+    """
     for group in range(file.num_row_groups):
         chunk = file.metadata.row_group(group).column(leaf)
         count = file.metadata.row_group(group).num_rows

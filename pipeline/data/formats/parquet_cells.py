@@ -1,4 +1,4 @@
-"""Pictures in a Parquet column. It can only be read forwards, so one cursor keeps its place."""
+"""Reading pictures from a Parquet column. Access is sequential, so each thread keeps a cursor."""
 
 import errno
 import threading
@@ -18,7 +18,7 @@ PICTURES_AT_ONCE = 8
 
 
 def open_parquet(source: Source) -> "ParquetFile":
-    """Buffered, so that a page is in memory at a time. A row group may hold gigabytes."""
+    """Open with buffering, to hold one page at a time. A row group may be gigabytes."""
     from pyarrow.parquet import ParquetFile
 
     return ParquetFile(open_table(source), buffer_size=MB, pre_buffer=False)
@@ -52,10 +52,10 @@ class ParquetCell(Packed):
 
 
 class _Cursor(threading.local):
-    place: object = None  # The file as it was, the column and the row group.
+    place: object = None  # The file's version, the column and the row group.
     file: "ParquetFile"
     values: Iterator["pyarrow.Scalar"]
-    row = 0  # The next one.
+    row = 0  # The next row to read.
 
     def move_to(self, cell: ParquetCell) -> "pyarrow.Scalar":
         status = cell.container and cell.container.stat()

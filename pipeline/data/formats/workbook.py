@@ -1,4 +1,4 @@
-"""xlsx. A small file can stand for a huge table, so it is measured before it is read."""
+"""Reading xlsx workbooks. A small file can expand to a huge table, so limits are checked first."""
 
 import io
 import re
@@ -41,7 +41,7 @@ def _parts(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 
 
 def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes:
-    """calamine reads a cell such as #NAME? as an empty one."""
+    """A copy with error cells retyped as text. calamine would read #NAME? as empty."""
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as book:
         for part in _parts(archive):
             book.writestr(part.filename, _ERROR_CELL.sub(rb'\1"str"', archive.read(part)))
@@ -49,7 +49,7 @@ def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes:
 
 
 def _measure(path: Path, archive: zipfile.ZipFile) -> bool:
-    """Refuse it past the limits. Tells whether any cell holds an error."""
+    """Enforce the size limits. Returns whether any cell holds an error."""
     parts, has_errors = _parts(archive), False
     size, cells, lengths = sum(part.file_size for part in parts), 0, list[int]()
     parts.sort(key=lambda part: "sharedstrings" not in part.filename.lower())
@@ -84,7 +84,7 @@ def _scan(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:
         kind, attributes, is_empty, value = tag.groups(b"")
         if place := _PLACE.search(attributes):
             row, column = int(place[2]), _number(place[1])
-        else:  # Then it follows the one before.
+        else:  # Without a position, it follows the previous one.
             row, column = (row + 1, 0) if kind == b"row" else (row, column + 1)
         if kind == b"c" and not is_empty:
             rows, columns = max(rows, row), max(columns, column)

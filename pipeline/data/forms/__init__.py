@@ -1,4 +1,4 @@
-"""The forms that a dataset comes in. Each module is a `Form`, and turns one of them into rows."""
+"""Detecting a dataset's layout. Each module is a `Form`, which reads one layout into rows."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,16 +17,16 @@ from memefuse.pipeline.data.tree import Tree
 
 
 class Form(Protocol):
-    """`path` is the dataset's folder, or the one file that was given."""
+    """One dataset layout. `path` is the dataset's folder, or the one file that was given."""
 
     def holds(self, path: Path, files: TableFiles) -> bool:
         """Whether the dataset has this form."""
 
     def read(self, path: Path, files: TableFiles) -> list[Row]:
-        """Its rows in order. What they were read from is recorded in `files`."""
+        """The dataset's rows in order. The files that were read are recorded in `files`."""
 
 
-# Their files would be taken for manifests, so they are asked first.
+# These are tried first, since their files would be mistaken for ordinary manifests.
 _PARTICULAR: list[Form] = [saved_dataset, mmhs150k]
 
 
@@ -40,7 +40,7 @@ def read_form(
 
 
 def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
-    """Whether a folder has more to read than loose pictures and the texts beside them."""
+    """Whether a folder holds more than loose pictures and their text sidecars."""
     form, path, files = _find_form(folder, chosen)
     if files.tree.opens_archives or form in _PARTICULAR:
         return True
@@ -61,7 +61,7 @@ def _find_form(path: Path, chosen: Mapping[str, str]) -> tuple[Form, Path, Table
 
 def _recognise(path: Path, files: TableFiles) -> Form:
     form = next((form for form in _PARTICULAR if form.holds(path, files)), None)
-    # Someone who has written a CSV file beside them means it to be read.
+    # A CSV manifest that someone has added beside such files takes precedence.
     if form and not (path == files.tree.root and holds_text_manifest(files)):
         return form
     return manifests if manifests.holds(path, files) else folders
@@ -83,7 +83,7 @@ def _is_packed(tree: Tree) -> bool:
 
 
 def _within(tree: Tree, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
-    """Start where the dataset would if it were unpacked. A name that says something must stay."""
+    """Find the form inside archives, skipping wrapper folders that name no split or class."""
     while inner := tree.only_folder(tree.root):
         if role_of(inner.name) or meaning(fold(inner.name)) is not None:
             break

@@ -1,4 +1,4 @@
-"""Files that the review page saved. They lie far from their pictures, and add up to one dataset."""
+"""Reading the review page's decision files as one dataset. Their pictures lie elsewhere."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DecisionFiles:
-    """Some files as one DATA. Of two decisions at the same time, the later file's counts."""
+    """Decision files read as one DATA. If two decisions tie in time, the later file wins."""
 
     paths: tuple[Path, ...]
 
@@ -45,7 +45,7 @@ class DecisionFiles:
 
 
 def find(path: Path) -> DecisionFiles | None:
-    """The file itself, or those in a folder that has no labelled manifest, the oldest first."""
+    """The decision files at a path, oldest first. None for a folder with a labelled manifest."""
     if not path.is_dir():
         return DecisionFiles((path,)) if is_decision_file(path) else None
     files = TableFiles(Tree(path), {})
@@ -63,7 +63,7 @@ def find(path: Path) -> DecisionFiles | None:
 
 
 def join(given: Sequence[str]) -> list[str | DecisionFiles]:
-    """Several DATA, of which all that are decisions have become one, where the first stood."""
+    """Merge all decision files among several DATA into one, at the position of the first."""
     found = [find(expand(name).resolve()) for name in given]
     paths = tuple(dict.fromkeys(path for each in found if each for path in each.paths))
     return [
@@ -126,7 +126,7 @@ def _has_labels(path: Path, files: TableFiles) -> bool:
 
 
 def _as_written(table: Table) -> Table:
-    """The cells as the page had them."""
+    """Undo the escaping that protects cells from a spreadsheet."""
     rows = [(n, {name: unescape(cell) for name, cell in row.items()}) for n, row in table.rows]
     return replace(table, rows=rows)
 
@@ -136,7 +136,7 @@ def _key(row: Row) -> str:
 
 
 def _latest(rows: Iterable[Row], meme_of: Callable[[Row], Hashable]) -> tuple[list[Row], int]:
-    """Each meme's last row, and how many of them differ from an earlier one."""
+    """Each meme's latest row, and the number of memes whose decisions disagree."""
     memes: dict[Hashable, list[Row]] = {}
     for row in rows:
         memes.setdefault(meme_of(row), []).append(row)
@@ -147,7 +147,7 @@ def _latest(rows: Iterable[Row], meme_of: Callable[[Row], Hashable]) -> tuple[li
 
 
 def _decision(row: Row) -> object:
-    """`1` and `hateful` are the same, but two grades of harm are not."""
+    """A label for comparison: `1` and `hateful` are equal, but two grades of harm are not."""
     is_plain = row.label in ("0", "1", "hateful", "not hateful")
     return meaning(row.label or "") if is_plain else row.label
 
@@ -165,7 +165,7 @@ def _time(row: Row) -> datetime:
 
 
 def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
-    """Less the memes whose picture is gone, or is another one now."""
+    """Attach the pictures, and drop the memes whose picture is gone or has changed."""
     if not (named := [row for row in rows if row.image]):
         return rows
     # The cell itself, since a row's `image` has been normalised and a path must not be.
@@ -192,7 +192,7 @@ def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
 
 
 def _number_repeated_ids(rows: Sequence[Row]) -> None:
-    """Each week's folder may have its own `1.jpg`."""
+    """Add `#2` and so on to repeated ids. Each week's folder may have its own `1.jpg`."""
     taken, uses = {row.id for row in rows}, Counter[str]()
     for row in rows:
         if (name := row.id) is not None:

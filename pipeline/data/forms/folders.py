@@ -1,4 +1,4 @@
-"""Pictures with no manifest: bare, in a folder per class, or with sidecars as in WebDataset."""
+"""Reading pictures with no manifest: plain, in a folder per class, or with WebDataset sidecars."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-BY_FOLDERS = "the folders' names"  # Stands where a manifest's name would.
+BY_FOLDERS = "the folders' names"  # Used in place of a manifest's name.
 
 
 def holds(path: Path, files: TableFiles) -> bool:
@@ -38,7 +38,7 @@ def has_records(path: Path, files: TableFiles) -> bool:
 def read(path: Path, files: TableFiles) -> list[Row]:
     tree, sidecars = files.tree, Sidecars(files.tree)
     pictures, others = list_pictures(tree, path)
-    if tree.opens_archives:  # Loose ones beside them illustrate a README, or are unpacked copies.
+    if tree.opens_archives:  # Loose pictures illustrate a README, or are unpacked copies.
         kept = {
             p for p in pictures if isinstance(tree.source(p), Packed) and not sidecars.is_extra(p)
         }
@@ -83,11 +83,11 @@ def _read_sample(picture: Path, sidecars: Sidecars) -> dict[str, Any]:
 def _fill_in(
     rows: list[dict[str, Any]], names: Sequence[Sequence[str]], path: Path, files: TableFiles
 ) -> dict[str, str]:
-    """What the sidecars do not say comes from the folders' names. Gives the roles that it fixes."""
+    """Fill in missing labels and splits from folder names. Returns `{"id": column}` or `{}`."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     splits, labels = read_folder_names(names, path.name if files.tree.opens_archives else "")
     if has_column(header, "label") or "cls" in header:
-        # Folders fill gaps, if their sense is plain.
+        # Folder names fill gaps only if they clearly mean hateful or not.
         labels = [label if meaning(label) is not None else "" for label in labels]
         labels = [row.pop("cls", label) for row, label in zip(rows, labels, strict=True)]
     elif any(labels) and files.has_classes and "label" not in files.chosen:

@@ -1,4 +1,4 @@
-"""Rows that a Python caller holds. pandas and `datasets` are known by their methods alone."""
+"""Reading in-memory tables. pandas and `datasets` objects are duck-typed, and never imported."""
 
 import io
 import os
@@ -27,7 +27,7 @@ BATCH = 256
 
 
 class ArrowCell(Packed):
-    """It copies nothing until it is read, since `datasets` maps tables larger than memory."""
+    """A picture in an Arrow buffer. It is copied only when read: tables may exceed memory."""
 
     is_streamed = True
 
@@ -40,7 +40,7 @@ class ArrowCell(Packed):
 
 
 def read(data: object, files: TableFiles) -> list[Row]:
-    """A table, or a mapping of splits to tables, as a `DatasetDict` is."""
+    """Read a table, or a mapping of splits to tables such as a `DatasetDict`."""
     parts = data if isinstance(data, Mapping) else {"train": data}
     rows: list[Row] = []
     for split, part in parts.items():

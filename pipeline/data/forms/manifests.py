@@ -1,4 +1,4 @@
-"""Tables of memes, with one for each split or one for all: the usual form."""
+"""Reading the usual layout: one manifest per split, or one for all splits."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
         try:
             tables = files.tables(manifest)
         except NoRows:
-            if manifest.suffix != ".parquet":  # Whose writers leave empty parts.
+            if manifest.suffix != ".parquet":  # Parquet writers leave empty parts.
                 raise
             continue
         files.record(manifest, tables[0])
@@ -46,7 +46,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     if not rows:
         raise InputError(f"{path} holds no memes. It needs a row for each.")
     if files.has_classes:
-        drop_withheld(rows)  # First, since a file may hold the real ones.
+        drop_withheld(rows)  # First, since a label file may hold the real labels.
     if path == root:
         labelled = {row.split for row in rows if row.label is not None}
         for split in dict.fromkeys(row.split for row in rows if row.split not in labelled):
@@ -76,7 +76,7 @@ def _choose_tables(
 
 
 def _add_labels(rows: list[Row], split: str, found: Sequence[Path], files: TableFiles) -> None:
-    """A file that cannot be used leaves the split unlabelled, as it is in its manifest."""
+    """Take a split's labels from its label file. If that is unusable, it stays unlabelled."""
     own = [row for row in rows if row.split == split]
     header = set(map(fold, own[0].origin.table.header))
     lacking = [name for name in rows[0].origin.table.header if fold(name) not in header]

@@ -1,4 +1,4 @@
-"""MMHS150K as published: an object keyed by tweet, with three votes each, and ids by split."""
+"""Reading MMHS150K as published: JSON keyed by tweet, with three votes each, and split id lists."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     assert manifest
     tweets = files.read_json(manifest)
     splits = _read_splits(manifest.parent / "splits", files, tweets)
-    # There is a file for each of these, so they are read only when they are asked for.
+    # Each tweet's OCR text is a file of its own, so these are read only on request.
     wants_ocr = fold(files.chosen.get("text", "")) == "img text"
     folder = manifest.parent / "img_txt"
     rows = []

@@ -1,4 +1,4 @@
-"""Hugging Face's `save_to_disk`: a folder of Arrow shards for each split."""
+"""Reading the output of Hugging Face's `save_to_disk`: a folder of Arrow shards per split."""
 
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def _find_splits(files: TableFiles) -> dict[str, Path]:
         splits = {split_name(name): top / name for name in names}
         folders = [folder for folder in folders if folder.parent != top] + [*splits.values()]
     else:
-        root = files.tree.root  # The dataset's own name, such as stress_test, is no split's.
+        root = files.tree.root  # A dataset's name, such as stress_test, is not a split.
         splits = {
             (ROLES.get(fold(f.name)) if f == root else role_of(f.name)) or "train": f
             for f in folders

@@ -1,1 +1,1 @@
-"""Pictures: where their bytes lie, how they are decoded, and the processes that do it."""
+"""Pictures: where their bytes are stored, how they are decoded, and the decode workers."""

@@ -1,4 +1,4 @@
-"""Finding out which pictures are usable, with no model."""
+"""Checking that pictures decode, without loading a model."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from memefuse.pipeline.data.media.source import Source
 
 class Checked(NamedTuple):
     digest: str  # Of its bytes.
-    size: tuple[int, int]  # Its width and height, as it is shown.
+    size: tuple[int, int]  # Width and height as displayed, after EXIF rotation.
 
 
 def check_pictures(sources: Iterable[Source]) -> Iterator[Checked | ImageError]:

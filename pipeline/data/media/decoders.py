@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 # Only half of the workers hold a picture of more pixels than this at one time.
 LARGE_PIXELS = 16_000_000
-PER_SCAN, BYTES_PER_SCAN = 32, 4 * 2**20  # What a worker is sent at a time.
+PER_SCAN, BYTES_PER_SCAN = 32, 4 * 2**20  # The most that a worker is sent at a time.
 _large_turns = threading.Semaphore(max(1, WORKERS // 2))
-# By process, since a fork must not share its parent's.
+# Idle workers by process id, since a fork must not use its parent's.
 _idle: dict[int, list[Worker]] = defaultdict(list)
 
 Result = TypeVar("Result")
@@ -42,7 +42,8 @@ def decode_pictures(
 ) -> list[Any]:
     """Each picture as an RGB image, after `transform` and then `finish`, or its ImageError.
 
-    One worker takes them all. `finish` runs in the caller's thread, within a large picture's turn.
+    One worker decodes them all. `finish` runs in the caller's thread, while a large picture still
+    holds its slot.
     """
     return _ask_by_size(partial(_decode, transform), pictures, finish)
 
@@ -50,9 +51,9 @@ def decode_pictures(
 def scan(
     job: Callable[[bytes, str, int], Result], sources: Iterable[Source]
 ) -> Iterator[tuple[Source, Result | ImageError]]:
-    """Run a job on each picture's bytes, its name and the most pixels to decode, on all cores.
+    """Run `job(data, name, most_pixels)` on each picture, on all cores.
 
-    Gives each source as it was fetched, with the result, in order and in flat memory.
+    Yields each fetched source with its result, in order and in constant memory.
     """
 
     def ask(lot: list[Source]) -> Iterator[tuple[Source, Result | ImageError]]:
@@ -70,7 +71,7 @@ def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError
 
 
 def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image:
-    """What `decode_image` gives, shrunk to fit a square of `side` if that is given."""
+    """Run `decode_image` in a worker. With `side`, shrink the result to fit that square."""
     shrink = partial(_shrink, side) if side else None
     result: Image.Image | ImageError = decode_pictures([Picture.from_bytes(data, name)], shrink)[0]
     if isinstance(result, ImageError):
@@ -79,20 +80,21 @@ def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image
 
 
 def start_workers(count: int) -> None:
-    """Have so many ready. It is best to fork them before other threads are busy."""
+    """Have `count` idle workers ready. It is best to fork them before other threads are busy."""
     idle = _idle[os.getpid()]
     idle += [Worker() for _ in range(min(count, WORKERS) - len(idle))]
 
 
 @atexit.register
 def stop_workers() -> None:
-    """Stop the idle ones. A fork keeps alive all the memory that its parent had."""
+    """Stop the idle workers. A fork keeps alive all the memory that its parent had."""
     idle = _idle[os.getpid()]
     while worker := _take(idle):
         worker.stop()
 
 
 def _ask(job: Job, pictures: Sequence[object]) -> list[Any]:
+    """Run a job in one worker. If it dies, retry the pictures one by one."""
     idle = _idle[os.getpid()]
     worker = _take(idle) or Worker()
     if (results := worker.ask(job, pictures)) is None:
@@ -111,7 +113,7 @@ def _ask_by_size(
     pictures: Sequence[object],
     finish: Callable[[Any], Any] = lambda result: result,
 ) -> list[Any]:
-    """`job` is first told the most pixels that it may decode. A large picture waits its turn."""
+    """Run `job(most_pixels, picture)`. Large pictures are retried singly, in limited slots."""
 
     def ask(some: Sequence[object], most_pixels: int) -> list[Any]:
         results = _ask(partial(job, most_pixels), some)
@@ -142,7 +144,7 @@ def _died(worker: Worker) -> TransientError:
 def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> Any:
     image = decode_image(picture.read(), picture.name, most_pixels)
     image.info.clear()
-    # A plain image, since a format's own class pickles parts of its file too.
+    # Return a plain image, since a format's own subclass pickles parts of its file too.
     return transform(image) if transform else image.copy()
 
 

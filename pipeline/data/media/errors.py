@@ -1,16 +1,16 @@
-"""Why a picture cannot be used."""
+"""Errors for pictures that cannot be read or decoded."""
 
 
 class ImageError(Exception):
-    """The message is the reason."""
+    """A picture cannot be used. The message is the reason."""
 
 
 class TooLarge(ImageError):
-    """It has more pixels than the caller allows."""
+    """The picture has more pixels than the caller allows."""
 
 
 class TransientError(ImageError):
-    """The fault may be the machine's and not the content's, so it is never cached."""
+    """A failure that may be due to the machine and not the picture, so it is never cached."""
 
 
 class OutOfReach(TransientError):

@@ -1,4 +1,4 @@
-"""The ground that a transparent picture is laid on."""
+"""Choosing the background colour for a transparent picture."""
 
 import math
 
@@ -6,18 +6,18 @@ import numpy as np
 from PIL import Image
 
 WHITE = 255
-GROUNDS = (WHITE, 0, 128, 64, 192)  # Grey levels. The first on which nothing vanishes is taken.
+GROUNDS = (WHITE, 0, 128, 64, 192)  # Grey levels. The first on which nothing vanishes is used.
 JUDGED_PIXELS = 2_000_000  # A larger picture is shrunk to be judged.
 DRAWN = 16  # A pixel with no more alpha than this is part of no shape.
-# In grey levels from the ground. A shape vanishes if its mean is below the first, and no pixel
-# reaches the second. So a white letter with an outline, or a white panel with print, does not.
+# Contrast with the background, in grey levels. A shape vanishes if its mean is below FAINT and no
+# pixel reaches CLEAR. So an outlined white letter, or a white panel with print, does not.
 FAINT, CLEAR = 48, 80
-SPECK = 10  # Pixels. Cutting out a photo leaves specks.
+SPECK = 10  # Shapes of up to this many pixels are ignored. Cutting out a photo leaves such specks.
 MOST_LOST = 0.001  # The share of what is drawn that may vanish.
 
 
 def choose_ground(image: Image.Image) -> int:
-    """The grey level for an RGBA picture: white, unless whole shapes would vanish on it."""
+    """The background grey level for an RGBA picture: white, unless shapes would vanish on it."""
     least, most = image.getchannel("A").getextrema()
     if least == most:
         return WHITE
@@ -25,7 +25,7 @@ def choose_ground(image: Image.Image) -> int:
     grey, alpha = map(np.asarray, small.convert("LA").split())
     drawn = alpha > DRAWN
     grey, opacity = grey[drawn].astype(np.float32), alpha[drawn] / np.float32(255)
-    can_show = np.maximum(grey, 255 - grey) * opacity > FAINT  # A soft shadow shows on no ground.
+    can_show = np.maximum(grey, 255 - grey) * opacity > FAINT  # Soft shadows never show.
     if not (can_show & ((WHITE - grey) * opacity < FAINT)).any():
         return WHITE
 

@@ -1,4 +1,4 @@
-"""The one image loader: any common file's bytes to the RGB picture that a viewer would show."""
+"""The image loader: decodes any common format to the RGB picture that a viewer would show."""
 
 import io
 import logging
@@ -20,8 +20,8 @@ from memefuse.pipeline.data.media.profiles import find_transform, to_srgb
 
 log = logging.getLogger(__name__)
 
-# Part of every image stage's key. Raising it orphans every picture's rows, so a change to
-# some pictures' pixels marks those alone: see `Shown`.
+# Part of every image stage's cache key. Raising it invalidates all pictures' rows, so a change that
+# affects only some pictures marks just those: see `Decoded.is_revised`.
 LOADER_VERSION = 1
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 1_000_000  # Each row costs memory of its own, however narrow.
@@ -33,13 +33,13 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 class Shown(NamedTuple):
     image: Image.Image
-    # Whether it differs from the plain reading, which `LOADER_VERSION` stands for: what Pillow
-    # opens by itself, at its first frame, with no colour profile, and laid on white.
+    # Whether it differs from the baseline decoding that `LOADER_VERSION` stands for: what Pillow
+    # opens unaided, at its first frame, with no colour profile, on a white background.
     is_revised: bool
 
 
 def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Decode in full, by content. With no `name`, it gives no warning."""
+    """Decode fully, detecting the format by content. With no `name`, no warning is logged."""
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
@@ -47,7 +47,7 @@ def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -
 
 
 def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int], bool]:
-    """Its size as it is stored, and whether it is revised. Most pictures need only their header."""
+    """A picture's stored size and `Decoded.is_revised`. Most need only their header read."""
     with _decoding():
         image, is_revised = open_image(data)
         size = image.size
@@ -63,10 +63,10 @@ def read_size(data: bytes) -> tuple[int, int]:
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """The same for a picture that the caller has opened, which is left as it is."""
+    """Convert an open Pillow image as `decode_image` would. The original is left as it is."""
     with _decoding():
         _check_size(image, MAX_PIXELS)
-        frame = image.tell()  # One that the caller has moved to is the one that is meant.
+        frame = image.tell()  # If the caller has chosen a frame, use that one.
         shown = _show(image if may_be_animated(image) and not frame else image.copy()).image
         if image.tell() != frame:
             image.seek(frame)
@@ -117,6 +117,7 @@ def _decode_truncated_jpeg(data: bytes, name: str | None) -> Image.Image:
 
 
 def _show(image: Image.Image) -> Shown:
+    """Choose the frame, apply EXIF rotation and the colour profile, and flatten transparency."""
     later = None
     if may_be_animated(image):
         first = image.copy()

@@ -1,4 +1,4 @@
-"""Taking fetched pictures a lot at a time, so that memory does not grow with a dataset."""
+"""Splitting a stream of pictures into chunks, so that memory does not grow with the dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,7 +18,7 @@ def take_lot(
     most: int,
     most_bytes: int | None = None,
 ) -> list[Item]:
-    """The next `most` items, or fewer if the pictures that they hold in memory come to so much."""
+    """The next `most` items, or fewer once their in-memory pictures reach `most_bytes`."""
     lot, room = [], most_bytes or LOT_BYTES
     for item in islice(items, most):
         lot.append(item)

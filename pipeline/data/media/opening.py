@@ -1,4 +1,4 @@
-"""Opening a picture's bytes by their content, those that Pillow alone refuses included."""
+"""Opening image bytes by content, including HEIC and PNGs whose metadata Pillow refuses."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -37,7 +37,10 @@ def _open_heic(data: bytes) -> Image.Image:
 
 
 def _without_refused_metadata(png: bytes) -> bytes | None:
-    """None if Pillow takes it as it is. Raising Pillow's limits would let a bomb inflate."""
+    """The PNG without the metadata that Pillow refuses, or None if it refuses none.
+
+    Raising Pillow's limits instead would let a decompression bomb through.
+    """
     is_taken = _metadata_check(png)
     for kind, start, end in _chunks(png):
         if kind == b"fdAT":  # The first frame does not depend on what follows.
@@ -48,7 +51,7 @@ def _without_refused_metadata(png: bytes) -> bytes | None:
 
 
 def _without_texts(png: bytes, refused: int) -> bytes:
-    """Less the metadata from `refused` on, but for a sound colour profile."""
+    """Drop all metadata from the offset `refused` on, except a valid colour profile."""
     kept, is_taken = bytearray(png[:refused]), _metadata_check(png)
     for kind, start, end in _chunks(png, refused):
         if kind not in PNG_METADATA or (kind == b"iCCP" and is_taken(kind, start, end)):
@@ -57,7 +60,7 @@ def _without_texts(png: bytes, refused: int) -> bytes:
 
 
 def _metadata_check(png: bytes) -> Callable[[bytes, int, int], bool]:
-    """Whether Pillow takes a chunk. It limits each one's size, and that of all the texts."""
+    """A test of whether Pillow accepts a chunk. It limits each one's size, and all texts' total."""
     parser = PngImagePlugin.PngStream(file := io.BytesIO(png))
 
     def is_taken(kind: bytes, start: int, end: int) -> bool:
@@ -71,7 +74,7 @@ def _metadata_check(png: bytes) -> Callable[[bytes, int, int], bool]:
 
 
 def _chunks(png: bytes, start: int = len(PNG_SIGNATURE)) -> Iterator[tuple[bytes, int, int]]:
-    """Each one's type, start and end. It has a length, a type, its content and a checksum."""
+    """Yield each chunk's type, start and end. A chunk is a length, type, content and checksum."""
     kind = b""
     while start < len(png) and kind != b"IEND":
         kind, end = png[start + 4 : start + 8], start + 12 + int.from_bytes(png[start : start + 4])

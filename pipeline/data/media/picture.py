@@ -1,4 +1,4 @@
-"""A picture as a small value, which can be sent to the process that decodes it."""
+"""`Picture`: a small handle with a name and a digest, which can be sent to a decode worker."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ class Picture:
         return cls(name, digest_bytes(data), InMemory(data, name))
 
     def read(self) -> bytes:
-        """The bytes that have this digest. Other bytes would put a wrong row under its key."""
+        """Read the bytes and verify the digest, so that no wrong row is cached under its key."""
         try:
             data = self.source.read_bytes()
         except OSError as error:

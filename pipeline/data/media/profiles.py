@@ -1,4 +1,4 @@
-"""Embedded colour profiles. Models were trained on sRGB, and a viewer converts to it."""
+"""Converting embedded ICC colour profiles to sRGB, as viewers do and as models expect."""
 
 import io
 from functools import lru_cache
@@ -7,11 +7,11 @@ from itertools import product
 import numpy as np
 from PIL import Image, ImageChops, ImageCms
 
-ROUNDING = 3  # Levels by which the many profiles of sRGB itself differ.
+ROUNDING = 3  # The many variants of the sRGB profile differ by up to this many levels.
 
 
 def find_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
-    """From its header. None unless it has a sound profile that is not sRGB."""
+    """The transform to sRGB, from the header alone. None without a valid non-sRGB profile."""
     profile = image.info.get("icc_profile")
     if not isinstance(profile, bytes) or image.mode == "LAB":
         return None
@@ -20,7 +20,7 @@ def find_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
 
 
 def to_srgb(image: Image.Image, transform: ImageCms.ImageCmsTransform) -> Image.Image | None:
-    """Its colours in RGB, with no alpha. None if the transform makes no difference to them."""
+    """The image in sRGB, with no alpha. None if the transform makes no visible difference."""
     managed = transform.apply(image.convert(transform.input_mode))
     changes = ImageChops.difference(managed, image.convert("RGB"))
     return managed if np.max(changes.getextrema()) > ROUNDING else None

@@ -1,4 +1,4 @@
-"""Where a picture's bytes lie: in a file of its own, or packed within something else."""
+"""Sources of a picture's bytes: a file of its own, or an entry in an archive, a table or memory."""
 
 import os
 import stat
@@ -12,20 +12,20 @@ MAX_BYTES = 256 * 2**20
 
 
 class Packed(ABC):
-    """An archive's member, a table's cell or bytes in memory. It reads as a `Path` does."""
+    """An archive member, a table cell or bytes in memory, with `read_bytes` as a `Path` has."""
 
     # Whether it is cheap to read only in its container's order, and only in this process.
     is_streamed = False
 
     def __init__(self, container: Path | None, address: str, name: str, size: int = 0) -> None:
         self.container = container  # The file that holds it.
-        self.address = address  # For messages. No other part of the container has the same.
+        self.address = address  # For messages. Unique within the container.
         self.name = name  # The file name that it has or once had. It may be empty.
-        self.size = size  # In bytes, or 0 where only reading tells.
+        self.size = size  # In bytes, or 0 if it is unknown until read.
 
     @abstractmethod
     def read_bytes(self) -> bytes:
-        """Raises OSError if they cannot be had."""
+        """The picture's bytes. Raises OSError if they cannot be read."""
 
     @property
     def stem(self) -> str:
@@ -57,7 +57,7 @@ class InMemory(Packed):
 
 
 class Unread(Packed):
-    """Stands for a picture that could not be fetched, and fails as that one did."""
+    """A placeholder for a picture that could not be fetched. Reading it raises the same error."""
 
     def __init__(self, picture: Packed, error: OSError) -> None:
         super().__init__(None, picture.address, picture.name)
@@ -71,7 +71,10 @@ Source = Path | Packed
 
 
 def fetch(source: Source) -> Source:
-    """The same picture, where any thread or process can read it. Call it in the dataset's order."""
+    """Load a streamed picture into memory, so that any thread or process can read it.
+
+    Other sources are returned as they are. Call it in dataset order.
+    """
     if isinstance(source, Path) or not source.is_streamed:
         return source
     try:
@@ -85,7 +88,7 @@ def file_of(source: Source) -> Path | None:
 
 
 def check_source(source: Source) -> os.stat_result | None:
-    """Refuse a picture that is not worth reading. Gives the status of the file that it lies in."""
+    """Raise ImageError for a missing or oversized picture. Returns the `stat` of its file."""
     try:
         status = file.stat() if (file := file_of(source)) else None
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -101,7 +104,7 @@ def check_source(source: Source) -> os.stat_result | None:
 
 
 def read_source(source: Source) -> bytes:
-    """Its bytes, or an ImageError."""
+    """Check and read a picture's bytes. Raises ImageError on failure."""
     check_source(source)
     try:
         return source.read_bytes()

@@ -1,4 +1,4 @@
-"""Bytes that lie whole at one place in a file: a tar's member, or a cell of an Arrow stream."""
+"""`Span`: a byte range in a file, such as a tar member or a cell of an Arrow stream."""
 
 import errno
 from functools import lru_cache
@@ -27,5 +27,5 @@ class Span(Packed):
 
 @lru_cache(maxsize=1)
 def unpacked(table: Packed) -> bytes:
-    """A table within an archive. The last one is kept, since its pictures are read in turn."""
+    """The bytes of a table in an archive. The last is cached, as its pictures are read in turn."""
     return table.read_bytes()

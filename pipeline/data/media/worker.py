@@ -1,4 +1,4 @@
-"""A process that runs functions on pictures, and may crash or hang without harm to its parent."""
+"""A decode worker: a child process that may crash or hang without harm to its parent."""
 
 import gc
 import logging
@@ -19,10 +19,10 @@ from PIL import Image
 from memefuse.pipeline.data.media import loader
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
 
-MOST_SECONDS = 60.0  # The largest picture that is allowed takes a few.
+MOST_SECONDS = 60.0  # The largest allowed picture takes a few seconds.
 PIPE_BYTES = 2**20
-# A fork has its parent's torch, which a new interpreter takes seconds and 300 MB to import.
-# It is safe only on Linux.
+# A fork inherits its parent's torch, which a new interpreter takes seconds and 300 MB to import.
+# Forking is safe only on Linux.
 FORKS = sys.platform == "linux"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -30,11 +30,11 @@ Job = Callable[[Any], Any]  # It takes a Picture or a Source. It and its result 
 
 
 class Worker:
-    """It ends when its input closes, so that even a killed parent leaves none behind."""
+    """One worker process. It exits when its stdin closes, so a killed parent leaves no orphan."""
 
     def __init__(self) -> None:
         self.process = _Fork() if FORKS else _spawn()
-        self.status: int | None = None  # Once it has stopped.
+        self.status: int | None = None  # The exit status, once it has stopped.
 
     def ask(self, job: Job, pictures: Sequence[object]) -> list[Any] | None:
         """Each picture's result or ImageError. None if the worker died."""
@@ -109,7 +109,7 @@ def _spawn() -> "subprocess.Popen[bytes]":
 
 
 class _Fork:
-    """What `_spawn` gives, by a fork. multiprocessing's cannot start from a pool's process."""
+    """A forked worker with `Popen`'s interface. multiprocessing cannot fork in a pool's process."""
 
     def __init__(self) -> None:
         import fcntl
@@ -149,8 +149,9 @@ class _Fork:
 
 
 def _leave_parent(requests: int, answers: int) -> None:
-    """Let go of the parent's terminal, handlers, files and threads."""
-    gc.freeze()  # Or its objects would be walked, and so copied, and some would be finalised.
+    """Detach a fork from its parent's terminal, signal handlers, files and threads."""
+    # Or the collector would touch, and so copy, the parent's objects, and finalise some.
+    gc.freeze()
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.dup2(requests, 0)
