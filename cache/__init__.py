@@ -1,4 +1,4 @@
-"""Content-addressed, immutable HDF5 shards. Knows numpy and h5py, and no model."""
+"""The feature cache: immutable, content-addressed HDF5 shards. It knows nothing of models."""
 
 from memefuse.cache.compaction import compact
 from memefuse.cache.errors import CacheError, DamagedShardError

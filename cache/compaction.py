@@ -1,4 +1,4 @@
-"""Merging small shards, with no lock and with no moment at which a row is absent."""
+"""Merging small shards into large ones, without locks, while every row stays readable."""
 
 import json
 from collections import defaultdict
@@ -17,19 +17,28 @@ MERGED_BYTES = 64 * 2**20  # A shard is built in memory, and hashed whole for an
 
 @dataclass(frozen=True)
 class Compacted:
+    """The number of shards in one stage folder, before and after compaction."""
+
     folder: str
-    before: int  # Shards.
+    before: int
     after: int
 
 
 def compact(root: Path) -> list[Compacted]:
-    """Damaged shards are left for `prune`."""
+    """Merge each stage's small shards. Damaged shards are left for `memefuse cache prune`.
+
+    Args:
+        root: The cache folder.
+
+    Returns:
+        For each stage, its `folder` name and its number of shards `before` and `after`.
+    """
     done = []
     for folder in stage_folders(root):
         before, spec = len(find_shards(folder)), read_spec(folder)
         if spec and before > 1:
             store = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
-            if store.folder == folder:  # Or else it was renamed by hand, and no run reads it.
+            if store.folder == folder:  # Otherwise it was renamed by hand, and is never read.
                 _compact_stage(store)
         done.append(Compacted(folder.name, before, len(find_shards(folder))))
     return done
@@ -44,7 +53,7 @@ def _compact_stage(store: StageStore) -> None:
 
 
 def _lots(shards: list[Path]) -> Iterator[list[Path]]:
-    """Shards of the same columns and provenance that fit into one, oldest first."""
+    """Group shards with the same columns and provenance, oldest first, up to the size limit."""
     lots: dict[object, list[Path]] = defaultdict(list)
     sizes: dict[object, int] = defaultdict(int)
     for path in shards:
@@ -63,10 +72,10 @@ def _lots(shards: list[Path]) -> Iterator[list[Path]]:
 def _merge(store: StageStore, paths: list[Path]) -> None:
     parts = [read_contents(path) for path in paths]
     keys = list(dict.fromkeys(key for part in parts for key in part.keys))
-    # Through the store, so that of two copies of a row it keeps the one that is being served.
+    # Read through the store, so that a duplicated row keeps the copy that is being served.
     columns = {name: store.read(keys, name) for name in parts[0].columns if keys}
     failures = {key: reason for part in parts for key, reason in part.failures.items()}
-    # It is older than all that it replaces, so two merges can never remove each other's shard.
+    # The new shard is dated before those it replaces, so two merges never delete each other's.
     write_shard(store.folder, keys, columns, failures, json.loads(parts[0].provenance), paths[0])
     for path in paths:
         path.unlink(missing_ok=True)

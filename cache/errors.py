@@ -1,4 +1,4 @@
-"""What can go wrong with a cache."""
+"""Exceptions raised by the cache."""
 
 from pathlib import Path
 
@@ -8,7 +8,11 @@ class CacheError(Exception):
 
 
 class DamagedShardError(CacheError):
-    """A shard's bytes are not those that were written."""
+    """A shard is corrupt: its bytes differ from those that were written.
+
+    Args:
+        path: The shard file. It is kept as the attribute `path`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic file writes: write to a temporary file, then rename it."""
 
 import errno
 import json
@@ -15,7 +15,7 @@ TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """A write that finds no room does not say where it went."""
+    """Name `folder` in disk-full errors, which otherwise name no path or an inner file."""
     try:
         yield
     except OSError as error:
@@ -39,7 +39,7 @@ def temporary_file(folder: Path) -> Iterator[Path]:
 
 
 def publish(temporary: Path, final: Path) -> None:
-    """Rename a closed file once its bytes are on disk."""
+    """Flush a closed temporary file to disk, then rename it to `final`."""
     with temporary.open("rb+") as file:
         os.fsync(file.fileno())
     temporary.replace(final)
@@ -47,12 +47,27 @@ def publish(temporary: Path, final: Path) -> None:
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` if the block ends well."""
+    """Write a file so that readers see all of it or none of it.
+
+    Args:
+        path: The file to create or replace. Missing parent folders are created.
+
+    Yields:
+        A temporary path to write to. It is renamed to `path` when the `with` block ends, or removed
+        if the block raises.
+    """
     with temporary_file(path.parent) as temporary:
         yield temporary
         publish(temporary, path)
 
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    """Write a JSON file atomically.
+
+    Args:
+        path: The file to create or replace.
+        value: Any data that JSON can hold.
+        indent: Spaces per level of nesting, or None for a single line.
+    """
     with write_atomically(path) as temporary:
         temporary.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")

@@ -1,4 +1,8 @@
-"""Imported vectors: each file's rows are a part that never changes, and a name lists its parts."""
+"""Storage of imported embeddings.
+
+Each imported file is an immutable *part*. An import's name refers to a list of parts, and each list
+that it has referred to is a *version*.
+"""
 
 import json
 from collections.abc import Mapping
@@ -18,7 +22,7 @@ FOLDER = "imports"
 
 
 def part_store(root: Path, name: str, part: str) -> StageStore:
-    """The folder of one imported file. `part` is the digest of its keys and values."""
+    """The store of one imported file. `part` is the digest of its keys and values."""
     return StageStore(root, name, {"weights": f"import:{name}", "part": part})
 
 
@@ -29,7 +33,7 @@ def import_names(root: Path) -> list[str]:
 
 
 def read_versions(root: Path, name: str) -> list[list[str]]:
-    """Each list of parts that the name has stood for, the current one last."""
+    """Every version of the import, as a list of parts. The current one is last."""
     record = _read(path := _path(root, name))
     if record.get("format", FORMAT) > FORMAT:
         raise CacheError(f"{path} needs a newer memefuse. Upgrade, or choose another --cache.")
@@ -37,20 +41,20 @@ def read_versions(root: Path, name: str) -> list[list[str]]:
 
 
 def current_parts(root: Path, name: str) -> list[str]:
-    """The parts that the name stands for now, less any that were pruned."""
+    """The parts of the import's current version, except any that were pruned."""
     parts = next(reversed(read_versions(root, name)), [])
     return [part for part in parts if find_shards(part_store(root, name, part).folder)]
 
 
 def write_version(root: Path, name: str, parts: list[str]) -> None:
-    """Let the name stand for these parts, which must agree wherever they share a key."""
+    """Make `parts` the current version. Parts that share a key must hold the same row for it."""
     earlier = [version for version in read_versions(root, name) if not _extends(parts, version)]
     record = {"format": FORMAT, "name": name, "versions": [*earlier, parts]}
     write_json(_path(root, name), record)
 
 
 class ImportStore(StageStore):
-    """Reads some `parts` of the import `name` as one stage, with any that were added to them."""
+    """Reads `parts` of the import `name`, and any parts appended to them since, as one stage."""
 
     def __init__(
         self, root: Path, stage: str, identity: Mapping[str, object], name: str, parts: list[str]
@@ -58,7 +62,7 @@ class ImportStore(StageStore):
         super().__init__(root, stage, identity)
         grown = [version for version in read_versions(root, name) if _extends(version, parts)]
         self._root, self._name, self._parts = root, name, grown[-1] if grown else parts
-        # Whether rows that are imported under the name from now on go elsewhere.
+        # True if the name now refers to other parts, so that later imports are not seen here.
         self.is_replaced = not _extends(current_parts(root, name), parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,7 +87,7 @@ def _path(root: Path, name: str) -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Empty for a damaged record, so that importing again mends it."""
+    """An import's record. A damaged one reads as empty, so that importing again repairs it."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         record: dict[str, Any] = json.loads(path.read_bytes())
         if isinstance(record["format"], int) and isinstance(record["name"], str):

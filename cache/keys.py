@@ -1,4 +1,7 @@
-"""Digests: SHA-256 cut to 128 bits, as hex. Changing one orphans every stored row."""
+"""Digests and cache keys: SHA-256 truncated to 128 bits, in hex.
+
+Changing how they are computed makes every stored row unreachable.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +13,14 @@ BLOCK_BYTES = 2**20
 
 
 def digest_bytes(data: bytes) -> str:
+    """Hash bytes.
+
+    Args:
+        data: The bytes to hash.
+
+    Returns:
+        The first 32 hex digits of their SHA-256.
+    """
     return sha256(data).hexdigest()[:KEY_LENGTH]
 
 
@@ -27,17 +38,31 @@ def read_blocks(path: Path) -> Iterator[bytes]:
 
 
 def digest_json(value: object) -> str:
-    """Digest plain data, whatever the order of its dictionaries."""
+    """Hash plain data, whatever the order of its dictionaries' keys.
+
+    Args:
+        value: Any data that JSON can hold.
+
+    Returns:
+        A digest of 32 hex digits.
+    """
     return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
 def row_key(digests: Mapping[str, str]) -> str:
-    """The key of one row, from the digest of each input that its stage reads."""
+    """Compute the cache key of one row.
+
+    Args:
+        digests: The digest of each input that the row's stage reads, by the input's name.
+
+    Returns:
+        A key of 32 hex digits.
+    """
     return row_keys({name: [digest] for name, digest in digests.items()})[0]
 
 
 def row_keys(digests: Mapping[str, Sequence[object]]) -> list[str]:
-    """The same for many rows, from each input's digest in every row."""
+    """`row_key` for many rows at once. `digests` has, for each input, one digest per row."""
     names = sorted(digests)
     form = ",".join(f"{name.replace('%', '%%')}=%s" for name in names)
     rows = map(form.__mod__, zip(*(digests[name] for name in names), strict=True))

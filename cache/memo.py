@@ -1,4 +1,4 @@
-"""A disposable memo of file digests, which spares hashing unchanged files again."""
+"""Remembered file digests, so that unchanged files are not hashed again. Safe to delete."""
 
 import json
 import os
@@ -11,17 +11,18 @@ from typing import Self
 from memefuse.cache.files import write_json
 from memefuse.cache.keys import digest_file, digest_json
 
-# Some file systems keep times to two seconds, so a younger file can change again unseen.
+# Some file systems round times to two seconds, so a newer file could change unnoticed.
 SETTLED_SECONDS = 2.0
 
 
 def stamp_of(status: os.stat_result) -> str:
+    """A string that changes whenever the file does."""
     # The change time catches a replacement that keeps size and modification time.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def receipt_path(root: Path, job: object) -> Path:
-    """Where a finished job may note its results, which hold only while no shard is damaged."""
+    """The file in which a finished job records its results. Finding a damaged shard deletes it."""
     return root / "memo" / f"receipt-{digest_json(job)}.json"
 
 
@@ -32,7 +33,15 @@ def forget_receipts(root: Path) -> None:
 
 
 class DigestMemo:
-    """The digests of the files of one `subject` (a dataset or a model), saved on exit."""
+    """Remembers the digests of one dataset's or model's files between runs.
+
+    Use it in a `with` block, which saves new entries on exit. An entry is valid while the file's
+    size, modification time and change time stay the same.
+
+    Args:
+        root: The cache folder.
+        subject: The dataset or model that the files belong to. Each subject has its own memo file.
+    """
 
     def __init__(self, root: Path, subject: Path) -> None:
         self._path = root / "memo" / f"{digest_json(str(subject))}.json"
@@ -48,23 +57,52 @@ class DigestMemo:
         status: os.stat_result | None = None,
         method: Callable[[Path], str] | None = None,
     ) -> str:
+        """Get a file's digest, hashing the file only if no valid entry exists.
+
+        Args:
+            path: The file.
+            status: Its `stat` result, if the caller already has it.
+            method: The function that hashes a file. By default, SHA-256 truncated to 128 bits.
+
+        Returns:
+            The digest, in hex.
+        """
         status = status or path.stat()
         if (digest := self.recall(path, status)) is None:
             self.remember(path, status, digest := (method or digest_file)(path))
         return digest
 
     def recall(self, path: Path | str, status: os.stat_result) -> str | None:
-        """`path` may also name a part of the file that has this status."""
+        """Look up a digest without reading the file.
+
+        Args:
+            path: The file, or the name of a part of it, such as an archive's member.
+            status: The file's current `stat` result.
+
+        Returns:
+            The remembered digest, or None if there is none or the file has changed.
+        """
         stamp, _, digest = str(self._entries.get(str(path))).partition(" ")
         return digest if stamp == stamp_of(status) else None
 
     def remember(self, path: Path | str, status: os.stat_result, digest: str) -> None:
-        """`status` is from before the file was read."""
+        """Record a digest, unless the file changed too recently for its times to be trusted.
+
+        Args:
+            path: The file, or the name of a part of it.
+            status: The file's `stat` result from before it was read.
+            digest: The digest to record.
+        """
         if self._opened - status.st_ctime > SETTLED_SECONDS:
             self._entries[str(path)] = f"{stamp_of(status)} {digest}"
             self._changed = True
 
     def forget(self, path: Path) -> None:
+        """Drop a file's entry, if it has one.
+
+        Args:
+            path: The file.
+        """
         self._changed |= self._entries.pop(str(path), None) is not None
 
     def __enter__(self) -> Self:

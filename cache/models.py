@@ -1,4 +1,4 @@
-"""Converted models, kept so that each is converted once."""
+"""Cache of models converted to ONNX, so that each is converted only once."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,16 @@ from memefuse.cache.keys import digest_bytes, digest_json
 
 
 def keep_model(root: Path, identity: object, convert: Callable[[], bytes]) -> bytes:
-    """The model that is kept under `identity`. One that is absent or damaged is made anew."""
+    """Read a converted model from the cache, or convert and store it if it is absent or damaged.
+
+    Args:
+        root: The cache folder.
+        identity: JSON data that holds everything that determines the converted model.
+        convert: Converts the model, and returns the ONNX file's bytes.
+
+    Returns:
+        The ONNX file's bytes.
+    """
     folder, key = root / "models", digest_json(identity)[:16]
     for path in sorted(folder.glob(f"{key}-*.onnx")):
         with suppress(OSError):

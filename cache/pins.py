@@ -1,4 +1,7 @@
-"""Which weights a model's name stood for, so that keys are found again without the model."""
+"""Pins: records of which weights a model's name resolved to.
+
+They let cache keys be computed on a machine that lacks the model.
+"""
 
 import json
 from contextlib import suppress
@@ -11,12 +14,20 @@ FORMAT = 1
 
 
 def read_pin(root: Path, name: str) -> str | None:
-    """The weights that the name last stood for."""
+    """Look up the weights that a model's name last resolved to.
+
+    Args:
+        root: The cache folder.
+        name: The name that was given to `write_pin`.
+
+    Returns:
+        The weights' identifier, or None if the pin is absent or unreadable.
+    """
     return next(reversed(read_pins(root, name).values()), None)
 
 
 def read_pins(root: Path, name: str) -> dict[str, str]:
-    """What it last stood for in each place, the latest last. Places go by their digests."""
+    """The name's pinned weights for each location, by the location's digest. The latest is last."""
     try:
         pin = json.loads(_path(root, name).read_bytes())
         return dict(pin.get("places") or {"": str(pin["weights"])})
@@ -25,9 +36,16 @@ def read_pins(root: Path, name: str) -> dict[str, str]:
 
 
 def write_pin(root: Path, name: str, weights: str, place: Path | None = None) -> None:
-    """`place` is where the weights lie, since a relative name can stand for several folders."""
+    """Record the weights that a model's name resolves to. A read-only cache is left as it is.
+
+    Args:
+        root: The cache folder.
+        name: The model's name.
+        weights: The weights' identifier, as it appears in cache keys.
+        place: Where the weights are on disk, since one relative name can refer to several folders.
+    """
     known, own = read_pins(root, name), digest_json(str(place)) if place else ""
-    # An entry with no place is taken for this one if its weights are the same.
+    # An entry with no location and the same weights is replaced by this one.
     places = {key: each for key, each in known.items() if key != own and (key or each != weights)}
     if [*(places := places | {own: weights}).items()] != [*known.items()]:
         pin = {"format": FORMAT, "name": name, "weights": weights, "places": places}

@@ -1,4 +1,4 @@
-"""One shard: an HDF5 file that is written once. docs/cache.md gives the layout."""
+"""Reading and writing shards: immutable HDF5 files, laid out as in docs/reference/formats.md."""
 
 import io
 import json
@@ -35,7 +35,7 @@ Column = Array | list[Array]
 
 @dataclass(frozen=True)
 class Contents:
-    """What a shard holds, less the values."""
+    """A shard's metadata: everything except the columns' values."""
 
     raw_keys: Array  # As they are stored, in ASCII.
     columns: list[str]
@@ -55,9 +55,9 @@ def write_shard(
     provenance: Mapping[str, object],
     before: Path | None = None,
 ) -> Path:
-    """Write a new shard, named by its time (for order) and its checksum (for `verify`).
+    """Write a new shard, named by its time (for ordering) and its checksum (for `verify`).
 
-    It counts as just older than the shard `before`, if that is given.
+    If `before` is given, the new shard is dated just before that one.
     """
     # In memory first. HDF5 reports a full disk late and obscurely, and may crash on closing.
     with h5py.File(image := io.BytesIO(), "w") as file:
@@ -90,7 +90,7 @@ def find_shards(folder: Path) -> list[Path]:
     while True:
         named = sorted(path for path in folder.glob("*.h5") if SHARD_NAME.fullmatch(path.name))
         others = {path for path in named if not path.is_file()}
-        # One that has just gone was merged into a shard that this listing may lack.
+        # A shard that has just vanished was merged into one that this listing may lack.
         if all(map(os.path.lexists, others)):
             return [path for path in named if path not in others]
 
@@ -107,7 +107,7 @@ def read_contents(path: Path) -> Contents:
 
 
 def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Column]]:
-    """The rows in pieces, each after its positions in `rows`. Check `is_intact` first."""
+    """Yield (positions in `rows`, values) in chunks. Check `is_intact` first."""
     with _open(path) as file:
         node = file["columns"][column]
         if isinstance(node, h5py.Group):
@@ -123,8 +123,8 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
             return
         shape, kind, starts = node.chunks, node.dtype, list[int]()
         node.id.chunk_iter(lambda info: starts.append(info.byte_offset))
-    # Not through HDF5, which serves one thread at a time, and whose checksum would take longer
-    # than the one that has just covered the same bytes.
+    # Read the raw bytes. HDF5 serves one thread at a time, and its checksum is slower than the one
+    # that has just covered the same bytes.
     order = np.argsort(rows)
     numbers, slots = np.unique(rows[order] // shape[0], return_inverse=True)
     chunks = np.empty((min(len(numbers), CHUNKS_AT_ONCE), *shape), kind)
@@ -139,7 +139,7 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
 
 
 def checksum_of(path: Path) -> str:
-    """The file's checksum, of the kind that its name has."""
+    """The file's checksum, by the algorithm that its name uses."""
     if len(path.stem.partition("-")[2]) == KEY_LENGTH:
         return digest_file(path)
     crc = 0

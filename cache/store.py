@@ -1,4 +1,4 @@
-"""The rows of one stage: a folder of shards beside a `spec.json`."""
+"""`StageStore`: reads and writes one stage's cached rows, a folder of shards and a `spec.json`."""
 
 import json
 import logging
@@ -40,10 +40,24 @@ Result = TypeVar("Result")
 
 
 class StageStore:
-    """The rows stored under `identity`, which holds everything that decides their values.
+    """The cached rows of one stage, addressed by cache key and column.
 
-    There is no index on disk: the shards' own keys are read when they are first needed. The rows
-    of a damaged shard count as missing.
+    There is no index on disk: the shards' keys are read when they are first needed. The rows of a
+    damaged shard count as missing.
+
+    Args:
+        root: The cache folder.
+        stage: The stage's name, which starts its folder's name.
+        identity: JSON data that holds everything that determines the rows' values. Its digest ends
+            the folder's name.
+
+    Attributes:
+        folder: The stage's folder. The first write creates it.
+        identity: The `identity` that was given.
+        spec: What `spec.json` records, apart from the provenance.
+
+    Raises:
+        CacheError: If the folder has a newer format than this release reads.
     """
 
     def __init__(self, root: Path, stage: str, identity: Mapping[str, object]) -> None:
@@ -51,45 +65,70 @@ class StageStore:
         self.folder = root / f"{stage}-{key}"
         self.identity = identity
         self.spec = {"format": SPEC_FORMAT, "stage": stage, "key": key, "identity": identity}
-        self._intact: dict[Path, str] = {}  # With each one's stamp when it was hashed.
+        self._intact: dict[Path, str] = {}  # Verified shards, each with its stamp at that time.
         self._damaged: list[Path] = []
         if spec := read_spec(self.folder):
             check_format(spec["format"], self.folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process opens the folder for itself, and sees what is there by then."""
+        """Pickle without the index, so that another process sees the folder's current shards."""
         return StageStore, (self.folder.parent, self.spec["stage"], self.identity)
 
     @property
     def failures(self) -> dict[str, str]:
-        """Why each such key has no row."""
+        """The reason for each recorded failure, by cache key."""
         return self._index.failures
 
     @property
     def shards(self) -> list[Path]:
-        """Those that are not known to be damaged."""
+        """The shard files, except those known to be damaged."""
         return list(self._index.shards)
 
     @property
     def has_damage(self) -> bool:
+        """Whether this store has come across a damaged shard."""
         return bool(self._damaged)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that have at least one row."""
         return list(self._index.holders)
 
     def keys(self, column: str) -> list[str]:
+        """List the rows that are stored in a column.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            The distinct cache keys, oldest first.
+        """
         [places] = self._index.of([column])
         return list(dict.fromkeys(map(bytes.decode, places.keys.tolist())))
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
-        """The distinct keys that lack one of the columns, in their given order."""
+        """Find the rows that still have to be computed.
+
+        Args:
+            keys: The cache keys to look for.
+            columns: The columns that each row must have.
+
+        Returns:
+            The distinct keys that lack at least one of the columns, in the given order.
+        """
         keys = list(keys)
         lacks = np.any([places.find(keys) == ABSENT for places in self._index.of(columns)], axis=0)
         return list(dict.fromkeys(keys[row] for row in np.flatnonzero(lacks).tolist()))
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
-        """Check the shards that hold these rows, to find damage that left a file's times alone."""
+        """Checksum the shards that hold these rows, to find damage that left file times unchanged.
+
+        A damaged shard is logged, and its rows count as missing from then on.
+
+        Args:
+            keys: The rows' cache keys. Those that are not stored are ignored.
+            columns: The columns to check.
+        """
         while True:  # Another shard may have a second copy of a damaged one's rows.
             found = [places.find(list(keys)) for places in self._index.of(columns)]
             numbers = {n for own in found for n in np.unique(own[own != ABSENT] >> ROW_BITS)}
@@ -109,13 +148,24 @@ class StageStore:
         failures: Mapping[str, str],
         provenance: Mapping[str, object],
     ) -> None:
-        """Add one shard. Any number of processes may do so at once."""
+        """Add one shard. Any number of processes may write at once.
+
+        Args:
+            keys: The rows' cache keys.
+            columns: The values by column name. Each is an array of shape (rows, ...), or a list
+                with a (length, ...) array per row.
+            failures: For each key that could not be computed, the reason.
+            provenance: JSON data to store with the rows, such as the device and library versions.
+
+        Raises:
+            ValueError: If a column does not have one row per key.
+        """
         for name, column in columns.items():
             if len(column) != len(keys):
                 raise ValueError(f"column {name} has {len(column)} rows for {len(keys)} keys")
         if read_spec(self.folder) is None:
             write_json(self.folder / SPEC_FILE, {**self.spec, "provenance": provenance})
-        index = self._index  # Read now, or it would hold the new shard twice.
+        index = self._index  # Load it first, or the new shard would be indexed twice.
         try:
             index.add(write_shard(self.folder, keys, columns, failures, provenance))
         except FileNotFoundError:
@@ -124,7 +174,21 @@ class StageStore:
                 raise
 
     def read(self, keys: Sequence[str], column: str) -> Column:
-        """One row per key, in order. A key that is not stored is a KeyError."""
+        """Read one column for some rows.
+
+        Args:
+            keys: The rows' cache keys. They may repeat.
+            column: The column's name.
+
+        Returns:
+            One row per key, in order, as an array of shape (keys, ...), or as a list of (length,
+            ...) arrays if the column was written as a list.
+
+        Raises:
+            KeyError: If a key is not stored.
+            DamagedShardError: If a shard that holds a row is damaged, or if a key is not stored and
+                a damaged shard may have held it.
+        """
         while True:
             try:
                 return self._gather(keys, column)
@@ -134,7 +198,7 @@ class StageStore:
                     raise
 
     def refresh(self) -> None:
-        """Index the shards that the folder holds now."""
+        """Rebuild the index, to see shards that other processes have added or removed."""
         self._index = self._read_index()
 
     @cached_property
@@ -183,7 +247,7 @@ class StageStore:
         self._intact[path] = stamp
 
     def _index_sound(self, paths: Sequence[Path]) -> Index:
-        # Before HDF5 opens a shard, since damage can crash or hang that.
+        # Checksum each shard before HDF5 opens it, since damage can crash or hang HDF5.
         def is_sound(path: Path) -> bool:
             status = path.stat()
             remembered = memo.recall(path, status)
@@ -216,7 +280,7 @@ def _room_for(count: int, part: Column) -> Any:
 
 
 def _in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Hashing, reading and copying all release the GIL."""
+    """Map in a thread pool. Hashing, reading and copying all release the GIL."""
     if len(items) < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
@@ -224,14 +288,14 @@ def _in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
 
 def note_damage(shard: Path) -> None:
-    """See to it that no later store takes this shard for sound, on a memo's word."""
+    """Drop the shard's remembered checksum and all receipts, so that later runs check it again."""
     with DigestMemo(shard.parent.parent, shard.parent) as memo:
         memo.forget(shard)
     forget_receipts(shard.parent.parent)
 
 
 def read_spec(folder: Path) -> dict[str, Any] | None:
-    """A stage folder's spec, or None if it has no sound one."""
+    """A stage folder's `spec.json`, or None if it is absent or invalid."""
     try:
         spec: dict[str, Any] = json.loads((folder / SPEC_FILE).read_bytes())
         return spec if isinstance(spec["format"], int) and "identity" in spec else None

@@ -1,4 +1,4 @@
-"""Listing, checking and pruning a cache. Only files named as the cache names them are touched."""
+"""Listing, verifying and pruning a cache. Files that the cache did not name are never touched."""
 
 import re
 import time
@@ -15,7 +15,7 @@ from memefuse.cache.shard import check_format, checksum_of, find_shards, is_inta
 from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
 
 STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")
-# Writing a shard takes under a second, so a temporary file this old has lost its writer.
+# Writing a shard takes under a second, so a temporary file this old is abandoned.
 ABANDONED_SECONDS = 3600
 
 Result = TypeVar("Result")
@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class StageSummary:
+    """One stage folder's name, weights and columns, with its counts and its size on disk."""
+
     folder: str
     weights: str
     columns: list[str]
@@ -33,11 +35,27 @@ class StageSummary:
 
 
 def list_stages(root: Path) -> list[StageSummary]:
+    """Summarise every stage in a cache.
+
+    Args:
+        root: The cache folder.
+
+    Returns:
+        For each stage, its `folder` name, `weights` and `columns`, and its numbers of `rows`,
+        `failed` memes, `shards` and `bytes`. They are sorted by folder.
+    """
     return [_unbroken(_summarise, folder) for folder in stage_folders(root)]
 
 
 def find_damage(root: Path) -> tuple[int, list[Path]]:
-    """Hash every shard. Returns how many there are, and the damaged ones."""
+    """Verify the checksum of every shard.
+
+    Args:
+        root: The cache folder.
+
+    Returns:
+        The number of shards, and the paths of the damaged ones.
+    """
     verdicts = [_unbroken(_judge, folder) for folder in stage_folders(root)]
     damaged = [path for each in verdicts for path, is_sound in each.items() if not is_sound]
     for path in damaged:
@@ -46,7 +64,18 @@ def find_damage(root: Path) -> tuple[int, list[Path]]:
 
 
 def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
-    """The files to prune, each with its reason. `stages` are stage or folder names to drop."""
+    """List the files to prune: damaged shards, abandoned temporary files, and chosen stages.
+
+    Args:
+        root: The cache folder.
+        stages: The stages to drop entirely, each by its name or its folder's name.
+
+    Returns:
+        The reason for removing each file, by path. Pass it to `remove_files`.
+
+    Raises:
+        CacheError: If a name in `stages` matches no folder.
+    """
     folders = stage_folders(root)
     waste = dict.fromkeys(find_damage(root)[1], "damaged")
     for folder in [*folders, root / "memo", root / "pins", root / "models", root / "imports"]:
@@ -72,7 +101,11 @@ def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
 
 
 def remove_files(paths: Iterable[Path]) -> None:
-    """Remove files, and each folder that this leaves empty."""
+    """Remove files, and each folder that this leaves empty.
+
+    Args:
+        paths: The files. Those that are already gone are ignored.
+    """
     for path in paths:
         path.unlink(missing_ok=True)
         with suppress(OSError):
@@ -91,7 +124,7 @@ def stage_folders(root: Path) -> list[Path]:
 
 
 def _unbroken(survey: Callable[[Path], Result], folder: Path) -> Result:
-    """Begins again if a shard is merged or pruned meanwhile."""
+    """Call `survey`, and retry if a shard is merged or pruned meanwhile."""
     while True:
         with suppress(FileNotFoundError):
             return survey(folder)

@@ -1,4 +1,4 @@
-"""Gathers batches into shards, often enough that a kill loses little."""
+"""`ShardWriter`: buffers batches into shards, and flushes often so that a crash loses little."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -14,9 +14,16 @@ FLUSH_BYTES = 64 * 2**20
 
 
 class ShardWriter:
-    """Writes when enough has gathered, and on leaving its `with` block for any reason.
+    """Buffers rows, and writes them as shards.
 
-    The `large` columns go into shards of their own, so that reading the others never checks them.
+    It flushes when a batch brings it to 64 MiB or arrives 20 seconds after the last flush, and on
+    leaving its `with` block for any reason.
+
+    Args:
+        store: The stage to write to.
+        provenance: JSON data to store in each shard.
+        large: Columns that go into separate shards, so that reading the other columns never has to
+            checksum them.
     """
 
     def __init__(
@@ -28,7 +35,15 @@ class ShardWriter:
         self._reset()
 
     def add(self, keys: Sequence[str], columns: Mapping[str, Column]) -> None:
-        # A model's outputs lie among its large temporaries, and would keep that memory from reuse.
+        """Buffer a copy of one batch, and flush if that is due.
+
+        Args:
+            keys: The rows' cache keys.
+            columns: The values by column name, as for `StageStore.write`. Every batch must have the
+                same columns.
+        """
+        # Copied, since outputs allocated among a model's large temporaries block that memory's
+        # reuse.
         self._batches.append((keys, {name: _copy(column) for name, column in columns.items()}))
         for column in columns.values():
             parts = column if isinstance(column, list) else [column]
@@ -37,9 +52,16 @@ class ShardWriter:
             self.flush()
 
     def fail(self, key: str, reason: str) -> None:
+        """Record that a row could not be computed.
+
+        Args:
+            key: The row's cache key.
+            reason: Why, in words for the user.
+        """
         self._failures[key] = reason
 
     def flush(self) -> None:
+        """Write the buffered rows and failures now."""
         batches, failures = self._batches, self._failures
         if batches or failures:
             keys = [key for batch_keys, _ in batches for key in batch_keys]
@@ -48,7 +70,7 @@ class ShardWriter:
             if apart := {name: columns.pop(name) for name in names if name in self._large}:
                 self._store.write(keys, apart, {}, self._provenance)
             self._store.write(keys, columns, failures, self._provenance)
-        self._reset()  # Only now, so that Ctrl-C during a write leaves it to be done again.
+        self._reset()  # Last, so that a write interrupted by Ctrl-C is retried.
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
-"""Heads, fusion and metrics. Knows named input blocks, and no dataset or cache.
+"""Classifier heads, feature fusion and metrics, over named input blocks.
 
-torch, scikit-learn and LightGBM are imported only by the functions that use them.
+This package knows nothing of datasets or the cache. torch, scikit-learn and LightGBM are imported
+only by the functions that use them.
 """
 
 import json
@@ -64,10 +65,20 @@ __all__ = [
 
 
 def load_head(folder: Path, kind: Any = None, trust: Collection[str] = ()) -> Head:
-    """The head that was saved in a folder. Nothing that the folder names is imported.
+    """Load a saved head. No module that the folder names is imported.
 
-    `kind` is the class of a head that is not in `HEADS`, or an estimator that is not
-    scikit-learn's own. `trust` names any further types that a saved estimator may hold.
+    Args:
+        folder: The folder that `Head.save` wrote, such as a run folder.
+        kind: The class of a head that is not in `HEADS`, or an estimator that is not part of
+            scikit-learn.
+        trust: The full names of any further types that a saved estimator may hold.
+
+    Returns:
+        The trained head.
+
+    Raises:
+        HeadError: If the files are missing or damaged, if `kind` is needed, or if an estimator
+            holds a type that is not trusted.
     """
     try:
         if kind is not None:

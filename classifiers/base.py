@@ -29,13 +29,26 @@ Arrays = dict[str, NDArray[Any]]
 
 
 class Validation(NamedTuple):
+    """The validation set, which a head uses for early stopping or model selection.
+
+    Attributes:
+        inputs: Its feature blocks, with the same names as in training.
+        y: Its class indices, of shape (memes,).
+    """
+
     inputs: Inputs
     y: Integers
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Fused rows, with their classes and the weight of each in the loss."""
+    """A fused feature matrix with its labels and sample weights.
+
+    Attributes:
+        x: The standardised features, of shape (memes, width).
+        y: The class indices, of shape (memes,).
+        weight: Each meme's weight in the loss, of shape (memes,). Their mean is 1.
+    """
 
     x: Floats
     y: Integers
@@ -44,15 +57,34 @@ class Sample:
 
 @dataclass(frozen=True)
 class Task:
+    """The training data that `FusedHead` passes to a subclass's `_fit`.
+
+    Attributes:
+        train: The training set.
+        validation: The validation set. Never None for a head that sets `stops_early`.
+        groups: Each training meme's group, of shape (memes,). A split must keep groups whole.
+        classes: The number of classes.
+        widths: The number of columns of each feature, in their order in `x`.
+        second: Each training meme's auxiliary label, with -1 where it is unknown. None if there is
+            no auxiliary task.
+    """
+
     train: Sample
-    validation: Sample | None  # Never None for a head that stops early.
+    validation: Sample | None
     groups: Integers
     classes: int
-    widths: Sequence[int] = ()  # Of each feature's run of columns.
-    second: Integers | None = None  # Each training row's second label, or -1.
+    widths: Sequence[int] = ()
+    second: Integers | None = None
 
     def columns(self, span: slice) -> "Task":
-        """The same task with one feature."""
+        """Restrict the task to one feature, for late fusion.
+
+        Args:
+            span: The feature's columns.
+
+        Returns:
+            A task with the same memes and only those columns.
+        """
 
         def narrow(sample: Sample) -> Sample:
             return replace(sample, x=np.ascontiguousarray(sample.x[:, span]))
@@ -63,44 +95,74 @@ class Task:
 
 @dataclass(frozen=True)
 class Bench:
-    """What a head that fine-tunes works with, and that is none of its settings."""
+    """What a fine-tuning head needs at run time, apart from its settings. It is never saved.
+
+    Attributes:
+        device: The torch device to train and predict on.
+        backbones: A loader for each role that `Head.backbones` names. Given the maximum number of
+            tokens, it returns a transformers model and its tokenizer's JSON.
+        show: Given a label and an epoch's batches, wraps the batches in a progress bar.
+    """
 
     device: str = "cpu"
-    # By role. Given a limit on tokens, each loads a transformers model and its tokenizer's JSON.
     backbones: Mapping[str, Callable[[int], tuple[Any, str]]] = field(default_factory=dict)
-    # Wraps an epoch's batches in a progress bar of this name.
     show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
 
 
 class _ClassName:
+    """A descriptor whose value is the name of the class that it is read from."""
+
     def __get__(self, instance: object, owner: type) -> str:
         return owner.__name__
 
 
 class Head(BaseModel, ABC):
-    """A classifier over named blocks. Its fields are its settings."""
+    """Base class of all classifiers over named feature blocks.
+
+    A head is a pydantic model whose fields are its settings. Every head has `seed`, `seeds`,
+    `class_weights` and `fusion`; the other attributes below are class variables that a subclass may
+    override.
+
+    A subclass implements `fit` and `predict_seeds`. It keeps what it learns in `_arrays` (numpy
+    arrays) and `_facts` (JSON data), which `save` and `load` handle.
+
+    Attributes:
+        seed: The first random seed.
+        seeds: The number of models to average, trained with `seed`, `seed + 1` and so on.
+        class_weights: Whether to weight the loss so that every class counts equally.
+        fusion: How features are combined. One of `fusions`.
+        name: The head's name. By default, the class's name.
+        version: Raise it when the same settings would give other predictions, so that ablations
+            train again.
+        reads_text: Whether it always gets the memes' raw text, as the block "raw-text".
+        reads_features: Whether it accepts cached features.
+        reads_captions: Whether it accepts generated captions as text.
+        reads_sequences: Whether it reads sequences position by position, instead of their mean.
+        fine_tunes: Whether it trains a pretrained model on the device. It then gets progress bars,
+            and a learning rate with warm-up and decay.
+        chooses_on_validation: Whether it selects models on the validation set, which makes its
+            validation score optimistic.
+        fusions: The values of `fusion` that it supports.
+    """
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    name: ClassVar[str] = cast(str, _ClassName())  # Unless a subclass sets one.
-    # Raise it when the same settings would give other predictions, so that ablations train again.
+    name: ClassVar[str] = cast(str, _ClassName())
     version: ClassVar[int] = 1
-    reads_text: ClassVar[bool] = False  # If so, it always gets the block RAW_TEXT.
+    reads_text: ClassVar[bool] = False
     reads_features: ClassVar[bool] = True
     reads_captions: ClassVar[bool] = False
-    reads_sequences: ClassVar[bool] = False  # Position by position, and not as their mean.
-    # Whether it trains a pretrained model, on the device. Its epochs are then shown, and its
-    # learning rate rises and falls over them all.
+    reads_sequences: ClassVar[bool] = False
     fine_tunes: ClassVar[bool] = False
-    chooses_on_validation: ClassVar[bool] = False  # Which flatters its score there.
+    chooses_on_validation: ClassVar[bool] = False
     fusions: ClassVar[tuple[str, ...]] = ("concat",)
 
     seed: int = Field(default=0, ge=0, lt=2**30)
-    seeds: int = Field(default=5, ge=1, le=100)  # Models to average: `seed`, `seed + 1`, ...
+    seeds: int = Field(default=5, ge=1, le=100)
     class_weights: bool = True
     fusion: str = "concat"
 
-    # All that training found: what JSON can hold, and arrays. `fit` replaces both.
+    # The trained state: JSON data and arrays. `fit` replaces both.
     _facts: dict[str, Any] = PrivateAttr(default_factory=dict)
     _arrays: Arrays = PrivateAttr(default_factory=dict)
     _bench: Bench = PrivateAttr(default_factory=Bench)
@@ -109,7 +171,7 @@ class Head(BaseModel, ABC):
     @field_validator("*", mode="before")
     @classmethod
     def _list_as_tuple(cls, value: Any, info: ValidationInfo) -> Any:
-        """A recipe and a saved head can only hold a list."""
+        """Accept a list for a tuple field, since TOML and JSON have no tuples."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         return (
             tuple(value) if isinstance(value, list) and get_origin(annotation) is tuple else value
@@ -126,6 +188,7 @@ class Head(BaseModel, ABC):
 
     @classmethod
     def _why_not(cls, fusion: str) -> str:
+        """The reason, for an error message, why this head does not support `fusion`."""
         if not cls.reads_features:
             return "it reads the text alone, and so has nothing to fuse"
         if "late" in cls.fusions and "gated" not in cls.fusions:
@@ -133,71 +196,128 @@ class Head(BaseModel, ABC):
         return f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
 
     def set_source(self, full_name: str, digest: str) -> Self:
-        """Note how the user named a head that is not built in, and the digest of its code."""
+        """Record where a user-defined head came from.
+
+        Args:
+            full_name: The name that the user gave it, such as "centroid.py:Centroid".
+            digest: The digest of its source code.
+
+        Returns:
+            This head.
+        """
         self._source = full_name, digest
         return self
 
     @property
     def full_name(self) -> str:
-        """What `--head` takes for it."""
+        """The value of `--head` that selects this head."""
         return self._source[0] if self._source else self.name
 
     @property
     def source_digest(self) -> str | None:
+        """The digest of a user-defined head's source code, or None for a built-in head."""
         return self._source[1] if self._source else None
 
     @property
     def gets_text(self) -> bool:
-        """Whether its inputs have the block RAW_TEXT."""
+        """Whether its inputs include the memes' raw text, as the block "raw-text"."""
         return self.reads_text
 
     def forgo_text(self) -> None:
-        """Do without RAW_TEXT, if it can. It is told so where no feature reads the meme's text."""
+        """Stop using the raw text, if it is optional. Called when no feature reads the text."""
 
     @property
     def choices(self) -> dict[str, Any] | None:
-        """What it chose for itself in training, if that is worth a place among the metrics."""
+        """What it selected during training, as JSON data to report with the metrics, or None."""
         return None
 
     @property
     def cautions(self) -> list[str]:
-        """What its training found that the user should be warned of."""
+        """Warnings for the user that arose in training."""
         return []
 
     @property
     def feature_weights(self) -> dict[str, float] | None:
-        """Each feature's share, if it learned how much each is worth. They add up to 1."""
+        """The learned weight of each feature, summing to 1, or None if it learned none."""
         return self._facts.get("feature_weights")
 
     @property
     def before_refit(self) -> "Head":
-        """What scores the validation rows, for a head that in the end trained on them too."""
+        """The model that scores the validation set.
+
+        It is this head, unless the head was finally refitted on the validation set too. Then it is
+        the model from before that refit.
+        """
         return self
 
     def settings_in_effect(self, features: int) -> dict[str, Any]:
-        """What decides its model on so many features, by which an ablation knows its own work."""
+        """List the settings that affect the model. An ablation finds its saved results by them.
+
+        Args:
+            features: The number of features that the head is trained on.
+
+        Returns:
+            The settings by name, without those that are None or have no effect.
+        """
         return self.model_dump(exclude_none=True)
 
     def second_label(self) -> str | None:
-        """The manifest's column that it wants in training, as a block of `Labels`."""
+        """Name the auxiliary label for multi-task training.
+
+        Returns:
+            The manifest column that the head wants as a block of `Labels`, or None.
+        """
         return None
 
     def needs(self) -> list[str]:
-        """The features that it always reads, as STAGE.COLUMN."""
+        """List the features that the head always reads, whichever others are chosen.
+
+        Returns:
+            Their names, each as STAGE.COLUMN.
+        """
         return []
 
     def backbones(self, features: Sequence[str]) -> dict[str, str]:
-        """For each role, the stage whose pretrained model it trains on these features."""
+        """Name the pretrained models that the head fine-tunes.
+
+        Args:
+            features: The chosen features, each as STAGE.COLUMN.
+
+        Returns:
+            For each role, such as "encoder", the recipe's stage whose model fills it.
+        """
         return {}
 
     def regions_for(self, role: str) -> str | None:
-        """The stage whose regions it gives to the pretrained model in this role."""
+        """Name the region features that one of its pretrained models reads.
+
+        Args:
+            role: A role that `backbones` returned.
+
+        Returns:
+            The stage that gives the regions, or None if that model reads none.
+        """
         return None
 
     def check(self, features: Sequence[str]) -> None:
-        """Refuse settings that suit neither these features nor its models, before any long work."""
+        """Validate the settings against the features and pretrained models, before any long work.
+
+        Args:
+            features: The chosen features, each as STAGE.COLUMN.
+
+        Raises:
+            HeadError: If the settings do not suit them.
+        """
 
     def equip(self, bench: Bench) -> Self:
+        """Do the work of `set_context`, which calls this so that overriding it has effect.
+
+        Args:
+            bench: The device, the loaders of pretrained models, and the progress display.
+
+        Returns:
+            This head.
+        """
         self._bench = bench
         return self
 
@@ -209,43 +329,121 @@ class Head(BaseModel, ABC):
         validation: Validation | None = None,
         groups: Integers | None = None,
     ) -> Self:
-        """Train on classes 0 to K - 1. Any split that the head makes keeps `groups` whole."""
+        """Train the head, replacing any earlier training.
+
+        Args:
+            inputs: The feature blocks by name, each with one entry per meme.
+            y: The class indices from 0 to K - 1, of shape (memes,).
+            validation: The validation set. If it is None, a head that needs one holds out part of
+                `inputs`.
+            groups: Each meme's group, of shape (memes,). Any split that the head makes keeps groups
+                whole. By default each meme is its own group.
+
+        Returns:
+            This head.
+
+        Raises:
+            HeadError: If a class has no training meme, or the inputs do not suit the head.
+        """
 
     def fit_rows(
         self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
     ) -> Self:
-        """Train on the rows `kept`, with the rows `held` for validation."""
+        """Train on some rows of a dataset, and validate on others.
+
+        Args:
+            inputs: The whole dataset's feature blocks.
+            y: Its class indices, of shape (memes,).
+            groups: Its groups, of shape (memes,).
+            kept: The indices of the training rows.
+            held: The indices of the validation rows.
+
+        Returns:
+            This head.
+        """
         validation = Validation(take(inputs, held), y[held])
         return self.fit(take(inputs, kept), y[kept], validation, groups[kept])
 
     @abstractmethod
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        """Each seed's probabilities, of shape (seeds, memes, classes)."""
+        """Predict with each seed's model, without calibration.
+
+        Args:
+            inputs: Feature blocks with the same names and widths as in training.
+
+        Returns:
+            Probabilities of shape (seeds, memes, classes). A deterministic head or an ensemble
+            returns a single seed.
+
+        Raises:
+            HeadError: If the head is untrained, or the inputs differ from those of training.
+        """
 
     def predict_proba(self, inputs: Inputs) -> Floats:
-        """The model's probabilities, of shape (memes, classes)."""
+        """Predict class probabilities: the mean over seeds, calibrated if the head has been.
+
+        Args:
+            inputs: Feature blocks with the same names and widths as in training.
+
+        Returns:
+            Probabilities of shape (memes, classes).
+
+        Raises:
+            HeadError: If the head is untrained, or the inputs differ from those of training.
+        """
         return self.join_seeds(self.predict_seeds(inputs))
 
     def join_seeds(self, seeds: Floats) -> Floats:
-        """The mean of the seeds' probabilities, calibrated if the head has been."""
+        """Average the seeds' probabilities, and apply the calibration if there is one.
+
+        Args:
+            seeds: The result of `predict_seeds`, of shape (seeds, memes, classes).
+
+        Returns:
+            Probabilities of shape (memes, classes).
+        """
         return calibrate(mean_of_seeds(seeds), self.calibration)
 
     def calibrate(self, y: Integers, proba: Floats) -> Self:
-        """Learn from held-out memes' classes, and from its probabilities for them until now."""
+        """Fit Platt scaling on held-out memes, replacing any earlier calibration.
+
+        Args:
+            y: Their class indices, of shape (memes,).
+            proba: The head's uncalibrated probabilities for them, of shape (memes, classes).
+
+        Returns:
+            This head. It stays uncalibrated if `y` or `proba` is constant.
+        """
         self._facts = {**self._facts, "calibration": fit_calibration(y, proba)}
         return self
 
     def shift_prior(self, old: float, new: float) -> Self:
-        """Give probabilities for the hateful share `new`, where they were for `old`."""
+        """Adjust a two-class head's calibration to another prevalence of hateful memes.
+
+        Args:
+            old: The share of hateful memes that the probabilities now assume.
+            new: The share that they should assume.
+
+        Returns:
+            This head.
+        """
         self._facts = {**self._facts, "calibration": shift_prior(self.calibration, old, new)}
         return self
 
     @property
     def calibration(self) -> Calibration | None:
+        """The scale and shift that are applied to the logits, or None if it is uncalibrated."""
         return self._facts.get("calibration")
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        """All of a trained head: what JSON can hold, and arrays."""
+        """Export the trained head. `from_state` is the inverse.
+
+        Returns:
+            A JSON record of its name, settings and learned facts, and its arrays by name.
+
+        Raises:
+            HeadError: If the head is untrained.
+        """
         arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
         record = {"head": self.full_name, "settings": self.model_dump()}
         source = {"source_digest": self.source_digest} if self._source else {}
@@ -253,6 +451,15 @@ class Head(BaseModel, ABC):
 
     @classmethod
     def from_state(cls, record: dict[str, Any], arrays: Arrays) -> Self:
+        """Rebuild a trained head from the result of `state`.
+
+        Args:
+            record: The JSON record.
+            arrays: The arrays by name.
+
+        Returns:
+            The trained head.
+        """
         head = cls(**record["settings"])
         head._facts = {name: fact for name, fact in record.items() if name != "settings"}
         head._arrays = arrays
@@ -261,7 +468,16 @@ class Head(BaseModel, ABC):
         return head
 
     def save(self, folder: Path) -> None:
-        """Write files whose names start with `model`."""
+        """Write the trained head as `model.json` and `model.safetensors`.
+
+        Any file that an override adds must also have a name that starts with `model`.
+
+        Args:
+            folder: Where to write. It is created if necessary.
+
+        Raises:
+            HeadError: If the head is untrained.
+        """
         record, arrays = self.state()
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MODEL_FILE).write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
@@ -269,6 +485,17 @@ class Head(BaseModel, ABC):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Load a head of this class. `load_head` also finds the class.
+
+        Args:
+            folder: The folder that `save` wrote.
+
+        Returns:
+            The trained head.
+
+        Raises:
+            HeadError: If the weights are damaged, or the format is newer than this release reads.
+        """
         record = json.loads((folder / MODEL_FILE).read_bytes())
         if (version := record.pop("format")) > FORMAT:
             raise HeadError(f"{folder} has model format {version}. Upgrade memefuse.")
@@ -296,6 +523,7 @@ class Head(BaseModel, ABC):
         return take(inputs, kept), y[kept], groups[kept], Validation(take(inputs, held), y[held])
 
     def _weigh(self, y: Integers) -> Floats:
+        """Each meme's weight in the loss, with a mean of 1."""
         weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
         return np.asarray(weight / weight.mean(), np.float32)
 
@@ -303,6 +531,7 @@ class Head(BaseModel, ABC):
         return Sample(x, y, self._weigh(y))
 
     def _keep_scaling(self, fuse: Concatenation) -> None:
+        """Store the fitted standardisation in the trained state. `_scaling` reads it back."""
         self._facts["widths"] = fuse.widths
         self._arrays |= {"fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
 
@@ -312,7 +541,16 @@ class Head(BaseModel, ABC):
 
 
 class FusedHead(Head):
-    """A head over one fused matrix. A subclass adds `_fit` and `_predict`."""
+    """Base class of heads that read one matrix of concatenated, standardised features.
+
+    A subclass implements `_fit(task)`, which takes a `Task` and returns arrays by name, and
+    `_predict(arrays, x)`, which returns probabilities of shape (seeds, memes, classes). With late
+    fusion, one model is fitted per feature and their probabilities are averaged.
+
+    Attributes:
+        stops_early: A class variable that says whether `_fit` needs a validation set. If so, and
+            none is given, part of the training set is held out.
+    """
 
     fusions: ClassVar[tuple[str, ...]] = ("concat", "late")
     stops_early: ClassVar[bool] = True
@@ -323,7 +561,7 @@ class FusedHead(Head):
 
     @abstractmethod
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        """Shape (seeds, memes, classes)."""
+        """Probabilities of shape (seeds, memes, classes), for `x` of shape (memes, width)."""
 
     def fit(
         self,
@@ -373,7 +611,7 @@ class FusedHead(Head):
         return None
 
     def _parts(self) -> dict[str, slice]:
-        """The columns of each model, by the prefix of its arrays. Late fusion has one a feature."""
+        """Each model's columns, by its arrays' prefix. Late fusion has one model per feature."""
         if self.fusion != "late":
             return {"": slice(None)}
         ends = pairwise(accumulate(self._facts["widths"].values(), initial=0))
@@ -381,20 +619,50 @@ class FusedHead(Head):
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:
-    """From (seeds, memes, classes) to (memes, classes)."""
+    """Average probabilities over seeds.
+
+    Args:
+        seeds: Probabilities of shape (seeds, memes, classes).
+
+    Returns:
+        Their float64 mean, of shape (memes, classes).
+    """
     mean: Floats = seeds.mean(0, dtype=np.float64)
     return mean
 
 
 def under(arrays: Arrays, prefix: str) -> Arrays:
-    """The arrays whose names start with a prefix, by the rest of their names."""
+    """Select the arrays whose names start with a prefix.
+
+    Args:
+        arrays: Arrays by name.
+        prefix: The prefix, such as "seed0/".
+
+    Returns:
+        The matching arrays, with the prefix removed from their names.
+    """
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def pack_json(value: object) -> NDArray[np.uint8]:
-    """For what is too long for `model.json`, which people read."""
+    """Encode JSON data as an array, to keep long values out of the readable `model.json`.
+
+    Args:
+        value: Any data that JSON can hold, such as a vocabulary.
+
+    Returns:
+        The JSON text's bytes, of shape (length,).
+    """
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def unpack_json(packed: NDArray[np.uint8]) -> Any:
+    """Decode the result of `pack_json`.
+
+    Args:
+        packed: The JSON text's bytes, of shape (length,).
+
+    Returns:
+        The data.
+    """
     return json.loads(packed.tobytes())

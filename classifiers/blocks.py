@@ -1,4 +1,4 @@
-"""What a head reads: named blocks, each with one entry per meme."""
+"""Input blocks for heads: vectors, sequences, texts or labels, each with one entry per meme."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,13 @@ RAW_TEXT = "raw-text"  # The name of the block that holds the memes' own text.
 
 @dataclass(frozen=True)
 class Vectors:
-    values: Floats  # (memes, width)
+    """A block with one fixed-width vector per meme, such as an embedding.
+
+    Attributes:
+        values: The vectors, of shape (memes, width). Any other rank raises ValueError.
+    """
+
+    values: Floats
 
     def __post_init__(self) -> None:
         if self.values.ndim != 2:
@@ -29,14 +35,26 @@ class Vectors:
         return len(self.values)
 
     def take(self, rows: Integers) -> "Vectors":
+        """Select memes.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            A block of those memes, in that order.
+        """
         return Vectors(self.values[rows])
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """Grids, tokens or regions, which are too large to hold, and so are read in pieces.
+    """A block with a variable-length sequence per meme, such as patches, tokens or regions.
 
-    `fetch` gives a (length, width) array for each of some `rows` of the source.
+    These are too large to hold in memory, so they are read on demand.
+
+    Attributes:
+        fetch: Given row numbers in the source, returns a (length, width) array for each.
+        rows: Each meme's row number in the source, of shape (memes,).
     """
 
     fetch: Callable[[list[int]], Sequence[Floats]]
@@ -44,23 +62,53 @@ class Sequences:
 
     @classmethod
     def of(cls, items: Sequence[Floats]) -> "Sequences":
+        """Wrap sequences that are already in memory.
+
+        Args:
+            items: A (length, width) array for each meme.
+
+        Returns:
+            A block that reads from `items`.
+        """
         return cls(lambda rows: [items[row] for row in rows], np.arange(len(items)))
 
     def items(self) -> list[Floats]:
+        """Read every sequence into memory.
+
+        Returns:
+            A (length, width) array for each meme.
+        """
         return list(self.fetch(self.rows.tolist()))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, rows: Integers) -> "Sequences":
+        """Select memes, without reading their sequences.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            A block of those memes, in that order.
+        """
         return Sequences(self.fetch, self.rows[rows])
 
     @property
     def width(self) -> int:
+        """The size of the vector at each position."""
         return int(self.read(slice(1))[0].shape[2])
 
     def read(self, rows: Integers | slice) -> tuple[Floats, NDArray[np.bool_]]:
-        """Zero-padded values (rows, longest, width), and a mask (rows, longest) of real ones."""
+        """Read some memes as a padded batch.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            Zero-padded float32 values of shape (rows, longest, width), and a mask of shape (rows,
+            longest) that is False at padding.
+        """
         items = self.fetch(self.rows[rows].tolist())
         lengths = np.array([len(item) for item in items])
         mask = np.arange(lengths.max()) < lengths[:, None]
@@ -69,11 +117,20 @@ class Sequences:
         return values, mask
 
     def lengths(self) -> Integers:
+        """Measure the sequences, which reads all of them.
+
+        Returns:
+            Each meme's number of positions, of shape (memes,).
+        """
         pieces = (self.rows[start : start + PIECE].tolist() for start in range(0, len(self), PIECE))
         return np.array([len(item) for piece in pieces for item in self.fetch(piece)])
 
     def mean(self) -> Vectors:
-        """Each meme's mean over its real positions."""
+        """Mean-pool each sequence. An empty one gives zeros.
+
+        Returns:
+            Vectors of shape (memes, width).
+        """
         pieces = (self.read(slice(start, start + PIECE)) for start in range(0, len(self), PIECE))
         means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in pieces]
         return Vectors(np.concatenate(means, dtype=np.float32))
@@ -81,18 +138,36 @@ class Sequences:
 
 @dataclass(frozen=True)
 class Texts:
+    """A block of raw text.
+
+    Attributes:
+        values: One string per meme.
+    """
+
     values: Sequence[str]
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Integers) -> "Texts":
+        """Select memes.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            A block of those memes, in that order.
+        """
         return Texts([self.values[row] for row in rows])
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A second label, which a head may learn and never reads. -1 is none."""
+    """A block of auxiliary labels, which are a training target and never an input.
+
+    Attributes:
+        values: The class indices, of shape (memes,), with -1 where the label is unknown.
+    """
 
     values: Integers
 
@@ -100,6 +175,14 @@ class Labels:
         return len(self.values)
 
     def take(self, rows: Integers) -> "Labels":
+        """Select memes.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            A block of those memes, in that order.
+        """
         return Labels(self.values[rows])
 
 
@@ -108,12 +191,20 @@ Inputs = Mapping[str, Block]
 
 
 def take(inputs: Inputs, rows: Integers) -> Inputs:
-    """The same rows of every block."""
+    """Select the same memes from every block.
+
+    Args:
+        inputs: Blocks by name.
+        rows: The memes' indices.
+
+    Returns:
+        Blocks of those memes, with the same names.
+    """
     return {name: block.take(rows) for name, block in inputs.items()}
 
 
 def join(first: Block, second: Block) -> Block:
-    """One block's rows, and then those of another of its kind."""
+    """Concatenate the rows of two blocks of the same type."""
     if isinstance(first, Sequences) and isinstance(second, Sequences):
         return Sequences.of([*first.items(), *second.items()])
     if isinstance(first, Texts) and isinstance(second, Texts):

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees through LightGBM."""
+"""The `lightgbm` head: gradient-boosted trees."""
 
 import pickle
 import subprocess
@@ -22,6 +22,17 @@ FEWEST_COLUMNS = 32
 
 
 class LightGbmHead(FusedHead):
+    """Gradient-boosted trees, with early stopping on the validation loss.
+
+    Attributes:
+        learning_rate: The shrinkage of each tree.
+        leaves: The maximum number of leaves in a tree.
+        feature_fraction: The share of columns that each tree sees, raised to give at least 32.
+        bagging_fraction: The share of training memes that each tree sees.
+        max_rounds: The maximum number of boosting rounds.
+        patience: The rounds without improvement before training stops.
+    """
+
     name = "lightgbm"
 
     learning_rate: float = Field(default=0.05, gt=0)

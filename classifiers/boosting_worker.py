@@ -1,4 +1,4 @@
-"""The calls into LightGBM. This file also runs as a script, in a process without torch."""
+"""LightGBM training and prediction. It also runs as a script, in a process without torch."""
 
 import pickle
 import sys

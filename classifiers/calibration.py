@@ -1,4 +1,4 @@
-"""Making probabilities mean what they say, without changing how memes are ranked."""
+"""Probability calibration (Platt scaling) and prior shift. Neither changes a two-class ranking."""
 
 from typing import TypedDict
 
@@ -8,23 +8,39 @@ from memefuse.classifiers.blocks import Floats, Integers
 
 SMALLEST = 1e-12  # A probability of 0 has no logarithm.
 MOST_LOG_SCALE = 3.0
-# Draws the map towards no change, as firmly as about one meme would.
+# L2 penalty towards the identity, about as strong as one meme.
 PULL = 0.1
 
 
 class Calibration(TypedDict):
-    scale: float  # Of every logit.
-    shift: float  # Of the hateful class's. With more classes it is 0, so that no label changes.
+    """The parameters of Platt scaling.
+
+    Attributes:
+        scale: The factor on every logit.
+        shift: The offset on the hateful class's logit. With more than two classes it is 0, so that
+            no predicted label changes.
+    """
+
+    scale: float
+    shift: float
 
 
 def fit_calibration(y: Integers, proba: Floats) -> Calibration | None:
-    """Platt's scaling, on held-out probabilities (memes, classes), if they and `y` vary."""
+    """Fit Platt scaling on held-out memes.
+
+    Args:
+        y: Their class indices, of shape (memes,).
+        proba: Their uncalibrated probabilities, of shape (memes, classes).
+
+    Returns:
+        The parameters, or None if `y` or `proba` is constant.
+    """
     from scipy.optimize import minimize
 
     classes, counts = proba.shape[1], np.bincount(y)
     if np.count_nonzero(counts) < 2 or (proba == proba[0]).all():
         return None
-    # One imagined mistake a class, so that a split with none does not give certainty.
+    # Platt's label smoothing, so that a split with no errors does not give probabilities of 0 or 1.
     doubt = (1 / (counts[y] + 2))[:, None]
     targets = np.where(np.eye(classes, dtype=bool)[y], 1 - doubt, doubt / (classes - 1))
 
@@ -39,18 +55,36 @@ def fit_calibration(y: Integers, proba: Floats) -> Calibration | None:
 
 
 def calibrate(proba: Floats, calibration: Calibration | None) -> Floats:
+    """Apply a calibration.
+
+    Args:
+        proba: Probabilities of shape (memes, classes).
+        calibration: The parameters, or None to leave the probabilities as they are.
+
+    Returns:
+        Calibrated probabilities of the same shape.
+    """
     return proba if calibration is None else np.exp(_log_proba(proba, calibration))
 
 
 def shift_prior(calibration: Calibration | None, old: float, new: float) -> Calibration:
-    """`calibration`, then a change of the prior odds from the hateful share `old` to `new`."""
+    """Adjust a two-class calibration to another prevalence of hateful memes.
+
+    Args:
+        calibration: The parameters so far, or None for the identity.
+        old: The share of hateful memes that it assumes.
+        new: The share to assume instead.
+
+    Returns:
+        Parameters that apply `calibration`, and then the change in prior odds.
+    """
     before = calibration or {"scale": 1.0, "shift": 0.0}
     change = float(np.log(new / (1 - new)) - np.log(old / (1 - old)))
     return {"scale": before["scale"], "shift": before["shift"] + change}
 
 
 def calibrate_threshold(threshold: float | None, calibration: Calibration | None) -> float | None:
-    """The one that divides the calibrated memes as this one divides them before."""
+    """Map a threshold on uncalibrated scores to the equivalent one on calibrated scores."""
     if threshold is None:
         return None
     return float(calibrate(np.array([[1 - threshold, threshold]]), calibration)[0, 1])

@@ -1,4 +1,4 @@
-"""What every head must do, as a check that needs no test framework."""
+"""`check_head`: a conformance check for heads that needs no test framework."""
 
 import tempfile
 from collections.abc import Callable
@@ -33,11 +33,20 @@ def check_head(
     make_data: Callable[..., tuple[Inputs, Integers]] | None = None,
     min_auroc: float = 0.8,
 ) -> None:
-    """Train a head on easy made-up data, and raise AssertionError at the first broken rule.
+    """Train a head on easy synthetic data, and check that it behaves as every head must.
 
-    `head` is an untrained `Head` or scikit-learn classifier, or the class of one. It is left as it
-    is. `make_data(classes=, seed=)` gives inputs and labels in place of the made-up ones.
-    `min_auroc` is what it must reach on memes that it has not seen.
+    It must learn two and three classes, return valid probabilities, leave its inputs unchanged, be
+    reproducible from its seed, and predict the same after saving and loading.
+
+    Args:
+        head: An untrained `Head` or scikit-learn classifier, or the class of one. It is not
+            modified.
+        make_data: Replaces the synthetic data. It is called as `make_data(classes=..., seed=...)`,
+            and returns the inputs and labels of at least 8 memes.
+        min_auroc: The AUROC that the head must reach on unseen memes.
+
+    Raises:
+        AssertionError: At the first rule that the head breaks.
     """
     blank = head if isinstance(head, Head) else new_head(head, {"seeds": 2})
     make_data = make_data or partial(_made_up, blank)
@@ -121,7 +130,7 @@ def _reloaded(fitted: Head, blank: Head) -> Head:
         fitted.save(Path(name))
         try:
             return restore_head(Path(name), blank)
-        except UntrustedTypes as error:  # It has just written them itself.
+        except UntrustedTypes as error:  # This check wrote the file, so its types are safe.
             return restore_head(Path(name), blank, error.names)
 
 

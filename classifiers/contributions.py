@@ -1,4 +1,4 @@
-"""How much each group of features adds to a score, for any head: Shapley values, by sampling."""
+"""Sampled Shapley values: how much each group of features adds to any head's score."""
 
 from collections.abc import Mapping
 
@@ -8,25 +8,26 @@ from memefuse.classifiers.base import Head
 from memefuse.classifiers.blocks import Floats, Inputs, join
 from memefuse.classifiers.memory.neighbours import pieces
 
-# Of a mixed meme, for cutting the work into pieces. Features are some thousands wide.
+# Assumed size of one meme's features, which are some thousands wide. It sets the chunk size.
 CELLS = 2**13
 
 
 def contribute(
     head: Head, inputs: Inputs, sample: Inputs, group_of: Mapping[str, int]
 ) -> tuple[Floats, Floats]:
-    """The sample's mean score (classes,), and each group's share (memes, groups, classes).
+    """The baseline score (classes,), and the Shapley values (memes, groups, classes).
 
-    Each meme of the sample is turned into the scored one, a group at a time, in a seeded order
-    and in its reverse. A group gets the mean change at its step. So the shares add up to the
-    score less the sample's, and with two groups they are exact.
+    The baseline is the mean score of the background `sample`. Each background meme is turned into
+    the scored meme one group at a time, in a seeded order and in its reverse. A group's value is
+    the mean change in score at its step. So the values sum to the score minus the baseline, and
+    with two groups they are exact.
     """
     start, end = head.predict_proba(sample), head.predict_proba(inputs)
     size, count, groups = len(start), len(end), max(group_of.values()) + 1
     turns = np.random.default_rng(0).permuted(np.tile(np.arange(groups), (size, 1)), axis=1)
     turns = np.concatenate([turns, groups - 1 - turns])  # (paths, groups)
     origins = np.tile(np.arange(size), 2)
-    # Whether a group is the scored meme's yet: (paths, steps between the two ends, groups).
+    # Whether each group has been swapped in yet: (paths, intermediate steps, groups).
     swapped = turns[:, None] < np.arange(1, groups)[:, None]
     both = {name: join(sample[name], block) for name, block in inputs.items()}
     shares = []

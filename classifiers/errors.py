@@ -1,4 +1,4 @@
-"""What can go wrong with a head."""
+"""Exceptions raised by heads."""
 
 
 class HeadError(Exception):
@@ -6,7 +6,7 @@ class HeadError(Exception):
 
 
 class UntrustedTypes(HeadError):
-    """A saved estimator holds types that the user has not named."""
+    """A saved estimator holds types that the user has not declared trusted."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__(names)

@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier as a head."""
+"""Adapter that turns any scikit-learn classifier into a head."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,12 +15,17 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.errors import HeadError
 
 MODELS = "estimators"  # The array of fitted objects, which is saved as skops' bytes.
-# A recipe cannot write the first, and the others are spelt so in scikit-learn's documentation.
+# Strings that stand for Python constants. TOML has no None, and scikit-learn's documentation spells
+# the other two this way.
 WORDS = {"None": None, "True": True, "False": False}
 
 
 class EstimatorHead(FusedHead):
-    """It fits a clone for each seed, or one for all if the estimator has no `random_state`."""
+    """A scikit-learn classifier, cloned for each seed, or fitted once if it has no `random_state`.
+
+    Attributes:
+        parameters: The estimator's parameters that the user set, as `set_params` takes them.
+    """
 
     name = "scikit-learn"
     stops_early = False
@@ -32,7 +37,7 @@ class EstimatorHead(FusedHead):
 
     @classmethod
     def of(cls, kind: Any, settings: Mapping[str, Any], module: str | None = None) -> Self:
-        """From an estimator or its class. Settings that are not every head's are its parameters."""
+        """Wrap an estimator or its class. Settings that `Head` lacks go to the estimator."""
         from sklearn.base import clone
 
         given = {
@@ -51,7 +56,7 @@ class EstimatorHead(FusedHead):
                 raise HeadError(f"`{name}`: no such setting. Choose from {', '.join(known)}.")
         with _told("a setting is wrong"):
             head._estimator = estimator.set_params(**given)
-            if hasattr(estimator, "_parameter_constraints"):  # Or it would wait for the features.
+            if hasattr(estimator, "_parameter_constraints"):  # Fail before features are extracted.
                 estimator._validate_params()
         module = module or type(estimator).__module__
         head._module = None if module.partition(".")[0] == "sklearn" else module
@@ -109,7 +114,7 @@ class EstimatorHead(FusedHead):
     def load(
         cls, folder: Path, named: "EstimatorHead | None" = None, trust: Collection[str] = ()
     ) -> Self:
-        """`named` is the same head untrained, whose types are trusted, as those in `trust` are."""
+        """Load it, trusting the types in `trust` and those of `named`, the same head untrained."""
         head = super().load(folder)
         estimator, head._module = (named._estimator, named._module) if named else (None, None)
         for name in (name for name in head._arrays if name.endswith(MODELS)):
@@ -155,7 +160,7 @@ def _proba(model: Any, x: Floats, spread: float, classes: int) -> Floats:
 
 @contextmanager
 def _told(what: str) -> Iterator[None]:
-    """These are how scikit-learn refuses parameters and data."""
+    """Turn scikit-learn's errors about parameters and data into a HeadError that starts `what`."""
     try:
         yield
     except (ValueError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""Fitted scikit-learn estimators as bytes, through skops, which builds only trusted types."""
+"""Saving and loading fitted scikit-learn estimators with skops, which builds only trusted types."""
 
 import io
 import re
@@ -9,10 +9,10 @@ from typing import Any
 
 from memefuse.classifiers.errors import HeadError, UntrustedTypes
 
-# Stands for the module that the user named, whose own name may differ on the next machine.
+# Placeholder for the user's module, whose real name may differ on another machine.
 OWN_MODULE = "own_module"
-# What stock classifiers hold beyond skops' own list. None runs code of the file's choosing, though
-# a forged tree can crash the process.
+# Types in scikit-learn's classifiers that skops does not trust by default. None runs code of the
+# file's choosing, though a forged tree can crash the process.
 _STOCK_PARTS = {
     "calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
     "ensemble._hist_gradient_boosting.predictor": "TreePredictor",
@@ -29,7 +29,7 @@ STOCK = {f"sklearn.{m}.{name}" for m, names in _STOCK_PARTS.items() for name in 
 
 
 def dump(models: list[Any], module: str | None) -> bytes:
-    """`module` is the one in which the user named the estimator, unless it is scikit-learn's."""
+    """Serialise estimators. `module` is the user's module, or None for scikit-learn's own."""
     import skops.io
 
     try:
@@ -42,7 +42,7 @@ def dump(models: list[Any], module: str | None) -> bytes:
 
 
 def load(data: bytes, estimator: Any, module: str | None, trust: Collection[str]) -> list[Any]:
-    """Trusts scikit-learn's types, those that make up the unfitted `estimator`, and `trust`."""
+    """Deserialise, trusting scikit-learn's types, the unfitted `estimator`'s, and `trust`."""
     import skops.io
 
     def stored(name: str) -> str:
@@ -72,7 +72,7 @@ def _types_in(estimator: Any) -> Iterator[str]:
 
 
 def _rename(data: bytes, old: str | None, new: str | None) -> bytes:
-    """The same archive, with one module's types and functions given to another."""
+    """Rewrite a skops archive so that references to the module `old` point to `new`."""
     if old is None or new is None:
         return data
     mention = re.compile(rf'("(?:__module__|module_path)": )"{re.escape(old)}"')

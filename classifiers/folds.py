@@ -1,4 +1,4 @@
-"""Dividing rows so that classes stay balanced and no group is ever on both sides."""
+"""Stratified group k-fold splits: classes stay balanced, and no group is on both sides."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def grouped_folds(y: Integers, groups: Integers, count: int, seed: int) -> list[
 
 
 def most_folds(y: Integers, groups: Integers, at_most: int, seed: int) -> list[Fold]:
-    """As many folds as the rows allow, up to `at_most`. None, if they do not allow two."""
+    """As many folds as the rows allow, up to `at_most`. Empty if they do not allow two."""
     for count in range(at_most, 1, -1):
         try:
             return grouped_folds(y, groups, count, seed)
@@ -34,7 +34,19 @@ def most_folds(y: Integers, groups: Integers, at_most: int, seed: int) -> list[F
 
 
 def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
-    """Hold out about one row in eight, or more where rows are few."""
+    """Hold out about one row in eight, or more where rows are few, keeping groups whole.
+
+    Args:
+        y: The class indices, of shape (memes,).
+        groups: Each meme's group, of shape (memes,).
+        seed: The random seed.
+
+    Returns:
+        The indices of the training rows, and those of the held-out rows.
+
+    Raises:
+        HeadError: If there are too few groups to make such a split.
+    """
     if folds := most_folds(y, groups, 8, seed):
         return folds[0]
     raise HeadError(
@@ -44,9 +56,10 @@ def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
 
 
 def _deal(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
-    """Each row's fold. The most lopsided groups go first, to where they even out the classes.
+    """Assign each row a fold. The most skewed groups go first, wherever they balance the classes.
 
-    StratifiedGroupKFold of scikit-learn 1.8 gives the same folds, in more time than an MLP's fit.
+    StratifiedGroupKFold of scikit-learn 1.8 gives the same folds, but takes longer than fitting an
+    MLP.
     """
     classes, owners = (np.unique(values, return_inverse=True)[1] for values in (y, groups))
     members = np.zeros((owners.max() + 1, classes.max() + 1))

@@ -1,4 +1,4 @@
-"""Joining several blocks into the one matrix that a head reads."""
+"""Early fusion: concatenating and standardising blocks into one feature matrix."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,7 +14,15 @@ FUSIONS = ("concat", "late", "gated", "bilinear", "product", "coattention")
 
 @dataclass(frozen=True)
 class Concatenation:
-    """Blocks side by side, each column standardised. A sequence counts as its mean."""
+    """Concatenates blocks and standardises each column. Sequences are mean-pooled first.
+
+    Calling it on inputs returns their matrix, of shape (memes, total width).
+
+    Attributes:
+        widths: Each block's number of columns, by name, in the order of concatenation.
+        mean: What is subtracted from each column, of shape (total width,).
+        scale: What each column is then divided by, of shape (total width,).
+    """
 
     widths: dict[str, int]
     mean: Floats
@@ -22,7 +30,17 @@ class Concatenation:
 
     @classmethod
     def fit(cls, inputs: Inputs) -> tuple[Self, Floats]:
-        """Learn the scaling from training rows, and return those rows fused."""
+        """Learn each column's mean and standard deviation.
+
+        Args:
+            inputs: The training set's blocks.
+
+        Returns:
+            The fitted concatenation, and the training matrix, of shape (memes, total width).
+
+        Raises:
+            HeadError: If a block is raw text.
+        """
         parts = as_vectors(inputs)
         joined = np.hstack(list(parts.values()), dtype=np.float32)
         spread = joined.std(0, dtype=np.float64).astype(np.float32)
@@ -34,13 +52,20 @@ class Concatenation:
         return fusion, fusion._standardise(joined)
 
     def __call__(self, inputs: Inputs) -> Floats:
-        """Shape (memes, total width), in the order of training."""
+        """The standardised matrix (memes, total width), with blocks in their training order."""
         parts = as_vectors(inputs)
         check_widths(self.widths, {name: part.shape[1] for name, part in parts.items()})
         return self._standardise(np.hstack([parts[name] for name in self.widths], dtype=np.float32))
 
     def weighted(self, shares: Floats) -> tuple[Self, Floats]:
-        """With each block scaled to its share of the variance, and each column's factor."""
+        """Rescale the blocks so that each has a given share of the total variance.
+
+        Args:
+            shares: Each block's share, of shape (blocks,).
+
+        Returns:
+            The rescaled concatenation, and the factor on each column, of shape (total width,).
+        """
         widths = np.array([*self.widths.values()])
         factors = np.sqrt(shares * widths.sum() / widths).repeat(widths).astype(np.float32)
         return replace(self, scale=self.scale / factors), factors

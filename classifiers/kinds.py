@@ -1,4 +1,4 @@
-"""The two kinds of class that give a head: a subclass of `Head`, and a scikit-learn classifier."""
+"""Creating and loading a head from a `Head` subclass or from a scikit-learn classifier."""
 
 from collections.abc import Collection, Mapping
 from inspect import isabstract, isclass
@@ -11,7 +11,7 @@ from memefuse.classifiers.estimator import EstimatorHead, is_estimator
 
 
 def new_head(kind: Any, settings: Mapping[str, Any], module: str | None = None) -> Head:
-    """An untrained head. `module` is where the user named an estimator, if not its class's."""
+    """An untrained head. `module` is where the user defined an estimator instance, if known."""
     if isclass(kind) and issubclass(kind, Head):
         if isabstract(kind):
             raise HeadError(f"it must define {' and '.join(sorted(kind.__abstractmethods__))}.")
@@ -32,7 +32,7 @@ def setting_names(head: Head) -> set[str]:
 
 
 def restore_head(folder: Path, kind: Any, trust: Collection[str] = ()) -> Head:
-    """What was saved in a folder by a head of this class, or of this untrained one's."""
+    """Load a saved head. `kind` is its class, or an untrained instance of it."""
     if isclass(kind) and issubclass(kind, Head):
         loaded: Head = kind.load(folder)
         return loaded

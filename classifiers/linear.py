@@ -12,7 +12,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.weighing import WeighingHead
 
-# Inverse penalties, strongest first, half a decade apart.
+# Values of C to try, from the strongest penalty, half a decade apart.
 PATH = np.logspace(-4, 2, 13)
 FOLDS = 3
 # For too few memes to cross-validate.
@@ -20,13 +20,18 @@ FALLBACK_C = 0.01
 
 
 class LinearHead(WeighingHead):
-    """Its optimum is unique, so one model stands for every seed."""
+    """L2-regularised logistic regression. It is deterministic, so one model serves every seed.
+
+    Attributes:
+        c: The inverse regularisation strength. By default, cross-validation chooses it.
+        weigh_features: Whether to learn a weight per feature. Off, as this is the plain baseline.
+    """
 
     name = "linear"
-    stops_early = False  # The search along the penalties stops early, inside the training rows.
+    stops_early = False  # C is chosen by cross-validation within the training set.
 
-    weigh_features: bool = False  # It is the plain baseline.
-    c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
+    weigh_features: bool = False
+    c: float | None = Field(default=None, gt=0)
 
     def _fit(self, task: Task) -> Arrays:
         return fit_logistic(task, self.c, self.seed)
@@ -36,8 +41,8 @@ class LinearHead(WeighingHead):
 
 
 def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
-    """`weight` (classes, width), `bias` (classes,) and `c`. The rows may be a sparse matrix."""
-    model = _new_model()  # First, since only libraries that are loaded can be limited.
+    """Return `weight` (classes, width), `bias` (classes,) and `c`. The features may be sparse."""
+    model = _new_model()  # First, since threadpoolctl limits only loaded libraries.
     # numpy and scipy each bring a pool of threads, and the two get in each other's way.
     with threadpool_limits(1, "blas"), warnings.catch_warnings():
         # A warm start can be so near the optimum that no step gains in float32.
@@ -51,7 +56,7 @@ def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
 
 
 def predict_logistic(arrays: Arrays, x: Floats) -> Floats:
-    """Shape (1, memes, classes)."""
+    """Probabilities of shape (1, memes, classes)."""
     from scipy.special import softmax
 
     probabilities: Floats = softmax(x @ arrays["weight"].T + arrays["bias"], axis=-1)

@@ -1,4 +1,4 @@
-"""Scoring probabilities of shape (memes, classes). With two classes, the second is hateful."""
+"""Classification metrics and decision thresholds. With two classes, class 1 is hateful."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,9 +19,11 @@ METRIC_TITLES = {
 
 @dataclass(frozen=True)
 class Truth:
+    """The true labels of the evaluated memes, with each meme's group and fold."""
+
     y: Integers
-    groups: Integers  # Memes that are alike, and so are no independent evidence.
-    folds: Integers  # Scores from two folds come from two models, and are never ranked together.
+    groups: Integers  # Memes in one group are near-duplicates, and so not independent evidence.
+    folds: Integers  # Each fold has its own model, so scores are never ranked across folds.
 
     @classmethod
     def of(cls, y: Integers, groups: Integers | None = None) -> Self:
@@ -36,6 +38,8 @@ class Truth:
 
 @dataclass(frozen=True)
 class Answers:
+    """The probabilities and predicted classes of one or more models."""
+
     proba: Floats  # (models, memes, classes)
     predicted: Integers  # (models, memes)
 
@@ -44,10 +48,11 @@ class Answers:
 
 
 def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None = None) -> Floats:
-    """Shape (models, resamples). `counts` (memes, resamples) says how often each meme counts.
+    """Compute a metric for each model and bootstrap resample, as (models, resamples).
 
-    Precision and recall are the hateful class's; with more classes, their macro mean. A metric
-    that needs a class which the memes lack is NaN.
+    `counts` (memes, resamples) says how often each meme is drawn. Precision and recall are the
+    hateful class's; with more classes, their macro mean. A metric is NaN if it needs a class that
+    the memes lack.
     """
     counts = np.ones((len(truth.y), 1)) if counts is None else counts
     with np.errstate(invalid="ignore"):
@@ -72,6 +77,7 @@ def figures(truth: Truth, model: Answers) -> dict[str, Any]:
 
 
 def score(y: Integers, proba: Floats, threshold: float | None) -> dict[str, Any]:
+    """Every metric, for probabilities (memes, classes) and a threshold."""
     return figures(Truth.of(y), Answers(proba[None], decide(proba, threshold)[None]))
 
 
@@ -131,6 +137,7 @@ def _auroc(truth: Truth, proba: Floats, counts: Floats) -> Floats:
 
 
 def _rate(metric: str, y: Integers, predicted: Integers, classes: int, counts: Floats) -> Floats:
+    """A metric that is computed from predicted classes, for each resample."""
     one_hot = np.eye(classes)
     real, said = one_hot[y].T, one_hot[predicted].T
     hits, support, claimed = (real * said) @ counts, real @ counts, said @ counts

@@ -1,4 +1,4 @@
-"""A multi-layer perceptron whose seeds train together, and RGCL, which adds a loss to it."""
+"""The `mlp` head, and the `rgcl` head, which adds a contrastive loss to it."""
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +10,23 @@ from memefuse.classifiers.stacked.settings import MlpSettings
 
 
 class MlpHead(MlpSettings):
+    """A multi-layer perceptron, trained with AdamW and early stopping. All seeds train at once.
+
+    Attributes:
+        width: The size of each hidden layer.
+        layers: The number of hidden layers.
+        dropout: The dropout rate after each hidden layer.
+        learning_rate: AdamW's learning rate.
+        weight_decay: AdamW's weight decay.
+        batch_size: The memes in a training batch.
+        max_checks: The maximum number of validation checks, which come about twice an epoch.
+        patience: The checks without improvement before a seed stops.
+        fusion_width: The output size of gated or product fusion, or the rank of bilinear fusion.
+        auxiliary: The manifest column of a second label, to learn as an auxiliary task.
+        auxiliary_weight: The weight of the auxiliary loss.
+        weigh_features: Whether to learn a weight for each feature, with concat fusion.
+    """
+
     name = "mlp"
     fusions = ("concat", "late", "gated", "bilinear", "product")
 
@@ -42,13 +59,20 @@ class MlpHead(MlpSettings):
 
 
 class RgclHead(MlpHead):
-    """Retrieval-guided contrastive learning, from Mei et al. 2024."""
+    """An MLP with retrieval-guided contrastive learning, from Mei et al. 2024.
+
+    It also has the settings of `MlpHead`.
+
+    Attributes:
+        margin: The triplet loss's margin, in cosine similarity.
+        contrast_weight: The weight of the triplet loss.
+        neighbours: If set, this many nearest training memes vote, in place of the output layer.
+    """
 
     name = "rgcl"
 
     margin: float = Field(default=0.1, ge=0)
     contrast_weight: float = Field(default=1.0, gt=0)
-    # If it is given, so many nearest training memes vote, in place of the output layer.
     neighbours: int | None = Field(default=None, ge=1)
 
     def _fit(self, task: Task) -> Arrays:

@@ -27,6 +27,8 @@ SMALLEST_GAIN = 1e-3
 
 
 class Contrast(NamedTuple):
+    """The margin and the weight of RGCL's triplet loss."""
+
     margin: float
     weight: float
 
@@ -56,6 +58,7 @@ class StackedMlp(nn.Module):
         return x
 
     def finish(self, states: Tensor) -> Tensor:
+        """Logits, from the last hidden layer."""
         return self._layer(states, len(self.weight) - 1)
 
     def _layer(self, x: Tensor, layer: int) -> Tensor:
@@ -65,7 +68,7 @@ class StackedMlp(nn.Module):
 
 
 class _Objective(nn.Module):
-    """The training loss: the label's, and perhaps a second label's and RGCL's."""
+    """The training loss: cross-entropy, plus the auxiliary and contrastive losses if enabled."""
 
     def __init__(
         self, model: StackedMlp, head: MlpSettings, task: Task, contrast: Contrast | None
@@ -142,8 +145,8 @@ def train_seeds(head: MlpSettings, task: Task, contrast: Contrast | None = None)
 
 @torch.no_grad()
 def apply_fusion(head: MlpSettings, widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
-    """What a trained head's fusion makes of features, of shape (seeds, memes, width)."""
-    with torch.device("meta"):  # Its first weights would only be replaced.
+    """Apply a trained head's learned fusion to `x`, giving (seeds, memes, width)."""
+    with torch.device("meta"):  # Skip initialisation, since the weights are loaded next.
         front = LEARNED[head.fusion](
             [torch.Generator("cpu")] * head.seeds, widths, head.fusion_width
         )

@@ -12,15 +12,23 @@ from memefuse.classifiers.linear import fit_logistic, predict_logistic
 
 
 class NgramHead(Head):
-    """TF-IDF of the n-grams within words. Its optimum is unique, so one model is every seed's."""
+    """Logistic regression on the TF-IDF of character n-grams within words.
+
+    It is deterministic, so one model serves every seed.
+
+    Attributes:
+        longest: The maximum number of characters in an n-gram.
+        most_ngrams: The vocabulary's maximum size. The most frequent n-grams are kept.
+        c: The inverse regularisation strength. By default, cross-validation chooses it.
+    """
 
     name = "ngram"
     reads_text = True
     reads_features = False
 
-    longest: int = Field(default=5, ge=1, le=10)  # Characters in an n-gram.
+    longest: int = Field(default=5, ge=1, le=10)
     most_ngrams: int = Field(default=200_000, ge=1)
-    c: float | None = Field(default=None, gt=0)  # The inverse penalty, if it is not to be chosen.
+    c: float | None = Field(default=None, gt=0)
 
     def fit(
         self,

@@ -1,7 +1,7 @@
-"""Probabilities and precision for a queue in which another share of the memes is hateful.
+"""Precision at a deployment prevalence that differs from the labelled data's.
 
-All of it assumes label shift: the queue's hateful memes are like the labelled hateful ones, its
-harmless memes are like the labelled harmless ones, and only their numbers differ.
+All of it assumes label shift: each class looks the same in deployment as in the labelled data, and
+only the class proportions differ.
 """
 
 from typing import Any
@@ -12,11 +12,11 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import Truth
 from memefuse.classifiers.statistics import LEVEL
 
-WIDEST_INTERVAL = 0.5  # A precision that is less sure than this is not given as one number.
+WIDEST_INTERVAL = 0.5  # With a wider interval, precision gets no point estimate.
 
 
 def harmless_weight(y: Integers, prevalence: float) -> float:
-    """How often each harmless meme must count for the hateful ones to be that share."""
+    """The weight on each harmless meme that makes the hateful share equal `prevalence`."""
     return float(y.mean() / (1 - y.mean()) * (1 - prevalence) / prevalence)
 
 
@@ -25,12 +25,11 @@ def precision_at(
 ) -> tuple[Floats, Floats, Floats]:
     """The precision at a prevalence, and both ends of its 95% interval.
 
-    `caught` and `false_alarms` count the flagged memes of `truth`, at one threshold or at many.
-    `times` asks what so many times as many memes would show, if they fared the same.
+    `caught` and `false_alarms` count the true and false positives in `truth`, at one threshold or
+    at many. `times` scales the sample size, keeping the same rates.
 
-    Clopper and Pearson's interval for the hateful share of the flagged memes holds even with no
-    false alarm, and a change of prevalence only multiplies its odds. Each class counts as its
-    number of groups.
+    The Clopper-Pearson interval for precision holds even with no false positives, and a change of
+    prevalence only multiplies its odds. Each class's sample size is its number of groups.
     """
     from scipy.special import betaincinv
 
@@ -46,9 +45,9 @@ def precision_at(
 
 
 def threshold_figures(prevalence: float, truth: Truth, predicted: Integers) -> dict[str, Any]:
-    """What the decisions `predicted` would give at a prevalence. `truth` has both classes.
+    """Precision, recall and FPR of `predicted` at a prevalence. `truth` has both classes.
 
-    `precision` is None where the memes are too few to say more than `precision_interval`.
+    `precision` is None if `precision_interval` is too wide for a point estimate.
     """
     false_alarms, caught = np.bincount(truth.y[predicted == 1], minlength=2).tolist()
     harmless, hateful = np.bincount(truth.y).tolist()

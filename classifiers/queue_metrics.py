@@ -1,4 +1,4 @@
-"""Figures for the top of a review queue: recall at a false-positive rate, and precision at K."""
+"""Metrics for the top of a review queue: recall at a false-positive rate, and precision at K."""
 
 from collections.abc import Callable
 from math import ceil
@@ -13,7 +13,7 @@ from memefuse.classifiers.statistics import FEWEST_GROUPS, MANY_MEMES, group_cou
 
 FALSE_POSITIVE_RATES = (0.01, 0.05)
 FIRST = (10, 50, 100)
-QUEUE_SIZE = 1000  # Of the queue that the first K are taken from, at a stated prevalence.
+QUEUE_SIZE = 1000  # The queue that precision at K assumes, when a prevalence is given.
 # The rule of three: even with no false alarm, n memes only show that the rate is under 3 / n.
 FEWEST_FALSE_ALARMS = 3
 RESAMPLES, FEWER_RESAMPLES = 1000, 200
@@ -22,10 +22,10 @@ Figure = dict[str, Any]
 
 
 def queue_figures(truth: Truth, model: Answers, prevalence: float | None) -> dict[str, Any] | None:
-    """As `metrics.json` has them, or None unless the memes are of exactly two classes.
+    """The queue metrics as `metrics.json` holds them, or None unless there are exactly two classes.
 
-    `model` holds one model's answers. With a `prevalence`, the memes are reweighted to a queue
-    of QUEUE_SIZE in which that share is hateful. Without one, they are the queue as they are.
+    `model` holds one model's predictions. With a `prevalence`, the memes are reweighted to a queue
+    of QUEUE_SIZE in which that share is hateful. Without one, the memes themselves are the queue.
     """
     if model.proba.shape[2] != 2 or len(np.unique(truth.y)) < 2:
         return None
@@ -62,7 +62,7 @@ def queue_figures(truth: Truth, model: Answers, prevalence: float | None) -> dic
 
 
 def _figure(measure: Callable[[], Floats], too_few: str | None, size: float | None) -> Figure:
-    """`measure` gives the value and then each resample's. It is a share of `size` memes."""
+    """A proportion of `size` memes, with its interval. `measure` gives it, then each resample's."""
     if too_few:
         return {"value": None, "interval": None, "too_few": too_few}
     value, *resampled = measure().tolist()
@@ -72,7 +72,7 @@ def _figure(measure: Callable[[], Floats], too_few: str | None, size: float | No
 
 
 def _ranks(folds: Integers, scores: Floats) -> Floats:
-    """The share of its fold that scores above each meme, since each fold has its own model."""
+    """The share of its fold that scores above each meme. Folds' raw scores are not comparable."""
     ranks = np.empty(len(scores))
     for fold in np.unique(folds):
         own = -scores[folds == fold]
@@ -81,15 +81,15 @@ def _ranks(folds: Integers, scores: Floats) -> Floats:
 
 
 class _Curves:
-    """The hateful and the harmless memes down to each rank: as they are, then in each resample."""
+    """Cumulative true and false positives by rank: observed, then in each bootstrap resample."""
 
     def __init__(self, truth: Truth, ranks: Floats) -> None:
         order = np.argsort(ranks)
-        ends = np.flatnonzero(np.diff(ranks[order], append=np.inf))  # No threshold parts a tie.
+        ends = np.flatnonzero(np.diff(ranks[order], append=np.inf))  # No threshold splits a tie.
         resamples = RESAMPLES if len(order) <= MANY_MEMES else FEWER_RESAMPLES
         drawn = group_counts(truth.groups[order], resamples)
         counts = np.hstack([np.ones((len(order), 1), np.float32), *drawn])
-        # Of shape (resamples, ranks), and starting from none.
+        # Each is (resamples, ranks), with a leading column of zeros.
         self.false_alarms, self.caught = (
             np.pad((counts * (truth.y[order, None] == label)).cumsum(0)[ends].T, [(0, 0), (1, 0)])
             for label in (0, 1)
@@ -102,7 +102,7 @@ class _Curves:
             return np.asarray(most.astype(float) / self.caught[:, -1])
 
     def precision_at(self, first: int, prevalence: float | None) -> Floats:
-        """Where the last place falls within a tie, each of its memes counts in part."""
+        """Precision at K = `first`. Memes that tie across rank K count fractionally."""
         found = []
         for caught, false_alarms in zip(self.caught, self.false_alarms, strict=True):
             hits, misses = caught.astype(float), false_alarms.astype(float)

@@ -1,8 +1,8 @@
-"""How much each feature is worth, by automatic relevance determination.
+"""Per-feature weights, learned by automatic relevance determination (ARD).
 
-A Gaussian process has one length scale for each feature, and these maximise its evidence. That
-counts the cost of a feature's noise, which a training loss does not, and it sees what two
-features show only together.
+A Gaussian process has one length scale for each feature, chosen to maximise the marginal
+likelihood. Unlike a training loss, that penalises a noisy feature, and it also captures
+interactions between features.
 """
 
 from collections.abc import Sequence
@@ -12,17 +12,18 @@ import numpy as np
 from memefuse.classifiers.blocks import Floats, Integers
 
 MOST_MEMES = 1000  # The time is cubic, and more change the weights little.
-GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2  # The kernel's rate, and two variances beside its own of 1.
-PULL = 1.0  # Of the prior on each weight's logarithm. With few memes, the prior decides.
+# RBF gamma, noise variance and bias variance. The kernel's own variance is 1.
+GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2
+PULL = 1.0  # Precision of the prior on each log-weight. With few memes, the prior decides.
 STOP = {"maxiter": 10, "ftol": 1e-4}
 DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
 
 
 def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integers) -> Floats:
-    """A share for each run of the standardised columns. They add up to 1.
+    """A weight for each feature, summing to 1. `widths` divides the standardised `x` into features.
 
-    The prior falls as 1, 1/4, 1/9 and so on, since people name first what they trust most. An even
-    one lets a long tail of poor features drown the good ones.
+    The prior falls as 1, 1/4, 1/9 and so on, since people list first the features that they trust
+    most. A uniform prior lets a long tail of poor features drown the good ones.
     """
     from scipy.linalg import cho_factor, cho_solve
     from scipy.optimize import minimize
@@ -42,7 +43,7 @@ def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integer
         factor = cho_factor(kernel + OFFSET + NOISE * identity)
         inverse = cho_solve(factor, identity)
         dual = inverse @ targets
-        misfit = (targets * dual).sum() / len(rows)  # The best overall variance.
+        misfit = (targets * dual).sum() / len(rows)  # The maximum-likelihood signal variance.
         by_kernel = (inverse - dual @ dual.T / misfit) / 2
         by_share = -GAMMA * (distances @ (by_kernel * kernel).ravel())
         away = point - prior
@@ -58,7 +59,7 @@ def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integer
 
 
 def _sample(y: Integers, groups: Integers) -> Integers:
-    """One meme of each group, since copies favour whatever recognises them. Rare classes first."""
+    """A class-balanced subsample, with one meme per group, since duplicates reward memorising."""
     rows = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
     turns = np.empty(len(rows), int)
     for label in np.unique(y[rows]):

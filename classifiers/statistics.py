@@ -1,7 +1,7 @@
-"""Intervals for several variants that were scored on the same memes.
+"""Paired bootstrap confidence intervals for variants that were scored on the same memes.
 
-One bootstrap serves them all. It draws groups of memes, the same for every variant, so that
-differences are paired; and it draws the error that each variant has from its choice of seeds.
+The bootstrap resamples groups of memes, the same for every variant, so that differences are paired.
+It also adds each variant's variation over seeds.
 """
 
 import zlib
@@ -16,41 +16,43 @@ from memefuse.classifiers.metrics import Answers, Truth, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
 LEVEL, NORMAL_REACH = 0.95, 1.959964
-FEWEST_GROUPS = 5  # Of each class. With fewer, no interval keeps to its level.
+FEWEST_GROUPS = 5  # Per class. With fewer, no interval has its nominal coverage.
 RESAMPLES, FEWER_RESAMPLES, MANY_MEMES = 4000, 1000, 20_000
 CELLS_AT_ONCE = 2**20
-ROUNDING = 1e-9  # A smaller difference is none.
+ROUNDING = 1e-9  # A smaller difference counts as zero.
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A point estimate, with its confidence interval if there is one."""
+
     value: float
     low: float | None = None
     high: float | None = None
 
     @property
     def sign(self) -> int | None:
-        """1 or -1 if the whole interval lies on that side of zero, and else 0. None without one."""
+        """1 or -1 if the interval is wholly above or below zero, else 0. None with no interval."""
         if self.low is None or self.high is None:
             return None
         return int(self.low > ROUNDING) - int(self.high < -ROUNDING)
 
 
 class Scored(NamedTuple):
-    """What several variants said of one dataset's memes."""
+    """Several variants' predictions on one dataset, with its true labels."""
 
     truth: Truth
     variants: Mapping[str, Answers]
-    # Where a variant's answers are an ensemble's, the score of each of its members.
+    # For variants that average several seeds, each seed's own score.
     seeds: Mapping[str, Floats] | None = None
 
 
 class _Draws(NamedTuple):
-    """Each variant's error in each resample."""
+    """Each variant's deviation in each resample, due to the memes and due to the seeds."""
 
     by_memes: dict[str, Floats]
     by_seeds: dict[str, Floats]
-    size: float  # The independent memes that would tell as much.
+    size: float  # The effective sample size.
 
 
 def compare(
@@ -97,12 +99,12 @@ def compare_means(
         scores[name] = Estimate(value, float(max(0, min(ends))), float(min(1, max(ends))))
     if not gaps:
         return scores, {}
-    # They share the level at which they jointly cover, which allows for variants that err alike.
+    # One quantile for all, chosen for joint coverage, which allows for correlated variants.
     deviations = abs(np.array([errors[name] - errors[baseline] for name in gaps]))
     ordered = np.sort(deviations, 1)
     ranks = [np.searchsorted(*pair) for pair in zip(ordered, deviations, strict=True)]
     reaches = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]
-    reaches += 0 if metric == "auroc" else 0.5 / size  # A count moves by whole memes.
+    reaches += 0 if metric == "auroc" else 0.5 / size  # Continuity correction.
     return scores, {
         name: Estimate(gap, max(-1.0, gap - reach), min(1.0, gap + reach))
         for (name, gap), reach in zip(gaps.items(), reaches.tolist(), strict=True)
@@ -110,14 +112,14 @@ def compare_means(
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
-    """The 95% interval of a share that was found among so many."""
+    """The 95% Wilson interval for the proportion `share` of `count` trials."""
     pull = NORMAL_REACH**2 / count
     reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
     return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
 def group_counts(groups: Integers, resamples: int, seed: int = 0) -> Iterator[Floats]:
-    """How often each meme counts when its group is drawn, in pieces of (memes, some resamples)."""
+    """Bootstrap over groups. Yields how often each meme is drawn, in (memes, resamples) chunks."""
     random = np.random.default_rng(seed)
     groups = np.unique(groups, return_inverse=True)[1]
     count, step = groups.max() + 1, max(1, CELLS_AT_ONCE // len(groups))
@@ -131,21 +133,21 @@ def _draw(metric: str, scored: Scored, classes: int, resamples: int, seed: int) 
 
     truth, variants, seeds = scored
     fewest = (sizes := truth.groups_per_class(classes)).min()
-    # A bootstrap is too sure of a small sample, much as a normal interval is beside Student's.
+    # Bootstrap intervals are too narrow on small samples, so widen them as Student's t does.
     widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / NORMAL_REACH * np.sqrt(fewest / (fewest - 1))
     by_memes, by_seeds = {}, {}
     for name, drawn in _resample(metric, truth, variants, resamples, seed).items():
         own = measure(metric, truth, variants[name]).ravel()
         by_memes[name] = widen * (drawn - own.mean())
         by_seeds[name] = _seed_errors(seeds[name] if seeds else own, len(drawn))
-    # Where the classes count equally, the memes tell as much as a balanced sample of this size.
+    # The effective sample size of a metric that weights the classes equally.
     balanced = len(sizes) ** 2 / (1 / sizes).sum()
     size = balanced if metric in ("auroc", "f1_macro") else len(np.unique(truth.groups))
     return _Draws(by_memes, by_seeds, size)
 
 
 def _mean(errors: Sequence[Floats]) -> Floats:
-    """Over datasets. One whose score was undefined in some resamples has fewer."""
+    """The mean over datasets, truncated to the fewest resamples in which a score was defined."""
     mean: Floats = np.mean([each[: min(map(len, errors))] for each in errors], 0)
     return mean
 
@@ -163,10 +165,10 @@ def _resample(
 
 
 def _seed_errors(scores: Floats, count: int) -> Floats:
-    """From Student's t. Resampling so few seeds would make their mean look far too sure."""
+    """Draw the mean score's error from Student's t. A bootstrap of so few seeds is too narrow."""
     if len(scores) < 2:
         return np.zeros(count)
-    # By the scores, so that a model's interval depends on neither its name nor its rivals.
+    # Seeded by the scores, so that an interval depends on neither a name nor other variants.
     draws = np.random.default_rng(zlib.crc32(scores.tobytes())).standard_t(len(scores) - 1, count)
     errors: Floats = draws * scores.std(ddof=1) / np.sqrt(len(scores))
     return errors

@@ -1,4 +1,4 @@
-"""The threshold that a user asks for: a number, or a precision or a recall on validation."""
+"""Choosing a decision threshold: a fixed value, or a target precision or recall on validation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,22 +12,25 @@ from memefuse.classifiers.metrics import Truth, choose_threshold
 from memefuse.classifiers.prevalence import harmless_weight, precision_at
 from memefuse.classifiers.statistics import wilson
 
-FEWEST_FLAGGED = 5  # A precision that fewer memes show is luck.
-SLACK = 0.1  # A figure that may be further than this below the wanted one gets a warning.
+FEWEST_FLAGGED = 5  # Precision on fewer flagged memes is mostly luck.
+SLACK = 0.1  # Warn if the interval reaches further than this below the target.
 TARGETS = ("threshold", "min_precision", "min_recall")
-RAREST = 1e-6  # Of either class. Beyond it, probabilities would round to 0 or 1.
-MOST_TIMES = 1e5  # A precision that so many times the memes would not show is out of reach.
+RAREST = 1e-6  # The lowest prevalence of either class. Below it, probabilities round to 0 or 1.
+# A precision that needs this many times the validation memes counts as unreachable.
+MOST_TIMES = 1e5
 
 
 @dataclass(frozen=True)
 class Wish:
+    """How the user wants the threshold chosen. At most one of the first three fields may be set."""
+
     threshold: float | None = None
     min_precision: float | None = None
     min_recall: float | None = None
     prevalence: float | None = None  # The hateful share of the queue that the threshold is for.
 
     def or_flag(self, flag: str | None) -> Self:
-        """With the target that `flags` once gave as `flag`, unless it has one of its own."""
+        """Fall back to the target in `flag`, a saved item of `flags`, if none is set here."""
         if self.flags or not flag:
             return self
         name, value = flag.removeprefix("--").split()
@@ -35,7 +38,7 @@ class Wish:
 
     @property
     def flags(self) -> list[str]:
-        """Those that set the threshold, as they would be typed."""
+        """The command-line flags that set the threshold, as they would be typed."""
         return [f"--{name.replace('_', '-')} {value:g}" for name, value in self._targets.items()]
 
     @property
@@ -43,6 +46,7 @@ class Wish:
         return {name: value for name in TARGETS if (value := getattr(self, name)) is not None}
 
     def check(self, classes: int) -> None:
+        """Raise HeadError if the fields conflict, are out of range, or do not suit `classes`."""
         if len(self.flags) > 1:
             raise HeadError(f"{' and '.join(self.flags)} each set the threshold. Give only one.")
         if any(not 0 <= value <= 1 for value in self._targets.values()):
@@ -64,7 +68,7 @@ class Wish:
             )
 
     def check_validation(self, y: Integers) -> None:
-        """Refuse a prevalence if these validation labels leave nothing to reweight."""
+        """Raise HeadError if a prevalence is set and the validation labels have only one class."""
         if self.prevalence is not None and len(np.unique(y)) < 2:
             raise HeadError(
                 f"--prevalence {self.prevalence:g} needs a validation split with both classes. "
@@ -77,10 +81,11 @@ class Wish:
         return choose_threshold(y, proba, weight)
 
     def grant(self, y: Integers, proba: Floats, groups: Integers | None = None) -> float:
-        """The most recall at the wanted precision, or the highest cut with the wanted recall.
+        """The threshold with the best recall at `min_precision`, or the highest at `min_recall`.
 
-        At a prevalence, a few false alarms decide the precision, so the lower end of its interval
-        must reach the wanted one. There, memes that share one of `groups` count as one.
+        At a prevalence, a few false positives decide the precision, so the lower end of its
+        interval must reach the target. For that interval, memes that share one of `groups` count as
+        one.
         """
         if self.threshold is not None:
             return self.threshold
@@ -107,11 +112,11 @@ class Wish:
         return float(np.append(scores, 0)[best : best + 2].mean())
 
     def cautions(self, y: Integers, proba: Floats, groups: Integers | None = None) -> Iterator[str]:
-        """A warning, if too few validation memes stand behind the wanted precision or recall."""
+        """Yield a warning if too few validation memes support the target precision or recall."""
         if (wanted := self.min_precision or self.min_recall) is None:
             return
         flagged = proba[:, 1] >= self.grant(y, proba, groups)
-        if self.prevalence and self.min_precision:  # It was chosen by its lower end.
+        if self.prevalence and self.min_precision:  # The lower bound already meets the target.
             return
         hits = y[flagged] == 1 if self.min_precision else flagged[y == 1]
         if (low := wilson(hits.mean(), len(hits))[0]) < wanted - SLACK:
@@ -124,8 +129,11 @@ class Wish:
 def _sure_precision(
     prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
 ) -> Floats:
-    """Each threshold's lowest plausible precision. If none is enough, it says what would be."""
-    # One that catches no more than the one before, or could catch more for free, is never best.
+    """Each threshold's lower confidence bound on precision.
+
+    If none reaches `wanted`, the HeadError says how many validation memes would be needed.
+    """
+    # Skip dominated thresholds: no new true positive, or more to gain with no false positive.
     ahead = np.diff(false_alarms, append=false_alarms[-1] + 1) > 0
     gains = np.diff(caught, prepend=0) > 0
     rows = np.flatnonzero(ahead & gains & (caught + false_alarms >= FEWEST_FLAGGED))
@@ -156,7 +164,7 @@ def _sure_precision(
 def _times_as_many(
     prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
 ) -> float | None:
-    """The factor on the memes at which a threshold would be sure. None unless more would help."""
+    """The factor on the sample size at which the lower bound reaches `wanted`, if any does."""
     from scipy.optimize import brentq
 
     def margin(log_times: float) -> float:

@@ -1,4 +1,4 @@
-"""A head that learns how much each feature is worth, so that a poor one does little harm."""
+"""`WeighingHead`: a base class that learns feature weights, to limit the harm of poor features."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,7 +9,15 @@ from memefuse.classifiers.relevance import learn_weights
 
 
 class WeighingHead(FusedHead):
-    small_share: ClassVar[float] = 0.0  # A share of this size is halved, and less is cut further.
+    """Base class of heads that scale each feature by a learned relevance before training.
+
+    Attributes:
+        weigh_features: Whether to learn the weights. It applies to concat fusion of several
+            features.
+    """
+
+    # A weight of this size is halved, and smaller ones shrink more.
+    small_share: ClassVar[float] = 0.0
 
     weigh_features: bool = True
 

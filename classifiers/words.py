@@ -1,4 +1,4 @@
-"""A text's words, in any script."""
+"""Word tokenisation for any script."""
 
 import regex
 
@@ -8,5 +8,5 @@ _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:['\u200c\u200d]+[\p{L}\
 
 
 def split_words(text: str) -> list[str]:
-    """In lower case, and without punctuation."""
+    """The text's words, in lower case and without punctuation."""
     return list(_WORD.findall(text.lower().replace("\u2019", "'")))

@@ -1,4 +1,4 @@
-"""Extractors: pretrained models as functions from a batch to named columns.
+"""Feature extractors: pretrained models that map a batch of memes to named columns.
 
 This package knows no dataset paths, labels or HDF5, and imports torch only when a model loads.
 """

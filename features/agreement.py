@@ -1,4 +1,4 @@
-"""How well captions, the meme's text and its picture agree, in a space that they share."""
+"""Cosine similarities between the embeddings of a meme's picture, text and captions."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import combinations, pairwise
@@ -16,14 +16,18 @@ if TYPE_CHECKING:
 
 
 class Agreement(Extractor):
-    """Gives `scores`: the cosine of each pair of embeddings, in the order (1, 2), (1, 3), ..."""
+    """Gives `scores`, the cosine of each pair of embeddings, in the order (1, 2), (1, 3), ...
+
+    Attributes:
+        between: The stages whose embeddings are compared. They must share one embedding space.
+    """
 
     reads = ()
     vectors = ("scores",)
 
     model: Literal["cosine"] = "cosine"
     revision: None = None
-    between: list[str] = Field(min_length=2)  # Stages.
+    between: list[str] = Field(min_length=2)
 
     def sources(self) -> dict[str, str]:
         return {f"{stage}.embedding": f"{stage}.embedding" for stage in self.between}
@@ -49,6 +53,7 @@ class Agreement(Extractor):
 
 
 def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]) -> None:
+    """Raise ModelError if these stages have different weights. User-defined ones are skipped."""
     known = [stage for stage in stages if not _is_users_own(signatures[stage])]
     for first, other in pairwise(known):
         if (own := signatures[other]["weights"]) != (shared := signatures[first]["weights"]):
@@ -59,6 +64,7 @@ def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]
 
 
 def doubt_one_space(signatures: Mapping[str, Signature]) -> str | None:
+    """A warning if a stage is user-defined or imported, so that its embedding space is unknown."""
     if own := [stage for stage, signature in signatures.items() if _is_users_own(signature)]:
         return (
             f"memefuse cannot tell what space {own[0]} is in. The cosines mean something only if "

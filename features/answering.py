@@ -1,4 +1,4 @@
-"""A vision-language model's answers to a meme's questions, with no generation."""
+"""Scoring yes/no questions with a vision-language model's logits, without generating text."""
 
 import inspect
 import logging
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class Answerer:
-    """The picture and the text are read once, and all the questions go on from their KV cache."""
+    """Encodes the picture and the text once, and runs every question from that KV cache."""
 
     def __init__(self, model: Any, questions: Questions, device: Device) -> None:
         self._model, self._questions, self._device = model, questions, device
-        # transformers has renamed it.
+        # transformers has renamed this argument.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_name = "cache" if is_renamed else "past_key_values"
         model.get_output_embeddings().register_forward_hook(self._refine_logits)
@@ -33,11 +33,14 @@ class Answerer:
             self._forward = self._apart
 
     def answer(self, asked: Asked) -> Outputs:
-        """The first question's state at each layer, and each question's log-odds of yes."""
+        """The first question's hidden state at each layer, and each question's log-odds of yes."""
         return self._device.run(partial(self._forward, asked.endings), **asked.first)
 
     def _shares_soundly(self) -> bool:
-        """Some models let the picture attend to the question, or cannot copy their cache."""
+        """Whether sharing the KV cache gives the same result as a full forward pass.
+
+        Some models let the picture attend to the question, or cannot copy their cache.
+        """
         picture = Image.linear_gradient("L").convert("RGB")
         asked = self._questions.about(picture, "good morning")
         whole = self._device.run(partial(self._apart, asked.endings[:1]), **asked.first)[0][-1]
@@ -82,7 +85,7 @@ class Answerer:
     def _with_ending(
         self, inputs: dict[str, Tensor], cut: int, ending: list[int]
     ) -> dict[str, Tensor]:
-        """The inputs with other tokens in place of the last `cut`. Masks follow the tokens."""
+        """The inputs with their last `cut` tokens replaced by `ending`, and masks to match."""
         ids, changed = inputs["input_ids"], {}
         for name, values in inputs.items():
             if name == "labels":  # Some processors prepare for training.
@@ -97,7 +100,7 @@ class Answerer:
         return changed
 
     def _refine_logits(self, head: nn.Linear, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
-        """Those of the answers in float32, since bfloat16 rounds a logit to the nearest eighth."""
+        """Recompute the yes and no logits in float32. bfloat16 rounds them to about 1/8."""
         ids, logits = [*self._questions.yes, *self._questions.no], logits.float()
         with self._device.precision(half=False):
             bias = None if head.bias is None else head.bias[ids].float()

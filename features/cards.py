@@ -1,4 +1,4 @@
-"""NVIDIA cards that are there, and that this build of torch cannot use."""
+"""Detecting NVIDIA GPUs that the installed torch build cannot use, and explaining the fix."""
 
 import os
 import re
@@ -14,13 +14,13 @@ QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=
 
 
 def usable_cards() -> list[int]:
-    """torch counts a card as available even where it has no kernels for it."""
+    """The indices of the GPUs that torch has kernels for. It reports others as available too."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [index for index in range(count) if _has_kernels(index)]
 
 
 def explain_unused_card() -> str | None:
-    """What to tell a user for whom no card is usable. None if there is none, or it is hidden."""
+    """Why no GPU is usable, and the fix. None if there is no GPU, or the user has hidden it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     listing = _list_cards()

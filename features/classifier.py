@@ -1,4 +1,4 @@
-"""Any transformers classifier of texts or of pictures, as a source of features."""
+"""Embeddings and logits from any transformers text or image classifier."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -21,7 +21,11 @@ VECTORS = ("embedding", "logits")
 
 
 class TextClassifier(TextReader):
-    """Gives `embedding` (width,), which its output layer reads, and `logits` (classes,)."""
+    """Gives `logits` (classes,), and `embedding` (width,), the input of the output layer.
+
+    Attributes:
+        max_tokens: The number of tokens to which a text is truncated.
+    """
 
     vectors = VECTORS
 
@@ -55,7 +59,7 @@ class TextClassifier(TextReader):
 
 
 class ImageClassifier(Extractor):
-    """Gives `embedding` (width,), which its output layer reads, and `logits` (classes,)."""
+    """Gives `logits` (classes,), and `embedding` (width,), the input of the output layer."""
 
     reads = ("image",)
     vectors = VECTORS
@@ -83,9 +87,9 @@ class ImageClassifier(Extractor):
 
 
 class _Classifier:
-    """A model with its output layer taken out, so that what the layer reads can be kept.
+    """A classifier split before its output layer, so that the layer's input can be returned.
 
-    Each family pools in its own way. This leaves the pooling to the model.
+    Each model family pools in its own way, and this leaves the pooling to the model.
     """
 
     def __init__(self, model: Any, extractor: Extractor, device: "Device") -> None:

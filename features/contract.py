@@ -1,4 +1,4 @@
-"""What every extractor must do, as a check that needs no test framework."""
+"""`check_extractor`: a conformance check for extractors that needs no test framework."""
 
 import pickle
 from collections.abc import Sequence
@@ -13,10 +13,19 @@ SIZES = [(40, 30), (1, 1), (300, 200), (3000, 2), (32, 32)]
 
 
 def check_extractor(extractor: Extractor, memes: Sequence[Inputs] | None = None) -> None:
-    """Run an extractor on the CPU, and raise AssertionError at the first broken rule.
+    """Run an extractor on the CPU, and check that it behaves as every extractor must.
 
-    `memes` are its inputs, which must all differ. By default they are five made-up ones, with
-    awkward sizes and texts, and with random rows of width 32 for the stages that it reads.
+    It must give the columns that it declares, with finite values that depend on the input, and that
+    change neither with the batch nor when it is loaded again.
+
+    Args:
+        extractor: An extractor with its settings.
+        memes: The inputs to run it on, which must all differ. By default, five synthetic memes with
+            awkward sizes and texts, and random rows for its source stages (embeddings are 32 wide).
+
+    Raises:
+        AssertionError: At the first rule that the extractor breaks.
+        TypeError: If `extractor` is not an instance of `Extractor`.
     """
     from memefuse.features.device import Device
 
@@ -80,7 +89,7 @@ def check_extractor(extractor: Extractor, memes: Sequence[Inputs] | None = None)
 
 
 def made_up_memes(extractor: Extractor) -> list[Inputs]:
-    """Only what the extractor declares, with random rows for the earlier stages."""
+    """Synthetic memes with only the declared inputs, and random rows for the source stages."""
     from PIL import Image
 
     random, memes = np.random.default_rng(0), list[Inputs]()

@@ -1,4 +1,4 @@
-"""Where a model runs, and the fastest exact way to run it there."""
+"""`Device`: runs models on the CPU, CUDA or MPS, and handles precision, batching and threads."""
 
 import gc
 import logging
@@ -25,21 +25,24 @@ Module = TypeVar("Module", bound=nn.Module)
 Forward = Callable[..., Sequence[Tensor]]
 Outputs = list[NDArray[np.float32]]
 
-LARGEST_SHARED_BATCH = 64  # Unless there are more cores than that. It bounds the memory.
+LARGEST_SHARED_BATCH = 64  # Bounds the memory, unless there are more cores than this.
 CUDA_STREAMS = 3  # One batch is copied in, one is computed, and one is copied out.
 
 
 class Device:
-    """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+    """The device that models run on. `name` is `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+
+    On the CPU, a batch is split over *lanes*: threads that each run the model on one core.
+    """
 
     def __init__(self, name: str = "auto") -> None:
         self.name = _choose(name)
         self.is_cuda = self.name.startswith("cuda")
         self.batch_size = 64 if self.is_cuda else 8 if self.name == "cpu" else 32
-        # Only OpenMP lets one thread have a count of its own.
+        # Only OpenMP lets each thread set its own torch thread count.
         has_lanes = self.name == "cpu" and torch.backends.openmp.is_available()
         self._lanes = torch.get_num_threads() if has_lanes else 1
-        # The batches that it takes at once. With a second, no lane waits for the slowest.
+        # The batches in flight. With a second one, no lane waits for the slowest.
         self.streams = CUDA_STREAMS if self.is_cuda else min(2, self._lanes)
         self._all_cores = threading.RLock()
         self._is_settled = False
@@ -49,14 +52,14 @@ class Device:
 
     @cached_property
     def half(self) -> torch.dtype | None:
-        """The type that it computes in, if that is not float32. bfloat16 cannot overflow."""
+        """The half-precision dtype, or None for float32. It prefers bfloat16 for its range."""
         if not self.is_cuda:
             return None
         has_bfloat16 = torch.cuda.get_device_capability(self.name) >= (8, 0)
         return torch.bfloat16 if has_bfloat16 else torch.float16
 
     def batch_for(self, memes_per_core: int) -> int:
-        """A batch size for `run_rows`."""
+        """A batch size for `run_rows` that gives each core about this many memes."""
         each = max(1, min(memes_per_core, LARGEST_SHARED_BATCH // self._lanes))
         return max(self.batch_size, self._lanes * each)
 
@@ -76,15 +79,18 @@ class Device:
         return tensor.to(self.name)
 
     def precision(self, half: bool) -> AbstractContextManager[Any]:
-        """Within this, the model computes in half precision if the device has it, or in full."""
+        """A context that turns autocast on or off. It does nothing on a float32-only device."""
         if self.half is None:
             return nullcontext()
-        # Its cache of cast weights is shared by threads, whose streams do not wait for each other.
+        # No weight cache, since threads share it and their streams are not synchronised.
         kind = self.name.partition(":")[0]
         return torch.autocast(kind, self.half, enabled=half, cache_enabled=False)
 
     def finer_half(self) -> AbstractContextManager[Any]:
-        """Within `run`: float16 in place of bfloat16, which is too coarse for image encoders."""
+        """A context for use in `run` that autocasts to float16, where bfloat16 is too coarse.
+
+        Image encoders need it.
+        """
         if self.half is None or not torch.is_autocast_enabled(kind := self.name.partition(":")[0]):
             return nullcontext()
         return torch.autocast(kind, torch.float16, cache_enabled=False)
@@ -103,7 +109,7 @@ class Device:
         raise ModelError("the model gave values that are not finite. Check its weights.")
 
     def run_rows(self, forward: Forward, **inputs: Tensor) -> Outputs:
-        """The same, where every input and output has a row for each meme."""
+        """Like `run`, but splits the batch over the lanes. Each tensor has a row per meme."""
         if not 1 < self._lanes <= len(next(iter(inputs.values()))):
             return self.run(forward, **inputs)
         parts = zip(*(x.tensor_split(self._lanes) for x in inputs.values()), strict=True)
@@ -111,9 +117,10 @@ class Device:
         return [np.concatenate(rows) for rows in zip(*outputs, strict=True)]
 
     def run_each(self, forward: Forward, batches: Sequence[Mapping[str, Tensor]]) -> list[Outputs]:
-        """The outputs of several batches.
+        """Call `run` on each of several batches.
 
-        Each core takes a batch through the whole model, so none waits at every operation.
+        Each core takes one batch through the whole model, so cores need not synchronise at every
+        operation.
         """
         if not 1 < self._lanes <= len(batches):
             return [self.run(forward, **batch) for batch in batches]
@@ -126,13 +133,13 @@ class Device:
 
     @cached_property
     def stream_pool(self) -> ThreadPoolExecutor:
-        """A thread for each stream, so that one batch is made ready while another is computed."""
-        card = torch.empty(0, device=self.name).device  # A new thread has no current one.
+        """A thread for each stream, so that one batch is prepared while another is computed."""
+        card = torch.empty(0, device=self.name).device  # A new thread has no current device.
 
         def start() -> None:
             if self.is_cuda:
                 torch.cuda.set_device(card)
-                torch.cuda.synchronize(card)  # The weights came by another stream.
+                torch.cuda.synchronize(card)  # The weights were copied on another stream.
                 torch.cuda.set_stream(torch.cuda.Stream(card))
 
         return ThreadPoolExecutor(self.streams, initializer=start)
@@ -143,7 +150,7 @@ class Device:
         pool, started = ThreadPoolExecutor(self._lanes), threading.Barrier(self._lanes)
 
         def start(_: int) -> None:
-            torch.get_num_threads()  # A thread's first call takes up the process's count.
+            torch.get_num_threads()  # A thread's first call adopts the process's thread count.
             torch.set_num_threads(1)
             started.wait()
 
@@ -157,7 +164,7 @@ class Device:
         return pool
 
     def release(self) -> None:
-        """Give back the memory of models and batches that are no longer referred to."""
+        """Free the memory of models and batches that are no longer referenced."""
         gc.collect()
         if self.is_cuda:
             torch.cuda.empty_cache()
@@ -172,7 +179,10 @@ class Device:
 
 
 def require_finite(values: Tensor) -> Tensor:
-    """For use within `Device.run`, before a threshold or a choice hides an overflow."""
+    """Raise FloatingPointError on NaN or inf, which makes `Device.run` retry in float32.
+
+    Call it before a threshold or an argmax can hide an overflow.
+    """
     # The extremes are NaN if any value is, and are quicker to find than a mask.
     if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
         raise FloatingPointError
@@ -180,7 +190,7 @@ def require_finite(values: Tensor) -> Tensor:
 
 
 def watch_outputs(*parts: nn.Module) -> None:
-    """Have `require_finite` see what each layer of these parts gives."""
+    """Apply `require_finite` to the output of every linear and convolution layer in `parts`."""
     for layer in (each for part in parts for each in part.modules()):
         if isinstance(layer, nn.Linear | nn.Conv2d):
             layer.register_forward_hook(lambda _layer, _inputs, output: require_finite(output))
@@ -206,7 +216,7 @@ def _warn_once(message: str) -> None:
 
 
 class _OneDnnLinear(nn.Linear):
-    """The same float32 product through oneDNN."""
+    """A float32 linear layer that multiplies through oneDNN."""
 
     def forward(self, input: Tensor) -> Tensor:
         # oneDNN's tensors cannot be empty, as for a picture with no boxes, nor be autocast.

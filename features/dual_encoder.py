@@ -1,4 +1,4 @@
-"""Loading one tower of a model that embeds pictures and texts in one space."""
+"""Loading the image or the text tower of a dual encoder, such as CLIP or SigLIP."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -16,7 +16,7 @@ SIGLIP_TOWERS = {
 def load_tower(
     extractor: Extractor, config: Any, part: Literal["image", "text"]
 ) -> tuple[Any, Callable[..., Any]]:
-    """A model to place, and the call on it whose `pooler_output` lies in the shared space."""
+    """The model, and the function whose `pooler_output` is the embedding in the shared space."""
     import transformers
 
     if config.model_type in SIGLIP_TOWERS:  # Each holds its own projection.

@@ -1,4 +1,4 @@
-"""The one error of this package, and how running out of memory is told from it."""
+"""`ModelError`, and the detection of out-of-memory errors."""
 
 import re
 

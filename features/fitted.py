@@ -1,4 +1,7 @@
-"""Models that `memefuse fit` trains: a description, read without torch, beside the weights."""
+"""Base class and checkpoint format of the models that `memefuse fit` trains.
+
+A checkpoint is a folder with the weights and a JSON description, which is read without torch.
+"""
 
 import json
 from collections.abc import Callable
@@ -15,11 +18,11 @@ Described = TypeVar("Described", bound=BaseModel)
 
 
 class Fitted(Extractor):
-    """`model` is a shipped model's name, or a folder that `fit` wrote."""
+    """An extractor whose `model` names a shipped checkpoint, or a folder that `fit` wrote."""
 
     shipped: ClassVar[Path]  # Holds a folder for each shipped model.
     description_file: ClassVar[str]
-    mark: ClassVar[str]  # Starts the weights' name in the cache key.
+    mark: ClassVar[str]  # Prefix of the weights' identifier in the cache key.
 
     @property
     def folder(self) -> Path:
@@ -38,7 +41,7 @@ class Fitted(Extractor):
         return self.mark + "+".join(digest(path)[:16] for path in files)
 
     def require_features(self, kind: str, wanted: Signature, stage: str, given: Signature) -> None:
-        """Refuse features other than those of training. `kind` is as `fit` names it."""
+        """Raise ModelError unless `given` matches the training features. `kind` is for `fit`."""
         for key in ("weights", *given):
             if wanted.get(key) != given[key]:
                 raise ModelError(
@@ -49,7 +52,7 @@ class Fitted(Extractor):
 
 
 def read_described(path: Path, kind: type[Described], what: str) -> Described:
-    """Read a description whose `format` is at most the default of `kind`."""
+    """Parse a checkpoint's JSON as `kind`, refusing a `format` newer than that class's."""
     try:
         content = json.loads(path.read_bytes())
         if content["format"] > kind.model_fields["format"].default:

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
     from memefuse.features.device import Device
 
-# In the legend of a grid that is no square laid over the whole picture.
+# Legend key that marks a grid which is not a square over the whole picture.
 IRREGULAR_GRID = "irregular_grid"
 
 
 class ImageEncoder(Extractor):
     """Gives `embedding` (width,) and `grid` (patches, width).
 
-    A dual encoder's embedding lies in the space of its texts.
+    A dual encoder's embedding is in the space that it shares with its text tower.
     """
 
     reads = ("image",)
@@ -100,6 +100,6 @@ def _as_grid(states: "Tensor", pixels: "Tensor", patch: object) -> "Tensor":
 
 
 def _less_padding(grid: Any, prepared: Any) -> Any:
-    """NaFlex keeps a picture's aspect ratio, and pads its patches to one count."""
+    """Drop the padding of NaFlex, which keeps the aspect ratio and pads to a fixed patch count."""
     is_naflex = isinstance(prepared, dict) and "spatial_shapes" in prepared
     return grid[: prepared["spatial_shapes"].prod()] if is_naflex else grid

@@ -1,4 +1,4 @@
-"""Turning pictures into a transformers model's inputs, with the model's own processor."""
+"""Image preprocessing for transformers models, with each model's own processor."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,9 +14,9 @@ from memefuse.features.device import Device, Forward, Outputs
 from memefuse.features.pixels import Normaliser, Pixels, resize_as, shorten
 from memefuse.features.weights import from_pretrained, unavailable
 
-# These only resize, crop and normalise, so a picture can stay bytes until it is on the device.
+# These only resize, crop and normalise, so a picture can stay uint8 until it is on the device.
 PLAIN = {"SiglipImageProcessor", "CLIPImageProcessor", "ViTImageProcessor", "BitImageProcessor"}
-SMALL_MODEL = 5_000_000  # With fewer weights, a call costs more than a few pictures do.
+SMALL_MODEL = 5_000_000  # With fewer parameters, a call's overhead exceeds a few pictures' compute.
 TRIAL_SIZES = ((64, 64), (128, 64))
 
 Prepared = dict[str, NDArray[Any]]  # One picture's inputs, without the batch's axis.
@@ -47,7 +47,7 @@ class ImageProcessor:
         return self._device.batch_for(memes_per_core=32 if is_small else 4)
 
     def run(self, forward: Forward, batch: Sequence[Any]) -> Outputs:
-        """Call `forward` with the model's inputs, for a batch of what `prepare` gave."""
+        """Call `forward` with the model's inputs, for a batch of `prepare`'s results."""
         if self._normalise:
             return self._device.run_rows(forward, pixel_values=self._normalise(batch))
         inputs = {name: torch.from_numpy(np.stack([x[name] for x in batch])) for name in batch[0]}

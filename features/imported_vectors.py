@@ -1,4 +1,4 @@
-"""A vector for each meme, which another program computed and `cache import` stored."""
+"""Embeddings that another program computed, and `memefuse cache import` stored."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -11,13 +11,17 @@ if TYPE_CHECKING:
 
 
 class ImportedVectors(Extractor):
-    """`model` is the name that the import was given. By default it is the stage's."""
+    """Gives the `embedding` (width,) that was imported. It cannot compute any.
+
+    Attributes:
+        model: The name that the import was given. By default, the stage's name.
+        parts: The imported files' digests. A run records them, so that it never reads other values.
+    """
 
     reads = ()
 
     model: str = ""
     revision: None = None
-    # The digests of the imported files. A run records them, and so never reads other values.
     parts: list[str] | None = None
 
     def identify(self, digest: Callable[[Path], str]) -> str:

@@ -1,4 +1,4 @@
-"""Which extractors take a transformers checkpoint, as its config tells."""
+"""Deciding from a transformers checkpoint's config which extractors can load it."""
 
 from collections.abc import Callable
 from functools import cache
@@ -45,7 +45,7 @@ def is_dual_encoder(config: Any) -> bool:
 
 def _is_image_encoder(config: Any) -> bool:
     reads_pixels = getattr(_base_network(config), "main_input_name", None) == "pixel_values"
-    # A detector's or a captioner's last states are its queries' or its words'.
+    # A detector's or a captioner's last hidden states belong to queries or words, not patches.
     has_decoder = config.is_encoder_decoder or hasattr(config, "text_config")
     is_timm = config.model_type == "timm_wrapper"
     return is_dual_encoder(config) or (reads_pixels and not has_decoder and not is_timm)
@@ -60,7 +60,7 @@ def _is_text_encoder(config: Any) -> bool:
 
 
 def _has_head(config: Any, task: str, ending: str) -> bool:
-    """A config that does not say what was saved passes, and its weights then decide."""
+    """Whether it has this task's head. A config without `architectures` is left to its weights."""
     saved = _saved_as(config)
     return _supports(config, task) and (not saved or any(ending in name for name in saved))
 
@@ -78,7 +78,7 @@ def _base_network(config: Any) -> Any:
 
 
 def _saved_as(config: Any) -> list[str]:
-    """The classes that saved it. A subclass of the author's own says nothing."""
+    """The config's `architectures`, without custom classes, whose names tell nothing."""
     return [name for name in config.architectures or () if name in _library_names()]
 
 
@@ -86,7 +86,7 @@ def _saved_as(config: Any) -> list[str]:
 def _library_names() -> frozenset[str]:
     import transformers
 
-    return frozenset(dir(transformers))  # Which is slow, and imports no model.
+    return frozenset(dir(transformers))  # Slow, hence cached. It imports no model.
 
 
 def _is_text_classifier(config: Any) -> bool:
@@ -115,5 +115,5 @@ _TAKES: dict[str, Callable[[Any], bool]] = {
     "text-tower": _has_text_tower,
     "text-encoder": _is_text_encoder,
 }
-# A config does not tell whether its classes are sentiments.
+# Never suggested in errors, since a config does not tell whether its classes are sentiments.
 _NEVER_ADVISED = {"text-sentiment": _is_text_classifier}

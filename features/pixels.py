@@ -1,4 +1,4 @@
-"""Pictures on their way to a model. They stay bytes until they are on its device."""
+"""Resizing and normalising pictures. They stay uint8 until they are on the model's device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +18,9 @@ MAX_ASPECT = 32
 
 
 def resize_as(processor: Any, image: Image) -> Pixels:
-    """The bytes that a transformers image processor has before it normalises.
+    """Resize and crop exactly as a transformers image processor does, without normalising.
 
-    Pillow's own resizing rounds otherwise, which moves SigLIP's cosine by up to 0.0006.
+    Pillow's own resizing rounds differently, which moves SigLIP's cosine by up to 0.0006.
     """
     padded = np.frombuffer(bytearray(image.tobytes("raw", "RGBX")), np.uint8)
     pixels = torch.from_numpy(padded.reshape(image.height, image.width, 4)).permute(2, 0, 1)
@@ -32,7 +32,7 @@ def resize_as(processor: Any, image: Image) -> Pixels:
 
 
 def shorten(image: Image) -> Image:
-    """The middle of a long strip. Scaling it whole before the centre crop would take gigabytes."""
+    """Crop a very long picture to its middle. Scaling it whole would take gigabytes."""
     width, height = image.size
     side = min(width, height) * MAX_ASPECT
     left, top = max(0, (width - side) // 2), max(0, (height - side) // 2)
@@ -40,7 +40,7 @@ def shorten(image: Image) -> Image:
 
 
 def bounded(image: Image, largest_side: int) -> Image:
-    """No side too long, and none so short that a processor would take it for the channels."""
+    """Limit the longer side, and keep the shorter from being mistaken for the channel axis."""
     scale = min(1, largest_side / max(image.size))
     shortest = max(4, round(max(image.size) * scale / 64))
     width, height = (max(shortest, round(side * scale)) for side in image.size)
@@ -48,7 +48,7 @@ def bounded(image: Image, largest_side: int) -> Image:
 
 
 class Normaliser:
-    """Makes a model's input, (batch, 3, height, width). `mean` and `std` are on a scale of 255."""
+    """Turns uint8 pictures into (batch, 3, height, width). `mean` and `std` are out of 255."""
 
     def __init__(self, device: Device, mean: Any, std: Any) -> None:
         self._device = device

@@ -1,4 +1,4 @@
-"""How like a meme's picture and text are to sentences that a recipe lists."""
+"""Zero-shot features: the cosine similarity of a meme's picture and text to prompt sentences."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -24,9 +24,14 @@ PARTS = ("image", "text")
 
 
 class Prompts(Extractor):
-    """Gives `image` and `text`, each (sentences,): that embedding's cosine to each sentence.
+    """Gives `image` and `text`, each (sentences,), that embedding's cosine to each sentence.
 
-    The embeddings come from the cache. Only the sentences go through the `text` stage's model.
+    The memes' embeddings come from the cache. Only the sentences go through a model.
+
+    Attributes:
+        sentences: The prompts.
+        image: The stage that gives the picture's embedding.
+        text: The stage that gives the text's embedding, and whose model embeds the prompts.
     """
 
     reads = ()
@@ -35,7 +40,7 @@ class Prompts(Extractor):
     model: Literal["cosine"] = "cosine"
     revision: None = None
     sentences: list[str] = Field(min_length=1)
-    image: str = "image"  # Stages.
+    image: str = "image"
     text: str = "text"
 
     _text_encoder: Extractor | None = PrivateAttr(None)
@@ -82,14 +87,18 @@ class Prompts(Extractor):
         return self.sentences
 
     def _columns(self, cosines: NDArray[Any]) -> Columns:
-        """From (memes, parts, sentences)."""
+        """The output columns, from cosines of shape (memes, parts, sentences)."""
         return dict(zip(PARTS, cosines.swapaxes(0, 1), strict=True))
 
 
 class ZeroShot(Prompts):
-    """Gives `scores` (2,): how much nearer the picture and the text are to one list than another.
+    """Gives `scores` (2,), the mean cosine to `sentences` minus the mean cosine to `against`.
 
-    A head learns two numbers from far fewer memes than a cosine for each sentence.
+    One score is for the picture, and one for the text. A head learns from two numbers with far
+    fewer memes than from a cosine per sentence. It also has the settings of `Prompts`.
+
+    Attributes:
+        against: The prompts that describe the opposite class.
     """
 
     vectors: ClassVar[tuple[str, ...]] = ("scores",)

@@ -1,4 +1,4 @@
-"""Putting questions about a meme to a vision-language model, in its own prompt format."""
+"""Building and tokenising yes/no prompts about a meme, in a vision-language model's format."""
 
 import re
 import threading
@@ -19,10 +19,10 @@ TILING = ("do_image_splitting", "do_pan_and_scan", "crop_to_patches")  # By the 
 
 
 class Asked(NamedTuple):
-    """One meme's questions. They all start with the picture and the text."""
+    """One meme's tokenised questions, which share the picture and the text as a prefix."""
 
     first: dict[str, Tensor]  # The model's inputs for the first question.
-    endings: list[list[int]]  # Each question's tokens, from where they differ.
+    endings: list[list[int]]  # Each question's tokens after the shared prefix.
 
 
 class Questions:
@@ -44,7 +44,7 @@ class Questions:
         self._questions, self._max_tokens, self._largest_side = questions, max_tokens, largest_side
         marks = [token for token in self._tokenizer.get_added_vocab() if token[:1] in "<["]
         self._marks = re.compile("|".join(map(re.escape, marks)) or "(?!)")
-        self._turn = threading.Lock()  # A tokenizer's calls change its settings.
+        self._turn = threading.Lock()  # A tokenizer is not thread-safe: calls change its state.
         self.notes: Counter[str] = Counter()
         yes, no = self._first_tokens("yes"), self._first_tokens("no")
         # The tokens that start each answer. A lone space starts both.
@@ -76,7 +76,7 @@ class Questions:
         return Asked(dict(first), [ending + ids[len(ids) - added :] for ending in endings])
 
     def _as_plain_text(self, text: str) -> str:
-        """Cut to the limit, and with no token such as <image> that the model would obey."""
+        """Truncate the text, and break up special tokens such as <image> within it."""
         text = self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
         if len(tokens := self._tokens(text)) > self._max_tokens:
             self.notes[f"texts cut to {self._max_tokens} tokens"] += 1

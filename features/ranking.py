@@ -1,4 +1,4 @@
-"""One score of harm from sentences and a toxicity model, with no labels."""
+"""A zero-shot harm score, from prompt similarity and a toxicity model. It needs no labels."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,22 +14,31 @@ from memefuse.features.prompts import ZeroShot
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
-# A bare rule is far from every meme, whatever it is about.
+# A rule's text alone is far from every meme's embedding, so it goes into this template.
 RULE = "a meme that breaks this rule: {}"
-# Of the cosines' difference, over memes. A constant, so that no meme's score depends on another.
+# The typical standard deviation of the cosine margin. It is a constant, so that no meme's score
+# depends on the other memes.
 SPREAD = 0.015
 
 
 class Ranking(ZeroShot):
-    """Gives `score` (1,): higher is worse, and its standard deviation over memes is about 1."""
+    """Gives `score` (1,). Higher is worse, and its standard deviation over memes is about 1.
+
+    It also has the settings of `ZeroShot` and `Prompts`.
+
+    Attributes:
+        rules: The rules of a policy, which replace `sentences`.
+        temperature: The temperature of the soft maximum over prompts, since one match is enough.
+        toxicity: A classifier stage whose classes are all kinds of toxicity.
+        toxicity_weight: The weight of that stage's mean logit in the score.
+    """
 
     vectors: ClassVar[tuple[str, ...]] = ("score",)
 
-    rules: list[str] | None = Field(default=None, min_length=1)  # In place of `sentences`.
-    # Of the soft maximum over a list, since being like one sentence is enough.
+    rules: list[str] | None = Field(default=None, min_length=1)
     temperature: float = Field(default=0.03, gt=0)
-    toxicity: str = "toxicity"  # A stage whose classes are all kinds of toxicity.
-    toxicity_weight: float = 0.13  # Of the mean of its logits.
+    toxicity: str = "toxicity"
+    toxicity_weight: float = 0.13
 
     def sources(self) -> dict[str, str]:
         return {**super().sources(), "toxicity": f"{self.toxicity}.logits"}

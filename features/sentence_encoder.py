@@ -28,16 +28,22 @@ AFTER_TRANSFORMER = ("Pooling", "Dense", "LayerNorm", "Dropout", "Normalize")
 
 
 class SentenceEncoder(TextReader):
-    """Gives `embedding` (width,), as `SentenceTransformer.encode` does."""
+    """Gives `embedding` (width,), as `SentenceTransformer.encode` does.
+
+    Attributes:
+        max_tokens: The number of tokens to which a text is truncated. By default, the model's own.
+        prompt: A prefix for each text, in place of the model's default prompt.
+        prompt_name: The name of another of the model's own prompts. Not together with `prompt`.
+    """
 
     model_facts = ("prompt", "prompt_name")
 
-    max_tokens: int | None = Field(default=None, ge=3)  # By default the model's own limit.
-    prompt: str | None = None  # Goes before each text, in place of the model's default prompt.
-    prompt_name: str | None = None  # Chooses another of the model's own prompts.
+    max_tokens: int | None = Field(default=None, ge=3)
+    prompt: str | None = None
+    prompt_name: str | None = None
 
     def model_files(self, folder: Path) -> list[Path]:
-        """The pooling and the projection lie in subfolders."""
+        """Include the subfolders, which hold the pooling and the projection."""
         with loading(self):
             listing = folder / MODULES_FILE
             modules = json.loads(listing.read_bytes()) if listing.is_file() else []
@@ -57,7 +63,7 @@ class SentenceEncoder(TextReader):
         later_modules = device.place(self._load_later_modules())
         own = self._read("config_sentence_transformers.json") or {}
         prompt, reading = self._choose_prompt(own), self._read_transformer_settings()
-        # The least limit, since the true one is known only once the model has loaded.
+        # The smallest valid limit, since the real one is known only once the model has loaded.
         encoder = TextEncoder(
             model=self.model, revision=self.revision, max_tokens=self.max_tokens or 3
         )
@@ -118,7 +124,7 @@ class SentenceEncoder(TextReader):
         return nn.Sequential(*loaded)
 
     def _require_known_activation(self, subfolder: str) -> None:
-        """The library would put tanh in the place of any other."""
+        """Refuse an activation that is not torch's, which the library would replace with tanh."""
         name = (self._read(f"{subfolder}/config.json") or {}).get("activation_function", "torch.")
         if not name.startswith("torch."):
             raise unavailable(self, f"its activation {name} is code of its own")
@@ -168,5 +174,5 @@ class SentenceEncoder(TextReader):
 
 
 def _class_name(path: str) -> str:
-    """The library's classes move between releases. Any other keeps its whole path."""
+    """Drop the module from the library's own classes, since they move between releases."""
     return path.rpartition(".")[2] if path.startswith("sentence_transformers.") else path

@@ -1,4 +1,4 @@
-"""The names under which the two encoders were released, when they took only SigLIP."""
+"""Aliases of the image and text encoders under their earlier, SigLIP-only names."""
 
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.text_tower import TextTower

@@ -1,4 +1,4 @@
-"""What copies are found by: a small grey picture, and binary codes of the patches at its blobs."""
+"""Local descriptors for near-duplicate search: a thumbnail, and binary codes of its keypoints."""
 
 import io
 import os
@@ -16,15 +16,15 @@ from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
-THUMBNAIL_SIDE = 320  # The short side at most, so that a meme within a screenshot stays legible.
+THUMBNAIL_SIDE = 320  # The maximum short side. A meme within a screenshot stays legible.
 DETECTION_SIDE = 128  # Blobs that show at this size survive halving and compression.
-LONGEST = 4  # In short sides. A longer picture is scaled down further.
+LONGEST = 4  # The maximum long side, in short sides. A longer picture is scaled down further.
 KEYPOINTS = 128
 PATCH_REACH = 3.0  # From a keypoint to its patch's edge, in the blob's diameters.
 CELLS = 12  # Along a patch's side.
 BUCKET_BITS, WEAK_BITS = 20, 4
 
-# A code's bits are the signs of a patch's lowest cosine frequencies, the steadiest in the low bits.
+# A code's bits are the signs of a patch's lowest DCT coefficients, the most stable in the low bits.
 _BY_FREQUENCY = sorted(np.ndindex(CELLS, CELLS), key=lambda f: f[0] ** 2 + f[1] ** 2)
 _FREQUENCIES: NDArray[np.int64] = np.array(_BY_FREQUENCY[1:65])
 _WAVES = np.cos(np.pi * _FREQUENCIES[..., None] * (np.arange(CELLS) + 0.5) / CELLS)
@@ -34,11 +34,12 @@ MIRROR = np.packbits(_FREQUENCIES[:, 1] % 2, bitorder="little").view("<u8")[0]
 
 
 class Sketch(Extractor):
-    """It has no weights. Each column but the `thumbnail` has an entry for each keypoint.
+    """Gives a thumbnail and its keypoint descriptors. It has no weights.
 
-    `thumbnail` is the bytes of a grey JPEG. `points` are x and y in it, and the patch's reach, or
-    zeros where unused. `codes` have 64 bits, and `weak_bits` are those of the low `BUCKET_BITS`
-    that an edit is likeliest to flip.
+    `thumbnail` is the bytes of a greyscale JPEG. The other columns have an entry per keypoint.
+    `points` holds x and y in the thumbnail and the patch's radius, or zeros where unused. `codes`
+    are 64-bit descriptors, and `weak_bits` are the positions, among the low `BUCKET_BITS`, that an
+    edit is most likely to flip.
     """
 
     reads = ("image",)
@@ -95,7 +96,7 @@ def describe(grey: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[Any], NDArr
 
 
 def _find_blobs(grey: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """(KEYPOINTS, 3). Large, strong blobs come first, ahead of a screenshot's small print."""
+    """Keypoints (KEYPOINTS, 3). Large, strong blobs come first, ahead of small print."""
     import cv2
 
     height, width = grey.shape
@@ -107,7 +108,7 @@ def _find_blobs(grey: NDArray[np.uint8]) -> NDArray[np.float32]:
     found = np.array(sorted(blobs, key=lambda blob: -blobs[blob])).reshape(-1, 3)
     found = (found + np.array([0.5, 0.5, 0])) * [width / size[0], height / size[1], PATCH_REACH]
     found[:, 2] *= width / size[0]
-    # What lies beyond the edge changes with a crop or a frame.
+    # Drop patches that reach well past the edge, since a crop or a frame would change them.
     room = np.minimum(found[:, :2], [width, height] - found[:, :2]).min(1)
     found = found[room > 0.7 * found[:, 2]][:KEYPOINTS]
     return np.pad(found, ((0, KEYPOINTS - len(found)), (0, 0))).astype(np.float32)

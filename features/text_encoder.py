@@ -1,4 +1,4 @@
-"""Any transformers text encoder: BERT, XLM-R, Bangla-BERT and their kin."""
+"""Any transformers text encoder, such as BERT, XLM-R or Bangla-BERT."""
 
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -17,13 +17,18 @@ if TYPE_CHECKING:
 
 
 class TextEncoder(TextReader):
-    """Gives `embedding` (width,) and `tokens` (length, width), from the last layer."""
+    """Gives `embedding` (width,) and `tokens` (length, width), from the last layer.
+
+    Attributes:
+        max_tokens: The number of tokens to which a text is truncated.
+        pooling: "mean" over the tokens, or the "first" token. The mean is the default, since a
+            frozen model's first token was not trained to summarise a text.
+    """
 
     sequences: ClassVar[tuple[str, ...]] = ("tokens",)
     has_int8: ClassVar[bool] = True
 
     max_tokens: int = Field(default=128, ge=3)
-    # A frozen model's first token was not trained to sum up a text, so the mean is the default.
     pooling: Literal["mean", "first"] = "mean"
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
@@ -77,7 +82,7 @@ class TextEncoder(TextReader):
 
 
 def count_positions(model: Any) -> int | None:
-    """The most tokens that a model reads, if it has learned a position for each."""
+    """The model's maximum sequence length, or None if it has no learned position embeddings."""
     positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     if positions is None:
         return None
@@ -87,7 +92,7 @@ def count_positions(model: Any) -> int | None:
 
 
 def require_positions(model: Any, extractor: Extractor, max_tokens: int) -> None:
-    """Refuse texts longer than the model has positions for."""
+    """Raise ModelError if `max_tokens` exceeds the model's maximum sequence length."""
     if (most := count_positions(model)) and max_tokens > most:
         raise ModelError(
             f"{extractor.model} reads at most {most} tokens, and `max_tokens` is "

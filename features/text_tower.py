@@ -16,7 +16,7 @@ MOST_TOKENS = 256
 
 
 class TextTower(TextReader):
-    """Gives `embedding` (width,), in the space of the same model's pictures."""
+    """Gives `embedding` (width,), in the space that it shares with the model's image tower."""
 
     has_int8 = True
 
@@ -29,7 +29,7 @@ class TextTower(TextReader):
         # last position. Any other input gives poor features and no error.
         is_siglip = config.model_type in SIGLIP_TOWERS
         tokenizer = Tokenizer(self, positions if is_siglip else min(positions, MOST_TOKENS))
-        if is_siglip:  # The last MLP need see no other position.
+        if is_siglip:  # Only the last position is pooled, so the last MLP can skip the others.
             *_, last_mlp = (part for name, part in model.named_modules() if name.endswith(".mlp"))
             last_mlp.register_forward_pre_hook(lambda _, states: states[0][:, -1:])
 

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 class TimmModel(Extractor):
-    """Gives `embedding` (width,), the classifier's input, and `grid` (cells, channels)."""
+    """Gives `embedding` (width,), the classifier's input, and `grid` (cells, channels).
+
+    Attributes:
+        model: A timm model name, a Hugging Face repository, or a local folder.
+    """
 
     reads = ("image",)
     sequences = ("grid",)
@@ -81,7 +85,7 @@ class TimmModel(Extractor):
 
 @contextmanager
 def _noting_missing_weights() -> Iterator[set[str]]:
-    """timm loads some models, such as Inception v3, leniently, and keeps the report to itself."""
+    """Collect the missing keys, which timm hides for some models, such as Inception v3."""
     from torch.nn.modules.module import register_module_module_registration_hook
 
     missing: set[str] = set()

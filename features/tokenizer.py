@@ -1,4 +1,4 @@
-"""Turning texts into a batch of tokens, and counting those that did not fit."""
+"""A thread-safe wrapper of a transformers tokenizer, which counts the texts that it truncates."""
 
 import threading
 from collections import Counter
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Tokenizer:
-    """A model's own tokenizer, cutting at `limit` tokens."""
+    """A model's own tokenizer, truncating at `limit` tokens."""
 
     def __init__(self, extractor: Extractor, limit: int) -> None:
         from transformers import AutoTokenizer
@@ -22,7 +22,7 @@ class Tokenizer:
         self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
         self._extractor, self._limit = extractor, limit
         self.notes: Counter[str] = Counter()
-        self._turn = threading.Lock()  # Each call sets the padding and the limit of all calls.
+        self._turn = threading.Lock()  # Each call changes the shared padding and truncation state.
         # Given no tokenizer files, transformers builds one that knows no word.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
             raise unavailable(extractor, "it has no tokenizer files")
@@ -47,17 +47,18 @@ class Tokenizer:
             )
 
     def length(self, text: str) -> int:
-        """The number of tokens, or one past the limit for a text that is cut."""
+        """The number of tokens, or the limit plus one for a text that is truncated."""
         with self._turn:
             return self._lengths([text])[0]
 
     def prefix_length(self, prefix: str) -> int:
-        """The number of tokens that come before a text which follows this prefix."""
+        """The number of tokens that this prefix puts before a text, including a start token."""
         with self._turn:
             tokens = self._tokenizer(prefix, truncation=True, max_length=self._limit).input_ids
         return len(tokens) - any(last in self._tokenizer.all_special_ids for last in tokens[-1:])
 
     def count_cut(self, texts: Sequence[str]) -> None:
+        """Add the number of truncated texts to `notes`."""
         with self._turn:
             if cut := sum(length > self._limit for length in self._lengths(texts)):
                 self.notes[f"texts cut to {self._limit} tokens"] += cut

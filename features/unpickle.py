@@ -1,4 +1,4 @@
-"""Reading pickles of plain data and numpy arrays, and nothing else. No code in them is run."""
+"""A restricted unpickler that loads only plain data and numpy arrays, and runs no code."""
 
 import math
 import pickle
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 
 class _Type:
-    """Stands for a dtype. Given a real one, a pickle could pass raw bytes off as objects."""
+    """Stand-in for a dtype. With a real one, a pickle could pass raw bytes off as objects."""
 
     def __init__(self, code: str, *_: object) -> None:
         self._code = str(code)
@@ -73,12 +73,12 @@ class _Restricted(pickle.Unpickler):
         if (module, name) not in ALLOWED:
             raise ValueError(f"it asks for {module}.{name}, and only plain data is read")
         allowed = ALLOWED[module, name]
-        # A wrapper of its own, since a pickle may set attributes on whatever it is given.
+        # A fresh wrapper, since a pickle may set attributes on whatever it is given.
         return lambda *arguments: allowed(*arguments)
 
 
 def _has_wild_memo(file: IO[bytes]) -> bool:
-    """The unpickler fills a table as long as the largest index: up to 64 GB, for one bad byte."""
+    """Whether a memo index is absurd. One bad byte can make the unpickler allocate 64 GB."""
     start = file.tell()
     with suppress(ValueError):  # The unpickler reports any other damage.
         for count, (opcode, index, _) in enumerate(pickletools.genops(file)):
@@ -89,7 +89,17 @@ def _has_wild_memo(file: IO[bytes]) -> bool:
 
 
 def unpickle(file: IO[bytes]) -> Any:
-    """Raises ValueError for a pickle that is damaged, or that holds anything else."""
+    """Load a pickle of plain data and numpy arrays, without running any code in it.
+
+    Args:
+        file: A seekable binary file, positioned at the pickle's start.
+
+    Returns:
+        The unpickled data.
+
+    Raises:
+        ValueError: If the pickle is damaged, or holds any other type.
+    """
     try:
         if _has_wild_memo(file):
             raise ValueError("it is damaged")
@@ -100,7 +110,7 @@ def unpickle(file: IO[bytes]) -> Any:
 
 
 def read_npy(path: Path) -> NDArray[Any]:
-    """What `np.save` wrote, which may be a pickle. Raises ValueError as `unpickle` does."""
+    """Read a .npy file, using `unpickle` for an object array. Raises ValueError as that does."""
     with path.open("rb") as file:
         try:
             is_old = npy.read_magic(file) == (1, 0)

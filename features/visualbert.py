@@ -26,17 +26,23 @@ BERT_WORDS = 30522
 
 
 class VisualBert(TextEncoder):
-    """Gives `embedding` (width,), from the last layer."""
+    """Gives `embedding` (width,), from the last layer of a frozen VisualBERT.
+
+    Attributes:
+        max_tokens: The number of tokens to which a text is truncated.
+        pooling: The "first" token, which pretraining taught to match text and picture, or "mean".
+        regions: The stage that gives the region features.
+        detector: The detector that the checkpoint was trained with, as KIND or KIND:MODEL. It
+            affects only a warning.
+    """
 
     sequences = ()
     has_int8 = False
     model_facts = ("detector",)
     warning_settings = ("detector",)
 
-    # Pretraining taught the first token to tell whether the text and the picture belong together.
     pooling: Literal["mean", "first"] = "first"
-    regions: str = "regions"  # The stage that it reads.
-    # What gave the regions that the checkpoint was trained on, as KIND or KIND:MODEL.
+    regions: str = "regions"
     detector: str = "visual-genome"
 
     def sources(self) -> dict[str, str]:

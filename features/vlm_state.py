@@ -1,4 +1,4 @@
-"""What a vision-language model makes of a meme: its hidden state, and its answers to questions."""
+"""A vision-language model's hidden states for a meme, and its answers to yes/no questions."""
 
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Literal
@@ -24,8 +24,17 @@ QUESTIONS = [
 class VlmState(Extractor):
     """Gives `embedding` (width,), `answers` (questions,) and `layers` (layers + 1, width).
 
-    The states are those from which the model would answer the first question. An answer is the
+    The hidden states are those at the last token of the first question's prompt. An answer is the
     log-odds of yes against no.
+
+    Attributes:
+        questions: The yes/no questions to ask about each meme.
+        layer: The layer that gives `embedding`. 0 is the input embedding, and -1 the last layer.
+        max_tokens: The number of tokens to which the meme's text is truncated.
+        largest_side: Larger pictures are scaled down, since some models use a token for every
+            patch.
+        dtype: "bfloat16" is several times faster on a CPU with AMX. CUDA always uses half
+            precision.
     """
 
     reads = ("image", "text")
@@ -34,11 +43,9 @@ class VlmState(Extractor):
     model_facts = ("layer",)
 
     questions: list[str] = Field(default=QUESTIONS, min_length=1)
-    layer: int = -1  # 0 is the input's embedding, and -1 the last layer.
-    max_tokens: int = Field(default=128, ge=1)  # Of the meme's text.
-    # Some models spend a token on every patch of a picture, however large it is.
+    layer: int = -1
+    max_tokens: int = Field(default=128, ge=1)
     largest_side: int = Field(default=768, ge=64)
-    # For a CPU with AMX, where it is several times faster. A GPU always has half precision.
     dtype: Literal["bfloat16"] | None = None
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
@@ -49,7 +56,7 @@ class VlmState(Extractor):
         from memefuse.features.questions import Questions
 
         questions = Questions(self, self.questions, self.max_tokens, self.largest_side)
-        # The weights themselves are halved, so that a 7B model needs 14 GB and not 28.
+        # Load the weights in half precision, so that a 7B model needs 14 GB and not 28.
         dtype = device.half or (torch.bfloat16 if self.dtype else torch.float32)
         model = device.place(load_model(AutoModelForImageTextToText, self, dtype=dtype))
         depth = model.config.get_text_config().num_hidden_layers

@@ -1,4 +1,4 @@
-"""Finding pretrained weights and loading them strictly."""
+"""Finding pretrained weights, and loading them strictly: a missing weight is an error."""
 
 import argparse
 import pickle
@@ -15,7 +15,14 @@ from memefuse.features.unpickle import unpickle
 
 @contextmanager
 def loading(extractor: Extractor) -> Iterator[None]:
-    """Turn whatever the hub or a model's library raises into one message that names the model."""
+    """Turn any error within a `with` block into one message that names the model.
+
+    Args:
+        extractor: The extractor whose model is being loaded.
+
+    Raises:
+        ModelError: In place of the block's exception. Out-of-memory errors pass unchanged.
+    """
     try:
         yield
     except Exception as error:
@@ -33,11 +40,30 @@ def _first_cause(error: BaseException) -> str:
 
 
 def unavailable(extractor: Extractor, cause: str) -> ModelError:
+    """Build the error for a model that cannot be loaded.
+
+    Args:
+        extractor: The extractor, which supplies the model's name and the advice in `remedy`.
+        cause: What went wrong, as a phrase without a full stop.
+
+    Returns:
+        The error, for the caller to raise.
+    """
     return ModelError(f"cannot load the model {extractor.model} ({cause}). {extractor.remedy}")
 
 
 def find_commit(extractor: Extractor) -> tuple[str, str]:
-    """The repository and the commit that a model's name and revision now stand for."""
+    """Resolve a model's name and revision on the Hugging Face Hub. Only its config is fetched.
+
+    Args:
+        extractor: The extractor whose model to resolve.
+
+    Returns:
+        The repository's name and the commit's hash.
+
+    Raises:
+        ModelError: If the model cannot be found.
+    """
     from huggingface_hub import hf_hub_download
 
     with loading(extractor):
@@ -47,7 +73,21 @@ def find_commit(extractor: Extractor) -> tuple[str, str]:
 
 
 def from_pretrained(kind: Any, extractor: Extractor, **options: Any) -> Any:
-    """`kind.from_pretrained`, without its reports: `load_model` checks what they would say."""
+    """Call `kind.from_pretrained` for an extractor's model, quietly and with no remote code.
+
+    This does not check for missing weights. Use `load_model` for a model.
+
+    Args:
+        kind: A transformers class, such as `AutoTokenizer` or `AutoImageProcessor`.
+        extractor: The extractor, which supplies `model` and `revision`.
+        **options: Further arguments for `kind.from_pretrained`.
+
+    Returns:
+        What `kind.from_pretrained` returns.
+
+    Raises:
+        ModelError: If loading fails.
+    """
     from transformers.utils import logging
 
     if hasattr(kind, "from_config") or hasattr(kind, "_from_config"):  # It is a model.
@@ -70,7 +110,20 @@ def from_pretrained(kind: Any, extractor: Extractor, **options: Any) -> Any:
 def load_model(
     kind: Any, extractor: Extractor, unused: tuple[str, ...] = (), dtype: Any = None
 ) -> Any:
-    """A transformers model, in float32 by default. Only weights under `unused` may be absent."""
+    """Load a transformers model, and check that the checkpoint has all of its weights.
+
+    Args:
+        kind: A transformers model class, such as `AutoModel`.
+        extractor: The extractor, which supplies `model` and `revision`.
+        unused: Name prefixes of weights that are never used, and so may be missing.
+        dtype: The torch dtype of the weights. By default, float32.
+
+    Returns:
+        The model, on the CPU.
+
+    Raises:
+        ModelError: If loading fails, or a weight is missing.
+    """
     import torch
 
     dtype = dtype or torch.float32
@@ -80,12 +133,31 @@ def load_model(
 
 
 def require_all(extractor: Extractor, missing: Collection[str]) -> None:
+    """Refuse a checkpoint that lacks weights.
+
+    Args:
+        extractor: The extractor whose model is being loaded.
+        missing: The names of the weights that the checkpoint lacks.
+
+    Raises:
+        ModelError: If `missing` is not empty.
+    """
     if missing:
         raise unavailable(extractor, f"it lacks {len(missing)} weights, such as {min(missing)}")
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A safetensors, torch or pickle file of weights, read without running any code in it."""
+    """Read a file of weights, without running any code in it.
+
+    Args:
+        path: A `.safetensors` file, a `.pkl` file, or else a file that `torch.save` wrote.
+
+    Returns:
+        The file's top-level dictionary, with any tensors on the CPU.
+
+    Raises:
+        ValueError: If a pickle in it is damaged, or holds more than tensors and plain data.
+    """
     import torch
     from safetensors.torch import load_file
 

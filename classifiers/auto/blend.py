@@ -1,4 +1,4 @@
-"""Weights for several models' logits, learned from their out-of-fold predictions."""
+"""Ensemble weights for several models' logits, fitted on their out-of-fold predictions."""
 
 from typing import NamedTuple
 
@@ -6,26 +6,27 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 
-SMALLEST = 1e-4  # So that one confident mistake does not decide a model's weight.
-# Draws the shares towards the safe ones, against a loss that is summed over memes. So few memes,
-# or weak models, hardly move them.
+SMALLEST = 1e-4  # Floor on probabilities, so that one confident mistake does not decide a weight.
+# L2 penalty towards the prior shares. The loss is summed over memes, so with few memes or weak
+# models the shares hardly move.
 PULL = 50.0
-LOG_SCALES = (-2.5, 2.5)  # Above zero, so that models which seem useless still rank memes.
+LOG_SCALES = (-2.5, 2.5)  # The scale stays positive, so that even weak models still rank memes.
 
 
 class Blend(NamedTuple):
-    weights: Floats  # (models,), none below zero.
+    weights: Floats  # (models,), non-negative.
     bias: Floats  # (classes,)
-    shares: Floats  # Each model's part in the spread of the blended logits.
+    shares: Floats  # (models,): each model's share of the blend, with its logits at unit variance.
 
 
 def to_logits(proba: Floats) -> Floats:
+    """Log-probabilities, centred over the classes."""
     logits: Floats = np.log(proba.clip(min=SMALLEST), dtype=np.float64)
     return logits - logits.mean(-1, keepdims=True)  # type: ignore[no-any-return]
 
 
 def fit_blend(logits: Floats, y: Integers, weight: Floats, safe: Floats) -> Blend:
-    """Logistic regression over `logits` (models, memes, classes), from the `safe` shares."""
+    """Logistic regression on `logits` (models, memes, classes), shrunk to the shares `safe`."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 

@@ -1,4 +1,4 @@
-"""A blend of other heads, in safe shares that cross-validation moves as far as it can tell."""
+"""The `auto` head: an ensemble of other heads, weighted by cross-validation."""
 
 import logging
 from collections.abc import Sequence
@@ -19,21 +19,31 @@ from memefuse.classifiers.metrics import auroc
 log = logging.getLogger(__name__)
 
 FOLDS = 3
-LEAST_SHARE = 0.03  # A member with less is not worth its time and its space.
+LEAST_SHARE = 0.03  # A member with a smaller share is not worth its time and storage.
 
-Member = tuple[Head, Sequence[str], float]  # With its features, and its weight.
+Member = tuple[Head, Sequence[str], float]  # A head, its features, and its weight.
 
 
 class AutoHead(Head):
-    """The blend is one model. Its members that are random have `seeds` each."""
+    """A weighted ensemble of linear, kernel ridge, k-NN, MLP and n-gram heads.
+
+    The weights start from fixed priors, and move as far as out-of-fold predictions justify. The
+    ensemble counts as one model; each stochastic member averages `seeds` seeds. With two classes,
+    under 300 memes, and `rank.score` among several features, it uses the `few` head alone.
+
+    Attributes:
+        budget: The compute to spend, in estimated seconds on two fast cores. The linear head is
+            always tried.
+        ngrams: Whether it may use character n-grams of the raw text, when a feature also reads that
+            text.
+    """
 
     name = "auto"
     version = 4 + sum(kind.version - 1 for kind in MEMBERS.values())
     chooses_on_validation = True
 
-    # Work, in the seconds of two fast cores. The linear head is tried whatever it is.
     budget: float = Field(default=120.0, gt=0)
-    ngrams: bool = True  # Whether it may read the memes' own text, beside features of that text.
+    ngrams: bool = True
 
     _before_refit: Head | None = PrivateAttr(None)
 
@@ -66,7 +76,7 @@ class AutoHead(Head):
     def fit_rows(
         self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
     ) -> Self:
-        """All these rows choose. Members that need no rows to stop by learn from `held` too."""
+        """Select members on `kept` and `held`. Those without early stopping train on both."""
         classes = self._count_classes(y[kept])
         rows = np.concatenate([kept, held])
         inputs, widths = self._blocks(take(inputs, rows))
@@ -136,7 +146,7 @@ class AutoHead(Head):
         return {name: self._facts.get(name) for name in ("tried", "out_of_time")}
 
     def _blocks(self, inputs: Inputs) -> tuple[Inputs, dict[str, int]]:
-        """With each sequence read once, as its mean; and the features' widths."""
+        """The inputs with each sequence mean-pooled once, and each feature's width."""
         vectors = as_vectors({name: block for name, block in inputs.items() if name != RAW_TEXT})
         text = {RAW_TEXT: inputs[RAW_TEXT]} if self.ngrams and RAW_TEXT in inputs else {}
         widths = {name: values.shape[1] for name, values in vectors.items()}
@@ -144,7 +154,7 @@ class AutoHead(Head):
 
 
 def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
-    """The members with their features and weights, the bias, and an account of each candidate."""
+    """Fit the ensemble. Returns its members, its bias, and a record of each candidate."""
     found, shares = search.candidates, {}
     members = []
     bias: Floats = np.zeros(0)

@@ -1,4 +1,4 @@
-"""Trying heads on the same grouped folds, the likeliest first, until the budget is spent."""
+"""Cross-validation of candidate heads for `auto`, the most promising first, within a budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from memefuse.classifiers.memory.ridge import RidgeHead
 from memefuse.classifiers.mlp import MlpHead
 from memefuse.classifiers.ngram import NgramHead
 
-# What a saved blend may hold.
+# The heads that a saved ensemble may hold.
 MEMBERS: dict[str, type[Head]] = {
     kind.name: kind
     for kind in (
@@ -32,41 +32,45 @@ MEMBERS: dict[str, type[Head]] = {
         FewLabelsHead,
     )
 }
-# On easy memes its loss would go on falling, and use up the time for no gain in rank.
+# On easy data the MLP's loss keeps falling, which takes time and does not improve the ranking.
 LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}}
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
 FEW_ENOUGH_FOR_KERNELS = 5000  # Their time is cubic, so with more memes networks go first.
-SEEDS_TRIED = 2  # In a fold. A member gets all of the head's.
-FINAL_FIT = 3  # The work of training on all rows, in folds.
+SEEDS_TRIED = 2  # Seeds per fold. The final member gets the head's full number.
+FINAL_FIT = 3  # The cost of the final fit on all rows, in fits of one fold.
 
 
 class Entry(NamedTuple):
+    """A head to try, with its settings."""
+
     name: str
     settings: dict[str, Any]
-    safe_share: float  # Its share of the blend, unless the memes show that another is better.
+    safe_share: float  # Its prior share of the ensemble, which the data can move.
 
 
-# They err in different ways, so their blend beats each of them on few memes as on many.
+# These make different errors, so their ensemble beats each one on small and large datasets.
 LINEAR = Entry("linear", {}, 0.1)
 KERNELS = [
     Entry("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
     Entry("knn", {"neighbours": 40}, 0.15),
 ]
 OTHERS = [Entry("mlp", {}, 0.25), Entry("ngram", {"c": 1.0}, 0.2)]
-# For memes whose picture and text are harmless apart. It needs many of them.
+# For memes whose picture and text are each harmless alone. It needs a lot of data.
 PRODUCT, MEMES_FOR_PRODUCT = Entry("mlp", {"fusion": "product"}, 0.05), 1000
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A head that was cross-validated, with its out-of-fold predictions."""
+
     head: Head
     features: Sequence[str]
-    proba: Floats  # Out of fold, for the search's `rows`.
+    proba: Floats  # (memes, classes), in the order of `Search.y`.
     safe_share: float
 
 
 class Search:
-    """`common` has the settings that every candidate gets."""
+    """Cross-validates candidates on shared folds. `common` holds the settings that all get."""
 
     def __init__(
         self,
@@ -115,7 +119,7 @@ class Search:
             except HeadError:  # Too few memes to hold some out, no words, or nothing to fuse.
                 return
             parts.append(fitted.predict_proba(take(inputs, held)))
-            if "c" in (found := fitted.state()[1]):  # With it, the other folds are far quicker.
+            if "c" in (found := fitted.state()[1]):  # Reusing this C speeds up the other folds.
                 quick = quick.model_copy(update={"c": found["c"].item()})
         self._budget -= work
         proba = np.concatenate(parts)
@@ -123,9 +127,9 @@ class Search:
 
 
 def _work(head: Head, inputs: Inputs, rows: int) -> float:
-    """About the seconds that two fast cores take to train and score a head on so many rows.
+    """Estimate the seconds that two fast cores need to train and score a head on `rows` rows.
 
-    It comes from sizes and never from a clock, so that every machine tries the same heads.
+    It depends on sizes and never on a clock, so that every machine tries the same heads.
     """
     width = sum(b.values.shape[1] for b in inputs.values() if isinstance(b, Vectors))
     letters = sum(np.mean([*map(len, b.values)]) for b in inputs.values() if isinstance(b, Texts))

@@ -1,1 +1,1 @@
-"""Heads that keep training memes, and compare a new one with them."""
+"""Memory-based heads (k-NN and kernel methods), which compare a meme with the training memes."""

@@ -1,4 +1,4 @@
-"""A Gaussian process whose prior mean is a ranking, so that few labels only correct that."""
+"""The `few` head: a Gaussian process for few labels, with a zero-shot score as its prior mean."""
 
 from typing import Self
 
@@ -13,20 +13,28 @@ from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
 from memefuse.classifiers.relevance import learn_weights
 
 RANKING = "rank.score"
-FEW_LABELS = 300  # From about here, a blend of heads does as well with no ranking.
-# The classes' targets are -1 and 1. This is how far a unit of the ranking moves a meme towards 1.
+# From about this many labels, an ensemble does as well without the zero-shot score.
+FEW_LABELS = 300
+# The prior slope of the target (-1 or 1) on the zero-shot score.
 SLOPE = 0.4
-# Prior variances beside the kernel's 1. Many labels can undo a ranking that does not suit them.
+# Prior variances, relative to the kernel's 1. Enough labels can override a poor zero-shot score.
 SLOPE_VARIANCE, BIAS_VARIANCE = 0.03, 1.0
 
 
 class FewLabelsHead(Head):
-    """Its optimum is unique, so one model stands for every seed."""
+    """Gaussian process regression that corrects the zero-shot score `rank.score` with few labels.
+
+    It is deterministic, so one model serves every seed.
+
+    Attributes:
+        penalty: The noise variance, which acts as a ridge penalty.
+        gamma: The RBF kernel's factor on the mean squared difference over columns.
+    """
 
     name = "few"
 
     penalty: float = Field(default=1.0, ge=1e-3)
-    gamma: float = Field(default=0.5, gt=0)  # Times the mean squared difference over columns.
+    gamma: float = Field(default=0.5, gt=0)
 
     _before_refit: Head | None = PrivateAttr(None)
 
@@ -69,7 +77,7 @@ class FewLabelsHead(Head):
     def fit_rows(
         self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
     ) -> Self:
-        """It needs no rows to stop by, and labels are scarce, so it learns from `held` too."""
+        """Train on `held` too, since labels are scarce and there is no early stopping."""
         before = self.fit(take(inputs, kept), y[kept], groups=groups[kept]).model_copy()
         rows = np.concatenate([kept, held])
         self.fit(take(inputs, rows), y[rows], groups=groups[rows])._before_refit = before

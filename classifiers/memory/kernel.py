@@ -1,4 +1,4 @@
-"""The Gaussian kernel between standardised rows."""
+"""The RBF (Gaussian) kernel on standardised features, shared by the kernel heads."""
 
 import numpy as np
 
@@ -7,18 +7,18 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.memory.neighbours import pieces
 
-MOST_MEMES = 15_000  # The kernel between all of them then takes up to 1.8 GB.
+MOST_MEMES = 15_000  # The kernel matrix then takes up to 1.8 GB.
 
 
 def gaussian(a: Floats, b: Floats, gamma: float) -> Floats:
-    """Shape (rows of `a`, rows of `b`). `gamma` scales the mean squared difference."""
+    """The kernel (rows of `a`, rows of `b`). `gamma` scales the mean squared difference."""
     squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * (a @ b.T)
     kernel: Floats = np.exp(-gamma / a.shape[1] * squares.clip(min=0))
     return kernel
 
 
 def kernel_matrix(x: Floats, gamma: float, kind: type, head: str) -> Floats:
-    """Between all training rows."""
+    """The training set's Gram matrix, of dtype `kind`. `head` is a name for the error message."""
     if len(x) > MOST_MEMES:
         raise HeadError(
             f"the {head} head takes at most {MOST_MEMES} training memes, and there are "
@@ -31,7 +31,7 @@ def kernel_matrix(x: Floats, gamma: float, kind: type, head: str) -> Floats:
 
 
 def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
-    """Shape (1, memes, classes), from `support` rows, their `dual` weights and a `bias`."""
+    """Probabilities (1, memes, classes), from `support` rows, `dual` weights and a `bias`."""
     from scipy.special import softmax
 
     support = arrays["support"]

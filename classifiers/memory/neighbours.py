@@ -1,4 +1,4 @@
-"""A vote of the nearest training memes."""
+"""The `knn` head: k nearest neighbours by cosine similarity."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,13 @@ PRIOR_VOTES = 0.01
 
 
 class NeighboursHead(WeighingHead):
-    """Nothing in it is random, so one model stands for every seed."""
+    """A vote of the nearest training memes, weighted by cosine similarity.
+
+    It is deterministic, so one model serves every seed. It also has `WeighingHead`'s setting.
+
+    Attributes:
+        neighbours: The number of training memes that vote.
+    """
 
     name = "knn"
     stops_early = False
@@ -30,22 +36,23 @@ class NeighboursHead(WeighingHead):
 
 
 def unit(x: Floats) -> Floats:
+    """Scale each vector to an L2 norm of 1."""
     scaled: Floats = x / np.linalg.norm(x, axis=-1, keepdims=True).clip(min=1e-12)
     return scaled
 
 
 def ballots(task: Task) -> Floats:
-    """Each training meme's vote, of shape (memes, classes)."""
+    """Each training meme's one-hot label times its weight, of shape (memes, classes)."""
     return np.eye(task.classes, dtype=np.float32)[task.train.y] * task.train.weight[:, None]
 
 
 def pieces(rows: int, width: int) -> Iterator[Integers]:
-    """Row numbers, few enough at a time that a matrix of this width stays small."""
+    """Yield row indices in chunks, small enough that a (chunk, `width`) matrix fits in memory."""
     yield from np.array_split(np.arange(rows), 1 + rows * width // CELLS_AT_ONCE)
 
 
 def vote(x: Floats, memory: Floats, votes: Floats, neighbours: int) -> Floats:
-    """Probabilities (rows, classes) for unit vectors. A neighbour counts by its cosine."""
+    """Probabilities (rows, classes) for unit vectors. Each neighbour is weighted by its cosine."""
     count, totals = min(neighbours, len(memory)), []
     for rows in pieces(len(x), len(memory)):
         cosines = x[rows] @ memory.T

@@ -1,4 +1,4 @@
-"""Ridge regression on the classes, with a Gaussian kernel. One linear solve trains it."""
+"""The `ridge` head: kernel ridge regression on one-hot labels, trained by one linear solve."""
 
 import numpy as np
 from pydantic import Field
@@ -8,17 +8,26 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
 from memefuse.classifiers.weighing import WeighingHead
 
-SHARPNESS = 2  # With it, the softmax of two estimated shares is near those shares.
+# Scales the targets, so that with two classes the softmax of the outputs is near the estimated
+# probabilities.
+SHARPNESS = 2
 
 
 class RidgeHead(WeighingHead):
-    """Its optimum is unique, so one model stands for every seed."""
+    """Kernel ridge regression with an RBF kernel.
+
+    It is deterministic, so one model serves every seed. It also has `WeighingHead`'s setting.
+
+    Attributes:
+        penalty: The ridge penalty.
+        gamma: The RBF kernel's factor on the mean squared difference over columns.
+    """
 
     name = "ridge"
     stops_early = False
 
     penalty: float = Field(default=1.0, ge=1e-3)
-    gamma: float = Field(default=0.5, gt=0)  # Times the mean squared difference over columns.
+    gamma: float = Field(default=0.5, gt=0)
 
     def _fit(self, task: Task) -> Arrays:
         from scipy.linalg import cho_factor, cho_solve

@@ -1,4 +1,4 @@
-"""A support vector machine with a Gaussian kernel."""
+"""The `svm` head: a support vector machine with an RBF kernel."""
 
 import numpy as np
 from pydantic import Field
@@ -12,12 +12,19 @@ SHARPNESS = (0.1, 10)  # The range of the factor that turns margins into logits.
 
 
 class SvmHead(WeighingHead):
-    """Each class against the rest. Its optimum is unique, so one model stands for every seed."""
+    """A one-vs-rest SVM, whose margins are scaled into logits on the validation set.
+
+    It is deterministic, so one model serves every seed. It also has `WeighingHead`'s setting.
+
+    Attributes:
+        c: The inverse regularisation strength.
+        gamma: The RBF kernel's factor on the mean squared difference over columns.
+    """
 
     name = "svm"
 
     c: float = Field(default=1.0, gt=0)
-    gamma: float = Field(default=1.0, gt=0)  # Times the mean squared difference over columns.
+    gamma: float = Field(default=1.0, gt=0)
 
     def _fit(self, task: Task) -> Arrays:
         from scipy.optimize import minimize_scalar

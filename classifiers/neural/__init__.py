@@ -1,1 +1,1 @@
-"""Heads that are torch networks, and the one loop that trains them."""
+"""Heads that are torch networks, and their shared training loop."""

@@ -1,4 +1,4 @@
-"""The co-attention network. Padding never reaches a result."""
+"""The co-attention network. Padding is masked, so it never affects a result."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ class _Side(nn.Module):
     def __init__(self, inputs: int, width: int, heads: int) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, width))
-        # One position that is always there, since a picture may have no region at all.
+        # A learned null token, since a picture may have no regions at all.
         self.empty = nn.Parameter(torch.zeros(1, 1, width))
         self.attend = nn.MultiheadAttention(width, heads, batch_first=True)
         self.norm = nn.LayerNorm(width)
@@ -23,14 +23,17 @@ class _Side(nn.Module):
         return states, functional.pad(mask, (1, 0), value=True)
 
     def forward(self, own: Tensor, mask: Tensor, other: Tensor, other_mask: Tensor) -> Tensor:
-        """The mean of its own positions, once each has attended to the other side."""
+        """Attend to the other sequence, then mean-pool this one."""
         seen, _ = self.attend(own, other, other, ~other_mask, need_weights=False)
         states: Tensor = self.norm(own + seen) * mask.unsqueeze(2)
         return states.sum(1) / mask.sum(1, keepdim=True)
 
 
 class CoAttention(nn.Module):
-    """`a` and `b` are (rows, length, width), with masks; `vectors` is (rows, `extra`)."""
+    """Cross-attention both ways between two sequences, followed by an MLP.
+
+    `a` and `b` are (rows, length, width), with masks; `vectors` is (rows, `extra`).
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""MUTE's two BiLSTMs. They read the raw text, and learn their word embeddings from scratch."""
+"""The MUTE paper's two BiLSTM heads, which learn word embeddings from scratch on the raw text."""
 
 from collections import Counter
 from typing import TYPE_CHECKING, ClassVar
@@ -20,14 +20,16 @@ UNKNOWN = 0  # Known words are numbered from 1.
 
 
 class _BiLstmHead(NetworkHead):
+    """What the two BiLSTM heads share. Their docstrings describe these settings."""
+
     reads_text = True
     reads_features = False
     attends: ClassVar[bool]
 
-    max_words: int = Field(default=50, ge=1)  # Of one text.
-    min_count: int = Field(default=2, ge=1)  # Rarer words are unknown, so that this is learnt too.
+    max_words: int = Field(default=50, ge=1)
+    min_count: int = Field(default=2, ge=1)
     word_width: int = Field(default=64, ge=1)
-    hidden: int = Field(default=64, ge=1)  # In each direction.
+    hidden: int = Field(default=64, ge=1)
     batch_size: int = Field(default=32, ge=1)
 
     def _study(self, inputs: Inputs) -> None:
@@ -59,10 +61,32 @@ class _BiLstmHead(NetworkHead):
 
 
 class BiLstmCnnHead(_BiLstmHead):
+    """A BiLSTM over the raw text, followed by a convolution and max pooling.
+
+    It also has the training settings of `NetworkHead`.
+
+    Attributes:
+        max_words: The number of words to which a text is truncated.
+        min_count: Rarer words map to the unknown token, which trains that token's embedding too.
+        word_width: The size of a word embedding.
+        hidden: The LSTM's hidden size in each direction.
+    """
+
     name = "bilstm-cnn"
     attends = False
 
 
 class BiLstmAttentionHead(_BiLstmHead):
+    """A BiLSTM over the raw text, pooled by additive attention.
+
+    It also has the training settings of `NetworkHead`.
+
+    Attributes:
+        max_words: The number of words to which a text is truncated.
+        min_count: Rarer words map to the unknown token, which trains that token's embedding too.
+        word_width: The size of a word embedding.
+        hidden: The LSTM's hidden size in each direction.
+    """
+
     name = "bilstm-attention"
     attends = True

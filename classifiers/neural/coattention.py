@@ -19,7 +19,14 @@ ATTENTION_HEADS = 4
 
 
 class CoAttentionHead(NetworkHead):
-    """The sequences are read a batch at a time. Any vectors join what attention gives."""
+    """Co-attention between exactly two sequence features, which are read a batch at a time.
+
+    Any vector features are concatenated with the attention's output. It also has the training
+    settings of `NetworkHead`.
+
+    Attributes:
+        width: The attention's hidden size, a multiple of its 4 heads.
+    """
 
     name = "coattention"
     reads_sequences = True

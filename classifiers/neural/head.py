@@ -1,4 +1,4 @@
-"""What all heads that are torch networks share: seeds, the loop, and their stored weights."""
+"""`NetworkHead`: the base class that trains, stores and runs a torch network for each seed."""
 
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, Self
@@ -14,13 +14,24 @@ if TYPE_CHECKING:
 
     from memefuse.classifiers.neural.loop import Examples, Labelled
 
-START = "start/"  # Arrays that hold pretrained weights, which every seed starts from.
+START = "start/"  # Prefix of the pretrained weights that every seed starts from.
 
 
 class NetworkHead(Head):
-    """A subclass adds `_study`, `_build` and `_examples`."""
+    """Base class of heads that are torch networks, trained with AdamW and early stopping.
 
-    epochs: int = Field(default=100, ge=1)  # At most. The one with the best loss is kept.
+    A subclass implements `_study`, `_build` and `_examples`.
+
+    Attributes:
+        epochs: The maximum number of epochs. The one with the lowest validation loss is kept.
+        patience: The epochs without improvement before training stops, if they span 100 steps.
+        batch_size: The memes in a batch.
+        learning_rate: AdamW's learning rate.
+        weight_decay: AdamW's weight decay, which is not applied to biases or norms.
+        dropout: The dropout rate.
+    """
+
+    epochs: int = Field(default=100, ge=1)
     patience: int = Field(default=3, ge=1)
     batch_size: int = Field(default=16, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -31,16 +42,18 @@ class NetworkHead(Head):
 
     @abstractmethod
     def _study(self, inputs: Inputs) -> None:
-        """Put into the facts and the arrays all that the other two methods need."""
+        """Fit the preprocessing. Store what `_build` and `_examples` need in the trained state."""
 
     @abstractmethod
     def _build(self, classes: int) -> "nn.Module":
-        """A new network, in which the weights that do not learn are frozen."""
+        """A new network, with `requires_grad` off for its frozen weights."""
 
     @abstractmethod
-    def _examples(self, inputs: Inputs) -> "Examples": ...
+    def _examples(self, inputs: Inputs) -> "Examples":
+        """Preprocess the inputs into a source of batches for the network."""
 
     def _rate_of(self, weight: str) -> float:
+        """The learning rate of the parameter with this name."""
         return self.learning_rate
 
     def fit(

@@ -1,4 +1,4 @@
-"""Training a network in batches, and keeping the epoch with the lowest validation loss."""
+"""The mini-batch training loop, with early stopping on the validation loss."""
 
 import logging
 import math
@@ -27,12 +27,16 @@ FEWEST_STEPS_WAITED = 100
 
 @dataclass(frozen=True)
 class Examples:
-    batch: Callable[[Integers], Mapping[str, Tensor]]  # Some rows, as a network's arguments.
-    lengths: Integers  # What each row costs when it is padded.
+    """A dataset that builds batches on demand."""
+
+    batch: Callable[[Integers], Mapping[str, Tensor]]  # Rows to the network's keyword arguments.
+    lengths: Integers  # Sequence lengths, for batching rows of similar length.
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """Examples with their class indices and sample weights."""
+
     examples: Examples
     y: Integers
     weight: Floats
@@ -40,7 +44,7 @@ class Labelled:
 
 @dataclass
 class Progress:
-    """With the weights and the optimiser's moments, all that a training needs to go on."""
+    """The loop's state. With the weights and the optimiser's state, it lets training resume."""
 
     step: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)
@@ -52,25 +56,25 @@ class Schedule:
     epochs: int
     batch_size: int
     seed: int
-    patience: int | None = None  # Epochs without a gain before it stops.
-    decays: bool = False  # Pretrained weights need a rate that warms up, and then falls to zero.
-    mixed_precision: bool = False  # Of the training steps. Predictions are always in float32.
+    patience: int | None = None  # Epochs without improvement before early stopping.
+    decays: bool = False  # Linear warm-up and decay, which pretrained weights need.
+    mixed_precision: bool = False  # For training only. Predictions are always in float32.
 
 
 def has_bfloat16(device: str) -> bool:
-    """In hardware. Where it is emulated, it is slower than float32."""
+    """Whether the device has native bfloat16. Emulated bfloat16 is slower than float32."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def trained_weights(network: nn.Module) -> dict[str, Tensor]:
-    """A copy of the weights that learn."""
+    """A CPU copy of the trainable parameters."""
     return {n: p.detach().cpu().clone() for n, p in network.named_parameters() if p.requires_grad}
 
 
 def pad_ids(ids: Sequence[Sequence[int]], pad: int) -> dict[str, Tensor]:
-    """`ids` (rows, longest), and the `mask` of the real ones."""
+    """Pad token ids into `ids` (rows, longest), with a `mask` that is False at padding."""
     padded = pad_sequence([torch.tensor(each) for each in ids], True, pad)
     lengths = torch.tensor([len(each) for each in ids])
     return {"ids": padded, "mask": torch.arange(padded.shape[1]) < lengths.unsqueeze(1)}
@@ -87,7 +91,7 @@ def predict(network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
 
 @dataclass
 class Loop:
-    """Each step is seeded by its number, so a training that goes on ends as an unbroken one."""
+    """Trains a network. Each step is seeded by its number, so resuming changes no result."""
 
     network: nn.Module
     optimiser: torch.optim.Optimizer
@@ -98,7 +102,7 @@ class Loop:
     progress: Progress = field(default_factory=Progress)
 
     def fit(self, train: Labelled, validation: Labelled) -> dict[str, Tensor]:
-        """The weights that learn, as they were after the best epoch."""
+        """Train, and return the trainable parameters from the best epoch."""
         schedule, progress = self.schedule, self.progress
         peaks = [group["lr"] for group in self.optimiser.param_groups]
         for epoch in range(len(progress.history), schedule.epochs):
@@ -129,6 +133,7 @@ class Loop:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def _rate(self, done: float) -> float:
+        """The factor on the peak learning rate, once the share `done` of training has passed."""
         rising, falling = done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)
         return min(rising, falling) if self.schedule.decays else 1.0
 
@@ -142,13 +147,13 @@ class Loop:
             logits = _forward(self.network, train.examples, rows)
         loss = _total_loss(logits.float(), train, rows)
         self.optimiser.zero_grad()
-        # By the full size, so that a short last batch counts for less.
+        # Divide by the full batch size, so that a short last batch counts for less.
         (loss / min(self.schedule.batch_size, len(train.y))).backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), LARGEST_GRADIENT)
         self.optimiser.step()
 
     def _check(self, validation: Labelled, name: str) -> int:
-        """Score the epoch. Returns how many have passed since the best one."""
+        """Validate, keep the weights if they are the best, and return the epochs since the best."""
         logits = predict(self.network, validation.examples, self.schedule.batch_size)
         loss = _total_loss(logits, validation, slice(None)).item() / len(logits)
         accuracy = float(np.mean(logits.argmax(1).numpy() == validation.y))

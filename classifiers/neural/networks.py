@@ -1,4 +1,4 @@
-"""The networks of the two papers. Padding never reaches a result."""
+"""Network modules from the MUTE paper and from Das et al. Padding never affects a result."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ class Output(nn.Linear):
 
 
 class Convolution(nn.Module):
-    """From states (rows, words, width) to each filter's largest response."""
+    """A 1-D convolution with max pooling over words: (rows, words, width) to (rows, filters)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -64,7 +64,8 @@ class BiLstm(nn.Module):
     ) -> None:
         super().__init__()
         self.embed = nn.Embedding(words, width)
-        # As in Keras. A word that is seen a few times never outgrows torch's own start.
+        # Keras's small initialisation. A rare word's embedding never moves far from torch's large
+        # one.
         nn.init.uniform_(self.embed.weight, -0.05, 0.05)
         self.lstm = nn.LSTM(width, hidden, batch_first=True, bidirectional=True)
         self.summary = summary
@@ -80,7 +81,7 @@ class BiLstm(nn.Module):
 
 
 class MuteFusion(nn.Module):
-    """100 units for each side, concatenated, then 32. A side on its own goes straight to the 32."""
+    """MUTE's fusion: 100 units per input, concatenated, then 32. A single input skips the 100."""
 
     def __init__(self, widths: Sequence[int], dropout: float, classes: int) -> None:
         super().__init__()
@@ -99,7 +100,10 @@ class MuteFusion(nn.Module):
 
 
 class DasFusion(nn.Module):
-    """The sides concatenated, then 768 units. It can add a bilinear map of first side and rest."""
+    """Das et al.'s fusion: the inputs concatenated, then 768 units.
+
+    With `bilinear`, a bilinear map of the first input and the others is concatenated too.
+    """
 
     def __init__(self, widths: Sequence[int], dropout: float, classes: int, bilinear: bool) -> None:
         super().__init__()
@@ -119,10 +123,10 @@ class DasFusion(nn.Module):
 
 
 class Sides(nn.Module):
-    """A fusion of each text's first token and each cached vector, in that order.
+    """Encodes each text, and fuses their first-token states with the cached vectors, in that order.
 
-    `readers` has the role of the encoder for each text. Text N comes as `N:ARGUMENT`, for each
-    argument of its encoder, and the vectors come side by side as `vectors`.
+    `readers` names the encoder's role for each text. Text N is passed as `N:ARGUMENT` for each
+    argument of its encoder, and the vectors are passed concatenated as `vectors`.
     """
 
     def __init__(
@@ -148,12 +152,12 @@ class Sides(nn.Module):
 
 
 def first_token(model: Any, **inputs: Tensor) -> Tensor:
-    """The last layer's first state, of shape (rows, width)."""
+    """The first token's state in the last layer, of shape (rows, width)."""
     if "visual_embeds" not in inputs or model.config.bypass_transformer:
         states: Tensor = model(**inputs).last_hidden_state
         return states[:, 0]
-    # Text and regions are padded apart. Once they are embedded their order means nothing, so each
-    # row's real ones are moved to the front, and the padding that no row needs is cut off.
+    # Text and regions are padded separately. Their order is irrelevant once they are embedded, so
+    # move each row's real positions to the front, and drop the padding that no row needs.
     mask = torch.cat([inputs.pop("attention_mask"), inputs.pop("visual_attention_mask")], 1)
     order = mask.argsort(dim=1, descending=True, stable=True)[:, : int(mask.sum(1).max())]
     states = model.embeddings(**inputs).take_along_dim(order.unsqueeze(2), 1)

@@ -1,4 +1,4 @@
-"""Transformers inside a head. The head stores them whole, so that a run needs no model hub."""
+"""Building transformers models for fine-tuning. Heads store them whole, so runs need no hub."""
 
 import json
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from memefuse.classifiers.errors import HeadError
 
 
 def describe(model: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A model's config, and its weights but for the pooler's, which no head uses."""
+    """A model's config, and its weights except the pooler's, which no head uses."""
     kinds: Any = transformers.MODEL_MAPPING
     if type(model) is not kinds.get(type(model.config), None):
         raise HeadError(f"a {model.config.model_type} model has no first token to fine-tune.")
@@ -24,7 +24,7 @@ def describe(model: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def bert_to_visual(
     config: dict[str, Any], weights: dict[str, Tensor], region_width: int
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """VisualBERT as it is before its own pretraining. Only the visual projection has no weights."""
+    """Initialise VisualBERT's config and weights from BERT. Only the visual projection is new."""
     shared = config.keys() & VisualBertConfig().to_dict().keys() - {"model_type", "architectures"}
     visual = VisualBertConfig(visual_embedding_dim=region_width, **{k: config[k] for k in shared})
     copies = {
@@ -35,7 +35,7 @@ def bert_to_visual(
 
 
 def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ()) -> Any:
-    """A model to load weights into. With `layers`, only those top ones and what is `new` learn."""
+    """A model to load weights into. With `layers`, only that many top layers and `new` train."""
     config = json.loads(json.dumps(config), object_hook=_without_code)
     model = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
     if hasattr(model, "pooler"):
@@ -48,7 +48,7 @@ def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ())
 
 
 def _without_code(config: dict[str, Any]) -> dict[str, Any]:
-    """A run may be a stranger's, and these settings can name code on the hub, at any depth."""
+    """Drop config keys that can name code on the hub, since a run folder may be untrusted."""
     return {k: v for k, v in config.items() if k != "auto_map" and "_implementation" not in k}
 
 

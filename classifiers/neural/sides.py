@@ -1,4 +1,4 @@
-"""Heads that join sides: cached vectors, and texts whose encoder trains with them."""
+"""The `mute` and `finetune` heads, which fuse cached vectors and a fine-tuned text encoder."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ ENCODER = "encoder"  # The role, and the setting, of the model that reads the me
 
 
 class MuteHead(NetworkHead):
-    """MUTE's fusion on cached features. Each block is a side."""
+    """The MUTE paper's fusion network on cached features, with one branch per feature.
+
+    Its settings are the training settings of `NetworkHead`.
+    """
 
     name = "mute"
 
@@ -48,20 +51,31 @@ class MuteHead(NetworkHead):
 
 
 class TuningHead(NetworkHead):
-    """Trains a pretrained encoder of the text. Any other features join its first token."""
+    """Base class of heads that fine-tune a pretrained text encoder.
+
+    Other features are fused with its first-token state. It also has the training settings of
+    `NetworkHead`.
+
+    Attributes:
+        encoder: The recipe's stage whose model is fine-tuned.
+        layers: The number of top layers to train. By default the whole model is trained.
+        max_tokens: The number of tokens to which a text is truncated.
+        learning_rate: The peak learning rate of the pretrained weights.
+        new_learning_rate: The peak learning rate of the newly initialised weights.
+    """
 
     reads_text = True
     reads_captions = True
     fine_tunes = True
 
-    encoder: str  # The recipe's stage whose model it starts from.
-    layers: int | None = Field(default=None, ge=0)  # The top ones that learn, or else everything.
+    encoder: str
+    layers: int | None = Field(default=None, ge=0)
     max_tokens: int = Field(default=50, ge=3)
     seeds: int = Field(default=1, ge=1, le=100)
     epochs: int = Field(default=3, ge=1)
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    learning_rate: float = Field(default=3e-5, gt=0)  # Of pretrained weights.
-    new_learning_rate: float = Field(default=5e-4, gt=0)  # Of the others.
+    learning_rate: float = Field(default=3e-5, gt=0)
+    new_learning_rate: float = Field(default=5e-4, gt=0)
 
     @abstractmethod
     def _fusion(self, widths: Sequence[int], classes: int) -> "nn.Module": ...
@@ -75,11 +89,11 @@ class TuningHead(NetworkHead):
         for role, load in self._bench.backbones.items():
             model, _ = load(self.max_tokens)
             if self.layers is not None:
-                top_layers(model, self.layers)  # It refuses a number that the model lacks.
+                top_layers(model, self.layers)  # Raises if the model has too few layers.
             self._check_start(role, describe(model)[0])
 
     def _check_start(self, role: str, config: dict[str, Any]) -> None:
-        """Refuse a model that cannot take a role."""
+        """Raise HeadError if a pretrained model with this config cannot fill the role."""
 
     def _role_for(self, text: str) -> str:
         return ENCODER
@@ -160,7 +174,13 @@ class TuningHead(NetworkHead):
 
 
 class FineTuneHead(TuningHead):
-    """MUTE's transformers: a text encoder that learns, alone or within the paper's fusion."""
+    """The MUTE paper's transformer models: a fine-tuned text encoder, alone or in its fusion.
+
+    It also has the settings of `TuningHead` and `NetworkHead`.
+
+    Attributes:
+        encoder: The recipe's stage whose model is fine-tuned.
+    """
 
     name = "finetune"
 

@@ -18,13 +18,22 @@ CAPTION_ENCODER = "caption_encoder"
 
 
 class VisualBertHead(TuningHead):
-    """`encoder` is a VisualBERT stage, or a BERT stage, which gets a new visual projection."""
+    """VisualBERT, fine-tuned on the text and cached region features.
+
+    It also has the settings of `TuningHead` and `NetworkHead`.
+
+    Attributes:
+        encoder: The stage to start from, VisualBERT or BERT. BERT gets a new visual projection.
+        caption_encoder: The stage whose model is fine-tuned on captions, if any are features.
+        regions: The stage that gives the region features.
+        max_tokens: The number of tokens to which a text is truncated.
+    """
 
     name = "visualbert"
     fusions = ("concat", "bilinear")
 
     encoder: str = "visualbert"
-    caption_encoder: str = "bert"  # The stage whose model learns to read any captions.
+    caption_encoder: str = "bert"
     regions: str = "regions"
     max_tokens: int = Field(default=48, ge=3)
 

@@ -1,4 +1,4 @@
-"""Fusions that have weights. Each reads the features side by side, and gives `width` columns."""
+"""Learned fusion layers. Each reads the concatenated features, and outputs `width` columns."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from memefuse.classifiers.stacked.layers import Linear, Streams
 
 
 class Fusion(nn.Module):
-    """Maps each of some runs of columns to `size`."""
+    """Base class that projects each feature's columns to `size`."""
 
     def __init__(self, streams: Streams, widths: Sequence[int], size: int) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Fusion(nn.Module):
 
 
 class GatedSum(Fusion):
-    """In each column, gates that see all the features share out the sum among them."""
+    """A sum of the projected features, weighted per column by softmax gates that see them all."""
 
     def __init__(self, streams: Streams, widths: Sequence[int], size: int) -> None:
         super().__init__(streams, widths, size)
@@ -37,18 +37,18 @@ class GatedSum(Fusion):
 
 
 class Product(Fusion):
-    """Hate-CLIPper's: the first feature and the rest, each mapped and normalised, multiplied."""
+    """Hate-CLIPper's fusion: the first feature times the rest, each projected and normalised."""
 
     def __init__(self, streams: Streams, widths: Sequence[int], size: int) -> None:
         super().__init__(streams, [widths[0], sum(widths[1:])], size)
-        # Features are centred, so with no offset the product would hold neither side's own signal.
+        # Features are centred, so without a bias the product would lose each side's own signal.
         for name, bias in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.ones_(bias)
 
     def forward(self, x: Tensor) -> Tensor:
         first, rest = (functional.normalize(part, dim=-1) for part in self.project(x))
-        return first * rest * self.width  # So that a column's size is about 1.
+        return first * rest * self.width  # Scales each column to about 1.
 
 
 class Bilinear(Fusion):

@@ -1,4 +1,4 @@
-"""Linear maps and dropout in which each seed draws from a random stream of its own."""
+"""Linear layers and dropout, batched over seeds, with a separate random generator for each."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def uniform(streams: Streams, *shape: int) -> Tensor:
 
 
 def new_weight(streams: Streams, inputs: int, outputs: int) -> Tensor:
-    """Shape (seeds, inputs, outputs)."""
+    """Initial weights of shape (seeds, inputs, outputs)."""
     weight: Tensor = (2 * uniform(streams, inputs, outputs) - 1) / inputs**0.5
     return weight
 

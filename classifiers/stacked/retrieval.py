@@ -8,9 +8,10 @@ from memefuse.classifiers.memory.neighbours import pieces
 
 
 def retrieve(states: Tensor, y: Tensor, groups: Tensor) -> Tensor:
-    """Each meme's nearest one of the same label and of another, as rows: (2, seeds, memes).
+    """The indices of each meme's nearest positive and nearest negative, as (2, seeds, memes).
 
-    Its own group is passed over, since a copy teaches nothing. `states` is (seeds, memes, width).
+    Positives in its own group are skipped, since a duplicate teaches nothing. `states` is (seeds,
+    memes, width).
     """
     unit, found = functional.normalize(states, dim=-1), []
     for rows in map(torch.from_numpy, pieces(len(y), len(states) * len(y))):

@@ -1,4 +1,4 @@
-"""Models that describe a picture in words."""
+"""Image captioning models."""
 
 from memefuse.features.captions.captioners import BottomUpTopDown, Captioner, ShowAttendTell
 from memefuse.features.captions.vlm import VisionLanguageModel

@@ -11,10 +11,10 @@ from memefuse.features.device import require_finite
 def beam_search(
     decoder: Decoder, memory: Memory, beams: int, max_words: int, length_penalty: float
 ) -> Tensor:
-    """Each picture's best caption, as (pictures, length) word numbers that END pads.
+    """Each picture's best caption, as token ids (pictures, length) padded with END.
 
-    A caption that has ended stays in its beam at a fixed score. So a picture's result does not
-    depend on how long the others in its batch go on. If none ends, the best of them is cut off.
+    A finished caption stays in the beam at a fixed score, so a picture's result does not depend on
+    the other pictures in its batch. If no caption finishes, the best one is truncated.
     """
     count, device = len(memory.mask), memory.mask.device
     pictures = torch.arange(count, device=device)[:, None]

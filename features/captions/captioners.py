@@ -1,4 +1,4 @@
-"""The project's own captioners. They read cached features, and so run no backbone."""
+"""LSTM captioners that read cached features, and so run no backbone of their own."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -34,7 +34,15 @@ UNCROPPED = ("siglip-image",)
 
 
 class Captioner(Fitted):
-    """Gives `caption`. `model` is a shipped captioner's name, or a folder that `fit` wrote."""
+    """Base class of the LSTM captioners, which give `caption` by beam search.
+
+    Attributes:
+        model: The name of a shipped captioner, or a folder that `memefuse fit captioner` wrote.
+        grid: The stage whose patch grid it reads.
+        beams: The beam width.
+        max_words: The maximum length of a caption.
+        length_penalty: Captions are ranked by log-probability divided by length to this power.
+    """
 
     decoder: ClassVar[str]
     shipped = SHIPPED
@@ -50,10 +58,9 @@ class Captioner(Fitted):
     )
 
     revision: None = None
-    grid: str = "image"  # The stage whose grid it reads.
+    grid: str = "image"
     beams: int = Field(default=3, ge=1, le=64)
     max_words: int = Field(default=24, ge=1, le=256)
-    # Captions are ranked by log-probability over length to this power.
     length_penalty: float = Field(default=0.7, ge=0, le=2)
 
     @property
@@ -75,7 +82,7 @@ class Captioner(Fitted):
         """Raise ModelError if no decoder of this kind could be trained on these stages."""
 
     def check_legend(self, legend: Mapping[str, Any]) -> None:
-        """The same, by what the stage of its features noted when it computed them."""
+        """Like `check_layout`, but from the metadata stored with the computed features."""
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         self.check_layout(signatures)
@@ -133,6 +140,11 @@ class Captioner(Fitted):
 
 
 class ShowAttendTell(Captioner):
+    """The "Show, Attend and Tell" captioner, with soft attention over the patch grid.
+
+    Its settings are those of `Captioner`.
+    """
+
     decoder = "show-attend-tell"
 
     model: str = Field(default="flickr8k-sat", min_length=1)
@@ -142,13 +154,21 @@ class ShowAttendTell(Captioner):
 
 
 class BottomUpTopDown(Captioner):
-    """Attends to the boxes of `regions`, and to the whole picture, which every picture has."""
+    """The "Bottom-Up and Top-Down" captioner, which attends to detected regions.
+
+    The whole picture is always one more region, so there is never none. It also has the settings of
+    `Captioner`.
+
+    Attributes:
+        regions: The stage that gives the boxes.
+        features: "grid" pools the patch grid over each box, which suits any detector. "detector"
+            uses the detector's own region features.
+    """
 
     decoder = "bottom-up-top-down"
 
     model: str = Field(default="flickr8k-butd", min_length=1)
     regions: str = "regions"
-    # The grid pooled at each box, which suits any detector; or that detector's own features.
     features: Literal["grid", "detector"] = "grid"
 
     @property

@@ -1,4 +1,4 @@
-"""A captioner's folder: `captioner.json`, which is read without torch, beside its weights."""
+"""A captioner's checkpoint: `captioner.json`, which is read without torch, and its weights."""
 
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,20 @@ SHIPPED = Path(__file__).parent / "shipped"
 
 
 class Design(BaseModel):
+    """The decoder's architecture and sizes."""
+
     model_config = ConfigDict(frozen=True)
 
     decoder: str
     summary_width: int = Field(ge=1)
     part_width: int = Field(ge=1)
-    width: int = Field(ge=1)  # Of words, and of projected features.
+    width: int = Field(ge=1)  # The size of word embeddings and of projected features.
     hidden: int = Field(ge=1)
 
 
 class Description(BaseModel):
+    """The content of `captioner.json`."""
+
     format: int = FORMAT
     design: Design
     trained_on: dict[str, Any]  # The signature of the stage whose features it reads.

@@ -1,6 +1,7 @@
-"""The two LSTM decoders. They share how they read a picture, attend, and score words.
+"""The two LSTM caption decoders, which share their input projection, attention and output layer.
 
-Shapes: B pictures, each with N parts and K captions under way (one in training, or the beams).
+Shapes: B pictures, each with N parts (cells or regions) and K hypotheses (1 in training, or the
+beam width).
 """
 
 from abc import ABC, abstractmethod
@@ -23,6 +24,8 @@ State = tuple[Tensor, ...]  # Each (B, K, hidden).
 
 
 class Memory(NamedTuple):
+    """The encoded pictures that a decoder attends to."""
+
     summary: Tensor  # (B, 1, width)
     values: Tensor  # (B, N, width)
     keys: Tensor  # (B, 1, N, attention)
@@ -30,7 +33,7 @@ class Memory(NamedTuple):
 
 
 def stack_views(views: Sequence[View]) -> dict[str, Tensor]:
-    """The arguments of `Decoder.remember`."""
+    """Pad and stack pictures' features, as the arguments of `Decoder.remember`."""
     counts = np.array([len(view.parts) for view in views])
     parts = np.zeros((len(views), counts.max(), views[0].parts.shape[1]), np.float16)
     for row, view in enumerate(views):
@@ -43,7 +46,7 @@ def stack_views(views: Sequence[View]) -> dict[str, Tensor]:
 
 
 class Reader(nn.Module):
-    """Standardises features as in training, and projects them."""
+    """Standardises features with the training set's statistics, and projects them."""
 
     mean: Tensor
     scale: Tensor
@@ -74,11 +77,12 @@ class Decoder(nn.Module, ABC):
         self.key = nn.Linear(width, attention)
         self.query = nn.Linear(design.hidden, attention, bias=False)
         self.score = nn.Parameter(torch.randn(attention) * attention**-0.5)
-        # One table embeds words and scores them, which halves its share of the file.
+        # Input and output embeddings are tied, which halves their share of the file.
         self.words = nn.Parameter(torch.randn(words, width) * width**-0.5)
         self.word_bias = nn.Parameter(torch.zeros(words))
 
     def remember(self, summary: Tensor, parts: Tensor, mask: Tensor) -> Memory:
+        """Project a batch's features, and precompute their attention keys."""
         values = self.read_parts(parts)
         return Memory(self.read_summary(summary)[:, None], values, self.key(values)[:, None], mask)
 
@@ -97,7 +101,7 @@ class Decoder(nn.Module, ABC):
         return functional.linear(output, self.words, self.word_bias)
 
     def forward(self, memory: Memory, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """After each of `tokens` (B, T): the next word's logits (B, T, words), and attention."""
+        """Teacher forcing on `tokens` (B, T). Returns logits (B, T, words) and attention."""
         state, outputs, attention = self.start(memory), [], []
         for word in self.embed(tokens).split(1, dim=1):
             state, output, weights = self.step(memory, state, word)
@@ -106,7 +110,7 @@ class Decoder(nn.Module, ABC):
         return self.logits(torch.cat(outputs, 1)), torch.cat(attention, 1)
 
     def penalty(self, attention: Tensor, mask: Tensor) -> Tensor:
-        """What training adds to the loss for attention of shape (B, T, N)."""
+        """The regularisation term for attention weights of shape (B, T, N)."""
         return attention.new_zeros(())
 
     @abstractmethod
@@ -115,7 +119,7 @@ class Decoder(nn.Module, ABC):
 
     @abstractmethod
     def step(self, memory: Memory, state: State, word: Tensor) -> tuple[State, Tensor, Tensor]:
-        """Read one embedded word. Gives the new state, what `logits` takes, and the attention."""
+        """Decode one step from an embedded word: the new state, the output, and the attention."""
 
 
 class SoftAttentionDecoder(Decoder):

@@ -1,4 +1,4 @@
-"""What a decoder sees of a picture, made from cached features. Training and use share this."""
+"""A caption decoder's inputs, pooled from cached features, for both training and inference."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ LARGEST_SIDE = 8
 
 
 class View(NamedTuple):
+    """One picture's features, as a decoder reads them."""
+
     summary: NDArray[Any]  # (width,): the whole picture.
     parts: NDArray[Any]  # (count, width): the cells or regions to attend to. Never empty.
 
 
 def coarsen(grid: NDArray[Any]) -> NDArray[Any]:
-    """A square grid of (cells, width) with at most LARGEST_SIDE cells a side. Others stay."""
+    """Average-pool a square grid (cells, width) to at most LARGEST_SIDE a side. Others pass."""
     side = math.isqrt(len(grid))
     if side <= LARGEST_SIDE or side**2 != len(grid):
         return grid

@@ -18,20 +18,25 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
 
 CHAT_PROMPT = "Describe the picture in one short sentence. Leave out any words written on it."
-LARGEST_SIDE = 2048  # Pictures wait for the model whole, so larger ones are scaled down first.
+LARGEST_SIDE = 2048  # Pictures are queued at full size, so larger ones are scaled down first.
 
 
 class VisionLanguageModel(Extractor):
-    """Gives `caption`, decoded greedily, one picture at a time."""
+    """Gives `caption`, decoded greedily, one picture at a time.
+
+    Attributes:
+        prompt: The instruction for a chat model. Other models continue it as the caption's start.
+        max_tokens: The maximum number of tokens to generate.
+        tiles: Whether a model may split the picture into tiles, which resolves small print but is
+            many times slower.
+    """
 
     reads = ("image",)
     vectors = ()
     details = ("caption",)
 
-    # A chat model is asked this. Any other goes on from it, as from the caption's first words.
     prompt: str | None = None
     max_tokens: int = Field(default=40, ge=1)
-    # Some models read a picture in many tiles, which sees small print and is many times slower.
     tiles: bool = False
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
@@ -49,7 +54,7 @@ class VisionLanguageModel(Extractor):
             made = model.generate(
                 **inputs, **options, return_dict_in_generate=True, output_logits=True
             )
-            for logits in made.logits:  # A word is chosen from NaNs too. Some models mask by -inf.
+            for logits in made.logits:  # argmax would hide NaNs. Some models mask with -inf.
                 require_finite(logits.amax())
             [tokens] = made.sequences
             echoes = is_chat and not model.config.is_encoder_decoder
@@ -66,7 +71,7 @@ class VisionLanguageModel(Extractor):
         return Encoder(lambda inputs: bounded(inputs["image"], LARGEST_SIDE), run)
 
     def _load_processor(self) -> tuple[Callable[["Image"], Any], Any, bool]:
-        """What makes the model's inputs, its tokenizer, and whether it is a chat model."""
+        """The preprocessing function, the tokenizer, and whether it is a chat model."""
         from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, ProcessorMixin
 
         processor = from_pretrained(AutoProcessor, self)

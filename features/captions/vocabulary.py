@@ -1,4 +1,4 @@
-"""Captions as words, and words as numbers."""
+"""Word tokenisation and the vocabulary of the captioners."""
 
 import unicodedata
 from collections import Counter
@@ -11,7 +11,7 @@ MOST_WORDS = 10_000
 
 
 def split_words(caption: str) -> list[str]:
-    """Lower-case words, with no punctuation at either end. Captions are scored as these too."""
+    """Lower-case words, stripped of punctuation. Caption metrics use the same tokenisation."""
     words = []
     # Flickr8k writes "dog 's", where others write "dog's".
     for word in f"{caption.lower()} ".replace(" 's ", "'s ").split():
@@ -30,7 +30,7 @@ class Vocabulary:
 
     @classmethod
     def count(cls, captions: Iterable[Sequence[str]], least: int, most: int = MOST_WORDS) -> Self:
-        """The `most` commonest words, of those that occur at `least` so often."""
+        """Build it from the `most` commonest words that occur at least `least` times."""
         counts = Counter(word for words in captions for word in words)
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         return cls([word for word in ranked[:most] if counts[word] >= least])

@@ -1,4 +1,4 @@
-"""From an extractor's forward pass to an ONNX model with 8-bit weights."""
+"""Exporting an extractor's forward pass to ONNX, and quantising its weights to int8."""
 
 import logging
 import tempfile
@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 Forward = Callable[..., Sequence[Tensor]]
 
-WORDS = "words"  # The input that holds the tokens' vectors.
+WORDS = "words"  # The input that holds the token embeddings.
 MASK = "attention_mask"
 EXAMPLE_LENGTH = 3  # The exporter would take a length of 0 or 1 for a constant.
 
 
 def word_table(model: Any) -> nn.Embedding | None:
-    """It can be most of a model's size, and gains nothing from int8. So torch keeps it."""
+    """The token embedding table, which stays in torch: it is large, and int8 does not help it."""
     try:
         table = model.get_input_embeddings()
     except NotImplementedError:  # As for a dual encoder, which has two kinds of input.
@@ -28,7 +28,10 @@ def word_table(model: Any) -> nn.Embedding | None:
 
 
 def convert(model: nn.Module, forward: Forward, meme: Mapping[str, Tensor]) -> bytes:
-    """`meme` is one meme's inputs, each of shape (1, ...). With a mask, their length may vary."""
+    """Return the int8 ONNX model, traced on `meme`, whose inputs each have shape (1, ...).
+
+    If they include an attention mask, the sequence length is dynamic.
+    """
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     shapes = None
@@ -48,7 +51,8 @@ def convert(model: nn.Module, forward: Forward, meme: Mapping[str, Tensor]) -> b
         )
         assert program is not None
         graph, path = program.model_proto, Path(folder, "int8.onnx")
-        del graph.graph.value_info[:]  # The quantiser transposes weights, and not their notes.
+        # The quantiser transposes weights, but not their shapes here.
+        del graph.graph.value_info[:]
         quantize_dynamic(
             graph,
             path,
@@ -62,7 +66,7 @@ def convert(model: nn.Module, forward: Forward, meme: Mapping[str, Tensor]) -> b
 
 
 class _Whole(nn.Module):
-    """A forward pass as a module, with the word table's output as one of its inputs."""
+    """Wraps a forward function as a module that takes the token embeddings as an input."""
 
     def __init__(self, model: nn.Module, forward: Forward, names: Sequence[str]) -> None:
         super().__init__()
@@ -78,7 +82,7 @@ class _Whole(nn.Module):
 
 
 def _narrowing_layers(model: Any) -> list[str]:
-    """Each block's second MLP layer. A few of its inputs are so large that the rest round to 0."""
+    """Each block's second MLP layer, whose outlier activations would round all others to 0."""
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
     products = (node for node in model.graph.node if node.op_type in ("MatMul", "Gemm"))
     return [
@@ -91,7 +95,7 @@ def _narrowing_layers(model: Any) -> list[str]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser give advice that no user of this could act on."""
+    """Silence the exporter's and the quantiser's warnings, which users cannot act on."""
     was = logging.root.manager.disable
     handlers = logging.root.handlers[:]
     logging.disable(logging.WARNING)

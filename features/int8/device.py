@@ -1,4 +1,4 @@
-"""A device that runs a model in int8, once it has agreed with float32 on the user's memes."""
+"""`Int8Device`: runs a model in int8, and checks it against float32 on the user's first memes."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -19,18 +19,18 @@ from memefuse.features.int8.convert import MASK, WORDS, Forward, convert, word_t
 log = logging.getLogger(__name__)
 
 CHECKED_MEMES = 8
-# A sound conversion has a mean cosine near 0.99, and a ruined one near 0.7. One meme alone
-# varies more than the mean of several does.
+# A good conversion has a mean cosine near 0.99, and a broken one near 0.7. Fewer memes give a
+# noisier mean, so they get a lower limit.
 LEAST_COSINE = 0.97
 LEAST_COSINE_OF_FEW = 0.93
 WAY_OUT = "Extract and train with --precision exact."
 
 
 class Int8Device(Device):
-    """It serves one model, on the CPU. `keep` gives the converted model, or has it made.
+    """Runs one model on the CPU. `keep(convert)` returns the cached ONNX model, or converts it.
 
-    Each meme runs alone, in a thread. ONNX Runtime scales all of its input by one factor, so in
-    a batch a meme's values would depend on its neighbours.
+    Each meme runs alone, in a thread. ONNX Runtime quantises a whole input with one scale, so in a
+    batch a meme's values would depend on the other memes.
     """
 
     def __init__(self, keep: Callable[[Callable[[], bytes]], bytes]) -> None:
@@ -97,7 +97,7 @@ class Int8Device(Device):
         return list(self._session.run(None, {name: meme[name].numpy() for name in names}))
 
     def _check(self, rough: Outputs, exact: Outputs, mask: Tensor | None) -> None:
-        """Each meme counts by the worst of its outputs."""
+        """Raise ModelError if the mean cosine to float32 is low, by each meme's worst output."""
         each = []
         for pair in zip(rough, exact, strict=True):
             length = min(values.shape[1] for values in pair)

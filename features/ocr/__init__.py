@@ -1,4 +1,4 @@
-"""Reading the text that is printed on a picture."""
+"""Optical character recognition (OCR) of the text on a picture."""
 
 from memefuse.features.ocr.by_script import ByScript
 from memefuse.features.ocr.engines import Ocr, RapidOcr

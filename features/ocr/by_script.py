@@ -1,4 +1,4 @@
-"""The default engine: RapidOCR for Latin letters, and Tesseract for the lines of another script."""
+"""The default OCR engine: RapidOCR for Latin script, and Tesseract for lines in other scripts."""
 
 from collections.abc import Sequence
 
@@ -11,17 +11,24 @@ from memefuse.features.ocr.tesseract import Tesseract, Word, confidence, join, m
 from memefuse.features.ocr.views import colour_views, cut_out
 
 NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
-SURE = 0.9  # RapidOCR's confidence in a line.
-# It is sure of a mixed line's English, and skips the rest. That leaves a gap wider than a space.
+SURE = 0.9  # The confidence from which RapidOCR's reading of a line is trusted.
+# In a mixed line, RapidOCR confidently reads the English and skips the rest. That leaves a gap
+# wider than a space, measured in line heights.
 WIDEST_SPACE = 1.25
 SURE_WORD = 80  # Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
-LEAST_EVIDENCE = 100  # The merit of a picture's sure words in another script: two or three letters.
+# The `merit` that a picture's confident non-Latin words need: two or three letters.
+LEAST_EVIDENCE = 100
 
 
 class ByScript(Tesseract):
-    """A picture in Latin letters gets exactly RapidOCR's text. `model` is Tesseract's.
+    """Reads with RapidOCR, and rereads with Tesseract the lines that seem to be in another script.
 
-    Its key does not name RapidOCR's networks, so its `version` must rise when they change.
+    A picture in Latin script gets exactly RapidOCR's text. The cache key does not name RapidOCR's
+    networks, so `version` must be raised when they change.
+
+    Attributes:
+        model: Tesseract's languages, joined by "+".
+        size: Pictures are scaled to the area of a square with this side.
     """
 
     def other_engines(self) -> str:
@@ -61,7 +68,7 @@ def _in_other_script(words: Sequence[Word]) -> list[Word]:
 
 
 def _choose(latin: Line, words: Sequence[Word]) -> Line:
-    """Between RapidOCR's reading of a line and Tesseract's, on a picture in another script."""
+    """Choose RapidOCR's or Tesseract's reading of a line, on a picture with non-Latin text."""
     if _is_latin(latin) and not _in_other_script(words):
         return latin
     kept = [w for w in words if w.confidence >= SURE_WORD or not _is_english(w.text)]

@@ -1,4 +1,4 @@
-"""What the engines share, and RapidOCR, whose detector finds the lines for them all."""
+"""The base class of OCR engines, and RapidOCR, whose text detector all of them use."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -28,29 +28,34 @@ INSTALL_TESSERACT = (
     "`apt install tesseract-ocr tesseract-ocr-ben` or `brew install tesseract-lang`."
 )
 NO_WORDS = "OCR found no text on {} of {} pictures."
-ILLEGIBLE = "illegible"  # A column: the share of a picture's text that the engine doubts.
+ILLEGIBLE = "illegible"  # A column: the share of a picture's text that has low confidence.
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
 LEAST_SCORE = 0.5  # RapidOCR's own, below which a line's text is not used.
-STEPS_PER_HEIGHT = 6  # Of RapidOCR's recogniser.
+STEPS_PER_HEIGHT = 6  # The time steps of RapidOCR's recogniser, per line height.
 THINNEST = 64  # The detector needs some rows and columns, so a strip is padded to this.
 
-Prepared = tuple[Image.Image, bool]  # With whether it is to be read in strips.
+Prepared = tuple[Image.Image, bool]  # A picture, and whether to read it in strips.
 
 
 class Ocr(Extractor):
-    """Gives `text`, in reading order. It is empty where the picture has none."""
+    """Base class of OCR engines. Gives `text` in reading order, empty if the picture has none.
+
+    Attributes:
+        size: Pictures are scaled to the area of a square with this side.
+    """
 
     reads = ("image",)
     vectors = ()
     details = ("text",)
     remarks = (ILLEGIBLE,)
-    # As a rule, in a script that it knows: of a line, and of a picture's text.
+    # Typical bounds for a script that the engine knows: on a line's confidence, and on the
+    # illegible share of a picture's text.
     least_confidence: ClassVar[float]
     most_illegible: ClassVar[float]
 
     revision: None = None
-    size: int = Field(default=512, ge=THINNEST, le=2048)  # The side of a square of the same area.
+    size: int = Field(default=512, ge=THINNEST, le=2048)
 
     def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
         texts = list(read("text"))
@@ -77,15 +82,16 @@ class Ocr(Extractor):
                 columns[ILLEGIBLE] = np.array(shares, np.float32)
             return columns
 
-        # The engines take one picture at a time, and a tall one waits at its full size.
+        # The engines take one picture at a time, and a tall one is queued at full size.
         return Encoder(self._prepare, run, batch_size=1)
 
     @abstractmethod
-    def load_reader(self) -> Read: ...
+    def load_reader(self) -> Read:
+        """Load the engine, as a function from a picture to its lines."""
 
     @abstractmethod
     def other_engines(self) -> str:
-        """What to do about pictures in a script that this one does not know."""
+        """Advice for a user whose pictures are in a script that this engine does not know."""
 
     def _prepare(self, inputs: Inputs) -> Prepared:
         image = inputs["image"]
@@ -109,7 +115,11 @@ class Ocr(Extractor):
 
 
 class RapidOcr(Ocr):
-    """PaddleOCR's networks, which come in RapidOCR's wheel. They know no Bengali letters."""
+    """PaddleOCR's networks, which come in RapidOCR's wheel. They cannot read Bengali.
+
+    Attributes:
+        size: Pictures are scaled to the area of a square with this side.
+    """
 
     remedy = NOT_INSTALLED
     least_confidence, most_illegible = 0.8, 0.5
@@ -140,7 +150,7 @@ class RapidOcr(Ocr):
 
 
 def _gap(words: Any) -> float:
-    """The recogniser goes along a line in steps, and says at which of them it read each letter."""
+    """The widest gap between letters, in line heights, from the recogniser's time steps."""
     steps = [0, *chain(*words.word_cols), words.line_txt_len]
     return float(np.diff(steps).max()) / STEPS_PER_HEIGHT
 

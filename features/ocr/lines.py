@@ -1,4 +1,4 @@
-"""The pieces of text that the detector finds on a picture."""
+"""Detected text lines, and the share of them that an engine could not read."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-# Lengths are in heights of their line. A shorter line is often a logo, and so is a lone word.
+# Lengths are in line heights. A shorter line is often a logo, and so is a lone word.
 SHORTEST_LINE, LEAST_TEXT = 1.5, 6.0
-# For each such length. An engine may be sure of a line's commas, and leave out its letters.
+# Per line height. An engine may read a line's commas confidently, and leave out its letters.
 FEWEST_LETTERS = 0.75
 
 
@@ -17,11 +17,11 @@ class Line(NamedTuple):
     text: str  # Empty if the engine could not read it.
     corners: NDArray[Any]  # (4, 2), clockwise from the top left.
     confidence: float  # From 0 to 1.
-    gap: float = 0.0  # Its longest stretch in which no letter was read, in its own heights.
+    gap: float = 0.0  # The longest stretch with no letter read, in line heights.
 
     @property
     def length(self) -> float:
-        """In its own heights."""
+        """The line's length divided by its height."""
         length, height = measure(self.corners)
         return length / height
 
@@ -36,7 +36,11 @@ def measure(corners: NDArray[Any]) -> tuple[float, float]:
 
 
 def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
-    """By length. The detector finds lines in any script, and the engine doubts those of others."""
+    """The share of total line length that was read with low confidence or too few letters.
+
+    The detector finds lines in any script, so a high share suggests one that the engine does not
+    know.
+    """
     doubted = total = 0.0
     for line in lines:
         if (length := line.length) >= SHORTEST_LINE:

@@ -1,4 +1,4 @@
-"""The order in which people read a meme: block by block, and within a block line by line."""
+"""Sorting detected text into reading order: block by block, and line by line within a block."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Pieces of text that are nearer than this, in heights of the smaller one, are one block.
+# Boxes closer than this, in heights of the smaller one, belong to one block.
 NEAR = np.array([0.8, 0.6])  # Across, and down.
 
 
@@ -32,7 +32,7 @@ def in_reading_order(texts: Sequence[str], corners: NDArray[Any]) -> str:
 
 
 def _rows(starts: NDArray[Any], ends: NDArray[Any]) -> list[list[int]]:
-    """Boxes from top to bottom, and those that stand side by side from left to right."""
+    """Group box indices into rows, from top to bottom, each sorted from left to right."""
 
     def beside(a: int, b: int) -> bool:
         shared = np.minimum(ends[a], ends[b]) - np.maximum(starts[a], starts[b])

@@ -1,4 +1,4 @@
-"""Reading a tall picture, such as a scrolling screenshot, in strips that overlap."""
+"""OCR of a tall picture, such as a scrolling screenshot, in overlapping strips."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +9,10 @@ from PIL import Image
 
 from memefuse.features.ocr.lines import Line, Read
 
-# A phone's screen is less tall than this. Changing either gives other texts under the same keys.
+# Taller than a phone's screen. Changing either would give other texts under the same cache keys.
 TALL_RATIO, TALL_PIXELS = 2.5, 1024
-STRIP_HEIGHT = 1280  # As it is read.
-OVERLAP = 320  # A line of half this height is whole in the strip that takes it.
+STRIP_HEIGHT = 1280  # In pixels, after scaling.
+OVERLAP = 320  # A line up to half this height lies wholly in the strip that it is assigned to.
 
 
 def is_tall(width: int, height: int) -> bool:
@@ -34,7 +34,7 @@ def read_strips(image: Image.Image, scale: float, read: Read) -> Iterator[list[L
 
 
 def _border(middles: NDArray[Any], top: int) -> float:
-    """Far from any line's middle, since two strips place the same line a little differently."""
+    """Where to divide two strips: far from any line's centre, which each places differently."""
     rows = top + np.arange(OVERLAP // 4, OVERLAP - OVERLAP // 4)
     ends = [top, top + OVERLAP]  # With no line near, the centre is best.
     return float(rows[np.abs(rows[:, None] - [*middles, *ends]).min(1).argmax()])

@@ -1,4 +1,4 @@
-"""Tesseract, for Bengali. It was made for scanned pages, so it gets one clean line at a time."""
+"""The Tesseract engine, for Bengali. It expects scans, so it gets one cleaned line at a time."""
 
 import errno
 import io
@@ -20,8 +20,8 @@ from memefuse.features.ocr.engines import INSTALL_TESSERACT, Ocr, load_rapidocr
 from memefuse.features.ocr.lines import Line, Read
 from memefuse.features.ocr.views import Grey, cut_out, grey_views
 
-# A letter counts by its confidence, of 100, less the first. A line whose letters add up to less
-# than the second is most likely a part of the photo.
+# Each letter scores its confidence (0 to 100) minus LEAST_CONFIDENCE. A line whose total is under
+# LEAST_MERIT is most likely part of the photo.
 LEAST_CONFIDENCE, LEAST_MERIT = 40, 100
 
 
@@ -31,7 +31,12 @@ class Word(NamedTuple):
 
 
 class Tesseract(Ocr):
-    """Reads every line. `model` names Tesseract's languages."""
+    """Reads every detected line with Tesseract.
+
+    Attributes:
+        model: Tesseract's languages, joined by "+".
+        size: Pictures are scaled to the area of a square with this side.
+    """
 
     remedy = INSTALL_TESSERACT
     least_confidence, most_illegible = 0.6, 0.75
@@ -69,7 +74,7 @@ class Tesseract(Ocr):
         return "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
 
     def _require_languages(self) -> None:
-        """A cluster's worker may lack one, and Tesseract would then read on with the others."""
+        """Raise ModelError if a language is missing, as on a worker. Tesseract would skip it."""
         listed = _tesseract("--list-langs").split() if shutil.which(find_program()) else []
         if absent := [name for name in self.model.split("+") if name not in listed]:
             raise ModelError(
@@ -78,7 +83,7 @@ class Tesseract(Ocr):
             )
 
     def _recognise(self, lines: Sequence[Sequence[Grey]]) -> list[list[Word]]:
-        """For each line, the words of the view that Tesseract is surest of."""
+        """For each line, the words from whichever of its preprocessed views scores best."""
         pages = [Image.fromarray(view) for views in lines for view in views]
         pages[0].save(tiff := io.BytesIO(), "TIFF", save_all=True, append_images=pages[1:])
         # Mode 13 takes each page as one line. The other modes look for lines, and lose some.
@@ -94,6 +99,7 @@ class Tesseract(Ocr):
 
 
 def merit(words: Sequence[Word]) -> float:
+    """The score of a reading: the sum over letters of confidence above LEAST_CONFIDENCE."""
     return sum(len(word.text) * (word.confidence - LEAST_CONFIDENCE) for word in words)
 
 
@@ -102,12 +108,12 @@ def join(words: Sequence[Word]) -> str:
 
 
 def confidence(words: Sequence[Word]) -> float:
-    """From 0 to 1, by letter."""
+    """The mean confidence per letter, from 0 to 1."""
     return float(np.mean([word.confidence / 100 for word in words for _ in word.text] or [0]))
 
 
 def find_program() -> str:
-    """`make tesseract` may have put it beside this Python, whose folder need not be on the PATH."""
+    """The tesseract executable. `make tesseract` may put it beside Python, off the PATH."""
     return shutil.which("tesseract", path=sysconfig.get_path("scripts")) or "tesseract"
 
 

@@ -1,4 +1,4 @@
-"""Cutting a line out of a picture, and making it dark letters on a white ground."""
+"""Preprocessing for Tesseract: cropping a line, and making it dark letters on white."""
 
 from typing import Any
 
@@ -12,12 +12,13 @@ Grey = NDArray[np.uint8]
 
 LINE_HEIGHT = 64
 MARGIN, SIDE_MARGIN = 12, 4
-INK, DEEP_INK = 128, 48  # Of 255. A letter is darker than the first, and somewhere than the second.
+# Grey levels. A letter is darker than INK throughout, and than DEEP_INK somewhere.
+INK, DEEP_INK = 128, 48
 WHITE = 255
 
 
 def cut_out(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
-    """A line, made level. Its corners (4, 2) go clockwise from the top left."""
+    """Crop and deskew a line. Its corners (4, 2) go clockwise from the top left."""
     length, height = measure(corners)
     size = (max(1, round(LINE_HEIGHT * length / height)), LINE_HEIGHT)
     quad = corners[[0, 3, 2, 1]].ravel().tolist()
@@ -25,16 +26,17 @@ def cut_out(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
 
 
 def grey_views(line: Image.Image) -> list[Grey]:
-    """For plain print, for light letters on a photo, and for dark ones."""
+    """Three views of a line: for plain print, for light letters on a photo, and for dark ones."""
     grey = _full_contrast(line.convert("L"))
     views = (_as_print(grey), _letters(WHITE - grey), _letters(grey))
     return [np.pad(view, MARGIN, constant_values=WHITE) for view in views]
 
 
 def colour_views(line: Image.Image) -> list[Grey]:
-    """For plain print, and for white or coloured letters on a photo.
+    """Two views of a line: for plain print, and for white or coloured letters on a photo.
 
-    Red and blue are nearly as dark in grey as their outline, so those go by the brightest channel.
+    In greyscale, red and blue are nearly as dark as their outline, so the second view uses the
+    brightest channel.
     """
     grey = _full_contrast(line.convert("L"))
     brightest = _full_contrast(Image.fromarray(np.asarray(line).max(2)))
@@ -51,7 +53,7 @@ def _as_print(grey: Grey) -> Grey:
 
 
 def _letters(grey: Grey) -> Grey:
-    """The dark shapes that an outline cuts off from the photo, which reaches the rim."""
+    """Keep the dark shapes that do not touch the border. Those that do are the photo."""
     from scipy.ndimage import label
 
     shapes, _ = label(grey < INK)
@@ -61,7 +63,7 @@ def _letters(grey: Grey) -> Grey:
 
 
 def _trim(view: Grey) -> Grey:
-    """Tesseract scales a line with its margins, so wide ones leave it smaller letters to read."""
+    """Trim the side margins. Tesseract scales them with the line, so wide ones shrink letters."""
     if not len(inked := np.flatnonzero((view < INK).any(0))):
         return view
     sides = ((0, 0), (SIDE_MARGIN, SIDE_MARGIN))

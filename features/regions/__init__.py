@@ -1,4 +1,4 @@
-"""Object detectors behind one contract: a picture's best boxes, and the features of each."""
+"""Object detectors with a common output: a picture's best boxes, and a feature vector for each."""
 
 from memefuse.features.regions.base import Regions, RegionSource, region_columns
 from memefuse.features.regions.detectron import Detectron2

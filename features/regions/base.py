@@ -1,4 +1,4 @@
-"""What every detector gives, and the steps that they share."""
+"""The output format and the base classes of object detectors."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -68,7 +68,7 @@ def region_columns(batch: Sequence[Regions]) -> Columns:
 
 
 class RegionSource(Extractor):
-    """Gives the columns of `region_columns`."""
+    """Base class of extractors that give region features, as the columns of `region_columns`."""
 
     reads = ("image",)
     vectors = ("pooled",)
@@ -78,9 +78,9 @@ class RegionSource(Extractor):
 
 @dataclass(frozen=True)
 class Detect:
-    """A loaded detector. `run` may give boxes of any frame, as long as it says its size.
+    """A loaded detector. `run` may give boxes in any scale, which `Regions.size` states.
 
-    `prepare` must survive pickling. See `PreparePicture`, also for `by_shape`.
+    `prepare` must be picklable. See `PreparePicture`, also for `by_shape`.
     """
 
     prepare: Callable[["Image"], Any]
@@ -91,7 +91,12 @@ class Detect:
 
 
 class Detector(RegionSource):
-    """Keeps the `max_boxes` best boxes that score above `min_score`, best first."""
+    """Base class of object detectors. Gives each picture's boxes and their features, best first.
+
+    Attributes:
+        max_boxes: The maximum number of boxes per picture.
+        min_score: The confidence that a box must exceed.
+    """
 
     max_boxes: int = Field(default=36, ge=1)
     min_score: float = Field(default=0.2, ge=0, le=1)
@@ -120,7 +125,11 @@ class Detector(RegionSource):
 
 
 class FasterRcnn(Detector):
-    """A network named by `model`, with the file `weights` in place of its released ones."""
+    """Base class of the Faster R-CNN detectors, whose `model` names an architecture.
+
+    Attributes:
+        weights: A checkpoint file to load in place of the released weights.
+    """
 
     weight_settings = ("model", "revision", "weights")
 
@@ -139,6 +148,7 @@ def _prepare(scale: Callable[["Image"], Any], image: "Image") -> tuple[Any, tupl
 
 
 def _widen(image: "Image") -> "Image":
+    """Resize a picture whose aspect ratio exceeds MAX_ASPECT to that ratio."""
     long, short = max(image.size), min(image.size)
     if long <= MAX_ASPECT * short:
         return image

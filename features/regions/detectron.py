@@ -35,7 +35,12 @@ ZOO_NAME = re.compile(r"((COCO|Detectron1|LVISv[\d.]+|PascalVOC)-\w+|Cityscapes|
 
 
 class Detectron2(FasterRcnn):
-    """`model` is a name in the model zoo, or a config file."""
+    """A Faster R-CNN from detectron2. It also has the settings of `Detector`.
+
+    Attributes:
+        model: A name in detectron2's model zoo, or a config file.
+        weights: A checkpoint file to load in place of the zoo's. A config file requires it.
+    """
 
     remedy = (
         "Give a name in detectron2's model zoo and a connection to dl.fbaipublicfiles.com, or "
@@ -45,7 +50,7 @@ class Detectron2(FasterRcnn):
     model: str = Field(default="COCO-Detection/faster_rcnn_R_50_FPN_3x.yaml", min_length=1)
 
     def locate(self, find: Callable[[str], Path]) -> Self:
-        # By its form alone, so that the key is the same on a machine that lacks the file.
+        # Decided by the name's form, so that the key is the same on a machine without the file.
         model = self._zoo_name() if ZOO_NAME.match(self.model) else str(find("model"))
         return super().locate(find).model_copy(update={"model": model})
 
@@ -68,7 +73,7 @@ class Detectron2(FasterRcnn):
 
         from memefuse.features.device import require_finite, watch_outputs
 
-        # detectron2's own use of its libraries is nothing that a user can mend.
+        # These warnings come from inside detectron2, and users cannot fix them.
         warnings.filterwarnings("ignore", "pkg_resources is deprecated|torch.meshgrid: in an")
         with loading(self):
             config = self._read_config()
@@ -163,7 +168,7 @@ class Detectron2(FasterRcnn):
         for name, given, wanted in report.incorrect_shapes:
             raise unavailable(self, f"{name} is {given} in its weights, and {wanted} in its config")
         require_all(self, report.missing_keys)
-        # Weights of a deeper backbone hold all that a shallower one asks for.
+        # A deeper backbone's checkpoint has every key of a shallower one, so check for extras.
         if extra := [name for name in report.unexpected_keys if name.startswith("backbone.")]:
             raise unavailable(self, f"its config has no place for the weights {extra[0]}")
 

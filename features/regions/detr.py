@@ -22,8 +22,14 @@ LONGEST_TO_SHORTEST = 1333 / 800  # As in DETR's training.
 
 
 class Detr(Detector):
+    """A DETR detector. It also has the settings of `Detector`.
+
+    Attributes:
+        size: The picture's shorter side, in pixels. DETR's own 800 finds smaller objects, with six
+            times the default's pixels.
+    """
+
     model: str = Field(default="facebook/detr-resnet-50", min_length=1)
-    # The shorter side. DETR's own 800 finds smaller objects, in six times the pixels.
     size: int = Field(default=320, ge=64, le=2048)
 
     def load_detector(self, device: "Device") -> Detect:
@@ -70,9 +76,9 @@ class Detr(Detector):
 
 
 def _group_by_shape(batch: Sequence["Pixels"], most: int) -> list[list[int]]:
-    """Rows that can go together, the largest group first.
+    """Group rows into sub-batches of one shape, the largest first.
 
-    Padding would leak in through the convolutions, so a group has one shape.
+    Padding would change the results, through the convolutions.
     """
     shapes = defaultdict(list)
     for row, pixels in enumerate(batch):

@@ -1,4 +1,4 @@
-"""Regions that another program computed, and `cache import` stored."""
+"""Region features that another program computed, and `memefuse cache import` stored."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 class Imported(RegionSource):
-    """`model` is the name that the import was given."""
+    """Gives the regions that were imported. It cannot compute any.
+
+    Attributes:
+        model: The name that the import was given.
+    """
 
     model: str = Field(default="imported", min_length=1)
     revision: None = None

@@ -22,6 +22,13 @@ CLASSIFIER = "roi_heads.box_predictor.cls_score.bias"
 
 
 class TorchvisionRcnn(FasterRcnn):
+    """A Faster R-CNN from torchvision. It also has the settings of `Detector`.
+
+    Attributes:
+        model: The name of one of torchvision's Faster R-CNN architectures.
+        weights: A state dict file to load in place of the released COCO weights.
+    """
+
     remedy = (
         "Check its name and the connection to download.pytorch.org, or set the stage's `weights` "
         "in a recipe to a file of that network's state dict."
@@ -81,6 +88,6 @@ class TorchvisionRcnn(FasterRcnn):
 
 
 def _reduce(side: int, image: "Image") -> "Pixels":
-    """The model scales pictures as floats, which would take gigabytes for a large one."""
+    """Downscale a large picture first. The model resizes in floats, which would take gigabytes."""
     factor = max(image.size) // side
     return np.asarray(image.reduce(factor) if factor > 1 else image)

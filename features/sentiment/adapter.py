@@ -1,4 +1,4 @@
-"""A LoRA adapter and a classification head, added into a pretrained text encoder."""
+"""Loading a LoRA adapter and its classification head into a pretrained text encoder."""
 
 import hashlib
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ DOWN, UP = ".lora_A.weight", ".lora_B.weight"
 
 
 def load_base(base: Extractor, classes: int) -> tuple[Any, set[str]]:
-    """The encoder under a new head, and the names of the weights that are new."""
+    """The encoder with a new classification head, and the names of the new weights."""
     model, report = from_pretrained(
         AutoModelForSequenceClassification,
         base,
@@ -44,7 +44,7 @@ def digest_layers(model: Any, layers: Iterable[str]) -> str:
 
 
 def load_adapted(base: Extractor, folder: Path, description: AdapterDescription) -> Any:
-    """The updates are added to the weights, so the adapter costs nothing at inference."""
+    """Load the base model and merge the adapter into it, so that inference costs no more."""
     model, new = load_base(base, len(description.classes))
     adapter = base.model_copy(update={"model": str(folder)})
     with loading(adapter), torch.no_grad():

@@ -1,4 +1,4 @@
-"""The folder of a sentiment model that `fit` trained."""
+"""The checkpoint format of the sentiment models that `memefuse fit` trains."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -30,8 +30,8 @@ class AdapterDescription(Description):
     kind: Literal["adapter"] = "adapter"
     base_model: str
     base_revision: str | None
-    base_digest: str  # Of the weights that the adapter adds to.
-    scale: float  # Of each low-rank product.
+    base_digest: str  # The digest of the base weights that the adapter updates.
+    scale: float  # The factor on each low-rank update.
     lower_case: bool  # The corpus had no capitals, so the model must be given none.
     language: str
 

@@ -16,10 +16,14 @@ ENDS = [0, -1]
 
 
 class CombinedSentiment(Extractor):
-    """Gives `text`, `image` and `sum`.
+    """Gives `text` and `image`, the two stages' logits, and their `sum`.
 
-    Models with as many classes are summed class by class. Otherwise the sum has the two classes
-    that both know, the most negative and the most positive.
+    Models with the same number of classes are summed class by class. Otherwise the sum has two
+    classes, the most negative and the most positive.
+
+    Attributes:
+        text: The stage that gives the text's sentiment.
+        image: The stage that gives the picture's sentiment.
     """
 
     reads = ()
@@ -27,7 +31,7 @@ class CombinedSentiment(Extractor):
 
     model: Literal["sum"] = "sum"
     revision: None = None
-    text: str = "text-sentiment"  # Stages.
+    text: str = "text-sentiment"
     image: str = "image-sentiment"
 
     def sources(self) -> dict[str, str]:

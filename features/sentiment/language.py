@@ -1,4 +1,4 @@
-"""Telling which language texts are in."""
+"""Language identification."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ LETTERS_READ = 1000
 
 
 def detect_language(text: str) -> str:
-    """An ISO 639 code such as `en` or `bn`, or nothing for a text that is too short to tell."""
+    """An ISO 639 code such as `en` or `bn`, or "" for a text that is too short to tell."""
     import py3langid
 
     text = text[:LETTERS_READ].lower()

@@ -1,4 +1,4 @@
-"""Putting the names of sentiment classes in order."""
+"""Mapping the names of sentiment classes to a scale from negative to positive."""
 
 import re
 

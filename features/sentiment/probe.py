@@ -1,4 +1,4 @@
-"""Image sentiment as a linear map of an embedding that is already in the cache."""
+"""Image sentiment from a linear probe on a cached embedding."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,12 @@ if TYPE_CHECKING:
 
 
 class SentimentProbe(FittedSentiment):
-    """Gives `logits` (classes,)."""
+    """Gives sentiment `logits` (classes,), from a linear probe.
+
+    Attributes:
+        model: The name of a shipped probe, or a folder that `memefuse fit image-sentiment` wrote.
+        backbone: The stage whose embedding it reads.
+    """
 
     reads = ()
     remedy = (
@@ -32,7 +37,7 @@ class SentimentProbe(FittedSentiment):
 
     model: str = Field(default="oasis-siglip2", min_length=1)
     revision: None = None
-    backbone: str = "image"  # The stage whose embedding it reads.
+    backbone: str = "image"
 
     def sources(self) -> dict[str, str]:
         return {"embedding": f"{self.backbone}.embedding"}

@@ -1,4 +1,4 @@
-"""The VGG-19 that Vadicamo et al. trained on T4SA, from the file that they released."""
+"""Image sentiment from the VGG-19 that Vadicamo et al. trained on T4SA and released."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -36,7 +36,11 @@ DENSE = ["fc6_1", "fc7_1", "fc8-retrain_1"]
 
 
 class T4saVgg(Extractor):
-    """Gives `logits` (3,). `model` is a released model's name, or a file in its format."""
+    """Gives `logits` (3,), for negative, neutral and positive.
+
+    Attributes:
+        model: The name of a released model, or a file in the same format.
+    """
 
     reads = ("image",)
     vectors = ("logits",)
@@ -80,7 +84,7 @@ class T4saVgg(Extractor):
         path = Path(hub.get_dir(), "checkpoints", f"{self.model}.pth")
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            # torch takes a download that breaks off for a whole one.
+            # torch does not notice a truncated download, so parse it before keeping it.
             with TemporaryDirectory(dir=path.parent) as folder:
                 hub.download_url_to_file(
                     f"{RELEASES}/{path.name}", str(new := Path(folder, path.name))
@@ -109,7 +113,7 @@ def _read_layers(path: Path) -> dict[str, Any]:
 
 
 def _build(layers: Mapping[str, Any]) -> "nn.Sequential":
-    """Each layer's width is that of its weights. What it reads must fit the layer before."""
+    """Build VGG-19 with the widths of the stored weights, checking that the layers fit together."""
     import torch
     from torch import nn
 

@@ -29,7 +29,15 @@ ANY_LANGUAGE = "any"
 
 
 class TextSentiment(FittedSentiment, TextReader):
-    """Gives `logits` (classes,), and the `language` that the text seems to be in."""
+    """Gives sentiment `logits` (classes,), and the detected `language` of the text.
+
+    Attributes:
+        model: A shipped adapter, a folder that `memefuse fit` wrote, or a transformers classifier.
+        max_tokens: The number of tokens to which a text is truncated.
+        labels: The class names in the checkpoint's order, if its config has only LABEL_0 and so on.
+        language: The model's language code, or "any". It affects only a warning. By default, an
+            adapter's own, or English.
+    """
 
     details = ("language",)
     model_facts = ("labels", "language")
@@ -37,9 +45,7 @@ class TextSentiment(FittedSentiment, TextReader):
 
     model: str = Field(default="sst2-roberta", min_length=1)
     max_tokens: int = Field(default=128, ge=3)
-    # A checkpoint's outputs in its own order, where its config has only LABEL_0 and so on.
     labels: list[str] | None = None
-    # The model's language. By default it is an adapter's own, and English for a checkpoint.
     language: str | None = None
 
     def identify(self, digest: Callable[[Path], str]) -> str | None:
@@ -113,7 +119,7 @@ class TextSentiment(FittedSentiment, TextReader):
         return self.labels or [str(config.id2label[index]) for index in range(config.num_labels)]
 
     def _order(self, names: Sequence[str]) -> list[int]:
-        """The outputs from negative to positive. No order is ever guessed."""
+        """The output indices from negative to positive. Unknown class names raise ModelError."""
         ranks = {rank: i for i, name in enumerate(names) if (rank := polarity(name)) is not None}
         if len(ranks) < len(names) or not min(ranks) < 0 < max(ranks):
             raise ModelError(
