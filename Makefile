@@ -1,10 +1,4 @@
-# make features DATA=path/to/memes
-# make train DATA=path/to/memes HEAD=mlp
-# make ablate DATA=path/to/memes
-# make predict RUN=runs/memes-mlp DATA=path/to/pictures OUT=scores.csv
-# make rank DATA=path/to/pictures OUT=ranked.csv
-#
-# Without DATA, the synthetic demo is used. ARGS passes any other flags on.
+# `make help` lists the targets and their variables.
 
 # Values are quoted, so that a path may hold spaces, quotes or a dollar sign. Only those on
 # make's command line count: the environment may well have a DATA or an OUT of its own.
@@ -20,35 +14,101 @@ HAS_DETECTRON2 := $(wildcard $(DETECTRON2)/conda-meta/detectron2-*.json)
 WANTS_DETECTRON2 := $(filter detectron2 detectron2:%,$(call given,DETECTOR))$(filter full,$(call given,RECIPE))
 VENV ?= $(if $(and $(WANTS_DETECTRON2),$(HAS_DETECTRON2)$(filter detectron2,$(MAKECMDGOALS))),$(DETECTRON2),.venv)
 BIN := $(VENV)/bin
-READY := $(VENV)/.installed
 PACKAGES := cache classifiers features pipeline
-# Each runs the script of its name in benchmarks/.
-SCRIPTED := $(addprefix bench-,captions containers copies engines feed few labels ocr predict prevalence rank review suite table)
 
-COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
+# A target that depends on $(WITH)NAME gets that extra of pyproject.toml, the first time it runs.
+INSTALLED := $(VENV)/.installed
+WITH := $(VENV)/.with-
+READY := $(INSTALLED) $(if $(findstring --workers,$(ARGS))$(findstring --ray,$(ARGS)),$(WITH)ray)
+# On Linux, PyPI's torch brings 4 GB of CUDA libraries, which only an NVIDIA card can use.
+TORCH_INDEX ?= $(shell test "$$(uname)" = Linux && ! command -v nvidia-smi > /dev/null && echo https://download.pytorch.org/whl/cpu)
+# Compiling all of torch takes minutes, and Python compiles what it imports anyway.
+export PIP_COMPILE ?= 0
+unexport PYTHONDONTWRITEBYTECODE
+
+MACHINE = $(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
+COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(MACHINE)
 TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
-.PHONY: all install detectron2 tesseract inspect features transcribe train ablate predict rank
-.PHONY: test test-detectron2 lint
-.PHONY: soak bench bench-ablate bench-job bench-scale bench-intervals bench-text bench-visualbert
-.PHONY: $(SCRIPTED) check check-host test-host bench-feed-host .links .typecheck
+.PHONY: all demo inspect features transcribe train ablate predict rank check
+.PHONY: help install tesseract detectron2 test test-integration test-detectron2 lint docs bench soak
+.PHONY: check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
 
-# A dataset's ablation takes minutes, so it waits for `make ablate`.
-all: features train $(if $(call given,DATA),,ablate)
+##@ Jobs
 
-install: $(READY)
+# A dataset's ablation takes minutes, so it waits for `make ablate`.
+all: $(if $(call given,DATA)$(call given,RECIPE),,demo) features train $(if $(call given,DATA),,ablate) ## Run both demos, or with DATA, extract and train
+
+demo: $(READY) ## Write sample memes to demo/, and compare some models on them
+	@$(BIN)/memefuse demo demo >&2
+	@$(BIN)/memefuse ablate demo/memes --recipe demo --folds 5 --out runs/sample$(MACHINE)
+
+inspect: $(READY) ## Show how DATA is read, and any problems
+	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
+
+features: $(READY) ## Extract the features that the cache lacks
+	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--features) $(ARGS)
+
+transcribe: $(READY) ## Write DATA as a table, with OCR's texts to correct
+	@$(BIN)/memefuse transcribe $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+
+train: $(READY) ## Train a model, and write it to runs/
+	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
+
+ablate: $(READY) ## Compare features, fusions and heads, and write a report
+	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
+
+predict: $(READY) ## Score DATA with the model in RUN
+	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
+
+rank: $(READY) ## Rank DATA for review, with no labels
+	@$(BIN)/memefuse rank $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+
+check: $(READY) ## Check that this machine and its GPU run the models correctly
+	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)
+
+##@ Set-up
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^##@/ { print "\n" substr($$0, 5) } NF == 2 && /^[a-z]/ { printf "  %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@printf '\n%s\n' Variables
+	@printf '  %s\n' 'DATA RUN OUT RECIPE FEATURES HEAD FUSION FOLDS DETECTOR CACHE DEVICE, and ARGS for other flags:' \
+		'make train DATA=path/to/memes HEAD=lightgbm FOLDS=5 ARGS="--hateful remove"'
+	@printf '\n%s\n' 'Benchmarks, as in: make bench NAME=rank DATA=path/to/datasets'
+	@echo $(BENCHMARKS) | fold -s -w 96 | sed 's/^/  /'
+
+install: PIP_COMPILE = 1
+install: $(WITH)ray ## Install all that .venv/bin/memefuse can use. Other targets install what they need
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "[1/3] Making the environment $(VENV)" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@echo "[2/3] Installing PyTorch" >&2
+	@if test -n '$(TORCH_INDEX)'; then \
+		$(BIN)/pip install --retries 1 --timeout 20 --index-url '$(TORCH_INDEX)' torch torchvision >&2 && exit; \
+		echo "$(TORCH_INDEX) could not be used, so PyTorch comes from PyPI, with CUDA's libraries." >&2; \
+	fi; $(BIN)/pip install torch torchvision >&2
+	@echo "[3/3] Installing memefuse and its other libraries" >&2
+	@$(BIN)/pip install --editable '.[int8,lmdb,sentences]' >&2
+	@touch $@
+
+$(WITH)%: $(INSTALLED)
+	@echo "Installing the extra '$*' into $(VENV)" >&2
+	@$(BIN)/pip install --quiet --editable '.[$*]' >&2
+	@touch $@
 
 # detectron2 is not on PyPI, and conda-forge's build needs conda-forge's torch.
-detectron2:
+detectron2: ## Install detectron2 in an environment of its own, with micromamba
 	@test -n '$(HAS_DETECTRON2)' || $(CONDA) create -y -q -p ./$(DETECTRON2) -c conda-forge \
 		--override-channels python=3.12 pip 'detectron2=0.6=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
-	@$(MAKE) --no-print-directory install VENV=$(DETECTRON2)
+	@$(MAKE) --no-print-directory --silent $(DETECTRON2)/.installed VENV=$(DETECTRON2)
 
 # For Bengali on pictures. conda-forge's build needs no root, and memefuse looks in its own BIN.
 # Only version 5 lists its languages with their folder.
-tesseract: $(READY)
+tesseract: $(READY) ## Install Tesseract, to read Bengali from pictures
 	@if PATH="$(BIN):$$PATH" tesseract --list-langs 2> /dev/null | xargs | grep -q ' in /.* ben\b'; then :; \
 	elif command -v $(CONDA) > /dev/null; then \
 		$(CONDA) create -y -q -p "$(abspath $(VENV))/tesseract" -c conda-forge --override-channels tesseract >&2 && \
@@ -60,89 +120,61 @@ tesseract: $(READY)
 	else echo "Install Tesseract 5 with its Bengali data, or else micromamba." >&2; exit 1; fi
 	@echo "Tesseract is ready, so Bengali is read from pictures." >&2
 
-inspect: $(READY)
-	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
+##@ Development
 
-features: $(READY)
-	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--features) $(ARGS)
+# The tiny models gain nothing from a second thread, so two processes take half the time.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+INTEGRATION := weights or browser or ray
 
-transcribe: $(READY)
-	@$(BIN)/memefuse transcribe $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+test: $(WITH)test ## Run the tests on tiny models, which download nothing
+	$(PYTEST) -m 'not ($(INTEGRATION))' $(ARGS)
 
-train: $(READY)
-	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
+test-integration: $(WITH)dev ## Run the tests on released weights, in a browser and on Ray
+	$(PYTEST) -m '$(INTEGRATION)' $(ARGS)
 
-ablate: $(READY)
-	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
+test-detectron2: detectron2 ## Run the tests against detectron2
+	@$(MAKE) --no-print-directory --silent $(DETECTRON2)/.with-test VENV=$(DETECTRON2)
+	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/features/test_detectron2.py $(ARGS)
 
-predict: $(READY)
-	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
+lint: $(WITH)dev .typecheck ## Run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=.typecheck $(BIN)/mypy -p memefuse
+	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
 
-rank: $(READY)
-	@$(BIN)/memefuse rank $(COMMON) $(call word_of,OUT,--out) $(ARGS)
+docs: $(WITH)docs ## Build the manual in site/. A broken link is an error
+	@$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . site
+	@echo "Open site/index.html" >&2
 
-check: $(READY)
-	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)
+# Two benchmarks share benchmarks/papers.py. The others have the script of their name.
+PAPERS := text visualbert
+BENCHMARKS = $(sort $(PAPERS) $(filter-out papers soak%,$(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))))
+
+bench: bench-$(or $(call given,NAME),speed) ## Run the benchmark NAME, by default speed
+
+bench-%: $(WITH)dev
+	$(if $(filter $*,$(BENCHMARKS)),,$(error There is no benchmark '$*'. NAME is one of: $(BENCHMARKS)))
+	@$(BIN)/python benchmarks/$(if $(filter $*,$(PAPERS)),papers.py $*,$*.py) $(call word_of,DATA) $(ARGS)
+
+soak: $(WITH)dev ## Kill writers of the cache and of run folders at random, and check what is left
+	@$(BIN)/python benchmarks/soak.py $(ARGS)
+	@$(BIN)/python benchmarks/soak_runs.py $(ARGS)
+
+##@ On an offline machine, with the packages that its PYTHON already has
 
 # The four folders as one package, for what cannot use the mapping in pyproject.toml.
 .links .typecheck:
 	@mkdir -p $@/memefuse && touch $@/memefuse/__init__.py
 	@for name in $(PACKAGES); do ln -sfn ../../$$name $@/memefuse/$$name; done
 
-# These run the checkout with $(PYTHON) and the packages that it has, and install nothing.
 HOST_PYTHON = PYTHONPATH="$$PWD/.links$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 MAIN := -c 'from memefuse.pipeline.cli import main; main()'
 
-check-host: .links
+check-host: .links ## Run memefuse check
 	@$(HOST_PYTHON) $(MAIN) check $(call word_of,DEVICE,--device) $(ARGS)
 
-test-host: .links
+test-host: .links ## Run the CUDA tests
 	@$(HOST_PYTHON) -m pytest tests/features/test_cuda.py $(ARGS)
 
-bench-feed-host: .links
+bench-feed-host: .links ## Time the decoding of pictures
 	@$(HOST_PYTHON) benchmarks/feed.py $(call word_of,DATA) $(ARGS)
-
-# The tiny models gain nothing from a second thread, so two processes take half the time.
-test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
-
-test-detectron2: detectron2
-	REQUIRE_DETECTRON2=1 $(DETECTRON2)/bin/pytest tests/features/test_detectron2.py $(ARGS)
-
-lint: $(READY) .typecheck
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	MYPYPATH=.typecheck $(BIN)/mypy -p memefuse
-	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
-
-bench: $(READY)
-	@$(BIN)/python benchmarks/speed.py $(call word_of,DATA) $(ARGS)
-
-bench-scale: $(READY)
-	@$(BIN)/python benchmarks/scale.py $(ARGS)
-
-bench-intervals: $(READY)
-	@$(BIN)/python benchmarks/intervals.py $(ARGS)
-
-bench-job: $(READY)
-	@$(BIN)/python benchmarks/main_job.py $(call word_of,DATA) $(ARGS)
-
-bench-ablate: $(READY)
-	@$(BIN)/python benchmarks/ablation.py $(call word_of,DATA) $(ARGS)
-
-$(SCRIPTED): bench-%: $(READY)
-	@$(BIN)/python benchmarks/$*.py $(call word_of,DATA) $(ARGS)
-
-bench-text bench-visualbert: bench-%: $(READY)
-	@$(BIN)/python benchmarks/papers.py $* $(call word_of,DATA) $(ARGS)
-
-soak: $(READY)
-	@$(BIN)/python benchmarks/soak.py $(ARGS)
-	@$(BIN)/python benchmarks/soak_runs.py $(ARGS)
-
-$(READY): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
-	@echo "Installing into $(VENV); the first time takes a few minutes." >&2
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --editable '.[dev,int8,ray]' >&2
-	@touch $@

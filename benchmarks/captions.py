@@ -1,4 +1,4 @@
-"""The captioners' speed on cached features, and their scores: `make bench-captions DATA=...`.
+"""The captioners' speed on cached features, and their scores: `make bench NAME=captions DATA=...`.
 
 A time covers reading the features from the cache, and the beam search at the stage's settings.
 """

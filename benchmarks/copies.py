@@ -1,6 +1,6 @@
-"""How well and how fast copies are found: `make bench-copies DATA=FOLDER`.
+"""How well and how fast copies are found: `make bench NAME=copies DATA=FOLDER`.
 
-FOLDER holds the suite, as for `bench-suite`. Its memes are halved by their ids' digests. The
+FOLDER holds the suite, as for suite.py. Its memes are halved by their ids' digests. The
 matcher's settings were chosen on the even half, and this measures the odd one.
 No test split is read.
 """

@@ -1,4 +1,4 @@
-"""The OCR engines side by side: `make bench-engines DATA=path/to/memes`.
+"""The OCR engines side by side: `make bench NAME=engines DATA=path/to/memes`.
 
 With transcripts, each is judged by the words that it finds. Without, by the cross-validated AUROC
 of character n-grams on its text alone.

@@ -1,4 +1,4 @@
-"""The `best` recipe beside the linear head, on few training memes: `make bench-few DATA=...`.
+"""The `best` recipe beside the linear head, on few training memes: `make bench NAME=few DATA=...`.
 
 Each fold gives one sample of its training memes, and all of its held-out ones to score.
 """

@@ -1,6 +1,6 @@
 """How often the 95% intervals hold, and how often a verdict is false, on simulated splits.
 
-make bench-intervals ARGS="--repeats 500"
+make bench NAME=intervals ARGS="--repeats 500"
 
 Scores are normal within each class, so the true value of every metric is known. Three variants
 are equally good and err partly alike, so any verdict of better or worse is false.

@@ -1,4 +1,4 @@
-"""How many flipped labels the list of labels to check finds: `make bench-labels DATA=FOLDER`.
+"""How many flipped labels the list of labels to check finds: `make bench NAME=labels DATA=FOLDER`.
 
 FOLDER is as for the suite. The memes' own wrong labels stay, and count as misses of the list.
 """

@@ -1,7 +1,7 @@
 """How many words OCR finds, and what it costs a model to do without transcripts.
 
-make bench-ocr DATA=path/to/harmeme
-make bench-ocr DATA=path/to/bengali-texts ARGS="--photos path/to/photos"
+make bench NAME=ocr DATA=path/to/harmeme
+make bench NAME=ocr DATA=path/to/bengali-texts ARGS="--photos path/to/photos"
 """
 
 import argparse

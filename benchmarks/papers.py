@@ -1,4 +1,4 @@
-"""Score and time the papers' heads: `make bench-text` or `bench-visualbert`, with DATA."""
+"""Score and time the papers' heads: `make bench NAME=text` or `NAME=visualbert`, with DATA."""
 
 import argparse
 import shlex

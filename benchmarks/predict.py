@@ -1,6 +1,6 @@
 """One meme's time with a loaded model, and memory against the number of pictures.
 
-make bench-predict DATA=path/to/harmeme
+make bench NAME=predict DATA=path/to/harmeme
 """
 
 import argparse

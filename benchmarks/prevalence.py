@@ -1,4 +1,4 @@
-"""Whether the figures for a real queue hold: `make bench-prevalence DATA=FOLDER`.
+"""Whether the figures for a real queue hold: `make bench NAME=prevalence DATA=FOLDER`.
 
 FOLDER holds a folder, or a `.toml` file, for each dataset. No test split is read.
 """

@@ -1,4 +1,4 @@
-"""`rank` with no labels, and how labels improve on it: `make bench-rank DATA=FOLDER`.
+"""`rank` with no labels, and how labels improve on it: `make bench NAME=rank DATA=FOLDER`.
 
 Each sample of labels comes from four of five grouped folds, and is scored on the fifth. An eighth
 of it is not learned from, since `train` holds that out as a test split.

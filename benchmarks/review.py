@@ -1,6 +1,6 @@
 """The review page in Chromium: the time to write it, to open it and to answer a key.
 
-make bench-review DATA=path/to/harmeme
+make bench NAME=review DATA=path/to/harmeme
 
 Or replay a dataset's own labels through a page, by key presses, and save the CSV:
 

@@ -1,4 +1,4 @@
-"""How each command's time and memory grow with the dataset: `make bench-scale`.
+"""How each command's time and memory grow with the dataset: `make bench NAME=scale`.
 
 The encoder is a tiny SigLIP with random weights, so that all else shows. Its scores mean nothing.
 """

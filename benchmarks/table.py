@@ -1,4 +1,4 @@
-"""A paper's table with `best` added: `make bench-table DATA=path/to/memes ARGS=mute2022`.
+"""A paper's table with `best` added: `make bench NAME=table DATA=path/to/memes ARGS=mute2022`.
 
 It is printed once for each row that the paper's claims are set against. Finished rows are kept in
 the ablation's folder, so the same command goes on after an interruption.

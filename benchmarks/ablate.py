@@ -1,4 +1,4 @@
-"""Time the default ablation, report included, on a filled cache: `make bench-ablate DATA=...`."""
+"""Time the default ablation and its report on a filled cache: `make bench NAME=ablate DATA=...`."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Time the main job as a user types it, from an empty cache: `make bench-job DATA=...`.
+"""Time the main job as a user types it, from an empty cache: `make bench NAME=job DATA=...`.
 
 Times include start-up. Run `make` first, so that they include no download.
 """
