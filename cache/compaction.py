@@ -16,7 +16,7 @@ MERGED_BYTES = 64 * 2**20  # A shard is built in memory, and hashed whole for an
 
 
 @dataclass(frozen=True)
-class Compacted:
+class ShardCounts:
     """The number of shards in one stage folder, before and after compaction."""
 
     folder: str
@@ -24,7 +24,7 @@ class Compacted:
     after: int
 
 
-def compact(root: Path) -> list[Compacted]:
+def compact(root: Path) -> list[ShardCounts]:
     """Merge each stage's small shards. Damaged shards are left for `memefuse cache prune`.
 
     Args:
@@ -40,21 +40,21 @@ def compact(root: Path) -> list[Compacted]:
             store = StageStore(root, folder.name.rpartition("-")[0], spec["identity"])
             if store.folder == folder:  # Otherwise it was renamed by hand, and is never read.
                 _compact_stage(store)
-        done.append(Compacted(folder.name, before, len(find_shards(folder))))
+        done.append(ShardCounts(folder.name, before, len(find_shards(folder))))
     return done
 
 
 def _compact_stage(store: StageStore) -> None:
     for column in store.columns:
         store.verify(store.keys(column), [column])
-    for paths in _lots(store.shards):
+    for paths in _merge_groups(store.shards):
         with suppress(FileNotFoundError, DamagedShardError):  # Another command got there first.
             _merge(store, paths)
 
 
-def _lots(shards: list[Path]) -> Iterator[list[Path]]:
+def _merge_groups(shards: list[Path]) -> Iterator[list[Path]]:
     """Group shards with the same columns and provenance, oldest first, up to the size limit."""
-    lots: dict[object, list[Path]] = defaultdict(list)
+    groups: dict[object, list[Path]] = defaultdict(list)
     sizes: dict[object, int] = defaultdict(int)
     for path in shards:
         with suppress(FileNotFoundError):
@@ -62,11 +62,11 @@ def _lots(shards: list[Path]) -> Iterator[list[Path]]:
                 contents = read_contents(path)
                 kind = (*contents.columns, contents.provenance)
                 if sizes[kind] + size > MERGED_BYTES:
-                    yield lots.pop(kind)
+                    yield groups.pop(kind)
                     sizes[kind] = 0
-                lots[kind].append(path)
+                groups[kind].append(path)
                 sizes[kind] += size
-    yield from (paths for paths in lots.values() if len(paths) > 1)
+    yield from (paths for paths in groups.values() if len(paths) > 1)
 
 
 def _merge(store: StageStore, paths: list[Path]) -> None:

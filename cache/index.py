@@ -15,13 +15,13 @@ ABSENT = -1
 _MIXERS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(KEY_LENGTH // 8, dtype=np.uint64)
 
 
-class Places:
+class KeyLookup:
     """Lookup from keys to locations. Sorted arrays search a million keys 5x faster than a dict."""
 
     def __init__(self, keys_by_shard: dict[int, Array]) -> None:
         self.keys = np.concatenate([_as_array([]), *keys_by_shard.values()])
-        ranges = [(n << ROW_BITS) + np.arange(len(keys)) for n, keys in keys_by_shard.items()]
-        self._places = np.concatenate([np.empty(0, np.int64), *ranges])
+        locations = [(n << ROW_BITS) + np.arange(len(keys)) for n, keys in keys_by_shard.items()]
+        self._locations = np.concatenate([np.empty(0, np.int64), *locations])
         hashes = _hash(self.keys)
         # A stable sort, so that the oldest copy wins and a row never changes once it is read.
         self._order = np.argsort(hashes, kind="stable")
@@ -37,7 +37,7 @@ class Places:
             is_alike[is_alike] = self._hashes[at[is_alike]] == hashes[left[is_alike]]
             left, at = left[is_alike], at[is_alike]
             is_same = self.keys[rows := self._order[at]] == wanted[left]
-            found[left[is_same]] = self._places[rows[is_same]]
+            found[left[is_same]] = self._locations[rows[is_same]]
             left, at = left[~is_same], at[~is_same] + 1
         return found
 
@@ -48,26 +48,26 @@ class Index:
     def __init__(self) -> None:
         self.shards: list[Path] = []
         self.failures: dict[str, str] = {}
-        self.holders: dict[str, list[int]] = defaultdict(list)  # Shard numbers by column.
+        self.shards_by_column: dict[str, list[int]] = defaultdict(list)  # Shard numbers by column.
         self._keys: list[Array] = []
-        self._places: dict[tuple[int, ...], Places] = {}
+        self._locations: dict[tuple[int, ...], KeyLookup] = {}
 
     def add(self, path: Path) -> None:
         """Index a shard, which must be newer than those already indexed."""
         contents = read_contents(path)
         for column in contents.columns if len(contents.raw_keys) else ():
-            self.holders[column].append(len(self.shards))
+            self.shards_by_column[column].append(len(self.shards))
         self.shards.append(path)
         self.failures.update(contents.failures)
         self._keys.append(contents.raw_keys)
-        self._places.clear()
+        self._locations.clear()
 
-    def of(self, columns: Collection[str]) -> list[Places]:
+    def of(self, columns: Collection[str]) -> list[KeyLookup]:
         """The lookups for these columns. Columns stored in the same shards share one."""
-        kinds = dict.fromkeys(tuple(self.holders.get(column, ())) for column in columns)
-        for numbers in kinds.keys() - self._places.keys():
-            self._places[numbers] = Places({number: self._keys[number] for number in numbers})
-        return [self._places[numbers] for numbers in kinds]
+        kinds = dict.fromkeys(tuple(self.shards_by_column.get(column, ())) for column in columns)
+        for numbers in kinds.keys() - self._locations.keys():
+            self._locations[numbers] = KeyLookup({number: self._keys[number] for number in numbers})
+        return [self._locations[numbers] for numbers in kinds]
 
 
 def _as_array(keys: Sequence[str]) -> Array:

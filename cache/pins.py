@@ -44,10 +44,12 @@ def write_pin(root: Path, name: str, weights: str, place: Path | None = None) ->
         weights: The weights' identifier, as it appears in cache keys.
         place: Where the weights are on disk, since one relative name can refer to several folders.
     """
-    known, own = read_pins(root, name), digest_json(str(place)) if place else ""
+    known, place_key = read_pins(root, name), digest_json(str(place)) if place else ""
     # An entry with no location and the same weights is replaced by this one.
-    places = {key: each for key, each in known.items() if key != own and (key or each != weights)}
-    if [*(places := places | {own: weights}).items()] != [*known.items()]:
+    places = {
+        key: each for key, each in known.items() if key != place_key and (key or each != weights)
+    }
+    if [*(places := places | {place_key: weights}).items()] != [*known.items()]:
         pin = {"format": FORMAT, "name": name, "weights": weights, "places": places}
         with suppress(OSError):  # A read-only cache still serves its rows.
             write_json(_path(root, name), pin)

@@ -92,7 +92,7 @@ class StageStore:
     @property
     def columns(self) -> list[str]:
         """The names of the columns that have at least one row."""
-        return list(self._index.holders)
+        return list(self._index.shards_by_column)
 
     def keys(self, column: str) -> list[str]:
         """List the rows that are stored in a column.
@@ -103,8 +103,8 @@ class StageStore:
         Returns:
             The distinct cache keys, oldest first.
         """
-        [places] = self._index.of([column])
-        return list(dict.fromkeys(map(bytes.decode, places.keys.tolist())))
+        [lookup] = self._index.of([column])
+        return list(dict.fromkeys(map(bytes.decode, lookup.keys.tolist())))
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """Find the rows that still have to be computed.
@@ -117,7 +117,7 @@ class StageStore:
             The distinct keys that lack at least one of the columns, in the given order.
         """
         keys = list(keys)
-        lacks = np.any([places.find(keys) == ABSENT for places in self._index.of(columns)], axis=0)
+        lacks = np.any([lookup.find(keys) == ABSENT for lookup in self._index.of(columns)], axis=0)
         return list(dict.fromkeys(keys[row] for row in np.flatnonzero(lacks).tolist()))
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
@@ -130,7 +130,7 @@ class StageStore:
             columns: The columns to check.
         """
         while True:  # Another shard may have a second copy of a damaged one's rows.
-            found = [places.find(list(keys)) for places in self._index.of(columns)]
+            found = [lookup.find(list(keys)) for lookup in self._index.of(columns)]
             numbers = {n for own in found for n in np.unique(own[own != ABSENT] >> ROW_BITS)}
             try:
                 _in_threads(self._check, [self._index.shards[number] for number in sorted(numbers)])
@@ -209,25 +209,25 @@ class StageStore:
         while True:
             paths = [path for path in find_shards(self.folder) if path not in self._damaged]
             with suppress(FileNotFoundError):  # Its rows may be in a shard that the listing missed.
-                return self._index_sound(paths)
+                return self._index_intact(paths)
 
     def _gather(self, keys: Sequence[str], column: str) -> Column:
-        places = self._index.of([column])[0].find(keys)
-        if len(absent := np.flatnonzero(places == ABSENT)):
+        locations = self._index.of([column])[0].find(keys)
+        if len(absent := np.flatnonzero(locations == ABSENT)):
             raise (
                 DamagedShardError(self._damaged[0]) if self._damaged else KeyError(keys[absent[0]])
             )
-        numbers, rows = np.divmod(places, 1 << ROW_BITS)
+        numbers, rows = np.divmod(locations, 1 << ROW_BITS)
         order = np.argsort(numbers)
         gathered: Any = []
-        making = threading.Lock()
+        allocating = threading.Lock()
 
         def copy(wanted: Array) -> None:
             nonlocal gathered
             self._check(path := self._index.shards[numbers[wanted[0]]])
             for positions, part in read_rows(path, column, rows[wanted]):
-                with making:  # Only a shard knows the column's shape and type.
-                    gathered = gathered if len(gathered) else _room_for(len(keys), part)
+                with allocating:  # Only a shard knows the column's shape and type.
+                    gathered = gathered if len(gathered) else _allocate(len(keys), part)
                 if isinstance(part, list):
                     for position, row in zip(wanted[positions], part, strict=True):
                         gathered[position] = row
@@ -246,22 +246,22 @@ class StageStore:
             raise DamagedShardError(path)
         self._intact[path] = stamp
 
-    def _index_sound(self, paths: Sequence[Path]) -> Index:
+    def _index_intact(self, paths: Sequence[Path]) -> Index:
         # Checksum each shard before HDF5 opens it, since damage can crash or hang HDF5.
-        def is_sound(path: Path) -> bool:
+        def has_checksum(path: Path) -> bool:
             status = path.stat()
             remembered = memo.recall(path, status)
-            sound = path.stem.endswith(remembered or memo.digest(path, status, checksum_of))
-            if sound and not remembered:
+            intact = path.stem.endswith(remembered or memo.digest(path, status, checksum_of))
+            if intact and not remembered:
                 self._intact[path] = stamp_of(status)
-            return sound
+            return intact
 
         with DigestMemo(self.folder.parent, self.folder) as memo:
-            verdicts = _in_threads(is_sound, paths)
+            verdicts = _in_threads(has_checksum, paths)
         index = Index()
-        for path, sound in zip(paths, verdicts, strict=True):
+        for path, intact in zip(paths, verdicts, strict=True):
             try:
-                if not sound:
+                if not intact:
                     raise DamagedShardError(path)
                 index.add(path)
             except DamagedShardError:
@@ -273,7 +273,7 @@ class StageStore:
         log.warning("%s is damaged, so its rows count as missing. `cache prune` removes it.", path)
 
 
-def _room_for(count: int, part: Column) -> Any:
+def _allocate(count: int, part: Column) -> Any:
     if isinstance(part, list):
         return [None] * count
     return np.empty((count, *part.shape[1:]), part.dtype)

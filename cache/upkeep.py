@@ -44,7 +44,7 @@ def list_stages(root: Path) -> list[StageSummary]:
         For each stage, its `folder` name, `weights` and `columns`, and its numbers of `rows`,
         `failed` memes, `shards` and `bytes`. They are sorted by folder.
     """
-    return [_unbroken(_summarise, folder) for folder in stage_folders(root)]
+    return [_retrying(_summarise, folder) for folder in stage_folders(root)]
 
 
 def find_damage(root: Path) -> tuple[int, list[Path]]:
@@ -56,8 +56,8 @@ def find_damage(root: Path) -> tuple[int, list[Path]]:
     Returns:
         The number of shards, and the paths of the damaged ones.
     """
-    verdicts = [_unbroken(_judge, folder) for folder in stage_folders(root)]
-    damaged = [path for each in verdicts for path, is_sound in each.items() if not is_sound]
+    verdicts = [_retrying(_verify_folder, folder) for folder in stage_folders(root)]
+    damaged = [path for each in verdicts for path, intact in each.items() if not intact]
     for path in damaged:
         note_damage(path)
     return sum(map(len, verdicts)), damaged
@@ -123,14 +123,14 @@ def stage_folders(root: Path) -> list[Path]:
     return folders
 
 
-def _unbroken(survey: Callable[[Path], Result], folder: Path) -> Result:
+def _retrying(survey: Callable[[Path], Result], folder: Path) -> Result:
     """Call `survey`, and retry if a shard is merged or pruned meanwhile."""
     while True:
         with suppress(FileNotFoundError):
             return survey(folder)
 
 
-def _judge(folder: Path) -> dict[Path, bool]:
+def _verify_folder(folder: Path) -> dict[Path, bool]:
     return {path: is_intact(path) for path in find_shards(folder)}
 
 
@@ -140,8 +140,8 @@ def _summarise(folder: Path) -> StageSummary:
     failed: set[str] = set()
     columns: set[str] = set()
     with DigestMemo(folder.parent, folder) as memo:  # Reporting damage is the job of `verify`.
-        sound = [p for p in shards if p.stem.endswith(memo.digest(p, method=checksum_of))]
-    for path in sound:
+        intact = [p for p in shards if p.stem.endswith(memo.digest(p, method=checksum_of))]
+    for path in intact:
         with suppress(DamagedShardError):
             contents = read_contents(path)
             keys.update(contents.keys)

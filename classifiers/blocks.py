@@ -12,7 +12,7 @@ from memefuse.classifiers.errors import HeadError
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
-PIECE = 256
+CHUNK_ROWS = 256
 CAPTION = "caption"  # The one column of a stage that holds text for a head to read.
 RAW_TEXT = "raw-text"  # The name of the block that holds the memes' own text.
 
@@ -122,8 +122,11 @@ class Sequences:
         Returns:
             Each meme's number of positions, of shape (memes,).
         """
-        pieces = (self.rows[start : start + PIECE].tolist() for start in range(0, len(self), PIECE))
-        return np.array([len(item) for piece in pieces for item in self.fetch(piece)])
+        chunks = (
+            self.rows[start : start + CHUNK_ROWS].tolist()
+            for start in range(0, len(self), CHUNK_ROWS)
+        )
+        return np.array([len(item) for chunk in chunks for item in self.fetch(chunk)])
 
     def mean(self) -> Vectors:
         """Mean-pool each sequence. An empty one gives zeros.
@@ -131,8 +134,10 @@ class Sequences:
         Returns:
             Vectors of shape (memes, width).
         """
-        pieces = (self.read(slice(start, start + PIECE)) for start in range(0, len(self), PIECE))
-        means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in pieces]
+        chunks = (
+            self.read(slice(start, start + CHUNK_ROWS)) for start in range(0, len(self), CHUNK_ROWS)
+        )
+        means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in chunks]
         return Vectors(np.concatenate(means, dtype=np.float32))
 
 

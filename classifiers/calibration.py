@@ -6,10 +6,10 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 
-SMALLEST = 1e-12  # A probability of 0 has no logarithm.
-MOST_LOG_SCALE = 3.0
+MIN_PROBABILITY = 1e-12  # A probability of 0 has no logarithm.
+MAX_LOG_SCALE = 3.0
 # L2 penalty towards the identity, about as strong as one meme.
-PULL = 0.1
+PRIOR_STRENGTH = 0.1
 
 
 class Calibration(TypedDict):
@@ -41,16 +41,18 @@ def fit_calibration(y: Integers, proba: Floats) -> Calibration | None:
     if np.count_nonzero(counts) < 2 or (proba == proba[0]).all():
         return None
     # Platt's label smoothing, so that a split with no errors does not give probabilities of 0 or 1.
-    doubt = (1 / (counts[y] + 2))[:, None]
-    targets = np.where(np.eye(classes, dtype=bool)[y], 1 - doubt, doubt / (classes - 1))
+    smoothing = (1 / (counts[y] + 2))[:, None]
+    targets = np.where(np.eye(classes, dtype=bool)[y], 1 - smoothing, smoothing / (classes - 1))
 
     def as_map(point: Floats) -> Calibration:
         return {"scale": float(np.exp(point[0])), "shift": float(point[1]) if classes == 2 else 0.0}
 
     def loss(point: Floats) -> float:
-        return float(PULL * point @ point - (targets * _log_proba(proba, as_map(point))).sum())
+        return float(
+            PRIOR_STRENGTH * point @ point - (targets * _log_proba(proba, as_map(point))).sum()
+        )
 
-    bounds = [(-MOST_LOG_SCALE, MOST_LOG_SCALE), (None, None)]
+    bounds = [(-MAX_LOG_SCALE, MAX_LOG_SCALE), (None, None)]
     return as_map(minimize(loss, np.zeros(2), bounds=bounds).x)
 
 
@@ -91,7 +93,9 @@ def calibrate_threshold(threshold: float | None, calibration: Calibration | None
 
 
 def _log_proba(proba: Floats, calibration: Calibration) -> Floats:
-    logits: Floats = calibration["scale"] * np.log(proba.clip(min=SMALLEST), dtype=np.float64)
+    logits: Floats = calibration["scale"] * np.log(
+        proba.clip(min=MIN_PROBABILITY), dtype=np.float64
+    )
     logits[:, 1] += calibration["shift"]
     logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
     return logits

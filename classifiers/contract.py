@@ -48,9 +48,11 @@ def check_head(
     Raises:
         AssertionError: At the first rule that the head breaks.
     """
-    blank = head if isinstance(head, Head) else new_head(head, {"seeds": 2})
-    make_data = make_data or partial(_made_up, blank)
-    name = blank.name if isinstance(head, Head) else getattr(head, "__name__", type(head).__name__)
+    untrained = head if isinstance(head, Head) else new_head(head, {"seeds": 2})
+    make_data = make_data or partial(_synthetic_data, untrained)
+    name = (
+        untrained.name if isinstance(head, Head) else getattr(head, "__name__", type(head).__name__)
+    )
 
     def require(holds: object, fault: str) -> None:
         if not holds:
@@ -59,7 +61,7 @@ def check_head(
     for classes in (2, 3):
         (inputs, y), (unseen, truth) = (make_data(classes=classes, seed=seed) for seed in (0, 1))
         before = [_values(inputs), y.tolist(), _values(unseen)]
-        fitted = blank.model_copy()
+        fitted = untrained.model_copy()
         require(fitted.fit(inputs, y) is fitted, "must return itself from `fit`")
         shape, wanted = np.shape(fitted.predict_seeds(unseen)), (len(truth), classes)
         require(
@@ -82,27 +84,27 @@ def check_head(
             np.allclose(fitted.predict_proba(alone), proba[7], atol=1e-5),
             "scores a meme otherwise alone than among others, or from one call to the next",
         )
-        turned = dict(reversed([*alone.items()]))
+        reordered = dict(reversed([*alone.items()]))
         require(
-            np.allclose(fitted.predict_proba(turned), proba[7], atol=1e-5),
+            np.allclose(fitted.predict_proba(reordered), proba[7], atol=1e-5),
             "must find its blocks by their names, and not by their order",
         )
         require(
-            np.array_equal(_reloaded(fitted, blank).predict_proba(unseen), proba),
+            np.array_equal(_reloaded(fitted, untrained).predict_proba(unseen), proba),
             "predicts otherwise once it is saved and loaded. Keep all that it learns in its arrays",
         )
     require(
-        np.array_equal(blank.model_copy().fit(inputs, y).predict_proba(unseen), proba),
+        np.array_equal(untrained.model_copy().fit(inputs, y).predict_proba(unseen), proba),
         "gives another model for the same seed. Draw all that is random from its seed",
     )
-    require(_refuses(blank.predict_proba, unseen), "must raise HeadError until it is trained")
+    require(_refuses(untrained.predict_proba, unseen), "must raise HeadError until it is trained")
     require(
-        _refuses(blank.model_copy().fit, inputs, 0 * y),
+        _refuses(untrained.model_copy().fit, inputs, 0 * y),
         "must raise HeadError if a class has no training meme",
     )
 
 
-def _made_up(head: Head, classes: int, seed: int) -> tuple[Inputs, Integers]:
+def _synthetic_data(head: Head, classes: int, seed: int) -> tuple[Inputs, Integers]:
     random, y = np.random.default_rng(seed), np.arange(MEMES) % classes
 
     def rows(labels: Integers) -> Floats:
@@ -125,13 +127,13 @@ def _values(inputs: Inputs) -> dict[str, list[Any]]:
     return {name: [np.asarray(row).tolist() for row in each] for name, each in rows.items()}
 
 
-def _reloaded(fitted: Head, blank: Head) -> Head:
+def _reloaded(fitted: Head, untrained: Head) -> Head:
     with tempfile.TemporaryDirectory() as name:
         fitted.save(Path(name))
         try:
-            return restore_head(Path(name), blank)
+            return restore_head(Path(name), untrained)
         except UntrustedTypes as error:  # This check wrote the file, so its types are safe.
-            return restore_head(Path(name), blank, error.names)
+            return restore_head(Path(name), untrained, error.names)
 
 
 def _refuses(call: Callable[..., object], *arguments: object) -> bool:

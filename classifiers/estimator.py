@@ -17,7 +17,7 @@ from memefuse.classifiers.errors import HeadError
 MODELS = "estimators"  # The array of fitted objects, which is saved as skops' bytes.
 # Strings that stand for Python constants. TOML has no None, and scikit-learn's documentation spells
 # the other two this way.
-WORDS = {"None": None, "True": True, "False": False}
+CONSTANTS = {"None": None, "True": True, "False": False}
 
 
 class EstimatorHead(FusedHead):
@@ -41,12 +41,12 @@ class EstimatorHead(FusedHead):
         from sklearn.base import clone
 
         given = {
-            name: WORDS.get(value, value) if isinstance(value, str) else value
+            name: CONSTANTS.get(value, value) if isinstance(value, str) else value
             for name, value in settings.items()
             if name not in Head.model_fields
         }
         head = cls(**{n: v for n, v in settings.items() if n not in given}, parameters=given)
-        with _told("name an instance in a file of your own, since it cannot be made bare"):
+        with _as_head_error("name an instance in a file of your own, since it cannot be made bare"):
             estimator = clone(kind() if isclass(kind) else kind)
         known = estimator.get_params()
         for name in given:
@@ -54,7 +54,7 @@ class EstimatorHead(FusedHead):
                 raise HeadError(f"`{name}` is set for each seed. Give --seed.")
             if name not in known:
                 raise HeadError(f"`{name}`: no such setting. Choose from {', '.join(known)}.")
-        with _told("a setting is wrong"):
+        with _as_head_error("a setting is wrong"):
             head._estimator = estimator.set_params(**given)
             if hasattr(estimator, "_parameter_constraints"):  # Fail before features are extracted.
                 estimator._validate_params()
@@ -81,7 +81,7 @@ class EstimatorHead(FusedHead):
         models = []
         for seed in range(self.seed, self.seed + (self.seeds if seeded else 1)):
             model = clone(estimator).set_params(**dict.fromkeys(seeded, seed))
-            with _told(f"{self.full_name} cannot be fitted"):
+            with _as_head_error(f"{self.full_name} cannot be fitted"):
                 model.fit(scaler.transform(train.x) if scaler else train.x, train.y, **weights)
             models.append(make_pipeline(scaler, model) if scaler else model)
         # Bayes' rule gives equal priors to an estimator that takes no weights.
@@ -96,7 +96,7 @@ class EstimatorHead(FusedHead):
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         prior = arrays["prior"]
-        with _told(f"{self.full_name} cannot predict"):
+        with _as_head_error(f"{self.full_name} cannot predict"):
             pairs = zip(arrays[MODELS], arrays["spread"], strict=True)
             proba = np.array([_proba(model, x, spread, len(prior)) for model, spread in pairs])
             proba = proba / prior
@@ -159,7 +159,7 @@ def _proba(model: Any, x: Floats, spread: float, classes: int) -> Floats:
 
 
 @contextmanager
-def _told(what: str) -> Iterator[None]:
+def _as_head_error(what: str) -> Iterator[None]:
     """Turn scikit-learn's errors about parameters and data into a HeadError that starts `what`."""
     try:
         yield

@@ -11,9 +11,9 @@ Fold = tuple[Integers, Integers]  # The rows to train on, and the rows held out.
 def grouped_folds(y: Integers, groups: Integers, count: int, seed: int) -> list[Fold]:
     """`count` folds that each train on every class, and hold out at least two."""
     if len(np.unique(groups)) >= count and np.bincount(y).max() >= count:
-        homes = _deal(y, groups, count, seed)
+        fold_of = _assign_folds(y, groups, count, seed)
         folds: list[Fold] = [
-            (np.flatnonzero(homes != n), np.flatnonzero(homes == n)) for n in range(count)
+            (np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in range(count)
         ]
         if all(set(y[kept]) == set(y) and len(set(y[held])) > 1 for kept, held in folds):
             return folds
@@ -55,7 +55,7 @@ def hold_out(y: Integers, groups: Integers, seed: int) -> Fold:
     )
 
 
-def _deal(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
+def _assign_folds(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
     """Assign each row a fold. The most skewed groups go first, wherever they balance the classes.
 
     StratifiedGroupKFold of scikit-learn 1.8 gives the same folds, but takes longer than fitting an
@@ -67,15 +67,15 @@ def _deal(y: Integers, groups: Integers, count: int, seed: int) -> Integers:
     order = np.random.RandomState(seed).permutation(len(members))
     order = order[np.argsort(-members[order].std(1), kind="stable")]
     totals, into = members.sum(0), np.eye(count)[:, :, None]
-    dealt, homes = np.zeros((count, len(totals))), np.empty(len(members), int)
+    assigned, fold_of = np.zeros((count, len(totals))), np.empty(len(members), int)
     for group in order:
-        shares = (dealt + into * members[group]) / totals  # (choices, folds, classes)
-        unevenness, sizes = shares.std(1).mean(1).tolist(), dealt.sum(1).tolist()
+        shares = (assigned + into * members[group]) / totals  # (choices, folds, classes)
+        unevenness, sizes = shares.std(1).mean(1).tolist(), assigned.sum(1).tolist()
         best = 0
         for fold in range(1, count):
             gap = unevenness[fold] - unevenness[best]
             if gap < 0 or (gap <= 1e-8 + 1e-5 * unevenness[best] and sizes[fold] < sizes[best]):
                 best = fold
-        dealt[best] += members[group]
-        homes[group] = best
-    return homes[owners]
+        assigned[best] += members[group]
+        fold_of[group] = best
+    return fold_of[owners]

@@ -13,7 +13,7 @@ from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.weighing import WeighingHead
 
 # Values of C to try, from the strongest penalty, half a decade apart.
-PATH = np.logspace(-4, 2, 13)
+C_GRID = np.logspace(-4, 2, 13)
 FOLDS = 3
 # For too few memes to cross-validate.
 FALLBACK_C = 0.01
@@ -48,7 +48,7 @@ def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
         # A warm start can be so near the optimum that no step gains in float32.
         warnings.filterwarnings("ignore", r"lbfgs failed to converge.*status=2")
         c = c or _choose_c(task, seed)
-        _regress(model, c, task.train, slice(None))
+        _fit_with_c(model, c, task.train, slice(None))
     weight, bias = model.coef_, model.intercept_
     if task.classes == 2:  # scikit-learn gives only the second class's logit.
         weight, bias = np.vstack([0 * weight, weight]), np.hstack([0 * bias, bias])
@@ -70,11 +70,11 @@ def _choose_c(task: Task, seed: int) -> float:
     if not folds:
         return FALLBACK_C
     models = [_new_model() for _ in folds]
-    best_c, best_loss = PATH[0], np.inf
-    for c in PATH:
+    best_c, best_loss = C_GRID[0], np.inf
+    for c in C_GRID:
         loss = 0.0
         for model, (kept, held) in zip(models, folds, strict=True):
-            proba = _regress(model, c, train, kept).predict_proba(train.x[held])
+            proba = _fit_with_c(model, c, train, kept).predict_proba(train.x[held])
             right = proba[np.arange(len(held)), train.y[held]]
             loss -= train.weight[held] @ np.log(right.clip(min=1e-12))
         if loss >= best_loss:
@@ -89,7 +89,7 @@ def _new_model() -> Any:
     return LogisticRegression(max_iter=1000, warm_start=True)
 
 
-def _regress(model: Any, c: float, sample: Sample, rows: Integers | slice) -> Any:
+def _fit_with_c(model: Any, c: float, sample: Sample, rows: Integers | slice) -> Any:
     # scikit-learn 1.10 takes the penalty itself, and warns of its inverse.
     penalty = {"alpha": 1 / c} if hasattr(model, "alpha") else {"C": c}
     return model.set_params(**penalty).fit(sample.x[rows], sample.y[rows], sample.weight[rows])

@@ -59,7 +59,9 @@ def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None =
         if metric == "auroc":
             return np.array([_auroc(truth, proba, counts) for proba in answers.proba])
         classes = answers.proba.shape[2]
-        return np.array([_rate(metric, truth.y, p, classes, counts) for p in answers.predicted])
+        return np.array(
+            [_label_metric(metric, truth.y, p, classes, counts) for p in answers.predicted]
+        )
 
 
 def figure(metric: str, truth: Truth, answers: Answers) -> float | None:
@@ -136,17 +138,19 @@ def _auroc(truth: Truth, proba: Floats, counts: Floats) -> Floats:
     return mean
 
 
-def _rate(metric: str, y: Integers, predicted: Integers, classes: int, counts: Floats) -> Floats:
+def _label_metric(
+    metric: str, y: Integers, predicted: Integers, classes: int, counts: Floats
+) -> Floats:
     """A metric that is computed from predicted classes, for each resample."""
     one_hot = np.eye(classes)
-    real, said = one_hot[y].T, one_hot[predicted].T
-    hits, support, claimed = (real * said) @ counts, real @ counts, said @ counts
-    f1, told = 2 * hits / (support + claimed).clip(min=1), slice(classes == 2, None)
+    actual, guessed = one_hot[y].T, one_hot[predicted].T
+    hits, support, predicted_count = (actual * guessed) @ counts, actual @ counts, guessed @ counts
+    f1, reported = 2 * hits / (support + predicted_count).clip(min=1), slice(classes == 2, None)
     if_all = np.where(support.all(0), 1, np.nan)
     rates: dict[str, Floats] = {
         "accuracy": hits.sum(0) / support.sum(0),
-        "precision": if_all * (hits / claimed.clip(min=1))[told].mean(0),
-        "recall": (hits / support)[told].mean(0),
+        "precision": if_all * (hits / predicted_count.clip(min=1))[reported].mean(0),
+        "recall": (hits / support)[reported].mean(0),
         "f1_weighted": (f1 * support).sum(0) / support.sum(0),
         "f1_macro": if_all * f1.mean(0),
     }

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from memefuse.classifiers.base import Arrays, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.memory.neighbours import ballots, unit, vote
+from memefuse.classifiers.memory.neighbours import unit, vote, weighted_votes
 from memefuse.classifiers.stacked.settings import MlpSettings
 
 
@@ -80,7 +80,10 @@ class RgclHead(MlpHead):
 
         arrays = train_seeds(self, task, Contrast(self.margin, self.contrast_weight))
         if self.neighbours:
-            arrays |= {"memory": unit(self._states(arrays, task.train.x)), "votes": ballots(task)}
+            arrays |= {
+                "memory": unit(self._states(arrays, task.train.x)),
+                "votes": weighted_votes(task),
+            }
         return arrays
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:

@@ -22,8 +22,8 @@ from memefuse.classifiers.stacked.settings import MlpSettings
 
 # The loss is checked twice an epoch, since heads overfit within a few. A small dataset's
 # epoch is only a few steps, which is too little to show a gain.
-FEWEST_STEPS_PER_CHECK = 20
-SMALLEST_GAIN = 1e-3
+MIN_STEPS_PER_CHECK = 20
+MIN_IMPROVEMENT = 1e-3
 
 
 class Contrast(NamedTuple):
@@ -47,7 +47,7 @@ class StackedMlp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """From (seeds, rows, in), or (rows, in) for all seeds, to (seeds, rows, classes)."""
-        return self.finish(self.states(x))
+        return self.output_layer(self.states(x))
 
     def states(self, x: Tensor) -> Tensor:
         """The last hidden layer, before dropout."""
@@ -57,7 +57,7 @@ class StackedMlp(nn.Module):
             x = self._layer(x, layer).relu()
         return x
 
-    def finish(self, states: Tensor) -> Tensor:
+    def output_layer(self, states: Tensor) -> Tensor:
         """Logits, from the last hidden layer."""
         return self._layer(states, len(self.weight) - 1)
 
@@ -90,7 +90,7 @@ class _Objective(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         """Each seed's loss on its own rows."""
         states = self.model.states(self.x[rows])
-        losses = _losses(self.model.finish(states), self.y[rows], self.weight[rows])
+        losses = _losses(self.model.output_layer(states), self.y[rows], self.weight[rows])
         if self.second is not None:
             known = self.second[rows] >= 0
             logits = self.second_output(states)
@@ -118,7 +118,7 @@ def train_seeds(head: MlpSettings, task: Task, contrast: Contrast | None = None)
     )
     count = len(task.train.y)
     batches = _batches(count, head.batch_size, streams, objective.start_epoch)
-    steps = max(FEWEST_STEPS_PER_CHECK, count // (2 * head.batch_size))
+    steps = max(MIN_STEPS_PER_CHECK, count // (2 * head.batch_size))
 
     best = {name: values.clone() for name, values in model.state_dict().items()}
     best_loss = torch.full((head.seeds,), torch.inf)
@@ -131,7 +131,7 @@ def train_seeds(head: MlpSettings, task: Task, contrast: Contrast | None = None)
             optimiser.step()
         with torch.no_grad():
             loss = _losses(model.eval()(held_x), *held_labels)
-        gained = (loss < best_loss - SMALLEST_GAIN) & (waited < head.patience)
+        gained = (loss < best_loss - MIN_IMPROVEMENT) & (waited < head.patience)
         best_loss[gained] = loss[gained]
         for name, values in model.state_dict().items():
             best[name][gained] = values[gained]

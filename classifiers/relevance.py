@@ -14,8 +14,10 @@ from memefuse.classifiers.blocks import Floats, Integers
 MOST_MEMES = 1000  # The time is cubic, and more change the weights little.
 # RBF gamma, noise variance and bias variance. The kernel's own variance is 1.
 GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2
-PULL = 1.0  # Precision of the prior on each log-weight. With few memes, the prior decides.
-STOP = {"maxiter": 10, "ftol": 1e-4}
+PRIOR_STRENGTH = (
+    1.0  # Precision of the prior on each log-weight. With few memes, the prior decides.
+)
+OPTIMISER_OPTIONS = {"maxiter": 10, "ftol": 1e-4}
 DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
 
 
@@ -46,14 +48,14 @@ def learn_weights(x: Floats, widths: Sequence[int], y: Integers, groups: Integer
         misfit = (targets * dual).sum() / len(rows)  # The maximum-likelihood signal variance.
         by_kernel = (inverse - dual @ dual.T / misfit) / 2
         by_share = -GAMMA * (distances @ (by_kernel * kernel).ravel())
-        away = point - prior
+        deviation = point - prior
         value = len(rows) / 2 * np.log(misfit) + np.log(factor[0].diagonal()).sum()
-        slopes = shares * (by_share - shares @ by_share) + PULL * away
-        return float(value + PULL / 2 * away @ away), slopes
+        gradient = shares * (by_share - shares @ by_share) + PRIOR_STRENGTH * deviation
+        return float(value + PRIOR_STRENGTH / 2 * deviation @ deviation), gradient
 
     best = prior
     if targets.any():
-        best = minimize(loss, prior, jac=True, method="L-BFGS-B", options=STOP).x
+        best = minimize(loss, prior, jac=True, method="L-BFGS-B", options=OPTIMISER_OPTIONS).x
     shares: Floats = softmax(best).round(DECIMALS).clip(min=10.0**-DECIMALS)
     return shares / shares.sum()  # type: ignore[no-any-return]
 

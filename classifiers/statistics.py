@@ -15,7 +15,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import Answers, Truth, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
-LEVEL, NORMAL_REACH = 0.95, 1.959964
+LEVEL, Z_95 = 0.95, 1.959964
 FEWEST_GROUPS = 5  # Per class. With fewer, no interval has its nominal coverage.
 RESAMPLES, FEWER_RESAMPLES, MANY_MEMES = 4000, 1000, 20_000
 CELLS_AT_ONCE = 2**20
@@ -94,8 +94,11 @@ def compare_means(
         by_memes = _mean([each.by_memes[name] for each in draws])
         errors[name] = by_memes + _mean([each.by_seeds[name] for each in draws])
         # Wilson's interval reaches further from 0 and 1, where resamples hardly vary.
-        told = value * (1 - value) / by_memes.var() if by_memes.var() > ROUNDING else size
-        ends = [*wilson(value, min(told, size)), *value + np.quantile(errors[name], [0.025, 0.975])]
+        effective = value * (1 - value) / by_memes.var() if by_memes.var() > ROUNDING else size
+        ends = [
+            *wilson(value, min(effective, size)),
+            *value + np.quantile(errors[name], [0.025, 0.975]),
+        ]
         scores[name] = Estimate(value, float(max(0, min(ends))), float(min(1, max(ends))))
     if not gaps:
         return scores, {}
@@ -103,19 +106,21 @@ def compare_means(
     deviations = abs(np.array([errors[name] - errors[baseline] for name in gaps]))
     ordered = np.sort(deviations, 1)
     ranks = [np.searchsorted(*pair) for pair in zip(ordered, deviations, strict=True)]
-    reaches = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]
-    reaches += 0 if metric == "auroc" else 0.5 / size  # Continuity correction.
+    half_widths = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]
+    half_widths += 0 if metric == "auroc" else 0.5 / size  # Continuity correction.
     return scores, {
-        name: Estimate(gap, max(-1.0, gap - reach), min(1.0, gap + reach))
-        for (name, gap), reach in zip(gaps.items(), reaches.tolist(), strict=True)
+        name: Estimate(gap, max(-1.0, gap - half_width), min(1.0, gap + half_width))
+        for (name, gap), half_width in zip(gaps.items(), half_widths.tolist(), strict=True)
     }
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
     """The 95% Wilson interval for the proportion `share` of `count` trials."""
-    pull = NORMAL_REACH**2 / count
-    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+    shrinkage = Z_95**2 / count
+    half_width = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5
+    return (share + shrinkage / 2 - half_width) / (1 + shrinkage), (
+        share + shrinkage / 2 + half_width
+    ) / (1 + shrinkage)
 
 
 def group_counts(groups: Integers, resamples: int, seed: int = 0) -> Iterator[Floats]:
@@ -134,7 +139,7 @@ def _draw(metric: str, scored: Scored, classes: int, resamples: int, seed: int) 
     truth, variants, seeds = scored
     fewest = (sizes := truth.groups_per_class(classes)).min()
     # Bootstrap intervals are too narrow on small samples, so widen them as Student's t does.
-    widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / NORMAL_REACH * np.sqrt(fewest / (fewest - 1))
+    widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / Z_95 * np.sqrt(fewest / (fewest - 1))
     by_memes, by_seeds = {}, {}
     for name, drawn in _resample(metric, truth, variants, resamples, seed).items():
         own = measure(metric, truth, variants[name]).ravel()

@@ -15,9 +15,11 @@ from memefuse.classifiers.statistics import wilson
 FEWEST_FLAGGED = 5  # Precision on fewer flagged memes is mostly luck.
 SLACK = 0.1  # Warn if the interval reaches further than this below the target.
 TARGETS = ("threshold", "min_precision", "min_recall")
-RAREST = 1e-6  # The lowest prevalence of either class. Below it, probabilities round to 0 or 1.
+MIN_PREVALENCE = (
+    1e-6  # The lowest prevalence of either class. Below it, probabilities round to 0 or 1.
+)
 # A precision that needs this many times the validation memes counts as unreachable.
-MOST_TIMES = 1e5
+MAX_SAMPLE_FACTOR = 1e5
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,10 @@ class Wish:
         if self.prevalence is None:
             return
         flag = f"--prevalence {self.prevalence:g}"
-        if not RAREST <= self.prevalence <= 1 - RAREST:
+        if not MIN_PREVALENCE <= self.prevalence <= 1 - MIN_PREVALENCE:
             raise HeadError(
-                f"{flag}: give the share of the queue that is hateful, from {RAREST:f} to "
-                f"{1 - RAREST:f}. For 5%, that is 0.05."
+                f"{flag}: give the share of the queue that is hateful, from {MIN_PREVALENCE:f} to "
+                f"{1 - MIN_PREVALENCE:f}. For 5%, that is 0.05."
             )
         if classes > 2:
             raise HeadError(
@@ -98,7 +100,7 @@ class Wish:
         recall = caught / caught[-1]
         if self.prevalence and self.min_precision:
             counts = Truth.of(y, groups), caught, flagged - caught
-            precision = _sure_precision(self.prevalence, self.min_precision, *counts)
+            precision = _precision_lower_bounds(self.prevalence, self.min_precision, *counts)
         precision[flagged < (FEWEST_FLAGGED if self.min_precision else 0)] = 0
         meets = (precision >= (self.min_precision or 0)) & (recall >= (self.min_recall or 0))
         if not meets.any():
@@ -126,7 +128,7 @@ class Wish:
             )
 
 
-def _sure_precision(
+def _precision_lower_bounds(
     prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
 ) -> Floats:
     """Each threshold's lower confidence bound on precision.
@@ -137,17 +139,17 @@ def _sure_precision(
     ahead = np.diff(false_alarms, append=false_alarms[-1] + 1) > 0
     gains = np.diff(caught, prepend=0) > 0
     rows = np.flatnonzero(ahead & gains & (caught + false_alarms >= FEWEST_FLAGGED))
-    sure = np.zeros(len(caught))
-    estimate, sure[rows], _ = precision_at(prevalence, truth, caught[rows], false_alarms[rows])
-    if sure.max() >= wanted:
-        return sure
+    bounds = np.zeros(len(caught))
+    estimate, bounds[rows], _ = precision_at(prevalence, truth, caught[rows], false_alarms[rows])
+    if bounds.max() >= wanted:
+        return bounds
     hopeful, harmless = rows[estimate > wanted], int(false_alarms[-1])
     cause, need = "no threshold gives that on the validation memes", ""
     for who, counts in (
         ("this model", (caught[hopeful], false_alarms[hopeful])),
         ("even a flawless model", (caught[-1:], np.zeros(1, int))),
     ):
-        if times := _times_as_many(prevalence, wanted, truth, *counts):
+        if times := _sample_size_factor(prevalence, wanted, truth, *counts):
             cause = "the validation memes are too few to say"
             need = (
                 f" For that precision, {who} would need at least {np.ceil(times * harmless):,.0f} "
@@ -156,12 +158,12 @@ def _sure_precision(
             break
     raise HeadError(
         f"--min-precision {wanted:g} at a prevalence of {prevalence:g}: {cause}. The most that "
-        f"they can promise is {np.floor(1000 * sure.max()) / 1000}.{need} Ask for less, use "
+        f"they can promise is {np.floor(1000 * bounds.max()) / 1000}.{need} Ask for less, use "
         "--min-recall, or label more memes."
     )
 
 
-def _times_as_many(
+def _sample_size_factor(
     prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
 ) -> float | None:
     """The factor on the sample size at which the lower bound reaches `wanted`, if any does."""
@@ -171,5 +173,5 @@ def _times_as_many(
         lows = precision_at(prevalence, truth, caught, false_alarms, np.exp(log_times))[1]
         return float(lows.max(initial=0)) - wanted
 
-    most = np.log(MOST_TIMES)
+    most = np.log(MAX_SAMPLE_FACTOR)
     return float(np.exp(brentq(margin, 0, most))) if margin(0) < 0 <= margin(most) else None

@@ -39,7 +39,7 @@ class Agreement(Extractor):
         require_one_space(self.between, signatures)
 
     def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
-        return doubt_one_space(signatures)
+        return unknown_space_warning(signatures)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         def prepare(inputs: Inputs) -> Any:
@@ -54,7 +54,7 @@ class Agreement(Extractor):
 
 def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]) -> None:
     """Raise ModelError if these stages have different weights. User-defined ones are skipped."""
-    known = [stage for stage in stages if not _is_users_own(signatures[stage])]
+    known = [stage for stage in stages if not _is_user_defined(signatures[stage])]
     for first, other in pairwise(known):
         if (own := signatures[other]["weights"]) != (shared := signatures[first]["weights"]):
             raise ModelError(
@@ -63,9 +63,9 @@ def require_one_space(stages: Sequence[str], signatures: Mapping[str, Signature]
             )
 
 
-def doubt_one_space(signatures: Mapping[str, Signature]) -> str | None:
+def unknown_space_warning(signatures: Mapping[str, Signature]) -> str | None:
     """A warning if a stage is user-defined or imported, so that its embedding space is unknown."""
-    if own := [stage for stage, signature in signatures.items() if _is_users_own(signature)]:
+    if own := [stage for stage, signature in signatures.items() if _is_user_defined(signature)]:
         return (
             f"memefuse cannot tell what space {own[0]} is in. The cosines mean something only if "
             f"{' and '.join(signatures)} come from one dual encoder."
@@ -73,7 +73,7 @@ def doubt_one_space(signatures: Mapping[str, Signature]) -> str | None:
     return None
 
 
-def _is_users_own(signature: Signature) -> bool:
+def _is_user_defined(signature: Signature) -> bool:
     return "code" in signature or str(signature["weights"]).startswith("import:")
 
 

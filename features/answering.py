@@ -13,7 +13,7 @@ from transformers import Cache
 
 from memefuse.features.device import Device, Outputs
 from memefuse.features.errors import is_out_of_memory
-from memefuse.features.questions import Asked, Questions
+from memefuse.features.questions import Questions, TokenisedQuestions
 
 log = logging.getLogger(__name__)
 
@@ -28,24 +28,26 @@ class Answerer:
         self._cache_name = "cache" if is_renamed else "past_key_values"
         model.get_output_embeddings().register_forward_hook(self._refine_logits)
         self._forward = self._together
-        if not self._shares_soundly():
+        if not self._can_share_cache():
             log.warning("this model must read the picture again for each question, which is slower")
             self._forward = self._apart
 
-    def answer(self, asked: Asked) -> Outputs:
+    def answer(self, tokenised: TokenisedQuestions) -> Outputs:
         """The first question's hidden state at each layer, and each question's log-odds of yes."""
-        return self._device.run(partial(self._forward, asked.endings), **asked.first)
+        return self._device.run(partial(self._forward, tokenised.endings), **tokenised.first)
 
-    def _shares_soundly(self) -> bool:
+    def _can_share_cache(self) -> bool:
         """Whether sharing the KV cache gives the same result as a full forward pass.
 
         Some models let the picture attend to the question, or cannot copy their cache.
         """
         picture = Image.linear_gradient("L").convert("RGB")
-        asked = self._questions.about(picture, "good morning")
-        whole = self._device.run(partial(self._apart, asked.endings[:1]), **asked.first)[0][-1]
+        tokenised = self._questions.tokenise(picture, "good morning")
+        whole = self._device.run(partial(self._apart, tokenised.endings[:1]), **tokenised.first)[0][
+            -1
+        ]
         try:
-            shared = self.answer(asked)[0][-1]
+            shared = self.answer(tokenised)[0][-1]
         except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
             if is_out_of_memory(error):
                 raise
@@ -71,7 +73,7 @@ class Answerer:
         )
         lasts = [len(ending) - longest - 1 for ending in endings]
         logits = torch.stack([row[last] for row, last in zip(output.logits, lasts, strict=True)])
-        return [torch.stack([s[0, lasts[0]] for s in output.hidden_states]), self._odds(logits)]
+        return [torch.stack([s[0, lasts[0]] for s in output.hidden_states]), self._log_odds(logits)]
 
     def _apart(self, endings: list[list[int]], **first: Tensor) -> list[Tensor]:
         states, logits = [], []
@@ -80,7 +82,7 @@ class Answerer:
             output = self._model(**inputs, output_hidden_states=True, use_cache=False)
             states.append(torch.stack([state[0, -1] for state in output.hidden_states]))
             logits.append(output.logits[0, -1])
-        return [states[0], self._odds(torch.stack(logits))]
+        return [states[0], self._log_odds(torch.stack(logits))]
 
     def _with_ending(
         self, inputs: dict[str, Tensor], cut: int, ending: list[int]
@@ -109,6 +111,6 @@ class Answerer:
             )
         return logits
 
-    def _odds(self, logits: Tensor) -> Tensor:
+    def _log_odds(self, logits: Tensor) -> Tensor:
         yes, no = (logits[:, ids] for ids in (self._questions.yes, self._questions.no))
         return yes.logsumexp(1) - no.logsumexp(1)

@@ -19,7 +19,7 @@ def usable_cards() -> list[int]:
     return [index for index in range(count) if _has_kernels(index)]
 
 
-def explain_unused_card() -> str | None:
+def explain_unusable_gpu() -> str | None:
     """Why no GPU is usable, and the fix. None if there is no GPU, or the user has hidden it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None

@@ -44,7 +44,7 @@ class TextClassifier(TextReader):
 
         def run(texts: Sequence[str]) -> Columns:
             outputs = device.run_rows(classifier.forward, **tokenizer(texts, padding="longest"))
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             return dict(zip(VECTORS, outputs, strict=True))
 
         return Encoder(

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memefuse.features.cards import explain_unused_card, usable_cards
+from memefuse.features.cards import explain_unusable_gpu, usable_cards
 from memefuse.features.errors import ModelError, is_out_of_memory
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Device:
         # The batches in flight. With a second one, no lane waits for the slowest.
         self.streams = CUDA_STREAMS if self.is_cuda else min(2, self._lanes)
         self._all_cores = threading.RLock()
-        self._is_settled = False
+        self._is_warmed_up = False
         if self.is_cuda:
             # cuDNN's attention builds a plan for every new shape, and texts have many lengths.
             torch.backends.cuda.enable_cudnn_sdp(False)
@@ -99,10 +99,10 @@ class Device:
         """Call `forward` on tensors moved here, and return its outputs as finite arrays."""
         inputs = {name: self.move(tensor) for name, tensor in inputs.items()}
         takes_all = min(self._lanes, torch.get_num_threads()) > 1  # A lane has one core.
-        turn = self._all_cores if takes_all else nullcontext()
+        lock = self._all_cores if takes_all else nullcontext()
         # Some models overflow in half precision; such a batch is run again in full.
         for half in (True, False) if self.half else (False,):
-            with turn, suppress(FloatingPointError), torch.inference_mode(), self.precision(half):
+            with lock, suppress(FloatingPointError), torch.inference_mode(), self.precision(half):
                 outputs = [require_finite(output.float()) for output in forward(**inputs)]
                 # A copy, since a view would keep all the hidden states alive.
                 return [output.to("cpu", copy=True).numpy() for output in outputs]
@@ -125,9 +125,11 @@ class Device:
         if not 1 < self._lanes <= len(batches):
             return [self.run(forward, **batch) for batch in batches]
         with self._all_cores:
-            if not self._is_settled:  # Some models, such as BigBird, rebuild parts in a first pass.
+            if (
+                not self._is_warmed_up
+            ):  # Some models, such as BigBird, rebuild parts in a first pass.
                 self.run(forward, **{name: x[:1] for name, x in batches[0].items()})
-                self._is_settled = True
+                self._is_warmed_up = True
             pool = self._pool
         return list(pool.map(lambda batch: self.run(forward, **batch), batches))
 
@@ -201,7 +203,7 @@ def _choose(name: str) -> str:
     present = [f"cuda:{index}" for index in cards]
     present = ["cuda", *present] if 0 in cards else present
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    unused = not cards and name.startswith(("auto", "cuda")) and explain_unused_card()
+    unused = not cards and name.startswith(("auto", "cuda")) and explain_unusable_gpu()
     if name not in ("auto", *present):
         known = f"no device {name!r} here. Use --device auto, {', '.join(present)}."
         raise ModelError(f"{known} {unused}" if unused else known)

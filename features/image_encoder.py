@@ -32,7 +32,9 @@ class ImageEncoder(Extractor):
 
         config = require_kind(self, "image-encoder")
         model, embed = (
-            load_tower(self, config, "image") if is_dual_encoder(config) else self._load_alone()
+            load_tower(self, config, "image")
+            if is_dual_encoder(config)
+            else self._load_vision_only()
         )
         device.place(model)
         processor = ImageProcessor(self, device)
@@ -50,7 +52,7 @@ class ImageEncoder(Extractor):
             embedding, *grid = processor.run(forward, batch)
             if not grid:
                 return {"embedding": embedding}
-            return {"embedding": embedding, "grid": list(map(_less_padding, grid[0], batch))}
+            return {"embedding": embedding, "grid": list(map(_strip_padding, grid[0], batch))}
 
         return Encoder(
             processor.prepare,
@@ -60,7 +62,7 @@ class ImageEncoder(Extractor):
             thread_safe=True,
         )
 
-    def _load_alone(self) -> tuple[Any, Callable[..., Any]]:
+    def _load_vision_only(self) -> tuple[Any, Callable[..., Any]]:
         import torch
         from transformers import AutoModel
 
@@ -99,7 +101,7 @@ def _as_grid(states: "Tensor", pixels: "Tensor", patch: object) -> "Tensor":
     return states
 
 
-def _less_padding(grid: Any, prepared: Any) -> Any:
+def _strip_padding(grid: Any, prepared: Any) -> Any:
     """Drop the padding of NaFlex, which keeps the aspect ratio and pads to a fixed patch count."""
     is_naflex = isinstance(prepared, dict) and "spatial_shapes" in prepared
     return grid[: prepared["spatial_shapes"].prod()] if is_naflex else grid

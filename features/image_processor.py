@@ -11,7 +11,7 @@ from PIL.Image import Image, new
 
 from memefuse.features.base import Extractor, PreparePicture
 from memefuse.features.device import Device, Forward, Outputs
-from memefuse.features.pixels import Normaliser, Pixels, resize_as, shorten
+from memefuse.features.pixels import Normaliser, Pixels, crop_to_middle, resize_as
 from memefuse.features.weights import from_pretrained, unavailable
 
 # These only resize, crop and normalise, so a picture can stay uint8 until it is on the device.
@@ -37,7 +37,7 @@ class ImageProcessor:
         transform = partial(resize_as if self._normalise else _process, processor)
         scales_short_side = "height" not in size and not is_naflex
         self.prepare = PreparePicture(
-            partial(_on_middle, transform) if scales_short_side else transform
+            partial(_crop_then_transform, transform) if scales_short_side else transform
         )
         if len({_shape(self.prepare.transform(new("RGB", each))) for each in TRIAL_SIZES}) > 1:
             raise unavailable(extractor, "its image processor gives pictures of unequal sizes")
@@ -62,6 +62,6 @@ def _process(processor: Any, image: Image) -> Prepared:
     return {name: x[0].numpy() for name, x in processor(image, return_tensors="pt").items()}
 
 
-def _on_middle(transform: Any, image: Image) -> Pixels | Prepared:
-    prepared: Pixels | Prepared = transform(shorten(image))
+def _crop_then_transform(transform: Any, image: Image) -> Pixels | Prepared:
+    prepared: Pixels | Prepared = transform(crop_to_middle(image))
     return prepared

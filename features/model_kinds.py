@@ -11,7 +11,7 @@ from memefuse.features.weights import from_pretrained
 def require_kind(extractor: Extractor, kind: str) -> Any:
     """The model's config. Raises ModelError unless the extractor named `kind` takes the model."""
     config = read_config(extractor)
-    if not (_TAKES | _NEVER_ADVISED)[kind](config):
+    if not (_ACCEPTS | _NEVER_SUGGESTED)[kind](config):
         raise wrong_kind(extractor, config, kind)
     return config
 
@@ -24,8 +24,10 @@ def read_config(extractor: Extractor) -> Any:
 
 def wrong_kind(extractor: Extractor, config: Any, kind: str) -> ModelError:
     """The error for a model that the extractor named `kind` cannot use."""
-    others = [f'"{name}"' for name, takes in _TAKES.items() if name != kind and takes(config)]
-    what = f"{config.model_type} model" + "".join(f" ({name})" for name in _saved_as(config)[:1])
+    others = [f'"{name}"' for name, takes in _ACCEPTS.items() if name != kind and takes(config)]
+    what = f"{config.model_type} model" + "".join(
+        f" ({name})" for name in _architectures(config)[:1]
+    )
     way_out = "No other takes it either, so choose another `model`."
     if others:
         way_out = f"Set the stage's `extractor` to {' or '.join(others)}."
@@ -40,7 +42,7 @@ def is_dual_encoder(config: Any) -> bool:
     """Whether it embeds pictures and texts in one space, as CLIP and SigLIP do."""
     network = _base_network(config)
     has_both = all(hasattr(network, f"get_{part}_features") for part in ("image", "text"))
-    return has_both and not any("Generation" in name for name in _saved_as(config))
+    return has_both and not any("Generation" in name for name in _architectures(config))
 
 
 def _is_image_encoder(config: Any) -> bool:
@@ -61,7 +63,7 @@ def _is_text_encoder(config: Any) -> bool:
 
 def _has_head(config: Any, task: str, ending: str) -> bool:
     """Whether it has this task's head. A config without `architectures` is left to its weights."""
-    saved = _saved_as(config)
+    saved = _architectures(config)
     return _supports(config, task) and (not saved or any(ending in name for name in saved))
 
 
@@ -77,7 +79,7 @@ def _base_network(config: Any) -> Any:
     return MODEL_MAPPING.get(type(config), None)
 
 
-def _saved_as(config: Any) -> list[str]:
+def _architectures(config: Any) -> list[str]:
     """The config's `architectures`, without custom classes, whose names tell nothing."""
     return [name for name in config.architectures or () if name in _library_names()]
 
@@ -98,17 +100,17 @@ def _is_image_classifier(config: Any) -> bool:
     return is_timm or _has_head(config, "IMAGE_CLASSIFICATION", "ForImageClassification")
 
 
-def _writes_about_pictures(config: Any) -> bool:
+def _is_image_to_text(config: Any) -> bool:
     return _supports(config, "IMAGE_TEXT_TO_TEXT")
 
 
 # By the extractor's name, the most specific first.
-_TAKES: dict[str, Callable[[Any], bool]] = {
+_ACCEPTS: dict[str, Callable[[Any], bool]] = {
     "timm": lambda config: config.model_type == "timm_wrapper",
     "detr": lambda config: config.model_type == "detr",
     "visualbert": lambda config: config.model_type == "visual_bert",
-    "vlm": _writes_about_pictures,
-    "vlm-state": lambda config: _writes_about_pictures(config) and not config.is_encoder_decoder,
+    "vlm": _is_image_to_text,
+    "vlm-state": lambda config: _is_image_to_text(config) and not config.is_encoder_decoder,
     "text-classifier": _is_text_classifier,
     "image-classifier": _is_image_classifier,
     "image-encoder": _is_image_encoder,
@@ -116,4 +118,4 @@ _TAKES: dict[str, Callable[[Any], bool]] = {
     "text-encoder": _is_text_encoder,
 }
 # Never suggested in errors, since a config does not tell whether its classes are sentiments.
-_NEVER_ADVISED = {"text-sentiment": _is_text_classifier}
+_NEVER_SUGGESTED = {"text-sentiment": _is_text_classifier}

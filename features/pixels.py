@@ -31,7 +31,7 @@ def resize_as(processor: Any, image: Image) -> Pixels:
     return np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
 
 
-def shorten(image: Image) -> Image:
+def crop_to_middle(image: Image) -> Image:
     """Crop a very long picture to its middle. Scaling it whole would take gigabytes."""
     width, height = image.size
     side = min(width, height) * MAX_ASPECT
@@ -39,7 +39,7 @@ def shorten(image: Image) -> Image:
     return image.crop((left, top, width - left, height - top)) if left or top else image
 
 
-def bounded(image: Image, largest_side: int) -> Image:
+def limit_size(image: Image, largest_side: int) -> Image:
     """Limit the longer side, and keep the shorter from being mistaken for the channel axis."""
     scale = min(1, largest_side / max(image.size))
     shortest = max(4, round(max(image.size) * scale / 64))

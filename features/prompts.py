@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
 from memefuse.features.agreement import (
-    doubt_one_space,
     require_one_space,
     unit_embeddings,
     unit_rows,
+    unknown_space_warning,
 )
 from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError, Signature
 
@@ -60,7 +60,7 @@ class Prompts(Extractor):
         require_one_space([self.image, self.text], signatures)
 
     def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
-        return doubt_one_space(signatures)
+        return unknown_space_warning(signatures)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         if self._text_encoder is None:

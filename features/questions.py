@@ -11,14 +11,14 @@ from torch import Tensor
 
 from memefuse.features.base import Extractor, ModelError
 from memefuse.features.model_kinds import require_kind, wrong_kind
-from memefuse.features.pixels import bounded
+from memefuse.features.pixels import limit_size
 from memefuse.features.weights import from_pretrained
 
 PROMPT = "The text of this meme is: {text}\n{question} Answer yes or no."
 TILING = ("do_image_splitting", "do_pan_and_scan", "crop_to_patches")  # By the kind of processor.
 
 
-class Asked(NamedTuple):
+class TokenisedQuestions(NamedTuple):
     """One meme's tokenised questions, which share the picture and the text as a prefix."""
 
     first: dict[str, Tensor]  # The model's inputs for the first question.
@@ -44,7 +44,7 @@ class Questions:
         self._questions, self._max_tokens, self._largest_side = questions, max_tokens, largest_side
         marks = [token for token in self._tokenizer.get_added_vocab() if token[:1] in "<["]
         self._marks = re.compile("|".join(map(re.escape, marks)) or "(?!)")
-        self._turn = threading.Lock()  # A tokenizer is not thread-safe: calls change its state.
+        self._lock = threading.Lock()  # A tokenizer is not thread-safe: calls change its state.
         self.notes: Counter[str] = Counter()
         yes, no = self._first_tokens("yes"), self._first_tokens("no")
         # The tokens that start each answer. A lone space starts both.
@@ -52,9 +52,9 @@ class Questions:
         if not (self.yes and self.no):
             raise ModelError(f"the tokenizer of {extractor.model} cannot tell yes from no.")
 
-    def about(self, image: Image, text: str) -> Asked:
-        image = bounded(image, self._largest_side)
-        with self._turn:
+    def tokenise(self, image: Image, text: str) -> TokenisedQuestions:
+        image = limit_size(image, self._largest_side)
+        with self._lock:
             text = self._as_plain_text(text)
             prompts = [self._prompt(text, question) for question in self._questions]
             start = self._tokenizer.bos_token
@@ -73,7 +73,9 @@ class Questions:
         added = next((n for n in range(4) if ids[: len(ids) - n][-count:] == endings[0]), None)
         if added is None:
             raise ModelError("the model's processor rewrites the question, so it cannot be asked.")
-        return Asked(dict(first), [ending + ids[len(ids) - added :] for ending in endings])
+        return TokenisedQuestions(
+            dict(first), [ending + ids[len(ids) - added :] for ending in endings]
+        )
 
     def _as_plain_text(self, text: str) -> str:
         """Truncate the text, and break up special tokens such as <image> within it."""

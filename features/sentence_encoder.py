@@ -87,7 +87,7 @@ class SentenceEncoder(TextReader):
 
         def run(texts: Sequence[str]) -> Columns:
             [embedding] = device.run_rows(forward, **tokenizer(texts, padding="longest"))
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             return {"embedding": embedding}
 
         return Encoder(

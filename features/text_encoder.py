@@ -42,7 +42,7 @@ class TextEncoder(TextReader):
         def run(texts: Sequence[str]) -> Columns:
             tokens = tokenizer(texts, padding="longest")
             embedding, *states = device.run_rows(forward, **tokens)
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             columns: Columns = {"embedding": embedding}
             if states:
                 lengths = tokens["attention_mask"].sum(1).tolist()

@@ -38,7 +38,7 @@ class TextTower(TextReader):
             names = ["input_ids"] if is_siglip else ["input_ids", "attention_mask"]
             inputs = {name: tokens[name] for name in names}
             [embedding] = device.run_rows(lambda **x: [embed(**x).pooler_output], **inputs)
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             return {"embedding": embedding}
 
         return Encoder(

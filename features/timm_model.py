@@ -98,9 +98,9 @@ def _noting_missing_weights() -> Iterator[set[str]]:
 
 
 def _resize(transform: Any, crops: bool, image: "Image") -> "Pixels":
-    from memefuse.features.pixels import shorten
+    from memefuse.features.pixels import crop_to_middle
 
-    return np.asarray(transform(shorten(image) if crops else image).permute(1, 2, 0))
+    return np.asarray(transform(crop_to_middle(image) if crops else image).permute(1, 2, 0))
 
 
 def _as_grid(maps: "Tensor", model: Any) -> "Tensor":

@@ -22,7 +22,7 @@ class Tokenizer:
         self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
         self._extractor, self._limit = extractor, limit
         self.notes: Counter[str] = Counter()
-        self._turn = threading.Lock()  # Each call changes the shared padding and truncation state.
+        self._lock = threading.Lock()  # Each call changes the shared padding and truncation state.
         # Given no tokenizer files, transformers builds one that knows no word.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
             raise unavailable(extractor, "it has no tokenizer files")
@@ -35,7 +35,7 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str], padding: str) -> "dict[str, Tensor]":
         """The model's inputs, each of shape (batch, length)."""
-        with self._turn:
+        with self._lock:
             return dict(
                 self._tokenizer(
                     list(texts),
@@ -48,18 +48,18 @@ class Tokenizer:
 
     def length(self, text: str) -> int:
         """The number of tokens, or the limit plus one for a text that is truncated."""
-        with self._turn:
+        with self._lock:
             return self._lengths([text])[0]
 
     def prefix_length(self, prefix: str) -> int:
         """The number of tokens that this prefix puts before a text, including a start token."""
-        with self._turn:
+        with self._lock:
             tokens = self._tokenizer(prefix, truncation=True, max_length=self._limit).input_ids
         return len(tokens) - any(last in self._tokenizer.all_special_ids for last in tokens[-1:])
 
-    def count_cut(self, texts: Sequence[str]) -> None:
+    def count_truncated(self, texts: Sequence[str]) -> None:
         """Add the number of truncated texts to `notes`."""
-        with self._turn:
+        with self._lock:
             if cut := sum(length > self._limit for length in self._lengths(texts)):
                 self.notes[f"texts cut to {self._limit} tokens"] += cut
 

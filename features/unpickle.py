@@ -77,7 +77,7 @@ class _Restricted(pickle.Unpickler):
         return lambda *arguments: allowed(*arguments)
 
 
-def _has_wild_memo(file: IO[bytes]) -> bool:
+def _has_oversized_memo(file: IO[bytes]) -> bool:
     """Whether a memo index is absurd. One bad byte can make the unpickler allocate 64 GB."""
     start = file.tell()
     with suppress(ValueError):  # The unpickler reports any other damage.
@@ -101,7 +101,7 @@ def unpickle(file: IO[bytes]) -> Any:
         ValueError: If the pickle is damaged, or holds any other type.
     """
     try:
-        if _has_wild_memo(file):
+        if _has_oversized_memo(file):
             raise ValueError("it is damaged")
         # Python 2 wrote an array's bytes as a string, which only latin1 gives back.
         return _Restricted(file, encoding="latin1").load()

@@ -88,7 +88,7 @@ class VisualBert(TextEncoder):
                 visual_embeds=pad_sequence(list(regions), batch_first=True),
                 visual_attention_mask=pad_sequence(real, batch_first=True),
             )
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             return {"embedding": embedding}
 
         return Encoder(

@@ -11,7 +11,7 @@ from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device
-    from memefuse.features.questions import Asked
+    from memefuse.features.questions import TokenisedQuestions
 
 QUESTIONS = [
     "Is this meme hateful or offensive?",
@@ -64,10 +64,10 @@ class VlmState(Extractor):
             raise ModelError(f"{self.model} has {depth} layers, and `layer` is {self.layer}.")
         answerer = Answerer(model, questions, device)
 
-        def prepare(inputs: Inputs) -> "Asked":
-            return questions.about(inputs["image"], inputs["text"])
+        def prepare(inputs: Inputs) -> "TokenisedQuestions":
+            return questions.tokenise(inputs["image"], inputs["text"])
 
-        def run(batch: Sequence["Asked"]) -> Columns:
+        def run(batch: Sequence["TokenisedQuestions"]) -> Columns:
             states, answers = zip(*map(answerer.answer, batch), strict=True)
             columns: Columns = {"embedding": np.array(states)[:, self.layer]}
             columns["answers"] = np.array(answers)

@@ -6,10 +6,12 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 
-SMALLEST = 1e-4  # Floor on probabilities, so that one confident mistake does not decide a weight.
+MIN_PROBABILITY = (
+    1e-4  # Floor on probabilities, so that one confident mistake does not decide a weight.
+)
 # L2 penalty towards the prior shares. The loss is summed over memes, so with few memes or weak
 # models the shares hardly move.
-PULL = 50.0
+PRIOR_STRENGTH = 50.0
 LOG_SCALES = (-2.5, 2.5)  # The scale stays positive, so that even weak models still rank memes.
 
 
@@ -21,28 +23,32 @@ class Blend(NamedTuple):
 
 def to_logits(proba: Floats) -> Floats:
     """Log-probabilities, centred over the classes."""
-    logits: Floats = np.log(proba.clip(min=SMALLEST), dtype=np.float64)
+    logits: Floats = np.log(proba.clip(min=MIN_PROBABILITY), dtype=np.float64)
     return logits - logits.mean(-1, keepdims=True)  # type: ignore[no-any-return]
 
 
-def fit_blend(logits: Floats, y: Integers, weight: Floats, safe: Floats) -> Blend:
-    """Logistic regression on `logits` (models, memes, classes), shrunk to the shares `safe`."""
+def fit_blend(logits: Floats, y: Integers, weight: Floats, prior: Floats) -> Blend:
+    """Logistic regression on `logits` (models, memes, classes), shrunk to the shares `prior`."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
     models, _, classes = logits.shape
-    spread, safe = np.sqrt(logits.var(1).sum(1)).clip(min=1e-6), safe / safe.sum()
+    spread, prior = np.sqrt(logits.var(1).sum(1)).clip(min=1e-6), prior / prior.sum()
     scaled, targets = logits / spread[:, None, None], np.eye(classes)[y]
 
     def loss(point: Floats) -> tuple[float, Floats]:
-        say, scale, bias = point[:models], np.exp(point[models]), point[models + 1 :]
-        log_proba = log_softmax(scale * np.einsum("m,mrc->rc", say, scaled) + bias, 1)
+        mix, scale, bias = point[:models], np.exp(point[models]), point[models + 1 :]
+        log_proba = log_softmax(scale * np.einsum("m,mrc->rc", mix, scaled) + bias, 1)
         errors = weight[:, None] * (np.exp(log_proba) - targets)
-        slopes, away = scale * np.einsum("mrc,rc->m", scaled, errors), say - safe
-        value = PULL * away @ away - (weight[:, None] * targets * log_proba).sum()
-        return float(value), np.hstack([slopes + 2 * PULL * away, slopes @ say, errors.sum(0)])
+        gradient, deviation = scale * np.einsum("mrc,rc->m", scaled, errors), mix - prior
+        value = (
+            PRIOR_STRENGTH * deviation @ deviation - (weight[:, None] * targets * log_proba).sum()
+        )
+        return float(value), np.hstack(
+            [gradient + 2 * PRIOR_STRENGTH * deviation, gradient @ mix, errors.sum(0)]
+        )
 
     bounds = [*[(0, None)] * models, LOG_SCALES, *[(None, None)] * classes]
-    best = minimize(loss, np.hstack([safe, np.zeros(1 + classes)]), jac=True, bounds=bounds).x
-    say = best[:models] if best[:models].any() else safe
-    return Blend(np.exp(best[models]) * say / spread, best[models + 1 :], say / say.sum())
+    best = minimize(loss, np.hstack([prior, np.zeros(1 + classes)]), jac=True, bounds=bounds).x
+    mix = best[:models] if best[:models].any() else prior
+    return Blend(np.exp(best[models]) * mix / spread, best[models + 1 :], mix / mix.sum())

@@ -19,7 +19,7 @@ from memefuse.classifiers.metrics import auroc
 log = logging.getLogger(__name__)
 
 FOLDS = 3
-LEAST_SHARE = 0.03  # A member with a smaller share is not worth its time and storage.
+MIN_SHARE = 0.03  # A member with a smaller share is not worth its time and storage.
 
 Member = tuple[Head, Sequence[str], float]  # A head, its features, and its weight.
 
@@ -161,18 +161,22 @@ def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
     kept = list(range(len(found)))
     while kept:
         logits = np.array([to_logits(found[index].proba) for index in kept])
-        safe = np.array([found[index].safe_share for index in kept])
-        blend = fit_blend(logits, search.y, search.weight, safe)
-        if blend.shares.min() >= LEAST_SHARE:
+        prior = np.array([found[index].prior_share for index in kept])
+        blend = fit_blend(logits, search.y, search.weight, prior)
+        if blend.shares.min() >= MIN_SHARE:
             weights = zip(kept, blend.weights.tolist(), strict=True)
             members = [(found[i].head, found[i].features, weight) for i, weight in weights]
             shares, bias = dict(zip(kept, blend.shares.tolist(), strict=True)), blend.bias
             break
         del kept[blend.shares.argmin()]
-    return members, bias, [_account(c, search.y, shares.get(i, 0.0)) for i, c in enumerate(found)]
+    return (
+        members,
+        bias,
+        [_candidate_record(c, search.y, shares.get(i, 0.0)) for i, c in enumerate(found)],
+    )
 
 
-def _account(candidate: Candidate, y: Integers, share: float) -> dict[str, Any]:
+def _candidate_record(candidate: Candidate, y: Integers, share: float) -> dict[str, Any]:
     fused = ["fusion"] if candidate.head.fusion != "concat" else []
     settings = candidate.head.model_dump(include={"gamma", "penalty", *fused})
     return {

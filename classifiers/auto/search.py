@@ -40,23 +40,23 @@ SEEDS_TRIED = 2  # Seeds per fold. The final member gets the head's full number.
 FINAL_FIT = 3  # The cost of the final fit on all rows, in fits of one fold.
 
 
-class Entry(NamedTuple):
+class HeadSpec(NamedTuple):
     """A head to try, with its settings."""
 
     name: str
     settings: dict[str, Any]
-    safe_share: float  # Its prior share of the ensemble, which the data can move.
+    prior_share: float  # Its prior share of the ensemble, which the data can move.
 
 
 # These make different errors, so their ensemble beats each one on small and large datasets.
-LINEAR = Entry("linear", {}, 0.1)
+LINEAR = HeadSpec("linear", {}, 0.1)
 KERNELS = [
-    Entry("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
-    Entry("knn", {"neighbours": 40}, 0.15),
+    HeadSpec("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
+    HeadSpec("knn", {"neighbours": 40}, 0.15),
 ]
-OTHERS = [Entry("mlp", {}, 0.25), Entry("ngram", {"c": 1.0}, 0.2)]
+OTHERS = [HeadSpec("mlp", {}, 0.25), HeadSpec("ngram", {"c": 1.0}, 0.2)]
 # For memes whose picture and text are each harmless alone. It needs a lot of data.
-PRODUCT, MEMES_FOR_PRODUCT = Entry("mlp", {"fusion": "product"}, 0.05), 1000
+PRODUCT, MEMES_FOR_PRODUCT = HeadSpec("mlp", {"fusion": "product"}, 0.05), 1000
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Candidate:
     head: Head
     features: Sequence[str]
     proba: Floats  # (memes, classes), in the order of `Search.y`.
-    safe_share: float
+    prior_share: float
 
 
 class Search:
@@ -98,7 +98,7 @@ class Search:
         for entry in (LINEAR, *first, *last):
             self._try(entry)
 
-    def _try(self, entry: Entry) -> None:
+    def _try(self, entry: HeadSpec) -> None:
         head = MEMBERS[entry.name](**self._common, **entry.settings | LIMITS.get(entry.name, {}))
         features = [name for name in self._inputs if (name == RAW_TEXT) == head.reads_text]
         if not features:
@@ -106,8 +106,10 @@ class Search:
         inputs = {feature: self._inputs[feature] for feature in features}
         quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
         rows = len(self._folds[0][0])
-        work = len(self._folds) * _work(quick, inputs, rows) + FINAL_FIT * _work(head, inputs, rows)
-        if self.candidates and work > self._budget:
+        cost = len(self._folds) * _estimate_seconds(
+            quick, inputs, rows
+        ) + FINAL_FIT * _estimate_seconds(head, inputs, rows)
+        if self.candidates and cost > self._budget:
             self.out_of_time = True
             return
         parts: list[Floats] = []
@@ -121,12 +123,12 @@ class Search:
             parts.append(fitted.predict_proba(take(inputs, held)))
             if "c" in (found := fitted.state()[1]):  # Reusing this C speeds up the other folds.
                 quick = quick.model_copy(update={"c": found["c"].item()})
-        self._budget -= work
+        self._budget -= cost
         proba = np.concatenate(parts)
-        self.candidates.append(Candidate(head, features, proba, entry.safe_share))
+        self.candidates.append(Candidate(head, features, proba, entry.prior_share))
 
 
-def _work(head: Head, inputs: Inputs, rows: int) -> float:
+def _estimate_seconds(head: Head, inputs: Inputs, rows: int) -> float:
     """Estimate the seconds that two fast cores need to train and score a head on `rows` rows.
 
     It depends on sizes and never on a clock, so that every machine tries the same heads.

@@ -29,7 +29,7 @@ class NeighboursHead(WeighingHead):
     neighbours: int = Field(default=20, ge=1)
 
     def _fit(self, task: Task) -> Arrays:
-        return {"memory": unit(task.train.x), "votes": ballots(task)}
+        return {"memory": unit(task.train.x), "votes": weighted_votes(task)}
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         return vote(unit(x), arrays["memory"], arrays["votes"], self.neighbours)[None]
@@ -41,7 +41,7 @@ def unit(x: Floats) -> Floats:
     return scaled
 
 
-def ballots(task: Task) -> Floats:
+def weighted_votes(task: Task) -> Floats:
     """Each training meme's one-hot label times its weight, of shape (memes, classes)."""
     return np.eye(task.classes, dtype=np.float32)[task.train.y] * task.train.weight[:, None]
 
@@ -57,8 +57,8 @@ def vote(x: Floats, memory: Floats, votes: Floats, neighbours: int) -> Floats:
     for rows in pieces(len(x), len(memory)):
         cosines = x[rows] @ memory.T
         nearest = np.argpartition(cosines, -count)[:, -count:]
-        say = np.take_along_axis(cosines, nearest, 1).clip(min=0)
-        totals.append((say[:, :, None] * votes[nearest]).sum(1) + PRIOR_VOTES)
+        weights = np.take_along_axis(cosines, nearest, 1).clip(min=0)
+        totals.append((weights[:, :, None] * votes[nearest]).sum(1) + PRIOR_VOTES)
     total = np.concatenate(totals)
     shares: Floats = total / total.sum(1, keepdims=True)
     return shares

@@ -18,11 +18,11 @@ from memefuse.classifiers.errors import HeadError
 log = logging.getLogger(__name__)
 
 WARM_UP_SHARE = 0.1
-LARGEST_GRADIENT = 1.0
+MAX_GRADIENT_NORM = 1.0
 # Rows are sorted by length within runs of this many batches: little padding, and still random.
 BATCHES_SORTED = 20
 # A small dataset's epoch is only a few steps, which is too little to show a gain.
-FEWEST_STEPS_WAITED = 100
+MIN_PATIENCE_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def predict(network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
     order = np.argsort(examples.lengths, kind="stable")
     network.eval()
     with torch.no_grad():
-        logits = [_forward(network, examples, rows).cpu() for rows in _cut(order, batch_size)]
+        logits = [_forward(network, examples, rows).cpu() for rows in _chunks(order, batch_size)]
     return torch.cat(logits)[torch.from_numpy(order.argsort())]
 
 
@@ -118,7 +118,7 @@ class Loop:
                 self.after_step()
             waited = self._check(validation, name)
             if waited >= (schedule.patience or math.inf) and (
-                waited * len(batches) >= FEWEST_STEPS_WAITED
+                waited * len(batches) >= MIN_PATIENCE_STEPS
             ):
                 break
         return progress.best
@@ -127,8 +127,8 @@ class Loop:
         random, size = np.random.default_rng([self.schedule.seed, epoch]), self.schedule.batch_size
         batches = [
             batch
-            for rows in _cut(random.permutation(len(lengths)), BATCHES_SORTED * size)
-            for batch in _cut(rows[np.argsort(lengths[rows], kind="stable")], size)
+            for rows in _chunks(random.permutation(len(lengths)), BATCHES_SORTED * size)
+            for batch in _chunks(rows[np.argsort(lengths[rows], kind="stable")], size)
         ]
         return [batches[index] for index in random.permutation(len(batches))]
 
@@ -149,7 +149,7 @@ class Loop:
         self.optimiser.zero_grad()
         # Divide by the full batch size, so that a short last batch counts for less.
         (loss / min(self.schedule.batch_size, len(train.y))).backward()
-        nn.utils.clip_grad_norm_(self.network.parameters(), LARGEST_GRADIENT)
+        nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
         self.optimiser.step()
 
     def _check(self, validation: Labelled, name: str) -> int:
@@ -167,7 +167,7 @@ class Loop:
         return waited
 
 
-def _cut(rows: Integers, size: int) -> list[Integers]:
+def _chunks(rows: Integers, size: int) -> list[Integers]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 

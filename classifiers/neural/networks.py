@@ -122,7 +122,7 @@ class DasFusion(nn.Module):
         return logits
 
 
-class Sides(nn.Module):
+class EncodeAndFuse(nn.Module):
     """Encodes each text, and fuses their first-token states with the cached vectors, in that order.
 
     `readers` names the encoder's role for each text. Text N is passed as `N:ARGUMENT` for each

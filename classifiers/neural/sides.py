@@ -36,10 +36,10 @@ class MuteHead(NetworkHead):
         self._keep_scaling(Concatenation.fit(inputs)[0])
 
     def _build(self, classes: int) -> "nn.Module":
-        from memefuse.classifiers.neural.networks import MuteFusion, Sides
+        from memefuse.classifiers.neural.networks import EncodeAndFuse, MuteFusion
 
         widths = list(self._facts["widths"].values())
-        return Sides({}, [], widths, MuteFusion(widths, self.dropout, classes))
+        return EncodeAndFuse({}, [], widths, MuteFusion(widths, self.dropout, classes))
 
     def _examples(self, inputs: Inputs) -> "Examples":
         import torch
@@ -90,9 +90,9 @@ class TuningHead(NetworkHead):
             model, _ = load(self.max_tokens)
             if self.layers is not None:
                 top_layers(model, self.layers)  # Raises if the model has too few layers.
-            self._check_start(role, describe(model)[0])
+            self._check_backbone(role, describe(model)[0])
 
-    def _check_start(self, role: str, config: dict[str, Any]) -> None:
+    def _check_backbone(self, role: str, config: dict[str, Any]) -> None:
         """Raise HeadError if a pretrained model with this config cannot fill the role."""
 
     def _role_for(self, text: str) -> str:
@@ -130,7 +130,7 @@ class TuningHead(NetworkHead):
         return self.learning_rate if START + weight in self._arrays else self.new_learning_rate
 
     def _build(self, classes: int) -> "nn.Module":
-        from memefuse.classifiers.neural.networks import Sides
+        from memefuse.classifiers.neural.networks import EncodeAndFuse
         from memefuse.classifiers.neural.pretrained import build
 
         configs, readers = self._facts["encoders"], list(self._facts["readers"].values())
@@ -138,7 +138,7 @@ class TuningHead(NetworkHead):
         encoders = {role: build(config, self.layers, new) for role, config in configs.items()}
         vectors = list(self._facts["widths"].values())
         widths = [*(encoders[role].config.hidden_size for role in readers), *vectors]
-        return Sides(encoders, readers, vectors, self._fusion(widths, classes))
+        return EncodeAndFuse(encoders, readers, vectors, self._fusion(widths, classes))
 
     def _examples(self, inputs: Inputs) -> "Examples":
         import torch

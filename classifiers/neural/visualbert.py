@@ -54,7 +54,7 @@ class VisualBertHead(TuningHead):
             raise HeadError("bilinear fusion needs a second side. Name one with --features.")
         super().check(features)
 
-    def _check_start(self, role: str, config: dict[str, Any]) -> None:
+    def _check_backbone(self, role: str, config: dict[str, Any]) -> None:
         if role == ENCODER and config["model_type"] not in ("visual_bert", "bert"):
             raise HeadError(
                 f"stage {self.encoder} holds a {config['model_type']} model. The visualbert head "
@@ -82,7 +82,7 @@ class VisualBertHead(TuningHead):
         from memefuse.classifiers.neural.pretrained import bert_to_visual
 
         config, weights = super()._adapt(role, model, inputs)
-        self._check_start(role, config)
+        self._check_backbone(role, config)
         if role != ENCODER or config["model_type"] == "visual_bert":
             return config, weights
         self._facts["new"] = ["embeddings.visual_"]

@@ -45,7 +45,7 @@ def stack_views(views: Sequence[View]) -> dict[str, Tensor]:
     }
 
 
-class Reader(nn.Module):
+class Projection(nn.Module):
     """Standardises features with the training set's statistics, and projects them."""
 
     mean: Tensor
@@ -72,8 +72,8 @@ class Decoder(nn.Module, ABC):
         super().__init__()
         width, attention = design.width, max(1, design.width // 2)
         self.hidden = design.hidden
-        self.read_summary = Reader(design.summary_width, width)
-        self.read_parts = Reader(design.part_width, width)
+        self.read_summary = Projection(design.summary_width, width)
+        self.read_parts = Projection(design.part_width, width)
         self.key = nn.Linear(width, attention)
         self.query = nn.Linear(design.hidden, attention, bias=False)
         self.score = nn.Parameter(torch.randn(attention) * attention**-0.5)
@@ -159,12 +159,14 @@ class TopDownDecoder(Decoder):
         return (memory.summary.new_zeros(len(memory.summary), 1, self.hidden),) * 4
 
     def step(self, memory: Memory, state: State, word: Tensor) -> tuple[State, Tensor, Tensor]:
-        looking, speaking = state[:2], state[2:]
+        attention_state, language_state = state[:2], state[2:]
         summary = memory.summary.expand_as(word)
-        looking = _advance(self.attention_lstm, [speaking[0], summary, word], looking)
-        context, weights = self.attend(memory, looking[0])
-        speaking = _advance(self.language_lstm, [context, looking[0]], speaking)
-        return (*looking, *speaking), self.output(speaking[0]), weights
+        attention_state = _advance(
+            self.attention_lstm, [language_state[0], summary, word], attention_state
+        )
+        context, weights = self.attend(memory, attention_state[0])
+        language_state = _advance(self.language_lstm, [context, attention_state[0]], language_state)
+        return (*attention_state, *language_state), self.output(language_state[0]), weights
 
 
 DECODERS: dict[str, type[Decoder]] = {

@@ -43,7 +43,7 @@ class VisionLanguageModel(Extractor):
         from transformers import AutoModelForImageTextToText
 
         from memefuse.features.device import require_finite
-        from memefuse.features.pixels import bounded
+        from memefuse.features.pixels import limit_size
 
         require_kind(self, "vlm")
         model = device.place(load_model(AutoModelForImageTextToText, self))
@@ -68,7 +68,7 @@ class VisionLanguageModel(Extractor):
         def run(images: Sequence["Image"]) -> Columns:
             return {"caption": np.array([describe(image) for image in images], StringDType())}
 
-        return Encoder(lambda inputs: bounded(inputs["image"], LARGEST_SIDE), run)
+        return Encoder(lambda inputs: limit_size(inputs["image"], LARGEST_SIDE), run)
 
     def _load_processor(self) -> tuple[Callable[["Image"], Any], Any, bool]:
         """The preprocessing function, the tokenizer, and whether it is a chat model."""

@@ -39,9 +39,9 @@ def convert(model: nn.Module, forward: Forward, meme: Mapping[str, Tensor]) -> b
         meme = {name: torch.cat([x[:, :1]] * EXAMPLE_LENGTH, 1) for name, x in meme.items()}
         shapes = {"inputs": tuple({1: torch.export.Dim.AUTO} for _ in meme)}
     with _quietly(), tempfile.TemporaryDirectory() as folder:
-        whole = _Whole(model, forward, list(meme)).eval()
+        wrapper = _ExportWrapper(model, forward, list(meme)).eval()
         program = torch.onnx.export(
-            whole,
+            wrapper,
             tuple(meme.values()),
             input_names=list(meme),
             dynamic_shapes=shapes,
@@ -65,7 +65,7 @@ def convert(model: nn.Module, forward: Forward, meme: Mapping[str, Tensor]) -> b
         return path.read_bytes()
 
 
-class _Whole(nn.Module):
+class _ExportWrapper(nn.Module):
     """Wraps a forward function as a module that takes the token embeddings as an input."""
 
     def __init__(self, model: nn.Module, forward: Forward, names: Sequence[str]) -> None:

@@ -7,16 +7,18 @@ from PIL import Image
 
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line, Read
-from memefuse.features.ocr.tesseract import Tesseract, Word, confidence, join, merit
+from memefuse.features.ocr.tesseract import Tesseract, Word, confidence, join, reading_score
 from memefuse.features.ocr.views import colour_views, cut_out
 
 NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
-SURE = 0.9  # The confidence from which RapidOCR's reading of a line is trusted.
+TRUSTED_LINE = 0.9  # The confidence from which RapidOCR's reading of a line is trusted.
 # In a mixed line, RapidOCR confidently reads the English and skips the rest. That leaves a gap
 # wider than a space, measured in line heights.
 WIDEST_SPACE = 1.25
-SURE_WORD = 80  # Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
-# The `merit` that a picture's confident non-Latin words need: two or three letters.
+TRUSTED_WORD = (
+    80  # Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
+)
+# The `reading_score` that a picture's confident non-Latin words need: two or three letters.
 LEAST_EVIDENCE = 100
 
 
@@ -47,12 +49,12 @@ class ByScript(Tesseract):
             ]
             if not unread:
                 return lines
-            said = self._recognise(
+            readings = self._recognise(
                 [colour_views(cut_out(image, lines[at].corners)) for at in unread]
             )
-            if sum(merit(_in_other_script(words)) for words in said) < LEAST_EVIDENCE:
+            if sum(reading_score(_in_other_script(words)) for words in readings) < LEAST_EVIDENCE:
                 return lines
-            for at, words in zip(unread, said, strict=True):
+            for at, words in zip(unread, readings, strict=True):
                 lines[at] = _choose(lines[at], words)
             return lines
 
@@ -60,18 +62,18 @@ class ByScript(Tesseract):
 
 
 def _is_latin(line: Line) -> bool:
-    return line.confidence >= SURE and not NOT_LATIN.search(line.text)
+    return line.confidence >= TRUSTED_LINE and not NOT_LATIN.search(line.text)
 
 
 def _in_other_script(words: Sequence[Word]) -> list[Word]:
-    return [w for w in words if w.confidence >= SURE_WORD and NOT_LATIN.search(w.text)]
+    return [w for w in words if w.confidence >= TRUSTED_WORD and NOT_LATIN.search(w.text)]
 
 
 def _choose(latin: Line, words: Sequence[Word]) -> Line:
     """Choose RapidOCR's or Tesseract's reading of a line, on a picture with non-Latin text."""
     if _is_latin(latin) and not _in_other_script(words):
         return latin
-    kept = [w for w in words if w.confidence >= SURE_WORD or not _is_english(w.text)]
+    kept = [w for w in words if w.confidence >= TRUSTED_WORD or not _is_english(w.text)]
     return Line(join(kept), latin.corners, confidence(words))
 
 

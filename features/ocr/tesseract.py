@@ -21,8 +21,8 @@ from memefuse.features.ocr.lines import Line, Read
 from memefuse.features.ocr.views import Grey, cut_out, grey_views
 
 # Each letter scores its confidence (0 to 100) minus LEAST_CONFIDENCE. A line whose total is under
-# LEAST_MERIT is most likely part of the photo.
-LEAST_CONFIDENCE, LEAST_MERIT = 40, 100
+# MIN_READING_SCORE is most likely part of the photo.
+LEAST_CONFIDENCE, MIN_READING_SCORE = 40, 100
 
 
 class Word(NamedTuple):
@@ -61,10 +61,10 @@ class Tesseract(Ocr):
             boxes = detect(image).boxes
             if boxes is None:
                 return []
-            said = self._recognise([grey_views(cut_out(image, corners)) for corners in boxes])
+            readings = self._recognise([grey_views(cut_out(image, corners)) for corners in boxes])
             return [
                 Line(join(words), box, confidence(words))
-                for box, words in zip(boxes, said, strict=True)
+                for box, words in zip(boxes, readings, strict=True)
             ]
 
         return read
@@ -95,16 +95,16 @@ class Tesseract(Ocr):
             if len(cells) == 12 and (word := cells[11].strip()):
                 words[int(cells[1]) - 1].append(Word(word, float(cells[10])))
         each = len(lines[0])
-        return [max(words[at : at + each], key=merit) for at in range(0, len(words), each)]
+        return [max(words[at : at + each], key=reading_score) for at in range(0, len(words), each)]
 
 
-def merit(words: Sequence[Word]) -> float:
+def reading_score(words: Sequence[Word]) -> float:
     """The score of a reading: the sum over letters of confidence above LEAST_CONFIDENCE."""
     return sum(len(word.text) * (word.confidence - LEAST_CONFIDENCE) for word in words)
 
 
 def join(words: Sequence[Word]) -> str:
-    return " ".join(word.text for word in words) if merit(words) > LEAST_MERIT else ""
+    return " ".join(word.text for word in words) if reading_score(words) > MIN_READING_SCORE else ""
 
 
 def confidence(words: Sequence[Word]) -> float:

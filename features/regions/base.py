@@ -77,7 +77,7 @@ class RegionSource(Extractor):
 
 
 @dataclass(frozen=True)
-class Detect:
+class LoadedDetector:
     """A loaded detector. `run` may give boxes in any scale, which `Regions.size` states.
 
     `prepare` must be picklable. See `PreparePicture`, also for `by_shape`.
@@ -114,7 +114,7 @@ class Detector(RegionSource):
         return Encoder(prepare, run, legend=legend, batch_size=detect.batch_size, thread_safe=True)
 
     @abstractmethod
-    def load_detector(self, device: "Device") -> Detect:
+    def load_detector(self, device: "Device") -> LoadedDetector:
         """Load the weights strictly."""
 
     def _best(self, regions: Regions) -> Regions:

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from memefuse.features.base import ModelError
-from memefuse.features.regions.base import Detect, FasterRcnn, Regions
+from memefuse.features.regions.base import FasterRcnn, LoadedDetector, Regions
 from memefuse.features.weights import loading, read_checkpoint, require_all, unavailable
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Detectron2(FasterRcnn):
         if find_spec("detectron2") is None:
             raise ModelError(NOT_INSTALLED)
 
-    def load_detector(self, device: "Device") -> Detect:
+    def load_detector(self, device: "Device") -> LoadedDetector:
         self.require_libraries()
         import torch
         from detectron2.data import MetadataCatalog
@@ -103,7 +103,9 @@ class Detectron2(FasterRcnn):
         count = config.MODEL.ROI_HEADS.NUM_CLASSES
         class_names = next((names for names in known if names and len(names) == count), None)
         # One at a time: in a batch, padding would change the results.
-        return Detect(prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2)
+        return LoadedDetector(
+            prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2
+        )
 
     def _zoo_name(self) -> str:
         return self.model.removesuffix(".yaml") + ".yaml"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from memefuse.features.model_kinds import require_kind
-from memefuse.features.regions.base import Detect, Detector, Regions
+from memefuse.features.regions.base import Detector, LoadedDetector, Regions
 from memefuse.features.weights import from_pretrained, load_model
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Detr(Detector):
     model: str = Field(default="facebook/detr-resnet-50", min_length=1)
     size: int = Field(default=320, ge=64, le=2048)
 
-    def load_detector(self, device: "Device") -> Detect:
+    def load_detector(self, device: "Device") -> LoadedDetector:
         import torch
         from transformers import AutoImageProcessor, DetrForObjectDetection
         from transformers.image_transforms import center_to_corners_format
@@ -40,7 +40,7 @@ class Detr(Detector):
         from memefuse.features.pixels import Normaliser, resize_as
 
         require_kind(self, "detr")
-        model = device.place(_streamline(load_model(DetrForObjectDetection, self)))
+        model = device.place(_fold_batch_norms(load_model(DetrForObjectDetection, self)))
         size = {"shortest_edge": self.size, "longest_edge": int(self.size * LONGEST_TO_SHORTEST)}
         processor = from_pretrained(AutoImageProcessor, self, size=size)
         normalise = Normaliser.of_processor(processor, device)
@@ -66,7 +66,7 @@ class Detr(Detector):
             return [found[row] for row in range(len(batch))]
 
         names = model.config.id2label
-        return Detect(
+        return LoadedDetector(
             partial(resize_as, processor),
             run,
             [names[index] for index in sorted(names)],
@@ -87,7 +87,7 @@ def _group_by_shape(batch: Sequence["Pixels"], most: int) -> list[list[int]]:
     return sorted(groups, key=len, reverse=True)
 
 
-def _streamline(model: Any) -> Any:
+def _fold_batch_norms(model: Any) -> Any:
     """Fold each frozen batch norm into its convolution, which spares most of the memory traffic."""
     import torch
     from torch.nn.utils.fusion import fuse_conv_bn_weights

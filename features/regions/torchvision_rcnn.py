@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from memefuse.features.regions.base import Detect, FasterRcnn, Regions
+from memefuse.features.regions.base import FasterRcnn, LoadedDetector, Regions
 from memefuse.features.weights import loading, read_checkpoint, require_all, unavailable
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class TorchvisionRcnn(FasterRcnn):
 
     model: str = Field(default="fasterrcnn_resnet50_fpn_v2", min_length=1)
 
-    def load_detector(self, device: "Device") -> Detect:
+    def load_detector(self, device: "Device") -> LoadedDetector:
         import torch
 
         from memefuse.features.device import require_finite, watch_outputs
@@ -66,7 +66,9 @@ class TorchvisionRcnn(FasterRcnn):
 
         prepare = partial(_reduce, 2 * model.transform.max_size)
         # One at a time: in a batch, padding would change the results.
-        return Detect(prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2)
+        return LoadedDetector(
+            prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2
+        )
 
     def _load_model(self) -> tuple[Any, Sequence[str] | None]:
         from torchvision.models import get_model, get_model_weights, list_models

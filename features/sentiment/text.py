@@ -89,7 +89,7 @@ class TextSentiment(FittedSentiment, TextReader):
         def run(texts: Sequence[str]) -> Columns:
             tokens = tokenizer(texts, padding="longest")
             [logits] = device.run_rows(lambda **inputs: [model(**inputs).logits], **tokens)
-            tokenizer.count_cut(texts)
+            tokenizer.count_truncated(texts)
             languages = np.array([detect_language(text) for text in texts], StringDType())
             return {"logits": logits[:, order], "language": languages}
 
