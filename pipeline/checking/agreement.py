@@ -1,4 +1,4 @@
-"""Running each kind of extractor on a device and on the CPU."""
+"""Comparing each extractor's output on a device with a reference computed on the CPU."""
 
 import logging
 import textwrap
@@ -22,7 +22,7 @@ LEAST_COSINE = {"float32": 0.9999, "float16": 0.999, "bfloat16": 0.999}
 
 
 def compare_kinds(device: str, siglip: Path) -> Iterator[dict[str, Any]]:
-    """A record for each kind. SigLIP's checkpoint stays in `siglip`, and the others go at once."""
+    """Yield a result for each extractor. Only SigLIP's checkpoint is kept, in `siglip`."""
     skipped = not_run()
     names = (name for name in KINDS if name not in skipped)
     for save, sharing in groupby(names, lambda name: KINDS[name].save):
@@ -56,7 +56,7 @@ def _check_kind(name: str, saved: Callable[[], Settings], device: Device) -> dic
 
 
 def _agreement(kind: Kind, extractor: Extractor, device: Device, needed: float) -> float:
-    """The least cosine of a batch on the device with each meme alone on the CPU."""
+    """The lowest cosine between a batch run on the device and each meme run alone on the CPU."""
     memes = [make_inputs(extractor, seed) for seed in range(kind.memes)]
     encoder = extractor.load(device, extractor.sequences)
     found = kind.measure.run(encoder, memes)

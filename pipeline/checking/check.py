@@ -1,4 +1,4 @@
-"""The whole check, as one record."""
+"""`check`: a report of library versions, agreement with the CPU, and throughput."""
 
 import logging
 import platform
@@ -19,34 +19,28 @@ WEIGHTS = "seeded, not real: this checks the machine, and says nothing of accura
 def check(device: str = "auto") -> dict[str, Any]:
     """Check that this machine runs the extractors correctly, and measure its speed.
 
-    The models have seeded weights of the real sizes, in a temporary folder. Nothing is
-    downloaded, and the user's cache is neither read nor written.
+    The models have seeded random weights of the real sizes, in a temporary folder. Nothing is
+    downloaded, and your cache is neither read nor written.
 
-    Parameters
-    ----------
-    device : str, default="auto"
-        "auto", "cpu", "mps", "cuda" or "cuda:N".
+    Args:
+        device: The device to check, which is "auto", "cpu", "mps", "cuda" or "cuda:N".
 
-    Returns
-    -------
-    report : dict
-        What `memefuse check --json` prints.
+    Returns:
+        The dictionary that `memefuse check --json` prints, with these keys.
 
-        - "passed": whether every extractor agreed with the CPU, and the rates were measured.
-        - "versions": each library's version, or None.
-        - "device": its "name", its model as "device", and its precision as "compute".
-        - "weights": a reminder that they are not real.
-        - "extractors": for each kind that ran, its "extractor", what was "compared", the least
-          "cosine", the cosine "needed", whether it "passed", and the "error" that it raised.
-        - "not_run": the reason for each other kind.
-        - "rates": "memes", "seconds" and "memes_per_second" of the `image` stage, for the
-          "model" alone, the "decoders" alone and the whole "pipeline". Empty if there is a
-          "rates_error".
+        - `passed`: whether every extractor agreed with the CPU, and the rates were measured.
+        - `versions`: each library's version, or None.
+        - `device`: its `name`, its model as `device`, and its precision as `compute`.
+        - `weights`: a reminder that the weights are not real.
+        - `extractors`: for each one that ran, its name as `extractor`, what was `compared`, the
+          lowest `cosine`, the cosine `needed`, whether it `passed`, and any `error`.
+        - `not_run`: the reason why each other extractor was skipped.
+        - `rates`: the `memes`, `seconds` and `memes_per_second` of the `image` stage, for the
+          `model` alone, the picture `decoders` alone, and the whole `pipeline`.
+        - `rates_error`: why `rates` is empty, or None.
 
-    Raises
-    ------
-    InputError
-        If this machine has no such device.
+    Raises:
+        InputError: If this machine has no such device.
     """
     # These import torch, which takes seconds.
     from memefuse.features.device import Device

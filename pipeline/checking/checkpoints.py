@@ -1,6 +1,6 @@
-"""Seeded checkpoints of the released models' sizes, in their libraries' formats.
+"""Checkpoints with seeded random weights, in the sizes and formats of the released models.
 
-Each function fills a folder, and gives the settings with which an extractor loads it.
+Each function writes one to a folder, and returns the settings with which an extractor loads it.
 """
 
 import json
@@ -40,7 +40,7 @@ SMOL_LM: Settings = {
     "num_attention_heads": 9,
     "num_key_value_heads": 3,
 }
-# Without these, untrained layers drown the words, and every text gives nearly the same.
+# Without these gains, random layers swamp the word embeddings, and all texts embed alike.
 BERT_GAINS = {"word_embeddings": 4.0, "attention": 1.0, "output": 0.3}
 VLM_SIDE = 512
 RESNET = "resnet50"
@@ -50,8 +50,8 @@ FASTER_RCNN = TorchvisionRcnn().model
 RCNN_GAINS = {"bbox_pred": 0.05, "anchor_deltas": 0.05, "box_head": 2**0.5}
 VGG_WIDTHS = (64, 128, 256, 512, 512, 4096)  # Of its five blocks, and of its dense layers.
 CAPTION_WORDS = 2500
-# Added to one word's score. Untrained captioners then all say that word, whatever the rounding,
-# so that their steps can be compared.
+# A bias on one word's logit. An untrained captioner then picks that word on any device, whatever
+# the rounding, so that its decoding steps can be compared.
 DECISIVE = 100.0
 CHAT_TEMPLATE = "User: <image>{{ messages[0].content[1].text }} Assistant:"
 

@@ -16,6 +16,8 @@ Save = Callable[[Path], Settings]
 
 @dataclass(frozen=True)
 class Kind:
+    """How one extractor is checked: its checkpoint, comparison, settings and number of memes."""
+
     save: Save
     measure: Measure = field(default_factory=Measure)
     settings: Settings = field(default_factory=dict)
@@ -24,8 +26,8 @@ class Kind:
 
 ALL_BOXES = {"min_score": 0.0, "max_boxes": 100}
 
-# Kinds that share a checkpoint are neighbours. Faster R-CNN takes pictures one at a time, and
-# seconds for each on a CPU.
+# Extractors that share a checkpoint must be adjacent. Faster R-CNN gets one meme, since it does not
+# batch pictures, and takes seconds for each on a CPU.
 KINDS = {
     "siglip-image": Kind(checkpoints.save_siglip),
     "siglip-text": Kind(checkpoints.save_siglip),
@@ -46,7 +48,7 @@ KINDS = {
 
 
 def not_run() -> dict[str, str]:
-    """The reason for each kind that is left out."""
+    """The reason why each skipped extractor is not checked."""
     return {
         **({} if find_spec("detectron2") else {"detectron2": "it is not installed"}),
         **dict.fromkeys(OCR_ENGINES, "OCR runs on the CPU, outside torch"),

@@ -1,4 +1,4 @@
-"""What is compared of an extractor's work on two devices, and their least cosine."""
+"""Ways to compare an extractor's outputs on two devices, each by their lowest cosine similarity."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,11 +16,11 @@ Row = Mapping[str, NDArray[Any]]  # One meme's columns.
 
 
 class Mismatch(Exception):
-    """The outputs have no cosine that would mean anything."""
+    """The outputs cannot be compared by a meaningful cosine."""
 
 
 class Measure:
-    """Every vector, and every row of a grid or of tokens."""
+    """Compares every output vector, including each cell of a grid and each token."""
 
     title = "outputs"
 
@@ -29,7 +29,7 @@ class Measure:
         return [{name: rows[i] for name, rows in columns.items()} for i in range(len(memes))]
 
     def least_cosine(self, found: Sequence[Row], expected: Sequence[Row], needed: float) -> float:
-        """Raises Mismatch if the rows are so alike that the wrong ones would reach `needed` too."""
+        """The lowest cosine. Raises Mismatch if even mismatched rows would reach `needed`."""
         cosines = [self._compare(*pair) for pair in zip(found, expected, strict=True)]
         for name in self._columns(expected[0]):
             rows = np.concatenate([_unit(meme, name) for meme in expected])
@@ -50,10 +50,10 @@ class Measure:
 
 
 class Boxes(Measure):
-    """Each box against the one nearest in features and place, since rounding reorders them.
+    """Compares each box with its best match in features and position, as rounding reorders boxes.
 
-    Rounding also changes which boxes survive suppression, so only the best `share` of the pairs
-    count. A broken kernel changes them all.
+    Rounding also changes which boxes survive non-maximum suppression, so only the best `share` of
+    the pairs count. A broken kernel changes them all.
     """
 
     title = "matched boxes"
@@ -73,7 +73,7 @@ class Boxes(Measure):
 
 
 class Steps(Measure):
-    """A captioner's last linear layer at each step. The captions must also be the same."""
+    """Compares a captioner's last linear layer at each decoding step. Captions must be equal."""
 
     title = "decoding steps"
 
@@ -100,7 +100,7 @@ class Steps(Measure):
 
 @contextmanager
 def plain_kernels() -> Iterator[None]:
-    """Convolution without oneDNN, and unfused attention: a reference for the CPU itself too."""
+    """Use no oneDNN and no fused attention, so that the CPU's own fast kernels are checked too."""
     mkldnn: Any = torch.backends.mkldnn
     before, mkldnn.enabled = mkldnn.enabled, False
     try:

@@ -1,4 +1,4 @@
-"""Made-up memes: in memory to compare devices, and as a dataset of JPEG files to time one."""
+"""Synthetic memes: in memory for comparing devices, and as JPEG files for measuring throughput."""
 
 import io
 from pathlib import Path
@@ -24,7 +24,7 @@ def draw_picture(seed: int) -> Image.Image:
 
 
 def make_inputs(extractor: Extractor, seed: int) -> Inputs:
-    """One meme as the extractor reads it, with random rows for the stages before it."""
+    """One meme's inputs for the extractor, with random values in place of upstream stages."""
     random, regions = np.random.default_rng(seed), 36 - seed  # Unequal, so that a batch is padded.
     columns = {
         "embedding": random.standard_normal(GRID_WIDTH, np.float32),
@@ -39,7 +39,7 @@ def make_inputs(extractor: Extractor, seed: int) -> Inputs:
 
 
 def write_dataset(folder: Path, count: int) -> Dataset:
-    """A few scenes, repeated. Each file ends in its own path, so that none is another's copy."""
+    """Write a few scenes repeatedly. Each file has its path appended, so its digest is unique."""
     folder.mkdir()
     scenes = [io.BytesIO() for _ in range(min(count, SCENES))]
     for seed, scene in enumerate(scenes):

@@ -1,4 +1,4 @@
-"""How many memes a second the `image` stage takes: its model, its decoders, and both together."""
+"""Throughput of the `image` stage: the model alone, picture decoding alone, and end to end."""
 
 import time
 from functools import partial
@@ -41,7 +41,7 @@ def measure_rates(device: str, siglip: Path, scratch: Path) -> dict[str, Rate]:
 
 
 def _model_rate(encoder: Encoder, device: Device) -> Rate:
-    """One prepared picture, again and again, in batches that overlap as in extraction."""
+    """Time the model on one prepared picture, repeated in overlapping batches as in extraction."""
     meme = "", encoder.prepare({"image": draw_picture(0)})
     size = encoder.batch_size or device.batch_size
     inference = Inference(encoder, device, size, ())
@@ -74,7 +74,7 @@ def _pipeline_rate(device: str, siglip: Path, scratch: Path, dataset: Dataset) -
     recipe = siglip.with_name("recipe.toml")
     recipe.write_text(f'stages.image = {{extractor = "siglip-image", model = "./{siglip.name}"}}')
     options = Options(cache=scratch / "cache", recipe=recipe, device=device)
-    # A cache hashes a model's files when it first meets them, which is no part of the rate.
+    # A warm-up: a cache hashes a model's files on first use, which must not be timed.
     extract(write_dataset(scratch / "first", 1), ["image"], options=options)
     start = time.perf_counter()
     result = extract(dataset, ["image"], options=options)["image"]

@@ -1,4 +1,4 @@
-"""Seeded weights and a tokenizer, which stand in for released ones."""
+"""Seeded random weights and a toy tokenizer, which stand in for the released ones."""
 
 import math
 import string
@@ -34,9 +34,9 @@ class Weights:
 
 
 def seeded_state(model: Any, **gains: float) -> dict[str, torch.Tensor]:
-    """A state dict for a model, which may be on the meta device.
+    """A seeded random state dict for a model, which may be on the meta device.
 
-    A weight whose name holds a key of `gains` is scaled by the first such gain.
+    A weight whose name contains a key of `gains` is scaled by the first such gain.
     """
     weights, state = Weights(), {}
     for name, tensor in model.state_dict().items():
@@ -53,7 +53,7 @@ def seeded_state(model: Any, **gains: float) -> dict[str, torch.Tensor]:
 
 
 def save_tokenizer(folder: Path) -> None:
-    """A token per character."""
+    """Save a character-level tokenizer."""
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 

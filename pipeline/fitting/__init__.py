@@ -1,4 +1,4 @@
-"""`fit`: training the small models that stages use."""
+"""`fit`: training the captioners and sentiment models that feature stages use."""
 
 from memefuse.pipeline.fitting.captioner import fit_captioner
 from memefuse.pipeline.fitting.sentiment.image import fit_image_sentiment

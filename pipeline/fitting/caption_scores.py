@@ -8,7 +8,7 @@ from memefuse.features.captions.vocabulary import split_words
 def score_captions(
     captions: Sequence[str], references: Sequence[Sequence[Sequence[str]]]
 ) -> dict[str, float]:
-    """Scores over the whole corpus, times 100. `references` has each picture's captions' words."""
+    """Corpus-level scores, times 100. `references` has each picture's tokenised captions."""
     from pycocoevalcap.bleu.bleu import Bleu
     from pycocoevalcap.cider.cider import Cider
 

@@ -1,4 +1,4 @@
-"""The training loop of a caption decoder. After a kill, it goes on as if there had been none."""
+"""The training loop of a caption decoder. An interrupted training resumes with the same result."""
 
 import logging
 import math
@@ -30,12 +30,12 @@ LARGEST_GRADIENT = 1.0
 @dataclass(frozen=True)
 class Examples:
     view: Callable[[int], View]
-    pictures: Sequence[int]  # Each caption's picture, as `view` takes it.
+    pictures: Sequence[int]  # Each caption's picture, as the row to pass to `view`.
     tokens: Sequence[Sequence[int]]  # Each caption, from START to END.
 
 
 class Trainer:
-    """Keeps its state in `path`. `identity` tells this training from any other."""
+    """Trains a decoder, with a checkpoint at `path` that only the same `identity` may resume."""
 
     def __init__(
         self, decoder: Decoder, settings: CaptionerSettings, path: Path, identity: str
@@ -60,7 +60,7 @@ class Trainer:
             name = f"epoch {epoch + 1} of {epochs}"
             with progress_bar(name, len(batches), "batch", initial=done, leave=False) as bar:
                 for batch in batches[done:]:
-                    loss = self._learn(
+                    loss = self._step(
                         examples, batch, self._progress.step / (epochs * len(batches))
                     )
                     bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
@@ -78,7 +78,7 @@ class Trainer:
         return self._progress.best
 
     def _batches(self, examples: Examples, epoch: int) -> list[list[int]]:
-        """Captions of one length go together, so that no work is spent on padding."""
+        """Batch captions of equal length together, so that no work is spent on padding."""
         random, size = (
             np.random.default_rng([self._settings.seed, epoch]),
             self._settings.captions_per_step,
@@ -93,7 +93,8 @@ class Trainer:
         ]
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def _learn(self, examples: Examples, batch: list[int], progress: float) -> float:
+    def _step(self, examples: Examples, batch: list[int], progress: float) -> float:
+        """Take one optimiser step, and return its loss. `progress` runs from 0 to 1."""
         self._progress.step += 1
         torch.manual_seed(dropout_seed(self._settings.seed, self._progress.step))
         rate = min(1, 0.1 + progress / WARM_UP_SHARE) * (1 + math.cos(math.pi * progress)) / 2
@@ -119,5 +120,5 @@ class Trainer:
 
 
 def dropout_seed(seed: int, step: int) -> int:
-    """Only the lowest 32 bits count on a CPU. A large odd factor sets seeds far apart in them."""
+    """A seed per step. The CPU uses only the low 32 bits, where the odd factor separates seeds."""
     return (seed * 0x9E3779B1 + step) % 2**32

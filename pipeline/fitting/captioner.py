@@ -1,4 +1,4 @@
-"""`fit captioner`: from a corpus to a folder that a caption stage can use."""
+"""`fit captioner`: training a caption stage's decoder on a corpus of captioned pictures."""
 
 import tempfile
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from memefuse.features.captions.decoders import Decoder
     from memefuse.features.device import Device
 
-LONGEST_CAPTION = 50  # Words. Training reads no more of one.
+LONGEST_CAPTION = 50  # Words. Longer captions are truncated in training.
 SAMPLE = 1000  # Training pictures whose features set the standardisation.
 SEARCH_BATCH = 64
 
@@ -51,7 +51,29 @@ def fit_captioner(
     options: Options | None = None,
     **settings: float,
 ) -> Run:
-    """Train the decoder of a recipe's caption stage, on the features that the stage reads."""
+    """Train the decoder of a caption stage, on the cached image features that the stage reads.
+
+    The epoch with the best CIDEr on the dev split is kept. If the corpus has no dev split, one is
+    held out. After an interruption, the same call resumes the training.
+
+    Args:
+        corpus: A folder in the Flickr8k layout, or captions in COCO's or Karpathy's JSON format.
+        stage: The recipe's caption stage to train, such as "caption-sat" or "caption-butd".
+        out: The folder to save the captioner in. By default, `models/STAGE`.
+        images: The folder that holds the pictures, if they are not beside the captions.
+        dev_only: Do not score the test split, as when tuning hyperparameters.
+        options: The cache, the recipe, the detector and the device.
+        **settings: Hyperparameters, named as the flags of `memefuse fit captioner` are. They are
+            `epochs`, `width`, `hidden`, `words`, `min_count`, `captions_per_step`, `learning_rate`
+            and `seed`.
+
+    Returns:
+        The captioner's folder and its metrics, with BLEU-1 to BLEU-4 and CIDEr under `dev`, and
+        under `test` if that was scored.
+
+    Raises:
+        InputError: If the corpus or a setting is unusable, or `out` holds a different captioner.
+    """
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
     captioner, chosen = _find_captioner(recipe, stage), check_settings(CaptionerSettings, settings)
@@ -105,7 +127,7 @@ def _describe(
     views: Views,
     settings: CaptionerSettings,
 ) -> Description:
-    """All that decides the weights. An interrupted training goes on only if this is the same."""
+    """Everything that determines the weights. Training resumes only if this is unchanged."""
     captions = [words for row in rows["train"] for words in corpus.captions[row]]
     vocabulary = Vocabulary.count(captions, settings.min_count, settings.words)
     if not vocabulary.words:

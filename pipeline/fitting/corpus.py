@@ -1,4 +1,4 @@
-"""Pictures with captions: the Flickr8k layout, and COCO's or Karpathy's JSON."""
+"""Reading a caption corpus: the Flickr8k layout, or COCO's or Karpathy's JSON."""
 
 import json
 import logging
@@ -44,7 +44,7 @@ class _Picture:
 
 
 def read_corpus(path: str | Path, images: str | Path | None = None) -> Corpus:
-    """Read a folder or a file of captions. Its pictures are around it, or in `images`."""
+    """Read a folder or a file of captions. The pictures must be beside it, or in `images`."""
     path = expand(path).absolute()
     if not path.exists():
         raise InputError(f"no corpus {path}.")
@@ -178,7 +178,7 @@ def _split_in_name(path: Path) -> str | None:
 
 
 def _ensure_splits(pictures: list[_Picture], path: Path) -> None:
-    """Hold out a dev split where there is none, by name, so that it is the same on every run."""
+    """Hold out a dev split if there is none, by a hash of the names, so that it is reproducible."""
     if len({picture.split for picture in pictures}) == 1:
         for picture in pictures:
             picture.split = "train"

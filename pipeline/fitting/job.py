@@ -1,4 +1,4 @@
-"""What every `fit` checks before it starts."""
+"""The checks that every `fit` command makes of its settings and its output folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,11 +27,11 @@ def check_settings(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
 
 
 def claim_folder(out: str | Path | None, stage: str, description_file: str) -> Path:
-    """The model's folder, unless files that are not such a model's would be replaced there."""
+    """The output folder. It is refused if writing the model there would replace a user's files."""
     folder = expand(out or Path("models", stage)).absolute()
     require_folder(folder, "--out", writable=True)
     if not read_own(folder / description_file, "training"):
-        # A kill can fall between the weights and their description.
+        # An interruption may have left the weights without their description.
         weights = [] if starts_as(folder / STATE_FILE, STATE) else [WEIGHTS_FILE]
         for name in (description_file, *weights, METRICS_FILE):
             require_own(folder / name)

@@ -1,4 +1,4 @@
-"""A training's state in one file, so that it can go on after a kill."""
+"""Training checkpoints: the weights, optimiser state and progress, for resuming a `fit`."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ SAVE_SECONDS = 60.0
 
 
 class TrainingState:
-    """Restores what `path` holds, if anything. `identity` tells this training from any other."""
+    """Restores the checkpoint at `path`, if any. One with another `identity` is refused."""
 
     def __init__(
         self, path: Path, identity: str, network: nn.Module, optimiser: torch.optim.Optimizer
@@ -71,7 +71,7 @@ class TrainingState:
         self._network.load_state_dict(self._network.state_dict() | groups.pop("now"))
         best = groups.pop("best", {})
         moments = {int(number): state for number, state in groups.items()}
-        # The rates stay the new optimiser's own, since each step sets its rate from them.
+        # Keep the new optimiser's learning rates, which the schedule takes as its base rates.
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
         log.info("going on from step %d, in %s", facts["step"], self._path)
         return Progress(facts["step"], best, facts["history"])

@@ -1,4 +1,4 @@
-"""A corpus's features as its decoder sees them, in a file, since COCO's would not fit in memory."""
+"""A caption corpus's decoder inputs, in a memory-mapped file, since COCO's exceed memory."""
 
 from collections.abc import Sequence
 from typing import IO
@@ -15,7 +15,7 @@ PIECE = 256
 
 
 class Views:
-    """Called with a picture's row, it gives that picture's view."""
+    """Call it with a picture's row to get the decoder's input for that picture."""
 
     def __init__(
         self, captioner: Captioner, cached: CachedFeatures, rows: Sequence[int], file: IO[bytes]

@@ -1,4 +1,4 @@
-"""Texts or pictures with their sentiment: SST's files, a manifest, or a folder for each class."""
+"""Reading a sentiment corpus of texts or pictures: SST's files, a manifest, or class folders."""
 
 import logging
 import math
@@ -53,7 +53,7 @@ class Corpus:
         return THREE_CLASSES if (abs(self.values) < 1).any() else TWO_CLASSES
 
     def shares(self) -> Floats:
-        """Shape (rows, classes). A rating is shared by the two classes that it lies between."""
+        """Soft labels, (rows, classes). A rating is split between the two classes around it."""
         anchors = np.linspace(-1, 1, len(self.classes))
         return np.stack([np.interp(self.values, anchors, one) for one in np.eye(len(anchors))], 1)
 
@@ -78,7 +78,7 @@ def read_image_corpus(
     label_column: str | None,
     scale: Scale | None,
 ) -> Corpus:
-    """A manifest, if there is one, says more than the names of folders can."""
+    """Read labelled pictures from a manifest if there is one, or else from class folders."""
     path = expand(path).absolute()
     listed = path.is_dir() and holds_dataset(path, {"image": image_column} if image_column else {})
     rows = None if listed else _read_class_folders(path)
@@ -95,7 +95,7 @@ def find_column(rows: Dataset, asked: str | None, usual: Sequence[str], flag: st
 
 
 def _read_sst(path: Path) -> Dataset | None:
-    """A folder's binary files, or the three files of which `path` is one."""
+    """Read SST's splits: a folder's binary set, or the set that the file `path` belongs to."""
     named = SST_FILE.fullmatch(path.name)
     folder = path.parent if named else path
     found = [m for file in sorted(folder.glob("*")) if (m := SST_FILE.fullmatch(file.name))]
@@ -173,7 +173,7 @@ def _label(rows: Dataset, asked: str | None, scale: Scale | None) -> Corpus:
 
 
 def _guess_scale(numbers: Floats) -> Scale:
-    """The ends rounded outwards. With both signs, zero is the middle."""
+    """The range of the ratings, rounded outwards. If it has both signs, it is centred on zero."""
     low, high = math.floor(numbers.min()), math.ceil(numbers.max())
     return (-max(-low, high), max(-low, high)) if low < 0 < high else (low, high)
 

@@ -1,4 +1,4 @@
-"""`fit image-sentiment`: from labelled pictures to a probe on a backbone's embedding."""
+"""`fit image-sentiment`: training a linear probe for sentiment on image embeddings."""
 
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,33 @@ def fit_image_sentiment(
     dev_only: bool = False,
     options: Options | None = None,
 ) -> Run:
-    """Train a probe on the embeddings of a recipe's stage, and cross-validate it by group."""
+    """Train a linear probe for image sentiment, on the cached embeddings of a backbone.
+
+    The probe is trained on all pictures outside the test split, and cross-validated on them in up
+    to five grouped folds.
+
+    Args:
+        corpus: A manifest of pictures with a sentiment or a rating, or a folder with a subfolder
+            for each sentiment, such as `negative/` and `positive/`.
+        backbone: The recipe's stage that embeds the pictures.
+        out: The folder to save the probe in. By default, `models/image-sentiment`.
+        images: The folder or archive that holds a manifest's pictures.
+        image_column: The manifest's column of pictures. By default it is found by its name.
+        label_column: The column of sentiments or ratings. By default it is found by its name.
+        group_column: Pictures with the same value in this column stay in one fold. By default,
+            `theme` or `group`, if the manifest has one.
+        scale: The most negative and the most positive rating. By default they are inferred from the
+            ratings outside the test split.
+        dev_only: Do not score the test split, as when comparing backbones.
+        options: The cache, the recipe and the device.
+
+    Returns:
+        The probe's folder and its metrics, with Pearson's `r` and the `accuracy` under `cv`, and
+        under `test` if that was scored. The accuracy is None for ratings.
+
+    Raises:
+        InputError: If the corpus is unusable or too small, or `out` holds a different probe.
+    """
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
     recipe.stage_of(backbone, ImageEncoder, TimmModel, asker="--backbone")
@@ -59,7 +85,7 @@ def fit_image_sentiment(
     rows, pictures = list(keys), [data.rows.memes[row] for row in keys]
     x = np.asarray(cached.read(cached.features[0], rows))
     shares, values = data.shares()[rows], data.values[rows]
-    # A picture with no group is in one with its exact copies.
+    # A picture without a group is grouped with its exact copies.
     names = [
         (grouped_by and picture.origin and picture.origin.label(grouped_by)) or key
         for picture, key in zip(pictures, keys.values(), strict=True)
@@ -97,16 +123,16 @@ def fit_image_sentiment(
     folds = most_folds(
         (values[train] > np.mean(values[train])).astype(int), groups[train], FOLDS, SEED
     )
-    unseen = np.zeros_like(shares)
+    out_of_fold = np.zeros_like(shares)
     for kept, held in folds or [(train[:0], train)]:
-        unseen[train[held]] = _logits(fit(train[kept]), x[train[held]])
+        out_of_fold[train[held]] = _logits(fit(train[kept]), x[train[held]])
     metrics: dict[str, Any] = {
         "stage": STAGE,
         "settings": {"extractor": "sentiment-probe", "backbone": backbone},
         "classes": list(data.classes),
         "failed": len(cached.failures),
         "cv": {
-            **score(train, unseen[train]),
+            **score(train, out_of_fold[train]),
             "folds": len(folds),
             "groups": len(np.unique(groups[train])),
             "grouped_by": grouped_by,
@@ -122,7 +148,7 @@ def fit_image_sentiment(
 
 
 def _fit_probe(x: Floats, shares: Floats, groups: Integers) -> Arrays:
-    """Logistic regression, in which a picture counts for each class by its share of it."""
+    """Logistic regression on soft labels: a picture is a weighted sample of each of its classes."""
     scaling, scaled = Concatenation.fit({"embedding": Vectors(x)})
     rows, y = np.nonzero(shares)
     task = Task(Sample(scaled[rows], y, shares[rows, y]), None, groups[rows], shares.shape[1])
@@ -140,10 +166,10 @@ def _logits(probe: Arrays, x: Floats) -> Floats:
 
 
 def _score(logits: Floats, values: Floats, y: Integers | None) -> dict[str, Any]:
-    """`r` is Pearson's, between the sentiment and the positive logit less the negative one."""
-    leaning = logits[:, -1] - logits[:, 0]
+    """`r` is Pearson's correlation of the sentiment with the positive minus the negative logit."""
+    margin = logits[:, -1] - logits[:, 0]
     return {
         "pictures": len(values),
-        "r": float(np.corrcoef(leaning, values)[0, 1]) if values.std() and leaning.std() else None,
+        "r": float(np.corrcoef(margin, values)[0, 1]) if values.std() and margin.std() else None,
         "accuracy": None if y is None else float(np.mean(logits.argmax(1) == y)),
     }

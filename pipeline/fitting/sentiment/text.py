@@ -1,4 +1,4 @@
-"""`fit text-sentiment`: from labelled texts to an adapter that the stage can use."""
+"""`fit text-sentiment`: training a LoRA adapter for sentiment on labelled texts."""
 
 import logging
 from pathlib import Path
@@ -44,7 +44,32 @@ def fit_text_sentiment(
     options: Options | None = None,
     **settings: float,
 ) -> Run:
-    """Train a LoRA adapter and a head for the encoder of a recipe's stage."""
+    """Train a LoRA adapter and a classification head for text sentiment, on a frozen encoder.
+
+    The best epoch on the dev split is kept. If the corpus has no dev split, one is held out. After
+    an interruption, the same call resumes the training.
+
+    Args:
+        corpus: A folder of SST's `stsa` files, or a manifest of texts with a sentiment or a rating.
+        base: The recipe's stage whose text encoder is adapted.
+        out: The folder to save the adapter in. By default, `models/text-sentiment`.
+        text_column: The manifest's column of texts. By default it is found by its name.
+        label_column: The column of sentiments or ratings. By default it is found by its name.
+        scale: The most negative and the most positive rating. By default they are inferred from the
+            ratings outside the test split. The middle third of the scale counts as neutral.
+        dev_only: Do not score the test split, as when tuning hyperparameters.
+        options: The cache, the recipe and the device.
+        **settings: Hyperparameters, named as the flags of `memefuse fit text-sentiment` are. They
+            are `epochs`, `rank`, `texts_per_step`, `learning_rate` and `seed`.
+
+    Returns:
+        The adapter's folder and its metrics, with the `accuracy` under `dev`, and under `test` if
+        that was scored.
+
+    Raises:
+        InputError: If the corpus, the base or a setting is unusable, or `out` holds a different
+            adapter.
+    """
     options = options or Options()
     recipe = read_recipe(options.recipe).stage_of(base, TextEncoder, asker="--base")
     if isinstance(recipe.extractor, VisualBert):

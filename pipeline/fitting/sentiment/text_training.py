@@ -57,7 +57,7 @@ def train_adapter(
     folder: Path,
     device: Device,
 ) -> None:
-    """Write the adapter to `folder`, unless this very one is there already."""
+    """Train the adapter and write it to `folder`, unless the same one is already there."""
     settings = AdapterSettings(**training["settings"])
     torch.manual_seed(settings.seed)
     model, new = load_base(base, len(classes))
@@ -132,6 +132,6 @@ def _labelled(split: Split, tokenizer: Tokenizer, lower_case: bool) -> Labelled:
 
 
 def _language(texts: list[str]) -> str:
-    """The language of most of the texts. A corpus with none is taken to be multilingual."""
+    """The language of most of the texts. If none has a majority, the corpus is multilingual."""
     found = count_languages(map(detect_language, texts[:: max(1, len(texts) // LANGUAGE_SAMPLE)]))
     return next((code for code, count in found.items() if 2 * count > found.total()), ANY_LANGUAGE)
