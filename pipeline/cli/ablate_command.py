@@ -1,4 +1,4 @@
-"""`ablate`."""
+"""The `ablate` command."""
 
 import shlex
 from typing import Any
@@ -14,6 +14,8 @@ from memefuse.pipeline.cli.flags import (
     group_flag,
     json_flag,
     names_flag,
+    seed_flag,
+    seeds_flag,
     settings_flag,
     shard_flag,
     takes_options,
@@ -28,43 +30,87 @@ from memefuse.pipeline.report.tables import score_table, transfer_table
 @takes_datasets
 @takes_options
 @click.option(
-    "--features", metavar="A,B", multiple=True, help="One set of features. Repeat it for more."
+    "--features",
+    metavar="A,B",
+    multiple=True,
+    help="One set of features to compare. Repeat the flag for each set. [default: the "
+    "recipe's features]",
 )
-@names_flag("--fusions", f"Of {', '.join(FUSIONS)}.", "--fusion")
-@names_flag("--heads", f"Of {HEAD_CHOICES}.", "--head")
+@names_flag(
+    "--fusions",
+    f"The fusions to compare, out of {', '.join(FUSIONS)}. [default: each head's own]",
+    "--fusion",
+)
+@names_flag("--heads", f"The heads to compare, out of {HEAD_CHOICES}. [default: mlp]", "--head")
 @settings_flag
-@click.option("--leave-one-out", is_flag=True, help="Compare all the features with each left out.")
 @click.option(
-    "--baseline", metavar="NAME", help="The variant to compare with. [default: the first]"
+    "--leave-one-out",
+    is_flag=True,
+    help="Compare the whole feature set with that set minus each feature in turn.",
 )
-@click.option("--metric", metavar="NAME", help=f"{', '.join(METRICS)}. [default: the recipe's]")
 @click.option(
-    "--folds", type=int, metavar="K", help="Score by K grouped folds, and not on the test split."
+    "--baseline",
+    metavar="NAME",
+    help="The variant that the others are compared with, by its name in the table. [default: "
+    "the first]",
 )
-@click.option("--test-on", metavar="DATA", help="Score on another dataset.")
-@click.option("--transfer", is_flag=True, help="Also test each DATA's models on the others.")
 @click.option(
-    "--seeds",
+    "--metric",
+    metavar="NAME",
+    help=f"The metric to rank and compare by: {', '.join(METRICS)}. [default: the recipe's, "
+    "or auroc]",
+)
+@click.option(
+    "--folds",
     type=int,
-    metavar="N",
-    help="The models to average. [default: 5, or 1 when fine-tuning]",
+    metavar="K",
+    help="Score by cross-validation instead of on the test split, in K folds that keep "
+    "duplicates together. Use this to choose a variant.",
 )
-@click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
+@click.option(
+    "--test-on",
+    metavar="DATA",
+    help="Score on another dataset's test split, or on all of that dataset if it has none.",
+)
+@click.option(
+    "--transfer",
+    is_flag=True,
+    help="With several datasets, also test each one's models on the others, and write "
+    "transfer.csv.",
+)
+@seeds_flag
+@seed_flag
 @val_flag
 @test_flag
 @group_flag
 @click.option(
-    "--memes/--no-memes", default=True, help="Whether the report shows pictures and texts."
+    "--memes/--no-memes",
+    default=True,
+    help="Whether the report shows the memes' pictures and texts. Use --no-memes for a "
+    "report to share. [default: --memes]",
 )
-@click.option("--out", metavar="DIR", help="The folder. [default: runs/DATA-ablation]")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The folder to write. [default: runs/DATA-ablation, with a suffix for --folds or "
+    "--test-on]",
+)
 @shard_flag("variants")
 @json_flag
 def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
-    """Compare variants on the same memes, and write a report. Finished variants are kept.
+    """Compare features, fusions and heads on the same memes.
 
-    The variants are the recipe's, or every combination of --features, --fusions and --heads.
-    A setting of --set goes to each variant whose head has it. With several DATA, the table has a
-    column for each, and their mean.
+    A variant is a set of features, a fusion and a head. The variants are every combination of
+    --features, --fusions and --heads, or without those flags the recipe's. The majority class and
+    each single modality are always added. A value of --set goes to each variant whose head has that
+    setting.
+
+    It prints a table with confidence intervals, and writes a folder with report.html, results.csv
+    and each variant's predictions, but no model. Finished variants are kept, so a second run trains
+    only new ones.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used. With several datasets, the table has a column for each, and their mean.
     """
     done = pipeline.ablate(
         test_on=None if test_on is None else read_other_dataset(test_on), **arguments

@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The `audit` command, and printing its tables."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,10 @@ from memefuse.pipeline.cli.flags import (
     json_flag,
     names_flag,
     prevalence_flag,
+    saved_head_flag,
     takes_options,
     takes_threshold,
+    trust_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
 
@@ -40,29 +42,56 @@ def _takes_reading(command: Command) -> Command:
 @takes_options
 @click.argument("run")
 @click.argument("data", required=False)
-@click.option("--by", metavar="COLUMN", help="Divide DATA by it. [default: by mentioned group]")
-@names_flag("--split", "DATA's splits to use. [default: test, or else all]", "--test", "split")
-@names_flag("--language", "Of the templates: english, bengali. [default: as in training]")
+@click.option(
+    "--by",
+    metavar="COLUMN",
+    help="A column of DATA to break the error rates down by. [default: the groups that each "
+    "text mentions]",
+)
+@names_flag(
+    "--split",
+    "The splits of DATA to measure error rates on. [default: test, or else all]",
+    "--test",
+    "split",
+)
+@names_flag(
+    "--language",
+    "The languages of the template sentences: english, bengali. [default: those of the "
+    "run's training texts]",
+)
 @click.option(
     "--add-group",
     "add_groups",
     metavar="NAME,WORD",
     multiple=True,
-    help="A further group: its plural name, and other words for it. It can be repeated.",
+    help="Audit another group too: its plural name, then any other words for it. It can be "
+    "repeated.",
 )
-@click.option("--label", metavar="NAME", help="Which of a run's several labels. [default: first]")
-@names_flag("--harmless", "Of more than two classes, those that do not count as flagged.")
-@click.option("--head", metavar="FILE.py:CLASS", help="The run's head, if it is your own.")
-@names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
+@click.option(
+    "--label",
+    metavar="NAME",
+    help="Which label to audit, in a run trained with --label-columns. [default: the first]",
+)
+@names_flag(
+    "--harmless",
+    "For a run with more than two classes, those that do not count as flagged. "
+    "[default: recognised by their names]",
+)
+@saved_head_flag
+@trust_flag
 @json_flag
 @takes_threshold
 @prevalence_flag
 @_takes_reading
 def audit(as_json: bool, **arguments: Any) -> None:
-    """Measure how a run treats groups of people.
+    """Measure a run's bias towards groups of people.
 
-    It scores harmless sentences that differ only in the group that they name. With DATA, it also
-    gives error rates by the group that a meme mentions, or by a column.
+    It scores harmless template sentences that differ only in the group that they name, and prints
+    how much each name raises the score. With DATA, it also prints false-positive and false-negative
+    rates, by the group that a meme mentions or by a column.
+
+    RUN is a folder that `memefuse train` wrote. DATA is a labelled dataset: a folder, a manifest,
+    an archive or a .toml file.
     """
     result = pipeline.audit(**arguments)
     if as_json:

@@ -1,4 +1,4 @@
-"""`cache list`, `verify`, `prune`, `compact`, `import` and `export`."""
+"""The `cache` commands: `list`, `verify`, `prune`, `compact`, `import` and `export`."""
 
 import shlex
 import sys
@@ -26,14 +26,17 @@ from memefuse.pipeline.paths import expand
 
 @click.group()
 def cache() -> None:
-    """Look after the feature cache."""
+    """Inspect and maintain the feature cache, and import or export features."""
 
 
 @cache.command("list")
 @cache_flag
 @json_flag
 def list_(cache: str | None, as_json: bool) -> None:
-    """Show what is stored."""
+    """List the stages in the cache.
+
+    It prints each stage's folder, columns, numbers of rows, failures and shards, size and weights.
+    """
     root = cache_root(cache)
     stages = list_stages(root)
     if as_json:
@@ -62,7 +65,11 @@ def list_(cache: str | None, as_json: bool) -> None:
 @cache_flag
 @json_flag
 def verify(cache: str | None, as_json: bool) -> None:
-    """Check every shard against its digest. Exits with 1 if any is damaged."""
+    """Check the cache for damaged files.
+
+    Every shard is checked against its digest, and the damaged ones are listed. The exit status is 1
+    if there are any. `memefuse cache prune` removes them.
+    """
     shards, damaged = find_damage(_existing_root(cache))
     if as_json:
         print_json({"shards": shards, "damaged": [str(path) for path in damaged]})
@@ -75,12 +82,20 @@ def verify(cache: str | None, as_json: bool) -> None:
 
 
 @cache.command()
-@names_flag("--stages", "Also remove these stages, or these folders of `cache list`.")
-@click.option("--yes", is_flag=True, help="Remove without asking.")
+@names_flag(
+    "--stages",
+    "Also remove all features of these stages, each given by its name or by its folder "
+    "in `memefuse cache list`.",
+)
+@click.option("--yes", is_flag=True, help="Remove the files without asking.")
 @cache_flag
 @json_flag
 def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool) -> None:
-    """Remove damaged shards and what interrupted runs left. Shows them first."""
+    """Remove damaged shards and the leftovers of interrupted runs.
+
+    It lists the files first, and asks before removing them. With --json, or without a terminal, it
+    removes nothing unless --yes is given.
+    """
     waste = find_waste(_existing_root(cache), stages or ())
     if not as_json:
         for path, reason in waste.items():
@@ -101,7 +116,11 @@ def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool)
 @cache_flag
 @json_flag
 def compact_(cache: str | None, as_json: bool) -> None:
-    """Merge small shards. It is safe to interrupt, and beside other commands."""
+    """Merge the cache's small shards into larger ones.
+
+    It prints each stage's number of shards before and after. It is safe to interrupt, and to run
+    while other commands use the cache.
+    """
     done = compact(_existing_root(cache))
     if as_json:
         print_json({"stages": [asdict(stage) for stage in done]})
@@ -113,9 +132,24 @@ def compact_(cache: str | None, as_json: bool) -> None:
 @cache.command("import")
 @takes_dataset
 @click.argument("files", nargs=-1)
-@click.option("--name", metavar="NAME", default="imported", help="What later commands call it.")
-@click.option("--match", metavar="id|image", help="What the regions' names are. [default: either]")
-@names_flag("--columns", "The arrays that hold the vectors. [default: embedding]")
+@click.option(
+    "--name",
+    metavar="NAME",
+    default="imported",
+    help="The name to store the features under, by which later commands refer to them. "
+    "[default: imported]",
+)
+@click.option(
+    "--match",
+    metavar="id|image",
+    help="Whether regions are matched to memes by id or by the picture's file name. "
+    "[default: either]",
+)
+@names_flag(
+    "--columns",
+    "For vectors: the arrays of an .npz file, or the columns of a Parquet file, that "
+    "hold them. [default: embedding]",
+)
 @json_flag
 def import_(
     dataset: Dataset,
@@ -126,12 +160,16 @@ def import_(
     cache: str | None,
     as_json: bool,
 ) -> None:
-    """Store features that another program computed.
+    """Store features that another program computed in the cache.
 
-    A vector for each meme, for --features NAME: an .npz with `id` and `embedding`, an .npy in
-    manifest order, or Parquet with an id column.
+    DATA is the dataset that they belong to: a folder, a manifest, an archive or a .toml file. FILES
+    hold either vectors or regions.
 
-    Or regions, for --detector: mmf's .npy pairs or LMDB, or bottom-up, LXMERT or Vilio TSV.
+    Vectors, one per meme, come in a single file: an .npz with the arrays `id` and `embedding`, an
+    .npy in manifest order, or Parquet with an id column. Use them with --features NAME.
+
+    Regions come as mmf's .npy pairs or LMDB, or as bottom-up, LXMERT or Vilio TSV files. Use them
+    with --detector imported:NAME.
     """
     if holds_vectors([expand(file) for file in files]):
         if len(files) > 1:
@@ -161,14 +199,24 @@ def import_(
 @takes_dataset
 @takes_options
 @names_flag(
-    "--stages", "STAGE or STAGE.COLUMN. [default: the recipe's features]", "--features", "stages"
+    "--stages",
+    "The features to export, each as STAGE or STAGE.COLUMN. [default: the recipe's features]",
+    "--features",
+    "stages",
 )
-@click.option("--out", metavar="FILE", required=True, help="A .npz or .jsonl file.")
+@click.option("--out", metavar="FILE", required=True, help="The .npz or .jsonl file to write.")
 @json_flag
 def export(
     dataset: Dataset, options: Options, stages: list[str] | None, out: str, as_json: bool
 ) -> None:
-    """Write a dataset's features to one file, in manifest order."""
+    """Write a dataset's features to one file, for use in other programs.
+
+    The file has each meme's id and features, in manifest order. Features that the cache lacks are
+    extracted first, and memes that fail are left out.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used.
+    """
     written = pipeline.export(dataset, out, stages, options=options)
     if as_json:
         print_json({"out": out, "memes": written, "left_out": len(dataset.memes) - written})

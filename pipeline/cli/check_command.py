@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` command, and printing its report."""
 
 import sys
 from collections.abc import Mapping
@@ -7,17 +7,21 @@ from typing import Any
 import click
 
 from memefuse import pipeline
-from memefuse.pipeline.cli.flags import json_flag
+from memefuse.pipeline.cli.flags import device_flag, json_flag
 from memefuse.pipeline.cli.output import print_json, print_table, say
 
 
 @click.command()
-@click.option("--device", metavar="NAME", default="auto", help="auto, cpu, mps, cuda or cuda:N.")
+@device_flag
 @json_flag
 def check(device: str, as_json: bool) -> None:
     """Check that this machine runs the models correctly, and how fast.
 
-    It takes about a minute, with seeded weights. It downloads nothing, and leaves the cache alone.
+    It prints the libraries' versions, how well each extractor's output on the device agrees with
+    the CPU's, and the throughput. The exit status is 1 if the check fails.
+
+    It takes about a minute, with seeded random weights. It downloads nothing, and neither reads nor
+    writes the cache.
     """
     report = pipeline.check(device)
     (print_json if as_json else _print_report)(report)

@@ -1,10 +1,11 @@
-"""`inspect`, `features`, `transcribe`, `train` and `runs`."""
+"""The commands `inspect`, `features`, `transcribe`, `train` and `runs`."""
 
 from typing import Any
 
 import click
 
 from memefuse import pipeline
+from memefuse.classifiers.fusion import FUSIONS
 from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.cli.datasets import takes_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import (
@@ -14,6 +15,8 @@ from memefuse.pipeline.cli.flags import (
     names_flag,
     policy_flag,
     prevalence_flag,
+    seed_flag,
+    seeds_flag,
     settings_flag,
     shard_flag,
     takes_options,
@@ -34,13 +37,26 @@ from memefuse.pipeline.stages.work import STEPS
 
 @click.command()
 @takes_dataset
-@click.option("--rows", is_flag=True, help="Print each meme as a line of JSON.")
-@names_flag("--kappa", "Two columns of labels, to give their agreement.")
+@click.option(
+    "--rows",
+    is_flag=True,
+    help="Instead of the statistics, print each meme as it was read, as a line of JSON.",
+)
+@names_flag(
+    "--kappa", "Two label columns, such as two annotators'. Adds their agreement and Cohen's kappa."
+)
 @json_flag
 def inspect(
     dataset: Dataset, rows: bool, kappa: list[str] | None, as_json: bool, cache: str | None
 ) -> None:
-    """Show a dataset's statistics and problems."""
+    """Show a dataset's statistics and problems.
+
+    It prints the counts per split and class, word statistics, and problems such as broken images or
+    copies across splits. Use it to check that a dataset is read as you meant.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used.
+    """
     if rows and kappa:
         raise pipeline.InputError("--kappa belongs to the statistics. Give it without --rows.")
     if not rows:
@@ -64,12 +80,29 @@ def inspect(
 @click.command()
 @takes_dataset
 @takes_options
-@names_flag("--features", "The stages to run. [default: the recipe's features]", "--stages")
-@click.option("--retry-failed", is_flag=True, help="Try again the images that did not decode.")
+@names_flag(
+    "--features",
+    "The features to extract, each as STAGE or STAGE.COLUMN. [default: the recipe's features]",
+    "--stages",
+)
+@click.option(
+    "--retry-failed",
+    is_flag=True,
+    help="Try again on pictures that failed to decode in an earlier run.",
+)
 @shard_flag("memes")
 @json_flag
 def features(as_json: bool, **arguments: Any) -> None:
-    """Compute the features that the cache lacks."""
+    """Extract a dataset's features into the cache.
+
+    Features come from stages: the feature extractors that the recipe names, such as image and text.
+    Only what the cache lacks is computed, so an interrupted run resumes. It prints how many memes
+    each stage computed, found cached and failed on. Other commands extract what they need by
+    themselves; use this one to do that beforehand, for example on a GPU machine.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used.
+    """
     results = pipeline.extract(**arguments)
     seconds = {name: result.seconds for name, result in results.items() if result.seconds}
     counts = {
@@ -95,10 +128,22 @@ def features(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @takes_dataset
 @takes_options
-@click.option("--out", metavar="FILE", default="texts.csv", help="[default: texts.csv]")
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="texts.csv",
+    help="The CSV file to write. It must not exist yet. [default: texts.csv]",
+)
 @json_flag
 def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> None:
-    """Write OCR's texts as a table, to correct and to use as DATA."""
+    """Read the memes' texts by OCR, into a CSV file that you can correct.
+
+    The file is a manifest of the whole dataset, with OCR's text for each meme that had none.
+    Correct its column `text`, and then give the file as DATA to other commands.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used.
+    """
     read, count = pipeline.transcribe(dataset, out, options=options), len(dataset.memes)
     if as_json:
         print_json({"out": out, "memes": count, "read_by_ocr": read})
@@ -111,34 +156,57 @@ def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> N
 @click.command()
 @takes_datasets
 @takes_options
-@names_flag("--label-columns", "Several labels of the same memes. Each gets a model of its own.")
-@click.option("--head", metavar="NAME", help=f"{HEAD_CHOICES}. [default: the recipe's, or mlp]")
+@names_flag(
+    "--label-columns", "Several label columns of the same memes. The run then has a model for each."
+)
+@click.option(
+    "--head",
+    metavar="NAME",
+    help=f"The head, which is the classifier on top of the features: {HEAD_CHOICES}. "
+    "[default: the recipe's, or mlp]",
+)
 @names_flag(
     "--features",
-    "STAGE or STAGE.COLUMN. [default: the recipe's, or none for a head that reads text]",
+    "The features to train on, each as STAGE or STAGE.COLUMN. [default: the recipe's, "
+    "or none for a head that reads the raw text]",
 )
 @settings_flag
-@click.option("--fusion", metavar="NAME", help="How features are joined. [default: concat]")
-@click.option("--folds", type=int, metavar="K", help="Also cross-validate, in K grouped folds.")
 @click.option(
-    "--seeds",
-    type=int,
-    metavar="N",
-    help="The models to average. [default: 5, or 1 when fine-tuning]",
+    "--fusion",
+    metavar="NAME",
+    help=f"How the features are combined: {', '.join(FUSIONS)}. [default: the head's own, "
+    "usually concat]",
 )
-@click.option("--seed", type=int, metavar="N", help="The first seed. [default: 0]")
+@click.option(
+    "--folds",
+    type=int,
+    metavar="K",
+    help="Also cross-validate on the training and validation memes, in K folds that keep "
+    "duplicates together.",
+)
+@seeds_flag
+@seed_flag
 @val_flag
 @test_flag
 @group_flag
 @takes_threshold
 @prevalence_flag
 @policy_flag
-@click.option("--out", metavar="DIR", help="The run folder. [default: a new one in runs/]")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The run folder to write. An earlier run in it is replaced. [default: a new one in runs/]",
+)
 @json_flag
 def train(as_json: bool, **arguments: Any) -> None:
-    """Train a head on cached features, and write a run folder.
+    """Train and evaluate a classifier, and save it in a run folder.
 
-    Several DATA give one model, in which each of them weighs the same.
+    Features that the cache lacks are extracted first. The metrics are printed, and the run folder
+    gets the model, its metrics, its predictions and a model card. Give that folder to `memefuse
+    predict` to score new memes.
+
+    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
+    is used. Several datasets give one model, in which each of them has the same weight.
     """
     run = pipeline.train(**arguments)
     if as_json:
@@ -152,7 +220,11 @@ def train(as_json: bool, **arguments: Any) -> None:
 @click.argument("folder", metavar="[DIR]", default="runs")
 @json_flag
 def runs(folder: str, as_json: bool) -> None:
-    """List the runs and ablations under DIR, which is `runs` by default."""
+    """List the runs and ablations in a folder.
+
+    It prints each one's dataset, label column, variant, score and date, oldest first. DIR is the
+    folder to search, with its subfolders. By default it is `runs`.
+    """
     found = pipeline.list_runs(folder)
     if as_json:
         print_json(found)

@@ -1,4 +1,4 @@
-"""DATA on the command line: one dataset, several, or one with several label columns."""
+"""Reading the DATA argument: one dataset, several, or one with several label columns."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,7 @@ NO_DATA = "no DATA was given. Name a dataset folder or a manifest file."
 
 
 def takes_dataset(command: Command) -> Command:
-    """Adds DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
+    """Add DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
 
     @wraps(command)
     def wrapper(data: str | None, **values: Any) -> None:
@@ -44,7 +44,7 @@ def takes_dataset(command: Command) -> Command:
 
 
 def takes_datasets(command: Command) -> Command:
-    """As `takes_dataset`, where `dataset` may be a list, or with --label-columns a dict."""
+    """Like `takes_dataset`, but `dataset` may be a list, or with --label-columns a dict."""
 
     @wraps(command)
     def wrapper(data: str | None, more: Sequence[str], **values: Any) -> None:
@@ -71,7 +71,7 @@ def takes_datasets(command: Command) -> Command:
 
 
 def read_other_dataset(path: str) -> Dataset:
-    """A second dataset. Unless it is a `.toml` file, it takes those of DATA's flags that fit it."""
+    """Read the dataset of --test-on with those of DATA's flags that fit it, or by its TOML file."""
     if not path:
         raise InputError("--test-on is empty. Name a dataset folder or a manifest file.")
     if is_dataset_file(path):
@@ -81,7 +81,7 @@ def read_other_dataset(path: str) -> Dataset:
     flags |= {name: given[name] for name in DATASET_FLAGS if given[name]}
     flags = {name: flags[name] for name in flags if flags[name] and name not in ("path", "images")}
     dataset, fitting = _read_with_what_fits(read_dataset, path, flags)
-    _tell_what_fits(path, flags, fitting)
+    _log_what_fits(path, flags, fitting)
     return dataset
 
 
@@ -104,21 +104,21 @@ def _check_columns(columns: Sequence[str], flags: Flags) -> None:
 
 
 def _read_several(read: Callable[..., Read], paths: Sequence[str], flags: Flags) -> list[Read]:
-    """Each takes the flags that fit it. One that fits none of them is a mistake."""
+    """Read each dataset with the flags that fit it. A flag that fits none is an error."""
     if len(paths) == 1:
         return [read(paths[0], **flags)]
     found = [_read_with_what_fits(read, path, flags) for path in paths]
     if {name for _, fitting in found for name in fitting} != flags.keys():
-        read(paths[0], **flags)  # It says what is wrong.
+        read(paths[0], **flags)  # Raises the error that explains why.
     for path, (_, fitting) in zip(paths, found, strict=True):
-        _tell_what_fits(path, flags, fitting)
+        _log_what_fits(path, flags, fitting)
     return [dataset for dataset, _ in found]
 
 
 def _read_with_what_fits(
     read: Callable[..., Read], path: str, flags: Flags
 ) -> tuple[Read, Sequence[str]]:
-    """With as many flags as it takes: it may name its columns otherwise, or have other labels."""
+    """Read with the largest subset of flags that works, since its columns or labels may differ."""
     for size in range(len(flags), 0, -1):
         for names in combinations(flags, size):
             with suppress(InputError):
@@ -126,7 +126,7 @@ def _read_with_what_fits(
     return read(path), ()
 
 
-def _tell_what_fits(path: str, flags: Flags, fitting: Sequence[str]) -> None:
+def _log_what_fits(path: str, flags: Flags, fitting: Sequence[str]) -> None:
     for name in flags:
         flag = f"--{name.replace('_', '-')}"
         if name in fitting:

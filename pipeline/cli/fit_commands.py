@@ -1,4 +1,4 @@
-"""`fit captioner`, `fit text-sentiment` and `fit image-sentiment`."""
+"""The `fit` commands: `captioner`, `text-sentiment` and `image-sentiment`."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -17,17 +17,25 @@ from memefuse.pipeline.fitting.settings import CaptionerSettings
 SCORE_TITLES = {**{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}, "cider": "CIDEr"}
 
 dev_only_flag = click.option(
-    "--dev-only", is_flag=True, help="Leave the test split unscored, while you tune."
+    "--dev-only", is_flag=True, help="Do not score the test split. Use this while tuning."
 )
 scale_flag = click.option(
-    "--scale", type=(float, float), metavar="LOW HIGH", help="The ends of the ratings."
+    "--scale",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="For numeric labels, the most negative and the most positive rating. [default: "
+    "inferred from the ratings]",
 )
-label_flag = click.option("--label-column", metavar="NAME", help="The column of the sentiment.")
+label_flag = click.option(
+    "--label-column",
+    metavar="NAME",
+    help="The manifest column that holds the sentiment or rating. [default: found by its name]",
+)
 
 
 @click.group()
 def fit() -> None:
-    """Train a model for a stage to use."""
+    """Train a captioner or a sentiment model, for a feature stage to use."""
 
 
 def _settings_flags(settings: type[BaseModel]) -> Callable[[Command], Command]:
@@ -42,7 +50,7 @@ def _settings_flags(settings: type[BaseModel]) -> Callable[[Command], Command]:
 
 
 def _report(run: Run, as_json: bool, count: str, titles: Mapping[str, str], decimals: int) -> None:
-    """Each split's scores, and the lines of a recipe that use the model."""
+    """Print each split's scores, and the recipe lines that make a stage use the model."""
     if as_json:
         print_json({"model": str(run.folder), **run.metrics})
         return
@@ -65,17 +73,26 @@ def _report(run: Run, as_json: bool, count: str, titles: Mapping[str, str], deci
 @cache_flag
 @takes_options
 @click.option(
-    "--stage", metavar="NAME", default="caption-sat", help="caption-sat (default) or caption-butd."
+    "--stage",
+    metavar="NAME",
+    default="caption-sat",
+    help="The caption stage to train: caption-sat (Show, Attend and Tell) or caption-butd "
+    "(Bottom-Up Top-Down). [default: caption-sat]",
 )
-@click.option("--out", metavar="DIR", help="The captioner's folder. [default: models/STAGE]")
+@click.option(
+    "--out", metavar="DIR", help="The folder to save the captioner in. [default: models/STAGE]"
+)
 @images_flag
 @dev_only_flag
 @_settings_flags(CaptionerSettings)
 @json_flag
 def captioner(as_json: bool, **arguments: Any) -> None:
-    """Train a caption stage's decoder on cached features. Run it again to go on after a kill.
+    """Train a caption stage's decoder on cached image features.
 
-    CORPUS is a folder in the Flickr8k layout, or captions in COCO's or Karpathy's JSON.
+    It saves the captioner in a folder, and prints its BLEU and CIDEr scores and the recipe lines
+    that use it. After an interruption, the same command resumes.
+
+    CORPUS is a folder in the Flickr8k layout, or captions in COCO's or Karpathy's JSON format.
     """
     _report(pipeline.fit_captioner(**arguments), as_json, "pictures", SCORE_TITLES, decimals=1)
 
@@ -85,17 +102,31 @@ def captioner(as_json: bool, **arguments: Any) -> None:
 @cache_flag
 @takes_options
 @click.option(
-    "--base", metavar="STAGE", default="roberta", help="The encoder to adapt. [default: roberta]"
+    "--base",
+    metavar="STAGE",
+    default="roberta",
+    help="The recipe's stage whose text encoder is adapted. [default: roberta]",
 )
-@click.option("--out", metavar="DIR", help="The adapter's folder. [default: models/text-sentiment]")
-@click.option("--text-column", metavar="NAME", help="The column that holds the text.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The folder to save the adapter in. [default: models/text-sentiment]",
+)
+@click.option(
+    "--text-column",
+    metavar="NAME",
+    help="The manifest column that holds the text. [default: found by its name]",
+)
 @label_flag
 @scale_flag
 @dev_only_flag
 @_settings_flags(AdapterSettings)
 @json_flag
 def text_sentiment(as_json: bool, **arguments: Any) -> None:
-    """Train a LoRA adapter for the text-sentiment stage. Run it again to go on after a kill.
+    """Train a LoRA adapter for the text-sentiment stage.
+
+    It saves the adapter in a folder, and prints its accuracy and the recipe lines that use it.
+    After an interruption, the same command resumes.
 
     CORPUS is a folder of SST's stsa files, or a manifest of texts and their sentiment.
     """
@@ -107,22 +138,40 @@ def text_sentiment(as_json: bool, **arguments: Any) -> None:
 @cache_flag
 @takes_options
 @click.option(
-    "--backbone", metavar="STAGE", default="image", help="What embeds pictures. [default: image]"
+    "--backbone",
+    metavar="STAGE",
+    default="image",
+    help="The recipe's stage whose image embeddings the probe reads. [default: image]",
 )
-@click.option("--out", metavar="DIR", help="The probe's folder. [default: models/image-sentiment]")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The folder to save the probe in. [default: models/image-sentiment]",
+)
 @images_flag
-@click.option("--image-column", metavar="NAME", help="The column that holds the image.")
+@click.option(
+    "--image-column",
+    metavar="NAME",
+    help="The manifest column that holds the image. [default: found by its name]",
+)
 @label_flag
 @click.option(
-    "--group-column", metavar="NAME", help="Pictures that are alike. [default: theme, or group]"
+    "--group-column",
+    metavar="NAME",
+    help="Pictures with the same value in this column stay in one cross-validation fold. "
+    "[default: theme or group, if there is one]",
 )
 @scale_flag
 @dev_only_flag
 @json_flag
 def image_sentiment(as_json: bool, **arguments: Any) -> None:
-    """Train a probe for the image-sentiment stage, on a backbone's cached embeddings.
+    """Train a linear probe for the image-sentiment stage.
 
-    CORPUS is a manifest of pictures with a sentiment or a rating, or a folder for each sentiment.
+    The probe reads a backbone's cached embeddings. It is saved in a folder, and the command prints
+    its cross-validated scores and the recipe lines that use it.
+
+    CORPUS is a manifest of pictures with a sentiment or a rating, or a folder with a subfolder for
+    each sentiment, such as negative and positive.
     """
     titles = {"r": "r", "accuracy": "accuracy"}
     _report(pipeline.fit_image_sentiment(**arguments), as_json, "pictures", titles, decimals=3)

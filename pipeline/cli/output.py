@@ -38,14 +38,14 @@ def print_json(value: object) -> None:
 
 
 def print_readable_json(value: object) -> None:
-    """With letters of any script as they are. What would steer a terminal stays escaped."""
+    """Print JSON with non-ASCII letters as they are. Terminal control characters stay escaped."""
     line = json.dumps(value, ensure_ascii=False)
     line = _UNPRINTABLE.sub(lambda found: json.dumps(found[0])[1:-1], line)
     click.echo(line.encode())  # JSON is UTF-8, whatever the locale.
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], decimals: int = 3) -> None:
-    """Text is set to the left and numbers to the right; None is a dash."""
+    """Print text aligned left and numbers aligned right, with a dash for None."""
     body = list(rows)
     lines = [list(header), *([_cell(value, decimals) for value in row] for row in body)]
     for column in range(len(header)):
@@ -158,7 +158,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
             interval = "95% interval {:.3f} to {:.3f}".format(*ends) if ends else "no interval"
             spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
             say(f"{title}: {part['auroc']:.3f} ({interval}{spread})")
-    # Folds score the most memes.
+    # Prefer cross-validation, which scores the most memes.
     if queue := (part := [last, *cv][-1]).get("queue"):
         say()
         say(f"From {part['split']}, for {describe_queue(queue)}:")
@@ -168,7 +168,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
 
 
 def _print_each(kind: str, named: Mapping[str, Any]) -> None:
-    """The held-out figures of each dataset or task of a run."""
+    """Print the held-out metrics of each dataset or task of a run."""
     rows = []
     for name, own in named.items():
         role = "test" if "auroc" in own.get("test", {}) else "val"

@@ -1,4 +1,4 @@
-"""`predict`."""
+"""The `predict` command."""
 
 import logging
 from dataclasses import asdict
@@ -11,11 +11,16 @@ from memefuse.pipeline import Options
 from memefuse.pipeline.cli.flags import (
     cache_flag,
     names_flag,
+    pictures_flag,
     prevalence_flag,
+    report_flag,
+    saved_head_flag,
     shuffle_flag,
     takes_manifest,
     takes_options,
     takes_threshold,
+    text_flag,
+    trust_flag,
 )
 from memefuse.pipeline.cli.output import print_json
 
@@ -27,18 +32,33 @@ log = logging.getLogger(__name__)
 @takes_options
 @click.argument("run")
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option("--out", metavar="FILE", help="A .csv or .jsonl file. [default: stdout]")
 @click.option(
-    "--json", "jsonl", is_flag=True, help="Print a line of JSON per meme. With --out, the counts."
+    "--out",
+    metavar="FILE",
+    help="The .csv or .jsonl file to write the scores to. [default: stdout]",
 )
-@click.option("--explain", is_flag=True, help="JSON lines, with the reasons for each score.")
-@click.option("--report", metavar="FILE", help="Also write a page on which to label them.")
+@click.option(
+    "--json",
+    "jsonl",
+    is_flag=True,
+    help="Write a line of JSON per meme instead of CSV, unless --out ends in .csv. With "
+    "--out, also print the counts as JSON.",
+)
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="Write JSON lines that also explain each score, with each stage's contribution and "
+    "the nearest training memes.",
+)
+@report_flag
 @shuffle_flag
-@click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
-@names_flag("--split", "A dataset's splits to score. [default: all]", "--test", "split")
-@click.option("--pictures", is_flag=True, help="Score a folder's pictures, and ignore its tables.")
-@click.option("--head", metavar="FILE.py:CLASS", help="The run's head, if it is your own.")
-@names_flag("--trust", "Further types that a saved scikit-learn estimator may hold.")
+@text_flag
+@names_flag(
+    "--split", "The splits to score, when INPUT is a dataset. [default: all]", "--test", "split"
+)
+@pictures_flag
+@saved_head_flag
+@trust_flag
 @takes_threshold
 @prevalence_flag
 @takes_manifest
@@ -53,9 +73,13 @@ def predict(
     trust: list[str] | None,
     **arguments: Any,
 ) -> None:
-    """Score memes with a run folder.
+    """Score new memes with a trained run.
 
-    An INPUT is a dataset, a manifest, a folder of pictures, or an image file.
+    It writes a row for each meme, in the order of the input, with the columns id, proba and label.
+    A meme that fails keeps its row, with no score.
+
+    RUN is a folder that `memefuse train` wrote. Each INPUT is a dataset, a manifest, a folder of
+    pictures or an image file. Labels in it are ignored.
     """
     model = pipeline.load_model(
         run,
@@ -67,8 +91,8 @@ def predict(
         trust=trust,
         options=options,
     )
-    if told := model.describe_threshold():
-        log.info("%s", told)
+    if description := model.describe_threshold():
+        log.info("%s", description)
     tally = pipeline.predict(model, **arguments)
     if arguments["jsonl"] and arguments["out"] not in (None, "-"):
         print_json(asdict(tally))

@@ -1,4 +1,4 @@
-"""`rank`."""
+"""The `rank` command."""
 
 import logging
 from typing import Any
@@ -9,10 +9,13 @@ from memefuse import pipeline
 from memefuse.pipeline.cli.flags import (
     cache_flag,
     names_flag,
+    pictures_flag,
     policy_flag,
+    report_flag,
     shuffle_flag,
     takes_manifest,
     takes_options,
+    text_flag,
 )
 from memefuse.pipeline.cli.output import print_json
 
@@ -24,21 +27,33 @@ log = logging.getLogger(__name__)
 @takes_options
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
 @policy_flag
-@click.option("--out", metavar="FILE", default="-", help="A .csv or .jsonl file. [default: stdout]")
 @click.option(
-    "--json", "jsonl", is_flag=True, help="Print a line of JSON per meme. With --out, the counts."
+    "--out",
+    metavar="FILE",
+    default="-",
+    help="The .csv or .jsonl file to write the scores to. [default: stdout]",
 )
-@click.option("--report", metavar="FILE", help="Also write a page on which to label them.")
+@click.option(
+    "--json",
+    "jsonl",
+    is_flag=True,
+    help="Write a line of JSON per meme instead of CSV, unless --out ends in .csv. With "
+    "--out, also print the counts as JSON.",
+)
+@report_flag
 @shuffle_flag
-@click.option("--text", metavar="TEXT", help="The text of one image. [default: read by OCR]")
-@names_flag("--split", "A dataset's splits to rank. [default: all]")
-@click.option("--pictures", is_flag=True, help="Rank a folder's pictures, and ignore its tables.")
+@text_flag
+@names_flag("--split", "The splits to rank, when INPUT is a dataset. [default: all]")
+@pictures_flag
 @takes_manifest
 def rank(**arguments: Any) -> None:
-    """Order memes for review, with no labels and no run.
+    """Score memes for review zero-shot, with no labels and no trained run.
 
-    An INPUT is a dataset, a manifest, a folder of pictures, or an image file. A higher score is
-    worse. It is an order for review, and not a probability.
+    It writes a row for each meme, in the order of the input, with the columns id and score. A
+    higher score means more likely to be hateful. It orders memes for review, and is not a
+    probability.
+
+    Each INPUT is a dataset, a manifest, a folder of pictures or an image file.
     """
     ranked = pipeline.rank(**arguments)
     failed = sum(each.score is None for each in ranked)
