@@ -10,6 +10,7 @@ MOVED = {
     "ablation.outcome": "evaluation.outcome",
     "data.decoders": "data.media.decoders",
     "data.images": "data.media.loader",
+    "data.wording": "data.word_statistics",
     "predicting.saved_run": "runs.saved_run",
     "predicting.sources": "data.sources",
     "report.slices": "evaluation.slices",

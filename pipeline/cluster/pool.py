@@ -20,7 +20,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 RESTARTS = 3  # Per actor. Its job is retried after each restart.
-PATIENCE = 300  # How long to wait for a result before logging a notice.
+WAIT_NOTICE_SECONDS = 300  # How long to wait for a result before logging a notice.
 
 
 class Shares(NamedTuple):
@@ -42,10 +42,12 @@ def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: boo
     slots = slots or [least for node in nodes for _ in range(int(node["CPU"] // least))]
     actors = workers or len(slots)
     sharing = math.ceil(actors / len(slots))
-    return Shares(actors, _askable(min(slots) / sharing), _askable(bool(with_gpus) / sharing))
+    return Shares(
+        actors, _round_for_ray(min(slots) / sharing), _round_for_ray(bool(with_gpus) / sharing)
+    )
 
 
-def _askable(amount: float) -> float:
+def _round_for_ray(amount: float) -> float:
     return math.floor(amount) if amount >= 1 else math.floor(1000 * amount) / 1000
 
 
@@ -94,30 +96,30 @@ class Cluster:
             else:  # A restarting actor from a lost node may need these resources.
                 ray.kill(actor)
 
-        with temporary_file(cache_root(self._options.cache)) as mark, ExitStack() as stack:
-            mark.touch()
+        with temporary_file(cache_root(self._options.cache)) as marker, ExitStack() as stack:
+            marker.touch()
             # Pickled, so that a restarted actor rebuilds it and sees the current cache. Wrapped in
             # a list, so that Ray does not fetch it for every job.
             packed = [ray.put(ray.cloudpickle.dumps(build))]
             for job in islice(waiting, shares.actors):
-                stack.callback(ray.kill, actor := kind.remote(mark))
+                stack.callback(ray.kill, actor := kind.remote(marker))
                 feed(actor, job)
             while running:
-                while not (ready := ray.wait(list(running), timeout=PATIENCE)[0]):
+                while not (ready := ray.wait(list(running), timeout=WAIT_NOTICE_SECONDS)[0]):
                     log.info("waiting for Ray's workers; `ray status` tells if they lack room")
                 [done] = ready
                 actor, number = running.pop(done)
-                result = _take(done)
+                result = _get_result(done)
                 feed(actor, next(waiting, None))
                 yield number, result
 
 
 class _Actor:
-    def __init__(self, mark: Path) -> None:
-        self._mark = mark
+    def __init__(self, marker: Path) -> None:
+        self._marker = marker
         self._work: Callable[[Any], Any] | None = None
-        self._said = BufferingHandler(capacity=10_000)
-        logging.getLogger("memefuse").addHandler(self._said)
+        self._log_buffer = BufferingHandler(capacity=10_000)
+        logging.getLogger("memefuse").addHandler(self._log_buffer)
         logging.getLogger("memefuse").setLevel(logging.INFO)
 
     def run(self, packed: list[Any], job: bytes) -> tuple[Any, list[tuple[int, str]]]:
@@ -125,28 +127,28 @@ class _Actor:
         import ray
 
         if self._work is None:
-            if not self._mark.exists():
+            if not self._marker.exists():
                 raise InputError(
-                    f"a Ray worker does not see the cache {self._mark.parent}. Give --cache a "
+                    f"a Ray worker does not see the cache {self._marker.parent}. Give --cache a "
                     "folder that every node has mounted under the same path."
                 )
             self._work = ray.cloudpickle.loads(ray.get(packed[0]))()
         result = self._work(ray.cloudpickle.loads(job))
-        said = [(record.levelno, record.getMessage()) for record in self._said.buffer]
-        self._said.flush()
-        return result, said
+        messages = [(record.levelno, record.getMessage()) for record in self._log_buffer.buffer]
+        self._log_buffer.flush()
+        return result, messages
 
 
-def _take(done: Any) -> Any:
+def _get_result(done: Any) -> Any:
     import ray
 
     try:
-        result, said = ray.get(done)
+        result, messages = ray.get(done)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     except ray.exceptions.RayError as error:
         lines = str(error).strip().splitlines()
         raise ChildProcessError(f"a Ray worker was lost for good ({lines[-1][:300]})") from error
-    for level, message in said:
+    for level, message in messages:
         log.log(level, "%s", message)
     return result

@@ -31,7 +31,7 @@ _TIERS = {role: [set(tier.split(", ")) for tier in tiers] for role, tiers in KNO
 _ALL_NAMES = {name for tiers in _TIERS.values() for tier in tiers for name in tier}
 
 
-def count_known(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
+def count_known_names(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
     """Count the cells that are known column names. This tells a header from a data row."""
     return len({fold(cell) for cell in cells} & {*_ALL_NAMES, *map(fold, chosen.values())})
 
@@ -40,7 +40,7 @@ def has_column(header: Iterable[str], role: str) -> bool:
     return any(fold(name) in tier for name in header for tier in _TIERS[role])
 
 
-def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
+def has_meme_columns(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
     """Whether a header has an image or text column. `name` counts only beside a label column."""
     names = set(map(fold, header))
     known = set().union(*_TIERS["image"][:-1], *_TIERS["text"], map(fold, chosen.values()))
@@ -49,7 +49,7 @@ def names_memes(header: Iterable[str], chosen: Mapping[str, str]) -> bool:
 
 def find_header(rows: Sequence[Sequence[str]], chosen: Mapping[str, str]) -> int:
     """The index of the header among a table's first rows."""
-    scores = [count_known(cells, chosen) for cells in rows]
+    scores = [count_known_names(cells, chosen) for cells in rows]
     best = scores.index(max(scores))
     # A data row can look like a header, as "meme, offensive" does.
     plain = {*_TIERS["image"][0], *set().union(*_TIERS["text"]), *map(fold, chosen.values())}

@@ -84,7 +84,7 @@ class ImageFinder:
     def _choose(self, held: Mapping[Path, set[str]], part: Part) -> Path:
         most = max(map(len, held.values()))
 
-        def likeliness(folder: Path) -> list[bool]:
+        def plausibility(folder: Path) -> list[bool]:
             signs = [
                 self._role(folder) is not None,
                 folder == part.manifest.parent,
@@ -93,9 +93,9 @@ class ImageFinder:
             ]
             return [sign and 2 * len(held[folder]) >= most for sign in signs]
 
-        main = max(held, key=lambda folder: (likeliness(folder), len(held[folder])))
+        main = max(held, key=lambda folder: (plausibility(folder), len(held[folder])))
         for rival in held:
-            if rival != main and likeliness(rival) == likeliness(main):
+            if rival != main and plausibility(rival) == plausibility(main):
                 for name in sorted(held[rival] & held[main]):
                     paths = [self._find(folder, name) or folder for folder in (main, rival)]
                     if paths[0] != paths[1] and self._read(paths[0]) != self._read(paths[1]):
@@ -149,14 +149,14 @@ class ImageFinder:
         if part in self._names(folder) or part in ("", ".", ".."):
             return folder / part
         names = self._listing(folder)
-        matches = names.get(_loose(part)) or names.get(f"/{part}", [])
+        matches = names.get(_fold_file_name(part)) or names.get(f"/{part}", [])
         return folder / matches[0] if len(matches) == 1 else None
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             entries = self._listings[folder] = defaultdict(list)
             for name in sorted(self._names(folder)):
-                entries[loose := _loose(name)].append(name)
+                entries[loose := _fold_file_name(name)].append(name)
                 stem, _, extension = loose.rpartition(".")
                 if extension in EXTENSIONS:  # Some manifests leave it out.
                     entries[stem].append(name)
@@ -188,5 +188,5 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
     return list(outside.values())
 
 
-def _loose(name: str) -> str:
+def _fold_file_name(name: str) -> str:
     return normalise("NFC", name).casefold()

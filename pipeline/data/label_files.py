@@ -8,7 +8,7 @@ from memefuse.pipeline.data.columns import find_column
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.media.source import InMemory
 from memefuse.pipeline.data.table import Table, as_text
-from memefuse.pipeline.data.tables import read_headless, read_tables
+from memefuse.pipeline.data.tables import read_headerless, read_tables
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 
@@ -46,9 +46,9 @@ def _read(
     chosen: Mapping[str, str],
 ) -> tuple[Table, str]:
     """The file's table, and its column of labels."""
-    bare = read_headless(path, data)
-    known = {_plain(name) for names in ways for name in names}
-    if not bare or _plain(bare.rows[0][1]["0"]) not in known:
+    bare = read_headerless(path, data)
+    known = {_loose_name(name) for names in ways for name in names}
+    if not bare or _loose_name(bare.rows[0][1]["0"]) not in known:
         table = read_tables(path, InMemory(data, str(path)), chosen)[0]
         if label := find_column(table.header, "label", chosen, table.place()):
             return table, label
@@ -63,18 +63,18 @@ def _read(
 def _join(table: Table, key: str, label: str, names: Names) -> list[dict[str, int]]:
     """For each meme, the labels that the file gives it, with their line numbers."""
     # 7 matches 07, unless they are the names of two different memes.
-    spell = _plain if len(set(map(_plain, names))) == len(set(names)) else _exact
+    spell = _loose_name if len(set(map(_loose_name, names))) == len(set(names)) else _exact_name
     given: dict[str, dict[str, int]] = {}
     for line, row in table.rows:
-        if (name := spell(row.get(key))) and (value := _exact(row.get(label))):
+        if (name := spell(row.get(key))) and (value := _exact_name(row.get(label))):
             given.setdefault(name, {}).setdefault(fold_label(value), line)
     return [given.get(spell(name), {}) for name in names]
 
 
-def _exact(value: object) -> str:
+def _exact_name(value: object) -> str:
     return "" if value is None else normalise_text(as_text(value)).replace("\\", "/")
 
 
-def _plain(value: object) -> str:
-    number = re.fullmatch(r"0*(\d+)(\.0)?", name := _exact(value))
+def _loose_name(value: object) -> str:
+    number = re.fullmatch(r"0*(\d+)(\.0)?", name := _exact_name(value))
     return number[1] if number else name.casefold()

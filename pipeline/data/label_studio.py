@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from memefuse.pipeline.data.columns import count_known, has_column
+from memefuse.pipeline.data.columns import count_known_names, has_column
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.pictures import list_pictures
-from memefuse.pipeline.data.table import Table, table_of
+from memefuse.pipeline.data.table import Table, table_from_dicts
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
@@ -64,7 +64,7 @@ def _guess_questions(table: Table) -> list[str]:
     answers = {}  # By column, the pairs of a task and an answer.
     for name in table.header:
         is_free = name not in _BOOKKEEPING and (
-            _named_as_labels([name]) or not count_known([name], {})
+            _named_as_labels([name]) or not count_known_names([name], {})
         )
         if is_free and not any(row.get(name) for row in others):
             answers[name] = {
@@ -116,7 +116,7 @@ def _flatten(table: Table) -> tuple[Table, list[str]]:
         rows += [] if kept else [(number, data, {"annotator": None})]
     # Imported data under a question's name is not an annotator's answer, so it is blanked.
     flat = ((number, data | questions | answers) for number, data, answers in rows)
-    return table_of(table.path, flat, table.unit, table.sheet), list(questions)
+    return table_from_dicts(table.path, flat, table.unit, table.sheet), list(questions)
 
 
 def _answer(value: Mapping[str, Any]) -> object:
@@ -154,7 +154,9 @@ def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path
         paths = {path for each in spellings for path in by_name[each.rpartition("/")[2]]}
         if parts["upload"] and not paths:
             paths = {path for each in spellings for path in as_uploaded[_PREFIX.sub("", each)]}
-        shared = {path: max(_shared_end(path, each) for each in spellings) for path in paths}
+        shared = {
+            path: max(_common_suffix_length(path, each) for each in spellings) for path in paths
+        }
         best = sorted(path for path in paths if shared[path] == max(shared.values()))
         if len(best) > 1:
             raise InputError(
@@ -164,10 +166,10 @@ def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path
             )
         if best:
             claims[best[0]][address] = shared[best[0]], unquote(given)
-    return {address: path for path, own in claims.items() for address in _settle(path, own)}
+    return {address: path for path, own in claims.items() for address in _best_addresses(path, own)}
 
 
-def _settle(path: Path, claims: Mapping[str, tuple[int, str]]) -> list[str]:
+def _best_addresses(path: Path, claims: Mapping[str, tuple[int, str]]) -> list[str]:
     """The addresses that match one file best. The other addresses' files count as missing."""
     most = max(shared for shared, _ in claims.values())
     best = [address for address, (shared, _) in claims.items() if shared == most]
@@ -184,7 +186,7 @@ def _as_uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
-def _shared_end(path: Path, name: str) -> int:
+def _common_suffix_length(path: Path, name: str) -> int:
     """The number of trailing path components that the two have in common."""
     pairs = zip(reversed(path.parts), reversed(name.split("/")), strict=False)
     same = [normalise_text(own) == given for own, given in pairs]

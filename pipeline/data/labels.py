@@ -37,7 +37,7 @@ def assign_classes(
     """
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
-    named = _named(places, hateful)
+    named = _hateful_labels(places, hateful)
     real = {label: places[label] for label in places if label not in NO_VALUE or label in named}
     # NA can be a class, such as "no target", unless the other labels already form two classes.
     sides = {label in named for label in real} if named else set(map(meaning, real))
@@ -46,19 +46,19 @@ def assign_classes(
             log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
         places = real
     if named:
-        return BINARY_CLASSES, _as_told(places, named)
+        return BINARY_CLASSES, _binary_indices(places, named)
     meanings = {label: meaning(label) for label in places}
     known = {label: index for label, index in meanings.items() if index is not None}
     unknown = [label for label in places if label not in known]
     both_known = set(known.values()) == {0, 1}
     if multiclass and len(places) > 2:
-        return _as_classes(places)
+        return _multiclass_indices(places)
     if not unknown and (both_known or len(places) < 2):
         return BINARY_CLASSES, known
     # Beside labels for both classes, an unknown word is more likely a typo than a class.
     if len(places) > 2 and (all(map(str.isdecimal, places)) or not both_known):
         log.info("the labels make %d classes; --hateful LABELS would make two", len(places))
-        return _as_classes(places)
+        return _multiclass_indices(places)
     label = (unknown or list(places))[0]
     raise InputError(
         f"{places[label]}: is the label {label!r} hateful? Name the hateful ones of "
@@ -78,7 +78,7 @@ def split_labels(labels: Collection[str], values: Collection[str]) -> set[str]:
     return {fold_label(part) for each in parts for part in each}
 
 
-def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
+def _hateful_labels(labels: Collection[str], hateful: Collection[str]) -> set[str]:
     named = split_labels(labels, hateful)
     if labels and (absent := sorted(named - set(labels))):
         raise InputError(
@@ -88,7 +88,7 @@ def _named(labels: Collection[str], hateful: Collection[str]) -> set[str]:
     return named
 
 
-def _as_told(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
+def _binary_indices(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
     """Class 1 for the labels that --hateful names, and 0 for the others."""
     others = [label for label in labels if label not in named]
     if any(meaning(label) == 1 for label in others) or len(others) > 1:
@@ -96,7 +96,7 @@ def _as_told(labels: Collection[str], named: Collection[str]) -> dict[str, int]:
     return {label: int(label in named) for label in labels}
 
 
-def _as_classes(labels: Collection[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+def _multiclass_indices(labels: Collection[str]) -> tuple[tuple[str, ...], dict[str, int]]:
     numbers = all(_INTEGER.fullmatch(label) for label in labels)
     classes = sorted(labels, key=int) if numbers else sorted(labels)
     return tuple(classes), {label: index for index, label in enumerate(classes)}

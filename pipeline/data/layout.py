@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.columns import count_known, has_column, names_memes
+from memefuse.pipeline.data.columns import count_known_names, has_column, has_meme_columns
 from memefuse.pipeline.data.decisions import is_decision_file
 from memefuse.pipeline.data.formats.json_rows import NoArray
 from memefuse.pipeline.data.img2dataset import is_shard_record
 from memefuse.pipeline.data.sidecars import pair_up
 from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.tables import DOUBTFUL_SUFFIXES, SUFFIXES
+from memefuse.pipeline.data.tables import AMBIGUOUS_SUFFIXES, SUFFIXES
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
@@ -74,7 +74,9 @@ def find_manifests(files: TableFiles) -> list[Path]:
     for path in found:
         if split := split_of_file(path, root):
             by_split[split].append(path)
-    taken = [path for paths in by_split.values() or [found] for path in _only(paths, files)]
+    taken = [
+        path for paths in by_split.values() or [found] for path in _choose_manifest(paths, files)
+    ]
     return sorted(taken, key=lambda path: split_order(split_of_file(path, root) or ""))
 
 
@@ -94,9 +96,9 @@ def holds_manifest(files: TableFiles) -> bool:
     return any(_may_hold_memes(path, files) for path in find_candidates(files))
 
 
-def holds_text_manifest(files: TableFiles) -> bool:
+def holds_unambiguous_manifest(files: TableFiles) -> bool:
     """Whether a folder has a table of memes that is neither JSON nor Parquet."""
-    sure = tuple(set(SUFFIXES) - set(DOUBTFUL_SUFFIXES))
+    sure = tuple(set(SUFFIXES) - set(AMBIGUOUS_SUFFIXES))
     return any(_holds_memes(path, files) for path in find_tables(files.tree, sure))
 
 
@@ -121,12 +123,12 @@ def find_candidates(files: TableFiles) -> list[Path]:
     only if it is named just for its split.
     """
     found, root = find_tables(files.tree), files.tree.root
-    sure = list(filter(_is_sure, found))
-    doubtful = [path for path in found if not _is_sure(path)]
+    sure = list(filter(_has_unambiguous_suffix, found))
+    doubtful = [path for path in found if not _has_unambiguous_suffix(path)]
     given = {split_of_file(path, root) for path in sure if not _is_label_file(path)}
     if not doubtful or (given == {None} and any(_holds_memes(path, files) for path in sure)):
         return sure
-    plain = list(filter(_is_plain, doubtful))
+    plain = list(filter(_is_named_for_split, doubtful))
     if "train" in given:
         lacking = [path for path in plain if split_of_file(path, root) not in given]
         return sorted(sure + [path for path in lacking if _holds_memes(path, files)])
@@ -141,7 +143,7 @@ def _holds_memes(path: Path, files: TableFiles) -> bool | None:
         tables = files.tables(path)
     except InputError as error:
         return False if isinstance(error, NoArray) else None
-    return any("image" in t.roles or names_memes(t.header, files.chosen) for t in tables)
+    return any("image" in t.roles or has_meme_columns(t.header, files.chosen) for t in tables)
 
 
 def _may_hold_memes(path: Path, files: TableFiles) -> bool:
@@ -160,11 +162,11 @@ def _only_names_pictures(path: Path, files: TableFiles) -> bool:
     return not (is_chosen or has_column(header, "text") or has_column(header, "label"))
 
 
-def _is_sure(path: Path) -> bool:
-    return path.suffix.lower() not in DOUBTFUL_SUFFIXES
+def _has_unambiguous_suffix(path: Path) -> bool:
+    return path.suffix.lower() not in AMBIGUOUS_SUFFIXES
 
 
-def _is_plain(path: Path) -> bool:
+def _is_named_for_split(path: Path) -> bool:
     """Whether a file is named just for its split, as `train.jsonl` and `dev_seen.csv` are."""
     return fold(_stem(path)).removesuffix(" seen").removesuffix(" unseen") in ROLES
 
@@ -189,13 +191,13 @@ def _is_own_output(path: Path) -> bool:
     return False
 
 
-def _only(paths: list[Path], files: TableFiles) -> list[Path]:
+def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
     """Choose a split's manifest among candidates: one file, or the numbered parts of one."""
     # `train.jsonl` is the manifest, and `target_train.jsonl` beside it is something else.
     signs: list[Callable[[Path], bool]] = [
-        _is_plain,
+        _is_named_for_split,
         lambda path: _may_hold_memes(path, files),
-        _is_sure,
+        _has_unambiguous_suffix,
         lambda path: not _only_names_pictures(path, files),
     ]
     for sign in signs:
@@ -233,7 +235,9 @@ def _are_copies(paths: Sequence[Path], files: TableFiles) -> bool:
         return False
     first, *others = (files.tables(path)[0] for path in paths)
     keys = [
-        n for n in first.header if count_known([n], files.chosen) and not has_column([n], "text")
+        n
+        for n in first.header
+        if count_known_names([n], files.chosen) and not has_column([n], "text")
     ]
 
     def cells(table: Table) -> list[list[str]]:

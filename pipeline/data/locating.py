@@ -10,7 +10,7 @@ from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.sidecars import Sidecars
-from memefuse.pipeline.data.spreadsheets import blame_rounding
+from memefuse.pipeline.data.spreadsheets import rounding_hint
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
@@ -38,7 +38,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     paths, tree = _find_anywhere(names, tree, folder) if names else ({}, tree)
     if names and not paths:
         if not any(row.picture for row in rows):
-            return _do_without(rows, named[0][1], folder, tree.root)
+            return _fall_back_to_text(rows, named[0][1], folder, tree.root)
         paths = {part: {name: tree.root / name for name in own} for part, own in names.items()}
     found = (path for own in paths.values() for path in own.values())
     if outside := find_outside(found, [tree.root, folder or tree.root]):
@@ -99,13 +99,13 @@ def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
     }
 
 
-def _do_without(rows: Sequence[Row], example: str, folder: Path | None, root: Path) -> None:
+def _fall_back_to_text(rows: Sequence[Row], example: str, folder: Path | None, root: Path) -> None:
     problem = f"none of the images, such as {example}, is in {folder or root}"
-    rounding = blame_rounding(example)
+    rounding = rounding_hint(example)
     if folder or all(row.text is None for row in rows):
         raise InputError(f"{problem}. {rounding or 'Give their folder with --images.'}")
     for row in rows if rounding else ():
-        if cause := row.image and blame_rounding(row.image):
+        if cause := row.image and rounding_hint(row.image):
             row.origin.faults = {"rounded name": cause, **(row.origin.faults or {})}
     advice = rounding or "--images gives their folder."
     log.warning("%s, so only the text is used. %s", problem, advice)

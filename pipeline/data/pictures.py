@@ -27,7 +27,7 @@ def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
     return pictures, others
 
 
-def warn_of_others(root: Path, others: Sequence[Path]) -> None:
+def warn_of_skipped_files(root: Path, others: Sequence[Path]) -> None:
     if others:
         names = listing((path.relative_to(root) for path in others), 5)
         has_pictures = any(has_picture_suffix(path.name) for path in others)

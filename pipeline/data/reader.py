@@ -16,10 +16,15 @@ from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_fi
 from memefuse.pipeline.data.forms import decision_files, folders, in_memory, read_form
 from memefuse.pipeline.data.labels import assign_classes
 from memefuse.pipeline.data.locating import locate_pictures
-from memefuse.pipeline.data.rows import Row, drop_withheld, find_ids
+from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tree import Tree
-from memefuse.pipeline.data.votes import keep_votes, majority, merge_annotators, several_values
+from memefuse.pipeline.data.votes import (
+    majority,
+    merge_annotators,
+    resolve_label_lists,
+    several_values_error,
+)
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
@@ -33,7 +38,7 @@ class UnclearFolders(InputError):
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundRows:
     """A dataset's rows and files, before its classes are assigned and its pictures located."""
 
     name: str
@@ -101,9 +106,9 @@ def read_dataset(
     return make_dataset(find_rows(path, {**given, "images": images}, has_classes=True))
 
 
-def make_dataset(found: Found) -> Dataset:
-    drop_withheld(found.rows)
-    keep_votes(found.rows)
+def make_dataset(found: FoundRows) -> Dataset:
+    clear_withheld_labels(found.rows)
+    resolve_label_lists(found.rows)
     rows = merge_annotators(found.rows)
     classes, indices = _find_classes(found, rows)
     roles = next((row for row in rows if row.label is not None), rows[0]).origin.table.roles
@@ -124,12 +129,12 @@ def read_unlabelled(
     given = {f"{role}_column": name for role, name in chosen.items()}
     found = find_rows(path, {**given, "images": images}, has_classes=False)
     if row := next((row for row in found.rows if row.votes and row.votes[0][-1].isdigit()), None):
-        raise several_values(row, "several people's ratings")
+        raise several_values_error(row, "several people's ratings")
     rows = merge_annotators(found.rows) if chosen.get("label") == NO_LABELS else found.rows
     return Dataset(found.name, found.path, _make_memes(found, rows, {}), (), found.files.digests)
 
 
-def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
+def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRows:
     is_path = isinstance(data, str | os.PathLike)
     settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
     settings |= {key: value for key, value in given.items() if value is not None}
@@ -138,11 +143,11 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
         decision_files.read, chosen=chosen, has_classes=has_classes, images=settings.get("images")
     )
     if isinstance(data, decision_files.DecisionFiles):
-        return Found("decisions", data.place, *read_decisions(data), settings)
+        return FoundRows("decisions", data.place, *read_decisions(data), settings)
     if not is_path:
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
         rows = in_memory.read(data, files)
-        return Found("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
+        return FoundRows("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
     path = expand(settings.get("path", data)).absolute()
     if not path.exists():
         raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
@@ -150,11 +155,11 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> Found:
     name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
     # Scoring a folder covers all its memes, and not only those in its decision files.
     if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
-        return Found(name, path, *read_decisions(saved), settings)
-    return Found(name, path, *read_form(path, chosen, has_classes), settings)
+        return FoundRows(name, path, *read_decisions(saved), settings)
+    return FoundRows(name, path, *read_form(path, chosen, has_classes), settings)
 
 
-def _find_classes(found: Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
+def _find_classes(found: FoundRows, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
     places: dict[str, str] = {}
     for row in rows:
         for label in row.votes or [row.label]:
@@ -173,7 +178,9 @@ def _find_classes(found: Found, rows: Sequence[Row]) -> tuple[tuple[str, ...], d
         raise (UnclearFolders if is_unclear else InputError)(str(error)) from None
 
 
-def _make_memes(found: Found, rows: Sequence[Row], indices: Mapping[str, int]) -> tuple[Meme, ...]:
+def _make_memes(
+    found: FoundRows, rows: Sequence[Row], indices: Mapping[str, int]
+) -> tuple[Meme, ...]:
     ids = list(find_ids(rows))
     locate_pictures(rows, found.files.tree, found.settings.get("images"))
     memes = []

@@ -15,7 +15,7 @@ from memefuse.pipeline.data.image_folder import Part
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Source
-from memefuse.pipeline.data.spreadsheets import blame_rounding, mend_table
+from memefuse.pipeline.data.spreadsheets import repair_table, rounding_hint
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
@@ -54,7 +54,7 @@ def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
 def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[Row]:
     """Parse a table's rows. `split` applies if it has no split column."""
     columns = _find_columns(table, chosen)
-    table, faults = mend_table(table, columns)
+    table, faults = repair_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
     # These columns have few distinct values.
     as_split, as_labels = cache(split_name), cache(_read_labels)
@@ -123,7 +123,7 @@ def find_ids(rows: Sequence[Row]) -> Iterator[str]:
                     advice += " If each row is one person's label, add a column named annotator."
                 raise InputError(
                     f"{row.place}: the id {row.id!r} already stands for another meme, at "
-                    f"{twin.place}. {blame_rounding(row.id) or advice}"
+                    f"{twin.place}. {rounding_hint(row.id) or advice}"
                 )
             yield row.id
         elif row.image is not None:
@@ -134,7 +134,7 @@ def find_ids(rows: Sequence[Row]) -> Iterator[str]:
             yield f"{row.split}-{sizes[row.split]}"
 
 
-def drop_withheld(rows: Sequence[Row]) -> None:
+def clear_withheld_labels(rows: Sequence[Row]) -> None:
     """Unlabel splits whose labels are all -1, which marks withheld labels unless others use it."""
     labels = defaultdict(set)
     for row in rows:

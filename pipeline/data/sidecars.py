@@ -74,7 +74,7 @@ class Sidecars:
             return False
         return any(f"{key}.{end}" in self._tree.entries(picture.parent) for end in EXTENSIONS)
 
-    def less_own(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
+    def without_sidecars(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
         """The files that are not sidecars of any of these pictures."""
         own = {(each.parent, name) for each in pictures for name in self.names(each).values()}
         return [file for file in files if (file.parent, file.name) not in own]

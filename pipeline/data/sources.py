@@ -10,7 +10,7 @@ from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
-from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
+from memefuse.pipeline.data.pictures import list_pictures, warn_of_skipped_files
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
 from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.tables import SUFFIXES
@@ -101,7 +101,9 @@ def _read_folder(folder: Path, with_texts: bool) -> list[Meme]:
     if not found:
         raise InputError(f"{folder} holds no pictures and no manifest.")
     texts = [sidecars.text(path) if with_texts else None for path in found]
-    warn_of_others(folder, sidecars.less_own(found, others) if with_texts else others)
+    warn_of_skipped_files(
+        folder, sidecars.without_sidecars(found, others) if with_texts else others
+    )
     return [
         Meme(path.relative_to(folder).as_posix(), SPLIT, path, text and normalise_text(text), None)
         for path, text in zip(found, texts, strict=True)

@@ -35,7 +35,7 @@ CAUSES = {
 Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause.
 
 
-def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
+def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
     """The repaired table, and its remaining faults. Warns once per kind of fault and column."""
     faults: Faults = defaultdict(dict)
     changes: dict[int, dict[str, str]] = defaultdict(dict)
@@ -59,7 +59,7 @@ def mend_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]
     return table, dict(faults)
 
 
-def blame_rounding(name: str) -> str | None:
+def rounding_hint(name: str) -> str | None:
     """A hint for an error message, if an unmatched name could be a rounded number."""
     number = _LONG_NUMBER.search(name)
     # Many real ids are exact as floats too, so that alone proves nothing.

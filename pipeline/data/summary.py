@@ -10,8 +10,8 @@ from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.media.checking import Checked, check_pictures
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.placeholders import describe_placeholder, find_placeholders
-from memefuse.pipeline.data.spreadsheets import blame_rounding
-from memefuse.pipeline.data.wording import compare_labels, count_words
+from memefuse.pipeline.data.spreadsheets import rounding_hint
+from memefuse.pipeline.data.word_statistics import compare_labels, count_words
 from memefuse.pipeline.workers import progress_bar
 
 
@@ -54,7 +54,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
     for meme, image in zip(dataset.memes, digests, strict=True):
         found = {}
         if isinstance(image, ImageError):
-            rounding = meme.image and blame_rounding(meme.image.name)
+            rounding = meme.image and rounding_hint(meme.image.name)
             is_missing = rounding and str(image).startswith("no image file")
             found["unusable image"] = f"{image}. {rounding}" if is_missing else str(image)
         elif image is None and has_images:

@@ -37,7 +37,7 @@ class Table:
         return f"{self.path}{sheet}" + (f", {self.unit} {line}" if line else "")
 
 
-def table_of(
+def table_from_dicts(
     path: Path, objects: Iterable[tuple[int, dict[str, Any]]], unit: str, sheet: str | None = None
 ) -> Table:
     """A table of numbered dicts, whose header is the union of their keys."""

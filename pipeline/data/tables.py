@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.columns import count_known, find_header
+from memefuse.pipeline.data.columns import count_known_names, find_header
 from memefuse.pipeline.data.formats import arrow, json_rows, parquet, workbook
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_lines, read_manifest
 from memefuse.pipeline.data.media.source import Packed, Source
-from memefuse.pipeline.data.table import Table, as_text, table_of
+from memefuse.pipeline.data.table import Table, as_text, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
 # Files of these types are often not manifests, or are copies of one.
-DOUBTFUL_SUFFIXES = (".json", ".parquet")
-SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", *DOUBTFUL_SUFFIXES)
+AMBIGUOUS_SUFFIXES = (".json", ".parquet")
+SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", *AMBIGUOUS_SUFFIXES)
 HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
 
 # Not splitlines(), which also splits at characters that JSON allows inside a string.
@@ -57,7 +57,7 @@ def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[T
             f"{listing([*SUFFIXES, *archives.SUFFIXES, '.toml'])}."
         )
     if suffix in _COLUMNAR and (isinstance(source, Packed) or source.is_file()):
-        tables = [table_of(path, _COLUMNAR[suffix](path, source), "row")]
+        tables = [table_from_dicts(path, _COLUMNAR[suffix](path, source), "row")]
     else:
         tables = _parse(path, read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
@@ -76,15 +76,15 @@ def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
         check_lines(path, data)
     text = decode_text(path, data)
     if suffix == ".json" and (arrays := json_rows.read_arrays(path, text)):
-        return [table_of(path, rows, "item", name) for name, rows in arrays.items()]
+        return [table_from_dicts(path, rows, "item", name) for name, rows in arrays.items()]
     if suffix == ".json":
         check_lines(path, data)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return [table_of(path, json_rows.read_lines(path, numbered_lines(text)), "line")]
+        return [table_from_dicts(path, json_rows.read_lines(path, numbered_lines(text)), "line")]
     return [_read_delimited(path, text, chosen)]
 
 
-def read_headless(path: Path, data: bytes) -> Table | None:
+def read_headerless(path: Path, data: bytes) -> Table | None:
     """Read a text table with no header, naming its columns 0, 1, ... None for other formats."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
@@ -126,7 +126,7 @@ def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
         top: Rows = []
         with suppress(InputError):
             top.extend(islice(_split(path, text, delimiter, strict=False), HEADER_SEARCH))
-        known = max((count_known(cells, chosen) for _, cells in top), default=0)
+        known = max((count_known_names(cells, chosen) for _, cells in top), default=0)
         return known, len(top[0][1]) if top else 0
 
     delimiter = max("\t,;" if path.suffix.lower() == ".tsv" else ",\t;", key=fit)

@@ -19,7 +19,7 @@ _ANNOTATOR = re.compile("(annotator|rater|worker|coder|labell?er|judge)( ?(id|na
 _NUMBER = re.compile(r"[\d\s.e+]+")
 
 
-def keep_votes(rows: Sequence[Row]) -> None:
+def resolve_label_lists(rows: Sequence[Row]) -> None:
     """Decide whether list-valued labels are annotators' votes, and update the rows.
 
     They are votes if their items are classes. Otherwise, as in HarMeme, the first item is the
@@ -64,10 +64,12 @@ def _refuse_vectors(rows: Sequence[Row]) -> None:
     )
     shares = {each for each in lists if any("." in i and _NUMBER.fullmatch(i) for i in each)}
     if row := next((row for row in rows if is_one_hot or row.votes in shares), None):
-        raise several_values(row, f"{'one-hot labels' if is_one_hot else 'scores'}, not as votes")
+        raise several_values_error(
+            row, f"{'one-hot labels' if is_one_hot else 'scores'}, not as votes"
+        )
 
 
-def several_values(row: Row, kind: str) -> InputError:
+def several_values_error(row: Row, kind: str) -> InputError:
     column = row.origin.table.roles["label"]
     return InputError(
         f"{row.place}: {column!r} holds several values, which read as {kind}. "
@@ -87,7 +89,7 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
         return list(rows)
     memes: dict[object, list[Row]] = {}
     for row in rows:
-        key = _meme_of(row) if id(row.origin.table) in annotated else id(row)
+        key = _meme_identity(row) if id(row.origin.table) in annotated else id(row)
         memes.setdefault(key, []).append(row)
     for first, *others in (own for own in memes.values() if len(own) > 1):
         votes = [v for row in (first, *others) for v in row.votes or [row.label] if v is not None]
@@ -96,7 +98,7 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
     return [own[0] for own in memes.values()]
 
 
-def _meme_of(row: Row) -> object:
+def _meme_identity(row: Row) -> object:
     """A key that is equal for all annotators' rows of one meme."""
     if row.id and (row.image or row.picture):  # Its text may be each annotator's own transcription.
         return row.split, row.id, row.image

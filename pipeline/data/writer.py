@@ -35,7 +35,8 @@ def write_manifest(dataset: Dataset, text_sources: Sequence[str | None], path: P
         writer = csv.writer(file)
         writer.writerow(map(_as_cell, [*COLUMNS, *others.values()]))
         for meme, source, cells in zip(dataset.memes, text_sources, extras, strict=True):
-            image, label = meme.image and _place(meme.image, path), _label(meme, dataset.classes)
+            image = meme.image and _picture_path(meme.image, path)
+            label = _label(meme, dataset.classes)
             own = [meme.id, image, meme.text, label, meme.split, source]
             writer.writerow(map(_as_cell, [*own, *map(cells.get, others)]))
 
@@ -77,7 +78,7 @@ def _name_columns(columns: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _place(picture: Source, table: Path) -> str:
+def _picture_path(picture: Source, table: Path) -> str:
     """A picture's path, relative if it is under the table's folder, so that both can be moved."""
     folder = table.parent.resolve()
     if not (isinstance(picture, Path) and all(map(_survives_reading, picture.parts))):

@@ -29,7 +29,8 @@ from memefuse.pipeline.workers import progress_bar
 log = logging.getLogger(__name__)
 
 PROBLEMS_SHOWN = 20
-VOTERS = 9  # The feature width is the commonest among this many first rows: any one may be damaged.
+# The feature width is the commonest among this many first rows: any one may be damaged.
+WIDTH_SAMPLE = 9
 
 
 @dataclass
@@ -54,7 +55,7 @@ class ImportResult:
     problems: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
-    def refuse(self, entry: Entry, reason: str) -> None:
+    def add_problem(self, entry: Entry, reason: str) -> None:
         """Add a refused row to `problems`, and log a warning for the first few.
 
         Args:
@@ -66,6 +67,8 @@ class ImportResult:
             log.warning("%s is left out: %s", entry.place, reason)
         elif len(self.problems) == PROBLEMS_SHOWN + 1:
             log.warning("more rows are left out; --json lists all")
+
+    refuse = add_problem  #: Alias of `add_problem`.
 
 
 class _Row(NamedTuple):
@@ -156,17 +159,17 @@ def _matched(
         try:
             regions = entry.read()
         except ValueError as error:
-            result.refuse(entry, str(error))
+            result.add_problem(entry, str(error))
             continue
         key, *others = found
         if others:
-            result.refuse(
+            result.add_problem(
                 entry, f"{entry.id} could be {len(found)} pictures. Say which with --match"
             )
         elif isinstance(key, str):
             yield _Row(entry, key, regions)
         else:
-            result.refuse(entry, key.reason)
+            result.add_problem(entry, key.reason)
 
 
 def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult) -> Iterator[_Row]:
@@ -174,7 +177,7 @@ def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult)
     # A TSV row with no boxes does not show its width.
     first: list[_Row] = []
     votes: Counter[int] = Counter()
-    while votes.total() < VOTERS and (row := next(rows, None)):
+    while votes.total() < WIDTH_SAMPLE and (row := next(rows, None)):
         first.append(row)
         votes.update(filter(None, row.regions.features.shape[1:]))
     if stored := store.keys("pooled")[:1]:
@@ -183,11 +186,11 @@ def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult)
         width = max(votes, key=votes.__getitem__, default=0)
     for entry, key, regions in itertools.chain(first, rows):
         if not width:
-            result.refuse(entry, "no row has a box")
+            result.add_problem(entry, "no row has a box")
         elif not len(regions.boxes):
             yield _Row(entry, key, replace(regions, features=np.empty((0, width), np.float32)))
         elif (own := regions.features.shape[1]) != width:
-            result.refuse(entry, f"its features are {own} wide, and this import's are {width}")
+            result.add_problem(entry, f"its features are {own} wide, and this import's are {width}")
         else:
             yield _Row(entry, key, regions)
 
@@ -201,7 +204,9 @@ def _store(
         content = hash((columns["pooled"][0].tobytes(), columns["boxes"][0].tobytes()))
         if key in seen:
             if seen[key][0] == entry.id and seen[key][1] != content:
-                result.refuse(entry, f"it repeats {entry.id} with other values; the first is kept")
+                result.add_problem(
+                    entry, f"it repeats {entry.id} with other values; the first is kept"
+                )
             else:
                 result.repeated += 1
             continue
@@ -212,4 +217,6 @@ def _store(
         elif content == hash(tuple(store.read([key], c)[0].tobytes() for c in ("pooled", "boxes"))):
             result.cached += 1
         else:
-            result.refuse(entry, "an earlier import stored other values. Give this one a --name")
+            result.add_problem(
+                entry, "an earlier import stored other values. Give this one a --name"
+            )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.pipeline.data.columns import count_known, has_column
+from memefuse.pipeline.data.columns import count_known_names, has_column
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
@@ -79,7 +79,7 @@ def _choose(path: Path, columns: Columns, manifest_columns: Collection[str]) -> 
             return vectors
     taken = {*map(fold, manifest_columns)}
     named = [name for name in columns if not ROW_NUMBERS.fullmatch(name)]
-    free = [name for name in named if fold(name) not in taken and not count_known([name], {})]
+    free = [name for name in named if fold(name) not in taken and not count_known_names([name], {})]
     lists = [name for name in free if _holds_lists(columns[name]())]
     numbers = [name for name in named if is_parquet and columns[name]().dtype.kind in NUMBERS]
     if len(lists) <= 1 and (found := lists or [name for name in numbers if name in free]):

@@ -105,9 +105,11 @@ def import_features(
     lacking = set(store.missing(keys, [EMBEDDING]))
     missing = [meme.id for meme, key in zip(dataset.memes, keys, strict=True) if key in lacking]
     if unknown:
-        log.warning("%s: ids that no meme has, which are not imported: %s", path, _count(unknown))
+        log.warning(
+            "%s: ids that no meme has, which are not imported: %s", path, _summarise(unknown)
+        )
     if missing:
-        log.warning("memes with no row, which runs on %s leave out: %s", name, _count(missing))
+        log.warning("memes with no row, which runs on %s leave out: %s", name, _summarise(missing))
     width, imported = values.shape[1], len(found) - cached
     return VectorImport(name, width, table.columns, imported, cached, replaced, unknown, missing)
 
@@ -160,7 +162,7 @@ def _match(
     if shared:
         first, splits = next(iter(shared.items()))
         raise InputError(
-            f"{path}: ids that stand for several memes of {dataset.path}: {_count([*shared])}. "
+            f"{path}: ids that stand for several memes of {dataset.path}: {_summarise([*shared])}. "
             f"{first} is in {' and '.join(splits)}. Add each row's `split` to the file, or save "
             "the rows in manifest order as an .npy."
         )
@@ -170,7 +172,7 @@ def _match(
             f"{listing((meme.id for meme in memes), 3)}. Check the file, and --id-column."
         )
     if moved:
-        log.warning("%s: ids that the dataset has in another split: %s", path, _count(moved))
+        log.warning("%s: ids that the dataset has in another split: %s", path, _summarise(moved))
     return pairs, unknown
 
 
@@ -186,19 +188,21 @@ def _one_row_each(
     listed, given = Counter(keys), Counter(keys[meme] for _, meme in pairs)
     if repeated := [ids[meme] for _, meme in pairs if given[keys[meme]] > listed[keys[meme]]]:
         raise InputError(
-            f"{path}: ids that are repeated: {_count([*dict.fromkeys(repeated)])}. "
+            f"{path}: ids that are repeated: {_summarise([*dict.fromkeys(repeated)])}. "
             "Give each meme one row."
         )
     is_finite = np.asarray(np.isfinite(values).all(1))
     if faulty := [ids[meme] for row, meme in pairs if not is_finite[row]]:
         raise InputError(
             f"{path}: memes whose row has a NaN, or a value that is infinite as a float32: "
-            f"{_count(faulty)}. Mend those rows, or leave them out of a file that has ids."
+            f"{_summarise(faulty)}. Mend those rows, or leave them out of a file that has ids."
         )
     rows = {keys[meme]: row for row, meme in reversed(pairs)}
     later = ((values[row], meme) for row, meme in pairs if row != rows[keys[meme]])
     if others := [ids[meme] for own, meme in later if (own != values[rows[keys[meme]]]).any()]:
-        log.warning("memes that are listed twice keep the first of their rows: %s", _count(others))
+        log.warning(
+            "memes that are listed twice keep the first of their rows: %s", _summarise(others)
+        )
     return rows
 
 
@@ -207,7 +211,7 @@ def _store(
 ) -> tuple[int, bool]:
     """Store the vectors. Returns how many rows were cached, and whether values were replaced."""
     # Drop a part whose rows are lost: nothing could tell whether the new values differ from them.
-    parts = [part for part in current_parts(root, name) if _is_whole(root, name, part)]
+    parts = [part for part in current_parts(root, name) if _is_intact(root, name, part)]
     stores = [part_store(root, name, part) for part in parts]
     held, replaced = set[str](), False
     for store in stores:
@@ -227,13 +231,13 @@ def _store(
 
     digest = sha256("".join(keys).encode())
     digest.update(values.data)
-    if not _is_whole(root, name, part := digest.hexdigest()[:KEY_LENGTH]):
+    if not _is_intact(root, name, part := digest.hexdigest()[:KEY_LENGTH]):
         # One shard, so that a part is either whole or absent.
         provenance = {"imported_from": [path.name]}
         part_store(root, name, part).write(keys, {EMBEDDING: values}, {}, provenance)
     if replaced or not parts:  # Re-importing a file also restores the parts added after it.
         earlier = [version for version in read_versions(root, name) if version[0] == part]
-        parts = [each for each in (earlier or [[]])[-1] if _is_whole(root, name, each)]
+        parts = [each for each in (earlier or [[]])[-1] if _is_intact(root, name, each)]
     write_version(root, name, [*dict.fromkeys([*parts, part])])
     if replaced:
         log.warning(
@@ -244,11 +248,11 @@ def _store(
     return 0 if replaced else len(held), replaced
 
 
-def _is_whole(root: Path, name: str, part: str) -> bool:
+def _is_intact(root: Path, name: str, part: str) -> bool:
     store = part_store(root, name, part)
     store.verify(store.keys(EMBEDDING), [EMBEDDING])
     return bool(store.shards)
 
 
-def _count(ids: Sequence[str]) -> str:
+def _summarise(ids: Sequence[str]) -> str:
     return f"{len(ids)} ({listing(ids, IDS_SHOWN)})"

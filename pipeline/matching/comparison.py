@@ -42,7 +42,11 @@ def compare(both: Overlay) -> float | None:
     changed = _unexplained(a, b, slack)
     if changed.sum() >= LEAST_CHANGE:
         changed &= ~_marks_at_edges(changed, a, b)
-    return correlation if changed.sum() < LEAST_CHANGE or _lies_across(changed, a, b) else None
+    return (
+        correlation
+        if changed.sum() < LEAST_CHANGE or _is_central_watermark(changed, a, b)
+        else None
+    )
 
 
 def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
@@ -50,7 +54,7 @@ def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
     changed: Mask = np.abs(a - b) > slack
     if changed.sum() < LEAST_CHANGE:
         return changed
-    y, x = (_places(changed) / changed.shape).T
+    y, x = (_coordinates(changed) / changed.shape).T
     opacity = 1.15 if (np.abs(y) < 0.2).mean() > 0.75 else 1
     if abs(x.mean()) < 0.08 and x.std() > 0.16 and (np.abs(y) > 0.28).mean() > 0.75:
         opacity = 0.65  # It is wide and centred at the top or the bottom, as a caption is.
@@ -107,11 +111,11 @@ def _marks_at_edges(changed: Mask, a: Grey, b: Grey) -> Mask:
     return marks
 
 
-def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
+def _is_central_watermark(changed: Mask, a: Grey, b: Grey) -> bool:
     """Whether the change is faint print near the centre, or one slanted line through it."""
     if (blur(changed.astype(np.float32), 2) > 0.95).sum() > MOST_SOLID * changed.sum():
         return False
-    places, difference = _places(changed), (a - b)[changed]
+    places, difference = _coordinates(changed), (a - b)[changed]
     is_faint = np.quantile(np.abs(difference), 0.9) < FAINT
     is_central = np.abs(places.mean(0) / changed.shape).max() < 0.2
     if is_faint and is_central:
@@ -122,11 +126,11 @@ def _lies_across(changed: Mask, a: Grey, b: Grey) -> bool:
     is_line = long > max(6 * thin, 0.005 * changed.size)
     is_slanted = np.abs(axes[:, 1]).min() > 0.2
     # Two captions in opposite corners lie on a slanted line too, with nothing between them.
-    is_unbroken = ((_places(np.abs(a - b) > STROKE) @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
+    is_unbroken = ((_coordinates(np.abs(a - b) > STROKE) @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
     return bool((is_faint or _is_one_ink(difference)) and is_line and is_slanted and is_unbroken)
 
 
-def _places(mask: Mask) -> NDArray[Any]:
+def _coordinates(mask: Mask) -> NDArray[Any]:
     """The (row, column) of each set pixel relative to the centre, as (pixels, 2)."""
     places = np.column_stack(np.divmod(np.flatnonzero(mask), mask.shape[1]))
     return np.asarray(places - np.array(mask.shape) / 2)

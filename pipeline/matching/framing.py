@@ -15,7 +15,7 @@ MOST_BUSY = 0.6  # The share of such pixels around a meme on a screen full of pr
 LEAST_ROOM, NARROWEST = 0.04, 0.45
 
 
-def only_framed(first: Grey, second: Grey, placement: Placement) -> bool:
+def differs_only_by_frame(first: Grey, second: Grey, placement: Placement) -> bool:
     """Whether neither picture has a caption or a panel outside the overlap."""
     scale, shift = placement
     return _is_frame(first, -shift / scale, (second.shape[::-1] - shift) / scale) and _is_frame(

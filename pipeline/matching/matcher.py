@@ -12,7 +12,7 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.matching.alignment import Placement, overlay, place
 from memefuse.pipeline.matching.comparison import compare
-from memefuse.pipeline.matching.framing import only_framed
+from memefuse.pipeline.matching.framing import differs_only_by_frame
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.matching.wording import same_words
@@ -88,7 +88,7 @@ class Matcher:
         if mirrored:
             first = first[:, ::-1]
             found = found._replace(shift=found.shift - [found.scale * first.shape[1], 0])
-        both = only_framed(first, second, found) and overlay(first, second, found)
+        both = differs_only_by_frame(first, second, found) and overlay(first, second, found)
         return compare(both) if both else None
 
     def _content(self, row: int) -> Hashable:

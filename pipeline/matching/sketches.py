@@ -13,7 +13,7 @@ from memefuse.features.sketch import KEYPOINTS, WEAK_BITS, Sketch, open_thumbnai
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.options import EXACT, Options, cache_root
 from memefuse.pipeline.recipes import Recipe, StageRecipe
-from memefuse.pipeline.stages.dispatch import computing
+from memefuse.pipeline.stages.dispatch import open_compute
 from memefuse.pipeline.stages.inputs import Digests, failures_in
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.stages.scheduler import Scheduler
@@ -46,7 +46,7 @@ class Sketches:
     def _fill(self, dataset: Dataset, rows: Sequence[int], options: Options) -> None:
         root = cache_root(options.cache)
         plan = make_plan(dataset, RECIPE, [STAGE], root, EXACT)
-        with computing(options) as compute:
+        with open_compute(options) as compute:
             scheduler = Scheduler(plan, dataset, Digests(dataset, root), compute)
             scheduler.take_all(Scheduler.fill, Scheduler.verify)
         self._store = plan.stages[STAGE].store

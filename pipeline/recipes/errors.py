@@ -11,7 +11,7 @@ from memefuse.pipeline.errors import InputError
 
 
 @contextmanager
-def told_at(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Re-raise validation and parsing errors as an InputError that starts with `place`."""
     try:
         yield

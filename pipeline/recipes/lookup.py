@@ -9,7 +9,7 @@ from memefuse.classifiers import HEADS, Head
 from memefuse.classifiers.kinds import new_head
 from memefuse.features import EXTRACTORS, Extractor
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.recipes.errors import told_at
+from memefuse.pipeline.recipes.errors import error_context
 from memefuse.pipeline.recipes.plugins import (
     EXTRACTOR_GROUP,
     HEAD_GROUP,
@@ -56,7 +56,7 @@ def blank_head(name: str) -> Head:
 
 
 def _find_head(name: str) -> Plugin:
-    with told_at(f"head {name}"):
+    with error_context(f"head {name}"):
         plugin = find_plugin(name, HEAD_GROUP)
     if not plugin:
         known = listing([*HEADS, *installed(HEAD_GROUP)], 40)
@@ -66,7 +66,7 @@ def _find_head(name: str) -> Plugin:
 
 def build_head(name: str, settings: Mapping[str, Any]) -> Head:
     plugin = None if name in HEADS else _find_head(name)
-    with told_at(f"head {name}"):
+    with error_context(f"head {name}"):
         if plugin is None:
             return HEADS[name](**settings)
         return new_head(plugin.value, settings, plugin.module).set_source(name, plugin.digest)

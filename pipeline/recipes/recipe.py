@@ -18,7 +18,7 @@ from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import split_names
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes.errors import told_at
+from memefuse.pipeline.recipes.errors import error_context
 from memefuse.pipeline.recipes.lookup import blank_head, build_head, find_extractor, head_name
 
 FORMAT = 1
@@ -142,7 +142,7 @@ class Recipe:
             if parent and issubclass(DETECTORS[kind], Detector):
                 table |= parent.extractor.model_dump(include={"max_boxes", "min_score"})
             parent = read_recipe("default").stages[REGIONS]
-        with told_at("--detector"):
+        with error_context("--detector"):
             regions = _make_stage(REGIONS, table, parent, Path.cwd())
         return replace(self, stages={**self.stages, REGIONS: regions})
 
@@ -156,7 +156,7 @@ class Recipe:
             raise InputError(f"no OCR {kind!r}. Choose from {listing([*OCR_ENGINES, NO_OCR])}.")
         table = {"extractor": kind, **({"model": model} if model else {})}
         table |= self.ocr.extractor.model_dump(include={"size"}) if self.ocr else {}
-        with told_at("--ocr"):
+        with error_context("--ocr"):
             engine = _make_stage(OCR, table, self.ocr, Path())
         return replace(self, stages={OCR: engine, **others}, keeps_earlier_ocr=False)
 
@@ -203,7 +203,7 @@ def _find(name: str | Path, base: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
     if path in children:
         raise InputError("the recipe extends itself.")
-    with told_at(str(path)):
+    with error_context(str(path)):
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if isinstance(version := content.get("format"), int) and version > FORMAT:
             raise InputError(f"recipe format {version} needs a newer memefuse.")
@@ -213,7 +213,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             parent = _read(_find(file.extends, path.parent), (*children, path))
         stages, heads = dict(parent.stages), dict(parent.heads)
         for name, table in file.stages.items():
-            with told_at(f"[stages.{name}]"):
+            with error_context(f"[stages.{name}]"):
                 stages[name] = _make_stage(name, table, stages.get(name), path.parent)
         for name, table in file.heads.items():
             name = head_name(name, base=path.parent)
@@ -230,7 +230,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         every = [name for name, stage in stages.items() if stage.kind not in OCR_ENGINES]
         recipe = Recipe(file.features or parent.features or every, stages, heads, built_in)
         if built_in and not is_built_in:
-            recipe = replace(recipe, features=_less_namesakes(recipe.features, stages, parent))
+            recipe = replace(
+                recipe, features=_drop_shadowed_sentiment(recipe.features, stages, parent)
+            )
         if not recipe.select(recipe.features):
             raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
         # Variants form a set, so a recipe that has any inherits none.
@@ -242,7 +244,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
             default_head=default_head or parent.default_head,
         )
         for name, variant in variants.items():
-            with told_at(f"variant {name!r}"):
+            with error_context(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
                 recipe.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
     return replace(recipe, origin=recipe if is_built_in else parent.origin)
@@ -254,16 +256,16 @@ def check_metric(name: str) -> str:
     return name
 
 
-def _less_namesakes(
+def _drop_shadowed_sentiment(
     features: list[str], stages: Mapping[str, StageRecipe], parent: Recipe
 ) -> list[str]:
     """Drop a built-in sentiment feature if the user's stage of that name is of another kind."""
 
-    def is_namesake(name: str) -> bool:
+    def is_shadowed(name: str) -> bool:
         was, now = parent.stages[name].extractor.vectors, stages[name].extractor.vectors
         return name.endswith("sentiment") and was != now
 
-    return [feature for feature in features if not is_namesake(feature.partition(".")[0])]
+    return [feature for feature in features if not is_shadowed(feature.partition(".")[0])]
 
 
 def _make_stage(

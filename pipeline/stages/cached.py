@@ -38,7 +38,7 @@ class StageResult:
         """The number of memes that got no row."""
         return len(self.failures)
 
-    def after(self, earlier: "StageResult | None") -> "StageResult":
+    def merged_with(self, earlier: "StageResult | None") -> "StageResult":
         """Combine this result with that of an earlier pass over the stage in the same run.
 
         Args:
@@ -55,6 +55,8 @@ class StageResult:
         return StageResult(
             self.computed + again, self.cached - again, self.failures, seconds or earlier.seconds
         )
+
+    after = merged_with  #: Alias of `merged_with`.
 
 
 @dataclass
@@ -85,7 +87,7 @@ class CachedFeatures:
         for row, failure in failures_in(keys).items():
             self.failures.setdefault(row, failure.reason)
 
-    def give_up(self, stage: str, reason: str) -> None:
+    def mark_unavailable(self, stage: str, reason: str) -> None:
         """Mark a stage as unavailable, and discard its results."""
         self.unavailable[stage] = reason
         self.results.pop(stage, None)

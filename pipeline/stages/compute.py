@@ -52,7 +52,7 @@ def make_rows(
                     continue
                 work.failures[key] = str(result)
                 if isinstance(result, OutOfReach):
-                    work.out_of_reach.append(str(result))
+                    work.open_errors.append(str(result))
                 elif not isinstance(result, TransientError):
                     writing.call(writer.fail, key, str(result))
                 advance(1)
@@ -60,7 +60,7 @@ def make_rows(
     with (
         work.timing("write"),  # All time that the inner steps do not claim.
         ShardWriter(stage.store, {**provenance, **encoder.legend}, stage.stored_apart) as writer,
-        _Background() as writing,
+        _BackgroundCalls() as writing,
         closing(prepare_ahead(stage, encoder, items, size)) as prepared,
         closing(inference.run(usable())) as batches,
     ):
@@ -86,10 +86,10 @@ def _check_columns(extractor: Extractor, count: int, columns: Columns) -> None:
             )
 
 
-class _Background:
+class _BackgroundCalls:
     """Runs calls in order in a background thread. On exit, even by an error, all are finished."""
 
-    def __enter__(self) -> "_Background":
+    def __enter__(self) -> "_BackgroundCalls":
         self._thread, self._waiting = ThreadPoolExecutor(1), deque[Future[None]]()
         return self
 

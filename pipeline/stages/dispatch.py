@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
-from memefuse.pipeline.data.media.lots import in_lots
+from memefuse.pipeline.data.media.lots import in_chunks
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.compute import make_rows
@@ -29,16 +29,16 @@ Compute = Callable[[Stage, Collection[str], Sequence[Item]], Work]
 
 
 @contextmanager
-def computing(options: Options) -> Iterator[Compute]:
+def open_compute(options: Options) -> Iterator[Compute]:
     """Yield a `Compute` for whole datasets. It shows progress, and holds one model at a time."""
 
     def compute(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
         log.info("%s: extracting %d that the cache lacks", stage.name, len(items))
         with progress_bar(stage.name, len(items), "meme") as bar:
             if options.uses_ray:
-                work = _spread(options, cluster, stage, sequences, items, bar.update)
+                work = _compute_on_ray(options, cluster, stage, sequences, items, bar.update)
             else:
-                models.make_room_for(stage, sequences)
+                models.release_unless_loaded(stage, sequences)
                 work = make_rows(options, models, stage, sequences, items, bar.update)
         for note, count in work.notes.items():
             log.info("%s: %s: %d of %d", stage.name, note, count, len(items))
@@ -52,7 +52,7 @@ def computing(options: Options) -> Iterator[Compute]:
             models.release()
 
 
-def _spread(
+def _compute_on_ray(
     options: Options,
     cluster: Cluster,
     stage: Stage,
@@ -70,16 +70,16 @@ def _spread(
     sizes, work = list[int](), Work()
 
     def jobs() -> Iterator[list[Item]]:
-        for job in in_lots(map(Item.fetched, items), Item.source, min(size, LARGEST_JOB)):
+        for job in in_chunks(map(Item.fetched, items), Item.source, min(size, LARGEST_JOB)):
             sizes.append(len(job))
             yield job
 
     with closing(cluster.map(build, jobs(), shares)) as results:
         for number, part in results:
             # A node that lacks the dataset is an error, and not a set of bad memes.
-            if part.out_of_reach:
+            if part.open_errors:
                 raise InputError(
-                    f"a Ray worker {part.out_of_reach[0]}. Every node needs the pictures under "
+                    f"a Ray worker {part.open_errors[0]}. Every node needs the pictures under "
                     "the same path."
                 )
             work.add(part)

@@ -9,7 +9,7 @@ from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.pipeline.stages.inputs import Digests, Keys, Unreadable, digest_texts
 from memefuse.pipeline.stages.stage import Stage
 
-NEVER_MADE = Unreadable("it has no earlier row")
+NO_EARLIER_ROW = Unreadable("it has no earlier row")
 
 
 class EarlierRows:
@@ -18,18 +18,18 @@ class EarlierRows:
         # Returns the texts that OCR gave in that release, by row.
         self.read_ocr: Callable[[], Mapping[int, str | Unreadable]] = dict
 
-    def in_place_of(self, stage: Stage, keys: Keys, columns: Collection[str]) -> Keys | None:
+    def fallback_keys(self, stage: Stage, keys: Keys, columns: Collection[str]) -> Keys | None:
         """The keys, each uncached one replaced by its earlier key. None if that is uncached too."""
-        if not (lacked := _lacking(stage, keys, columns)):
+        if not (lacked := _uncached(stage, keys, columns)):
             return keys
         pairs = zip(keys, self._keys(stage), strict=True)
         served = [earlier if key in lacked else key for key, earlier in pairs]
-        return None if NEVER_MADE in served or _lacking(stage, served, columns) else served
+        return None if NO_EARLIER_ROW in served or _uncached(stage, served, columns) else served
 
     def texts(self, stage: Stage, column: str) -> list[str | Unreadable]:
         keys = self._keys(stage)
         texts = stage.read_stored(keys, column)
-        return [texts.get(key, NEVER_MADE) if isinstance(key, str) else key for key in keys]
+        return [texts.get(key, NO_EARLIER_ROW) if isinstance(key, str) else key for key in keys]
 
     def _keys(self, stage: Stage) -> Keys:
         """The earlier keys: from each picture's unmarked digest, through the upstream stages."""
@@ -51,6 +51,6 @@ class EarlierRows:
         return [failed.get(key, key) for key in self._digests.keys(stage.extractor.reads, given)]
 
 
-def _lacking(stage: Stage, keys: Keys, columns: Collection[str]) -> set[object]:
+def _uncached(stage: Stage, keys: Keys, columns: Collection[str]) -> set[object]:
     missing = stage.store.missing((key for key in keys if isinstance(key, str)), columns)
     return {key for key in missing if key not in stage.store.failures}

@@ -12,7 +12,7 @@ from memefuse.pipeline.options import Options, cache_root, take_share
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
-from memefuse.pipeline.stages.dispatch import computing
+from memefuse.pipeline.stages.dispatch import open_compute
 from memefuse.pipeline.stages.inputs import Digests, failures_in
 from memefuse.pipeline.stages.plan import make_plan, recipe_for
 from memefuse.pipeline.stages.receipt import replay_receipt, write_receipt
@@ -80,7 +80,9 @@ def extract(
 
     cached = _run(job, dataset, recipe, features or stages, options)
     read = cached.ocr.results if cached.ocr else {}
-    return read | {name: result.after(read.get(name)) for name, result in cached.results.items()}
+    return read | {
+        name: result.merged_with(read.get(name)) for name, result in cached.results.items()
+    }
 
 
 def fill_cache(
@@ -107,7 +109,7 @@ def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
     """The dataset with OCR's text for each meme that has none, and whose picture can be read."""
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, None, root, options.precision, raw_text=True)
-    with computing(options) as compute:
+    with open_compute(options) as compute:
         scheduler = Scheduler(plan, dataset, Digests(dataset, root), compute)
         supply_texts(scheduler, [Scheduler.fill, Scheduler.warn_of_outputs])
     return scheduler.dataset
@@ -144,7 +146,7 @@ def _run(
 
     def run(recipe: Recipe, digests: Digests) -> CachedFeatures:
         plan = make_plan(dataset, recipe, names, root, options.precision, **planning)
-        with computing(options) as compute:
+        with open_compute(options) as compute:
             job(scheduler := Scheduler(plan, dataset, digests, compute))
         return scheduler.cached
 
@@ -157,11 +159,11 @@ def _run(
                 cached = run(recipe.with_ocr(NO_OCR), Digests(dataset, root))
                 log.warning("OCR is not used, because of this: %s", error)
                 return cached
-        advice = _way_round(error.cached) if recipe.features_built_in and not names else ""
+        advice = _workaround_advice(error.cached) if recipe.features_built_in and not names else ""
         raise InputError(f"{error}{advice}") from error
 
 
-def _way_round(cached: CachedFeatures) -> str:
+def _workaround_advice(cached: CachedFeatures) -> str:
     """Advice on which --features to train on, if an older cache lacks a newer default stage."""
     ready = [
         feature.stage if len(cached.stages[feature.stage].extractor.vectors) == 1 else str(feature)

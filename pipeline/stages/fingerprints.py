@@ -47,13 +47,13 @@ class Fingerprints:
             new: dict[Source, os.stat_result | None] = {}
             for source in sources:
                 status = _status(source) if memo and source else None
-                known.append(memo.recall(_place(source), status) if memo and status else None)
+                known.append(memo.recall(_memo_key(source), status) if memo and status else None)
                 if source and not known[-1] and source not in self._taken:
                     new.setdefault(source, status)
-            for (source, status), taken in zip(new.items(), _take_all([*new]), strict=True):
+            for (source, status), taken in zip(new.items(), _fingerprint_all([*new]), strict=True):
                 self._taken[source] = taken
                 if memo and status and isinstance(taken, str):
-                    memo.remember(_place(source), status, taken)
+                    memo.remember(_memo_key(source), status, taken)
         if memo and new:  # A whole dataset is hashed once, and no decoding may follow.
             stop_workers()
         return [each or self._taken[source] for each, source in zip(known, sources, strict=True)]
@@ -73,11 +73,11 @@ def _status(source: Source) -> os.stat_result | None:
         return None
 
 
-def _place(source: Source | None) -> str:
+def _memo_key(source: Source | None) -> str:
     return f"{source.container}\0{source}" if isinstance(source, Packed) else str(source)
 
 
-def _take_all(sources: Sequence[Source]) -> Iterator[str | Unreadable]:
+def _fingerprint_all(sources: Sequence[Source]) -> Iterator[str | Unreadable]:
     if not sources:
         return
     results = scan(_fingerprint, sources)
@@ -101,7 +101,7 @@ def _fingerprint(data: bytes, name: str, most_pixels: int) -> str:
         if is_tall(width, height) or is_tall(height, width):  # EXIF may rotate it.
             marks += TALL * is_tall(*decode_image(data, None, most_pixels).size)
     except ImageError as error:  # The stage that reads it will record why it fails.
-        wants_turn = isinstance(error, TooLarge) and most_pixels < MAX_PIXELS
-        if wants_turn or isinstance(error, TransientError):
+        needs_large_slot = isinstance(error, TooLarge) and most_pixels < MAX_PIXELS
+        if needs_large_slot or isinstance(error, TransientError):
             raise
     return digest_bytes(data) + marks

@@ -47,17 +47,17 @@ class Inference:
     def _run(self, batch: Batch) -> list[Rows]:
         done: list[Rows] = []
         while batch:
-            with self._turn() as is_alone:
+            with self._device_slot() as is_alone:
                 part = batch[: self._size]
                 if (columns := self._attempt(part, is_alone)) is None:
-                    self._make_room(len(part), is_alone)
+                    self._recover_from_oom(len(part), is_alone)
                     continue
             done.append(([key for key, _ in part], self._for_storing(columns)))
             batch = batch[len(part) :]
         return done
 
     @contextmanager
-    def _turn(self) -> Iterator[bool]:
+    def _device_slot(self) -> Iterator[bool]:
         """Wait for the device. Yields whether the batch is sure to have it to itself."""
         with self._change:
             self._change.wait_for(lambda: self._overlaps or not self._running)
@@ -84,7 +84,7 @@ class Inference:
                 ) from error
         return None
 
-    def _make_room(self, failed: int, was_alone: bool) -> None:
+    def _recover_from_oom(self, failed: int, was_alone: bool) -> None:
         """Recover from running out of memory: first stop overlapping batches, then halve them."""
         self._overlaps = False
         self._device.release()

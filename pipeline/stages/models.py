@@ -31,14 +31,14 @@ class Models:
         return sum((encoder.notes for encoder, _ in self._loaded.values()), Counter())
 
     def get(self, stage: Stage, sequences: Collection[str]) -> tuple[Encoder, "Device"]:
-        if (name := _name(stage, sequences)) not in self._loaded:
+        if (name := _model_key(stage, sequences)) not in self._loaded:
             self._loaded[name] = self._load(stage, sequences)
             stop_workers()  # The hashing workers were forked before torch was imported.
         return self._loaded[name]
 
-    def make_room_for(self, stage: Stage, sequences: Collection[str]) -> None:
+    def release_unless_loaded(self, stage: Stage, sequences: Collection[str]) -> None:
         """Release the models, unless this stage's is among them."""
-        if _name(stage, sequences) not in self._loaded:
+        if _model_key(stage, sequences) not in self._loaded:
             self.release()
 
     def release(self) -> None:
@@ -72,7 +72,7 @@ class Models:
             ) from error
 
 
-def _name(stage: Stage, sequences: Collection[str]) -> str:
+def _model_key(stage: Stage, sequences: Collection[str]) -> str:
     """A loaded model's key. Stages that differ only in which text they read share one model."""
     settings = stage.extractor.model_dump(exclude={"caption"})
     return f"{type(stage.extractor)} {settings} {sorted(sequences)} {stage.is_int8}"

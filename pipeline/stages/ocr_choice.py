@@ -61,7 +61,7 @@ def _is_worth_keeping(stage: Stage, digests: Digests) -> bool:
 
 def _stored_keys(stage: Stage, digests: Digests) -> Keys | None:
     """The memes' row keys, or None if the cache lacks any."""
-    return EarlierRows(digests).in_place_of(stage, digests.keys_for(stage.extractor), ["text"])
+    return EarlierRows(digests).fallback_keys(stage, digests.keys_for(stage.extractor), ["text"])
 
 
 def _is_default(recipe: StageRecipe) -> bool:

@@ -16,18 +16,18 @@ from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.imports import with_imports
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.ocr_choice import open_engine
-from memefuse.pipeline.stages.sharing import find_twins
+from memefuse.pipeline.stages.sharing import find_equivalent_stores
 from memefuse.pipeline.stages.stage import Source, Stage, open_stage
 
 log = logging.getLogger(__name__)
 
 
-class _LacksPart(Exception):
+class _MissingModality(Exception):
     def __init__(self, stage: str, part: str) -> None:
         self.stage, self.part = stage, part
 
 
-class _Unsuited(InputError):
+class _IncompatibleSource(InputError):
     """A stage cannot read what the stages before it give."""
 
 
@@ -42,7 +42,7 @@ class Plan:
     raw_text: bool = False  # Whether a head reads the text itself.
     # Called only if some memes lack text, with their digests: the engine may not be installed.
     open_ocr: Callable[[Digests], Stage] | None = None
-    _twins: dict[str, list[StageStore]] = field(default_factory=dict)
+    _equivalent_stores: dict[str, list[StageStore]] = field(default_factory=dict)
 
     @property
     def reads_text(self) -> bool:
@@ -58,12 +58,12 @@ class Plan:
     def stored_columns(self, name: str) -> list[str]:
         return list(dict.fromkeys([*self.stages[name].extractor.outputs, *self.sequences(name)]))
 
-    def twins(self, stage: Stage) -> list[StageStore]:
+    def equivalent_stores(self, stage: Stage) -> list[StageStore]:
         """The other stores that may hold this stage's rows. The cache is searched once."""
-        if stage.name not in self._twins:
+        if stage.name not in self._equivalent_stores:
             own = [other.store for other in self.stages.values()]
-            self._twins[stage.name] = find_twins(stage, own)
-        return self._twins[stage.name]
+            self._equivalent_stores[stage.name] = find_equivalent_stores(stage, own)
+        return self._equivalent_stores[stage.name]
 
     def add(self, stage: Stage, column: str) -> None:
         for source in stage.sources.values():
@@ -107,7 +107,9 @@ def make_plan(
 
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
         if name in readers:
-            raise _Unsuited(f"stage {name} reads itself: {' <- '.join((*readers, name))}.")
+            raise _IncompatibleSource(
+                f"stage {name} reads itself: {' <- '.join((*readers, name))}."
+            )
         # If named, OCR reads every picture.
         if name == OCR and recipe.ocr and dataset.has("image"):
             return open_ocr(Digests(dataset, root))
@@ -116,7 +118,7 @@ def make_plan(
             wanted = _select_sources(recipe, name)
             for part in extractor.reads:
                 if part not in wanted and not can_have(dataset, recipe, part):
-                    raise _LacksPart(name, part)
+                    raise _MissingModality(name, part)
             sources = {
                 part: Source(open_with_sources(feature.stage, (*readers, name)), feature.column)
                 for part, feature in wanted.items()
@@ -140,7 +142,7 @@ def make_plan(
         try:
             plan.add(open_with_sources(feature.stage, ()), feature.column)
             plan.features.append(feature)
-        except _LacksPart as lack:
+        except _MissingModality as lack:
             if keep_going:
                 plan.unavailable[feature.stage] = f"the dataset has no {lack.part}"
                 continue
@@ -155,7 +157,7 @@ def make_plan(
             if not keep_going:
                 raise
             plan.unavailable[feature.stage] = str(error)
-        except _Unsuited as error:
+        except _IncompatibleSource as error:
             if keep_going:
                 plan.unavailable[feature.stage] = str(error)
                 continue
@@ -177,7 +179,9 @@ def _select_sources(recipe: Recipe, name: str) -> dict[str, Feature]:
         try:
             [selected[part]] = recipe.select([source])
         except InputError as error:
-            raise _Unsuited(f"stage {name} reads {source}, and there is a fault: {error}") from None
+            raise _IncompatibleSource(
+                f"stage {name} reads {source}, and there is a fault: {error}"
+            ) from None
     return selected
 
 
@@ -188,6 +192,6 @@ def _check_sources(stage: Stage) -> None:
         signatures = {source.name: source.signature for source, _ in stage.sources.values()}
         stage.extractor.check_sources(signatures)
     except ModelError as error:
-        raise _Unsuited(f"stage {stage.name}: {error}") from error
-    if doubt := stage.extractor.doubt_sources(signatures):
-        log.warning("%s: %s", stage.name, doubt)
+        raise _IncompatibleSource(f"stage {stage.name}: {error}") from error
+    if warning := stage.extractor.doubt_sources(signatures):
+        log.warning("%s: %s", stage.name, warning)

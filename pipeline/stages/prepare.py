@@ -11,7 +11,7 @@ from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import PreparePicture
 from memefuse.pipeline.data.media.decoders import decode_pictures, read_sizes, start_workers
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
-from memefuse.pipeline.data.media.lots import in_lots
+from memefuse.pipeline.data.media.lots import in_chunks
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.stages.inputs import Item, read_upstream
 from memefuse.pipeline.stages.stage import Stage
@@ -35,20 +35,20 @@ def prepare_ahead(
     is_whole = "image" in stage.extractor.reads and not isinstance(encoder.prepare, PreparePicture)
     size = 1 if is_whole else min(PER_TASK, batch_size, math.ceil(len(items) / WORKERS))
     ahead = max(2 * WORKERS, 2 * batch_size // size)
-    for lot in _in_order(encoder, items):
-        tasks = _tasks(stage, lot, size)
+    for chunk in _sorted_chunks(encoder, items):
+        tasks = _tasks(stage, chunk, size)
         with closing(map_ahead(partial(_prepare, encoder), tasks, ahead)) as prepared:
             yield from prepared
 
 
-def _in_order(encoder: Encoder, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+def _sorted_chunks(encoder: Encoder, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     fetched = map(Item.fetched, items)  # Before sorting, since a table is read from front to back.
     if length := encoder.length:
         # Longest first, so that a batch too large for the device shows at once.
-        for lot in in_lots(fetched, Item.source, len(items)):
-            yield sorted(lot, key=lambda item: -length({"text": item.text}))
+        for chunk in in_chunks(fetched, Item.source, len(items)):
+            yield sorted(chunk, key=lambda item: -length({"text": item.text}))
     elif isinstance(encoder.prepare, PreparePicture) and encoder.prepare.by_shape:
-        yield from map(_by_shape, in_lots(fetched, Item.source, SORTED_TOGETHER))
+        yield from map(_by_shape, in_chunks(fetched, Item.source, SORTED_TOGETHER))
     else:
         yield items
 

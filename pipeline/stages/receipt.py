@@ -21,7 +21,7 @@ DIGESTS = {"image": "fingerprints", "text": "text"}  # The `Digests` attribute f
 
 def write_receipt(scheduler: Scheduler, root: Path) -> None:
     stages = scheduler.plan.stages.values()
-    if not scheduler.is_settled or any(stage.store.has_damage for stage in stages):
+    if not scheduler.is_complete or any(stage.store.has_damage for stage in stages):
         return
     if any(isinstance(stage.extractor, ImportedVectors) for stage in stages):
         return  # Their keys depend on meme ids, which a receipt does not cover.
@@ -31,7 +31,7 @@ def write_receipt(scheduler: Scheduler, root: Path) -> None:
     }
     with suppress(OSError):  # The cache is read-only, or a shard has just been merged.
         state = _state(scheduler, lambda store: store.shards)
-        receipt = {"state": state, "failures": failures, "doubts": scheduler.doubts}
+        receipt = {"state": state, "failures": failures, "doubts": scheduler.warnings}
         write_json(_path(scheduler, root), receipt, indent=None)
 
 
@@ -41,13 +41,13 @@ def replay_receipt(scheduler: Scheduler, root: Path) -> bool:
         receipt = json.loads(_path(scheduler, root).read_bytes())
         if receipt["state"] != _state(scheduler, lambda store: find_shards(store.folder)):
             return False
-        doubts = dict(receipt["doubts"])
+        warnings = dict(receipt["doubts"])
         failures = {name: dict(receipt["failures"][name]) for name in scheduler.plan.stages}
     except (OSError, ValueError, KeyError, TypeError):
         return False
     memes = scheduler.dataset.memes
     for name, failed in failures.items():
-        scheduler.warn(name, doubts.get(name))
+        scheduler.warn(name, warnings.get(name))
         scheduler.report_failures(name, {row: Unreadable(why) for row, why in failed.items()})
         listed = [(memes[row], why) for row, why in failed.items()]
         scheduler.cached.results[name] = StageResult(0, len(memes) - len(failed), listed)

@@ -61,11 +61,11 @@ class Scheduler:
         plan = self.plan
         self.cached = CachedFeatures(plan.features, plan.stages, {}, {}, {}, plan.unavailable)
         self.keys: dict[str, Keys] = {}  # By stage: each meme's row key, or why it has no row.
-        self.doubts: dict[str, str] = {}  # The warning about each stage's outputs.
-        self.is_settled = True  # Whether a rerun would have nothing left to try.
+        self.warnings: dict[str, str] = {}  # The warning about each stage's outputs.
+        self.is_complete = True  # Whether a rerun would have nothing left to try.
         self.earlier = EarlierRows(self.digests)
         self._texts: dict[str, Texts] = {}
-        self._told: dict[int, str] = {}
+        self._reported: dict[int, str] = {}
 
     def take_all(self, *steps: Step) -> None:
         """Run the steps on each stage in turn."""
@@ -80,7 +80,7 @@ class Scheduler:
             except InputError as error:
                 if not self.plan.keep_going:
                     raise
-                self.cached.give_up(name, str(error))
+                self.cached.mark_unavailable(name, str(error))
 
     def check(self, stage: Stage) -> None:
         """Fail before any stage runs, if this one has missing rows that it cannot compute."""
@@ -90,7 +90,7 @@ class Scheduler:
             stage.require_weights()
         except ModelError as error:
             keys = [] if stage.sources else self.digests.keys_for(stage.extractor)
-            if self.earlier.in_place_of(stage, keys, stage.extractor.outputs) is None:
+            if self.earlier.fallback_keys(stage, keys, stage.extractor.outputs) is None:
                 raise InputError(f"stage {stage.name}: {error}") from error
 
     def fill(self, stage: Stage) -> None:
@@ -104,10 +104,10 @@ class Scheduler:
         reasons = {key: known[key] for key in missing if key in known}
         if wanted := [key for key in missing if key not in reasons]:
             try:
-                work = self._make(stage, feed, wanted)
+                work = self._compute_missing(stage, feed, wanted)
             except (ModelError, InputError) as error:  # InputError, if the cache is read-only.
-                keys = self._serve_earlier(stage, keys, error)
-        self.is_settled &= work.failures.keys() <= stage.store.failures.keys()
+                keys = self._fall_back_to_earlier(stage, keys, error)
+        self.is_complete &= work.failures.keys() <= stage.store.failures.keys()
         self._record(stage, keys, reasons | work.failures, work)
 
     def verify(self, stage: Stage) -> None:
@@ -120,12 +120,14 @@ class Scheduler:
         """Warn of suspect outputs, such as OCR with no words, or an unsupported language."""
         if not stage.weights_absent:
             illegible = find_illegible(stage, self.keys[stage.name], self.dataset.memes)
-            doubt = describe_illegible(stage, illegible)
-            self.warn(stage.name, doubt or stage.extractor.doubt_outputs(partial(self.read, stage)))
+            warning = describe_illegible(stage, illegible)
+            self.warn(
+                stage.name, warning or stage.extractor.doubt_outputs(partial(self.read, stage))
+            )
 
-    def warn(self, name: str, doubt: str | None) -> None:
-        if doubt and name not in self.doubts:
-            log.warning("%s: %s", name, self.doubts.setdefault(name, doubt))
+    def warn(self, name: str, warning: str | None) -> None:
+        if warning and name not in self.warnings:
+            log.warning("%s: %s", name, self.warnings.setdefault(name, warning))
 
     def report(self, stage: Stage) -> None:
         """Warn of the memes that failed. It is an error if all did."""
@@ -139,13 +141,15 @@ class Scheduler:
                 f"stage {name}: no meme is usable. The first, {memes[0].id}: {failed[0].reason}."
             )
         new = [
-            (row, why.reason) for row, why in failed.items() if self._told.get(row) != why.reason
+            (row, why.reason)
+            for row, why in failed.items()
+            if self._reported.get(row) != why.reason
         ]
         for row, reason in new[:FAILURES_SHOWN]:
             log.warning("%s: meme %s failed: %s", name, memes[row].id, reason)
         if (more := len(new) - FAILURES_SHOWN) > 0:
             log.warning("%s: %d more failed; `memefuse features --json` lists all", name, more)
-        self._told = dict(new) | self._told
+        self._reported = dict(new) | self._reported
 
     def read(self, stage: Stage, column: str) -> Any:
         """Verify and read a column, for the memes that have a row."""
@@ -165,11 +169,11 @@ class Scheduler:
         upstream = {part: self.keys[source.name] for part, (source, _) in sources.items()}
         return Feed(stage, self.dataset, self.digests, upstream, captions)
 
-    def _make(self, stage: Stage, feed: Feed, wanted: list[str]) -> Work:
+    def _compute_missing(self, stage: Stage, feed: Feed, wanted: list[str]) -> Work:
         require_folder(stage.store.folder, "--cache", writable=True)
         columns = self.plan.stored_columns(stage.name)
-        for twin in self.plan.twins(stage):
-            copy_rows(twin, stage, wanted, columns)
+        for other in self.plan.equivalent_stores(stage):
+            copy_rows(other, stage, wanted, columns)
             wanted = stage.store.missing(wanted, columns)
         # Use the first of a picture's copies, so that a container is read from front to back.
         rows = {key: row for row, key in reversed([*enumerate(feed.keys)])}
@@ -188,9 +192,9 @@ class Scheduler:
         work.failures |= lost
         return work
 
-    def _serve_earlier(self, stage: Stage, keys: Keys, error: Exception) -> Keys:
+    def _fall_back_to_earlier(self, stage: Stage, keys: Keys, error: Exception) -> Keys:
         """An earlier release's keys for a stage that cannot run. Without them, raise `error`."""
-        served = self.earlier.in_place_of(stage, keys, self.plan.stored_columns(stage.name))
+        served = self.earlier.fallback_keys(stage, keys, self.plan.stored_columns(stage.name))
         if served is None or served is keys:
             if isinstance(error, ModelError):
                 message = f"stage {stage.name}: {error}"
@@ -203,7 +207,7 @@ class Scheduler:
             "them: %d (%s). They cannot be computed again here: %s",
             *(stage.name, len(ids), listing(ids, 3), error),
         )
-        self.is_settled = False
+        self.is_complete = False
         return served
 
     def _verify(self, stage: Stage, keys: Sequence[str], columns: Collection[str]) -> None:
@@ -220,7 +224,7 @@ class Scheduler:
         failures = [(self.dataset.memes[row], why.reason) for row, why in failed.items()]
         result = StageResult(work.computed, len(good) - work.computed, failures, work.seconds)
         self.keys[stage.name], cached.keys[stage.name] = keys, good
-        cached.results[stage.name] = result.after(cached.results.get(stage.name))
+        cached.results[stage.name] = result.merged_with(cached.results.get(stage.name))
 
 
 def _usable(keys: Keys) -> list[str]:

@@ -136,7 +136,7 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     except OSError as error:
         # A folder that exists without its files is still being written, so its pin does not apply.
         is_absent = isinstance(error, FileNotFoundError) and not recipe.find("model").is_dir()
-        if is_absent and (pinned := _recall(root, name)):
+        if is_absent and (pinned := _pinned_weights(root, name)):
             return _Weights(extractor, pinned, absent=True)
         raise unavailable(recipe.extractor, f"{error.filename}: {error.strerror}") from error
     if weights and digested:
@@ -144,7 +144,7 @@ def _find_own_weights(recipe: StageRecipe, root: Path) -> _Weights | None:
     return _Weights(extractor, weights) if weights else None
 
 
-def _recall(root: Path, name: str) -> str | None:
+def _pinned_weights(root: Path, name: str) -> str | None:
     """The weights that the cache pinned for this name while they could be read."""
     if len(known := {*read_pins(root, name).values()}) > 1:
         raise ModelError(
@@ -174,7 +174,7 @@ def _identify_repository(extractor: Extractor, folder: Path, root: Path) -> str:
             weights = FOLDER_MARK + digest_json({n: memo.digest(path) for n, path in files.items()})
     elif COMMIT.fullmatch(extractor.revision or "") and "/" in extractor.model:
         return name
-    elif pinned := _recall(root, name):
+    elif pinned := _pinned_weights(root, name):
         return pinned
     elif extractor.model.startswith((".", "/", "~")):
         raise unavailable(extractor, f"no folder {folder}")

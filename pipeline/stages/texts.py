@@ -31,7 +31,7 @@ def supply_texts(scheduler: Scheduler, steps: Sequence[Step]) -> None:
         cause = error.__cause__ if isinstance(error, StageError) else error
         raise StageError(f"stage {OCR}: {cause} {ADVICE}", cached, by_ocr=True) from error
     cached.ocr = reader.cached
-    scheduler.doubts |= reader.doubts
+    scheduler.warnings |= reader.warnings
     found = _by_row(rows, texts)
     cached.texts = {row: text for row, text in found.items() if isinstance(text, str)}
     scheduler.digests.supply_texts(found)

@@ -18,7 +18,7 @@ class Work:
     computed: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # By key, why it got no row.
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
-    out_of_reach: list[str] = field(default_factory=list)  # Errors from files that would not open.
+    open_errors: list[str] = field(default_factory=list)  # Errors from files that would not open.
     notes: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
@@ -39,7 +39,7 @@ class Work:
 
     def add(self, other: "Work") -> None:
         self.failures |= other.failures
-        self.out_of_reach += other.out_of_reach
+        self.open_errors += other.open_errors
         self.notes += other.notes
         for step, seconds in other.seconds.items():
             self.seconds[step] += seconds

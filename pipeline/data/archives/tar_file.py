@@ -22,7 +22,7 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
     spans: dict[str, tuple[int, int]] = {}
     try:
         with path.open("rb") as file:
-            _measure(path, file)
+            _check_limits(path, file)
             file.seek(0)
             with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
                 for entry in archive:
@@ -44,7 +44,7 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
         yield name, Span(path, offset, size, address, name.rpartition("/")[2])
 
 
-def _measure(path: Path, file: BinaryIO) -> None:
+def _check_limits(path: Path, file: BinaryIO) -> None:
     """Check the limits by seeking from header to header. tarfile would take a minute."""
     count = 0
     with suppress(ValueError):  # The blank final block, or damage that tarfile will report.

@@ -30,5 +30,5 @@ def read_rows(path: Path, source: Source, features: Mapping[str, Any] | None = N
             check_shape(path, len(rows) + len(batch), batch.num_columns)
             batch.validate(full=True)  # Arrow trusts a file's offsets, and bad ones would crash it.
             rows += columnar.read_batch(batch, path, len(rows) + 1, wrap)
-        columnar.name_classes(rows, features or columnar.features_of(stream.schema))
+        columnar.decode_class_labels(rows, features or columnar.features_of(stream.schema))
     return list(enumerate(rows, 1))

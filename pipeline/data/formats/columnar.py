@@ -29,13 +29,13 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except pyarrow.ArrowMemoryError:
-        raise too_much(path) from None
+        raise unpacks_too_large(path) from None
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path} is not readable {kind} ({cause}). Save it again.") from error
 
 
-def too_much(path: Path) -> InputError:
+def unpacks_too_large(path: Path) -> InputError:
     return too_large(path, f"unpacks to over {LARGEST_DOCUMENT // MB} MB beside its pictures")
 
 
@@ -63,7 +63,7 @@ def picture_columns(schema: "pyarrow.Schema") -> list[str]:
     return [field.name for field in schema if is_binary(field.type)]
 
 
-def part_of(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
+def picture_field(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
     """The `bytes` or the `path` of each picture, null where it has none."""
     import pyarrow
 
@@ -89,7 +89,7 @@ def read_batch(
     pictures = picture_columns(batch.schema)
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        values = (part_of(column, "path") if name in pictures else column).to_pylist()
+        values = (picture_field(column, "path") if name in pictures else column).to_pylist()
         for index, data in enumerate(_buffers(column) if name in pictures else ()):
             if data is not None:
                 picture = wrap(data, address(path, first + index, name), file_name(values[index]))
@@ -103,7 +103,7 @@ def _buffers(pictures: "pyarrow.Array") -> Iterator["pyarrow.Buffer | None"]:
     """A zero-copy view of each picture's bytes. A pyarrow scalar would copy them."""
     import pyarrow
 
-    column = part_of(pictures, "bytes")
+    column = picture_field(pictures, "bytes")
     if not pyarrow.types.is_binary(column.type):
         column = column.cast(pyarrow.large_binary())
     _, offsets, data = column.buffers()
@@ -122,7 +122,7 @@ def features_of(schema: "pyarrow.Schema") -> Mapping[str, Any]:
     return {}
 
 
-def name_classes(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> None:
+def decode_class_labels(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> None:
     """Replace class numbers with their names, since `datasets` may number hateful as 0."""
     for column, feature in features.items():
         if names := _class_names(feature):

@@ -26,7 +26,7 @@ def read_rows(path: Path, source: Source) -> Objects:
             for name in columnar.picture_columns(file.schema_arrow)
         }
         others = {i: leaf for i, leaf in enumerate(leaves) if i not in pictures.values()}
-        rows = _read_plain(path, file, others)
+        rows = _read_other_columns(path, file, others)
         for name, leaf in pictures.items():
             cells = zip(rows, _find_pictures(file, leaf), strict=True)
             for number, (row, (group, index, size)) in enumerate(cells, 1):
@@ -35,22 +35,24 @@ def read_rows(path: Path, source: Source) -> Objects:
                     where = columnar.address(path, number, name), columnar.file_name(given)
                     cell = ParquetCell(source, leaves[leaf], group, index, *where, size)
                     row[name] = PictureCell(given or "", cell)
-        columnar.name_classes(rows, columnar.features_of(file.schema_arrow))
+        columnar.decode_class_labels(rows, columnar.features_of(file.schema_arrow))
     return list(enumerate(rows, 1))
 
 
-def _read_plain(path: Path, file: "ParquetFile", leaves: dict[int, str]) -> list[dict[str, Any]]:
+def _read_other_columns(
+    path: Path, file: "ParquetFile", leaves: dict[int, str]
+) -> list[dict[str, Any]]:
     if not leaves:
         return [{} for _ in range(file.metadata.num_rows)]
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     stated = sum(group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves)
     if stated > LARGEST_DOCUMENT:
-        raise columnar.too_much(path)
+        raise columnar.unpacks_too_large(path)
     rows: list[dict[str, Any]] = []
     size, batches = 0, range(file.num_row_groups)
     for batch in file.reader.iter_batches(ROWS_AT_ONCE, batches, list(leaves), use_threads=False):
         if (size := size + batch.nbytes) > LARGEST_DOCUMENT:
-            raise columnar.too_much(path)
+            raise columnar.unpacks_too_large(path)
         rows += batch.to_pylist()
     return rows
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from memefuse.pipeline.data.formats.columnar import open_table, part_of
+from memefuse.pipeline.data.formats.columnar import open_table, picture_field
 from memefuse.pipeline.data.formats.limits import MB
 from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Source, file_of
 
@@ -26,7 +26,7 @@ def open_parquet(source: Source) -> "ParquetFile":
 
 def read_column(file: "ParquetFile", column: str, group: int) -> Iterator["pyarrow.Scalar"]:
     for batch in file.iter_batches(PICTURES_AT_ONCE, [group], [column], use_threads=False):
-        yield from part_of(batch.column(0), "bytes")
+        yield from picture_field(batch.column(0), "bytes")
 
 
 class ParquetCell(Packed):

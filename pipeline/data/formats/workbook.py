@@ -25,7 +25,7 @@ def read_sheets(path: Path, data: bytes) -> dict[str, list[list[Any]]]:
     try:
         if data.startswith(b"PK"):
             archive = zipfile.ZipFile(io.BytesIO(data))
-            if _measure(path, archive):
+            if _check_limits(path, archive):
                 data = _with_errors_as_text(archive)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return {
@@ -48,7 +48,7 @@ def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes:
     return copy.getvalue()
 
 
-def _measure(path: Path, archive: zipfile.ZipFile) -> bool:
+def _check_limits(path: Path, archive: zipfile.ZipFile) -> bool:
     """Enforce the size limits. Returns whether any cell holds an error."""
     parts, has_errors = _parts(archive), False
     size, cells, lengths = sum(part.file_size for part in parts), 0, list[int]()
@@ -65,7 +65,7 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> bool:
             ]
             continue
         has_errors = has_errors or bool(_ERROR_CELL.search(xml))
-        rows, columns, shared = _scan(xml, lengths)
+        rows, columns, shared = _scan_sheet(xml, lengths)
         size += shared
         if (cells := cells + rows * columns) > MOST_CELLS:
             fault = (
@@ -77,13 +77,13 @@ def _measure(path: Path, archive: zipfile.ZipFile) -> bool:
     return has_errors
 
 
-def _scan(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:
+def _scan_sheet(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:
     """A sheet's last row and column with content, and the length of the shared strings in it."""
     row = column = rows = columns = shared = 0
     for tag in _TAG.finditer(xml):
         kind, attributes, is_empty, value = tag.groups(b"")
         if place := _PLACE.search(attributes):
-            row, column = int(place[2]), _number(place[1])
+            row, column = int(place[2]), _column_number(place[1])
         else:  # Without a position, it follows the previous one.
             row, column = (row + 1, 0) if kind == b"row" else (row, column + 1)
         if kind == b"c" and not is_empty:
@@ -95,5 +95,5 @@ def _scan(xml: bytes, lengths: list[int]) -> tuple[int, int, int]:
 
 
 @cache
-def _number(column: bytes) -> int:
+def _column_number(column: bytes) -> int:
     return sum(26**power * (letter - 64) for power, letter in enumerate(column.upper()[::-1]))

@@ -8,7 +8,7 @@ from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.class_folders import read_folder_names
 from memefuse.pipeline.data.forms import folders, manifests, mmhs150k, saved_dataset
 from memefuse.pipeline.data.labels import meaning
-from memefuse.pipeline.data.layout import holds_manifest, holds_text_manifest, role_of
+from memefuse.pipeline.data.layout import holds_manifest, holds_unambiguous_manifest, role_of
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.table_files import TableFiles
@@ -27,7 +27,7 @@ class Form(Protocol):
 
 
 # These are tried first, since their files would be mistaken for ordinary manifests.
-_PARTICULAR: list[Form] = [saved_dataset, mmhs150k]
+_SPECIAL_FORMS: list[Form] = [saved_dataset, mmhs150k]
 
 
 def read_form(
@@ -42,7 +42,7 @@ def read_form(
 def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
     """Whether a folder holds more than loose pictures and their text sidecars."""
     form, path, files = _find_form(folder, chosen)
-    if files.tree.opens_archives or form in _PARTICULAR:
+    if files.tree.opens_archives or form in _SPECIAL_FORMS:
         return True
     return holds_manifest(files) if form is manifests else folders.has_records(path, files)
 
@@ -51,18 +51,18 @@ def _find_form(path: Path, chosen: Mapping[str, str]) -> tuple[Form, Path, Table
     if path.is_file():
         archives.refuse_solid(path)
         if archives.is_archive_name(path.name):
-            return _within(Tree(path, opens_archives=True), chosen)
+            return _find_form_in_archives(Tree(path, opens_archives=True), chosen)
     files = TableFiles(Tree(path if path.is_dir() else path.parent), chosen)
     form = _recognise(path, files)
     if form is folders and _is_packed(files.tree):
-        return _within(files.tree.opened(), chosen)
+        return _find_form_in_archives(files.tree.opened(), chosen)
     return form, path, files
 
 
 def _recognise(path: Path, files: TableFiles) -> Form:
-    form = next((form for form in _PARTICULAR if form.holds(path, files)), None)
+    form = next((form for form in _SPECIAL_FORMS if form.holds(path, files)), None)
     # A CSV manifest that someone has added beside such files takes precedence.
-    if form and not (path == files.tree.root and holds_text_manifest(files)):
+    if form and not (path == files.tree.root and holds_unambiguous_manifest(files)):
         return form
     return manifests if manifests.holds(path, files) else folders
 
@@ -82,7 +82,7 @@ def _is_packed(tree: Tree) -> bool:
         return False
 
 
-def _within(tree: Tree, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
+def _find_form_in_archives(tree: Tree, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
     """Find the form inside archives, skipping wrapper folders that name no split or class."""
     while inner := tree.only_folder(tree.root):
         if role_of(inner.name) or meaning(fold(inner.name)) is not None:

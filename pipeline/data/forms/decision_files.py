@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from memefuse.pipeline.data.columns import has_column, names_memes
+from memefuse.pipeline.data.columns import has_column, has_meme_columns
 from memefuse.pipeline.data.decided_pictures import find_pictures
 from memefuse.pipeline.data.decisions import (
     KEY,
@@ -81,7 +81,7 @@ def read(
     every: list[Row] = []
     for path in saved.paths:
         files.record(path, table := files.tables(path)[0])
-        every += read_rows(_as_written(table), "train", chosen)
+        every += read_rows(_unescaped(table), "train", chosen)
     _warn_of_other_files(saved.paths)
     _warn_of_corrections(every)
     rows, changed = _latest(every, lambda row: _key(row) or (row.image, row.text))
@@ -121,11 +121,11 @@ def _warn_of_corrections(rows: Iterable[Row]) -> None:
 def _has_labels(path: Path, files: TableFiles) -> bool:
     with suppress(InputError):
         headers = [table.header for table in files.tables(path)]
-        return any(names_memes(each, {}) and has_column(each, "label") for each in headers)
+        return any(has_meme_columns(each, {}) and has_column(each, "label") for each in headers)
     return False
 
 
-def _as_written(table: Table) -> Table:
+def _unescaped(table: Table) -> Table:
     """Undo the escaping that protects cells from a spreadsheet."""
     rows = [(n, {name: unescape(cell) for name, cell in row.items()}) for n, row in table.rows]
     return replace(table, rows=rows)

@@ -13,10 +13,10 @@ from memefuse.pipeline.data.img2dataset import is_shard_record
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import split_order
 from memefuse.pipeline.data.media.source import Packed
-from memefuse.pipeline.data.pictures import list_pictures, warn_of_others
+from memefuse.pipeline.data.pictures import list_pictures, warn_of_skipped_files
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.sidecars import Sidecars, pair_up
-from memefuse.pipeline.data.table import PictureCell, table_of
+from memefuse.pipeline.data.table import PictureCell, table_from_dicts
 from memefuse.pipeline.data.table_files import TableFiles, digest_rows
 from memefuse.pipeline.data.tables import SUFFIXES
 from memefuse.pipeline.errors import InputError, listing
@@ -51,15 +51,17 @@ def read(path: Path, files: TableFiles) -> list[Row]:
             f"{path} holds no manifest and no pictures. Add a file ending in {listing(SUFFIXES)}."
         )
     has_sidecars = any(map(sidecars.names, pictures))
-    others = sidecars.less_own(pictures, others)
-    warn_of_others(path, [o for o in others if not is_shard_record(o.name, tree.entries(o.parent))])
+    others = sidecars.without_sidecars(pictures, others)
+    warn_of_skipped_files(
+        path, [o for o in others if not is_shard_record(o.name, tree.entries(o.parent))]
+    )
 
     rows = [_read_sample(picture, sidecars) for picture in pictures]
     names = [picture.relative_to(path).parts for picture in pictures]
-    roles = {"image": "image"} | _fill_in(rows, names, path, files)
+    roles = {"image": "image"} | _fill_from_folders(rows, names, path, files)
     for row, picture, name in zip(rows, pictures, names, strict=True):
         row["image"] = PictureCell("/".join(name), tree.source(picture))
-    table = table_of(path, enumerate(rows, 1), "picture")
+    table = table_from_dicts(path, enumerate(rows, 1), "picture")
     table.roles.update(roles)
     if has_sidecars:
         files.digests["the files beside the pictures"] = digest_rows(table)
@@ -80,7 +82,7 @@ def _read_sample(picture: Path, sidecars: Sidecars) -> dict[str, Any]:
     return row
 
 
-def _fill_in(
+def _fill_from_folders(
     rows: list[dict[str, Any]], names: Sequence[Sequence[str]], path: Path, files: TableFiles
 ) -> dict[str, str]:
     """Fill in missing labels and splits from folder names. Returns `{"id": column}` or `{}`."""

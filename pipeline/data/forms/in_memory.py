@@ -16,7 +16,7 @@ from memefuse.pipeline.data.media.loader import as_shown
 from memefuse.pipeline.data.media.source import InMemory, Packed
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import PictureCell, table_of
+from memefuse.pipeline.data.table import PictureCell, table_from_dicts
 from memefuse.pipeline.data.table_files import TableFiles, digest_rows
 from memefuse.pipeline.errors import InputError
 
@@ -45,7 +45,7 @@ def read(data: object, files: TableFiles) -> list[Row]:
     rows: list[Row] = []
     for split, part in parts.items():
         path = Path(f"<{type(part).__name__}{f' {split}' if parts is data else ''}>")
-        table = table_of(path, enumerate(_read_objects(part, path), 1), "row")
+        table = table_from_dicts(path, enumerate(_read_objects(part, path), 1), "row")
         files.digests[str(path)] = digest_rows(table)
         if table.rows:
             rows += read_rows(find_roles(table, files.chosen), split_name(str(split)), files.chosen)
@@ -60,7 +60,7 @@ def _read_objects(data: Any, path: Path) -> list[dict[str, Any]]:
         rows = _read_batches((batch for table in tables for batch in table.to_batches()), path)
     elif hasattr(data, "to_batches"):
         rows = _read_batches(data.to_batches(), path)
-        columnar.name_classes(rows, columnar.features_of(data.schema))
+        columnar.decode_class_labels(rows, columnar.features_of(data.schema))
     elif hasattr(data, "to_dict") and hasattr(data, "columns"):
         levels = [name for name in data.index.names if name not in (None, *data.columns)]
         frame = data.reset_index(levels) if levels else data
@@ -70,7 +70,7 @@ def _read_objects(data: Any, path: Path) -> list[dict[str, Any]]:
         is_streamed = hasattr(data, "decode") and getattr(data, "features", None)
         rows = list(_read_dicts(data.decode(False) if is_streamed else data, path))
     if features := getattr(data, "features", None):
-        columnar.name_classes(rows, features.to_dict())
+        columnar.decode_class_labels(rows, features.to_dict())
     return rows
 
 

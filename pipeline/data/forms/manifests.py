@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from memefuse.pipeline.data.columns import count_known
+from memefuse.pipeline.data.columns import count_known_names
 from memefuse.pipeline.data.img2dataset import keep_downloaded
 from memefuse.pipeline.data.label_files import match_labels
 from memefuse.pipeline.data.layout import (
@@ -16,7 +16,7 @@ from memefuse.pipeline.data.layout import (
     split_name,
     split_of_file,
 )
-from memefuse.pipeline.data.rows import Row, drop_withheld, read_rows
+from memefuse.pipeline.data.rows import Row, clear_withheld_labels, read_rows
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tables import NoRows
@@ -46,7 +46,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     if not rows:
         raise InputError(f"{path} holds no memes. It needs a row for each.")
     if files.has_classes:
-        drop_withheld(rows)  # First, since a label file may hold the real labels.
+        clear_withheld_labels(rows)  # First, since a label file may hold the real labels.
     if path == root:
         labelled = {row.split for row in rows if row.label is not None}
         for split in dict.fromkeys(row.split for row in rows if row.split not in labelled):
@@ -64,12 +64,12 @@ def _choose_tables(
     tables: list[Table], chosen: Mapping[str, str], root: Path
 ) -> list[tuple[Table, str]]:
     """The tables of one file that hold memes, each with the split that its name gives it."""
-    usable = [table for table in tables if count_known(table.header, chosen)] or tables
+    usable = [table for table in tables if count_known_names(table.header, chosen)] or tables
     if named := [t for t in usable if t.unit == "item" and role_of(t.sheet or "")]:
         return [(table, split_name(table.sheet or "")) for table in named]
     if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
         return [(table, split_name(table.sheet or "")) for table in usable]
-    first = max(usable, key=lambda table: count_known(table.header, chosen))
+    first = max(usable, key=lambda table: count_known_names(table.header, chosen))
     if len(usable) > 1:
         log.warning("%s has several sheets, and only %r is read", first.path, first.sheet)
     return [(first, split_of_file(first.path, root) or "train")]

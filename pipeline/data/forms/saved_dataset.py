@@ -7,7 +7,7 @@ from memefuse.pipeline.data.formats import arrow
 from memefuse.pipeline.data.layout import ROLES, role_of, split_name, split_order
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import table_of
+from memefuse.pipeline.data.table import table_from_dicts
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
@@ -30,7 +30,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
             if (name := str(entry.get("filename"))) not in files.tree.entries(folder):
                 raise InputError(f"{folder / STATE} names {name}, which is not there. Copy it too.")
             shard = folder / name
-            table = table_of(
+            table = table_from_dicts(
                 shard, arrow.read_rows(shard, files.tree.source(shard), features), "row"
             )
             files.record(shard, table)

@@ -16,7 +16,7 @@ from PIL import Image
 from memefuse.pipeline.data.media import worker as workers
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, read_size
-from memefuse.pipeline.data.media.lots import in_lots
+from memefuse.pipeline.data.media.lots import in_chunks
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.media.source import Source, fetch, read_source
 from memefuse.pipeline.data.media.worker import Job, Worker
@@ -45,7 +45,7 @@ def decode_pictures(
     One worker decodes them all. `finish` runs in the caller's thread, while a large picture still
     holds its slot.
     """
-    return _ask_by_size(partial(_decode, transform), pictures, finish)
+    return _run_with_size_limit(partial(_decode, transform), pictures, finish)
 
 
 def scan(
@@ -56,18 +56,18 @@ def scan(
     Yields each fetched source with its result, in order and in constant memory.
     """
 
-    def ask(lot: list[Source]) -> Iterator[tuple[Source, Result | ImageError]]:
-        return zip(lot, _ask_by_size(partial(_scan, job), lot), strict=True)
+    def ask(chunk: list[Source]) -> Iterator[tuple[Source, Result | ImageError]]:
+        return zip(chunk, _run_with_size_limit(partial(_scan, job), chunk), strict=True)
 
     start_workers(math.ceil(length_hint(sources) / PER_SCAN))
-    lots = in_lots(map(fetch, sources), lambda source: source, PER_SCAN, BYTES_PER_SCAN)
+    lots = in_chunks(map(fetch, sources), lambda source: source, PER_SCAN, BYTES_PER_SCAN)
     for results in map_ahead(ask, lots):
         yield from results
 
 
 def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError]:
     """Each picture's width and height as it is stored, from its header alone."""
-    return _ask(_size, pictures)
+    return _run_in_worker(_size, pictures)
 
 
 def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image:
@@ -89,26 +89,26 @@ def start_workers(count: int) -> None:
 def stop_workers() -> None:
     """Stop the idle workers. A fork keeps alive all the memory that its parent had."""
     idle = _idle[os.getpid()]
-    while worker := _take(idle):
+    while worker := _pop_idle(idle):
         worker.stop()
 
 
-def _ask(job: Job, pictures: Sequence[object]) -> list[Any]:
+def _run_in_worker(job: Job, pictures: Sequence[object]) -> list[Any]:
     """Run a job in one worker. If it dies, retry the pictures one by one."""
     idle = _idle[os.getpid()]
-    worker = _take(idle) or Worker()
+    worker = _pop_idle(idle) or Worker()
     if (results := worker.ask(job, pictures)) is None:
         log.warning("a decode worker died, and a new one tries its pictures one by one")
         results = []
         for picture in pictures:
             worker = worker if worker.status is None else Worker()
-            results += worker.ask(job, [picture]) or [_died(worker)]
+            results += worker.ask(job, [picture]) or [_crash_error(worker)]
     if worker.status is None:
         idle.append(worker)
     return results
 
 
-def _ask_by_size(
+def _run_with_size_limit(
     job: Callable[[int, Any], Any],
     pictures: Sequence[object],
     finish: Callable[[Any], Any] = lambda result: result,
@@ -116,7 +116,7 @@ def _ask_by_size(
     """Run `job(most_pixels, picture)`. Large pictures are retried singly, in limited slots."""
 
     def ask(some: Sequence[object], most_pixels: int) -> list[Any]:
-        results = _ask(partial(job, most_pixels), some)
+        results = _run_in_worker(partial(job, most_pixels), some)
         return [each if isinstance(each, ImageError) else finish(each) for each in results]
 
     results = ask(pictures, LARGE_PIXELS)
@@ -127,14 +127,14 @@ def _ask_by_size(
     return results
 
 
-def _take(idle: list[Worker]) -> Worker | None:
+def _pop_idle(idle: list[Worker]) -> Worker | None:
     try:
         return idle.pop()
     except IndexError:
         return None
 
 
-def _died(worker: Worker) -> TransientError:
+def _crash_error(worker: Worker) -> TransientError:
     return TransientError(
         f"its decoder died twice (status {worker.status}): it crashed, ran out of memory, or took "
         f"over {workers.MOST_SECONDS:.0f} seconds"

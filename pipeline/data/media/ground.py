@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 WHITE = 255
-GROUNDS = (WHITE, 0, 128, 64, 192)  # Grey levels. The first on which nothing vanishes is used.
+BACKGROUNDS = (WHITE, 0, 128, 64, 192)  # Grey levels. The first on which nothing vanishes is used.
 JUDGED_PIXELS = 2_000_000  # A larger picture is shrunk to be judged.
 DRAWN = 16  # A pixel with no more alpha than this is part of no shape.
 # Contrast with the background, in grey levels. A shape vanishes if its mean is below FAINT and no
@@ -35,7 +35,7 @@ def choose_ground(image: Image.Image) -> int:
     areas = np.bincount(shapes)
     matters = (areas > SPECK) & (np.bincount(shapes, can_show) > 0)
     lost = {}
-    for ground in GROUNDS:
+    for ground in BACKGROUNDS:
         contrast = np.abs(grey - ground) * opacity
         is_faint = np.bincount(shapes, contrast) < FAINT * areas
         has_print = np.bincount(shapes, contrast >= CLEAR) > 0

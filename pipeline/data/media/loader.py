@@ -31,7 +31,7 @@ MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class Shown(NamedTuple):
+class Decoded(NamedTuple):
     image: Image.Image
     # Whether it differs from the baseline decoding that `LOADER_VERSION` stands for: what Pillow
     # opens unaided, at its first frame, with no colour profile, on a white background.
@@ -43,7 +43,7 @@ def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
-        return _show(_load(open_image(data)[0], data, name, most_pixels)).image
+        return _render(_load(open_image(data)[0], data, name, most_pixels)).image
 
 
 def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int], bool]:
@@ -53,7 +53,7 @@ def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int]
         size = image.size
         may_differ = image.has_transparency_data or may_be_animated(image) or find_transform(image)
         if may_differ and not is_revised:
-            is_revised = _show(_load(image, data, None, most_pixels)).is_revised
+            is_revised = _render(_load(image, data, None, most_pixels)).is_revised
         return size, is_revised
 
 
@@ -67,7 +67,7 @@ def as_shown(image: Image.Image) -> Image.Image:
     with _decoding():
         _check_size(image, MAX_PIXELS)
         frame = image.tell()  # If the caller has chosen a frame, use that one.
-        shown = _show(image if may_be_animated(image) and not frame else image.copy()).image
+        shown = _render(image if may_be_animated(image) and not frame else image.copy()).image
         if image.tell() != frame:
             image.seek(frame)
             image.load()
@@ -116,7 +116,7 @@ def _decode_truncated_jpeg(data: bytes, name: str | None) -> Image.Image:
     return image
 
 
-def _show(image: Image.Image) -> Shown:
+def _render(image: Image.Image) -> Decoded:
     """Choose the frame, apply EXIF rotation and the colour profile, and flatten transparency."""
     later = None
     if may_be_animated(image):
@@ -130,14 +130,14 @@ def _show(image: Image.Image) -> Shown:
     managed = to_srgb(image, transform) if transform else None
     if image.mode != "RGBA":
         image = managed or (image if image.mode == "RGB" else image.convert("RGB"))
-        return Shown(image, bool(later or managed))
+        return Decoded(image, bool(later or managed))
     if managed:
         managed.putalpha(image.getchannel("A"))
         image = managed
     ground = choose_ground(image)
     flat = Image.new("RGB", image.size, (ground,) * 3)
     flat.paste(image, mask=image)
-    return Shown(flat, bool(later or managed) or ground != WHITE)
+    return Decoded(flat, bool(later or managed) or ground != WHITE)
 
 
 def _upright(image: Image.Image) -> Image.Image:

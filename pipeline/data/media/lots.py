@@ -19,16 +19,16 @@ def take_lot(
     most_bytes: int | None = None,
 ) -> list[Item]:
     """The next `most` items, or fewer once their in-memory pictures reach `most_bytes`."""
-    lot, room = [], most_bytes or LOT_BYTES
+    chunk, room = [], most_bytes or LOT_BYTES
     for item in islice(items, most):
-        lot.append(item)
+        chunk.append(item)
         room -= source.size if isinstance(source := source_of(item), InMemory) else 0
         if room <= 0:
             break
-    return lot
+    return chunk
 
 
-def in_lots(
+def in_chunks(
     items: Iterable[Item],
     source_of: Callable[[Item], Source | None],
     most: int,

@@ -41,20 +41,20 @@ def _without_refused_metadata(png: bytes) -> bytes | None:
 
     Raising Pillow's limits instead would let a decompression bomb through.
     """
-    is_taken = _metadata_check(png)
+    is_accepted = _metadata_check(png)
     for kind, start, end in _chunks(png):
         if kind == b"fdAT":  # The first frame does not depend on what follows.
             break
-        if kind in PNG_METADATA and end <= len(png) and not is_taken(kind, start, end):
+        if kind in PNG_METADATA and end <= len(png) and not is_accepted(kind, start, end):
             return _without_texts(png, start)
     return None
 
 
 def _without_texts(png: bytes, refused: int) -> bytes:
     """Drop all metadata from the offset `refused` on, except a valid colour profile."""
-    kept, is_taken = bytearray(png[:refused]), _metadata_check(png)
+    kept, is_accepted = bytearray(png[:refused]), _metadata_check(png)
     for kind, start, end in _chunks(png, refused):
-        if kind not in PNG_METADATA or (kind == b"iCCP" and is_taken(kind, start, end)):
+        if kind not in PNG_METADATA or (kind == b"iCCP" and is_accepted(kind, start, end)):
             kept += png[start:end]
     return bytes(kept)
 
@@ -63,14 +63,14 @@ def _metadata_check(png: bytes) -> Callable[[bytes, int, int], bool]:
     """A test of whether Pillow accepts a chunk. It limits each one's size, and all texts' total."""
     parser = PngImagePlugin.PngStream(file := io.BytesIO(png))
 
-    def is_taken(kind: bytes, start: int, end: int) -> bool:
+    def is_accepted(kind: bytes, start: int, end: int) -> bool:
         try:
             parser.call(kind, file.seek(start + 8), end - start - 12)
         except (OSError, SyntaxError, ValueError, IndexError):
             return False
         return True
 
-    return is_taken
+    return is_accepted
 
 
 def _chunks(png: bytes, start: int = len(PNG_SIGNATURE)) -> Iterator[tuple[bytes, int, int]]:

@@ -56,7 +56,7 @@ class InMemory(Packed):
         return self.data
 
 
-class Unread(Packed):
+class FailedFetch(Packed):
     """A placeholder for a picture that could not be fetched. Reading it raises the same error."""
 
     def __init__(self, picture: Packed, error: OSError) -> None:
@@ -80,7 +80,7 @@ def fetch(source: Source) -> Source:
     try:
         return InMemory(source.read_bytes(), source.address, source.name)
     except OSError as error:
-        return Unread(source, error)
+        return FailedFetch(source, error)
 
 
 def file_of(source: Source) -> Path | None:

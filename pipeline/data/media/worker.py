@@ -71,21 +71,23 @@ def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for stream in (1, 2):  # What a library prints must not pass for an answer.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    said = BufferingHandler(capacity=10_000)
-    loader.log.handlers, loader.log.propagate = [said], False
+    log_buffer = BufferingHandler(capacity=10_000)
+    loader.log.handlers, loader.log.propagate = [log_buffer], False
     loader.log.setLevel(logging.WARNING)
     with suppress(EOFError):
         while True:
-            _answer(requests, answers, said)
+            _answer(requests, answers, log_buffer)
 
 
-def _answer(requests: IO[bytes], answers: IO[bytes], said: BufferingHandler) -> None:
+def _answer(requests: IO[bytes], answers: IO[bytes], log_buffer: BufferingHandler) -> None:
     job, pictures = pickle.load(requests)
     results = [_attempt(job, picture) for picture in pictures]
     # With this protocol, an array goes through the pipe with no copy of its own.
-    pickle.dump((results, [record.getMessage() for record in said.buffer]), answers, protocol=5)
+    pickle.dump(
+        (results, [record.getMessage() for record in log_buffer.buffer]), answers, protocol=5
+    )
     answers.flush()
-    said.flush()
+    log_buffer.flush()
 
 
 def _attempt(job: Job, picture: object) -> Any:
@@ -127,7 +129,7 @@ class _Fork:
             raise
         if not self.pid:
             try:
-                _leave_parent(their_input, their_output)
+                _detach_from_parent(their_input, their_output)
                 serve()
             finally:
                 os._exit(1)
@@ -148,7 +150,7 @@ class _Fork:
         return self._status
 
 
-def _leave_parent(requests: int, answers: int) -> None:
+def _detach_from_parent(requests: int, answers: int) -> None:
     """Detach a fork from its parent's terminal, signal handlers, files and threads."""
     # Or the collector would touch, and so copy, the parent's objects, and finalise some.
     gc.freeze()
