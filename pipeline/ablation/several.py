@@ -21,7 +21,6 @@ from memefuse.pipeline.report.tables import (
 from memefuse.pipeline.runs.ablation_folder import (
     COLUMNS,
     DATASETS,
-    REPORT_FILE,
     RESULTS_FILE,
     TRANSFER_COLUMNS,
     TRANSFER_FILE,
@@ -64,7 +63,7 @@ def ablate_several(
         cells, notes = run_transfer(suite, parts, request, outcomes)
         record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
 
-    from memefuse.pipeline.report.page import render_suite  # matplotlib takes a while to import.
+    from memefuse.pipeline.report.page import make_joint_report  # matplotlib is slow to import.
 
     places = [place for each in finished.values() for place in each.places]
     public, rows = without_folders([record, suite.rows], places)
@@ -73,14 +72,16 @@ def ablate_several(
         RESULTS_FILE: as_csv(rows, COLUMNS),
         "results.md": as_markdown(table, public["summary"]),
         "results.tex": as_latex(table),
-        REPORT_FILE: render_suite(public, rows, cells),
     }
     if cells:
         matrix = transfer_table(public, cells)
         texts[TRANSFER_FILE] = as_csv(cells, TRANSFER_COLUMNS)
         texts["results.md"] += f"\n{as_markdown(matrix)}"
         texts["results.tex"] += f"\n{as_latex(matrix)}"
-    write_folder(folder, record if request.memes else public, texts, {}, datasets[0].classes)
+    report = make_joint_report(public, rows, cells)
+    write_folder(
+        folder, record if request.memes else public, texts, report, {}, datasets[0].classes
+    )
     return Ablation(folder, rows, record)
 
 

@@ -183,7 +183,7 @@ def ablate_one(
         and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading},
     }
 
-    from memefuse.pipeline.report.page import render_report  # matplotlib takes a while to import.
+    from memefuse.pipeline.report.page import make_report  # matplotlib takes a while to import.
 
     places: list[str | Path] = [options.recipe, root, dataset.path, *recipe.local_paths()]
     places += [test_on.path] if test_on else []
@@ -198,11 +198,11 @@ def ablate_one(
         RESULTS_FILE: as_csv(rows, COLUMNS),
         "results.md": as_markdown(table, public["summary"]),
         "results.tex": as_latex(table),
-        REPORT_FILE: render_report(public, rows, details),
         LABELS_FILE: as_csv(suspects, LABELS_COLUMNS if memes else LABELS_COLUMNS[:-2]),
     }
     predictions = {name: scores.predictions() for name, scores in study.scores.items()}
-    write_folder(folder, record if memes else public, texts, predictions, dataset.classes)
+    report = make_report(public, rows, details)
+    write_folder(folder, record if memes else public, texts, report, predictions, dataset.classes)
     return Finished(Ablation(folder, rows, record), study, cached, places)
 
 

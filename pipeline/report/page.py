@@ -1,55 +1,74 @@
-"""An ablation's `report.html`."""
+"""An ablation's `report.html`, with its plots."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.report import plots
 from memefuse.pipeline.report.html import render
+from memefuse.pipeline.report.plot_files import Plot, plot_stems
 from memefuse.pipeline.report.tables import Record, score_table, transfer_table
+from memefuse.pipeline.runs.ablation_folder import Report
+from memefuse.pipeline.runs.plot_folder import PLOTS
 
-MATRICES = 3  # The transfer matrices that are drawn, of the first variants in rank.
-
-
-def render_report(record: Record, rows: Sequence[Record], details: Record) -> str:
-    """`details` has what the page shows beyond the record and the rows of results."""
-    title = METRIC_TITLES[record["metric"]]
-    context = {
-        **details,
-        **_comparison(record, rows, rows),
-        "curves": plots.curves(details["y"], details["shown"]),
-        "importance": {
-            n: plots.importance(each, title) for n, each in details["importance"].items()
-        },
-    }
-    return render("report.html", context)
+MOST_MATRICES = 3  # Transfer matrices: those of the top-ranked variants, and the baseline's.
 
 
-def render_suite(record: Record, rows: Sequence[Record], cells: Sequence[Record]) -> str:
-    """The page for several datasets. `cells` are the rows of `transfer.csv`, if there is one."""
-    means = [row for row in rows if row["dataset"] not in record["datasets"]]
+def make_report(record: Record, rows: Sequence[Record], details: Record) -> Report:
+    """The report on one dataset. `details` has what it shows beyond the record and the results."""
+    metric = METRIC_TITLES[record["metric"]]
+    stems = plot_stems("importance", details["importance"])
+    drawn = plots.curves(details["y"], details["shown"])
+    for name, losses in details["importance"].items():
+        drawn[stems[name]] = plots.importance(losses, metric)
+    context = {**details, "curves": [*plots.CURVES], "importance": stems}
+    return _report("report.html", record, rows, context, drawn)
+
+
+def make_joint_report(record: Record, rows: Sequence[Record], cells: Sequence[Record]) -> Report:
+    """The report on several datasets. `cells` are the rows of `transfer.csv`, if there is one."""
+    metric = METRIC_TITLES[record["metric"]]
     variants = [*dict.fromkeys(cell["variant"] for cell in cells)]
-    drawn = [name for name in variants if name in (*variants[: MATRICES - 1], record["baseline"])]
-    title = METRIC_TITLES[record["metric"]]
-    context = {
-        **_comparison(record, rows, means),
-        "transfer": transfer_table(record, cells) if cells else None,
-        "matrices": {
-            name: plots.transfer([cell for cell in cells if cell["variant"] == name], title)
-            for name in drawn
-        },
+    chosen = (*variants[: MOST_MATRICES - 1], record["baseline"])
+    stems = plot_stems("transfer", (name for name in variants if name in chosen))
+    drawn = {
+        stem: plots.transfer([cell for cell in cells if cell["variant"] == name], metric)
+        for name, stem in stems.items()
     }
-    return render("suite.html", context)
+    context = {"transfer": transfer_table(record, cells) if cells else None, "matrices": stems}
+    return _report("suite.html", record, rows, context, drawn)
 
 
-def _comparison(record: Record, rows: Sequence[Record], plotted: Sequence[Record]) -> Record:
-    ran, title = [row for row in plotted if row["rank"]], METRIC_TITLES[record["metric"]]
-    data = ["DATA..." if "datasets" in record else "DATA"]
-    return {
+def _report(
+    template: str,
+    record: Record,
+    rows: Sequence[Record],
+    context: Record,
+    drawn: Mapping[str, Plot],
+) -> Report:
+    """Add the comparison with which both kinds of report open. `drawn` has plots by file stem."""
+    datasets, metric = record.get("datasets", []), METRIC_TITLES[record["metric"]]
+    ran = [row for row in rows if row["rank"] and row["dataset"] not in datasets]
+    plotted, data = (f"mean {metric}", "DATA...") if datasets else (metric, "DATA")
+    drawn = {"differences": plots.differences(ran, plotted), **drawn}
+    svgs = {stem: plot.svg for stem, plot in drawn.items()}
+    context = {
+        **context,
         "record": record,
-        "metric": title,
+        "metric": metric,
         "ran": ran,
         "table": score_table(record, rows),
-        "command": shlex.join(["memefuse", "train", *data, *record["best"]["flags"]]),
-        "forest": plots.forest(ran, f"mean {title}" if "datasets" in record else title),
+        "command": shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
+        "svgs": svgs | {"differences": plots.wide_differences(ran, plotted)},
+        "plots_folder": PLOTS,
     }
+
+    def render_page(saved: Collection[str]) -> str:
+        return render(template, {**context, "saved": saved})
+
+    files = {
+        f"{stem}.{suffix}": content
+        for stem, plot in drawn.items()
+        for suffix, content in plot.files().items()
+    }
+    return Report(files, render_page)

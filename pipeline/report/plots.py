@@ -1,148 +1,174 @@
-"""The report's plots, as SVG whose words are text, so that the browser draws any script."""
+"""The plots of an ablation's report, sized for one column of a two-column paper."""
 
-import io
 import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.pipeline.report.plot_files import Plot, as_plot, as_svg, plot_style
+from memefuse.pipeline.report.tables import Record, one_line
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#222222", "#e69f00", "#cc79a7"]
+DASHES = ["-", "--", "-.", ":"]  # For a page that is printed in grey.
 VERDICT_COLOURS = {"better": "#009e73", "worse": "#d55e00", "within noise": "#667085"}
 GUIDE: dict[str, Any] = {"color": "#98a2b3", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
-STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "memefuse",  # The same results give the same page.
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
+COLUMN_WIDTH, PAGE_WIDTH, LINE_HEIGHT = 3.3, 7.6, 0.135  # Inches.
+# The characters in a line of a name: beside an axis, where it has a whole line, and in all.
+SHORT_LINE, LONG_LINE, LONGEST_NAME = 22, 44, 120
+CURVES = {
+    "roc": ("ROC", "false positive rate", "true positive rate"),
+    "precision-recall": ("Precision-recall", "recall", "precision"),
+    "calibration": ("Calibration", "predicted probability", "observed frequency"),
 }
-LONGEST_LABEL = 48
 CALIBRATION_BINS = 10
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(STYLE)
-        # matplotlib only measures the words, so it does not matter that its font lacks a letter.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+def differences(rows: Sequence[Record], metric: str) -> Plot:
+    """A forest plot: each variant's difference from the baseline, with its interval."""
+    names = [_wrap(row["variant"], SHORT_LINE) for row in rows]
+    with plot_style(names):
+        return as_plot(_forest(rows, names, f"{metric}:\ndifference from baseline", COLUMN_WIDTH))
 
 
-@styled()
-def forest(rows: Sequence[Mapping[str, Any]], title: str) -> str:
-    """Each variant's difference from the baseline, with its interval."""
-    figure = Figure((8.6, 0.7 + 0.23 * len(rows)))
-    axes = figure.subplots()
-    for place, row in enumerate(rows):
-        if row["difference"] is None:
-            axes.plot(0, place, "D", color=COLOURS[1], markersize=5)
-        elif row["verdict"] is None:
-            axes.plot(
-                row["difference"], place, "o", color=COLOURS[1], markersize=5, fillstyle="none"
+def wide_differences(rows: Sequence[Record], metric: str) -> str:
+    """The same plot as SVG, as wide as the table that it stands beside in the page."""
+    names = [_wrap(row["variant"], LONG_LINE) for row in rows]
+    with plot_style(names):
+        return as_svg(_forest(rows, names, f"{metric}: difference from baseline", PAGE_WIDTH))
+
+
+def curves(y: Integers, probabilities: Mapping[str, Floats]) -> dict[str, Plot]:
+    """Each of `CURVES`, with a line per variant. More than two classes are micro-averaged."""
+    names = [_wrap(name, LONG_LINE) for name in probabilities]
+    with plot_style(names):
+        figures = {kind: _unit_square(*titles, names) for kind, titles in CURVES.items()}
+        roc, precision_recall, calibration = (figure.axes[0] for figure in figures.values())
+        for colour, dashes, proba in zip(COLOURS, DASHES, probabilities.values(), strict=False):
+            line: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1.2}
+            columns = [1] if proba.shape[1] == 2 else list(range(proba.shape[1]))
+            truth, scores = (y[:, None] == columns).ravel(), proba[:, columns].ravel().clip(0, 1)
+            roc.plot(*roc_curve(truth, scores)[:2], **line)
+            precision, recall, _ = precision_recall_curve(truth, scores)
+            precision_recall.step(recall, precision, where="post", **line)
+            bins = int(np.clip(len(truth) // 20, 2, CALIBRATION_BINS))
+            observed, predicted = calibration_curve(truth, scores, n_bins=bins, strategy="quantile")
+            calibration.plot(predicted, observed, marker="o", markersize=3, **line)
+        for figure in figures.values():
+            figure.legend(figure.axes[0].lines, names, loc="lower center", frameon=False)
+        precision_recall.axhline(truth.mean(), **GUIDE)
+        for axes in (roc, calibration):
+            axes.plot([0, 1], [0, 1], **GUIDE)
+        return {kind: as_plot(figure) for kind, figure in figures.items()}
+
+
+def importance(losses: Mapping[str, float], metric: str) -> Plot:
+    """Permutation importance: a bar for each feature's loss, with the largest on top."""
+    ranked = sorted(losses, key=losses.__getitem__, reverse=True)
+    names = [_wrap(name, SHORT_LINE) for name in ranked]
+    with plot_style(names):
+        figure, axes, places = _named_rows(names, f"{metric} lost\nwhen shuffled", COLUMN_WIDTH)
+        values = [losses[name] for name in ranked]
+        axes.barh(places, values, LINE_HEIGHT, color=COLOURS[0])
+        for place, value in zip(places, values, strict=True):
+            # To the right of a negative bar too, so that it does not run into the names.
+            axes.annotate(
+                f"{value:z.3f}",
+                (max(value, 0), place),
+                (3, 0),
+                "data",
+                "offset points",
+                va="center",
             )
+        return as_plot(figure)
+
+
+def transfer(cells: Sequence[Record], metric: str) -> Plot:
+    """One variant's transfer matrix, from its cells row by row, on a fixed scale of colours."""
+    datasets = [*dict.fromkeys(cell["trained_on"] for cell in cells)]
+    count, names = len(datasets), [_wrap(name, SHORT_LINE // 2) for name in datasets]
+    means = np.array([cell["mean"] for cell in cells], float).reshape(count, -1)
+    lines = max(map(_lines, names))
+    # Above three datasets, the cells' figures need more than a column's width.
+    width = max(COLUMN_WIDTH, 1.05 + 0.75 * count)
+    height = 0.55 + LINE_HEIGHT * (lines + count * (max(lines, 2) + 1.2))
+    with plot_style(names):
+        figure = Figure((width, height), layout="constrained")
+        axes = figure.subplots()
+        axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1, edgecolors="white")
+        for cell, (row, column) in zip(cells, np.ndindex(means.shape), strict=True):
+            colour = "white" if means[row, column] > 0.8 else COLOURS[1]
+            style: dict[str, Any] = {"ha": "center", "color": colour, "in_layout": False}
+            centre = column + 0.5, row + 0.5
+            mean = "no memes" if cell["mean"] is None else f"{cell['mean']:.3f}"
+            axes.text(*centre, mean, va="center" if cell["low"] is None else "bottom", **style)
+            if cell["low"] is not None:
+                interval = f"{cell['low']:.2f} to {cell['high']:.2f}"
+                axes.annotate(
+                    interval, centre, (0, -2), "data", "offset points", va="top", size=7, **style
+                )
+        axes.set_xticks(np.arange(count) + 0.5, names)
+        axes.set_yticks(np.arange(count) + 0.5, names)
+        axes.set(title=metric, xlabel="tested on", ylabel="trained on", ylim=(count, 0))
+        axes.set_frame_on(False)
+        axes.tick_params(length=0)
+        return as_plot(figure)
+
+
+def _forest(rows: Sequence[Record], names: Sequence[str], label: str, width: float) -> Figure:
+    figure, axes, places = _named_rows(names, label, width)
+    for place, row in zip(places, rows, strict=True):
+        if row["difference"] is None:
+            axes.plot(0, place, "D", color=COLOURS[1], markersize=4)
+        elif row["verdict"] is None:
+            axes.plot(row["difference"], place, "o", color=COLOURS[1], markersize=4, mfc="none")
         else:
             colour = VERDICT_COLOURS[row["verdict"]]
             axes.plot([row["difference_low"], row["difference_high"]], [place] * 2, color=colour)
-            axes.plot(row["difference"], place, "o", color=colour, markersize=5)
-    axes.axvline(0, **GUIDE)
-    axes.set_yticks(range(len(rows)), [_short(row["variant"]) for row in rows])
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=f"{title}, less the baseline's")
+            axes.plot(row["difference"], place, "o", color=colour, markersize=4)
     axes.grid(axis="y", color="#eef0f3")
-    return _svg(figure)
+    return figure
 
 
-@styled()
-def curves(y: Integers, shown: Mapping[str, Floats]) -> str:
-    """ROC, precision-recall and calibration. With more than two classes, they are pooled."""
-    figure = Figure((8.6, 3.4))
-    roc, precision_recall, calibration = figure.subplots(1, 3)
-    lines = []
-    for colour, proba in zip(COLOURS, shown.values(), strict=False):
-        columns = [1] if proba.shape[1] == 2 else list(range(proba.shape[1]))
-        real, scores = (y[:, None] == columns).ravel(), proba[:, columns].ravel().clip(0, 1)
-        lines += roc.plot(*roc_curve(real, scores)[:2], color=colour)
-        precision, recall, _ = precision_recall_curve(real, scores)
-        precision_recall.step(recall, precision, color=colour, where="post")
-        bins = int(np.clip(len(real) // 20, 2, CALIBRATION_BINS))
-        observed, claimed = calibration_curve(real, scores, n_bins=bins, strategy="quantile")
-        calibration.plot(claimed, observed, "o-", color=colour, markersize=3)
-    precision_recall.axhline(real.mean(), **GUIDE)
-    for axes in (roc, calibration):
-        axes.plot([0, 1], [0, 1], **GUIDE)
-    frame = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), "aspect": 1}
-    roc.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate", **frame)
-    precision_recall.set(title="Precision-recall", xlabel="recall", ylabel="precision", **frame)
-    calibration.set(title="Calibration", xlabel="probability given", ylabel="share found", **frame)
-    names = [_short(name) for name in shown]
-    figure.legend(
-        lines,
-        names,
-        loc="outside lower center",
-        ncols=2 if sum(map(len, names)) > 90 else 4,
-        frameon=False,
-    )
-    return _svg(figure)
-
-
-@styled()
-def importance(losses: Mapping[str, float], title: str) -> str:
-    ranked = sorted(losses, key=losses.__getitem__)
-    figure = Figure((8.6, 0.7 + 0.25 * len(ranked)))
+def _named_rows(names: Sequence[str], label: str, width: float) -> tuple[Figure, Axes, Floats]:
+    """Empty axes with a row for each name, from the top down, and the rows' y coordinates."""
+    heights = LINE_HEIGHT * (np.array([_lines(name) for name in names]) + 0.45)
+    places, total = heights.cumsum() - heights / 2, heights.sum()
+    figure = Figure((width, total + 0.35 + LINE_HEIGHT * _lines(label)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(range(len(ranked)), [losses[name] for name in ranked], 0.6, color=COLOURS[0])
-    axes.bar_label(bars, fmt="{:z.3f}", padding=3)
-    axes.set_yticks(range(len(ranked)), map(_short, ranked))
+    axes.set_yticks(places, names)
+    axes.set(ylim=(total, 0), xlabel=label)
+    axes.locator_params("x", nbins=4 if width == COLUMN_WIDTH else 9, steps=[1, 2, 5, 10])
     axes.axvline(0, **GUIDE)
-    axes.use_sticky_edges = False
-    axes.margins(x=0.1)
-    axes.set_xlabel(f"{title} lost when the feature is shuffled")
-    return _svg(figure)
+    return figure, axes, places
 
 
-@styled()
-def transfer(cells: Sequence[Mapping[str, Any]], title: str) -> str:
-    """One variant's matrix, from its cells row by row. All variants share one scale of colours."""
-    names = [*dict.fromkeys(cell["trained_on"] for cell in cells)]
-    means = np.array([cell["mean"] for cell in cells], float).reshape(len(names), -1)
-    figure = Figure((8.6, 0.9 + 0.55 * len(names)))
-    axes = figure.subplots()
-    mesh = axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1, edgecolors="white")
-    for cell, (row, column) in zip(cells, np.ndindex(means.shape), strict=True):
-        label = "no memes" if cell["mean"] is None else f"{cell['mean']:.3f}"
-        label += "" if cell["low"] is None else f"\n{cell['low']:.2f} to {cell['high']:.2f}"
-        colour = "white" if means[row, column] > 0.8 else COLOURS[1]
-        axes.text(column + 0.5, row + 0.5, label, ha="center", va="center", color=colour)
-    ticks, labels = np.arange(len(names)) + 0.5, [*map(_short, names)]
-    axes.set_xticks(ticks, [textwrap.fill(label, 90 // len(names)) for label in labels])
-    axes.set_yticks(ticks, labels)
-    axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(names), 0), frame_on=False)
-    axes.tick_params(length=0)
-    figure.colorbar(mesh, label=title, aspect=4 * len(names), pad=0.02)
-    return _svg(figure)
-
-
-def _short(name: str) -> str:
-    name = textwrap.shorten(name, 10 * LONGEST_LABEL)  # On one line.
-    return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
-
-
-def _svg(figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+def _unit_square(title: str, xlabel: str, ylabel: str, legend: Sequence[str]) -> Figure:
+    """Axes from 0 to 1 above room for the legend. Fixed margins save the time of a layout."""
+    left, side, top = 0.55, 2.5, 0.28
+    bottom = 0.55 + LINE_HEIGHT * sum(_lines(name) + 0.3 for name in legend)
+    height, limits = bottom + side + top, (-0.02, 1.02)
+    figure = Figure((COLUMN_WIDTH, height))
+    axes = figure.add_axes(
+        (left / COLUMN_WIDTH, bottom / height, side / COLUMN_WIDTH, side / height)
     )
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=limits, ylim=limits)
+    axes.set_title(title, y=1)
+    axes.xaxis.set_label_coords(0.5, -0.11)
+    axes.yaxis.set_label_coords(-0.14, 0.5)
+    return figure
+
+
+def _wrap(name: str, width: int) -> str:
+    name = one_line(name)
+    return textwrap.fill(name[:LONGEST_NAME] + "…" * (len(name) > LONGEST_NAME), width)
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1

@@ -1,17 +1,18 @@
 """An ablation's folder. docs/ablation.md gives its format."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from memefuse.cache import write_atomically, write_json
+from memefuse.cache import digest_bytes, write_atomically, write_json
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.runs.folders import default_folders, file_stems, lock, read_record, stamp
+from memefuse.pipeline.runs.plot_folder import remove_plots, writable_plots, write_plots
 from memefuse.pipeline.runs.predictions import Predictions, Table
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,13 @@ TABLES = {
 READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
 
 
+class Report(NamedTuple):
+    """`report.html` and the files of its plots."""
+
+    plots: Mapping[str, bytes]  # By file name.
+    render: Callable[[Collection[str]], str]  # The page, with links to these of the files.
+
+
 def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any]) -> Path:
     """`out`, or else the first default one that holds no ablation of other memes or labels."""
     if out:
@@ -71,20 +79,28 @@ def write_folder(
     folder: Path,
     record: Mapping[str, Any],
     texts: Mapping[str, str],
+    report: Report,
     predictions: Mapping[str, Predictions],
     classes: Sequence[str],
 ) -> None:
-    """Write each variant's predictions, and the `texts` by their file names.
+    """Write each variant's predictions, the report with its plots, and the `texts` by file name.
 
     Meanwhile the record has no results, so one that has them belongs to the files beside it.
     """
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
-        earlier = require_room(folder, record["dataset"]).get("predictions", {})
+        previous = require_room(folder, record["dataset"])
+        earlier = previous.get("predictions", {})
         for file in files.values():
             require_own(folder / PREDICTIONS / file, SCORES)
-        begun = {"format": FORMAT, **stamp(), "dataset": record["dataset"]}
+        begun: dict[str, Any] = {"format": FORMAT, **stamp(), "dataset": record["dataset"]}
+        plots = writable_plots(folder, previous, report.plots)
+        texts = {**texts, REPORT_FILE: report.render(plots.keys())}
+        # In this order, the record names every plot of memefuse's whenever the process is killed.
+        remove_plots(folder, previous)
+        begun["plots"] = {name: digest_bytes(data) for name, data in plots.items()}
         write_json(folder / RECORD_FILE, {**begun, "predictions": earlier | files})
+        write_plots(folder, plots)
         for file in {*earlier.values()} - {*files.values()}:
             if starts_as(path := folder / PREDICTIONS / Path(file).name, SCORES):
                 path.unlink()

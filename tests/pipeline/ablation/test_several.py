@@ -15,6 +15,8 @@ from memefuse.pipeline import import_features, read_dataset
 
 from helpers import make_dataset, read_csv, save_picture, scores, write_csv
 
+pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
+
 WORDS = {"first": ("apple", "pear"), "second": ("apple", "pear"), "opposite": ("pear", "apple")}
 NGRAM = ("--head", "ngram", "--set", "c=10.0")
 
@@ -77,7 +79,7 @@ def test_each_dataset_has_the_figures_of_its_own_ablation_and_counts_equally(run
     assert second["low"] < mean["low"] < mean["mean"] < mean["high"]
     assert [r["dataset"] for r in read_csv(Path("out/results.csv"))] == [d for _, d in rows]
     assert "variant & first & second & mean AUROC" in Path("out/results.tex").read_text()
-    links = re.findall(r'<a href="(.*?)"', Path("out/report.html").read_text())
+    links = re.findall(r'<li><a href="(.*?)"', Path("out/report.html").read_text())
     assert len(links) == 2 and all(Path("out", link).exists() for link in links)
     assert run("ablate", *paths, *flags).json["trained"] == []
 
@@ -221,6 +223,7 @@ def test_classes_that_differ_are_refused_with_a_way_that_works(run, three, comma
     assert run(command, three[1], "mapped.toml", *NGRAM).code == 0
 
 
+@pytest.mark.empty_cache
 def test_mistakes_are_refused_before_any_work(run, three, cache):
     assert "two datasets or more" in run("ablate", three[0], "--transfer").error
     assert "--transfer" in run("ablate", *three, "--test-on", three[0]).error
