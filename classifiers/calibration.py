@@ -93,9 +93,8 @@ def calibrate_threshold(threshold: float | None, calibration: Calibration | None
 
 
 def _log_proba(proba: Floats, calibration: Calibration) -> Floats:
-    logits: Floats = calibration["scale"] * np.log(
-        proba.clip(min=MIN_PROBABILITY), dtype=np.float64
-    )
+    floored = proba.clip(min=MIN_PROBABILITY)
+    logits: Floats = calibration["scale"] * np.log(floored, dtype=np.float64)
     logits[:, 1] += calibration["shift"]
     logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
     return logits

@@ -43,9 +43,8 @@ class Answerer:
         """
         picture = Image.linear_gradient("L").convert("RGB")
         tokenised = self._questions.tokenise(picture, "good morning")
-        whole = self._device.run(partial(self._apart, tokenised.endings[:1]), **tokenised.first)[0][
-            -1
-        ]
+        reference = partial(self._apart, tokenised.endings[:1])
+        whole = self._device.run(reference, **tokenised.first)[0][-1]
         try:
             shared = self.answer(tokenised)[0][-1]
         except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:

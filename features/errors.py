@@ -11,5 +11,13 @@ class ModelError(Exception):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an exception means that the CPU or the device ran out of memory.
+
+    Args:
+        error: Any exception.
+
+    Returns:
+        True if it does, whichever library raised it.
+    """
     is_torchs = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
     return is_torchs or type(error).__name__ in ("MemoryError", "OutOfMemoryError")

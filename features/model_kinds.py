@@ -25,9 +25,8 @@ def read_config(extractor: Extractor) -> Any:
 def wrong_kind(extractor: Extractor, config: Any, kind: str) -> ModelError:
     """The error for a model that the extractor named `kind` cannot use."""
     others = [f'"{name}"' for name, takes in _ACCEPTS.items() if name != kind and takes(config)]
-    what = f"{config.model_type} model" + "".join(
-        f" ({name})" for name in _architectures(config)[:1]
-    )
+    saved_as = "".join(f" ({name})" for name in _architectures(config)[:1])
+    what = f"{config.model_type} model{saved_as}"
     way_out = "No other takes it either, so choose another `model`."
     if others:
         way_out = f"Set the stage's `extractor` to {' or '.join(others)}."

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr
 
 from memefuse.classifiers.auto.blend import fit_blend, to_logits
 from memefuse.classifiers.auto.search import MEMBERS, Candidate, Search
-from memefuse.classifiers.base import FusedHead, Head, Validation, under
+from memefuse.classifiers.base import FusedHead, Head, Validation, select_prefix
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors, join, take
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import as_vectors, check_widths
@@ -135,7 +135,9 @@ class AutoHead(Head):
         logits = arrays["bias"]
         for number, member in enumerate(self._facts["members"]):
             record = member["model"]
-            head = MEMBERS[record["head"]].from_state(record, under(arrays, f"member{number}/"))
+            head = MEMBERS[record["head"]].from_state(
+                record, select_prefix(arrays, f"member{number}/")
+            )
             proba = head.predict_proba({n: b for n, b in inputs.items() if n in member["features"]})
             logits = logits + member["weight"] * to_logits(proba)
         probabilities: Floats = softmax(logits, axis=1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from memefuse.classifiers.base import Arrays, Head, Validation, under
+from memefuse.classifiers.base import Arrays, Head, Validation, select_prefix
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class NetworkHead(Head):
         arrays = self._fitted_arrays()
         if self._network is None:
             self._network = self._build(self._facts["classes"])
-        examples, network = self._examples(inputs), self._network.to(self._bench.device)
+        examples, network = self._examples(inputs), self._network.to(self._fine_tuning.device)
         logits = []
         for index in range(self.seeds):
             network.load_state_dict(_tensors(arrays, START) | _tensors(arrays, f"seed{index}/"))
@@ -97,7 +97,7 @@ class NetworkHead(Head):
         torch.manual_seed(seed)
         network = self._build(self._facts["classes"])
         network.load_state_dict(network.state_dict() | _tensors(self._arrays, START))
-        network.to(self._bench.device)
+        network.to(self._fine_tuning.device)
         groups: dict[tuple[float, float], list[Any]] = {}
         for name, weight in network.named_parameters():
             if weight.requires_grad:
@@ -113,9 +113,9 @@ class NetworkHead(Head):
             seed,
             self.patience,
             decays=self.fine_tunes,
-            mixed_precision=self.fine_tunes and has_bfloat16(self._bench.device),
+            mixed_precision=self.fine_tunes and has_bfloat16(self._fine_tuning.device),
         )
-        show = self._bench.show if self.fine_tunes else None
+        show = self._fine_tuning.show if self.fine_tunes else None
         return Loop(network, optimiser, schedule, show).fit(train, held_out)
 
     def _labelled(self, inputs: Inputs, y: Integers) -> "Labelled":
@@ -127,4 +127,4 @@ class NetworkHead(Head):
 def _tensors(arrays: Arrays, prefix: str) -> "dict[str, Tensor]":
     import torch
 
-    return {name: torch.from_numpy(array) for name, array in under(arrays, prefix).items()}
+    return {name: torch.from_numpy(array) for name, array in select_prefix(arrays, prefix).items()}

@@ -86,7 +86,7 @@ class TuningHead(NetworkHead):
     def check(self, features: Sequence[str]) -> None:
         from memefuse.classifiers.neural.pretrained import describe, top_layers
 
-        for role, load in self._bench.backbones.items():
+        for role, load in self._fine_tuning.backbones.items():
             model, _ = load(self.max_tokens)
             if self.layers is not None:
                 top_layers(model, self.layers)  # Raises if the model has too few layers.
@@ -118,9 +118,9 @@ class TuningHead(NetworkHead):
         if vectors := self._vectors(inputs):
             self._keep_scaling(Concatenation.fit(vectors)[0])
         for role in dict.fromkeys(readers.values()):
-            if role not in self._bench.backbones:
+            if role not in self._fine_tuning.backbones:
                 raise HeadError(f"the {self.name} head was given no model for its {role}.")
-            model, tokenizer = self._bench.backbones[role](self.max_tokens)
+            model, tokenizer = self._fine_tuning.backbones[role](self.max_tokens)
             config, weights = self._adapt(role, model, inputs)
             self._facts["encoders"][role] = config
             self._arrays[f"tokenizer/{role}"] = pack_json(tokenizer)

@@ -1,0 +1,571 @@
+"""`Head`, the base class of all classifiers, and the helpers for its trained state."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self, cast, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic_core import PydanticCustomError
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration, shift_prior
+from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.folds import hold_out
+from memefuse.classifiers.fusion import FUSIONS, Concatenation
+
+FORMAT = 2
+MODEL_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Validation(NamedTuple):
+    """The validation set, which a head uses for early stopping or model selection.
+
+    Attributes:
+        inputs: Its feature blocks, with the same names as in training.
+        y: Its class indices, of shape (memes,).
+    """
+
+    inputs: Inputs
+    y: Integers
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A fused feature matrix with its labels and sample weights.
+
+    Attributes:
+        x: The standardised features, of shape (memes, width).
+        y: The class indices, of shape (memes,).
+        weight: Each meme's weight in the loss, of shape (memes,). Their mean is 1.
+    """
+
+    x: Floats
+    y: Integers
+    weight: Floats
+
+
+@dataclass(frozen=True)
+class FineTuningContext:
+    """What a fine-tuning head needs at run time, apart from its settings. It is never saved.
+
+    Attributes:
+        device: The torch device to train and predict on.
+        backbones: A loader for each role that `Head.backbones` names. Given the maximum number of
+            tokens, it returns a transformers model and its tokenizer's JSON.
+        show: Given a label and an epoch's batches, wraps the batches in a progress bar.
+    """
+
+    device: str = "cpu"
+    backbones: Mapping[str, Callable[[int], tuple[Any, str]]] = field(default_factory=dict)
+    show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
+
+
+class _ClassName:
+    """A descriptor whose value is the name of the class that it is read from."""
+
+    def __get__(self, instance: object, owner: type) -> str:
+        return owner.__name__
+
+
+class Head(BaseModel, ABC):
+    """Base class of all classifiers over named feature blocks.
+
+    A head is a pydantic model whose fields are its settings. Every head has `seed`, `seeds`,
+    `class_weights` and `fusion`; the other attributes below are class variables that a subclass may
+    override.
+
+    A subclass implements `fit` and `predict_seeds`. It keeps what it learns in `_arrays` (numpy
+    arrays) and `_facts` (JSON data), which `save` and `load` handle.
+
+    Attributes:
+        seed: The first random seed.
+        seeds: The number of models to average, trained with `seed`, `seed + 1` and so on.
+        class_weights: Whether to weight the loss so that every class counts equally.
+        fusion: How features are combined. One of `fusions`.
+        name: The head's name. By default, the class's name.
+        version: Raise it when the same settings would give other predictions, so that ablations
+            train again.
+        reads_text: Whether it always gets the memes' raw text, as the block "raw-text".
+        reads_features: Whether it accepts cached features.
+        reads_captions: Whether it accepts generated captions as text.
+        reads_sequences: Whether it reads sequences position by position, instead of their mean.
+        fine_tunes: Whether it trains a pretrained model on the device. It then gets progress bars,
+            and a learning rate with warm-up and decay.
+        chooses_on_validation: Whether it selects models on the validation set, which makes its
+            validation score optimistic.
+        fusions: The values of `fusion` that it supports.
+    """
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    name: ClassVar[str] = cast(str, _ClassName())
+    version: ClassVar[int] = 1
+    reads_text: ClassVar[bool] = False
+    reads_features: ClassVar[bool] = True
+    reads_captions: ClassVar[bool] = False
+    reads_sequences: ClassVar[bool] = False
+    fine_tunes: ClassVar[bool] = False
+    chooses_on_validation: ClassVar[bool] = False
+    fusions: ClassVar[tuple[str, ...]] = ("concat",)
+
+    seed: int = Field(default=0, ge=0, lt=2**30)
+    seeds: int = Field(default=5, ge=1, le=100)
+    class_weights: bool = True
+    fusion: str = "concat"
+
+    # The trained state: JSON data and arrays. `fit` replaces both.
+    _facts: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _arrays: Arrays = PrivateAttr(default_factory=dict)
+    _fine_tuning: FineTuningContext = PrivateAttr(default_factory=FineTuningContext)
+    _source: tuple[str, str] | None = PrivateAttr(None)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _list_as_tuple(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept a list for a tuple field, since TOML and JSON have no tuples."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        return (
+            tuple(value) if isinstance(value, list) and get_origin(annotation) is tuple else value
+        )
+
+    @field_validator("fusion")
+    @classmethod
+    def _check_fusion(cls, fusion: str) -> str:
+        if fusion in cls.fusions:
+            return fusion
+        unknown = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
+        reason = cls._why_not(fusion) if fusion in FUSIONS else unknown
+        raise PydanticCustomError("fusion", "{reason}", {"reason": reason})
+
+    @classmethod
+    def _why_not(cls, fusion: str) -> str:
+        """The reason, for an error message, why this head does not support `fusion`."""
+        if not cls.reads_features:
+            return "it reads the text alone, and so has nothing to fuse"
+        if "late" in cls.fusions and "gated" not in cls.fusions:
+            return f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
+        return f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
+
+    def set_source(self, full_name: str, digest: str) -> Self:
+        """Record where a user-defined head came from.
+
+        Args:
+            full_name: The name that the user gave it, such as "centroid.py:Centroid".
+            digest: The digest of its source code.
+
+        Returns:
+            This head.
+        """
+        self._source = full_name, digest
+        return self
+
+    @property
+    def full_name(self) -> str:
+        """The value of `--head` that selects this head."""
+        return self._source[0] if self._source else self.name
+
+    @property
+    def source_digest(self) -> str | None:
+        """The digest of a user-defined head's source code, or None for a built-in head."""
+        return self._source[1] if self._source else None
+
+    @property
+    def gets_text(self) -> bool:
+        """Whether its inputs include the memes' raw text, as the block "raw-text"."""
+        return self.reads_text
+
+    def forgo_text(self) -> None:
+        """Stop using the raw text, if it is optional. Called when no feature reads the text."""
+
+    @property
+    def choices(self) -> dict[str, Any] | None:
+        """What it selected during training, as JSON data to report with the metrics, or None."""
+        return None
+
+    @property
+    def cautions(self) -> list[str]:
+        """Warnings for the user that arose in training."""
+        return []
+
+    @property
+    def feature_weights(self) -> dict[str, float] | None:
+        """The learned weight of each feature, summing to 1, or None if it learned none."""
+        return self._facts.get("feature_weights")
+
+    @property
+    def before_refit(self) -> "Head":
+        """The model that scores the validation set.
+
+        It is this head, unless the head was finally refitted on the validation set too. Then it is
+        the model from before that refit.
+        """
+        return self
+
+    def settings_in_effect(self, features: int) -> dict[str, Any]:
+        """List the settings that affect the model. An ablation finds its saved results by them.
+
+        Args:
+            features: The number of features that the head is trained on.
+
+        Returns:
+            The settings by name, without those that are None or have no effect.
+        """
+        return self.model_dump(exclude_none=True)
+
+    def second_label(self) -> str | None:
+        """Name the auxiliary label for multi-task training.
+
+        Returns:
+            The manifest column that the head wants as a block of `Labels`, or None.
+        """
+        return None
+
+    def needs(self) -> list[str]:
+        """List the features that the head always reads, whichever others are chosen.
+
+        Returns:
+            Their names, each as STAGE.COLUMN.
+        """
+        return []
+
+    def backbones(self, features: Sequence[str]) -> dict[str, str]:
+        """Name the pretrained models that the head fine-tunes.
+
+        Args:
+            features: The chosen features, each as STAGE.COLUMN.
+
+        Returns:
+            For each role, such as "encoder", the recipe's stage whose model fills it.
+        """
+        return {}
+
+    def regions_for(self, role: str) -> str | None:
+        """Name the region features that one of its pretrained models reads.
+
+        Args:
+            role: A role that `backbones` returned.
+
+        Returns:
+            The stage that gives the regions, or None if that model reads none.
+        """
+        return None
+
+    def check(self, features: Sequence[str]) -> None:
+        """Validate the settings against the features and pretrained models, before any long work.
+
+        Args:
+            features: The chosen features, each as STAGE.COLUMN.
+
+        Raises:
+            HeadError: If the settings do not suit them.
+        """
+
+    def set_context(self, context: FineTuningContext) -> Self:
+        """Give a fine-tuning head its device and its pretrained models.
+
+        Args:
+            context: The device, the loaders of pretrained models, and the progress display.
+
+        Returns:
+            This head.
+        """
+        return self.equip(context)
+
+    def equip(self, bench: FineTuningContext) -> Self:
+        """The same as `set_context`, which calls this method, so an override affects both.
+
+        Args:
+            bench: The device, the loaders of pretrained models, and the progress display.
+
+        Returns:
+            This head.
+        """
+        self._fine_tuning = bench
+        return self
+
+    @abstractmethod
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        """Train the head, replacing any earlier training.
+
+        Args:
+            inputs: The feature blocks by name, each with one entry per meme.
+            y: The class indices from 0 to K - 1, of shape (memes,).
+            validation: The validation set. If it is None, a head that needs one holds out part of
+                `inputs`.
+            groups: Each meme's group, of shape (memes,). Any split that the head makes keeps groups
+                whole. By default each meme is its own group.
+
+        Returns:
+            This head.
+
+        Raises:
+            HeadError: If a class has no training meme, or the inputs do not suit the head.
+        """
+
+    def fit_rows(
+        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
+    ) -> Self:
+        """Train on some rows of a dataset, and validate on others.
+
+        Args:
+            inputs: The whole dataset's feature blocks.
+            y: Its class indices, of shape (memes,).
+            groups: Its groups, of shape (memes,).
+            kept: The indices of the training rows.
+            held: The indices of the validation rows.
+
+        Returns:
+            This head.
+        """
+        validation = Validation(take(inputs, held), y[held])
+        return self.fit(take(inputs, kept), y[kept], validation, groups[kept])
+
+    @abstractmethod
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        """Predict with each seed's model, without calibration.
+
+        Args:
+            inputs: Feature blocks with the same names and widths as in training.
+
+        Returns:
+            Probabilities of shape (seeds, memes, classes). A deterministic head or an ensemble
+            returns a single seed.
+
+        Raises:
+            HeadError: If the head is untrained, or the inputs differ from those of training.
+        """
+
+    def predict_proba(self, inputs: Inputs) -> Floats:
+        """Predict class probabilities: the mean over seeds, calibrated if the head has been.
+
+        Args:
+            inputs: Feature blocks with the same names and widths as in training.
+
+        Returns:
+            Probabilities of shape (memes, classes).
+
+        Raises:
+            HeadError: If the head is untrained, or the inputs differ from those of training.
+        """
+        return self.join_seeds(self.predict_seeds(inputs))
+
+    def join_seeds(self, seeds: Floats) -> Floats:
+        """Average the seeds' probabilities, and apply the calibration if there is one.
+
+        Args:
+            seeds: The result of `predict_seeds`, of shape (seeds, memes, classes).
+
+        Returns:
+            Probabilities of shape (memes, classes).
+        """
+        return calibrate(mean_of_seeds(seeds), self.calibration)
+
+    def calibrate(self, y: Integers, proba: Floats) -> Self:
+        """Fit Platt scaling on held-out memes, replacing any earlier calibration.
+
+        Args:
+            y: Their class indices, of shape (memes,).
+            proba: The head's uncalibrated probabilities for them, of shape (memes, classes).
+
+        Returns:
+            This head. It stays uncalibrated if `y` or `proba` is constant.
+        """
+        self._facts = {**self._facts, "calibration": fit_calibration(y, proba)}
+        return self
+
+    def shift_prior(self, old: float, new: float) -> Self:
+        """Adjust a two-class head's calibration to another prevalence of hateful memes.
+
+        Args:
+            old: The share of hateful memes that the probabilities now assume.
+            new: The share that they should assume.
+
+        Returns:
+            This head.
+        """
+        self._facts = {**self._facts, "calibration": shift_prior(self.calibration, old, new)}
+        return self
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The scale and shift that are applied to the logits, or None if it is uncalibrated."""
+        return self._facts.get("calibration")
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """Export the trained head. `from_state` is the inverse.
+
+        Returns:
+            A JSON record of its name, settings and learned facts, and its arrays by name.
+
+        Raises:
+            HeadError: If the head is untrained.
+        """
+        arrays = {name: np.ascontiguousarray(a) for name, a in self._fitted_arrays().items()}
+        record = {"head": self.full_name, "settings": self.model_dump()}
+        source = {"source_digest": self.source_digest} if self._source else {}
+        return {**record, **source, **self._facts}, arrays
+
+    @classmethod
+    def from_state(cls, record: dict[str, Any], arrays: Arrays) -> Self:
+        """Rebuild a trained head from the result of `state`.
+
+        Args:
+            record: The JSON record.
+            arrays: The arrays by name.
+
+        Returns:
+            The trained head.
+        """
+        head = cls(**record["settings"])
+        head._facts = {name: fact for name, fact in record.items() if name != "settings"}
+        head._arrays = arrays
+        if digest := record.get("source_digest"):
+            head.set_source(record["head"], digest)
+        return head
+
+    def save(self, folder: Path) -> None:
+        """Write the trained head as `model.json` and `model.safetensors`.
+
+        Any file that an override adds must also have a name that starts with `model`.
+
+        Args:
+            folder: Where to write. It is created if necessary.
+
+        Raises:
+            HeadError: If the head is untrained.
+        """
+        record, arrays = self.state()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MODEL_FILE).write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
+        (folder / WEIGHTS_FILE).write_bytes(save(arrays))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Load a head of this class. `load_head` also finds the class.
+
+        Args:
+            folder: The folder that `save` wrote.
+
+        Returns:
+            The trained head.
+
+        Raises:
+            HeadError: If the weights are damaged, or the format is newer than this release reads.
+        """
+        record = json.loads((folder / MODEL_FILE).read_bytes())
+        if (version := record.pop("format")) > FORMAT:
+            raise HeadError(f"{folder} has model format {version}. Upgrade memefuse.")
+        try:
+            return cls.from_state(record, load_file(folder / WEIGHTS_FILE))
+        except SafetensorError as error:
+            raise HeadError(f"{folder / WEIGHTS_FILE} is damaged. Train it again.") from error
+
+    @property
+    def _bench(self) -> FineTuningContext:
+        """An alias of `_fine_tuning`, for users' subclasses."""
+        return self._fine_tuning
+
+    @_bench.setter
+    def _bench(self, context: FineTuningContext) -> None:
+        self._fine_tuning = context
+
+    def _fitted_arrays(self) -> Arrays:
+        if not self._arrays:
+            raise HeadError("the head has not been trained. Call `fit` first.")
+        return self._arrays
+
+    def _count_classes(self, y: Integers) -> int:
+        counts = np.bincount(y, minlength=2)
+        if not counts.all():
+            raise HeadError(f"no training meme has class {counts.argmin()}. Each class needs some.")
+        return len(counts)
+
+    def _hold_out(
+        self, inputs: Inputs, y: Integers, groups: Integers | None
+    ) -> tuple[Inputs, Integers, Integers, Validation]:
+        groups = np.arange(len(y)) if groups is None else groups
+        kept, held = hold_out(y, groups, self.seed)
+        return take(inputs, kept), y[kept], groups[kept], Validation(take(inputs, held), y[held])
+
+    def _weigh(self, y: Integers) -> Floats:
+        """Each meme's weight in the loss, with a mean of 1."""
+        weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
+        return np.asarray(weight / weight.mean(), np.float32)
+
+    def _sample(self, x: Floats, y: Integers) -> Sample:
+        return Sample(x, y, self._weigh(y))
+
+    def _keep_scaling(self, fuse: Concatenation) -> None:
+        """Store the fitted standardisation in the trained state. `_scaling` reads it back."""
+        self._facts["widths"] = fuse.widths
+        self._arrays |= {"fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
+
+    def _scaling(self) -> Concatenation:
+        arrays = self._fitted_arrays()
+        return Concatenation(self._facts["widths"], arrays["fusion.mean"], arrays["fusion.scale"])
+
+
+def mean_of_seeds(seeds: Floats) -> Floats:
+    """Average probabilities over seeds.
+
+    Args:
+        seeds: Probabilities of shape (seeds, memes, classes).
+
+    Returns:
+        Their float64 mean, of shape (memes, classes).
+    """
+    mean: Floats = seeds.mean(0, dtype=np.float64)
+    return mean
+
+
+def select_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """Select the arrays whose names start with a prefix.
+
+    Args:
+        arrays: Arrays by name.
+        prefix: The prefix, such as "seed0/".
+
+    Returns:
+        The matching arrays, with the prefix removed from their names.
+    """
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def pack_json(value: object) -> NDArray[np.uint8]:
+    """Encode JSON data as an array, to keep long values out of the readable `model.json`.
+
+    Args:
+        value: Any data that JSON can hold, such as a vocabulary.
+
+    Returns:
+        The JSON text's bytes, of shape (length,).
+    """
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def unpack_json(packed: NDArray[np.uint8]) -> Any:
+    """Decode the result of `pack_json`.
+
+    Args:
+        packed: The JSON text's bytes, of shape (length,).
+
+    Returns:
+        The data.
+    """
+    return json.loads(packed.tobytes())
