@@ -48,9 +48,8 @@ def fit_calibration(y: Integers, proba: Floats) -> Calibration | None:
         return {"scale": float(np.exp(point[0])), "shift": float(point[1]) if classes == 2 else 0.0}
 
     def loss(point: Floats) -> float:
-        return float(
-            PRIOR_STRENGTH * point @ point - (targets * _log_proba(proba, as_map(point))).sum()
-        )
+        log_likelihood = (targets * _log_proba(proba, as_map(point))).sum()
+        return float(PRIOR_STRENGTH * point @ point - log_likelihood)
 
     bounds = [(-MAX_LOG_SCALE, MAX_LOG_SCALE), (None, None)]
     return as_map(minimize(loss, np.zeros(2), bounds=bounds).x)

@@ -14,9 +14,8 @@ from memefuse.classifiers.blocks import Floats, Integers
 MOST_MEMES = 1000  # The time is cubic, and more change the weights little.
 # RBF gamma, noise variance and bias variance. The kernel's own variance is 1.
 GAMMA, NOISE, OFFSET = 0.5, 1.5, 0.2
-PRIOR_STRENGTH = (
-    1.0  # Precision of the prior on each log-weight. With few memes, the prior decides.
-)
+# Precision of the prior on each log-weight. With few memes, the prior decides.
+PRIOR_STRENGTH = 1.0
 OPTIMISER_OPTIONS = {"maxiter": 10, "ftol": 1e-4}
 DECIMALS = 3  # So that the last bits of a matrix product seldom change a model.
 

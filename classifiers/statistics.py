@@ -118,9 +118,8 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     """The 95% Wilson interval for the proportion `share` of `count` trials."""
     shrinkage = Z_95**2 / count
     half_width = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5
-    return (share + shrinkage / 2 - half_width) / (1 + shrinkage), (
-        share + shrinkage / 2 + half_width
-    ) / (1 + shrinkage)
+    centre, scale = share + shrinkage / 2, 1 + shrinkage
+    return (centre - half_width) / scale, (centre + half_width) / scale
 
 
 def group_counts(groups: Integers, resamples: int, seed: int = 0) -> Iterator[Floats]:

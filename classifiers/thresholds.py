@@ -15,9 +15,8 @@ from memefuse.classifiers.statistics import wilson
 FEWEST_FLAGGED = 5  # Precision on fewer flagged memes is mostly luck.
 SLACK = 0.1  # Warn if the interval reaches further than this below the target.
 TARGETS = ("threshold", "min_precision", "min_recall")
-MIN_PREVALENCE = (
-    1e-6  # The lowest prevalence of either class. Below it, probabilities round to 0 or 1.
-)
+# The lowest prevalence of either class. Below it, probabilities round to 0 or 1.
+MIN_PREVALENCE = 1e-6
 # A precision that needs this many times the validation memes counts as unreachable.
 MAX_SAMPLE_FACTOR = 1e5
 

@@ -125,9 +125,8 @@ class Device:
         if not 1 < self._lanes <= len(batches):
             return [self.run(forward, **batch) for batch in batches]
         with self._all_cores:
-            if (
-                not self._is_warmed_up
-            ):  # Some models, such as BigBird, rebuild parts in a first pass.
+            # Some models, such as BigBird, rebuild parts in a first pass.
+            if not self._is_warmed_up:
                 self.run(forward, **{name: x[:1] for name, x in batches[0].items()})
                 self._is_warmed_up = True
             pool = self._pool

@@ -6,9 +6,8 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 
-MIN_PROBABILITY = (
-    1e-4  # Floor on probabilities, so that one confident mistake does not decide a weight.
-)
+# Floor on probabilities, so that one confident mistake does not decide a weight.
+MIN_PROBABILITY = 1e-4
 # L2 penalty towards the prior shares. The loss is summed over memes, so with few memes or weak
 # models the shares hardly move.
 PRIOR_STRENGTH = 50.0
@@ -41,12 +40,10 @@ def fit_blend(logits: Floats, y: Integers, weight: Floats, prior: Floats) -> Ble
         log_proba = log_softmax(scale * np.einsum("m,mrc->rc", mix, scaled) + bias, 1)
         errors = weight[:, None] * (np.exp(log_proba) - targets)
         gradient, deviation = scale * np.einsum("mrc,rc->m", scaled, errors), mix - prior
-        value = (
-            PRIOR_STRENGTH * deviation @ deviation - (weight[:, None] * targets * log_proba).sum()
-        )
-        return float(value), np.hstack(
-            [gradient + 2 * PRIOR_STRENGTH * deviation, gradient @ mix, errors.sum(0)]
-        )
+        log_likelihood = (weight[:, None] * targets * log_proba).sum()
+        value = PRIOR_STRENGTH * deviation @ deviation - log_likelihood
+        by_mix = gradient + 2 * PRIOR_STRENGTH * deviation
+        return float(value), np.hstack([by_mix, gradient @ mix, errors.sum(0)])
 
     bounds = [*[(0, None)] * models, LOG_SCALES, *[(None, None)] * classes]
     best = minimize(loss, np.hstack([prior, np.zeros(1 + classes)]), jac=True, bounds=bounds).x

@@ -106,9 +106,8 @@ class Search:
         inputs = {feature: self._inputs[feature] for feature in features}
         quick = head.model_copy(update={"seeds": min(head.seeds, SEEDS_TRIED)})
         rows = len(self._folds[0][0])
-        cost = len(self._folds) * _estimate_seconds(
-            quick, inputs, rows
-        ) + FINAL_FIT * _estimate_seconds(head, inputs, rows)
+        cost = len(self._folds) * _estimate_seconds(quick, inputs, rows)
+        cost += FINAL_FIT * _estimate_seconds(head, inputs, rows)
         if self.candidates and cost > self._budget:
             self.out_of_time = True
             return

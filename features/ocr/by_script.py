@@ -15,9 +15,8 @@ TRUSTED_LINE = 0.9  # The confidence from which RapidOCR's reading of a line is 
 # In a mixed line, RapidOCR confidently reads the English and skips the rest. That leaves a gap
 # wider than a space, measured in line heights.
 WIDEST_SPACE = 1.25
-TRUSTED_WORD = (
-    80  # Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
-)
+# Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
+TRUSTED_WORD = 80
 # The `reading_score` that a picture's confident non-Latin words need: two or three letters.
 LEAST_EVIDENCE = 100
 
