@@ -4,6 +4,7 @@ from memefuse.pipeline.ablation.ablate import Ablation, ablate
 from memefuse.pipeline.auditing import audit
 from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
+from memefuse.pipeline.data.demo_folder import DemoFolder, write_demo
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
@@ -33,6 +34,7 @@ __all__ = [
     "Copies",
     "Copy",
     "Dataset",
+    "DemoFolder",
     "Explanation",
     "FeatureArrays",
     "ImportResult",
@@ -67,4 +69,5 @@ __all__ = [
     "read_dataset",
     "train",
     "transcribe",
+    "write_demo",
 ]

@@ -18,6 +18,7 @@ from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.check_command import check
 from memefuse.pipeline.cli.commands import features, inspect, runs, train, transcribe
 from memefuse.pipeline.cli.copies_command import copies
+from memefuse.pipeline.cli.demo_command import demo
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.cli.rank_command import rank
@@ -39,6 +40,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
+        demo,
         inspect,
         features,
         transcribe,
