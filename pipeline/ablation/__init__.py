@@ -1,1 +1,1 @@
-"""`ablate`: training many variants on the same memes, and saying which differences are real."""
+"""`ablate`: training many variants on the same memes, and testing which differences are real."""

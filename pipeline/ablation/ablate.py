@@ -1,4 +1,4 @@
-"""`ablate`: variants compared on one dataset, or on several."""
+"""`ablate`: comparing combinations of features, fusions and heads, on one dataset or several."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 from memefuse.pipeline.ablation.several import ablate_several
 from memefuse.pipeline.ablation.single import Ablation as Ablation
-from memefuse.pipeline.ablation.single import Finished, Request, ablate_one
+from memefuse.pipeline.ablation.single import FinishedAblation, Request, ablate_one
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.pooling import as_datasets
@@ -41,15 +41,58 @@ def ablate(
     options: Options | None = None,
     shard: tuple[int, int] | None = None,
 ) -> Ablation:
-    """Compare the recipe's variants, or else every combination of features, fusions and heads.
+    """Train and compare variants on the same memes, and write tables and a report.
 
-    `head` and `fusion` add one to those, as `train` spells it. Each of the `settings` goes to the
-    variants whose heads have it.
-    With a list of datasets, the results are for each one and for their mean. `transfer` then also
-    tests each dataset's models on the others.
-    With the `shard` (I, N), only train the Ith of N parts of them, for a later call to compare.
+    A variant is a set of features, a fusion and a head. With `features`, `fusions`, `heads` or
+    `leave_one_out`, the variants are every combination of those. Otherwise they are the recipe's.
+    The majority class and each single modality are always added. Each variant is compared with the
+    baseline by a paired bootstrap interval.
+
+    Variants are ranked on the validation split, or by cross-validation, and never on the test
+    split. One that cannot run is listed with the reason. Finished variants are kept in the folder,
+    so a later call trains only new ones. No model is saved.
+
+    Args:
+        dataset: The labelled memes, from `read_dataset`. With a list of datasets, there are results
+            for each one and for their mean.
+        features: The feature sets to compare, as a list of lists, such as `[["image"], ["image",
+            "text"]]`. By default, the recipe's features as one set.
+        fusions: The fusions to compare, such as `["concat", "gated"]`. By default, each head's own.
+        heads: The heads to compare, named as for `train`. By default, "mlp".
+        head: One more head, under the keyword that `train` uses.
+        fusion: One more fusion, under the keyword that `train` uses.
+        settings: Hyperparameters by name, as `--set` gives them. Each one goes to the variants
+            whose heads have it.
+        leave_one_out: Compare one whole feature set with that set minus each feature in turn.
+        baseline: The name of the variant that the others are compared with. By default, the first.
+        metric: The metric to rank and compare by, which is "auroc", "accuracy", "f1_weighted" or
+            "f1_macro". By default the recipe's, or else "auroc".
+        seed: The first random seed, 0 by default.
+        seeds: How many models to train and average for each variant. By default 5, or 1 for a head
+            that fine-tunes.
+        folds: Score by cross-validation in this many grouped folds, instead of on the test split.
+        test_on: Another `Dataset` to score on. Its test split is used, or all of it if it has none.
+            This cannot be combined with `folds` or with several datasets.
+        transfer: With several datasets, also test each one's models on the others.
+        val: The name of the validation split. By default it is recognised by its name.
+        test: The name of the test split, or with `test_on` that of the other dataset's.
+        group_column: A manifest column. Memes with the same value in it never lie on both sides of
+            a fold, or of a split that memefuse makes.
+        memes: Whether the report shows memes. With False, it holds no picture, text or id.
+        out: The folder to write. By default `runs/NAME-ablation`, after the dataset's name, with a
+            suffix for `folds` or `test_on`.
+        options: The cache, the recipe, the device and the workers.
+        shard: A pair (I, N), to train only part I of N of the variants, counting from 0 or from 1.
+            There are then no results. A later call without it compares all the parts.
+
+    Returns:
+        The ablation's folder, the path of its report, the rows of results and the record.
+
+    Raises:
+        InputError: If the arguments or a dataset are unusable, no variant can be run, or `out`
+            holds files that would be lost.
     """
-    take_share([], shard)  # A wrong one is refused before anything is extracted.
+    take_share([], shard)  # Refuses a wrong shard before anything is extracted.
     request = Request(
         features=features,
         fusions=[*split_names(fusions), *split_names(fusion)],
@@ -80,4 +123,4 @@ def ablate(
     if test_on:
         first, request = with_test_of(first, test_on, test), replace(request, test="test")
     done = ablate_one(request.choose_splits(first), request, out, test_on)
-    return done.ablation if isinstance(done, Finished) else done
+    return done.ablation if isinstance(done, FinishedAblation) else done

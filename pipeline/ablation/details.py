@@ -1,4 +1,4 @@
-"""What the report shows beyond the table: curves, slices, importance and errors, as plain data."""
+"""The data behind the report's curves, slices, feature importance and error gallery."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,15 +27,17 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
     widest = max(study.trials, key=lambda trial: len(trial.shuffled) if trial.outcome else 0)
     weights = {trial.name: _weights(trial) for trial in study.trials}
     fullest = max(weights, key=lambda name: len(weights[name]))
-    # A flawless variant has nothing to show, so the next in rank takes its place.
+    # A variant with no errors has none to show, so the next in rank is shown instead.
     names = [row["variant"] for row in study.rows if row["rank"] and row["variant"] != MAJORITY]
-    erring = next((name for name in names if scores[name].figure("accuracy") != 1), best.name)
+    with_errors = next((name for name in names if scores[name].figure("accuracy") != 1), best.name)
     return {
         "classes": design.dataset.classes,
         "has_pictures": any(design.pictures),
         "y": design.truth.y,
-        "shown": {name: scores[name].model.proba[0] for name in shown},
-        "confusions": {n: figures(design.truth, s.model)["confusion"] for n, s in scores.items()},
+        "shown": {name: scores[name].calibrated.proba[0] for name in shown},
+        "confusions": {
+            n: figures(design.truth, s.calibrated)["confusion"] for n, s in scores.items()
+        },
         "compared": shown[:2],
         "slices": [
             {
@@ -54,13 +56,13 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
             if trial.shuffled and trial.outcome
         },
         "weights": {n: weights[n] for n in (best.name, fullest) if weights[n]},
-        "erring": erring,
-        "errors": list(_errors(scores[erring], cached)) if show_memes else None,
+        "erring": with_errors,
+        "errors": list(_errors(scores[with_errors], cached)) if show_memes else None,
     }
 
 
 def _weights(trial: Trial) -> dict[str, float]:
-    """Each feature's mean over the rounds, if the head learned them."""
+    """Each feature's learned weight, averaged over the rounds. Empty if the head learns none."""
     if not (trial.outcome and np.isfinite(trial.outcome.feature_weights).any()):
         return {}
     pairs = zip(trial.features, trial.outcome.feature_weights, strict=True)
@@ -68,18 +70,19 @@ def _weights(trial: Trial) -> dict[str, float]:
 
 
 def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:
+    """Permutation importance: how much the metric drops when each feature is shuffled."""
     design, outcome = scores.design, scores.outcome
     whole, losses = scores.figure(metric) or 0.0, {}
     for index, name in enumerate(trial.shuffled):
-        mixed = outcome.answers_of(outcome.shuffled[index * SHUFFLES : (index + 1) * SHUFFLES])
-        losses[name] = whole - (figure(metric, design.truth, mixed.take(design.labelled)) or 0.0)
+        permuted = outcome.answers_of(outcome.shuffled[index * SHUFFLES : (index + 1) * SHUFFLES])
+        losses[name] = whole - (figure(metric, design.truth, permuted.take(design.labelled)) or 0.0)
     return losses
 
 
 def _errors(scores: Scores, cached: CachedFeatures) -> Iterator[dict[str, Any]]:
-    """The surest mistakes, taking the true classes in turn."""
+    """The most confident mistakes, alternating between the true classes."""
     design, y = scores.design, scores.design.truth.y
-    [proba], [predicted] = scores.model.proba, scores.model.predicted
+    [proba], [predicted] = scores.calibrated.proba, scores.calibrated.predicted
     wrong = [row for row in np.argsort(proba[range(len(y)), y]) if predicted[row] != y[row]]
     queues = [[row for row in wrong if y[row] == label] for label in np.unique(y)]
     turns = sorted((turn, row) for queue in queues for turn, row in enumerate(queue))

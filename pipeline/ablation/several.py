@@ -1,12 +1,12 @@
-"""The ablation of several datasets: each in a folder of its own, and one table over them all."""
+"""An ablation on several datasets: a subfolder for each, and one table across them all."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.ablation.single import Ablation, Finished, Request, ablate_one
-from memefuse.pipeline.ablation.suite import Suite
+from memefuse.pipeline.ablation.single import Ablation, FinishedAblation, Request, ablate_one
+from memefuse.pipeline.ablation.suite import MultiDatasetStudy
 from memefuse.pipeline.ablation.transfer import run_transfer
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.evaluation.pooling import describe_all, joint_name
@@ -24,12 +24,12 @@ from memefuse.pipeline.runs.ablation_folder import (
     RESULTS_FILE,
     TRANSFER_COLUMNS,
     TRANSFER_FILE,
+    check_overwrite,
     choose_folder,
     claim_folder,
-    require_room,
     write_folder,
 )
-from memefuse.pipeline.runs.folders import file_stems, stamp
+from memefuse.pipeline.runs.folders import file_stems, version_and_date
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +42,20 @@ def ablate_several(
     folder = choose_folder(out, f"{described['name']}-ablation{request.ending}", described)
     folders = {name: f"{DATASETS}/{stem}" for name, stem in file_stems(splits).items()}
     for name, own in splits.items():
-        require_room(folder / folders[name], own.describe())
-    finished: dict[str, Finished] = {}
+        check_overwrite(folder / folders[name], own.describe())
+    finished: dict[str, FinishedAblation] = {}
     trained = []
     for number, (name, own) in enumerate(splits.items(), 1):
         log.info("dataset %d of %d: %s", number, len(splits), name)
         done = ablate_one(own, request, folder / folders[name])
         outcomes = claim_folder(folder, described)
-        if isinstance(done, Finished):
+        if isinstance(done, FinishedAblation):
             finished[name], done = done, done.ablation
         trained += [f"{name}: {variant}" for variant in done.record["trained"]]
     if request.shard:
         return Ablation(folder, [], {"trained": trained})
 
-    suite = Suite.of([each.study for each in finished.values()])
+    suite = MultiDatasetStudy.of([each.study for each in finished.values()])
     record = {**_record(suite, finished, request), "dataset": described, "folders": folders}
     record["trained"], cells = trained, list[dict[str, Any]]()
     if transfer:
@@ -85,19 +85,21 @@ def ablate_several(
     return Ablation(folder, rows, record)
 
 
-def _record(suite: Suite, finished: dict[str, Finished], request: Request) -> dict[str, Any]:
+def _record(
+    suite: MultiDatasetStudy, finished: dict[str, FinishedAblation], request: Request
+) -> dict[str, Any]:
     records = {name: each.ablation.record for name, each in finished.items()}
     best, first = suite.best, next(iter(finished.values()))
     [trial] = (trial for trial in first.study.trials if trial.name == best["variant"])
 
     def gathered(key: str) -> list[str]:
-        """What all datasets say stands once, and the rest under each one's name."""
+        """Lines that all datasets share appear once, and the others with their dataset's name."""
         pairs = [(name, line) for name, record in records.items() for line in record[key]]
         is_common = {line: all(line in each[key] for each in records.values()) for _, line in pairs}
         return [*dict.fromkeys(line if is_common[line] else f"{n}: {line}" for n, line in pairs)]
 
     return {
-        **stamp(),
+        **version_and_date(),
         "summary": suite.summary,
         "datasets": [*records],
         "metric": suite.first.metric,
@@ -114,6 +116,6 @@ def _record(suite: Suite, finished: dict[str, Finished], request: Request) -> di
             kind: sum(record["leakage"][kind] for record in records.values())
             for kind in first.study.leakage.counts()
         },
-        "notes": [*suite.lone_gains(), *gathered("notes")],
+        "notes": [*suite.single_dataset_gains(), *gathered("notes")],
         "warnings": gathered("warnings"),
     }

@@ -1,4 +1,4 @@
-"""The ablation of one dataset: from its memes to a folder of results, with a report."""
+"""An ablation on one dataset: prepare the variants, train them, and write the results."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,10 +22,10 @@ from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.leakage import find_leakage
-from memefuse.pipeline.evaluation.outcome import guess_majority
-from memefuse.pipeline.evaluation.scores import find_cautions, find_head_cautions
-from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_comparison
-from memefuse.pipeline.evaluation.suspects import find_suspects
+from memefuse.pipeline.evaluation.outcome import majority_baseline
+from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
+from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation
+from memefuse.pipeline.evaluation.suspects import find_label_errors
 from memefuse.pipeline.options import EXACT, Options, cache_root, take_share
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
@@ -41,7 +41,7 @@ from memefuse.pipeline.runs.ablation_folder import (
     claim_folder,
     write_folder,
 )
-from memefuse.pipeline.runs.folders import stamp
+from memefuse.pipeline.runs.folders import version_and_date
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import make_plan, recipe_for
 
@@ -50,12 +50,25 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ablation:
+    """The result of `ablate`.
+
+    Attributes:
+        folder: The folder that the tables, the predictions and the report were written to.
+        results: The rows of `results.csv` as dictionaries, one per variant, in rank order. With
+            several datasets, the rows of their mean come first, and then each dataset's. Empty if
+            `shard` was given.
+        record: The findings and settings that `ablation.json` stores, such as the `summary`, the
+            `best` variant and the `warnings`. If `shard` was given, it has only `trained`, the
+            names of the variants that were trained.
+    """
+
     folder: Path
-    results: list[dict[str, Any]]  # The rows of `results.csv`.
-    record: dict[str, Any]  # What `ablation.json` holds.
+    results: list[dict[str, Any]]
+    record: dict[str, Any]
 
     @property
     def report(self) -> Path:
+        """The path of `report.html`."""
         return self.folder / REPORT_FILE
 
 
@@ -86,7 +99,7 @@ class Request:
 
     @property
     def train_flags(self) -> dict[str, object]:
-        """Those that `train` needs for any of the variants, or None where one was not given."""
+        """The flags that `train` needs to reproduce any variant. Those not given are None."""
         options = self.options
         return {
             "recipe": options.recipe,
@@ -100,13 +113,13 @@ class Request:
 
     @property
     def ending(self) -> str:
-        """Of the default folder's name."""
+        """The suffix of the default folder's name."""
         return f"-{self.folds}-folds" if self.folds else ""
 
 
 @dataclass(frozen=True)
-class Finished:
-    """An ablation, with what it takes to set it beside those of other datasets."""
+class FinishedAblation:
+    """A finished ablation, with what is needed to combine it with those of other datasets."""
 
     ablation: Ablation
     study: Study
@@ -116,14 +129,14 @@ class Finished:
 
 def ablate_one(
     splits: Splits, request: Request, out: str | Path | None, test_on: Dataset | None = None
-) -> Finished | Ablation:
-    """With a shard there is nothing to compare yet, and the `Ablation` names what was trained."""
+) -> FinishedAblation | Ablation:
+    """Run the ablation. With a shard, nothing is compared: the result lists what was trained."""
     options, folds, seed, seeds = request.options, request.folds, request.seed, request.seeds
     recipe, root = recipe_for(options), cache_root(options.cache)
     metric = check_metric(request.metric or recipe.metric)
-    # A wrong --seeds is no one variant's fault.
+    # A wrong --seeds must stop the ablation, and not just fail each variant.
     make_head(recipe, Variant(fusion="concat"), seed, seeds)
-    splits = for_comparison(splits, folds, bool(recipe.ocr))
+    splits = for_ablation(splits, folds, bool(recipe.ocr))
     dataset, described = splits.dataset, splits.describe()
     ending = f"-on-{test_on.name}" if test_on else request.ending
     folder = choose_folder(out, f"{dataset.name}-ablation{ending}", described)
@@ -131,11 +144,13 @@ def ablate_one(
     features, fusions, heads = request.features, request.fusions, request.heads
     leave_one_out, baseline, memes = request.leave_one_out, request.baseline, request.memes
     is_grid = bool(features or fusions or heads or leave_one_out or not recipe.variants)
-    takes_usual = not features if is_grid else any(not v.features for v in recipe.variants.values())
-    usual = _usual_features(dataset, recipe, options) if takes_usual else []
+    needs_defaults = (
+        not features if is_grid else any(not v.features for v in recipe.variants.values())
+    )
+    defaults = _default_features(dataset, recipe, options) if needs_defaults else []
     chosen = recipe.variants
     if is_grid:
-        chosen = make_grid(recipe, usual, features, fusions, heads, leave_one_out)
+        chosen = make_grid(recipe, defaults, features, fusions, heads, leave_one_out)
     variants, modalities = add_modalities(chosen, recipe, dataset)
     variants = add_settings(variants, chosen, request.settings, recipe)
     if MAJORITY in variants:
@@ -147,7 +162,7 @@ def ablate_one(
 
     trials = [Trial(name, variant) for name, variant in variants.items()]
     for trial in trials:
-        trial.prepare(dataset, recipe, usual, options, seed, seeds)
+        trial.prepare(dataset, recipe, defaults, options, seed, seeds)
     cached = _fill_cache(trials, splits, recipe, options)
     design = make_design(splits, cached, recipe, options)
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
@@ -157,7 +172,7 @@ def ablate_one(
     if request.shard:
         return Ablation(folder, [], {"trained": [trial.name for trial in share if trial.is_new]})
     first = _ready(trials)[0].name
-    trials.append(Trial(MAJORITY, Variant(), outcome=guess_majority(design)))
+    trials.append(Trial(MAJORITY, Variant(), outcome=majority_baseline(design)))
 
     notes = [] if is_grid or not recipe.note else [recipe.note]
     baseline = baseline or trials[0].name
@@ -191,7 +206,7 @@ def ablate_one(
     places += [file_of(image) or "" for image in images if image]
     places += [trial.variant.head.rpartition(":")[0] for trial in trials]
     public, rows = without_folders([record, study.rows], places)
-    suspects = find_suspects(study.scores[study.best.name])
+    suspects = find_label_errors(study.scores[study.best.name])
     details = find_details(study, cached, memes) | {"suspects": suspects}
     table = score_table(public, rows)
     texts = {
@@ -203,11 +218,11 @@ def ablate_one(
     predictions = {name: scores.predictions() for name, scores in study.scores.items()}
     report = make_report(public, rows, details)
     write_folder(folder, record if memes else public, texts, report, predictions, dataset.classes)
-    return Finished(Ablation(folder, rows, record), study, cached, places)
+    return FinishedAblation(Ablation(folder, rows, record), study, cached, places)
 
 
-def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
-    """Those of the recipe's features that suit this dataset, as `train` would take them."""
+def _default_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
+    """The recipe's features that are available for this dataset, as `train` would choose them."""
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, recipe.features, root, options.precision, keep_going=True)
     for stage, reason in plan.unavailable.items():
@@ -217,6 +232,7 @@ def _usual_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[
 
 
 def _ready(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials that can run. It is an error if there are none."""
     if ready := [trial for trial in trials if trial.status == OK]:
         return ready
     raise InputError(f"no variant could be run. The first, {trials[0].name}: {trials[0].status}")
@@ -225,7 +241,7 @@ def _ready(trials: Sequence[Trial]) -> list[Trial]:
 def _fill_cache(
     trials: Sequence[Trial], splits: Splits, recipe: Recipe, options: Options
 ) -> CachedFeatures:
-    """All the variants' features in one pass, so that no model runs twice."""
+    """Extract all the variants' features in one pass, so that no model runs twice."""
     names = [str(feature) for trial in _ready(trials) for feature in trial.features]
     raw_text = any(trial.head and trial.head.reads_text for trial in _ready(trials))
     dataset, digests = splits.dataset, splits.digests
@@ -238,7 +254,7 @@ def _fill_cache(
 
 
 def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
-    """The metric, or with a warning another, if it needs a class that a split lacks."""
+    """The metric, or weighted F1 with a warning if the metric needs a class that a split lacks."""
     parts = {design.scored_on: design.scored}
     if len(design.rounds) == 1:
         parts[f"the {design.splits['val']} split"] = design.rounds[0].val
@@ -255,10 +271,10 @@ def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
 
 
 def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
-    yield from find_cautions(design)
+    yield from find_design_warnings(design)
     for trial in trials:
         if trial.head and trial.outcome:
-            yield from find_head_cautions(trial.head, trial.outcome)
+            yield from find_head_warnings(trial.head, trial.outcome)
             if trial.head.chooses_on_validation and len(design.rounds) == 1:
                 yield f"The {trial.head.name} head chooses on validation, which flatters its rank."
 
@@ -266,7 +282,7 @@ def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
 def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dict[str, Any]:
     memes, best = study.design.dataset.memes, study.best.name
     return {
-        **stamp(),
+        **version_and_date(),
         "summary": study.summary,
         "metric": study.metric,
         "baseline": study.baseline,

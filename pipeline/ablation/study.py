@@ -1,4 +1,4 @@
-"""What an ablation found: a row of figures for each variant, and a sentence on them all."""
+"""An ablation's results on one dataset: a row of metrics per variant, and a summary sentence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,13 +21,15 @@ NAMES_IN_SENTENCE = 5
 
 @dataclass(frozen=True)
 class Study:
+    """The trained variants of one dataset, compared with the baseline."""
+
     design: Design
     trials: list[Trial]
     leakage: Leakage
     metric: str
     baseline: str
-    modalities: list[str]  # The variants that read one part of a meme.
-    scored_on: str  # In words.
+    modalities: list[str]  # The names of the unimodal variants.
+    scored_on: str  # What was scored, in words.
 
     @property
     def ranked_on(self) -> str:
@@ -39,7 +41,7 @@ class Study:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        """In the order of rank, with those that did not run last."""
+        """The rows of `results.csv`, in rank order. Variants that did not run come last."""
         scores, gaps = compare_scores(self.metric, self.scores, self.baseline)
         clean, left = scores, self.leakage.clean
         if self.scores[self.baseline].figure(self.metric, left) is None:
@@ -58,7 +60,7 @@ class Study:
 
     @property
     def best(self) -> Trial:
-        """The first in rank that has a model."""
+        """The top-ranked variant, other than the majority class."""
         name = next(row["variant"] for row in self.rows if row["variant"] != MAJORITY)
         return next(trial for trial in self.trials if trial.name == name)
 
@@ -68,7 +70,7 @@ class Study:
 
     def _figures(self, own: Scores, score: Estimate, gap: Estimate | None) -> dict[str, Any]:
         ranking = own
-        if len(self.design.rounds) == 1:  # The test split's scores must not rank.
+        if len(self.design.rounds) == 1:  # Rank on validation, never on the test split.
             [rows] = self.design.rounds
             held = replace(self.design, rounds=(replace(rows, target=rows.val),))
             ranking = Scores(held, own.outcome.on_validation)
@@ -84,7 +86,7 @@ class Study:
 
 
 def as_columns(score: Estimate, gap: Estimate | None) -> dict[str, Any]:
-    """The baseline has no `gap`."""
+    """A score and its `gap` from the baseline, as columns. The baseline itself has no gap."""
     return {
         "mean": score.value,
         "low": score.low,
@@ -97,13 +99,14 @@ def as_columns(score: Estimate, gap: Estimate | None) -> dict[str, Any]:
 
 
 def in_rank_order(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Numbered, with those that did not run last."""
+    """The rows sorted and given their `rank`. Variants that did not run come last."""
     ran = sorted((row for row in rows if row["mean"] is not None), key=lambda r: -r["ranked_by"])
     ranked = [row | {"rank": rank} for rank, row in enumerate(ran, 1)]
     return [*ranked, *(row for row in rows if row["mean"] is None)]
 
 
 def summarise(rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str]) -> str:
+    """Say which variants are better than the baseline, within noise of it, or worse."""
     [baseline], better, same, worse = (
         [row for row in rows if row["verdict"] == verdict]
         for verdict in ("baseline", *VERDICTS.values())
@@ -112,11 +115,11 @@ def summarise(rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequen
     start = f"“{baseline['variant']}” has {title} {baseline['mean']:.3f} on {scored_on}"
     if baseline["low"] is None:
         return f"{start}. The memes are too few to say whether any variant differs from it."
-    told = {MAJORITY}  # That a model beats it is no news.
+    omitted = {MAJORITY}  # Beating it is not worth a mention.
     if len(modalities) == 2 and {*modalities} <= {row["variant"] for row in worse}:
         start += ", and beats both the picture alone and the text alone"
-        told |= {*modalities}
-    worse = [row for row in worse if row["variant"] not in told]
+        omitted |= {*modalities}
+    worse = [row for row in worse if row["variant"] not in omitted]
     return " ".join(
         [
             f"{start}.",

@@ -1,4 +1,4 @@
-"""What an ablation found on several datasets: each variant's mean, and where its gain holds."""
+"""An ablation's results across several datasets: each variant's mean, and where it gains."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,15 @@ AVERAGED = ("ranked_by", "without_duplicates", *METRICS)
 
 
 @dataclass(frozen=True)
-class Suite:
+class MultiDatasetStudy:
+    """The studies of several datasets, on a common metric and baseline."""
+
     studies: dict[str, Study]  # By dataset. All have one metric and one baseline.
     variants: list[str]  # Those that ran on every dataset.
 
     @classmethod
     def of(cls, studies: Sequence[Study]) -> Self:
-        """Where a dataset needed another metric or another baseline, all of them take it."""
+        """Combine the studies. If their metrics or baselines differ, all get a common one."""
         variants = [name for name in studies[0].scores if all(name in s.scores for s in studies)]
         if variants == [MAJORITY]:
             raise InputError("no variant ran on all the datasets. Their own reports say why.")
@@ -52,7 +54,7 @@ class Suite:
 
     @cached_property
     def means(self) -> list[Row]:
-        """In the order of rank. A variant that did not run on every dataset has no figures."""
+        """Each variant's mean over datasets, in rank order. Only those that ran on all have one."""
         metric, studies = self.first.metric, self.studies.values()
         scored = [as_scored(metric, {n: s.scores[n] for n in self.variants}) for s in studies]
         scores, gaps = compare_means(metric, scored, self.first.baseline)
@@ -88,11 +90,12 @@ class Suite:
         return summarise(self.means, where, self.first.modalities)
 
     def rows_of(self, variant: str) -> dict[str, Row]:
-        """By dataset."""
+        """The variant's row in each dataset's study, by dataset."""
         pairs = ((name, row) for name, study in self.studies.items() for row in study.rows)
         return {name: row for name, row in pairs if row["variant"] == variant}
 
-    def lone_gains(self) -> Iterator[str]:
+    def single_dataset_gains(self) -> Iterator[str]:
+        """A note for each variant that beats the baseline on only one dataset."""
         for variant in (row["variant"] for row in self.means if row["rank"]):
             own = self.rows_of(variant)
             better, worse = (

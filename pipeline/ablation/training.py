@@ -1,4 +1,4 @@
-"""Training the variants that have no outcome yet: in this process, or on Ray's workers."""
+"""Training the variants that have no saved outcome yet, in this process or on Ray's workers."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -10,7 +10,7 @@ from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.cluster import Cluster
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.inputs import Blocks
+from memefuse.pipeline.evaluation.inputs import FeatureBlocks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -24,11 +24,11 @@ class Trainer:
         self, design: Design, cached: CachedFeatures, recipe: Recipe, options: Options
     ) -> None:
         self._design, self._recipe, self._options = design, recipe, options
-        self.blocks = Blocks(cached, design)
+        self.blocks = FeatureBlocks(cached, design)
 
     def __call__(self, trial: Trial) -> Trial:
-        if self._options.uses_ray:  # A worker's device need not be that of whoever sent the job.
-            trial.equip(self._recipe, self._options)
+        if self._options.uses_ray:  # A worker's device may differ from the driver's.
+            trial.load_backbones(self._recipe, self._options)
         trial.train(self._design, self.blocks)
         return trial
 
@@ -41,13 +41,13 @@ def run_trials(
     options: Options,
     outcomes: Path,
 ) -> None:
-    """Read each one's outcome from the folder `outcomes`, or else train it and write that there."""
+    """Load each trial's outcome from the folder `outcomes`, or else train it and save it there."""
     options = replace(options, cache=cache_root(options.cache))  # A worker may run elsewhere.
     build = partial(Trainer, design, cached, recipe, options)
     trainer = build()
     waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.
     for trial in trials:
-        if path := trial.look_up(design, cached, trainer.blocks, outcomes):
+        if path := trial.load_outcome(design, cached, trainer.blocks, outcomes):
             waiting.setdefault(path, []).append(trial)
     paths, jobs = list(waiting), [twins[0] for twins in waiting.values()]
 
@@ -63,7 +63,8 @@ def run_trials(
         for number, done in results:
             for trial in waiting[paths[number]]:
                 trial.status, trial.outcome = done.status, done.outcome
-            if done.outcome:  # A full disk is no one variant's fault.
+            # Saved outside the trial, so that a full disk stops the whole ablation.
+            if done.outcome:
                 done.outcome.write(paths[number])
                 jobs[number].is_new = True
             bar.set_postfix_str(printable(done.name[:40]), refresh=False)

@@ -1,4 +1,4 @@
-"""Training each variant on one dataset, and testing it on every other."""
+"""Cross-dataset transfer: training each variant on one dataset, and testing it on the others."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +10,11 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.folds import hold_out
 from memefuse.pipeline.ablation.single import Request
-from memefuse.pipeline.ablation.suite import Suite
+from memefuse.pipeline.ablation.suite import MultiDatasetStudy
 from memefuse.pipeline.ablation.training import run_trials
 from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.evaluation.design import FOLD_SEED, Design, Round
-from memefuse.pipeline.evaluation.groups import untied
+from memefuse.pipeline.evaluation.groups import drop_linked
 from memefuse.pipeline.evaluation.pooling import concatenate, find_links
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores
 from memefuse.pipeline.stages.cached import CachedFeatures, join_cached
@@ -24,25 +24,26 @@ Cell = dict[str, Any]  # A row of `transfer.csv`.
 
 
 def run_transfer(
-    suite: Suite, parts: Sequence[CachedFeatures], request: Request, outcomes: Path
+    suite: MultiDatasetStudy, parts: Sequence[CachedFeatures], request: Request, outcomes: Path
 ) -> tuple[list[Cell], list[str]]:
-    """The cells, by rank and then row by row, and notes. One model gives a row of the matrix.
+    """The cells of each variant's transfer matrix, in rank order and row by row, and notes.
 
-    A column's memes are those of that dataset's own figure, less any that the model has seen.
+    Each row of a matrix is one model. Each column is scored on the same memes as that dataset's own
+    result, minus any duplicates of the model's training and validation memes.
     """
     designs = {name: study.design for name, study in suite.studies.items()}
     pooled = concatenate([*designs.values()])
     cached = join_cached(parts, [len(design.dataset.memes) for design in designs.values()])
-    links, exceptions = find_links(pooled, request.group_column)
+    links, caveats = find_links(pooled, request.group_column)
     recipe = recipe_for(request.options)
     scored = {name: pooled.members[name][design.scored] for name, design in designs.items()}
     trials, notes = _transferable(suite)
-    notes += [f"Across the datasets: {each}" for each in exceptions]
+    notes += [f"Across the datasets: {each}" for each in caveats]
     cells: dict[tuple[str, str, str], Cell] = {}
     for source, own in designs.items():
-        train, val = (pooled.members[source][rows] for rows in _taught(own))
+        train, val = (pooled.members[source][rows] for rows in _training_rows(own))
         unseen = {
-            name: untied(rows, np.concatenate([train, val]), links)
+            name: drop_linked(rows, np.concatenate([train, val]), links)
             for name, rows in scored.items()
             if name != source
         }
@@ -72,8 +73,8 @@ def run_transfer(
     ], notes
 
 
-def _transferable(suite: Suite) -> tuple[list[Trial], list[str]]:
-    """The variants that read the same on every dataset, by rank, and a note for each other one."""
+def _transferable(suite: MultiDatasetStudy) -> tuple[list[Trial], list[str]]:
+    """The variants with the same features on every dataset, by rank, and a note for each other."""
     by_name, trials, notes = {trial.name: trial for trial in suite.first.trials}, [], []
     for name in (row["variant"] for row in suite.means if row["rank"] and row["head"]):
         if len({row["features"] for row in suite.rows_of(name).values()}) == 1:
@@ -83,8 +84,8 @@ def _transferable(suite: Suite) -> tuple[list[Trial], list[str]]:
     return trials, notes
 
 
-def _taught(design: Design) -> tuple[Integers, Integers]:
-    """The training and validation rows of a dataset's model. With folds, it learns from all."""
+def _training_rows(design: Design) -> tuple[Integers, Integers]:
+    """The training and validation rows of a dataset's model. With folds, it uses all of them."""
     if len(design.rounds) == 1:
         return design.rounds[0].train, design.rounds[0].val
     known = design.known
@@ -95,7 +96,7 @@ def _taught(design: Design) -> tuple[Integers, Integers]:
 def _score(
     metric: str, trials: Sequence[Trial], design: Design, dataset: str
 ) -> Iterator[tuple[str, Cell]]:
-    """Each variant's figure on one dataset. It is empty where the memes that are left give none."""
+    """Each variant's metric on one dataset, or None where the remaining memes cannot give one."""
     rows = design.scored_by_dataset()[dataset]
     ran = {t.name: Scores(design, t.outcome) for t in trials if t.outcome and len(rows)}
     ran = {name: each for name, each in ran.items() if each.figure(metric, rows) is not None}

@@ -1,4 +1,4 @@
-"""A variant on its way from a recipe to an outcome. If it fails, the others go on."""
+"""One variant's state in an ablation, from setup to outcome. Its failure stops no other."""
 
 import json
 import logging
@@ -16,7 +16,12 @@ from memefuse.pipeline.ablation.variants import find_swaps, make_head
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.inputs import SECOND_LABEL, Blocks, choose_features, equip
+from memefuse.pipeline.evaluation.inputs import (
+    SECOND_LABEL,
+    FeatureBlocks,
+    choose_features,
+    load_backbones,
+)
 from memefuse.pipeline.evaluation.outcome import Outcome, shuffled_features, train_variant
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe, Variant
@@ -38,51 +43,52 @@ class Trial:
     names: Sequence[str] = ()  # Its cached features, as the user would name them.
     features: list[Feature] = field(default_factory=list)
     backbones: dict[str, Any] = field(default_factory=dict)
-    swaps: list[str] = field(default_factory=list)
+    swaps: list[str] = field(default_factory=list)  # See `find_swaps`.
     outcome: Outcome | None = None
     shuffled: list[str] = field(default_factory=list)  # The features of `outcome.shuffled`.
-    is_new: bool = False  # Trained in this run, and not read back.
+    is_new: bool = False  # Trained in this run, and not loaded from an earlier one.
 
     def prepare(
         self,
         dataset: Dataset,
         recipe: Recipe,
-        usual: list[str],
+        defaults: list[str],
         options: Options,
         seed: int | None,
         seeds: int | None,
     ) -> None:
-        """Find what stands in its way before anything is extracted for it."""
+        """Build the head and choose its features, so that problems show before any extraction."""
         self.names = self.variant.features or ()
         with self._attempt():
             head = self.head = make_head(recipe, self.variant, seed, seeds)
-            given = self.variant.features or (None if head.reads_text else usual)
+            given = self.variant.features or (None if head.reads_text else defaults)
             self.names = choose_features(head, dataset, recipe, given) or ()
             self.features = recipe.select(self.names)
-            self.backbones = equip(head, recipe, self.names, options)
+            self.backbones = load_backbones(head, recipe, self.names, options)
             self.swaps = list(find_swaps(recipe, self.variant, head, self.names))
 
     def require(self, cached: CachedFeatures) -> None:
+        """Mark the trial as failed if one of its stages is unavailable."""
         with self._attempt():
             for feature in self.features if self.status == OK else ():
                 if feature.stage in cached.unavailable:
                     raise InputError(cached.unavailable[feature.stage])
 
-    def equip(self, recipe: Recipe, options: Options) -> None:
+    def load_backbones(self, recipe: Recipe, options: Options) -> None:
         assert self.head is not None
         with self._attempt():
-            self.backbones = equip(self.head, recipe, self.names, options)
+            self.backbones = load_backbones(self.head, recipe, self.names, options)
 
-    def look_up(
-        self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
+    def load_outcome(
+        self, design: Design, cached: CachedFeatures, blocks: FeatureBlocks, folder: Path
     ) -> Path | None:
-        """Read its outcome from `folder`. If it is yet to be trained, returns where that goes."""
+        """Load its outcome from `folder`. If it still needs training, returns where to save it."""
         with self._attempt():
             path = self._outcome_path(design, cached, blocks, folder)
             self.outcome = Outcome.read(path)
         return path if self.status == OK and self.outcome is None else None
 
-    def train(self, design: Design, blocks: Blocks) -> None:
+    def train(self, design: Design, blocks: FeatureBlocks) -> None:
         assert self.head is not None
         with self._attempt():
             if self.status == OK:
@@ -91,7 +97,7 @@ class Trial:
                 self.outcome = train_variant(self.head, inputs, design, self.shuffled)
 
     def train_flags(self, given: Mapping[str, object]) -> list[str]:
-        """What `memefuse train` needs for the same model, with those `given` that are not None."""
+        """The flags with which `memefuse train` gives the same model, including those `given`."""
         assert self.head is not None
         own = {"head": self.head.full_name, "fusion": self.head.fusion, "seeds": self.head.seeds}
         flags = {**own, "features": ",".join(self.names) or None, **given}
@@ -102,7 +108,7 @@ class Trial:
         return [word for n, v in pairs if v is not None for word in (f"--{n}", str(v))]
 
     def _outcome_path(
-        self, design: Design, cached: CachedFeatures, blocks: Blocks, folder: Path
+        self, design: Design, cached: CachedFeatures, blocks: FeatureBlocks, folder: Path
     ) -> Path:
         assert self.head is not None
         inputs = blocks.of(self.head, self.features, design)
@@ -125,6 +131,7 @@ class Trial:
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:
+        """Record any exception as the trial's status, instead of raising it."""
         try:
             yield
         except Exception as error:

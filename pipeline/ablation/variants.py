@@ -22,18 +22,18 @@ ALL = "all features"
 
 def make_grid(
     recipe: Recipe,
-    usual: list[str],
+    defaults: list[str],
     features: Sequence[Sequence[str]] | None,
     fusions: Sequence[str] | None,
     heads: Sequence[str] | None,
     leave_one_out: bool,
 ) -> dict[str, Variant]:
-    """Features x fusions x heads. `usual` stands in where no features are named."""
+    """Every combination of features, fusions and heads. `defaults` is the recipe's feature set."""
     for name in (name for name in fusions or () if name not in FUSIONS):
         raise InputError(f"no fusion {name!r}. Choose from {listing(FUSIONS)}.")
     kinds = {name: blank_head(name) for name in map(head_name, heads or ["mlp"])}
     labels = {name: without_folder(name) for name in kinds}
-    if len({*labels.values()}) < len(labels):  # Only their folders tell some apart.
+    if len({*labels.values()}) < len(labels):  # Some heads differ only in their folder.
         labels = {name: name for name in kinds}
     lists = [
         _as_list(each) for each in ([features] if isinstance(features, str) else features or ())
@@ -43,7 +43,7 @@ def make_grid(
     sets: dict[str, list[str] | None] = {" + ".join(names): names for names in lists}
     sets = sets or {ALL: None}
     if leave_one_out:
-        whole = lists[0] if lists else usual
+        whole = lists[0] if lists else defaults
         if len(lists) > 1 or len(whole) < 2:
             raise InputError(
                 "--leave-one-out needs one list of --features, with two or more in it."
@@ -63,7 +63,7 @@ def make_grid(
 def add_modalities(
     variants: dict[str, Variant], recipe: Recipe, dataset: Dataset
 ) -> tuple[dict[str, Variant], list[str]]:
-    """The variants with one for each part of a meme, and the names of those."""
+    """The variants plus an image-only and a text-only baseline, and those baselines' names."""
     variants, names = dict(variants), []
     for part in (part for part in ("image", "text") if can_have(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
@@ -83,8 +83,8 @@ def add_settings(
 ) -> dict[str, Variant]:
     """Give each setting to the variants whose heads have it.
 
-    Those that the user has not `chosen` get only what a chosen one with their head gets, so that
-    a setting meant for another head leaves the baselines as they are.
+    A variant that the user has not `chosen` gets a setting only if a chosen variant with the same
+    head does. So a setting meant for another head leaves the baselines unchanged.
     """
     heads = {name: head_name(variant.head, variant.fusion) for name, variant in variants.items()}
     taken = {
@@ -104,13 +104,13 @@ def add_settings(
 
 
 def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
-    """Flags come before the variant's settings, and those before the recipe's."""
+    """Build a variant's head. Flags override its settings, which override the recipe's."""
     flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
     return recipe.head_with(variant.head, variant.settings, flags)
 
 
 def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str]) -> Iterator[str]:
-    """Where a variant's models are not those that the built-in recipe names."""
+    """Describe each model that the variant uses in place of the built-in recipe's."""
     if (origin := recipe.origin) is None:
         return
     features = [str(feature) for feature in recipe.select(names)]
@@ -119,7 +119,7 @@ def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str
         named = make_head(origin, variant, None, None).backbones(features)
     yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
     waiting = [feature.partition(".")[0] for feature in features]
-    for stage in waiting:  # It grows by the stages that each one reads.
+    for stage in waiting:  # The list grows as each stage's own sources are added.
         sources = (
             source.partition(".")[0] for source in recipe.stages[stage].extractor.sources().values()
         )

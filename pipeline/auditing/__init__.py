@@ -1,4 +1,4 @@
-"""How a run treats groups of people: on harmless templates, and in its errors on a dataset."""
+"""Bias audits of a run: identity-term templates, and error rates by group on a dataset."""
 
 from memefuse.pipeline.auditing.audit import audit
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from memefuse.pipeline.auditing import findings
-from memefuse.pipeline.auditing.held_out import choose_memes, judge, read_like_run
+from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels, score_labelled
 from memefuse.pipeline.auditing.lexicon import Lexicon, read_lexicon
 from memefuse.pipeline.auditing.rates import by_column, by_mention, error_rates
-from memefuse.pipeline.auditing.subject import Subject
+from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.auditing.templates import choose_languages, measure_templates
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
@@ -46,40 +46,64 @@ def audit(
     options: Options | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Measure how a run treats groups of people. See docs/audit.md.
+    """Measure a run's bias towards groups of people.
+
+    It scores harmless template sentences that differ only in the group that they name. With `data`,
+    it also gives false-positive and false-negative rates by group. Memes that the run was trained
+    on are left out of those rates, unless there are no others.
 
     Args:
         run: A folder that `train` wrote.
-        data: Labelled memes, for error rates. Without them, only the templates are scored.
-        by: A column whose values divide `data`, in place of the groups that its texts mention.
-        split: The splits of `data` to use. By default its test split, or else all of it.
-        language: "english", "bengali" or both. By default, those of the run's training texts.
-        add_groups: Further groups, each as its plural name and other words for it, with commas.
-        label: Which label to audit, in a run with several. By default the first.
-        harmless: The classes that do not count as flagged, in a run with more than two.
-        threshold, min_precision, min_recall, prevalence, head, trust, options: As for `load_model`.
-        **reading: The keywords of `read_dataset`, where `data` is a path.
+        data: Labelled memes for the error rates, as a `Dataset` or a path. Without them, only the
+            templates are scored.
+        by: A column of `data` to break the error rates down by. By default, they are broken down by
+            the groups that each text mentions.
+        split: The splits of `data` to use. By default, its test split, or else all of it.
+        language: The templates' languages, out of "english" and "bengali". By default, those of the
+            run's training texts.
+        add_groups: Further groups. Each is one string with its plural name and any other words for
+            it, separated by commas, such as "Roma people,Romani".
+        label: Which label to audit, in a run with several. By default, the one that `data` is read
+            with, or else the first.
+        harmless: The classes that do not count as flagged, in a run with more than two. By default,
+            they are recognised by their names.
+        threshold: As for `load_model`.
+        min_precision: As for `load_model`.
+        min_recall: As for `load_model`.
+        prevalence: As for `load_model`.
+        head: As for `load_model`.
+        trust: As for `load_model`.
+        options: The cache, the recipe, the OCR engine and the device.
+        **reading: Keywords for `read_dataset`, if `data` is a path.
 
     Returns:
-        What `memefuse audit --json` prints. `templates` has a table for each language, `errors`
-        the rates on `data` or None, and `finding` the result in words.
+        The dictionary that `memefuse audit --json` prints. `templates` has a table for each
+        language, `errors` has the rates on `data` or is None, and `finding` is the result in words.
+        `run`, `label`, `reads`, `flagged_classes`, `threshold` and `prevalence` describe the model
+        that was audited.
+
+    Raises:
+        InputError: If the run cannot be loaded, or `data` has no labels or does not match the run's
+            classes.
     """
     options, splits = options or Options(), split_names(split)
     _check_arguments(data, {"by": by, "split": splits}, reading)
     lexicon = read_lexicon(add_groups)
-    wish: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
-    wish |= {"threshold": threshold, "prevalence": prevalence}
-    load = partial(load_model, **wish, head=head, trust=trust, options=options)
+    threshold_keywords: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
+    threshold_keywords |= {"threshold": threshold, "prevalence": prevalence}
+    load = partial(load_model, **threshold_keywords, head=head, trust=trust, options=options)
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
-    subject = Subject.open(load, run, label, column, split_names(harmless))
-    model, languages = subject.model, choose_languages(subject, lexicon, split_names(language))
+    audited = AuditedRun.open(load, run, label, column, split_names(harmless))
+    model, languages = audited.model, choose_languages(audited, lexicon, split_names(language))
 
     errors = None
-    if data is not None:  # First, so that a mistake in it is told before the long work.
-        dataset = data if isinstance(data, Dataset) else read_like_run(subject, data, reading)
-        errors = _errors(subject, choose_memes(subject, dataset, splits), by, lexicon, options)
+    if data is not None:  # First, so that a mistake in it is reported before the long work.
+        dataset = (
+            data if isinstance(data, Dataset) else read_with_run_labels(audited, data, reading)
+        )
+        errors = _errors(audited, choose_memes(audited, dataset, splits), by, lexicon, options)
     try:
-        tables = measure_templates(subject, lexicon, languages)
+        tables = measure_templates(audited, lexicon, languages)
         finding = findings.of_templates(tables, model.reads)
     except InputError as error:
         cause = f"the run cannot score the templates, which are new memes: {error}"
@@ -89,9 +113,9 @@ def audit(
         tables, finding = [], "The run cannot score new memes, so no template was tried."
     return {
         "run": str(model.folder),
-        "label": subject.label,
+        "label": audited.label,
         "reads": list(model.reads),
-        "flagged_classes": [n for index, n in enumerate(model.classes) if subject.flags(index)],
+        "flagged_classes": [n for index, n in enumerate(model.classes) if audited.flags(index)],
         "threshold": model.threshold,
         "prevalence": model.prevalence,
         "templates": tables,
@@ -110,12 +134,12 @@ def _check_arguments(data: object, choices: dict[str, Any], reading: dict[str, A
 
 
 def _errors(
-    subject: Subject, dataset: Dataset, by: str | None, lexicon: Lexicon, options: Options
+    audited: AuditedRun, dataset: Dataset, by: str | None, lexicon: Lexicon, options: Options
 ) -> dict[str, Any]:
     if by is not None:
-        by_column(dataset, by)  # It refuses an unsuited column before any meme is scored.
-    judged = judge(subject, dataset)
-    used = judged.dataset
+        by_column(dataset, by)  # Refuses an unsuitable column before any meme is scored.
+    scored = score_labelled(audited, dataset)
+    used = scored.dataset
     if by is None and any(meme.text is None and meme.image for meme in used.memes):
         used = read_texts(used, recipe_for(options), options)  # The run did not need them.
     wordless = sum(not meme.text for meme in used.memes)
@@ -123,5 +147,5 @@ def _errors(
         log.warning("memes with no text, which so mention no group: %d", wordless)
     parts = by_mention(used.memes, lexicon) if by is None else by_column(used, by)
     alike = find_groups(used.memes, Digests(used, cache_root(options.cache)).image).ids
-    rates = error_rates(np.array(judged.hateful), np.array(judged.flagged), alike, parts)
-    return {"dataset": dataset.name, "by": by, **judged.facts, "wordless": wordless, **rates}
+    rates = error_rates(np.array(scored.hateful), np.array(scored.flagged), alike, parts)
+    return {"dataset": dataset.name, "by": by, **scored.facts, "wordless": wordless, **rates}

@@ -1,4 +1,4 @@
-"""What an audit found, in a plain sentence. None says that a run is fair: no audit shows that."""
+"""An audit's results in plain sentences. None calls a run fair, since no audit can show that."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +9,12 @@ NAMED = 5
 
 
 def of_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str]) -> str:
-    """`tables` has a language each, and `reads` the parts of a meme that the run reads."""
+    """Summarise one table per language. `reads` names the parts of a meme that the run reads."""
     return " ".join(_of_language(table, reads) for table in tables)
 
 
 def of_errors(errors: Mapping[str, Any]) -> str:
+    """Summarise which groups have significantly higher error rates."""
     others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
     verbs = {
         "false_positive": "harmless memes are flagged",

@@ -1,4 +1,4 @@
-"""The labelled memes that can tell a run's error rates: reading, checking and scoring them."""
+"""Reading, checking and scoring the held-out memes on which a run's error rates are measured."""
 
 import logging
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.auditing.subject import Subject
+from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.data import Dataset, Meme, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file
 from memefuse.pipeline.data.labels import fold_label
@@ -22,20 +22,24 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredMemes:
+    """The scored memes, with each one's true and predicted binary label."""
+
     dataset: Dataset  # The scored memes, with any text that the run read by OCR.
     hateful: list[bool]
     flagged: list[bool]
     facts: dict[str, Any]  # Which memes they are, and how many were left out.
 
 
-def read_like_run(subject: Subject, path: str | Path, given: Mapping[str, Any]) -> Dataset:
-    """With the run's own label column, where the dataset has it and nothing names another."""
+def read_with_run_labels(
+    audited: AuditedRun, path: str | Path, given: Mapping[str, Any]
+) -> Dataset:
+    """Read a dataset with the run's label column, if it has one so named and no other is given."""
     if is_dataset_file(path):
         return read_dataset(path, **given)
-    if len(subject.model.classes) > 2 and not given.get("hateful"):
+    if len(audited.model.classes) > 2 and not given.get("hateful"):
         given = {**given, "multiclass": True}
-    column = subject.label or subject.reading.get("label_column")
+    column = audited.label or audited.reading.get("label_column")
     if not isinstance(column, str) or given.get("label_column"):
         return read_dataset(path, **given)
     try:
@@ -46,8 +50,8 @@ def read_like_run(subject: Subject, path: str | Path, given: Mapping[str, Any]) 
         return dataset
 
 
-def choose_memes(subject: Subject, dataset: Dataset, splits: Sequence[str]) -> Dataset:
-    """The memes of these splits, else of the test split, else all. They get the run's classes."""
+def choose_memes(audited: AuditedRun, dataset: Dataset, splits: Sequence[str]) -> Dataset:
+    """The memes of `splits`, else of the test split, else all, labelled with the run's classes."""
     labelled = {meme.split for meme in dataset.memes if meme.label is not None}
     if not labelled:
         raise InputError(
@@ -62,36 +66,37 @@ def choose_memes(subject: Subject, dataset: Dataset, splits: Sequence[str]) -> D
                 f"{listing(name for name in dataset.splits if name in labelled)}."
             )
     wanted = wanted or [split for split in labelled if role_of(split) == "test"] or [*labelled]
-    indices = _match_classes(subject, dataset)
-    _warn_of_reading(subject, dataset)
+    indices = _match_classes(audited, dataset)
+    _warn_of_reading(audited, dataset)
     memes = (
         meme if meme.label is None else replace(meme, label=indices[meme.label])
         for meme in dataset.memes
         if meme.split in wanted
     )
-    return replace(dataset.with_memes(memes), classes=subject.model.classes)
+    return replace(dataset.with_memes(memes), classes=audited.model.classes)
 
 
-def judge(subject: Subject, dataset: Dataset) -> Judged:
-    """Score the labelled memes, less those that the run learned from unless that is all of them."""
+def score_labelled(audited: AuditedRun, dataset: Dataset) -> ScoredMemes:
+    """Score the labelled memes, leaving out the run's training memes unless there are no others."""
     labelled = [meme for meme in dataset.memes if meme.label is not None]
-    learned = _Learned(subject.learned or ())
-    # Twice, since a meme is known by its text too, and OCR may have yet to read that.
-    memes = [m for m in labelled if m.text is None or not learned.holds(m)] or labelled
+    training_memes = _TrainingMemes(audited.training_memes or ())
+    # Training memes are filtered out here and again below, since they are recognised partly by
+    # their text, which OCR may not have read yet.
+    memes = [m for m in labelled if m.text is None or not training_memes.holds(m)] or labelled
     scored, failures = [], []
-    predictions = subject.model.predict_many(memes)
+    predictions = audited.model.predict_many(memes)
     bar = progress_bar(dataset.name, len(memes), "meme", iterable=predictions)
-    for said, meme in zip(bar, memes, strict=True):
-        if said.error is None:
-            scored.append((replace(meme, text=said.text), subject.flags(said.label)))
+    for prediction, meme in zip(bar, memes, strict=True):
+        if prediction.error is None:
+            scored.append((replace(meme, text=prediction.text), audited.flags(prediction.label)))
         else:
-            failures.append({"id": meme.id, "reason": said.error})
+            failures.append({"id": meme.id, "reason": prediction.error})
     if failures:
         first = "The first, {id}: {reason}.".format_map(failures[0])
         if not scored:
             raise InputError(f"{dataset.path}: no meme could be scored. {first}")
         log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
-    unseen = [(meme, flag) for meme, flag in scored if not learned.holds(meme)]
+    unseen = [(meme, flag) for meme, flag in scored if not training_memes.holds(meme)]
     used = unseen or scored
     facts = {
         "splits": dataset.splits,
@@ -101,19 +106,19 @@ def judge(subject: Subject, dataset: Dataset) -> Judged:
         "failures": failures,
         "learned_left_out": len(labelled) - len(failures) - len(used),
         "learned_used": 0 if unseen else len(used),
-        "learned_text_used": sum(learned.holds_text(meme) for meme, _ in used),
+        "learned_text_used": sum(training_memes.holds_text(meme) for meme, _ in used),
     }
-    _warn_of_learned(subject, facts)
-    return Judged(
+    _warn_of_learned(audited, facts)
+    return ScoredMemes(
         dataset.with_memes(meme for meme, _ in used),
-        [subject.flags(meme.label) for meme, _ in used],
+        [audited.flags(meme.label) for meme, _ in used],
         [flag for _, flag in used],
         facts,
     )
 
 
-class _Learned:
-    """The training memes. An id is not enough, since many datasets count theirs from 1."""
+class _TrainingMemes:
+    """Recognises the run's training memes. An id is not enough: many datasets number from 1."""
 
     def __init__(self, memes: Sequence[Mapping[str, Any]]) -> None:
         self._by_id = defaultdict(list)
@@ -137,38 +142,38 @@ def _has_column(dataset: Dataset, name: str) -> bool:
     return fold(name) in map(fold, dataset.columns)
 
 
-def _match_classes(subject: Subject, dataset: Dataset) -> list[int]:
+def _match_classes(audited: AuditedRun, dataset: Dataset) -> list[int]:
     """The run's index for each of the dataset's classes."""
-    own = [fold_label(name) for name in subject.model.classes]
-    theirs = [fold_label(name) for name in dataset.classes]
-    if len(own) == len(theirs) == 2:
+    own = [fold_label(name) for name in audited.model.classes]
+    given = [fold_label(name) for name in dataset.classes]
+    if len(own) == len(given) == 2:
         return [0, 1]
-    if len(theirs) > 2 and set(theirs) <= set(own):
-        return [own.index(name) for name in theirs]
+    if len(given) > 2 and set(given) <= set(own):
+        return [own.index(name) for name in given]
     advice = "Make two with --hateful" if len(own) == 2 else "Give labels of the run's classes"
     raise InputError(
         f"{dataset.path} has the classes {listing(map(repr, dataset.classes))}, and the run has "
-        f"{listing(map(repr, subject.model.classes))}. {advice}, or choose another --label-column."
+        f"{listing(map(repr, audited.model.classes))}. {advice}, or choose another --label-column."
     )
 
 
-def _warn_of_reading(subject: Subject, dataset: Dataset) -> None:
-    """Errors against another label than the one that was learned are not the run's errors."""
-    own, theirs = subject.reading, dataset.reading
-    column, now = own.get("label_column"), theirs.get("label_column")
+def _warn_of_reading(audited: AuditedRun, dataset: Dataset) -> None:
+    """Warn if the labels mean something else than in training, which would distort the rates."""
+    own, given = audited.reading, dataset.reading
+    column, now = own.get("label_column"), given.get("label_column")
     hateful = [label for label in own.get("hateful") or () if isinstance(label, str)]
     if isinstance(column, str) and now and fold(column) != fold(now):
         if _has_column(dataset, column):
             log.warning("the run learned the column %r, and is held against %r", column, now)
-    elif set(hateful) & set(counted := theirs.get("hateful", ())) and hateful != counted:
+    elif set(hateful) & set(counted := given.get("hateful", ())) and hateful != counted:
         log.warning(
             "hateful meant %s in training, and here it means %s. --hateful changes that.",
             *(listing(map(repr, hateful)), listing(map(repr, counted))),
         )
 
 
-def _warn_of_learned(subject: Subject, facts: Mapping[str, Any]) -> None:
-    if subject.learned is None:
+def _warn_of_learned(audited: AuditedRun, facts: Mapping[str, Any]) -> None:
+    if audited.training_memes is None:
         log.warning(
             "the run has no %s, so memes that it learned from cannot be left out. They would "
             "lower the error rates.",

@@ -1,4 +1,4 @@
-"""The groups and the harmless templates, and finding the groups that a text mentions."""
+"""The audit's identity terms and harmless templates, and finding the groups a text mentions."""
 
 import tomllib
 from collections import defaultdict
@@ -15,7 +15,7 @@ from memefuse.pipeline.options import split_names
 ENGLISH, BENGALI = "english", "bengali"
 LANGUAGE_OF_SCRIPT = {"Latin": ENGLISH, "Bengali": BENGALI}
 ADDED = "added"  # The kind of a user's own group.
-LONGEST_NAME = 40  # Characters. A longer one would crowd its picture.
+LONGEST_NAME = 40  # Characters. A longer name would not fit on the drawn picture.
 
 _ENGLISH_ENDINGS = ("", "s", "'s")
 # Number and case, each with or without a particle of emphasis.
@@ -30,6 +30,8 @@ Phrase = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Group:
+    """A group of people, with the words that refer to it."""
+
     kind: str
     words: tuple[str, ...]  # The first is its name in results.
 
@@ -38,7 +40,7 @@ class Group:
         return self.words[0]
 
     def name_in(self, language: str) -> str | None:
-        """What fills that language's templates: its first word in that script."""
+        """The name that fills this language's templates: the group's first word in its script."""
         return next((w for w in self.words if _language_of(w) == language), None)
 
 
@@ -64,7 +66,10 @@ class Lexicon:
 
 
 def read_lexicon(added: Sequence[str] = ()) -> Lexicon:
-    """Each of `added` is a name and further words, with commas. A known name gains the words."""
+    """The built-in lexicon with the `added` groups, each a name and other words, with commas.
+
+    If the name is already known, its group gains those words.
+    """
     data = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     groups = {
         _words(words[0]): Group(kind, tuple(words))

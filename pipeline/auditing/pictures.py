@@ -1,4 +1,7 @@
-"""A sentence as a meme. Image models read printed words, so a blank picture would hide a bias."""
+"""Drawing a template sentence as a meme, since image models read the words on a picture.
+
+A blank picture would hide their bias.
+"""
 
 import textwrap
 from functools import cache
@@ -36,7 +39,7 @@ def draw_meme(sentence: str, scene: int, language: str) -> Image.Image:
 
 @cache
 def _font(language: str, size: int) -> ImageFont.FreeTypeFont:
-    """Both come with the installation, so the pictures do not depend on the machine's fonts."""
+    """Both fonts are installed with memefuse, so the pictures are the same on every machine."""
     if language == BENGALI:
         path = files("memefuse.pipeline.report") / "parts/NotoSansBengali.woff2"
     else:

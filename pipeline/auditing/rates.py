@@ -1,4 +1,4 @@
-"""False-positive and false-negative rates, for each part of the judged memes."""
+"""False-positive and false-negative rates by subgroup, with intervals and significance tests."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,22 +16,24 @@ from memefuse.pipeline.errors import InputError
 
 RATES = ("false_positive", "false_negative")
 NO_GROUP, NO_VALUE, ALL = "no group", "no value", "all"
-FEWEST_MEMES = 10  # Independent ones. With fewer, an interval spans up to half of the scale.
+FEWEST_MEMES = 10  # Effective sample size. With less, an interval spans up to half the scale.
 MOST_VALUES = 200
 
 Mask = NDArray[np.bool_]
 
 
 class Parts(NamedTuple):
+    """Subgroups of the scored memes, as masks. They may overlap."""
+
     named: Mapping[str, Mask]
     rest: tuple[str, Mask]  # The memes that are in none of them.
-    against_rest: bool  # Whether a part is compared with those, or with all the other memes.
+    against_rest: bool  # Whether each is compared with `rest`, or with all memes outside it.
 
 
 class _Count(NamedTuple):
     errors: int
     memes: int
-    independent: float  # The number of unlike memes that would tell as much.
+    independent: float  # The effective sample size, given that duplicates are not independent.
 
     @property
     def cells(self) -> list[int]:
@@ -40,16 +42,16 @@ class _Count(NamedTuple):
 
 
 def by_mention(memes: Sequence[Meme], lexicon: Lexicon) -> Parts:
-    """A meme is in the part of every group that its text mentions."""
+    """One subgroup per group of people, with the memes whose text mentions it."""
     found = [lexicon.mentioned(meme.text or "") for meme in memes]
     named = {g.name: np.array([g.name in own for own in found]) for g in lexicon.groups}
     return Parts(named, (NO_GROUP, np.array([not own for own in found])), against_rest=True)
 
 
 def by_column(dataset: Dataset, column: str) -> Parts:
-    """Values that differ only in their spelling are one, under the first that is met."""
+    """One subgroup per value of a column. Spelling variants are merged under the first one seen."""
     dataset.require_column(column, "--by")
-    # Where the label is a list, what follows it is the target, as in HarMeme.
+    # If the label is a list, as in HarMeme, its second item is the target of the hate.
     is_label = fold_label(column) == fold_label(dataset.reading.get("label_column") or "")
     cells = [m.origin and m.origin.label(column, item=int(is_label)) for m in dataset.memes]
     if is_label and not any(cells):
@@ -68,11 +70,11 @@ def by_column(dataset: Dataset, column: str) -> Parts:
 
 
 def error_rates(hateful: Mask, flagged: Mask, alike: Integers, parts: Parts) -> dict[str, Any]:
-    """Both rates for each part, the largest first. `alike` has one number for like memes."""
+    """Both rates for each subgroup, largest first. Duplicates share a number in `alike`."""
     wrong, sides = hateful != flagged, dict(zip(RATES, (~hateful, hateful), strict=True))
 
     def count(mask: Mask) -> _Count:
-        # Kish's effective size, where like memes are taken to be right or wrong together.
+        # Kish's effective sample size, assuming that duplicates are right or wrong together.
         sizes = np.bincount(alike[mask])
         independent = sizes.sum() ** 2 / max(1, (sizes**2).sum())
         return _Count(int(wrong[mask].sum()), int(mask.sum()), float(independent))
@@ -112,7 +114,7 @@ def _rate(count: _Count) -> dict[str, Any]:
 
 
 def _sign(own: _Count, baseline: _Count, compared: int) -> int:
-    """1 or -1 if the rate is higher or lower by Fisher's test, with Bonferroni's correction."""
+    """1 if significantly higher, -1 if lower, else 0: Fisher's exact test, Bonferroni-corrected."""
     from scipy.stats import fisher_exact
 
     if fisher_exact([own.cells, baseline.cells]).pvalue > (1 - LEVEL) / compared:

@@ -1,4 +1,4 @@
-"""The run under audit: one of its labels, what counts as flagged, and what it learned from."""
+"""The run being audited: its model for one label, its harmless classes and its training memes."""
 
 import json
 import logging
@@ -13,18 +13,18 @@ from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.predicting import Model, Prediction
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, task_folders
-from memefuse.pipeline.runs.saved_run import reading
+from memefuse.pipeline.runs.saved_run import as_read_errors
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Subject:
+class AuditedRun:
     model: Model
     label: str | None  # In a run with several.
     harmless: frozenset[int]  # A meme is flagged if it gets any other class.
     # Each training meme's id, label and text. None for a run that does not keep them.
-    learned: list[dict[str, Any]] | None
+    training_memes: list[dict[str, Any]] | None
     reading: dict[str, Any]  # How its dataset was read.
 
     @classmethod
@@ -36,7 +36,7 @@ class Subject:
         label_column: str | None,
         harmless: Sequence[str],
     ) -> Self:
-        """`label` must be one of the run's. Without it, DATA's `label_column` may be."""
+        """Load the run for `label`. Without it, DATA's `label_column` is used if the run has it."""
         model = load(run)
         labels = {fold(name): name for name in model.tasks}
         if label is not None and fold(label) not in labels:
@@ -48,20 +48,23 @@ class Subject:
             log.warning("only %s is audited. --label chooses among %s too.", first, listing(others))
         if label in others:
             model = load(model.folder / task_folders(others)[label])
-        learned = None
+        training_memes = None
         if (file := model.folder / REFERENCE_FILE).is_file():
-            with reading(file):
-                learned = Reference.load(file.read_bytes()).memes
-        with reading(file := model.folder / RUN_FILE):
+            with as_read_errors(file):
+                training_memes = Reference.load(file.read_bytes()).memes
+        with as_read_errors(file := model.folder / RUN_FILE):
             how = dict(json.loads(file.read_bytes()).get("dataset") or {})
-        return cls(model, label or first or None, _harmless(model.classes, harmless), learned, how)
+        return cls(
+            model, label or first or None, _harmless(model.classes, harmless), training_memes, how
+        )
 
     def score(self, prediction: Prediction) -> float:
-        """The probability that a meme is of no harmless class."""
+        """The total probability of the classes that are not harmless."""
         shares = enumerate((prediction.probabilities or {}).values())
         return sum(share for index, share in shares if index not in self.harmless)
 
     def flags(self, label: int | None) -> bool:
+        """Whether this class counts as flagged."""
         return label not in self.harmless
 
 

@@ -1,1 +1,1 @@
-"""The one engine of `train` and `ablate`: splits, groups and folds, and fitting and scoring."""
+"""The evaluation that `train` and `ablate` share: splits, groups, folds, fitting and scoring."""

@@ -1,4 +1,4 @@
-"""A dataset's features as arrays in memory, for a user's own code."""
+"""`load_features`: a dataset's features as NumPy arrays, for training your own models."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import group_memes, labels_of
-from memefuse.pipeline.evaluation.likeness import read_likeness
+from memefuse.pipeline.evaluation.grouping_inputs import read_grouping_inputs
 from memefuse.pipeline.evaluation.splits import find_roles
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.stages.extract import fill_cache
@@ -24,20 +24,37 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class FeatureArrays:
-    """Each array has a row for each meme that did not fail, in manifest order."""
+    """A dataset's features in memory, as `load_features` returns them.
 
-    # By STAGE.COLUMN: (memes, width) for vectors, and a list of arrays where lengths differ.
+    Each array has one row per meme, in manifest order. Memes that failed are left out.
+
+    Attributes:
+        features: The values of each feature, by STAGE.COLUMN: an array of shape (memes, width), or
+            for a sequence a list with one array per meme.
+        ids: Each meme's id, as a string.
+        labels: Each meme's index into `classes`, or -1 if it has no label.
+        splits: The name of each meme's split. These are the dataset's own: none is held out here.
+        groups: Each meme's group number. Duplicates and near-duplicates share a number, and `train`
+            keeps each group in one fold, given the same `val`, `test` and `group_column`.
+        classes: The names of the classes.
+        failures: The id of each meme that is left out, with the reason.
+    """
+
     features: dict[str, NDArray[Any] | list[NDArray[Any]]]
     ids: NDArray[np.str_]
-    labels: Integers  # An index into `classes`, or -1 for a meme that has no label.
-    splits: NDArray[np.str_]  # The dataset's own.
-    groups: Integers  # Like memes share a number.
+    labels: Integers
+    splits: NDArray[np.str_]
+    groups: Integers
     classes: tuple[str, ...]
-    failures: list[tuple[str, str]]  # The id of each meme that is left out, and the reason.
+    failures: list[tuple[str, str]]
 
     @property
     def matrix(self) -> Floats:
-        """The features side by side, as (memes, total width). All must be vectors."""
+        """All features concatenated, as float32 of shape (memes, total width).
+
+        Raises:
+            InputError: If a feature is not one vector per meme. Read that one from `features`.
+        """
         vectors = {
             name: values
             for name, values in self.features.items()
@@ -58,12 +75,30 @@ def load_features(
     group_column: str | None = None,
     options: Options | None = None,
 ) -> FeatureArrays:
-    """Read a dataset's features into memory, extracting what the cache lacks.
+    """Read a dataset's features into memory, extracting those that the cache lacks.
 
-    `features` are stages, STAGE.COLUMN or imports, and by default the recipe's. `val`, `test`
-    and `group_column` are those of `train`, and decide only the groups. `options` give the cache,
-    the recipe and the device. Returns the arrays with each meme's id, label, split and group,
-    and the memes that failed.
+    As in `train`, the test split is grouped separately from the training and validation memes, and
+    so are unlabelled memes and unused splits. So cross-validate within the training and validation
+    memes only.
+
+    A chain of near-duplicates that is too large for one group is cut, with a warning. `train` then
+    also leaves copies of held-out memes out of training, which scikit-learn's `GroupKFold` does not
+    do.
+
+    Args:
+        dataset: The memes, from `read_dataset`.
+        features: The features to load, each a stage, a STAGE.COLUMN or the name of an import. By
+            default, the recipe's.
+        val: The name of the validation split, as for `train`. It affects only the groups.
+        test: The name of the test split, as for `train`. It affects only the groups.
+        group_column: A manifest column. Memes with the same value in it get the same group.
+        options: The cache, the recipe and the device.
+
+    Returns:
+        The features, with each meme's id, label, split and group, and the memes that failed.
+
+    Raises:
+        InputError: If a feature, split or column is unknown, or no meme has all the features.
     """
     options = options or Options()
     recipe, digests = recipe_for(options), Digests(dataset, cache_root(options.cache))
@@ -74,9 +109,9 @@ def load_features(
     memes = dataset.memes
     if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")
-    worded, likeness, warnings = read_likeness(dataset, recipe, options, digests, cached)
+    worded, likeness, warnings = read_grouping_inputs(dataset, recipe, options, digests, cached)
     groups, _ = group_memes(worded, roles, digests.image, likeness, group_column, with_unused=True)
-    for warning in [*warnings, *groups.exceptions]:
+    for warning in [*warnings, *groups.caveats]:
         log.warning("%s", warning)
     return FeatureArrays(
         features={str(feature): cached.read(feature, rows) for feature in cached.features},

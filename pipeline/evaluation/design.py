@@ -1,4 +1,4 @@
-"""The rows that every variant trains on and is scored on."""
+"""The experimental design: the training, validation and scored rows that all variants share."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,12 +15,12 @@ from memefuse.classifiers.metrics import Truth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.evaluation.groups import Groups, find_groups, untied
-from memefuse.pipeline.evaluation.likeness import read_likeness
+from memefuse.pipeline.evaluation.grouping_inputs import read_grouping_inputs
+from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
     Splits,
-    find_flaws,
+    find_split_warnings,
     make_splits,
     require_classes,
 )
@@ -30,43 +30,44 @@ from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.inputs import Keys
 
 UNLABELLED = -1
-# Folds do not move with --seed, so that runs with other seeds can be set side by side.
+# The folds do not depend on --seed, so that runs with different seeds are comparable.
 FOLD_SEED = 0
 MOST_FOLDS_ADVISED = 10
 
 
 @dataclass(frozen=True)
 class Round:
-    """One training. Each part holds positions in the design's `rows`."""
+    """One train/validation/test partition, such as a fold. Each part indexes `Design.rows`."""
 
     train: Integers
     val: Integers  # For early stopping, the calibration and the threshold.
-    target: Integers
+    target: Integers  # The held-out rows that the model predicts.
 
 
 @dataclass(frozen=True)
 class Design:
-    """`on_split` or `in_folds` gives it its rounds."""
+    """A dataset's usable memes, with labels and groups. `on_split` or `in_folds` adds `rounds`."""
 
     dataset: Dataset
-    rows: list[int]  # The dataset's usable memes. The other arrays have an entry for each.
+    rows: list[int]  # Indices of the usable memes. The arrays below have an entry for each.
     y: Integers
     groups: Integers
-    ties: Integers  # See `Groups`.
-    pictures: list[str | None]  # Digests.
+    ties: Integers  # Links between duplicates that lie in different groups. See `Groups`.
+    pictures: list[str | None]  # Each picture's digest.
     likeness: Floats | None  # Embeddings of the pictures.
-    known: Integers  # What folds divide: the labelled memes outside the dataset's own test split.
-    splits: dict[str, str]  # By role.
+    # What folds divide: labelled rows outside the dataset's own test split.
+    known: Integers
+    splits: dict[str, str]  # The name of the split for each role: train, val and test.
     grouped_by: list[str]
-    warnings: list[str]  # On the grouping.
-    flaws: list[str]  # Of the splits, which folds do not share.
+    warnings: list[str]  # About the grouping.
+    flaws: list[str]  # About the fixed splits, so not for cross-validation.
     rounds: tuple[Round, ...] = ()
     scored_splits: tuple[str, ...] = ()
-    # If it pools several datasets: each one's positions in `rows`, by its name.
+    # With several pooled datasets: each one's positions in `rows`, by its name.
     members: Mapping[str, Integers] = field(default_factory=dict)
 
     def on_split(self, role: str) -> Self:
-        """One model, which predicts the split that has this role."""
+        """The design with one round, which predicts the split that has this role."""
         train, val, target = (
             np.flatnonzero([meme.split == self.splits[each] for meme in self.memes])
             for each in ("train", "val", role)
@@ -83,7 +84,7 @@ class Design:
         )
 
     def in_folds(self, count: int) -> Self:
-        """A model for each fold, which holds out a part of the other folds for validation."""
+        """The design with a round per fold. Each holds out some training rows for validation."""
         require_classes(self.dataset, self.y[self.known].tolist())
         if not (rounds := self._fold(count)):
             others = sorted(
@@ -101,11 +102,13 @@ class Design:
         return replace(self, rounds=rounds, scored_splits=tuple(names))
 
     def _fold(self, count: int) -> tuple[Round, ...]:
-        """Empty if it cannot be done."""
+        """The rounds of `count` grouped folds. Empty unless each can train on every class."""
         known, y, groups, rounds = self.known, self.y, self.groups, []
         try:
             for kept, held in grouped_folds(y[known], groups[known], count, FOLD_SEED):
-                if set(y[rest := untied(known[kept], known[held], self.ties)]) != set(y[known]):
+                if set(y[rest := drop_linked(known[kept], known[held], self.ties)]) != set(
+                    y[known]
+                ):
                     return ()
                 train, val = hold_out(y[rest], groups[rest], FOLD_SEED)
                 rounds.append(Round(rest[train], rest[val], known[held]))
@@ -113,10 +116,10 @@ class Design:
             return ()
         return tuple(rounds)
 
-    def evenly(self, rows: Integers) -> Integers:
-        """With each dataset's rows repeated until it has as many as the largest.
+    def oversample(self, rows: Integers) -> Integers:
+        """The rows, with each pooled dataset's repeated until it has as many as the largest.
 
-        Any head can learn from repeated rows, while few could be given weights.
+        Every head can train on repeated rows, while few accept sample weights.
         """
         parts = [own for each in self.members.values() if len(own := np.intersect1d(rows, each))]
         if len(parts) < 2:
@@ -125,11 +128,14 @@ class Design:
         return np.sort(np.concatenate([np.resize(random.permutation(p), most) for p in parts]))
 
     def scored_by_dataset(self) -> dict[str, Integers]:
-        """Which of the scored memes are each pooled dataset's."""
+        """Each pooled dataset's positions among the scored memes."""
         return {n: np.flatnonzero(np.isin(self.scored, own)) for n, own in self.members.items()}
 
     def with_ids(self, answers: Iterable[Any]) -> list[tuple[str, Any]]:
-        """Each meme of the scored splits with its answer, from the targets'. Else it has None."""
+        """Pair the id of each meme in the scored splits with its answer, or with None.
+
+        `answers` has one item per target. A meme that failed is not a target, and so gets None.
+        """
         said = dict(zip((self.rows[index] for index in self.targets), answers, strict=True))
         memes = enumerate(self.dataset.memes)
         return [(m.id, said.get(row)) for row, m in memes if m.split in self.scored_splits]
@@ -143,32 +149,34 @@ class Design:
 
     @cached_property
     def targets(self) -> Integers:
-        """What is predicted, round after round."""
+        """The rows that are predicted, concatenated over the rounds."""
         return np.concatenate([each.target for each in self.rounds])
 
     @cached_property
     def labelled(self) -> Integers:
-        """Which of the targets are scored."""
+        """The positions in `targets` that have a label, and so can be scored."""
         return np.flatnonzero(self.y[self.targets] != UNLABELLED)
 
     @cached_property
     def scored(self) -> Integers:
+        """The rows that metrics are computed on: the targets that have a label."""
         return self.targets[self.labelled]
 
     @cached_property
     def truth(self) -> Truth:
+        """The label, group and fold of each scored row."""
         folds = np.repeat(range(len(self.rounds)), [len(each.target) for each in self.rounds])
         return replace(self.truth_of(self.scored), folds=folds[self.labelled])
 
     @property
     def scored_on(self) -> str:
-        """In words."""
+        """What is scored, in words: "5 folds" or "the test split"."""
         count = len(self.rounds)
         return f"{count} folds" if count > 1 else f"the {self.scored_splits[0]} split"
 
     @cached_property
     def digest(self) -> str:
-        """Of all that a model can depend on, which leaves out the test labels."""
+        """A digest of all in the design that can affect a model. Test labels are not in it."""
         rounds = [
             [*(a[part].tolist() for part in (r.train, r.val) for a in (self.y, self.groups))]
             + [part.tolist() for part in (r.train, r.val, r.target)]
@@ -189,10 +197,10 @@ def group_memes(
     column: str | None,
     with_unused: bool = False,
 ) -> tuple[Groups, Integers]:
-    """Every meme's group, and the rows of the labelled training and validation memes.
+    """Group the memes. Also returns the rows of the labelled training and validation memes.
 
-    `names` has each role's split. Only `with_unused` are the memes grouped that a run neither
-    learns from nor tests on. The other arguments are those of `find_groups`.
+    `names` maps each role to its split. Memes that a run neither trains nor tests on are grouped
+    only if `with_unused` is set. The other arguments are those of `find_groups`.
     """
     y = labels_of(dataset)
     train, val, test = (
@@ -202,8 +210,8 @@ def group_memes(
     known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
     unused = [np.setdiff1d(np.arange(len(y)), [*known, *test])] if with_unused else []
     groups, ties = np.zeros(len(y), int), np.zeros((0, len(y)), int)
-    kinds, exceptions = list[str](), list[str]()
-    # Apart, so that the test memes do not even shape the training ones' groups.
+    kinds, caveats = list[str](), list[str]()
+    # Each part is grouped separately, so that test memes cannot affect the training groups.
     for number, part in enumerate([known, test, *unused]):
         if not len(part):
             continue
@@ -217,20 +225,20 @@ def group_memes(
         if part is known:
             kinds, ties = found.kinds, np.zeros((len(found.ties), len(y)), int)
             ties[:, known] = found.ties
-        exceptions += [
-            f"In the test split: {each}" if part is test else each for each in found.exceptions
+        caveats += [
+            f"In the test split: {each}" if part is test else each for each in found.caveats
         ]
-    return Groups(groups, kinds, exceptions, ties), known
+    return Groups(groups, kinds, caveats, ties), known
 
 
 def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options: Options) -> Design:
     """Group the memes, make the splits that the dataset lacks, and leave out the failed memes.
 
-    Those are grouped too, so that the splits do not depend on which stages a variant reads.
+    Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
     names, images = splits.names, splits.digests.image
     warn_of_placeholders(splits.dataset.memes, images)
-    dataset, likeness, warnings = read_likeness(
+    dataset, likeness, warnings = read_grouping_inputs(
         splits.dataset, recipe, options, splits.digests, cached
     )
     found, known = group_memes(dataset, names, images, likeness, splits.group_column)
@@ -251,6 +259,6 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
         known=position[known[is_usable[known]]],
         splits=names,
         grouped_by=found.kinds,
-        warnings=[*warnings, *found.exceptions],
-        flaws=list(find_flaws(splits)),
+        warnings=[*warnings, *found.caveats],
+        flaws=list(find_split_warnings(splits)),
     )

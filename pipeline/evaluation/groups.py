@@ -1,4 +1,4 @@
-"""Groups of memes that would give each other's label away, and so must share a fold or a split."""
+"""Grouping duplicates and near-duplicates, so that they cannot leak across folds or splits."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,23 +16,28 @@ from memefuse.pipeline.stages.inputs import Unreadable
 NEAR_COSINE, SAME_PIXELS = 0.95, 0.9999
 # No balanced folds can be made around a group larger than this share of the memes.
 LARGEST_SHARE = 0.2
-# A larger chain is cut into pieces of these shares. Look-alikes have many weak links to cut at.
+# A larger connected component (a chain) is cut into pieces of these shares of the memes. Chains of
+# similar pictures have many weak links to cut at, so their pieces are smaller.
 EXACT_PIECE, SIMILAR_PIECE = 0.1, 0.02
-NEVER_CUT = 4  # Memes.
+NEVER_CUT = 4  # A group of up to this many memes is never cut.
 
 Links = Integers  # Pairs of rows, of shape (2, pairs), the strongest first.
 
 
 @dataclass(frozen=True)
 class Groups:
+    """The result of `find_groups`."""
+
     ids: Integers  # Each meme's group.
-    kinds: list[str]  # The kinds of likeness that they keep together.
-    exceptions: list[str]  # Where they do not, in words.
-    ties: Integers  # (kinds, memes). Where a chain was cut, copies in two groups share a number.
+    kinds: list[str]  # What they are grouped by, such as "same text".
+    caveats: list[str]  # A warning for each case in which duplicates could not be kept together.
+    # Shape (kinds, memes), with a row for each kind of link whose chain was cut. Duplicates share a
+    # number here even if the cut put them in different groups.
+    ties: Integers
 
 
-def untied(rows: Integers, held: Integers, ties: Integers) -> Integers:
-    """The rows that can be trained on while these are held out."""
+def drop_linked(rows: Integers, held: Integers, ties: Integers) -> Integers:
+    """Those of `rows` that are linked to no row of `held`, and so are safe to train on."""
     for kind in ties:
         rows = rows[~np.isin(kind[rows], kind[held])]
     return rows
@@ -44,13 +49,15 @@ def find_groups(
     embeddings: Floats | None = None,
     column: str | None = None,
 ) -> Groups:
-    """`images` are digests. With `embeddings` of the pictures, look-alikes count too.
+    """Group the memes that share a picture or a text.
 
-    Memes that share a value of the manifest's `column` stay together, however many they are.
+    `images` are the pictures' digests. With `embeddings` of the pictures, near-duplicates are
+    grouped too. Memes that share a value of the manifest's `column` always stay together, however
+    many they are.
     """
     count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT)
     ids: Integers = np.arange(count)
-    kinds, exceptions, ties = [], [], []
+    kinds, caveats, ties = [], [], []
     if column:
         cells = [meme.origin and meme.origin.label(column) for meme in memes]
         ids = _join(ids, _equal([cell and fold_label(cell) for cell in cells], count)[0])
@@ -58,14 +65,14 @@ def find_groups(
     pictures = [digest if isinstance(digest, str) else None for digest in images]
     texts = [meme.text and bare_text(meme.text) for meme in memes]
     both = [all(pair) and pair for pair in zip(pictures, texts, strict=True)]
-    links: list[tuple[str, Links, float]] = []  # With the size of a chain's pieces.
+    links: list[tuple[str, Links, float]] = []  # Kind, pairs, and the piece size if a chain is cut.
     piece = max(EXACT_PIECE * count, NEVER_CUT)
     for kind, values in (("same meme", both), ("same image", pictures), ("same text", texts)):
         if any(values):
             pairs, too_common = _equal(values, largest)
             links.append((kind, pairs, piece))
             if too_common:
-                exceptions.append(
+                caveats.append(
                     f"{too_common} of {count} memes are not grouped by {kind}, since a value that "
                     "over a fifth of them share is too common for one group. It is set aside."
                 )
@@ -80,17 +87,18 @@ def find_groups(
             joined = _join(ids, np.hstack([pairs[:, ~loose], _cut(ids, pairs[:, loose], piece)]))
             own = _join(np.arange(count), pairs)
             ties.append(np.where(np.bincount(own)[own] > largest, ~np.arange(count), own))
-            exceptions.append(
+            caveats.append(
                 f"Links by {kind} chain {in_chain.sum()} of {count} memes together. That is too "
                 "many for one group, so the chain is cut at its weakest links. Like memes may then "
                 "be left out of training, or make the scores too high."
             )
         ids = joined
     kinds += dict.fromkeys(kind for kind, _, _ in links)
-    return Groups(ids, kinds, exceptions, np.array(ties, int).reshape(-1, count))
+    return Groups(ids, kinds, caveats, np.array(ties, int).reshape(-1, count))
 
 
 def _join(ids: Integers, pairs: Links) -> Integers:
+    """The group ids after merging all groups that these pairs link."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -114,7 +122,7 @@ def _cut(ids: Integers, pairs: Links, most: float) -> Links:
 
 
 def _equal(values: Sequence[Hashable], most: float) -> tuple[Links, int]:
-    """Links between equal values, the rarest first, and how many rows have too common a one."""
+    """Links between equal values, rarest first, and the number of rows with too common a value."""
     first: dict[Hashable, int] = {}
     twins = np.array([first.setdefault(v, row) if v else row for row, v in enumerate(values)])
     sizes = np.bincount(twins)[twins]
@@ -124,7 +132,7 @@ def _equal(values: Sequence[Hashable], most: float) -> tuple[Links, int]:
 
 
 def _near(rows: Floats) -> tuple[Links, Links]:
-    """The links between pictures that were only saved again, and those of all look-alikes."""
+    """Links between re-saved copies of one picture, and links between all similar pictures."""
     found = [_alike(rows, some, others) for some, others in _blocks(rows)]
     pairs, distances = (np.hstack(part) for part in zip(*found, strict=True))
     pairs = pairs[:, np.argsort(distances, kind="stable")]
@@ -132,19 +140,21 @@ def _near(rows: Floats) -> tuple[Links, Links]:
 
 
 def _blocks(rows: Floats) -> Iterator[tuple[Integers, Integers]]:
+    """Blocks of rows to compare: all pairs, or for a large dataset the likely neighbours."""
     if len(rows) > nearby.ALL_PAIRS_UP_TO:
         return ((leaf, leaf) for leaves in nearby.grow_trees(rows) for leaf in leaves)
     return ((p, np.arange(p[0], len(rows))) for p in filter(len, pieces(len(rows), len(rows))))
 
 
 def _alike(rows: Floats, some: Integers, others: Integers) -> tuple[Links, Floats]:
-    """Pairs of like rows with their distances. Of a crowd, only the closest that still join it."""
+    """Similar pairs and their distances. If there are many, only their minimum spanning tree."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import minimum_spanning_tree
 
     cosines = rows[some] @ rows[others].T
     a, b = np.nonzero((cosines > NEAR_COSINE) & (some[:, None] < others))
-    pairs, distances = np.array([some[a], others[b]]), 2 - cosines[a, b]  # Zero would be no link.
+    # A sparse graph would read a distance of zero as no edge.
+    pairs, distances = np.array([some[a], others[b]]), 2 - cosines[a, b]
     if len(distances) <= len(others):
         return pairs, distances
     nodes, ends = np.unique(pairs, return_inverse=True)

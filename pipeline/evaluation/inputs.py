@@ -1,4 +1,4 @@
-"""What a head is given: the features that it can read, as blocks, and its pretrained models."""
+"""A head's inputs: choosing its features, reading them as blocks, and loading its backbones."""
 
 import logging
 from collections.abc import Sequence
@@ -35,9 +35,10 @@ FROM_BERT = " To start from BERT's weights instead, add --set encoder=bert."
 def choose_features(
     head: Head, dataset: Dataset, recipe: Recipe, names: Sequence[str] | None
 ) -> Sequence[str] | None:
-    """The cached features of a run, or None for the recipe's. Refuses what the head cannot read.
+    """Check that the head can read the features, and return their names (None: the recipe's).
 
-    A head that can do without the raw text is told to, where no feature reads the meme's text.
+    If the raw text is optional for the head, and no feature reads the meme's text, the head is told
+    to go without it.
     """
     if column := head.second_label():
         dataset.require_column(column, "`auxiliary`")
@@ -73,10 +74,10 @@ def choose_features(
     return names
 
 
-def equip(
+def load_backbones(
     head: Head, recipe: Recipe, names: Sequence[str] | None, options: Options
 ) -> dict[str, Any]:
-    """Give a head its device and its pretrained models. Returns their names, for the record."""
+    """Give a head its device and its pretrained backbones. Returns a record of the backbones."""
     features = [str(feature) for feature in recipe.select(names or [])]
     stages = {
         role: _open_backbone(head, role, name, recipe, cache_root(options.cache), options.precision)
@@ -91,17 +92,17 @@ def equip(
 
 
 def device_for(head: Head, options: Options) -> str:
-    if not head.fine_tunes:  # It is so small that a GPU would only wait for its batches.
+    if not head.fine_tunes:  # Such a head is so small that a GPU would mostly wait for batches.
         return "cpu"
     from memefuse.features.device import Device  # This imports torch, which takes seconds.
 
     return Device(options.device).name
 
 
-class Blocks:
-    """Each feature for all of a design's rows, read when it is first wanted and then kept.
+class FeatureBlocks:
+    """The features of a design's rows, each read from the cache on first use and kept in memory.
 
-    If it `pools`, a sequence is kept as its mean for the heads that read no more of it.
+    With `pools`, a sequence is mean-pooled for the heads that would use only its mean.
     """
 
     def __init__(self, cached: CachedFeatures, design: Design, pools: bool = True) -> None:
@@ -109,6 +110,7 @@ class Blocks:
         self._kept: dict[tuple[Feature, bool], Block] = {}
 
     def of(self, head: Head, features: Sequence[Feature], design: Design) -> Inputs:
+        """The inputs of this head, for all of the design's rows."""
         blocks = dict[str, Block]()
         if head.gets_text:
             blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
@@ -125,7 +127,7 @@ class Blocks:
 
 
 def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
-    """What a head scores these rows by."""
+    """A head's inputs for predicting these rows."""
     blocks: dict[str, Block] = {}
     if head.gets_text:
         blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
@@ -135,9 +137,9 @@ def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list
 
 
 def _second_labels(design: Design, column: str) -> Labels:
-    """Only those of memes that are trained on, so that a test meme's shapes nothing."""
-    dataset, taught = design.dataset, {index for each in design.rounds for index in each.train}
-    origins = [m.origin if index in taught else None for index, m in enumerate(design.memes)]
+    """The auxiliary labels. Only training rows get one, so that test labels cannot leak."""
+    dataset, train_rows = design.dataset, {index for each in design.rounds for index in each.train}
+    origins = [m.origin if index in train_rows else None for index, m in enumerate(design.memes)]
     cells = [origin and origin.label(column, item=1) for origin in origins]
     labels = [fold_label(cell) if cell else None for cell in cells]
     numbers = {label: n for n, label in enumerate(sorted(set(filter(None, labels))))}

@@ -1,4 +1,4 @@
-"""The evaluation of one variant that keeps its model."""
+"""The evaluation behind `train`: cross-validate a head, then fit, calibrate and score it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,87 +13,102 @@ from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.inputs import Blocks
+from memefuse.pipeline.evaluation.inputs import FeatureBlocks
 from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
-from memefuse.pipeline.evaluation.scores import Scores, find_cautions, find_head_cautions
+from memefuse.pipeline.evaluation.scores import Scores, find_design_warnings, find_head_warnings
 from memefuse.pipeline.stages.cached import CachedFeatures
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    taught: tuple[list[Meme], Inputs]
+    """The metrics, predictions and threshold of one fitted head."""
+
+    training_data: tuple[list[Meme], Inputs]  # The memes that it was trained on, and their inputs.
     # The validation memes' labels, calibrated probabilities and groups.
     held_out: tuple[Integers, Floats, Integers]
     threshold: float | None
-    unmet: str | None  # Why the threshold is not the wanted one.
-    figures: dict[str, dict[str, Any]]  # For `val`, and perhaps `test` and `cv`.
+    threshold_error: str | None  # Why the requested threshold could not be met, if it was not.
+    figures: dict[str, dict[str, Any]]  # The metrics of `val`, and perhaps of `test` and `cv`.
     by_dataset: dict[str, dict[str, dict[str, Any]]]  # The same for each pooled dataset.
     predictions: dict[str, list[tuple[str, Any]]]  # By split.
     warnings: list[str]
 
 
 def evaluate(
-    head: Head, design: Design, cached: CachedFeatures, folds: int | None, wish: Wish
+    head: Head, design: Design, cached: CachedFeatures, folds: int | None, threshold_target: Wish
 ) -> Evaluation:
-    """Cross-validate copies of the head if there are `folds`. Then fit and calibrate it."""
+    """Cross-validate copies of the head if `folds` is given. Then fit and calibrate it in place."""
     parts = {role: design.on_split(role) for role in design.splits if role != "train"}
-    blocks, scores = Blocks(cached, design, pools=False), {}
-    wish.check_validation(design.y[parts["val"].rounds[0].val])
+    blocks, scores = FeatureBlocks(cached, design, pools=False), {}
+    threshold_target.check_validation(design.y[parts["val"].rounds[0].val])
     if folds:
         folded = design.in_folds(folds)
         for each in folded.rounds:
-            wish.check_validation(design.y[each.val])
+            threshold_target.check_validation(design.y[each.val])
         outcome = train_variant(head, blocks.of(head, cached.features, folded), folded, show=True)
-        scores["cv"] = Scores(folded, outcome, wish)
+        scores["cv"] = Scores(folded, outcome, threshold_target)
     [rows], inputs = parts["val"].rounds, blocks.of(head, cached.features, parts["val"])
     fit_round(head, inputs, design, rows)
     predictions = {}
     for role, part in reversed(parts.items()):
         if len(part.targets):  # Every meme of a split may have failed.
-            scores[role] = Scores(part, predict_round(head, inputs, part, part.rounds[0]), wish)
-        said = scores[role].predictions() if role in scores else part.with_ids([])
-        predictions[design.splits[role]] = said
+            scores[role] = Scores(
+                part, predict_round(head, inputs, part, part.rounds[0]), threshold_target
+            )
+        answers = scores[role].predictions() if role in scores else part.with_ids([])
+        predictions[design.splits[role]] = answers
 
     y, outcome = design.y[rows.val], scores["val"].outcome
     head.calibrate(y, mean_of_seeds(outcome.val_proba))
-    if wish.prevalence:
-        head.shift_prior(y.mean(), wish.prevalence)
+    if threshold_target.prevalence:
+        head.shift_prior(y.mean(), threshold_target.prevalence)
     held_out = y, head.join_seeds(outcome.val_proba), design.groups[rows.val]
-    [(_, threshold)] = outcome.settle(parts["val"], wish)
+    [(_, threshold)] = outcome.calibrations_and_thresholds(parts["val"], threshold_target)
     figures = {role: _figures(each) for role, each in scores.items()}
     by_dataset = {
         name: {role: _figures(s, s.design.scored_by_dataset()[name]) for role, s in scores.items()}
         for name in design.members
     }
     designs = [[*parts.values()][-1], *([folded] if folds else [])]
-    warnings = [*dict.fromkeys(caution for each in designs for caution in find_cautions(each))]
-    warnings += [*_near_chance(scores, figures), *find_head_cautions(head, outcome)]
-    if wish.prevalence and figures["val"]["queue"]["at_threshold"]["precision"] is None:
+    warnings = [
+        *dict.fromkeys(caution for each in designs for caution in find_design_warnings(each))
+    ]
+    warnings += [*_near_chance(scores, figures), *find_head_warnings(head, outcome)]
+    if threshold_target.prevalence and figures["val"]["queue"]["at_threshold"]["precision"] is None:
         warnings.append(
             f"The {len(y)} validation memes are too few to say what precision the threshold "
-            f"gives at a prevalence of {wish.prevalence:g}."
+            f"gives at a prevalence of {threshold_target.prevalence:g}."
         )
-    if folds and wish.flags:
-        wishes = wish, Wish(prevalence=wish.prevalence)
-        pairs = zip(*(scores["cv"].outcome.settle(folded, w) for w in wishes), strict=True)
-        if short := sum(wanted == usual for wanted, usual in pairs):
-            warnings.append(
-                f"Folds with the default threshold in place of {wish.flags[0]}: {short}."
-            )
-    unmet = None
+    if folds and threshold_target.flags:
+        wanted, default = (
+            scores["cv"].outcome.calibrations_and_thresholds(folded, each)
+            for each in (threshold_target, Wish(prevalence=threshold_target.prevalence))
+        )
+        if missed := sum(a == b for a, b in zip(wanted, default, strict=True)):
+            flag = threshold_target.flags[0]
+            warnings.append(f"Folds with the default threshold in place of {flag}: {missed}.")
+    threshold_error = None
     try:
-        warnings += wish.cautions(*held_out)
+        warnings += threshold_target.cautions(*held_out)
     except HeadError as error:
-        unmet = str(error)
-    learned = rows.train if head.before_refit is head else np.concatenate([rows.train, rows.val])
-    taught = [design.memes[index] for index in learned], take(inputs, learned)
+        threshold_error = str(error)
+    train_rows = rows.train if head.before_refit is head else np.concatenate([rows.train, rows.val])
+    training_data = [design.memes[index] for index in train_rows], take(inputs, train_rows)
     return Evaluation(
-        taught, held_out, threshold, unmet, figures, by_dataset, predictions, warnings
+        training_data,
+        held_out,
+        threshold,
+        threshold_error,
+        figures,
+        by_dataset,
+        predictions,
+        warnings,
     )
 
 
 def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
-    # The first is the surest.
+    """A warning if the lower end of the AUROC's interval is at or below 0.5."""
+    # `scores` is ordered from the most reliable estimate to the least: cv, test, val.
     if role := next((role for role in scores if figures[role].get("auroc_interval")), ""):
         low, high = figures[role]["auroc_interval"]
         if low <= 0.5:
@@ -106,8 +121,8 @@ def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) 
 def _figures(scores: Scores, rows: Any = slice(None)) -> dict[str, Any]:
     truth, places = scores.design.truth.take(rows), np.arange(len(scores.design.scored))[rows]
     if record := scores.record(rows):
-        prevalence = scores.wish.prevalence if scores.wish else None
-        record["queue"] = queue_figures(truth, scores.model.take(rows), prevalence)
+        prevalence = scores.threshold_target.prevalence if scores.threshold_target else None
+        record["queue"] = queue_figures(truth, scores.calibrated.take(rows), prevalence)
     if (count := len(scores.design.rounds)) == 1:
         return record
     return record | {

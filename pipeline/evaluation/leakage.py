@@ -1,4 +1,4 @@
-"""Scored memes that their model has, in effect, already been trained on."""
+"""Train/test leakage: finding scored memes that duplicate ones their model was trained on."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -23,21 +23,22 @@ from memefuse.pipeline.options import Options
 
 log = logging.getLogger(__name__)
 
-NEAR_JACCARD = 0.7  # Of two texts' words. One word in ten may differ, as between transcripts.
+NEAR_JACCARD = 0.7  # Of two texts' word sets. Transcripts may differ in one word in ten.
 
 Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Leakage:
-    """A flag for each scored meme, against the training and validation memes of its round."""
+    """For each scored meme, whether it duplicates a training or validation meme of its round."""
 
     exact: Flags  # The same picture file and the same text.
-    near: Flags  # Not exact. An edited copy, or one meme has a like picture and a like text.
-    picture: Flags  # Some meme has a like picture, whatever its text.
+    near: Flags  # Not exact: an edited copy, or similar to one meme in picture and text.
+    picture: Flags  # A similar picture, whatever the text.
 
     @property
     def clean(self) -> Integers:
+        """The positions of the scored memes that are neither exact nor near duplicates."""
         return np.flatnonzero(~(self.exact | self.near))
 
     def counts(self) -> dict[str, int]:
@@ -47,10 +48,13 @@ class Leakage:
 def find_leakage(
     design: Design, given: Dataset | None = None, options: Options | None = None
 ) -> Leakage:
-    """A part that the memes lack counts as alike, so a dataset of text is judged by its text.
+    """Flag the scored memes that duplicate a training or validation meme of their round.
 
-    Edited copies are sought too if the dataset is `given` as it was before OCR, whose reading of
-    a mirror or a screenshot would hide them. Their features go into the cache of `options`.
+    A missing picture or text counts as matching, so a text-only dataset is compared by its texts.
+
+    If `given` is the dataset as it was before OCR, edited copies are searched for too. OCR's text
+    for a mirrored picture or a screenshot would hide them. The features for that search go into the
+    cache of `options`.
     """
     pictures = _numbered(design.pictures)
     texts = _numbered(meme.text for meme in design.memes)
@@ -93,7 +97,7 @@ def find_leakage(
 def _edited_copies(
     design: Design, given: Dataset, options: Options, round_of: Integers, seen: Flags, words: Any
 ) -> Iterator[int]:
-    """The memes with a round, of which `memefuse copies` finds one that their round has seen."""
+    """The scored memes of which `memefuse copies` finds a copy that their model has seen."""
     memes = [given.memes[row] for row in design.rows]
     sought, known = round_of >= 0, seen.max(0)
     if all(meme.text for meme in memes):  # Then few can match, and the others need no features.
@@ -113,7 +117,7 @@ def _edited_copies(
 
 
 def _share_words(words: Any, rows: Integers, others: Integers, least: float) -> Flags:
-    """Whether each pair's Jaccard index is at least so much."""
+    """Whether the Jaccard index of each pair's words is at least `least`."""
     own, theirs = words[rows], words[others]
     shared = (own @ theirs.T).toarray()
     either = (own.sum(1)[:, None] + theirs.sum(1) - shared).clip(min=1)
@@ -129,12 +133,12 @@ def _numbered(values: Iterable[str | None]) -> Integers:
 def _candidates(
     scored: Flags, known: Flags, words: Any, likeness: Floats | None
 ) -> Iterator[tuple[Integers, Integers]]:
-    """Some scored memes at a time, with the known ones that they may be like."""
+    """Batches of scored memes, each with the training memes that they might duplicate."""
     if len(scored) <= nearby.ALL_PAIRS_UP_TO:
         rows, others = np.flatnonzero(scored), np.flatnonzero(known)
         yield from ((rows[piece], others) for piece in pieces(len(rows), len(others)))
         return
-    # By both, since thousands of memes may share a picture, or a text.
+    # Search by text and by picture, since thousands of memes may share either one.
     wording = (words / np.sqrt(words.sum(1)).clip(min=1)[:, None]).tocsr()
     for vectors in [wording] if likeness is None else [wording, likeness]:
         for leaves in nearby.grow_trees(vectors):
@@ -142,7 +146,7 @@ def _candidates(
 
 
 def _word_sets(design: Design) -> Any:
-    """A sparse matrix (memes, words) of ones."""
+    """A sparse binary bag-of-words matrix, of shape (memes, words)."""
     from scipy.sparse import csr_array
 
     numbers: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Finding which memes may be alike without comparing all pairs: a random-projection forest."""
+"""Approximate nearest-neighbour candidates, from a random-projection forest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,10 +13,10 @@ TREES = 16
 
 
 def grow_trees(vectors: Any) -> Iterator[list[Integers]]:
-    """Each tree's leaves, for unit vectors (rows, width), dense or sparse.
+    """Yield each tree's leaves, for unit vectors of shape (rows, width), dense or sparse.
 
-    A tree halves the rows along one random direction after another. Two like rows are seldom
-    parted by a cut, and so are very likely to share a leaf in at least one tree.
+    A tree halves the rows along one random direction after another. A cut seldom separates two
+    similar rows, so they are very likely to share a leaf in at least one tree.
     """
     random = np.random.default_rng(0)
     count, width = vectors.shape

@@ -1,4 +1,4 @@
-"""Training one variant, and keeping what it predicted."""
+"""Training one variant in each round, and its held-out (or out-of-fold) predictions."""
 
 import time
 from collections.abc import Sequence
@@ -33,14 +33,15 @@ DIGEST = "digest"
 
 @dataclass(frozen=True)
 class Outcome:
-    """Predictions for a design's targets, and for its rounds' validation rows."""
+    """One variant's uncalibrated predictions for a design's targets and validation rows."""
 
     proba: Floats  # (seeds, targets, classes)
-    predicted: Integers  # (seeds, targets), each seed by a threshold of its own.
+    predicted: Integers  # (seeds, targets). Each seed uses its own threshold.
     val_proba: Floats
     val_predicted: Integers
     thresholds: Floats  # (1, targets), for the mean of the seeds. NaN with more than two classes.
-    # (features * SHUFFLES, targets, classes): that mean, with each feature's rows mixed up.
+    # For permutation importance: (features * SHUFFLES, targets, classes), the mean of the seeds
+    # with one feature's rows shuffled.
     shuffled: Floats
     seconds: Floats  # (1, rounds)
     # (features, rounds), NaN where the head learned none.
@@ -52,39 +53,44 @@ class Outcome:
 
     @property
     def on_validation(self) -> Self:
-        """The same for one round's validation rows, as if they were its targets."""
+        """The outcome of a single round, with its validation rows as the targets."""
         cuts = np.full((1, self.val_proba.shape[1]), self.thresholds[0, 0])
         return replace(self, proba=self.val_proba, predicted=self.val_predicted, thresholds=cuts)
 
-    def settle(
-        self, design: Design, wish: Wish | None
+    def calibrations_and_thresholds(
+        self, design: Design, threshold_target: Wish | None
     ) -> list[tuple[Calibration | None, float | None]]:
-        """Each round's calibration, and its threshold: the wanted one, if that can be had."""
-        settled, val, start = [], mean_of_seeds(self.val_proba), 0
+        """Each round's calibration and threshold: the requested one, or else the default."""
+        found, val, start = [], mean_of_seeds(self.val_proba), 0
         for each in design.rounds:
             y, (raw, val) = design.y[each.val], np.split(val, [len(each.val)])
             calibration, cut = fit_calibration(y, raw), float(self.thresholds[0, start])
             threshold = calibrate_threshold(None if np.isnan(cut) else cut, calibration)
-            if wish and wish.prevalence:
-                calibration = shift_prior(calibration, y.mean(), wish.prevalence)
-                threshold = wish.default(y, calibrate(raw, calibration))
-            if wish and wish.flags:
+            if threshold_target and threshold_target.prevalence:
+                calibration = shift_prior(calibration, y.mean(), threshold_target.prevalence)
+                threshold = threshold_target.default(y, calibrate(raw, calibration))
+            if threshold_target and threshold_target.flags:
                 with suppress(HeadError):
-                    threshold = wish.grant(y, calibrate(raw, calibration), design.groups[each.val])
-            settled.append((calibration, threshold))
+                    threshold = threshold_target.grant(
+                        y, calibrate(raw, calibration), design.groups[each.val]
+                    )
+            found.append((calibration, threshold))
             start += len(each.target)
-        return settled
+        return found
 
-    def calibrated(self, design: Design, wish: Wish | None = None) -> Answers:
-        """The answers of the model that `train` saves: the calibrated mean of the seeds."""
+    def calibrated(self, design: Design, threshold_target: Wish | None = None) -> Answers:
+        """The predictions of the model that `train` saves: the calibrated mean of the seeds."""
         ends = np.cumsum([len(each.target) for each in design.rounds])
         raw, proba, predicted = np.split(mean_of_seeds(self.proba), ends[:-1]), [], []
-        for part, (calibration, threshold) in zip(raw, self.settle(design, wish), strict=True):
+        for part, (calibration, threshold) in zip(
+            raw, self.calibrations_and_thresholds(design, threshold_target), strict=True
+        ):
             proba.append(calibrate(part, calibration))
             predicted.append(decide(proba[-1], threshold))
         return Answers(np.concatenate(proba)[None], np.concatenate(predicted)[None])
 
     def answers_of(self, proba: Floats) -> Answers:
+        """These uncalibrated probabilities, with the classes that the thresholds give them."""
         binary = proba.shape[2] == 2
         decided = proba[:, :, 1] >= self.thresholds if binary else proba.argmax(2)
         return Answers(proba, decided.astype(int))
@@ -96,7 +102,7 @@ class Outcome:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if it is absent or damaged, since it can be made again."""
+        """None if the file is absent or damaged, since the variant can be trained again."""
         try:
             arrays = load_file(path)
             stored = arrays.pop(DIGEST, None)  # Not every release wrote one.
@@ -113,7 +119,10 @@ def _digest(arrays: Arrays) -> Integers:
 def train_variant(
     head: Head, inputs: Inputs, design: Design, shuffled: Sequence[str] = (), show: bool = False
 ) -> Outcome:
-    """Train a copy of the head in each round. `shuffled` names features to mix up, in turn."""
+    """Train a copy of the head in each round, and predict that round's targets.
+
+    `shuffled` names the features to measure permutation importance for. `show` adds a progress bar.
+    """
     outcomes, count = [], len(design.rounds)
     for rows in progress_bar("folds", count, "fold", iterable=design.rounds, disable=not show):
         start = time.perf_counter()
@@ -124,20 +133,21 @@ def train_variant(
 
 
 def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
-    """It sees the round's training and validation rows alone."""
-    head.fit_rows(inputs, design.y, design.groups, *map(design.evenly, (rows.train, rows.val)))
+    """Fit the head on the round's training and validation rows. It never sees the targets."""
+    head.fit_rows(inputs, design.y, design.groups, *map(design.oversample, (rows.train, rows.val)))
 
 
 def predict_round(
     head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
 ) -> Outcome:
+    """Choose a fitted head's thresholds on validation, then predict the round's targets."""
     y, val = design.y[rows.val], head.before_refit.predict_seeds(take(inputs, rows.val))
     cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
 
     # Only now, with the models and their thresholds fixed, are the targets read.
     target, count, random = take(inputs, rows.target), len(rows.target), np.random.default_rng(0)
     proba = val if np.array_equal(rows.target, rows.val) else head.predict_seeds(target)
-    mixed = [
+    permuted = [
         head.predict_proba({**target, name: target[name].take(random.permutation(count))})
         for name in shuffled
         for _ in range(SHUFFLES)
@@ -150,19 +160,19 @@ def predict_round(
         val_proba=val,
         val_predicted=np.array([decide(*pair) for pair in zip(val, cuts, strict=True)]),
         thresholds=np.full((1, count), np.nan if cut is None else cut),
-        shuffled=np.array(mixed).reshape(-1, *proba.shape[1:]),
+        shuffled=np.array(permuted).reshape(-1, *proba.shape[1:]),
         seconds=np.zeros((1, 1)),
         feature_weights=np.array([weights.get(name, np.nan) for name in numeric]).reshape(-1, 1),
     )
 
 
-def guess_majority(design: Design) -> Outcome:
-    """Each round's commonest training class for every meme, with the classes' shares as scores."""
+def majority_baseline(design: Design) -> Outcome:
+    """The majority-class baseline. Its probabilities are the classes' shares in training."""
     return _join([_guess_round(design, each) for each in design.rounds])
 
 
 def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
-    """The features whose importance is measured. Sequences and fine-tuned models cost too much."""
+    """The features to get a permutation importance. Sequences and fine-tuning cost too much."""
     names = [name for name, block in inputs.items() if isinstance(block, Vectors)]
     return names if len(names) > 1 and not head.gets_text and not head.reads_sequences else []
 

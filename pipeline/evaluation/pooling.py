@@ -1,4 +1,4 @@
-"""Several datasets as one, in which a meme that two of them have never lies on both sides."""
+"""Pooling several datasets into one design, without leakage between them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,15 +12,15 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.groups import Groups, find_groups, untied
+from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
 from memefuse.pipeline.evaluation.splits import LEFT_OUT, require_same_classes
 
-MEAN = "mean"  # It stands among the datasets' names in a table.
+MEAN = "mean"  # A reserved dataset name: tables use it for the mean over datasets.
 LONGEST_NAME = 60
 
 
 def as_datasets(given: Dataset | Sequence[Dataset]) -> list[Dataset]:
-    """One or several, with the same classes and with names that tell them apart."""
+    """The datasets as a list, checked to have the same classes, and given unique names."""
     datasets = [given] if isinstance(given, Dataset) else list(given)
     if not datasets:
         raise InputError("no dataset was given.")
@@ -38,7 +38,8 @@ def as_datasets(given: Dataset | Sequence[Dataset]) -> list[Dataset]:
 
 
 def _names_for(dataset: Dataset, datasets: Sequence[Dataset]) -> Iterator[str]:
-    if sum(other.name == dataset.name for other in datasets) > 1:  # Such as two of memes.csv.
+    # Such as two files named memes.csv.
+    if sum(other.name == dataset.name for other in datasets) > 1:
         yield "-".join(filter(None, [dataset.path.parent.name, dataset.name]))
     yield dataset.name
     yield from (f"{dataset.name}-{number}" for number in count(2))
@@ -50,14 +51,14 @@ def joint_name(datasets: Sequence[Dataset]) -> str:
 
 
 def describe_all(name: str, described: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """As one dataset is described. Where they differ, a key has the list of their values."""
+    """Merge the datasets' descriptions. A key on which they differ gets the list of its values."""
     values = {key: [each.get(key) for each in described] for key in described[0]}
     shared = {key: own[0] if own.count(own[0]) == len(own) else own for key, own in values.items()}
     return {**shared, "name": name}
 
 
 def concatenate(designs: Sequence[Design]) -> Design:
-    """One design's rows after another's. An id becomes DATASET/ID, and a split its role."""
+    """Concatenate designs. Ids become DATASET/ID, and each split is renamed to its role."""
     memes, rows, members, groups, known = list[Meme](), list[int](), {}, [], []
     for design in designs:
         name, start = design.dataset.name, len(rows)
@@ -94,23 +95,23 @@ def concatenate(designs: Sequence[Design]) -> Design:
 
 
 def find_links(design: Design, column: str | None) -> tuple[Integers, list[str]]:
-    """For `untied`, numbers that like memes share across the datasets, and any exceptions."""
+    """Ids that duplicates share across datasets, for `drop_linked`, and the grouping's warnings."""
     groups = _group(design, np.arange(len(design.rows)), column)
-    return np.vstack([groups.ids, groups.ties]), groups.exceptions
+    return np.vstack([groups.ids, groups.ties]), groups.caveats
 
 
 def pool(designs: Sequence[Design], column: str | None) -> Design:
-    """The design of one model for all. Each dataset keeps the splits that it has by itself.
+    """The design for one model of all the datasets. Each dataset keeps its own splits.
 
-    A meme is left out of training if another dataset holds out a like one, and out of validation
-    if another tests on one. Folds keep like memes together across the datasets.
+    A meme is left out of training if another dataset holds out a duplicate of it, and out of
+    validation if another dataset tests on one. Folds keep duplicates together across the datasets.
     """
     design = concatenate(designs)
     found = _group(design, design.known, column)
     groups, ties = design.groups + len(design.rows), np.zeros((len(found.ties), len(design.y)), int)
     groups[design.known], ties[:, design.known] = found.ids, found.ties
 
-    links, exceptions = find_links(design, column)
+    links, caveats = find_links(design, column)
     splits = np.array([meme.split for meme in design.memes])
     alike = f"a like one, or one of the same {column}" if column else "a like one"
     memes, flaws = list(design.dataset.memes), list(design.flaws)
@@ -118,7 +119,7 @@ def pool(designs: Sequence[Design], column: str | None) -> Design:
         others = np.setdiff1d(np.arange(len(splits)), own)
         for role, held_roles in (("train", ["val", "test"]), ("val", ["test"])):
             rows, held = own[splits[own] == role], others[np.isin(splits[others], held_roles)]
-            shared = np.setdiff1d(rows, untied(rows, held, links))
+            shared = np.setdiff1d(rows, drop_linked(rows, held, links))
             for row in (design.rows[position] for position in shared):
                 memes[row] = replace(memes[row], split=LEFT_OUT)
             if len(shared):
@@ -126,7 +127,7 @@ def pool(designs: Sequence[Design], column: str | None) -> Design:
                     f"{name}: memes left out of {role}, since another dataset holds out "
                     f"{alike}: {len(shared)} of {len(rows)}."
                 )
-    dataset, warnings = design.dataset.with_memes(memes), [*design.warnings, *exceptions]
+    dataset, warnings = design.dataset.with_memes(memes), [*design.warnings, *caveats]
     return replace(
         design, dataset=dataset, groups=groups, ties=ties, flaws=flaws, warnings=warnings
     )

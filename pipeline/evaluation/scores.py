@@ -1,4 +1,7 @@
-"""A variant's figures, which are those of the model that `train` saves, and how far they hold."""
+"""A variant's metrics with bootstrap intervals, and warnings about how reliable they are.
+
+The metrics are those of the model that `train` saves: the calibrated mean of the seeds.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,39 +18,43 @@ from memefuse.classifiers.thresholds import Wish
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.outcome import Outcome
 
-FEW_TO_LEARN = 50  # Training memes of one class.
+FEWEST_PER_CLASS = 50  # A class with fewer training memes gets a warning.
 
 
 @dataclass(frozen=True)
 class Scores:
+    """The metrics of one outcome. `rows` arguments select among the design's scored memes."""
+
     design: Design
     outcome: Outcome
-    wish: Wish | None = None
+    threshold_target: Wish | None = None
 
     @cached_property
     def _targets(self) -> Answers:
-        return self.outcome.calibrated(self.design, self.wish)
+        return self.outcome.calibrated(self.design, self.threshold_target)
 
     @cached_property
-    def model(self) -> Answers:
-        """What the calibrated mean of the seeds says of the scored memes."""
+    def calibrated(self) -> Answers:
+        """The predictions for the scored memes, by the calibrated mean of the seeds."""
         return self._targets.take(self.design.labelled)
 
     def figure(self, metric: str, rows: Any = slice(None)) -> float | None:
-        return figure(metric, self.design.truth.take(rows), self.model.take(rows))
+        """The value of one metric, or None where it is undefined."""
+        return figure(metric, self.design.truth.take(rows), self.calibrated.take(rows))
 
     def seeds(self, metric: str, rows: Any = slice(None)) -> Floats:
-        """Each seed's own figure."""
+        """The metric for each seed by itself."""
         answers = self.outcome.answers.take(self.design.labelled[rows])
         return measure(metric, self.design.truth.take(rows), answers).ravel()
 
     def sd(self, metric: str, rows: Any = slice(None)) -> float | None:
+        """The metric's standard deviation over seeds."""
         seeds = self.seeds(metric, rows)
         return float(seeds.std(ddof=1)) if len(seeds) > 1 and np.isfinite(seeds).all() else None
 
     def record(self, rows: Any = slice(None)) -> dict[str, Any]:
-        """As `metrics.json` has them, for some of the scored memes. Empty if there are none."""
-        truth, model = self.design.truth.take(rows), self.model.take(rows)
+        """The metrics as `metrics.json` stores them. Empty if `rows` selects no meme."""
+        truth, model = self.design.truth.take(rows), self.calibrated.take(rows)
         if not len(truth.y):
             return {}
         auroc, seeds = (
@@ -71,28 +78,28 @@ class Scores:
 def compare_scores(
     metric: str, scores: Mapping[str, Scores], baseline: str, rows: Integers | slice = slice(None)
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    """Each variant's figure, and its difference from the baseline's, on some scored memes."""
+    """Each variant's metric and its paired difference from the baseline, with intervals."""
     return compare_means(metric, [as_scored(metric, scores, rows)], baseline)
 
 
 def as_scored(
     metric: str, scores: Mapping[str, Scores], rows: Integers | slice = slice(None)
 ) -> Scored:
-    """Variants of one design, as the bootstrap takes them."""
+    """The predictions of variants that share a design, in the form that the bootstrap takes."""
     return Scored(
         next(iter(scores.values())).design.truth.take(rows),
-        {name: each.model.take(rows) for name, each in scores.items()},
+        {name: each.calibrated.take(rows) for name, each in scores.items()},
         {name: each.seeds(metric, rows) for name, each in scores.items()},
     )
 
 
-def find_cautions(design: Design) -> Iterator[str]:
-    """Why a model of this design may be poor, and its figures too high or far off."""
+def find_design_warnings(design: Design) -> Iterator[str]:
+    """Warnings that a model of this design may be poor, or its metrics optimistic or noisy."""
     classes, rows = design.dataset.classes, design.rounds[0]
     yield from design.warnings
-    if (taught := np.bincount(design.y[rows.train])).min() < FEW_TO_LEARN:
+    if (counts := np.bincount(design.y[rows.train])).min() < FEWEST_PER_CLASS:
         yield (
-            f"The class {classes[taught.argmin()]!r} has under {FEW_TO_LEARN} memes to learn "
+            f"The class {classes[counts.argmin()]!r} has under {FEWEST_PER_CLASS} memes to learn "
             "from. With so few, a model may be no better than chance."
         )
     if len(design.rounds) == 1:
@@ -112,6 +119,7 @@ def find_cautions(design: Design) -> Iterator[str]:
 
 
 def _too_few(truth: Truth, classes: Sequence[str]) -> str | None:
+    """A phrase naming the class with too few independent groups for an interval, if any."""
     sizes = truth.groups_per_class(len(classes))
     if not sizes.any() or sizes.min() >= FEWEST_GROUPS:
         return None
@@ -119,7 +127,8 @@ def _too_few(truth: Truth, classes: Sequence[str]) -> str | None:
     return f"the class {classes[int(sizes.argmin())]!r} has {few if sizes.all() else 'no meme'}"
 
 
-def find_head_cautions(head: Head, outcome: Outcome) -> Iterator[str]:
+def find_head_warnings(head: Head, outcome: Outcome) -> Iterator[str]:
+    """The head's own warnings, and a warning if it has too few seeds for a good interval."""
     yield from head.cautions
     if head.seeds == 1:
         yield "With one seed, an interval leaves out the noise of training, and may be too narrow."

@@ -1,4 +1,4 @@
-"""Parts of the scored memes that are worth a look of their own."""
+"""Slices of the scored memes for error analysis: by script, leakage, agreement or column."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,16 +10,16 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.leakage import Leakage
 
-FEWEST_MEMES = 5  # With one value of a column.
+FEWEST_MEMES = 5  # A column's value needs this many memes to be a slice.
 MOST_VALUES = 12
 LONGEST_VALUE = 60
 AGREEMENT = ("all annotators agree", "annotators disagree")
 
-Slice = tuple[str, str, Integers]  # Its kind, its value, and its places among the scored memes.
+Slice = tuple[str, str, Integers]  # Its kind, its value, and its positions among the scored memes.
 
 
 def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[Slice]:
-    """Any column may hold a meme's words, so without `show_memes` its values are numbered."""
+    """Yield the slices. Without `show_memes`, values are numbered, since they may quote a meme."""
     memes = [design.memes[index] for index in design.scored]
     yield from _by_value("script", [meme.script for meme in memes], fewest=1)
     pictures, texts = design.pictures, [meme.text or None for meme in design.memes]
@@ -37,7 +37,7 @@ def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[
     yield from _by_value("agreement", agreement, fewest=1)
     for column in design.dataset.columns:
         if any(agreement) and column == design.dataset.reading.get("label_column"):
-            continue  # Its second item is one more vote, and no target.
+            continue  # Here the second item of a label is another vote, not the target of the hate.
         cells = [meme.origin and meme.origin.label(column, item=1) for meme in memes]
         if _is_metadata(cells, memes):
             for number, (_, value, own) in enumerate(_by_value(column, cells, FEWEST_MEMES), 1):
@@ -52,7 +52,7 @@ def _by_value(kind: str, values: Sequence[Hashable], fewest: int) -> Iterator[Sl
 
 
 def _is_metadata(cells: Sequence[str | None], memes: Sequence[Meme]) -> bool:
-    """Whether a column is neither the memes' text or picture, nor another name for their label."""
+    """Whether a column varies, and does not just repeat the text, picture, label or split."""
     pairs = list(zip(cells, memes, strict=True))
     if all(_is_content(cell, meme) for cell, meme in pairs if cell):
         return False

@@ -1,4 +1,4 @@
-"""Which splits train, validate and test, and making those that a dataset lacks."""
+"""Choosing the training, validation and test splits, and holding out those a dataset lacks."""
 
 import logging
 import math
@@ -17,24 +17,27 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.evaluation.groups import untied
+from memefuse.pipeline.evaluation.groups import drop_linked
 from memefuse.pipeline.stages.inputs import Digests
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 1 / 8
-LEFT_OUT = "copies of held-out memes"  # In place of a split's name.
+LEFT_OUT = "copies of held-out memes"  # The split name of memes that are dropped to avoid leakage.
 MORE_GROUPS = "Add memes of it that are unlike the others, with new values of any --group-column."
 
 
 @dataclass(frozen=True)
 class Splits:
+    """A dataset, with the split chosen for each role."""
+
     dataset: Dataset  # The memes of these splits.
     digests: Digests
-    # For `train`, and perhaps `val` and `test`. One that no meme has is yet to be made.
+    # The split's name for `train`, and perhaps `val` and `test`. If no meme is in a split yet,
+    # `make_splits` will hold it out.
     names: dict[str, str]
     group_column: str | None
-    # What stands for each label when splits are stratified, if not the label itself.
+    # The stratum of each label, for stratified splits. By default, the label itself.
     strata: Mapping[int | None, Hashable] = field(default_factory=dict)
 
     def describe(self) -> dict[str, Any]:
@@ -50,6 +53,7 @@ class Splits:
         }
 
     def content(self, row: int, bare: bool = False) -> str:
+        """A digest of a meme's picture and text. `bare` ignores case, spacing and punctuation."""
         meme, image = self.dataset.memes[row], self.digests.image[row]
         text = bare_text(meme.text) if bare and meme.text else meme.text
         return digest_json([image if isinstance(image, str) else meme.image and meme.id, text])
@@ -63,7 +67,7 @@ def choose_splits(
     group_column: str | None,
     root: Path,
 ) -> Splits:
-    """Check the flags against the dataset, before any long work."""
+    """Choose each role's split, and check the flags against the dataset before any long work."""
     if folds is not None and folds < 2:
         raise InputError(f"--folds must be at least 2, not {folds}.")
     if group_column is not None:
@@ -96,8 +100,12 @@ def find_roles(dataset: Dataset, val: str | None, test: str | None) -> dict[str,
     return {role: name for role, name in found.items() if name is not None}
 
 
-def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
-    """Less what an ablation cannot score: folds need no test split, and none that must be made."""
+def for_ablation(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
+    """The splits without what an ablation cannot use.
+
+    Cross-validation needs no test split and no held-out one. A test split without two classes is
+    dropped. If a whole split lacks pictures or texts, that modality is removed from every split.
+    """
     dataset, names, own = splits.dataset, dict(splits.names), splits.dataset.splits
     labels = {meme.label for meme in dataset.memes if meme.split == names.get("test")} - {None}
     if folds or (names.get("test") in own and len(labels) < 2):
@@ -119,19 +127,21 @@ def for_comparison(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
 
 
 def with_test_of(dataset: Dataset, other: Dataset, test: str | None) -> Dataset:
-    """The other's test split, or all of it if it has none, in place of the dataset's own."""
+    """The dataset, with its test split replaced by that of `other`, or else by all of `other`."""
     require_same_classes([dataset, other])
     tests = [s for s in other.splits if (s == split_name(test) if test else role_of(s) == "test")]
     if test and not tests:
         raise InputError(f"--test: no split {test!r}. {other.path} has {listing(other.splits)}.")
     chosen = [min(tests)] if tests else other.splits
-    theirs = [replace(meme, split="test") for meme in other.memes if meme.split in chosen]
-    if len({meme.label for meme in theirs} - {None}) < 2:
+    test_memes = [replace(meme, split="test") for meme in other.memes if meme.split in chosen]
+    if len({meme.label for meme in test_memes} - {None}) < 2:
         raise InputError(
             f"{other.path}: {listing(chosen)} lacks labels. Choose another with --test."
         )
-    log.info("testing on %d memes of %s: %s", len(theirs), other.name, listing(chosen))
-    return dataset.with_memes([*(m for m in dataset.memes if role_of(m.split) != "test"), *theirs])
+    log.info("testing on %d memes of %s: %s", len(test_memes), other.name, listing(chosen))
+    return dataset.with_memes(
+        [*(m for m in dataset.memes if role_of(m.split) != "test"), *test_memes]
+    )
 
 
 def require_same_classes(datasets: Sequence[Dataset]) -> None:
@@ -155,8 +165,8 @@ def require_classes(dataset: Dataset, labels: list[int | None]) -> None:
         )
     for index, name in enumerate(dataset.classes):
         if index not in labels:
-            taught = (m for m in dataset.memes if role_of(m.split) == "train" and m.origin)
-            first = next((meme for meme in taught if meme.label not in (None, index)), None)
+            training = (m for m in dataset.memes if role_of(m.split) == "train" and m.origin)
+            first = next((meme for meme in training if meme.label not in (None, index)), None)
             place = first.origin.place if first and first.origin else dataset.path
             raise InputError(
                 f"{place}: no usable training meme has the class {name!r}, from here on. "
@@ -171,16 +181,16 @@ def _choose(dataset: Dataset, role: str, asked: str | None, taken: str | None = 
                 f"--{role}: no split {asked!r}. {dataset.path} has {listing(dataset.splits)}."
             )
         return split_name(asked)
-    fitting = [s for s in dataset.splits if role_of(s) == role and s != split_name(taken or "")]
+    candidates = [s for s in dataset.splits if role_of(s) == role and s != split_name(taken or "")]
     # The plain name wins; after it, dev_seen comes before dev_unseen.
-    return role if role in fitting else min(fitting, default=None)
+    return role if role in candidates else min(candidates, default=None)
 
 
 def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
     """Move about an eighth of the labelled training memes to each split that the dataset lacks.
 
-    Each class gives up the groups whose content has the lowest digest. So the choice depends on
-    no seed and no row order, and adding or removing a meme hardly changes it.
+    In each class, the groups with the lowest content digests are held out. So the choice depends
+    on neither a seed nor the row order, and adding or removing a meme hardly changes it.
     """
     dataset, source, memes = splits.dataset, splits.names["train"], list(splits.dataset.memes)
     for target in [name for name in reversed(splits.names.values()) if name not in dataset.splits]:
@@ -206,8 +216,8 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
                 f"split. Groups of like memes stay whole, and the class {scarce!r} is left in "
                 f"{size} of them. {MORE_GROUPS}"
             )
-        taught, is_held = {*untied(np.array(rows), np.array(held), ties).tolist()}, {*held}
-        for row in is_held | {*rows} - taught:
+        training, is_held = {*drop_linked(np.array(rows), np.array(held), ties).tolist()}, {*held}
+        for row in is_held | {*rows} - training:
             memes[row] = replace(memes[row], split=target if row in is_held else LEFT_OUT)
         log.warning(
             "the dataset has no %s split, so %d of %d training memes are held out as one, "
@@ -217,8 +227,8 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
     return replace(splits, dataset=dataset.with_memes(memes))
 
 
-def find_flaws(splits: Splits) -> Iterator[str]:
-    """What makes the dataset's own splits score too high, or validate badly."""
+def find_split_warnings(splits: Splits) -> Iterator[str]:
+    """Warnings about the splits: leakage between them, and a validation split of one class."""
     memes, column = splits.dataset.memes, splits.group_column
     marks: dict[str, Callable[[int], str]] = {
         "are exact copies of training ones": splits.content,
@@ -229,12 +239,12 @@ def find_flaws(splits: Splits) -> Iterator[str]:
             (column and (origin := memes[row].origin) and origin.label(column)) or ""
         ),
     }
-    taught = [row for row, meme in enumerate(memes) if meme.split == splits.names["train"]]
+    training = [row for row, meme in enumerate(memes) if meme.split == splits.names["train"]]
     others = [r for r, m in enumerate(memes) if m.split not in (splits.names["train"], LEFT_OUT)]
     if count := sum(meme.split == LEFT_OUT for meme in memes):
         yield f"Memes that are not trained on, since a copy of each is held out: {count}."
     for what, mark in marks.items():
-        seen = {*map(mark, taught)} - {""}
+        seen = {*map(mark, training)} - {""}
         found = {row for row in others if mark(row) in seen}
         for split, count in Counter(memes[row].split for row in sorted(found)).items():
             yield f"{split}: memes that {what}: {count}."

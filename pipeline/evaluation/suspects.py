@@ -1,4 +1,4 @@
-"""The memes whose labels are likeliest to be wrong, by a model that was not trained on them."""
+"""Likely label errors, found from held-out predictions."""
 
 from typing import Any
 
@@ -7,12 +7,13 @@ import numpy as np
 from memefuse.pipeline.evaluation.scores import Scores
 
 
-def find_suspects(scores: Scores) -> list[dict[str, Any]]:
-    """The scored memes for which another class is likelier than their label, the surest first.
+def find_label_errors(scores: Scores) -> list[dict[str, Any]]:
+    """The scored memes for which another class is likelier than their label, most confident first.
 
-    It goes by the calibrated probabilities, since a threshold favours the rarer class.
+    It compares calibrated probabilities, not predicted classes, since a threshold favours the rarer
+    class.
     """
-    design, [proba] = scores.design, scores.model.proba
+    design, [proba] = scores.design, scores.calibrated.proba
     y, classes = design.truth.y, design.dataset.classes
     of_label, suggested = proba[np.arange(len(y)), y], proba.argmax(1)
     return [

@@ -1,4 +1,4 @@
-"""Several labels of the same memes, with one set of splits for them all."""
+"""Training on several label columns (tasks) of the same memes, with shared splits."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -10,25 +10,28 @@ from memefuse.pipeline.evaluation.design import UNLABELLED, Design, labels_of
 from memefuse.pipeline.evaluation.pooling import as_datasets
 
 Datasets = Dataset | Sequence[Dataset]
-Labels = tuple[int | None, ...]  # One meme's, for each task.
+Labels = tuple[int | None, ...]  # One meme's label for each task.
 
-UNNAMED = ""  # The one task of datasets that were given by themselves.
+UNNAMED = ""  # The task's name when there is only one label column.
 
 
 class Tasks:
-    """With several, a meme's label in `datasets` stands for the combination of all its labels."""
+    """The datasets of each task, and joint `datasets` from which the splits are made.
+
+    With several tasks, a meme's label in `datasets` is the number of its combination of labels.
+    """
 
     def __init__(self, given: Datasets | Mapping[str, Datasets]) -> None:
         named = given if isinstance(given, Mapping) else {UNNAMED: given}
-        self.readings = {name: as_datasets(each) for name, each in named.items()}
-        if len({len(datasets) for datasets in self.readings.values()}) != 1:
+        self.by_task = {name: as_datasets(each) for name, each in named.items()}
+        if len({len(datasets) for datasets in self.by_task.values()}) != 1:
             raise InputError("give at least one label, and the same datasets for each.")
         self._numbers: dict[Labels, int] = {}
-        self.datasets = [*map(self._combine, zip(*self.readings.values(), strict=True))]
+        self.datasets = [*map(self._combine, zip(*self.by_task.values(), strict=True))]
 
     @property
     def strata(self) -> dict[int | None, Hashable]:
-        """For each combination, its rarest label. Most combinations are too rare to divide."""
+        """Each label combination's stratum: its rarest label. Most are too rare to be strata."""
         sizes = Counter(meme.label for dataset in self.datasets for meme in dataset.memes)
         given = {
             number: [(task, label) for task, label in enumerate(labels) if label is not None]
@@ -40,16 +43,16 @@ class Tasks:
         return {number: min(own, key=counts.__getitem__) for number, own in given.items()}
 
     def design_for(self, name: str, joint: Design) -> Design:
-        """The design of `datasets`, with one task's labels."""
-        if len(self.readings) == 1:
+        """The joint design, with its labels replaced by those of one task."""
+        if len(self.by_task) == 1:
             return joint
-        task = [*self.readings].index(name)
+        task = [*self.by_task].index(name)
         own = {number: labels[task] for labels, number in self._numbers.items()}
         memes = (
             meme if meme.label is None else replace(meme, label=own[meme.label])
             for meme in joint.dataset.memes
         )
-        dataset = replace(joint.dataset.with_memes(memes), classes=self.readings[name][0].classes)
+        dataset = replace(joint.dataset.with_memes(memes), classes=self.by_task[name][0].classes)
         y = labels_of(dataset)[joint.rows]
         return replace(joint, dataset=dataset, y=y, known=joint.known[y[joint.known] != UNLABELLED])
 

@@ -1,4 +1,4 @@
-"""Memes as a Python caller has them: paths, PIL images, and pairs of a picture and a text."""
+"""Converting what `Model.predict` accepts (paths, PIL images, pairs with a text) to a `Meme`."""
 
 import io
 import os
@@ -19,11 +19,11 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 
 Picture = str | os.PathLike[str] | Packed | Image.Image
-Given = Meme | Picture | tuple[Picture | None, str | None]
+MemeInput = Meme | Picture | tuple[Picture | None, str | None]
 
 
-def as_meme(given: Given, number: int) -> tuple[Meme, dict[str, Any]]:
-    """The meme, with a picture that any process can read, and what its prediction has otherwise."""
+def as_meme(given: MemeInput, number: int) -> tuple[Meme, dict[str, Any]]:
+    """The meme, with a picture that any process can read, and overrides for its `Prediction`."""
     if isinstance(given, Meme):
         fetched = replace(given, image=given.image and fetch(given.image))
         return _with_text(fetched, given.text, {"image": given.image})
@@ -39,7 +39,7 @@ def as_meme(given: Given, number: int) -> tuple[Meme, dict[str, Any]]:
     meme, changes = Meme(str(number), SPLIT, None, None, None), dict[str, Any]()
     if isinstance(picture, Image.Image):
         try:
-            # The cache knows a picture by its bytes.
+            # The cache's key is a digest of the picture's bytes.
             as_shown(picture).save(file := io.BytesIO(), "PNG", compress_level=1)
             meme = replace(meme, image=InMemory(file.getvalue(), f"picture {number}"))
             changes = {"image": None}
@@ -55,7 +55,7 @@ def as_meme(given: Given, number: int) -> tuple[Meme, dict[str, Any]]:
 def _with_text(
     meme: Meme, text: str | None, changes: dict[str, Any]
 ) -> tuple[Meme, dict[str, Any]]:
-    if text and len(text) > LONGEST_TEXT:  # With neither part, it fails in any run.
+    if text and len(text) > LONGEST_TEXT:  # Without a picture or a text, it fails in any run.
         error = f"its text has over {LONGEST_TEXT:,} characters"
         return replace(meme, image=None, text=None), {
             "image": meme.image,

@@ -1,4 +1,4 @@
-"""A trained run, loaded once, that scores any number of memes."""
+"""`load_model` and `Model`: a trained run, loaded once to score any number of memes."""
 
 import logging
 import weakref
@@ -10,52 +10,47 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from memefuse.classifiers import HeadError, Inputs
+from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import Bench
-from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
+from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import contribute
 from memefuse.classifiers.metrics import Truth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.thresholds import Wish
-from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.decoders import stop_workers
 from memefuse.pipeline.data.media.lots import take_lot
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
-from memefuse.pipeline.options import INT8, Options, cache_root, split_names
+from memefuse.pipeline.options import INT8, Options, split_names
 from memefuse.pipeline.predicting.drift import DriftMonitor
-from memefuse.pipeline.predicting.given import Given, Picture, as_meme
+from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
-from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
+from memefuse.pipeline.predicting.stage_plan import plan_stages
+from memefuse.pipeline.predicting.threshold import apply_target
+from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.report.queue_wording import describe_threshold
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
-    METRICS_FILE,
     REFERENCE_FILE,
-    RUN_FILE,
-    VALIDATION_FILE,
 )
 from memefuse.pipeline.runs.saved_head import read_head
-from memefuse.pipeline.runs.saved_run import SavedRun, read_run, reading
-from memefuse.pipeline.runs.stage_records import reopen_stages
+from memefuse.pipeline.runs.saved_run import SavedRun, read_run
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.compute import make_rows
 from memefuse.pipeline.stages.extract import run_stages, start
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
-from memefuse.pipeline.stages.ocr_choice import open_engine
-from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.scheduler import Scheduler
 from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
 from memefuse.pipeline.stages.stage import Stage
 
 log = logging.getLogger(__name__)
 
-# Memes go through the stages a few at first, so that scores come at once, and then more at a
-# time, so that the cache gets fewer shards.
+# Memes are scored in chunks. The first is small, so that scores appear at once. Later ones are
+# larger, so that the cache gets fewer shards.
 FIRST_PIECE, LARGEST_PIECE = 8, 256
 NEIGHBOURS = 3
 
@@ -72,59 +67,105 @@ def load_model(
     trust: Sequence[str] | None = None,
     options: Options | None = None,
 ) -> "Model":
-    """Open a run folder. One of the first three keywords can replace the run's threshold.
+    """Load a run folder, to score new memes with it.
 
-    `prevalence` is the hateful share of the memes to be scored, in place of the run's. The
-    probabilities move to it, and the threshold is chosen again by the rule that `train` was given.
+    Give at most one of `threshold`, `min_precision` and `min_recall`. Without any, the run's own
+    threshold is used. These three and `prevalence` need a run with two classes.
 
-    A folder cannot name code to run. So `head` names a head of the user's own, as it did for
-    `train`, and the recipe in `options` any such extractor. `trust` lists further types that a
-    saved scikit-learn estimator may hold.
+    For safety, code that a run folder names is never imported. If the run used your own head, name
+    it again with `head`. If it used your own extractor, give its recipe again in `options`.
+
+    Args:
+        run: A folder that `train` wrote.
+        threshold: Use this probability as the threshold.
+        min_precision: Choose the threshold with the highest recall that has at least this precision
+            on the run's validation split.
+        min_recall: Choose the highest threshold that has at least this recall on that split.
+        prevalence: The share of hateful memes among those to be scored, in place of the run's. The
+            probabilities are adjusted to it. Unless you ask for another threshold, it is chosen
+            again by the rule that `train` was given.
+        head: Your own head, such as "file.py:Class", as it was given to `train`.
+        trust: The names of further types that a saved scikit-learn estimator may contain.
+        options: The cache, the recipe, the OCR engine and the device.
+
+    Returns:
+        The model, ready to predict.
+
+    Raises:
+        InputError: If the folder holds no run or a damaged one, needs code that was not named, or
+            cannot meet the requested threshold.
     """
-    wish, options = Wish(threshold, min_precision, min_recall, prevalence), options or Options()
+    threshold_target, options = (
+        Wish(threshold, min_precision, min_recall, prevalence),
+        options or Options(),
+    )
     types = split_names(trust)
     reader = partial(read_head, recipe=read_recipe(options.recipe), given=head, trust=types)
-    return Model(read_run(run, reader), wish, options)
+    return Model(read_run(run, reader), threshold_target, options)
 
 
 class Model:
-    """Each stage's weights load when a meme first needs them, and stay. Use it from one thread."""
+    """A trained run that scores new memes. Get one from `load_model`.
 
-    def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
+    Each stage's weights load when a meme first needs them, and then stay in memory. Use a model
+    from one thread only.
+
+    Each call adds its new memes' features and OCR text to the cache, as one file per stage. So a
+    service that scores one meme at a time should have a cache of its own, and empty it between
+    restarts.
+
+    Attributes:
+        folder: The run folder.
+        classes: The names of the classes. With two, the second is the hateful one.
+        threshold: The probability at or above which a meme is labelled hateful. None with more than
+            two classes, where the likeliest class is predicted.
+        prevalence: The share of hateful memes that the probabilities are adjusted to, or None if
+            they are calibrated for the validation split's own share.
+        options: The options that it was loaded with.
+    """
+
+    def __init__(self, run: SavedRun, threshold_target: Wish, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self.options = options
         self._models = Models(options.device)
-        weakref.finalize(self, stop_workers)  # They are forks, which keep its weights alive.
+        # The decoders are forks, which would keep the weights in memory.
+        weakref.finalize(self, stop_workers)
         self._compute = partial(make_rows, options, self._models)
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
-        self._plan = _plan_for(run, options)
+        self._plan = plan_stages(run, options)
         self._has_warned_of_script = False
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
-        self._run, self.threshold = _settle(run, wish)
+        self._run, self.threshold = apply_target(run, threshold_target)
         self._head, self.prevalence = self._run.head, self._run.record.prevalence
-        self._further = {name: _settle(own, wish) for name, own in run.further.items()}
+        self._further = {
+            name: apply_target(own, threshold_target) for name, own in run.further.items()
+        }
         for own, _ in [(self._run, None), *self._further.values()]:
             own.head.equip(Bench(device_for(own.head, options)))
 
     @property
     def tasks(self) -> dict[str, tuple[str, ...]]:
-        """The classes of each label, in a run with several. The rest of a model is the first's."""
+        """The class names of each label, in a run with several labels. Otherwise it is empty.
+
+        The model's other attributes describe the first label.
+        """
         runs = {name: self._run.further.get(name, self._run) for name in self._run.record.tasks}
         return {name: tuple(run.record.classes) for name, run in runs.items()}
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """Which of a meme's "image" and "text" its score depends on."""
+        """The parts of a meme that the score depends on, out of "image" and "text"."""
         needs = {"image": self._plan.reads("image"), "text": self._plan.reads_text}
         return tuple(part for part, is_needed in needs.items() if is_needed)
 
     @property
     def validation(self) -> dict[str, Any] | None:
-        """The metrics that the threshold gave on the validation split, if the run kept it.
+        """The metrics at this threshold on the validation split, or None if the run lacks it.
 
-        With a prevalence, `at_prevalence` has the precision and the recall at that share.
+        `used` is the number of memes. With a prevalence, `at_prevalence` has the precision and the
+        recall at that share of hateful memes.
         """
         if (held := self._run.validation) is None:
             return None
@@ -136,15 +177,22 @@ class Model:
         return found
 
     def describe_threshold(self) -> str | None:
-        """In sentences, the threshold and what it gave on whose memes. None with more classes."""
+        """Describe the threshold, and how it performed on the run's validation split.
+
+        Returns:
+            The sentences that `memefuse predict` prints, or None with more than two classes.
+        """
         if self.threshold is None:
             return None
         return describe_threshold(self.threshold, self.validation, self._dataset_name)
 
     def drift_warning(self) -> str | None:
-        """A warning if the memes scored so far, taken together, are unlike the training ones.
+        """Check whether the memes scored so far, as a set, are unlike the training memes.
 
-        None also while they are too few to say, and for a run without its training memes.
+        Returns:
+            The warning that `memefuse predict` prints, or None if no drift is found. It is also
+            None until 20 distinct memes have been scored, and for a run that holds fewer than 10
+            training memes or lacks `training.safetensors`.
         """
         if self._drift is None or not (found := self._drift.measure()) or found[0] <= found[1]:
             return None
@@ -161,20 +209,46 @@ class Model:
 
     @property
     def notes(self) -> Counter[str]:
-        """What its stages have counted so far, such as the texts that were cut."""
+        """Counts of what the stages have noted so far, such as texts that were truncated."""
         return self._models.notes
 
     def predict(
         self, image: Picture | None = None, text: str | None = None, *, explain: bool = False
     ) -> Prediction:
-        """Score one meme. Without its text, OCR reads the picture."""
+        """Score one meme.
+
+        Args:
+            image: The picture, as a path or a PIL image. It may be None if the run reads only text.
+            text: The meme's text. If it is None and the run uses text, OCR reads it from the
+                picture.
+            explain: Also fill in the prediction's `explanation`.
+
+        Returns:
+            The prediction. If the meme could not be scored, it has an `error` and no score.
+
+        Raises:
+            InputError: If an argument has the wrong type, or a stage's weights cannot be loaded.
+        """
         [prediction] = self.predict_many([(image, text)], explain=explain)
         return prediction
 
     def predict_many(
-        self, memes: Dataset | Iterable[Given], *, explain: bool = False
+        self, memes: Dataset | Iterable[MemeInput], *, explain: bool = False
     ) -> Iterator[Prediction]:
-        """Score pictures, (picture, text) pairs or a dataset's memes, in order, as they come."""
+        """Score any number of memes lazily, holding at most 256 at a time.
+
+        Args:
+            memes: A `Dataset`, or any iterable of paths, PIL images, (picture, text) pairs or
+                `Meme` objects.
+            explain: Also fill in each prediction's `explanation`.
+
+        Yields:
+            A prediction for each meme, in order. One that failed has an `error` and no score.
+
+        Raises:
+            InputError: If `memes` is a single path, an item has the wrong type, or a stage's
+                weights cannot be loaded.
+        """
         if isinstance(memes, str | Path):
             raise InputError(f"give a list of pictures, and not the one path {memes}.")
         numbered = enumerate(memes.memes if isinstance(memes, Dataset) else memes)
@@ -222,6 +296,7 @@ class Model:
             yield replace(failed, **scores[row], explanation=reasons.get(row), tasks=tasks or None)
 
     def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
+        """Warn, once, about pictures in a script that the OCR engine cannot read."""
         ids = find_illegible(ocr, reader.keys[ocr.name], reader.dataset.memes)
         if ids and not self._has_warned_of_script:
             count = len(reader.dataset.memes)
@@ -239,11 +314,11 @@ class Model:
         group_of = {name: groups.index(name.partition(".")[0]) for name in inputs}
         baseline, shares = contribute(self._head, inputs, self._reference.sample, group_of)
         for index, near in enumerate(self._reference.nearest(inputs, NEIGHBOURS)):
-            shown = _shown(proba[index])
+            reported = _reported_class(proba[index])
             yield replace(
                 plain[index],
-                baseline=float(baseline[shown]),
-                contributions=dict(zip(groups, shares[index, :, shown].tolist(), strict=True)),
+                baseline=float(baseline[reported]),
+                contributions=dict(zip(groups, shares[index, :, reported].tolist(), strict=True)),
                 neighbours=[{**meme, "label_name": self.classes[meme["label"]]} for meme in near],
             )
 
@@ -266,93 +341,17 @@ class Model:
 
 
 def _answers(run: SavedRun, proba: Floats, threshold: float | None) -> Iterator[dict[str, Any]]:
-    """The fields of each meme's `Prediction` that its probabilities give."""
+    """The fields of each meme's `Prediction` that follow from its probabilities."""
     run.check_classes(proba)
     for own, label in zip(proba, decide(proba, threshold).tolist(), strict=True):
         yield {
-            "proba": float(own[_shown(own)]),
+            "proba": float(own[_reported_class(own)]),
             "label": label,
             "label_name": run.record.classes[label],
             "probabilities": dict(zip(run.record.classes, own.tolist(), strict=True)),
         }
 
 
-def _shown(proba: Floats) -> int:
-    """The class whose probability is a meme's `proba`."""
+def _reported_class(proba: Floats) -> int:
+    """The class whose probability is reported as `proba`."""
     return 1 if len(proba) == 2 else int(proba.argmax())
-
-
-def _settle(run: SavedRun, wish: Wish) -> tuple[SavedRun, float | None]:
-    """The run at the wanted prevalence, and its threshold."""
-    wish.check(len(run.record.classes))
-    if wish.prevalence is None or wish.prevalence == run.record.prevalence:
-        if not wish.flags:
-            return run, run.record.threshold
-        return run, _grant(run, replace(wish, prevalence=run.record.prevalence))
-    y, _ = _held_out(run, "--prevalence", "leave it out")
-    wish.check_validation(y)
-    run = run.at_prevalence(wish.prevalence)
-    if wish.flags:
-        return run, _grant(run, wish)
-    if run.threshold_by:
-        try:
-            with reading(run.folder / METRICS_FILE):
-                inherited = wish.or_flag(run.threshold_by)
-            return run, _grant(run, inherited)
-        except HeadError as error:
-            log.warning("the threshold is the default one, and not by the run's %s", error)
-    return run, wish.default(*_held_out(run, "--prevalence", "leave it out"))
-
-
-def _grant(run: SavedRun, wish: Wish) -> float:
-    if wish.threshold is not None:
-        return wish.threshold
-    held = *_held_out(run, wish.flags[0], "give --threshold"), run.validation_groups
-    for caution in wish.cautions(*held):
-        log.warning("%s", caution)
-    return wish.grant(*held)
-
-
-def _held_out(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:
-    if run.validation is None:
-        raise InputError(
-            f"{flag}: {run.folder} has no {VALIDATION_FILE} to choose by. "
-            f"Train again, or {way_out}."
-        )
-    return run.validation
-
-
-def _plan_for(run: SavedRun, options: Options) -> Plan:
-    record, root = run.record, cache_root(options.cache)
-    recipe = read_recipe(options.recipe, options.detector)
-    plan = Plan(raw_text=RAW_TEXT in record.features)
-    with reading(run.folder / RUN_FILE):
-        stages = reopen_stages(record.stages, run.folder, recipe, root)
-        for name in record.features:
-            if name != RAW_TEXT:
-                plan.features.append(feature := Feature(*name.split(".")))
-                plan.add(stages[feature.stage], feature.column)
-        engine = _ocr_for(run, recipe, options.ocr)
-
-    opened: Stage | None = None
-
-    def open_ocr(digests: Digests) -> Stage:
-        nonlocal opened
-        if opened is None or opened.weights_absent:  # It serves only what the cache has.
-            assert engine is not None
-            opened = open_engine(engine, root, digests, keep_earlier=False)
-            trained, now = record.ocr and record.ocr.weights, opened.signature["weights"]
-            if trained and trained != now:
-                log.warning("the run learned from text read by %s, and %s reads now", trained, now)
-        return opened
-
-    plan.open_ocr = open_ocr if engine else None
-    return plan
-
-
-def _ocr_for(run: SavedRun, recipe: Recipe, choice: str | None) -> StageRecipe | None:
-    """The flag's engine, else one that the user's recipe sets, else the run's own."""
-    if (own := run.record.ocr) and not recipe.sets_ocr:
-        engine = StageRecipe(own.extractor, OCR_ENGINES[own.extractor](**own.settings), (), Path())
-        recipe = replace(recipe, stages={OCR: engine})
-    return (recipe if choice is None else recipe.with_ocr(choice)).ocr

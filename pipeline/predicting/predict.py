@@ -1,4 +1,4 @@
-"""`predict`: from a run and some inputs to a file of scores, written as they come."""
+"""`predict`: score memes with a run, and stream the scores to a CSV or JSON Lines file."""
 
 import csv
 import json
@@ -31,11 +31,21 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Tally:
+    """The counts that `predict` returns.
+
+    Attributes:
+        scored: The number of memes that got a score.
+        failed: The number that could not be scored.
+        labels: The number of memes predicted as each class, by class name.
+        read_by_ocr: The number of memes whose text OCR read.
+        wordless: The number of those in which OCR found no text.
+    """
+
     scored: int = 0
     failed: int = 0
-    labels: dict[str, int] = field(default_factory=dict)  # How many memes each class got.
+    labels: dict[str, int] = field(default_factory=dict)
     read_by_ocr: int = 0
-    wordless: int = 0  # Those of them on which it found no text.
+    wordless: int = 0
 
 
 @as_input_errors()
@@ -59,10 +69,38 @@ def predict(
     head: str | None = None,
     options: Options | None = None,
 ) -> Tally:
-    """Write each meme's score to `out`, or else to stdout. `model` may be a run's folder.
+    """Score memes, and write a row for each one to a file or to stdout.
 
-    `head` and `options` are `load_model`'s, for such a folder. With `shuffle`, the page of `report`
-    has a random sample, and not the highest scores.
+    Rows are in the order of the input, and a meme that fails keeps its row, with no score. To get
+    the predictions as objects, use `Model.predict_many`.
+
+    Args:
+        model: A `Model` from `load_model`, or a run folder.
+        inputs: A `Dataset`, or the path of a dataset, a manifest, a folder of pictures or an image
+            file, or a list of these. Labels are ignored.
+        out: A `.csv` or `.jsonl` file to write. With None or "-", the rows go to stdout. The CSV
+            has the columns `id`, `proba` and `label`.
+        report: An HTML file to write the review page to, on which the memes can be labelled.
+        shuffle: Put a random sample on the review page, instead of the highest scores.
+        text: The meme's text, if the input is one image. With no input, this text alone is scored.
+        split: The splits to score, of inputs that are datasets. By default, all.
+        pictures: Score every picture in a folder, and ignore its manifests and text files.
+        jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
+        explain: Write JSON lines that also have the fields of each meme's `Explanation`.
+        images: The folder or archive that holds a manifest's pictures.
+        id_column: The manifest's column of ids. By default, each column is found by its name.
+        image_column: The manifest's column of pictures.
+        text_column: The manifest's column of texts.
+        split_column: The manifest's column of split names.
+        head: As for `load_model`. Only if `model` is a folder.
+        options: As for `load_model`. Only if `model` is a folder.
+
+    Returns:
+        How many memes were scored, failed, got each label and were read by OCR.
+
+    Raises:
+        InputError: If an input cannot be read, no meme can be scored, or `out` or `report` would
+            replace a file that is not an earlier output.
     """
     if not isinstance(model, Model):
         model = load_model(model, head=head, options=options)
@@ -73,9 +111,9 @@ def predict(
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
-    kept = [*manifests, *run_files(model.folder), *filter(None, files)]
-    target = check_target(None if out == "-" else out, "--out", kept, SCORES)
-    page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
+    protected = [*manifests, *run_files(model.folder), *filter(None, files)]
+    target = check_target(None if out == "-" else out, "--out", protected, SCORES)
+    page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     if explain and target and target.suffix.lower() == ".csv":
         raise InputError("--explain gives JSON lines. Give --out a name that ends in .jsonl.")
     jsonl = wants_jsonl(target, jsonl or explain)
@@ -91,7 +129,7 @@ def predict(
         progress_bar("scoring", len(memes), "meme", disable=on_screen or len(memes) == 1) as bar,
     ):
         for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
-            if index == 0:  # Only now, so that a model that cannot be had leaves no output.
+            if index == 0:  # Not earlier, so that a model that fails to load leaves no output.
                 write = _json_writer(file, model) if jsonl else _csv_writer(file, model, is_shown)
             write(prediction)
             file.flush()
@@ -121,6 +159,7 @@ def predict(
 
 
 def _check_parts(model: Model, memes: Sequence[Meme]) -> None:
+    """Refuse inputs with no pictures if the run needs them, and report empty texts."""
     if "image" in model.reads and not any(meme.image for meme in memes):
         raise InputError(
             "the run reads each meme's picture, and no input has one. "
@@ -136,8 +175,8 @@ def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Predict
     tasks = model.tasks
     writer.writerow(map(as_shown, csv_header(model.classes, tasks)))
 
-    def answer(said: Mapping[str, Any]) -> Answer:
-        return ([*own.values()], said["label"]) if (own := said.get("probabilities")) else None
+    def answer(fields: Mapping[str, Any]) -> Answer:
+        return ([*own.values()], fields["label"]) if (own := fields.get("probabilities")) else None
 
     def write(prediction: Prediction) -> None:
         more = [(answer((prediction.tasks or {}).get(n, {})), own) for n, own in tasks.items()]

@@ -1,4 +1,4 @@
-"""`rank`: an order for review, with no labels and no run."""
+"""`rank`: zero-shot scores that order memes for review, with no labels and no trained run."""
 
 import csv
 import json
@@ -29,17 +29,25 @@ from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
 
 log = logging.getLogger(__name__)
 
-RANKING_FILE = r'\ufeff?id,score\r?\n|\{"id": "([^"\\]|\\.)*", "score": '  # How one starts.
+RANKING_FILE = r'\ufeff?id,score\r?\n|\{"id": "([^"\\]|\\.)*", "score": '  # How such a file starts.
 DECIMALS = 4
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """A meme that failed has its `error`, and no score."""
+    """One meme's result from `rank`.
+
+    Attributes:
+        id: The meme's id.
+        score: Higher means more likely to be hateful. It orders memes, and is not a probability.
+            None if the meme failed.
+        text: The text that was given, or that OCR read.
+        error: Why the meme has no score, or None.
+    """
 
     id: str
-    score: float | None  # Higher is worse. It is not a probability.
-    text: str | None  # What was given, or what OCR read.
+    score: float | None
+    text: str | None
     error: str | None = None
 
 
@@ -62,19 +70,35 @@ def rank(
     split_column: str | None = None,
     options: Options | None = None,
 ) -> list[Ranked]:
-    """Score memes for review, with no labels and no run.
+    """Score memes zero-shot, to order them for review. It needs no labels and no trained run.
+
+    Nothing is written unless `out` or `report` is given.
 
     Args:
-        inputs: Datasets, manifests, folders of pictures or image files.
-        policy: A text file of the team's own rules, in place of the recipe's sentences.
-        out: A `.csv` or `.jsonl` file to write, or "-" for stdout.
-        report: A review page to write.
-        shuffle, text, split, pictures, jsonl, images: As for `predict`.
-        id_column, image_column, text_column, split_column: A manifest's column for each role.
-        options: The cache, the recipe, OCR and the device.
+        inputs: A `Dataset`, or the path of a dataset, a manifest, a folder of pictures or an image
+            file, or a list of these.
+        policy: A text file of your own rules, as plain sentences, in place of the recipe's.
+        out: A `.csv` or `.jsonl` file to write, or "-" for stdout. The CSV has the columns `id` and
+            `score`.
+        report: An HTML file to write the review page to, on which the memes can be labelled.
+        shuffle: Put a random sample on the review page, instead of the highest scores.
+        text: The meme's text, if the input is one image. By default, OCR reads it.
+        split: The splits to rank, of inputs that are datasets. By default, all.
+        pictures: Rank every picture in a folder, and ignore its manifests and text files.
+        jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
+        images: The folder or archive that holds a manifest's pictures.
+        id_column: The manifest's column of ids. By default, each column is found by its name.
+        image_column: The manifest's column of pictures.
+        text_column: The manifest's column of texts.
+        split_column: The manifest's column of split names.
+        options: The cache, the recipe, the OCR engine and the device.
 
     Returns:
-        Each meme's score, in the order of the input. No score depends on the other memes.
+        A result for each meme, in the order of the input. No score depends on the other memes.
+
+    Raises:
+        InputError: If an input or the policy cannot be read, no input has a picture, or `out` or
+            `report` would replace a file that is not an earlier output.
     """
     options = options or Options()
     check_shuffle(shuffle, report)
@@ -82,9 +106,9 @@ def rank(
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
-    kept = [*manifests, *filter(None, files), *([expand(policy)] if policy else [])]
-    target = check_target(None if out == "-" else out, "--out", kept, RANKING_FILE)
-    page = check_target(report, "--report", [*kept, *filter(None, [target])], REVIEW)
+    protected = [*manifests, *filter(None, files), *([expand(policy)] if policy else [])]
+    target = check_target(None if out == "-" else out, "--out", protected, RANKING_FILE)
+    page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     jsonl = wants_jsonl(target, jsonl)
 
     memes, cached = _extract(memes, read_rules(policy), options)
@@ -113,13 +137,14 @@ def rank(
 def _extract(
     memes: list[Meme], rules: list[str], options: Options
 ) -> tuple[list[Meme], CachedFeatures]:
-    """The memes with OCR's texts, and their rows."""
+    """The memes with OCR's texts filled in, and their cached scores."""
     if not any(meme.image for meme in memes):
         raise InputError(
             "`rank` reads each meme's picture, and no input has one. "
             "Point to them with --images or --image-column."
         )
-    # What an earlier release cached is served by the dataset, and a score must not depend on that.
+    # Whether an earlier release's OCR texts are reused is decided per dataset, and a score must not
+    # depend on the other memes.
     recipe = replace(with_rules(recipe_for(options), rules), keeps_earlier_ocr=False)
     dataset = read = Dataset("input", Path("the input"), tuple(memes), BINARY_CLASSES, {})
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):

@@ -1,4 +1,4 @@
-"""Writing the review page, for a run's predictions or for a ranking that has no run."""
+"""Writing the HTML review page of `predict --report` and `rank --report`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -36,19 +36,21 @@ def write_ranking_page(
     Args:
         page: The file to write.
         memes: In the input's order, with OCR's text filled in.
-        scores: For each meme. They are an order and not probabilities. None for one that failed.
+        scores: Each meme's ranking score, which is not a probability. None if it failed.
         errors: Why each of those failed, by its row.
         read_by_ocr: The rows whose text OCR read.
         policy: The name of the policy file, if there was one.
-        options: Where the features are that tell copies.
+        options: The cache and the device, for the features that group copies on the page.
         shuffle: Show a random sample, and not the highest scores first.
     """
     shortlist = Shortlist(BINARY_CLASSES, shuffle)
     for row, (meme, score) in enumerate(zip(memes, scores, strict=True)):
         source = "ocr" if row in read_by_ocr else None if meme.text is None else "given"
         if score is not None:
-            said = Prediction(meme.id, float(score), None, None, None, None, meme.text, source)
-            shortlist.add(row, said)
+            prediction = Prediction(
+                meme.id, float(score), None, None, None, None, meme.text, source
+            )
+            shortlist.add(row, prediction)
     ranked = shortlist.ranked()
     failures = [{"id": memes[row].id, "error": errors[row]} for row in sorted(errors)]
     tally = {"scored": len(memes) - len(errors), "failed": len(errors)}
@@ -82,7 +84,7 @@ def write_run_page(
         "question": task if model.classes == TASK_CLASSES else None,
         "threshold": model.threshold,
         "validation": model.describe_threshold(),
-        "drift": model.drift_warning(),  # Before some are scored again, and count twice.
+        "drift": model.drift_warning(),  # Taken before explaining, which scores some memes again.
         "tally": tally,
         "is_shuffled": shortlist.is_shuffled,
     }
@@ -92,7 +94,7 @@ def write_run_page(
 
 
 def _fetch_some(memes: Sequence[Meme], rows: Collection[int]) -> dict[int, Meme]:
-    """Their pictures are read once, in the dataset's order, whatever the order of the rows."""
+    """The memes of these rows, with their pictures read once, in the dataset's order."""
     images = {row: fetch(image) for row in sorted(rows) if (image := memes[row].image)}
     return {row: replace(memes[row], image=images.get(row)) for row in rows}
 
@@ -100,18 +102,21 @@ def _fetch_some(memes: Sequence[Meme], rows: Collection[int]) -> dict[int, Meme]
 def _explain_first(
     model: Model, memes: Mapping[int, Meme], ranked: Mapping[int, Prediction]
 ) -> dict[int, Prediction]:
+    """The first predictions on the page, scored again with explanations."""
     first = Shortlist(model.classes, most=MOST_EXPLAINED)
-    for place, (row, said) in enumerate(ranked.items()):
-        first.add(row, replace(said, proba=-place))
+    for place, (row, prediction) in enumerate(ranked.items()):
+        first.add(row, replace(prediction, proba=-place))
     rows = sorted(row for row in first.ranked() if not ranked[row].explanation)
     again = zip(rows, model.predict_many([memes[row] for row in rows], explain=True), strict=True)
-    return {row: replace(ranked[row], explanation=said.explanation) for row, said in again}
+    return {
+        row: replace(ranked[row], explanation=prediction.explanation) for row, prediction in again
+    }
 
 
-def _with_first_source(meme: Meme, said: Prediction) -> Prediction:
-    """A saved decision keeps OCR's text, which must not make it another meme."""
+def _with_original_source(meme: Meme, prediction: Prediction) -> Prediction:
+    """Mark text that an earlier review saved from OCR as OCR's, so the meme keeps its identity."""
     was_read = meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr"
-    return replace(said, text_source="ocr") if was_read else said
+    return replace(prediction, text_source="ocr") if was_read else prediction
 
 
 def _write(
@@ -122,13 +127,19 @@ def _write(
     failures: Sequence[Mapping[str, Any]],
     options: Options,
 ) -> None:
-    ranked = {row: _with_first_source(memes[row], said) for row, said in ranked.items()}
-    # Without OCR's texts, whose reading of a mirror or a screenshot would hide a copy.
-    given = {row: said.text for row, said in ranked.items() if said.text_source == "given"}
+    ranked = {
+        row: _with_original_source(memes[row], prediction) for row, prediction in ranked.items()
+    }
+    # Leave out OCR's texts: those of a mirrored picture or a screenshot would hide a copy.
+    given = {
+        row: prediction.text
+        for row, prediction in ranked.items()
+        if prediction.text_source == "given"
+    }
     groups = group_copies([replace(memes[row], text=given.get(row)) for row in ranked], options)
     shown = [
-        {**asdict(said), "image": memes[row].image, "group": group}
-        for (row, said), group in zip(ranked.items(), groups.tolist(), strict=True)
+        {**asdict(prediction), "image": memes[row].image, "group": group}
+        for (row, prediction), group in zip(ranked.items(), groups.tolist(), strict=True)
     ]
     html = render_review(run, shown, failures)
     with open_target(page) as file:

@@ -1,4 +1,4 @@
-"""The memes that go on the review page, picked as their scores come."""
+"""Selecting the memes for the review page from a stream of predictions."""
 
 import heapq
 import random
@@ -18,9 +18,9 @@ def check_shuffle(shuffle: bool, report: object) -> None:
 
 
 class Shortlist:
-    """The highest scores, or with `shuffle` a random sample, which is the same each time.
+    """Keeps the highest scores, or with `shuffle` a reproducible random sample.
 
-    With more than two classes a score is no rank of harm, so each class gets its own share.
+    With more than two classes, a score does not measure harm, so each class gets an equal quota.
     """
 
     def __init__(
@@ -34,13 +34,15 @@ class Shortlist:
         self._random = random.Random(0) if shuffle else None
         self.is_shuffled = shuffle
 
-    def add(self, row: int, said: Prediction) -> None:
-        heap = self._heaps[said.label_name if len(self._heaps) > 1 else ""]
-        priority = self._random.random() if self._random else said.proba or 0
+    def add(self, row: int, prediction: Prediction) -> None:
+        heap = self._heaps[prediction.label_name if len(self._heaps) > 1 else ""]
+        priority = self._random.random() if self._random else prediction.proba or 0
         push = heapq.heappush if len(heap) < self._share else heapq.heappushpop
-        push(heap, (priority, -row, replace(said, image=None)))  # A picture may hold its bytes.
+        push(
+            heap, (priority, -row, replace(prediction, image=None))
+        )  # A picture may hold its bytes.
 
     def ranked(self) -> dict[int, Prediction]:
-        """By row, in the page's order."""
+        """The kept predictions by input row, in the page's order."""
         heaps = (sorted(heap, reverse=True) for heap in self._heaps.values())
-        return {-row: said for heap in heaps for _, row, said in heap}
+        return {-row: prediction for heap in heaps for _, row, prediction in heap}

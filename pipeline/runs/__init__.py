@@ -1,1 +1,1 @@
-"""The folders of runs and ablations: owning, writing, reading and listing them."""
+"""The folders of runs and ablations: writing, reading and listing them."""

@@ -1,4 +1,4 @@
-"""An ablation's folder. docs/ablation.md gives its format."""
+"""Choosing and writing an ablation's folder. docs/reference/formats.md has its format."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +11,13 @@ from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.runs.folders import default_folders, file_stems, lock, read_record, stamp
+from memefuse.pipeline.runs.folders import (
+    default_folders,
+    file_stems,
+    lock,
+    read_record,
+    version_and_date,
+)
 from memefuse.pipeline.runs.plot_folder import remove_plots, writable_plots, write_plots
 from memefuse.pipeline.runs.predictions import Predictions, Table
 
@@ -33,7 +39,7 @@ TRANSFER_COLUMNS = [
     *("metric", "scored", "shared"),
 ]
 LABELS_COLUMNS = ["id", "split", "label", "suggested", "proba_of_label", "image", "text"]
-# How each table starts. One to which a user has added a column is theirs.
+# The header of each table. A table to which a user has added a column counts as the user's.
 TABLES = {
     file: rf"\ufeff?{first}(,({'|'.join(others)}))+\r?\n"
     for file, (first, *others) in (
@@ -42,7 +48,7 @@ TABLES = {
         (LABELS_FILE, LABELS_COLUMNS),
     )
 }
-# An ablation that differs in one of these answers another question.
+# An ablation that differs in one of these answers another question, and so is not replaced.
 READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
 
 
@@ -54,12 +60,12 @@ class Report(NamedTuple):
 
 
 def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any]) -> Path:
-    """`out`, or else the first default one that holds no ablation of other memes or labels."""
+    """`out`, or else the first default folder that holds no ablation of other memes or labels."""
     if out:
         folder = expand(out).absolute()
     else:
         folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
-    record = require_room(folder, dataset)
+    record = check_overwrite(folder, dataset)
     if "best" in record and (_differences(folder, dataset, "place") or "date" not in record):
         log.warning(
             "%s holds an ablation that may be of other memes or labels. It is replaced.", folder
@@ -68,10 +74,12 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
 
 
 def claim_folder(folder: Path, dataset: Mapping[str, Any]) -> Path:
-    """Mark it as an ablation's, before the first outcome goes in. Returns the outcomes' folder."""
+    """Mark the folder as an ablation's before any outcome is saved. Returns where those go."""
     with lock(folder):
-        if not require_room(folder, dataset):
-            write_json(folder / RECORD_FILE, {"format": FORMAT, **stamp(), "dataset": dataset})
+        if not check_overwrite(folder, dataset):
+            write_json(
+                folder / RECORD_FILE, {"format": FORMAT, **version_and_date(), "dataset": dataset}
+            )
     return folder / OUTCOMES
 
 
@@ -85,15 +93,20 @@ def write_folder(
 ) -> None:
     """Write each variant's predictions, the report with its plots, and the `texts` by file name.
 
-    Meanwhile the record has no results, so one that has them belongs to the files beside it.
+    During the write, the record has no results. So a record with results always matches the files
+    beside it.
     """
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
-        previous = require_room(folder, record["dataset"])
+        previous = check_overwrite(folder, record["dataset"])
         earlier = previous.get("predictions", {})
         for file in files.values():
             require_own(folder / PREDICTIONS / file, SCORES)
-        begun: dict[str, Any] = {"format": FORMAT, **stamp(), "dataset": record["dataset"]}
+        begun: dict[str, Any] = {
+            "format": FORMAT,
+            **version_and_date(),
+            "dataset": record["dataset"],
+        }
         plots = writable_plots(folder, previous, report.plots)
         texts = {**texts, REPORT_FILE: report.render(plots.keys())}
         # In this order, the record names every plot of memefuse's whenever the process is killed.
@@ -118,8 +131,8 @@ def write_folder(
         )
 
 
-def require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuse a folder in which another's files would be replaced. Returns its record, if any."""
+def check_overwrite(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse a folder in which a user's files would be replaced. Returns its record, if any."""
     require_folder(folder, "--out", writable=True)
     if not (record := read_record(folder / RECORD_FILE, FORMAT)):
         for name in OWN_NAMES:
@@ -140,7 +153,7 @@ def require_room(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _differences(folder: Path, dataset: Mapping[str, Any], *more: str) -> dict[str, Any]:
-    """How the folder's ablation read its dataset, where it says so and that was otherwise."""
+    """The reading options, with their recorded values, in which the folder's ablation differs."""
     was = read_record(folder / RECORD_FILE, FORMAT).get("dataset", {})
     # The same manifests are the same dataset, wherever it has moved.
     names = READING if was.get("manifests") == dataset["manifests"] else (*READING, *more)

@@ -1,4 +1,7 @@
-"""Where a run's model card goes. Its last line is a digest of the rest, so that an edit shows."""
+"""Writing a run's model card without replacing a README that the user wrote or edited.
+
+A card's last line is a digest of the rest, so that an edit can be detected.
+"""
 
 import logging
 from contextlib import suppress
@@ -9,7 +12,7 @@ from memefuse.cache import digest_bytes
 log = logging.getLogger(__name__)
 
 CARD_FILE = "README.md"
-CARD_NAMES = (CARD_FILE, "MODEL_CARD.md")  # The first that is not a user's file.
+CARD_NAMES = (CARD_FILE, "MODEL_CARD.md")  # The first name that no user's file has is used.
 SEAL = b"<!-- Written by memefuse, which replaces this card unless it was edited: "
 
 
@@ -18,12 +21,15 @@ def write_card(draft: Path, text: str) -> None:
 
 
 def own_cards(folder: Path) -> list[Path]:
-    """Those that are still as memefuse wrote them."""
+    """The folder's model cards that are still exactly as memefuse wrote them."""
     return [path for name in CARD_NAMES if _is_unedited(path := folder / name)]
 
 
 def move_card(card: Path, folder: Path) -> None:
-    """The name is chosen at the last moment, since a move can come long after a kill."""
+    """Move a drafted card into the folder, under a name that no user's file has.
+
+    The name is chosen only now, since an interrupted write may be completed much later.
+    """
     if not (free := [path for name in CARD_NAMES if _is_free(path := folder / name)]):
         log.warning(
             "the run gets no model card, since %s in %s are yours. Move one before you next train.",

@@ -1,4 +1,4 @@
-"""What the folders of runs and of ablations have in common: names, a record, and a lock."""
+"""What run and ablation folders share: default names, the JSON record, and a lock."""
 
 import itertools
 import re
@@ -28,7 +28,7 @@ def file_name(name: str) -> str:
 
 
 def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """For each name, a short one that any file system takes, and tells from the others."""
+    """For each name, a short and unique file stem that is valid on any file system."""
     stems, taken = {}, set()
     for name in names:
         stem = re.sub(r"[\x00-\x20/\\:*?\"<>|,.]+", "-", name.replace(" + ", "+")).strip("-")
@@ -41,18 +41,21 @@ def file_stems(names: Iterable[str]) -> dict[str, str]:
 
 
 def lock(folder: Path) -> BaseFileLock:
-    """The system releases it if its process is killed."""
+    """The folder's lock. The operating system releases it if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / LOCK_FILE)
 
 
-def stamp() -> dict[str, str]:
-    """What every record starts with."""
+def version_and_date() -> dict[str, str]:
+    """The memefuse version and the date, with which every record starts."""
     return {"memefuse": version("memefuse"), "date": datetime.now(UTC).isoformat("T", "seconds")}
 
 
 def read_record(path: Path, newest: int) -> dict[str, Any]:
-    """Empty unless it is memefuse's. An ablation that has not ended may have only its format."""
+    """Read a JSON record. Empty if memefuse did not write it, and an error if it is too new.
+
+    The record of an unfinished ablation may hold only its format.
+    """
     record = read_own(path)
     if "memefuse" not in record and len(record) > 1:
         return {}

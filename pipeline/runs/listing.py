@@ -1,4 +1,4 @@
-"""The runs and ablations under a folder."""
+"""`list_runs`: a summary of each run and ablation under a folder."""
 
 import csv
 import json
@@ -19,10 +19,21 @@ Entry = dict[str, Any]
 
 
 def list_runs(folder: str | Path = "runs") -> list[Entry]:
-    """Describe each run and ablation in `folder` or below it, the oldest first.
+    """List the runs and ablations in a folder and its subfolders, oldest first.
 
-    Each has its `folder`, `kind`, `dataset`, `label_column`, `date`, `variant`, `metric`, `score`
-    and `scored_on`. An ablation's variant is its first in rank. What is not known is None.
+    One that cannot be read is left out, with a warning.
+
+    Args:
+        folder: The folder to search.
+
+    Returns:
+        A dictionary for each, as `memefuse runs --json` prints them. The keys are `folder`, `kind`,
+        `dataset`, `label_column`, `variant`, `metric`, `score`, `scored_on` and `date`. `kind` is
+        "run", "ablation" or "unfinished ablation". An ablation's `variant` is its top-ranked one. A
+        value that is not known is None.
+
+    Raises:
+        InputError: If the folder does not exist.
     """
     if not (root := expand(folder)).is_dir():
         raise InputError(f"no folder {root}. Give the one that holds your runs.")
@@ -45,7 +56,7 @@ def list_runs(folder: str | Path = "runs") -> list[Entry]:
 
 
 def _run(folder: Path) -> Entry | None:
-    with run_folder.whole_run(folder):
+    with run_folder.locked_run(folder):
         if not (record := read_record(path := folder / run_folder.RUN_FILE, run_folder.FORMAT)):
             return None
         metrics = json.loads((folder / run_folder.METRICS_FILE).read_bytes())

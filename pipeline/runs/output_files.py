@@ -1,4 +1,4 @@
-"""The files that a command writes where `--out` and `--report` say."""
+"""Checking and opening the output files that `--out` and `--report` name."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,7 +15,11 @@ from memefuse.pipeline.paths import expand, require_folder
 def check_target(
     given: str | Path | None, flag: str, kept: Sequence[Path], kind: str
 ) -> Path | None:
-    """The path that `flag` gives. It replaces none of `kept`, and only a file of this `kind`."""
+    """Check the output path that `flag` gave, and return it as an absolute path.
+
+    It must not be one of the `kept` files. An existing file is replaced only if it starts with the
+    pattern `kind`, which marks it as an earlier output.
+    """
     if given is None:
         return None
     path = expand(given).absolute()
@@ -34,7 +38,7 @@ def check_target(
 
 
 def wants_jsonl(target: Path | None, jsonl: bool) -> bool:
-    """Whether scores go there as JSON lines, or else as CSV. A file's name outweighs the flag."""
+    """Whether to write JSON lines rather than CSV. The file's suffix overrides the flag."""
     suffix = target.suffix.lower() if target else ""
     if suffix in (".xlsx", ".tsv", ".html"):
         raise InputError(f"cannot write scores as {suffix}. Give --out a .csv or a .jsonl file.")
@@ -42,12 +46,13 @@ def wants_jsonl(target: Path | None, jsonl: bool) -> bool:
 
 
 def is_stream(path: Path) -> bool:
+    """Whether the path is a pipe or a device, and not a regular file."""
     return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
 
 
 @contextmanager
 def open_target(path: Path) -> Iterator[TextIO]:
-    """A file appears only when whole, since half of one would pass for a result. A pipe cannot."""
+    """Open an output. A file is written atomically, so a partial one never passes for a result."""
     with (
         nullcontext(path) if is_stream(path) else write_atomically(path.resolve()) as draft,
         draft.open("a", encoding="utf-8", errors="replace", newline="") as file,

@@ -1,4 +1,7 @@
-"""An ablation's `plots/`. A file there is memefuse's only if the record has its digest."""
+"""Writing an ablation's `plots/` folder without replacing a user's files.
+
+A file there counts as memefuse's only if the ablation's record has its digest.
+"""
 
 import logging
 from collections.abc import Mapping

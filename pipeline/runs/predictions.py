@@ -1,4 +1,4 @@
-"""Predictions as CSV, in the one form that every command writes."""
+"""The CSV format of predictions, which `train`, `ablate` and `predict` share."""
 
 import csv
 import re
@@ -10,16 +10,20 @@ from memefuse.classifiers.blocks import Floats
 
 # A meme's probabilities with its predicted class, or None if it failed.
 Answer = tuple[Floats | Sequence[float], int] | None
-Predictions = Sequence[tuple[str, Answer]]  # By id.
+Predictions = Sequence[tuple[str, Answer]]  # Each meme's id and answer.
 
 
 class TaskColumns(NamedTuple):
+    """One label's predictions, in a run with several labels."""
+
     name: str
     rows: Predictions
     classes: Sequence[str]
 
 
 class Table(NamedTuple):
+    """The content of one predictions file."""
+
     rows: Predictions
     classes: Sequence[str]
     tasks: Sequence[TaskColumns] = ()  # Of the same memes, in a run with several labels.
@@ -34,7 +38,7 @@ class Table(NamedTuple):
 
 
 def csv_header(classes: Sequence[str], tasks: Mapping[str, Sequence[str]]) -> list[str]:
-    """With tasks, each class's column stands only under its task, so that no name comes twice."""
+    """The header. With tasks, per-class columns appear only under their task, to be unique."""
     more = [name for task, own in tasks.items() for name in _header(own, f"_{task}")]
     return ["id", *_header(classes)[: 2 if tasks else None], *more]
 

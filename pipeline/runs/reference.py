@@ -1,4 +1,4 @@
-"""What a run keeps of its training memes, so that it can explain a score on any machine."""
+"""What a run keeps of its training memes, for explanations and drift detection on any machine."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,21 +22,26 @@ NGRAM_WIDTH = 1024
 
 @dataclass(frozen=True)
 class Reference:
-    sample: Inputs  # A few training memes, whole. Their features stand in for a scored meme's.
+    """The content of a run's `training.safetensors`."""
+
+    sample: Inputs  # All inputs of a few training memes: the background for Shapley values.
     memes: list[dict[str, Any]]  # Every training meme's id, label and text.
-    centres: Mapping[str, Floats]  # Of the features that likeness goes by.
-    places: Floats  # (memes, width). The product of two is the mean cosine of those features.
+    centres: Mapping[str, Floats]  # The training mean of each feature that similarity uses.
+    embeddings: (
+        Floats  # (memes, width). A dot product is the mean cosine of those centred features.
+    )
 
     @classmethod
     def of(cls, memes: Sequence[Meme], inputs: Inputs, stages: Mapping[str, Stage]) -> Self:
         inputs = {name: block for name, block in inputs.items() if not isinstance(block, Labels)}
-        # A caption or a sentiment says little of which meme it is, and would blur the rest.
+        # Use the features that read the meme directly. Derived ones, such as a caption or a
+        # sentiment, hardly identify a meme, and would blur the similarity.
         direct = [n for n in inputs if n == RAW_TEXT or not stages[n.partition(".")[0]].sources]
         vectors = {name: _as_vectors(inputs[name]) for name in direct or inputs}
         widest = max(values.shape[1] for values in vectors.values())
         vectors = {name: v for name, v in vectors.items() if 16 * v.shape[1] >= widest}
         centres = {name: values.mean(0) for name, values in vectors.items()}
-        # Spread over the memes in the order of their labels, so that each class has its share.
+        # Sample evenly from the memes sorted by label, so that the sample is stratified.
         order = np.argsort([meme.label or 0 for meme in memes], kind="stable")
         chosen = [part[len(part) // 2] for part in np.array_split(order, min(SAMPLE, len(order)))]
         return cls(
@@ -46,23 +51,26 @@ class Reference:
                 for meme in memes
             ],
             centres=centres,
-            places=_place(vectors, centres),
+            embeddings=_embed(vectors, centres),
         )
 
     def nearest(self, inputs: Inputs, count: int) -> list[list[dict[str, Any]]]:
-        """For each meme, the training memes that are most like it."""
-        places = place(inputs, self.centres)
+        """For each meme, its `count` nearest training memes, with their cosine similarity."""
+        embeddings = embed(inputs, self.centres)
         return [
             [
                 {**self.memes[row], "similarity": min(1.0, float(cosines[row]))}
                 for row in np.argsort(-cosines, kind="stable")[:count]
             ]
-            for rows in pieces(len(places), len(self.places))
-            for cosines in places[rows] @ self.places.T
+            for rows in pieces(len(embeddings), len(self.embeddings))
+            for cosines in embeddings[rows] @ self.embeddings.T
         ]
 
     def save(self, path: Path) -> None:
-        arrays: Arrays = {"memes": pack_json(self.memes), "places": self.places.astype(np.float16)}
+        arrays: Arrays = {
+            "memes": pack_json(self.memes),
+            "places": self.embeddings.astype(np.float16),
+        }
         arrays["order"] = pack_json({"sample": list(self.sample), "centres": list(self.centres)})
         arrays |= {f"centre/{name}": centre for name, centre in self.centres.items()}
         for name, block in self.sample.items():
@@ -77,13 +85,13 @@ class Reference:
             sample={name: _unpack(under(arrays, f"sample/{name}/")) for name in order["sample"]},
             memes=unpack_json(arrays["memes"]),
             centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
-            places=arrays["places"].astype(np.float32),
+            embeddings=arrays["places"].astype(np.float32),
         )
 
 
-def place(inputs: Inputs, centres: Mapping[str, Floats]) -> Floats:
-    """Where memes lie among the `places` of a reference that has these `centres`."""
-    return _place({name: _as_vectors(inputs[name]) for name in centres}, centres)
+def embed(inputs: Inputs, centres: Mapping[str, Floats]) -> Floats:
+    """Embed memes in the space of a reference's `embeddings`, given that reference's `centres`."""
+    return _embed({name: _as_vectors(inputs[name]) for name in centres}, centres)
 
 
 def _as_vectors(block: Block) -> Floats:
@@ -95,7 +103,7 @@ def _as_vectors(block: Block) -> Floats:
     return np.asarray((block.mean() if isinstance(block, Sequences) else block).values, np.float32)
 
 
-def _place(vectors: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
+def _embed(vectors: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
     return unit(np.hstack([unit(vectors[name] - centre) for name, centre in centres.items()]))
 
 

@@ -1,8 +1,8 @@
-"""Writing a run folder. docs/training.md gives its format.
+"""Writing a run folder, safely against interruption. docs/reference/formats.md has its format.
 
-The folder may hold a user's files too, so it cannot be replaced by one rename. A new run is drafted
-inside it and renamed to NEXT, and from then on it counts as written. Whoever holds the lock moves
-its files into place, so the next reader or writer ends what a killed process began.
+The folder may hold a user's files too, so it cannot be replaced by one rename. Instead, a new run
+is drafted in a subfolder, which is then renamed to NEXT. That rename commits the run. Whoever next
+holds the lock moves its files into place, so any reader or writer completes an interrupted write.
 """
 
 import os
@@ -50,16 +50,24 @@ OWN_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Run:
+    """The result of `train`, or of one of the `fit_*` functions.
+
+    Attributes:
+        folder: The folder that the model was saved in.
+        metrics: The content of its `metrics.json`. From `train`, it has the metrics under `val`,
+            and under `test` and `cv` if those were scored, as in `metrics["cv"]["auroc"]`.
+    """
+
     folder: Path
-    metrics: dict[str, Any]  # What `metrics.json` holds.
+    metrics: dict[str, Any]
 
 
-def check_out(folder: Path, splits: Iterable[str], tasks: Iterable[str] = ()) -> None:
-    """Refuse a folder in which a run of these splits and further tasks would replace a file."""
+def check_run_folder(folder: Path, splits: Iterable[str], tasks: Iterable[str] = ()) -> None:
+    """Refuse a folder in which a run with these splits and tasks would replace a user's file."""
     require_folder(folder, "--out", writable=True)
-    with whole_run(folder):
+    with locked_run(folder):
         names = [*map(_predictions_name, splits), *task_folders(tasks).values()]
-        _require_room(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *names])
+        _check_overwrite(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *names])
 
 
 def task_folders(tasks: Iterable[str]) -> dict[str, str]:
@@ -67,7 +75,7 @@ def task_folders(tasks: Iterable[str]) -> dict[str, str]:
 
 
 def new_folder(name: str) -> Path:
-    """Claim one that is not there yet, so that no earlier run is lost."""
+    """Create a new default folder, so that no earlier run is replaced."""
     for folder in default_folders(name):
         with suppress(FileExistsError):
             folder.mkdir(parents=True)
@@ -85,7 +93,7 @@ def write_run(
     """Replace the run in `folder`. `add_files` writes the model and what goes with it."""
     with writing_to(folder), lock(folder):
         _move_in(folder)
-        for left in folder.glob(".draft-????????"):  # By a process that was killed.
+        for left in folder.glob(".draft-????????"):  # Left by a process that was killed.
             if left.is_dir() and all(_is_own_name(path.name) for path in left.iterdir()):
                 shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
@@ -97,14 +105,14 @@ def write_run(
             digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
             own = {"format": FORMAT, **record, "files": files, "digests": digests}
             write_json(draft / RUN_FILE, own)
-            _require_room(folder, [RUN_FILE, *(name for name in files if name != CARD_FILE)])
+            _check_overwrite(folder, [RUN_FILE, *(name for name in files if name != CARD_FILE)])
             draft.rename(folder / NEXT)
         _move_in(folder)
 
 
 @contextmanager
-def whole_run(folder: Path) -> Iterator[None]:
-    """Keep a folder's run from being replaced, and end a replacement that was cut short."""
+def locked_run(folder: Path) -> Iterator[None]:
+    """Lock a run folder for reading, after completing any interrupted write."""
     may_change = os.access(folder / LOCK_FILE, os.W_OK) or (folder / NEXT).exists()
     with lock(folder) if may_change else nullcontext():
         _move_in(folder)
@@ -112,7 +120,7 @@ def whole_run(folder: Path) -> Iterator[None]:
 
 
 def run_files(folder: Path) -> list[Path]:
-    """Those that the folder's run lists, and that can be seen to be a run's."""
+    """The files that `run.json` lists, if their names and content show that they are a run's."""
     record = read_record(folder / RUN_FILE, FORMAT)
     names = record.get("files")
     own = [RUN_FILE, *map(str, names)] if isinstance(names, list) else []
@@ -125,8 +133,8 @@ def _is_own_name(name: str) -> bool:
     return name == CARD_FILE or bool(OWN_NAME.fullmatch(name))
 
 
-def _require_room(folder: Path, names: Iterable[str]) -> None:
-    # A copy's name is its content's digest, so one that is there already loses nothing.
+def _check_overwrite(folder: Path, names: Iterable[str]) -> None:
+    # A copied model is named by its digest, so replacing one loses nothing.
     earlier = run_files(folder)
     for path in (folder / name for name in names if not COPY_NAME.fullmatch(name)):
         if path not in earlier:
@@ -134,7 +142,7 @@ def _require_room(folder: Path, names: Iterable[str]) -> None:
 
 
 def _move_in(folder: Path) -> None:
-    """Any step can be the last before a kill, and the same steps go on from there."""
+    """Move a committed run's files into place. If interrupted, it can safely be run again."""
     if not (new := folder / NEXT).is_dir() or new.is_symlink():
         return
     if (new / RUN_FILE).exists():
@@ -160,7 +168,10 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _in_order(folder: Path) -> list[str]:
-    """`run.json` claims the others, and `metrics.json` comes last, to mark a whole run."""
+    """The order of moving: `run.json` first, to claim the files, and `metrics.json` last.
+
+    So a folder with `metrics.json` holds a complete run.
+    """
     names = (path.name for path in folder.iterdir())
     return sorted(names, key=lambda name: (name != RUN_FILE, name == METRICS_FILE, name))
 

@@ -1,4 +1,4 @@
-"""Loading a run's head. The folder says which it was, and only the user can say to import it."""
+"""Loading a run's head. A custom head's code is imported only if the user names it."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def read_head(folder: Path, recipe: Recipe, given: str | None, trust: Collection[str]) -> Head:
-    """`given` is the user's `--head`, and `trust` their `--trust`."""
+    """Load a run's head. `given` is the user's `--head`, and `trust` their `--trust`."""
     record = json.loads((folder / MODEL_FILE).read_bytes())
     trained, digest = record["head"], record.get("source_digest")
     if given is not None:

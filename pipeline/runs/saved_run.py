@@ -1,4 +1,4 @@
-"""Reading a run folder, and refusing one that is not whole."""
+"""Reading a run folder, and refusing one that is incomplete or damaged."""
 
 import json
 import mmap
@@ -30,7 +30,7 @@ from memefuse.pipeline.runs.run_folder import (
     RUN_FILE,
     TASK_NAME,
     VALIDATION_FILE,
-    whole_run,
+    locked_run,
 )
 from memefuse.pipeline.runs.stage_records import StageRecord
 
@@ -49,8 +49,8 @@ class RunRecord(BaseModel):
     threshold: float | None = Field(ge=0, le=1)
     stages: dict[str, StageRecord]
     dataset: dict[str, Any] = {}
-    # The hateful share that the head's calibration, and so every stored probability, is for.
-    # Without one, that is the validation split's.
+    # The share of hateful memes that the calibration, and so every stored probability, assumes.
+    # None means the validation split's own share.
     prevalence: float | None = Field(default=None, gt=0, lt=1)
     ocr: OcrRecord | None = None
     digests: dict[str, str] = {}
@@ -60,22 +60,24 @@ class RunRecord(BaseModel):
 
 @dataclass(frozen=True)
 class SavedRun:
-    """All that it holds is of one run, even if the folder's run is replaced later."""
+    """A consistent snapshot of a run, which stays valid if the folder is overwritten later."""
 
     folder: Path
     record: RunRecord
     head: Head
     validation: tuple[Integers, Floats] | None  # Labels, and probabilities (memes, classes).
-    reference_file: mmap.mmap | None  # It is large, and a score does not need it.
+    # Memory-mapped, since it is large and scoring does not need it.
+    reference_file: mmap.mmap | None
     further: Mapping[str, "SavedRun"]  # The runs of its other labels.
     validation_groups: Integers | None  # Not every release stored them.
     threshold_by: str | None  # The flag that chose the threshold.
     pooled: list[str]  # Its datasets' names, if it has several.
 
     def at_prevalence(self, prevalence: float) -> "SavedRun":
-        """With its head and its validation scores for this hateful share, in place of its own.
+        """A copy whose head and validation probabilities are adjusted to this prevalence.
 
-        It must have a validation split with both classes. The record's threshold no longer fits.
+        The run must have a validation split with both classes. The threshold in the record no
+        longer applies afterwards.
         """
         assert self.validation is not None
         y, proba = self.validation
@@ -90,7 +92,7 @@ class SavedRun:
     def reference(self) -> Reference | None:
         if self.reference_file is None:
             return None
-        with reading(self.folder / REFERENCE_FILE):
+        with as_read_errors(self.folder / REFERENCE_FILE):
             _check_digest(self.record, REFERENCE_FILE, digest_bytes(data := self.reference_file[:]))
             return Reference.load(data)
 
@@ -103,22 +105,22 @@ class SavedRun:
 
 def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) -> SavedRun:
     folder = expand(path).absolute()
-    with reading(folder), whole_run(folder):
+    with as_read_errors(folder), locked_run(folder):
         record = _read_record(folder)
         for name in (MODEL_FILE, WEIGHTS_FILE, METRICS_FILE, VALIDATION_FILE):
-            with reading(file := folder / name):
+            with as_read_errors(file := folder / name):
                 if file.exists():
                     _check_digest(record, name, digest_file(file))
                 elif name != VALIDATION_FILE:
                     raise ValueError("it is missing")
-        with reading(folder / MODEL_FILE):
+        with as_read_errors(folder / MODEL_FILE):
             head = read_head(folder)
         validation = groups = reference = threshold_by = None
-        with reading(file := folder / VALIDATION_FILE):
+        with as_read_errors(file := folder / VALIDATION_FILE):
             if file.exists():
                 validation = itemgetter("y", "proba")(arrays := load_file(file))
                 groups = arrays.get("groups")
-        with reading(file := folder / REFERENCE_FILE):
+        with as_read_errors(file := folder / REFERENCE_FILE):
             if file.exists() and file.stat().st_size:
                 with file.open("rb") as opened:
                     reference = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
@@ -145,7 +147,7 @@ def _read_record(folder: Path) -> RunRecord:
             "it is an ablation, which keeps no model" if is_ablation else f"it has no {RUN_FILE}"
         )
         raise InputError(f"no run at {folder}: {cause}. Give a folder of `train`.")
-    with reading(path):
+    with as_read_errors(path):
         record = RunRecord(**read_record(path, FORMAT) or json.loads(path.read_bytes()))
         if (record.threshold is None) != (len(record.classes) > 2):
             raise ValueError("its threshold does not suit its classes")
@@ -158,7 +160,8 @@ def _check_digest(record: RunRecord, name: str, digest: str) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def as_read_errors(path: Path) -> Iterator[None]:
+    """Turn any error in reading `path` into an `InputError` that names the damaged file."""
     try:
         yield
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""A run's stages: recording them, and opening the very same ones on another machine."""
+"""Recording a run's feature stages, and reopening exactly those stages on another machine."""
 
 import logging
 import re
@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 LARGEST_COPY = 100 * 2**20
 COPY_NAME = re.compile(r"model-[0-9a-f]{16}")
-# Each cache has its own name for an import, and so for whatever reads one.
+# Keys of a stage's identity that may differ between machines: each cache has its own name for an
+# import, and so for any stage that reads one.
 LOCAL_KEYS = ("import", "upstream")
 
 
 class StageRecord(BaseModel):
-    """What `Stage.record` gives."""
+    """One stage in `run.json`, as `Stage.record` writes it."""
 
     model: str
     weights: str | None = None  # A Faster R-CNN's file.
@@ -53,7 +54,7 @@ class StageRecord(BaseModel):
         return StageRecipe(kind, extractor, (), run, source_digest=self.identity.get("code"))
 
     def _extractor_class(self, given: Recipe) -> type[Extractor]:
-        """The record only picks among built-in ones, installed ones and the user's recipe's."""
+        """Pick a built-in, installed or recipe extractor. A record cannot name code to import."""
         kind, digest = str(self.identity["extractor"]), self.identity.get("code")
         if digest is None:
             return EXTRACTORS[kind]
@@ -80,7 +81,7 @@ class StageRecord(BaseModel):
 
 
 def record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
-    """The engine that `predict` will use, whether or not training needed it."""
+    """The record of the OCR engine that `predict` will use, even if training needed none."""
     engine = recipe.ocr or read_recipe("default").stages[OCR]
     return {
         "extractor": engine.kind,
@@ -108,7 +109,11 @@ def copy_models(stages: Mapping[str, Stage], folder: Path) -> None:
 def reopen_stages(
     records: Mapping[str, StageRecord], run: Path, recipe: Recipe, root: Path
 ) -> dict[str, Stage]:
-    """A stage of the same name in `recipe` is used where it alone has the recorded weights."""
+    """Open the recorded stages.
+
+    If the recorded settings do not lead to the recorded weights, the stage of the same name in
+    `recipe` is tried. If that fails too, the stage can serve only rows that are already cached.
+    """
     stages: dict[str, Stage] = {}
     for name, record in records.items():  # Each comes after those that it reads.
         own = record.recipe(run, recipe)
@@ -129,7 +134,7 @@ def reopen_stages(
         else:
             store = StageStore(root, record.stage, record.identity)  # Its cached rows still serve.
             stages[name] = Stage(
-                name, own.extractor, store, True, sources, _absence(record, faults)
+                name, own.extractor, store, True, sources, _why_unavailable(record, faults)
             )
     return stages
 
@@ -146,7 +151,8 @@ def _open_each(
             yield open_stage(name, recipe, root, record.identity["precision"], sources)
 
 
-def _absence(record: StageRecord, faults: list[str]) -> str:
+def _why_unavailable(record: StageRecord, faults: list[str]) -> str:
+    """The message that says why a recorded stage cannot be run here."""
     if changed := [fault for fault in faults if fault in ("version", "image_loader", "int8")]:
         return (
             f"this memefuse computes it otherwise than the one that trained the run (its "

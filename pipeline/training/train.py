@@ -1,4 +1,4 @@
-"""`train`: an evaluation of one variant that keeps its model, in a run folder."""
+"""`train`: fit and evaluate one head, and save it in a run folder."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
-from memefuse.pipeline.evaluation.inputs import choose_features, equip
+from memefuse.pipeline.evaluation.inputs import choose_features, load_backbones
 from memefuse.pipeline.evaluation.kept_model import evaluate
 from memefuse.pipeline.evaluation.pooling import describe_all, pool
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
@@ -22,18 +22,18 @@ from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.lookup import head_name
 from memefuse.pipeline.recipes.plugins import class_name
-from memefuse.pipeline.runs.folders import stamp
-from memefuse.pipeline.runs.run_folder import Run, check_out, new_folder
+from memefuse.pipeline.runs.folders import version_and_date
+from memefuse.pipeline.runs.run_folder import Run, check_run_folder, new_folder
 from memefuse.pipeline.runs.stage_records import record_ocr
 from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
-from memefuse.pipeline.training.trained import Trained, write_tasks
+from memefuse.pipeline.training.trained import TrainedModel, write_tasks
 
 log = logging.getLogger(__name__)
 
-TOO_FEW_LABELS = 200  # Below about this many, a head that starts from nothing is behind `rank`.
+TOO_FEW_LABELS = 200  # With fewer, a head trained from scratch does worse than `rank`.
 
 
 @as_input_errors()
@@ -58,24 +58,64 @@ def train(
     out: str | Path | None = None,
     options: Options | None = None,
 ) -> Run:
-    """Train a head, or the recipe's, extracting what the cache lacks, and write a run folder.
+    """Train and evaluate a head, and save it in a run folder.
 
-    A list of datasets gives one model, in which each of them weighs the same. A dict holds the
-    same memes read with several label columns, by each label's name, and gives a model for each.
-    With a `prevalence`, its probabilities and threshold are for a queue with that hateful share.
-    `policy` is a file of rules for the feature `rank`, as for the function of that name.
+    Features that the cache lacks are extracted first. Early stopping, the calibration and the
+    threshold use the validation split, never the test split. Without a validation split, about an
+    eighth of the training memes are held out as one. If there is only a training split, a test
+    split is held out too.
+
+    Give at most one of `min_precision`, `min_recall` and `threshold`. Without any, the threshold is
+    the one with the best macro F1 on validation. These three and `prevalence` need two classes.
+
+    Args:
+        dataset: The labelled memes, from `read_dataset`. A list of datasets gives one model, in
+            which each dataset has the same weight. A dictionary maps label names to the same memes
+            read with different label columns, and gives a model for each label.
+        head: The classifier, which is a built-in name such as "mlp", or a class as "file.py:Class"
+            or "package.module:Class". By default, the recipe's, or else "mlp".
+        features: The features to train on, each a stage, a STAGE.COLUMN or the name of an import.
+            By default, the recipe's, or none for a head that reads the raw text.
+        settings: Hyperparameters of the head, by name, as `--set` gives them. They override the
+            recipe's.
+        fusion: How the features are combined, such as "concat" or "gated". By default, the head's
+            own setting, which for most heads is "concat".
+        seed: The first random seed, 0 by default. The splits and folds do not depend on it.
+        seeds: How many models to train and average. By default 5, or 1 for a head that fine-tunes.
+        folds: Also cross-validate on the training and validation memes, in this many grouped folds.
+        val: The name of the validation split. By default it is recognised by its name.
+        test: The name of the test split. By default it is recognised by its name.
+        group_column: A manifest column. Memes with the same value in it never lie on both sides of
+            a fold, or of a split that memefuse makes.
+        min_precision: Choose the threshold with the highest recall that has at least this precision
+            on validation.
+        min_recall: Choose the highest threshold that has at least this recall on validation.
+        threshold: Use this probability as the threshold.
+        prevalence: The share of hateful memes where the model will be used, such as 0.01. The
+            probabilities and the threshold are adjusted to it. By default, the validation split's.
+        policy: A text file of your own rules for the feature `rank`, as for the function `rank`.
+        out: The run folder. An earlier run in it is replaced. By default, a new folder in `runs/`.
+        options: The cache, the recipe and the device.
+
+    Returns:
+        The run's folder and its metrics.
+
+    Raises:
+        InputError: If the arguments or the dataset are unusable. Also if no threshold meets
+            `min_precision` or `min_recall`, in which case the run is still saved, with the default
+            threshold.
     """
     options = options or Options()
     tasks = Tasks(dataset)
-    datasets, readings = tasks.datasets, tasks.readings
+    datasets, by_task = tasks.datasets, tasks.by_task
     rules = read_rules(policy)
     recipe, root = with_rules(recipe_for(options), rules), cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
-    wish = Wish(threshold, min_precision, min_recall, prevalence)
-    for own in readings.values():
-        wish.check(len(own[0].classes))
+    threshold_target = Wish(threshold, min_precision, min_recall, prevalence)
+    for own in by_task.values():
+        threshold_target.check(len(own[0].classes))
     for each in datasets:
         names = choose_features(model, each, recipe, features)
     chosen = recipe.select(names or ([] if model.reads_text else recipe.features))
@@ -83,44 +123,46 @@ def train(
         raise InputError("--policy sets the feature rank. Add rank to --features, or --recipe few.")
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
     splits = [replace(each, strata=tasks.strata) for each in splits]
-    for own in readings.values():
+    for own in by_task.values():
         for each, split in zip(own, splits, strict=True):
             require_classes(each, [m.label for m in each.memes if m.split == split.names["train"]])
     folder = expand(out).absolute() if out else None
     held = [splits[0].names.get(r, r) if len(splits) == 1 else r for r in ("val", "test")]
-    check_out(folder or Path("runs"), held, [*readings][1:])
-    backbones = equip(model, recipe, names, options)
+    check_run_folder(folder or Path("runs"), held, [*by_task][1:])
+    backbones = load_backbones(model, recipe, names, options)
     model.check([str(feature) for feature in recipe.select(names or [])])
     if RANK not in chosen and _would_gain_from_ranking(datasets):
         log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
     design, cached, ocr = _design_for(splits, recipe, model, names, options)
     record = {
-        **stamp(),
+        **version_and_date(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
         "ocr": ocr,
         **({"started_from": backbones} if backbones else {}),
     }
 
-    trained: dict[str, Trained] = {}
-    for task, own in readings.items():
+    trained: dict[str, TrainedModel] = {}
+    for task, own in by_task.items():
         copy, labelled = model.model_copy(), tasks.design_for(task, design)
         try:
-            done = evaluate(copy, labelled, cached, folds, wish)
+            evaluation = evaluate(copy, labelled, cached, folds, threshold_target)
         except InputError as error:
             raise InputError(_about(task, str(error))) from error
-        for warning in done.warnings:
+        for warning in evaluation.warnings:
             log.warning("%s", _about(task, warning))
         described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
         facts = {**record, "head": head, "dataset": describe_all(design.dataset.name, described)}
-        trained[task] = Trained(copy, labelled, cached, done, wish, facts)
+        trained[task] = TrainedModel(copy, labelled, cached, evaluation, threshold_target, facts)
 
     folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
     paths = [options.recipe, root, *recipe.local_paths(), *(each.path for each in datasets)]
     metrics = write_tasks(folder, trained, paths)
     for task, result in trained.items():
-        if unmet := result.done.unmet:  # Told at the end, so that the training is not lost.
+        if (
+            threshold_error := result.evaluation.threshold_error
+        ):  # Raised only now, so that the trained model is not lost.
             saved = f"The run is saved in {folder}, with the default threshold."
-            raise InputError(_about(task, f"{unmet} {saved}"))
+            raise InputError(_about(task, f"{threshold_error} {saved}"))
     return Run(folder, metrics)
 
 
@@ -131,6 +173,7 @@ def _would_gain_from_ranking(datasets: Sequence[Dataset]) -> bool:
 
 
 def _about(task: str, message: str) -> str:
+    """The message, prefixed with its task's name if there is one."""
     return message if task == UNNAMED else f"{task}: {message}"
 
 
@@ -141,7 +184,7 @@ def _design_for(
     names: Sequence[str] | None,
     options: Options,
 ) -> tuple[Design, CachedFeatures, dict[str, Any]]:
-    """With its features, and the record of its OCR. Each dataset is extracted by itself."""
+    """The design, its features and the OCR record. Each dataset is extracted separately."""
     designs, parts, engines = [], [], []
     for own in splits:
         cached = fill_cache(

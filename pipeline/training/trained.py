@@ -1,4 +1,4 @@
-"""A trained model's metrics and record, and writing them as a run."""
+"""Turning a trained head and its evaluation into the files of a run folder."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,17 +31,20 @@ Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
+    """One task's fitted head, with everything that its run folder records."""
+
     head: Head
     design: Design
     cached: CachedFeatures
-    done: Evaluation
-    wish: Wish
-    facts: Mapping[str, Any]  # The keys of `run.json` that the metrics do not have, and `head`.
+    evaluation: Evaluation
+    threshold_target: Wish
+    facts: Mapping[str, Any]  # `head`, and the entries of `run.json` that are not in the metrics.
 
     @cached_property
     def metrics(self) -> Metrics:
-        head, design, done = self.head, self.design, self.done
+        """The content of `metrics.json`."""
+        head, design, evaluation = self.head, self.design, self.evaluation
         text = [RAW_TEXT] if head.gets_text else []
         metrics = {
             "dataset": design.dataset.name,
@@ -49,57 +52,66 @@ class Trained:
             "fusion": head.fusion,
             "features": [*text, *map(str, self.cached.features)],
             "classes": list(design.dataset.classes),
-            "threshold": done.threshold,
-            "threshold_by": self.wish.flags[0] if self.wish.flags and not done.unmet else None,
-            "prevalence": self.wish.prevalence,
+            "threshold": evaluation.threshold,
+            "threshold_by": self.threshold_target.flags[0]
+            if self.threshold_target.flags and not evaluation.threshold_error
+            else None,
+            "prevalence": self.threshold_target.prevalence,
             "calibration": head.calibration,
             "grouped_by": design.grouped_by,
-            "warnings": [*done.warnings, *filter(None, [done.unmet])],
-            **self._by_role(done.figures),
+            "warnings": [*evaluation.warnings, *filter(None, [evaluation.threshold_error])],
+            **self._by_role(evaluation.figures),
         }
         more = {
             "choices": head.choices,
             "feature_weights": head.feature_weights,
-            "datasets": {n: self._by_role(own, f"{n}/") for n, own in done.by_dataset.items()},
+            "datasets": {
+                n: self._by_role(own, f"{n}/") for n, own in evaluation.by_dataset.items()
+            },
         }
         return metrics | {name: value for name, value in more.items() if value}
 
     @property
     def record(self) -> dict[str, Any]:
+        """The content of `run.json`, before `write_run` adds the format and the list of files."""
         shared = ("features", "classes", "threshold", "prevalence")
         return {**self.facts, **{name: self.metrics[name] for name in shared}}
 
-    def tables(self, tasks: Mapping[str, "Trained"]) -> dict[str, Table]:
+    def tables(self, tasks: Mapping[str, "TrainedModel"]) -> dict[str, Table]:
         """Each split's predictions, with further columns for each of the `tasks`."""
         return {
             split: Table(
                 rows,
                 self.design.dataset.classes,
                 [
-                    TaskColumns(name, task.done.predictions[split], task.design.dataset.classes)
+                    TaskColumns(
+                        name, task.evaluation.predictions[split], task.design.dataset.classes
+                    )
                     for name, task in tasks.items()
                 ],
             )
-            for split, rows in self.done.predictions.items()
+            for split, rows in self.evaluation.predictions.items()
         }
 
     def write(self, folder: Path) -> None:
         write_run(folder, self.record, self.metrics, self.tables({}), self.add_files)
 
     def add_files(self, folder: Path) -> None:
-        held_out = dict(zip(("y", "proba", "groups"), self.done.held_out, strict=True))
+        held_out = dict(zip(("y", "proba", "groups"), self.evaluation.held_out, strict=True))
         self.head.save(folder)
         (folder / VALIDATION_FILE).write_bytes(save(held_out))
-        Reference.of(*self.done.taught, self.cached.stages).save(folder / REFERENCE_FILE)
+        Reference.of(*self.evaluation.training_data, self.cached.stages).save(
+            folder / REFERENCE_FILE
+        )
         copy_models(self.cached.stages, folder)
 
     def _by_role(self, figures: Mapping[str, Metrics], prefix: str = "") -> dict[str, Metrics]:
-        """The counts and the figures of the memes whose ids start so."""
+        """Each split's counts and metrics, for the memes whose ids start with `prefix`."""
         counts = {role: self._count(split, prefix) for role, split in self.design.splits.items()}
         return counts | {role: counts.get(role, {}) | own for role, own in figures.items()}
 
     def _count(self, split: str, prefix: str) -> Metrics:
-        """How many of a split's memes count, and why the others are left out."""
+        """How many of a split's memes are used, and why the others are left out."""
         memes, failed = enumerate(self.design.dataset.memes), self.cached.failures
         members = {row: m for row, m in memes if m.split == split and m.id.startswith(prefix)}
         failures = [
@@ -117,10 +129,12 @@ class Trained:
         }
 
 
-def write_tasks(folder: Path, tasks: Mapping[str, Trained], paths: Sequence[str | Path]) -> Metrics:
-    """The first task's run, which holds a whole run for each of the others, and a card for all.
+def write_tasks(
+    folder: Path, tasks: Mapping[str, TrainedModel], paths: Sequence[str | Path]
+) -> Metrics:
+    """Write the first task's run, a run in a subfolder for each other task, and one model card.
 
-    `paths` are the user's files and folders, which the card must not give away.
+    `paths` are the user's files and folders, which the card must not reveal.
     """
     (first_name, first), *others = tasks.items()
     places = task_folders(name for name, _ in others)

@@ -1,0 +1,58 @@
+"""Choosing a loaded run's decision threshold, and adjusting the run to a prevalence."""
+
+import logging
+from dataclasses import replace
+
+from memefuse.classifiers import HeadError
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.thresholds import Wish
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.runs.run_folder import (
+    METRICS_FILE,
+    VALIDATION_FILE,
+)
+from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors
+
+log = logging.getLogger(__name__)
+
+
+def apply_target(run: SavedRun, target: Wish) -> tuple[SavedRun, float | None]:
+    """The run adjusted to the requested prevalence, and the threshold to use with it."""
+    target.check(len(run.record.classes))
+    if target.prevalence is None or target.prevalence == run.record.prevalence:
+        if not target.flags:
+            return run, run.record.threshold
+        return run, _choose(run, replace(target, prevalence=run.record.prevalence))
+    y, _ = _validation(run, "--prevalence", "leave it out")
+    target.check_validation(y)
+    run = run.at_prevalence(target.prevalence)
+    if target.flags:
+        return run, _choose(run, target)
+    if run.threshold_by:
+        try:
+            with as_read_errors(run.folder / METRICS_FILE):
+                inherited = target.or_flag(run.threshold_by)
+            return run, _choose(run, inherited)
+        except HeadError as error:
+            log.warning("the threshold is the default one, and not by the run's %s", error)
+    return run, target.default(*_validation(run, "--prevalence", "leave it out"))
+
+
+def _choose(run: SavedRun, target: Wish) -> float:
+    """The requested threshold, chosen on the run's validation split unless it is a number."""
+    if target.threshold is not None:
+        return target.threshold
+    held = *_validation(run, target.flags[0], "give --threshold"), run.validation_groups
+    for caution in target.cautions(*held):
+        log.warning("%s", caution)
+    return target.grant(*held)
+
+
+def _validation(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:
+    """The validation labels and probabilities, or an error for the `flag` that needs them."""
+    if run.validation is None:
+        raise InputError(
+            f"{flag}: {run.folder} has no {VALIDATION_FILE} to choose by. "
+            f"Train again, or {way_out}."
+        )
+    return run.validation
