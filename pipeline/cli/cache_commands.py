@@ -26,7 +26,7 @@ from memefuse.pipeline.paths import expand
 
 @click.group()
 def cache() -> None:
-    """Inspect and maintain the feature cache, and import or export features."""
+    """Maintain the feature cache, and import or export features."""
 
 
 @cache.command("list")

@@ -15,7 +15,7 @@ from memefuse.pipeline.cli.output import print_json, print_table, say
 @device_flag
 @json_flag
 def check(device: str, as_json: bool) -> None:
-    """Check that this machine runs the models correctly, and how fast.
+    """Check that models run correctly here, and how fast.
 
     It prints the libraries' versions, how well each extractor's output on the device agrees with
     the CPU's, and the throughput. The exit status is 1 if the check fails.

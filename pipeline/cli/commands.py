@@ -136,7 +136,7 @@ def features(as_json: bool, **arguments: Any) -> None:
 )
 @json_flag
 def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> None:
-    """Read the memes' texts by OCR, into a CSV file that you can correct.
+    """Read the memes' texts by OCR, into a CSV file to correct.
 
     The file is a manifest of the whole dataset, with OCR's text for each meme that had none.
     Correct its column `text`, and then give the file as DATA to other commands.

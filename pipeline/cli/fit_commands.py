@@ -35,7 +35,7 @@ label_flag = click.option(
 
 @click.group()
 def fit() -> None:
-    """Train a captioner or a sentiment model, for a feature stage to use."""
+    """Train a captioner or a sentiment model for a stage to use."""
 
 
 def _settings_flags(settings: type[BaseModel]) -> Callable[[Command], Command]:

@@ -47,11 +47,11 @@ log = logging.getLogger(__name__)
 @pictures_flag
 @takes_manifest
 def rank(**arguments: Any) -> None:
-    """Score memes for review zero-shot, with no labels and no trained run.
+    """Score memes for review, with no labels and no trained run.
 
-    It writes a row for each meme, in the order of the input, with the columns id and score. A
-    higher score means more likely to be hateful. It orders memes for review, and is not a
-    probability.
+    The scores are zero-shot. It writes a row for each meme, in the order of the input, with the
+    columns id and score. A higher score means more likely to be hateful. It orders memes for
+    review, and is not a probability.
 
     Each INPUT is a dataset, a manifest, a folder of pictures or an image file.
     """
