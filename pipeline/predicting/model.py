@@ -124,7 +124,7 @@ class Model:
         options: The options that it was loaded with.
     """
 
-    def __init__(self, run: SavedRun, threshold_target: Wish, options: Options) -> None:
+    def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self.options = options
         self._models = Models(options.device)
@@ -137,11 +137,9 @@ class Model:
         self._has_warned_of_script = False
         if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
             log.warning("--precision is not used: a run scores as it was trained, which was exact.")
-        self._run, self.threshold = apply_target(run, threshold_target)
+        self._run, self.threshold = apply_target(run, wish)
         self._head, self.prevalence = self._run.head, self._run.record.prevalence
-        self._further = {
-            name: apply_target(own, threshold_target) for name, own in run.further.items()
-        }
+        self._further = {name: apply_target(own, wish) for name, own in run.further.items()}
         for own, _ in [(self._run, None), *self._further.values()]:
             own.head.equip(Bench(device_for(own.head, options)))
 
