@@ -26,6 +26,15 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+# Chromium draws boxes unless the embedded font is first in the list.
+BENGALI_CSS = """
+@font-face {
+  font-family: "Embedded Bengali";
+  src: url(data:font/woff2;base64,%s);
+  unicode-range: U+0964-0965, U+0980-09FF, U+200C-200D;
+}
+text {font-family: "Embedded Bengali", "DejaVu Sans", "Noto Sans Bengali", sans-serif !important}
+"""
 LONGEST_STEM = 60
 
 
@@ -38,9 +47,7 @@ class Plot(NamedTuple):
         svg = self.svg
         if BENGALI.search(svg):
             font = base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
-            source = f"url(data:font/woff2;base64,{font})"
-            face = f'@font-face {{font-family: "Noto Sans Bengali"; src: {source}}}'
-            svg = svg.replace("</style>", f"{face}</style>", 1)
+            svg = svg.replace("</style>", f"{BENGALI_CSS % font}</style>", 1)
         return {"pdf": self.pdf, "svg": f'<?xml version="1.0" encoding="utf-8"?>\n{svg}'.encode()}
 
 
