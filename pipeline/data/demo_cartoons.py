@@ -114,8 +114,8 @@ def _draw_storm_cloud(pen: Pen) -> None:
 
 
 def _draw_meadow(pen: Pen, rng: random.Random) -> None:
-    for y, value in ((260, 0.65), (285, 0.72), (320, 0.8)):
-        pen.oval(rng.uniform(0, SIZE), y, 300, 85, _tint(rng, 0.2, 0.36, 0.55, value))
+    for hill, value in ((260, 0.65), (285, 0.72), (320, 0.8)):
+        pen.oval(rng.uniform(0, SIZE), hill, 300, 85, _tint(rng, 0.2, 0.36, 0.55, value))
     for _ in range(14):
         x, y = rng.uniform(0, SIZE), rng.uniform(225, 285)
         pen.oval(x, y, 6, 6, _tint(rng, 0.7, 1.1, 0.45, 1))
