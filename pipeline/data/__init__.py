@@ -1,4 +1,4 @@
-"""Datasets: manifests, labels, text and images, as people really have them."""
+"""Reading datasets: tables, folders and archives become a `Dataset` of `Meme`s."""
 
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.demo import demo_dataset

@@ -1,4 +1,4 @@
-"""The built-in demo: synthetic, harmless memes about the weather.
+"""The first demo, for commands with no DATA: synthetic, harmless memes about the weather.
 
 A meme is "sarcastic", the stand-in for hateful, when its words contradict its picture. Memes
 come in fours, two pictures by two texts, so each picture and each text has both labels: these
@@ -23,7 +23,7 @@ from memefuse.pipeline.paths import require_folder
 log = logging.getLogger(__name__)
 
 FOLDER = "demo-1"  # Renumber it when the memes change.
-# Groups of four memes. Every default stage runs on each picture, so they are kept few.
+# Groups of four memes per split. They are few, since every default stage runs on each picture.
 GROUPS = {"train": 44, "val": 8, "test": 12}
 
 PHRASES = {
@@ -65,13 +65,25 @@ A meme is "sarcastic" when its text contradicts the weather in its picture.
 
 
 def demo_dataset(cache: str | Path | None = None) -> Dataset:
-    """The demo, generated into the cache folder on first use."""
+    """The synthetic, harmless dataset that commands use when they are given no DATA.
+
+    A meme is "sarcastic", the stand-in for hateful, when its text contradicts the weather in its
+    picture. Either modality alone scores at chance, and both together almost perfectly.
+    `write_demo` gives a harder dataset.
+
+    Args:
+        cache: The cache folder, into which the memes are generated on first use. By default, it
+            is `$MEMEFUSE_CACHE`, or else the user's cache folder.
+
+    Returns:
+        256 memes in the splits `train`, `val` and `test`, of the classes "sincere" and "sarcastic".
+    """
     folder = cache_root(cache) / FOLDER
     if not folder.exists():
         require_folder(folder, "--cache", writable=True)
         draft = folder.with_name(f".{FOLDER}-{secrets.token_hex(8)}")
         try:
-            write_demo(draft)
+            _write_memes(draft)
             draft.rename(folder)
         except OSError:
             if not folder.exists():  # Otherwise another run got there first.
@@ -83,7 +95,7 @@ def demo_dataset(cache: str | Path | None = None) -> Dataset:
     return replace(dataset, name="synthetic-demo", classes=("sincere", "sarcastic"))
 
 
-def write_demo(folder: Path) -> None:
+def _write_memes(folder: Path) -> None:
     rng = random.Random(0)
     (folder / "images").mkdir(parents=True)
     (folder / "README.txt").write_text(NOTICE)
@@ -96,12 +108,12 @@ def write_demo(folder: Path) -> None:
     for split, groups in GROUPS.items():
         lines: list[str] = []
         for group in range(groups):
-            said = {weather: unused.pop() for weather, unused in texts.items()}
+            text_of = {weather: unused.pop() for weather, unused in texts.items()}
             scene = rng.getrandbits(32)
             for shown in PHRASES:
                 image = f"{split}-{group:02}-{shown}.png"
                 draw_landscape(scene, stormy=shown == "stormy").save(folder / "images" / image)
-                for claimed, text in said.items():
+                for claimed, text in text_of.items():
                     row = {
                         "id": f"synthetic-{split}-{len(lines):03}",
                         "image": image,

@@ -1,4 +1,4 @@
-"""The demo's pictures: simple landscapes, each of which can be drawn in sun or in a storm."""
+"""The first demo's pictures: simple landscapes, in sun or in a storm."""
 
 import math
 import random
@@ -9,7 +9,7 @@ SIZE = 256
 
 
 def draw_landscape(seed: int, stormy: bool) -> Image.Image:
-    """The same seed gives the same land in either weather."""
+    """A landscape whose hills, trees and houses depend on `seed` alone, not on the weather."""
     rng = random.Random(seed)
     sky = (rng.randint(90, 150), rng.randint(170, 210), 250)
     image = Image.new("RGB", (SIZE, SIZE), (120, 125, 145) if stormy else sky)

@@ -1,1 +1,1 @@
-"""An ablation's results for people: tables, plots, and one page that holds them all."""
+"""Formatting results: tables, plots, the ablation report, the review page and the model card."""

@@ -1,4 +1,4 @@
-"""Memes as cards: the picture with its boxes, the text, the captions and the sentiment."""
+"""A meme's card in a page: its thumbnail, detected boxes, text, captions and sentiment."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.report.tables import Record
 
-SIDE = 360
+THUMBNAIL_SIDE = 360
 MOST_BOXES = 6
 LONGEST_TEXT = 600
 
@@ -23,16 +23,16 @@ class Card:
     text: str | None
     picture: str | None  # A data URI.
     boxes: list[dict[str, Any]] = field(default_factory=list)  # In percent of the picture.
-    facts: dict[str, str] = field(default_factory=dict)  # What each stage made of it.
+    facts: dict[str, str] = field(default_factory=dict)  # Captions and sentiment, by stage.
 
 
 def card_of(name: str, text: str | None, image: Source | None, found: Record) -> Card:
-    """`found` has the `captions`, `objects` and `sentiment` that the stages gave."""
+    """A meme's card. `found` has the stages' outputs: `captions`, `objects` and `sentiment`."""
     return make_card(name, text, _thumbnail(image) if image else None, found)
 
 
 def make_card(name: str, text: str | None, picture: str | None, found: Record | None) -> Card:
-    """As `card_of`, for a picture that is a data URI already."""
+    """Like `card_of`, for a picture that is already a data URI."""
     text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
     if found is None:
         return Card(name, text, picture)
@@ -41,15 +41,15 @@ def make_card(name: str, text: str | None, picture: str | None, found: Record | 
         left, top, right, bottom = (100 * share for share in each["box"])
         box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
         card.boxes.append({**box, "label": each["name"]})
-    for stage, shares in found["sentiment"].items():
-        likeliest = max(shares, key=shares.__getitem__)
-        card.facts[stage] = f"{likeliest} ({shares[likeliest]:.0%})"
+    for stage, probabilities in found["sentiment"].items():
+        likeliest = max(probabilities, key=probabilities.__getitem__)
+        card.facts[stage] = f"{likeliest} ({probabilities[likeliest]:.0%})"
     return card
 
 
 def _thumbnail(source: Source) -> str | None:
     try:
-        image = decode_apart(read_source(source), str(source), SIDE)
+        image = decode_apart(read_source(source), str(source), THUMBNAIL_SIDE)
     except ImageError:
         return None
     return as_data_uri(image, 75)

@@ -1,4 +1,4 @@
-"""Pages that are one file each, with nothing to fetch."""
+"""Rendering self-contained HTML pages from the templates in `parts/`."""
 
 import base64
 import re
@@ -10,12 +10,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 PARTS = Path(__file__).parent / "parts"
-# Many Linux machines have no Bengali font, so a page that needs one brings it.
+# Many Linux machines have no Bengali font, so a page with Bengali text embeds one.
 BENGALI = re.compile("[\u0980-\u09ff]")
 
 
 def render(name: str, context: Mapping[str, Any], script: str | None = None) -> str:
-    """Fill the template `name`. The file `script` is inlined, and the page may run no other."""
+    """Render the template `name`, inlining the file `script`. The page may run no other script."""
     context = {**context, "script": script and _read_script(script)}
     environment = Environment(
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True

@@ -1,4 +1,4 @@
-"""A run's model card, in the Hugging Face form: YAML for programs, then Markdown for people."""
+"""A run's model card in Hugging Face's format: YAML front matter, then Markdown."""
 
 import math
 import re
@@ -54,15 +54,17 @@ def render_card(
 ) -> str:
     """The card's text. `labels` has each label's `run.json` and `metrics.json`, by its name.
 
-    `paths` are the user's files and folders, of which it gives only the last names.
+    `paths` are the user's files and folders, of which the card shows only the base names.
     """
     record, metrics = next(iter(labels.values()))
     stages = [*record["stages"].values(), *record.get("started_from", {}).values()]
     models = {stage["stage"]: stage["model"] for stage in stages}
     warnings = [own["warnings"] for _, own in labels.values()]
     known = [*paths, metrics["head"].rpartition(":")[0]]
-    head, sources, told = without_folders([metrics["head"], [*models.values()], warnings], known)
-    title, is_one = f"{head} on {metrics['dataset']}", len(labels) == 1
+    head, sources, shown_warnings = without_folders(
+        [metrics["head"], [*models.values()], warnings], known
+    )
+    title, has_one_label = f"{head} on {metrics['dataset']}", len(labels) == 1
 
     front = {
         "library_name": "memefuse",
@@ -73,26 +75,26 @@ def render_card(
                 "results": [
                     result
                     for name, (_, own) in labels.items()
-                    for result in _results(own, "" if is_one else name)
+                    for result in _results(own, "" if has_one_label else name)
                 ],
             }
         ],
     }
     parts = [
         f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=math.inf)}---",
-        f"# {_text(title)}",
+        f"# {_escape(title)}",
         f"A meme classifier, trained with memefuse {record['memefuse']} on {record['date'][:10]}. "
-        f"Its features: {_text(', '.join(metrics['features']))}.",
+        f"Its features: {_escape(', '.join(metrics['features']))}.",
     ]
     if models:
         parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
     for stage in record["stages"].values():
         if stage["identity"]["extractor"] == "ranking" and "rules" in stage["identity"]["settings"]:
             parts.append("Its ranking goes by a policy of its own, whose rules are in `run.json`.")
-    for (name, (own_record, own)), cautions in zip(labels.items(), told, strict=True):
-        parts += [] if is_one else [f"## Label: {_text(name)}"]
+    for (name, (own_record, own)), cautions in zip(labels.items(), shown_warnings, strict=True):
+        parts += [] if has_one_label else [f"## Label: {_escape(name)}"]
         for heading, blocks in _sections(own_record, own, cautions).items():
-            parts += [f"{'##' if is_one else '###'} {heading}", *blocks] if blocks else []
+            parts += [f"{'##' if has_one_label else '###'} {heading}", *blocks] if blocks else []
     return "\n\n".join([*parts, LIMITS, USE]) + "\n"
 
 
@@ -106,9 +108,9 @@ def _sections(record: Record, metrics: Record, warnings: Sequence[str]) -> dict[
 
 
 def _data(dataset: Record, metrics: Record) -> Iterator[str]:
-    column, hateful = (_names(dataset.get(key)) for key in ("label_column", "hateful"))
-    yield _text(
-        f"Its classes are {_names(metrics['classes'])}"
+    column, hateful = (_quoted(dataset.get(key)) for key in ("label_column", "hateful"))
+    yield _escape(
+        f"Its classes are {_quoted(metrics['classes'])}"
         + (f", from the column {column}" if column else "")
         + (f". These labels count as hateful: {hateful}." if hateful else ".")
     )
@@ -124,7 +126,7 @@ def _data(dataset: Record, metrics: Record) -> Iterator[str]:
 
 def _scores(metrics: Record) -> Iterator[str]:
     titles, rows = [METRIC_TITLES[name] for name in HUB_METRICS], []
-    for dataset, where, part in _scored(metrics):
+    for dataset, where, part in _scored_splits(metrics):
         auroc, *others = ("-" if part[n] is None else f"{part[n]:.3f}" for n in HUB_METRICS)
         ends = part["auroc_interval"]
         interval = "{:.3f} to {:.3f}".format(*ends) if ends else "too few memes"
@@ -139,8 +141,8 @@ def _scores(metrics: Record) -> Iterator[str]:
 def _queue(metrics: Record) -> Iterator[str]:
     if metrics["threshold"] is None:
         return
-    unasked = "the best macro F1 on validation" if metrics["val"]["queue"] else "default"
-    rule = metrics["threshold_by"] or unasked
+    default_rule = "the best macro F1 on validation" if metrics["val"]["queue"] else "default"
+    rule = metrics["threshold_by"] or default_rule
     harmless, hateful = map(sum, metrics["val"]["confusion"])
     share = metrics["prevalence"] or hateful / (harmless + hateful)
     yield (
@@ -148,17 +150,17 @@ def _queue(metrics: Record) -> Iterator[str]:
         f"{rule}. Probabilities are for memes of which {percent(share)} are hateful. For another "
         "share, give `predict --prevalence`."
     )
-    # Folds score the most memes.
+    # Cross-validation comes first, since it scores the most memes.
     roles = (role for role in ("cv", "test", "val") if metrics.get(role, {}).get("queue"))
     if role := next(roles, None):
         queue = metrics[role]["queue"]
-        yield _text(f"From {_where(metrics[role])}, for {describe_queue(queue)}:")
+        yield _escape(f"From {_split_name(metrics[role])}, for {describe_queue(queue)}:")
         yield _table(["figure", "value"], queue_lines(queue))
 
 
 def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
     """The entries of `model-index`."""
-    for dataset, where, part in _scored(metrics):
+    for dataset, where, part in _scored_splits(metrics):
         yield {
             "task": {"type": "meme-classification"},
             "dataset": {
@@ -175,32 +177,32 @@ def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
         }
 
 
-def _scored(metrics: Record) -> Iterator[tuple[str, str, Record]]:
-    """Each part that has figures, after its dataset's name and its own."""
+def _scored_splits(metrics: Record) -> Iterator[tuple[str, str, Record]]:
+    """The dataset's name, the split's name and the metrics of each split that was scored."""
     for dataset, own in [(metrics["dataset"], metrics), *metrics.get("datasets", {}).items()]:
         for part in (own.get(role, {}) for role in ("test", "cv", "val")):
             if "confusion" in part:
-                yield dataset, _where(part), part
+                yield dataset, _split_name(part), part
 
 
-def _where(part: Record) -> str:
+def _split_name(part: Record) -> str:
     return f"{part['folds']} folds" if "folds" in part else str(part["split"])
 
 
-def _names(value: Any) -> str:
-    """One name or a list of them. In a run of several datasets, each may have its own."""
+def _quoted(value: Any) -> str:
+    """A name or a list of names, quoted. A run of several datasets may have a list for each."""
     if not isinstance(value, list | tuple):
         return "" if value is None else f"“{value}”"
-    return ", ".join(dict.fromkeys(filter(None, map(_names, value))))
+    return ", ".join(dict.fromkeys(filter(None, map(_quoted, value))))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return markdown_table(header, rows, _text)
+    return markdown_table(header, rows, _escape)
 
 
 def _line(text: str) -> str:
     return one_line(text).strip()
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", _line(text))

@@ -1,4 +1,4 @@
-"""A run's queue figures and its threshold, in sentences."""
+"""Text that describes a run's threshold and its metrics for a moderation queue."""
 
 from collections.abc import Iterator
 
@@ -10,12 +10,12 @@ def percent(share: float) -> str:
 
 
 def describe_queue(queue: Record) -> str:
-    """Which queue the figures are for."""
+    """The size and the prevalence that the metrics assume."""
     return f"a queue of {queue['memes']:,} memes, {percent(queue['prevalence'])} hateful"
 
 
 def queue_lines(queue: Record) -> Iterator[tuple[str, str]]:
-    """The title of each figure of a `queue` in `metrics.json`, and the figure or why it is none."""
+    """Each metric of a `queue` in `metrics.json`: its title, and its value or why it has none."""
     for rate, figure in queue["recall_at_fpr"].items():
         yield f"recall at {percent(float(rate))} false positives", _figure(figure)
     for first, figure in queue["precision_at_k"].items():
@@ -24,28 +24,31 @@ def queue_lines(queue: Record) -> Iterator[tuple[str, str]]:
         yield "precision at the threshold", _precision(found)
 
 
-def describe_threshold(threshold: float, held: Record | None, dataset: str | None) -> str:
-    """`held` is `Model.validation`, and `dataset` the name of the one that the run learned from."""
+def describe_threshold(threshold: float, validation: Record | None, dataset: str | None) -> str:
+    """The threshold, with its precision and recall on `validation`, which is `Model.validation`.
+
+    `dataset` is the name of the training dataset.
+    """
     start = f"Threshold: {format_threshold(threshold)}."
-    if not held or held["auroc"] is None:
+    if not validation or validation["auroc"] is None:
         return f"{start} The run has no validation memes of both classes to say what it gives."
-    whose = f"{held['used']} validation memes of {dataset or 'the training dataset'}"
-    share = percent(sum(held["confusion"][1]) / held["used"])
-    if not (found := held.get("at_prevalence")):
+    memes = f"{validation['used']} validation memes of {dataset or 'the training dataset'}"
+    share = percent(sum(validation["confusion"][1]) / validation["used"])
+    if not (found := validation.get("at_prevalence")):
         return (
-            f"{start} On {whose}, {share} of them hateful, it gave precision "
-            f"{held['precision']:.3f} and recall {held['recall']:.3f}. These are not figures of "
-            "the new memes: where hate is rarer, the precision is lower."
+            f"{start} On {memes}, {share} of them hateful, it gave precision "
+            f"{validation['precision']:.3f} and recall {validation['recall']:.3f}. These are not "
+            "figures of the new memes: where hate is rarer, the precision is lower."
         )
     return (
-        f"{start} On {whose}, reweighted from {share} hateful to {percent(found['prevalence'])}, "
+        f"{start} On {memes}, reweighted from {share} hateful to {percent(found['prevalence'])}, "
         f"it gave recall {found['recall']:.3f}. Precision: {_precision(found)}. These are not "
         "figures of the new memes, and hold only for memes like those."
     )
 
 
 def format_threshold(threshold: float) -> str:
-    """At a low prevalence, three decimals may all be 0."""
+    """Three significant digits below 0.01, since a low prevalence gives tiny thresholds."""
     return f"{threshold:.3g}" if 0 < threshold < 0.01 else f"{threshold:.3f}"
 
 

@@ -1,4 +1,4 @@
-"""The review page: memes in the order that is given, on which a person records decisions."""
+"""The review page, on which a person labels scored memes."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,8 +18,8 @@ from memefuse.pipeline.report.gallery import as_data_uri, make_card
 from memefuse.pipeline.report.html import render
 from memefuse.pipeline.report.tables import Record
 
-# Pictures are scaled by area, so that the words on a tall screenshot stay legible. A page opens in
-# a time that goes with its bytes, so on a full one each picture gets fewer pixels.
+# Pictures are scaled by area, so that the words on a tall screenshot stay legible. Loading time
+# grows with the page's size, so the more pictures it has, the fewer pixels each one gets.
 PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
 LONGEST_SIDE = 4000
 QUALITY = 50
@@ -38,8 +38,8 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
         run: Its `name` (None for a ranking with no run), `threshold` and `tally`. It may have
             `classes`, the `question` that they answer, a `policy`, sentences on the
             `validation` and the `drift`, and whether the page `is_shuffled`.
-        highest: Predictions, in the page's order. Copies share a `group`, and stand where the
-            first of them does.
+        highest: Predictions, in the page's order. Copies share a `group`, and are shown
+            together at the position of the first.
         failures: The `id` and the `error` of memes that have no score.
     """
     memes = list(highest)
@@ -48,10 +48,15 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
     groups: dict[object, list[dict[str, Any]]] = {}
     for index, (meme, preview) in enumerate(zip(memes, _previews(memes), strict=True)):
         card = make_card(meme["id"], meme["text"], preview.uri, meme["explanation"])
-        score = _as_shown(meme["proba"])
-        shown = {"card": card, "size": preview.size, "said": meme, "data": _data(meme, preview)}
+        score = _format_score(meme["proba"])
+        shown = {
+            "card": card,
+            "size": preview.size,
+            "said": meme,
+            "data": _script_data(meme, preview),
+        }
         groups.setdefault(meme.get("group", index), []).append(shown | {"score": score})
-    choices = _choices(run["classes"])
+    choices = _shortcuts(run["classes"])
     data = {
         # Pages that ask the same question share their decisions.
         "question": digest_json([run["question"], sorted(run["classes"])])[:8],
@@ -70,24 +75,24 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
     return render("review.html", {**run, **context}, script="review.js")
 
 
-def _choices(classes: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Each class with its keys, of which the first is shown."""
+def _shortcuts(classes: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Each class with its keyboard shortcuts, of which the page shows the first."""
     if len(classes) > 2:
         return [(name, [str(n)] if n < 10 else []) for n, name in enumerate(classes, 1)]
     return [(classes[1], ["H" if classes[1] == "hateful" else "Y", "1"]), (classes[0], ["N", "0"])]
 
 
-def _as_shown(score: float) -> str:
-    """Where hate is rare, most probabilities are under 0.01."""
+def _format_score(score: float) -> str:
+    """Four decimals below 0.01, where most probabilities lie if hate is rare."""
     return f"{score:.4f}" if 0 < score < 0.01 else f"{score:.2f}"
 
 
-def _data(meme: Record, preview: Preview) -> Record:
-    """What the script needs to filter a meme, and to write its row."""
+def _script_data(meme: Record, preview: Preview) -> Record:
+    """What review.js needs to filter a meme, and to write its row of the CSV file."""
     image, source = meme["image"], meme["text_source"]
     return {
         "key": meme_key(preview.digest, meme["text"] if source == "given" else None),
-        "score": float(_as_shown(meme["proba"])),
+        "score": float(_format_score(meme["proba"])),
         "predicted": meme["label_name"],
         "row": {
             "id": meme["id"],
@@ -104,7 +109,7 @@ def _previews(memes: Sequence[Record]) -> list[Preview]:
     results = scan(partial(_preview, pixels), [memes[index]["image"] for index in pictured])
     previews = [Preview()] * len(memes)
     for index, (source, result) in zip(pictured, results, strict=True):
-        # A run that reads only text scores a meme whose picture is broken. Its place names it then.
+        # A text-only run also scores a meme whose picture is broken. Its path then identifies it.
         previews[index] = (
             Preview(digest_json(str(source))) if isinstance(result, ImageError) else result
         )

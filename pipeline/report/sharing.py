@@ -1,17 +1,17 @@
-"""What is made for sharing names no folder of the user's."""
+"""Removing the user's folder names from reports and model cards, which may be shared."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-# The folders of a whole path. It takes a space for the path's end, so known paths go first.
+# The folders of an absolute, ~/ or ../ path. A space ends the match, so known paths go first.
 _FOLDERS = r"(?<![\w.:/<])(?:~\w*|\.\.)?/(?:[^\s/]+/)+"
-_NAMES = ("variant", "dataset", "folders")  # Under these keys, a slash is the user's own text.
+_KEPT_KEYS = ("variant", "dataset", "folders")  # Their values are names, even with a slash.
 
 
 def without_folders(value: Any, known: Iterable[str | Path]) -> Any:
-    """A record in whose texts the `known` paths, and any whole ones, are only their last names."""
+    """A copy of `value` in whose strings `known` paths and absolute ones are cut to base names."""
     names = {str(path): Path(path).name for path in known if len(Path(path).parts) > 1}
     paths = re.compile(
         "|".join([*(rf"{re.escape(n)}(?!\w)" for n in sorted(names, key=len)[::-1]), _FOLDERS])
@@ -19,7 +19,9 @@ def without_folders(value: Any, known: Iterable[str | Path]) -> Any:
 
     def shorten(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: each if key in _NAMES else shorten(each) for key, each in value.items()}
+            return {
+                key: each if key in _KEPT_KEYS else shorten(each) for key, each in value.items()
+            }
         if isinstance(value, list):
             return [shorten(each) for each in value]
         return paths.sub(lambda m: names.get(m[0], ""), value) if isinstance(value, str) else value

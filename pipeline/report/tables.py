@@ -1,4 +1,4 @@
-"""The results as CSV, Markdown and LaTeX. A user's text stays text in each."""
+"""Result tables as CSV, Markdown and LaTeX, with users' text escaped for each."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    # After the end of a row, LaTeX would read these two as that command's options.
+    # At the start of a row, LaTeX would read these as options of the \\ before them.
     **{"[": "{[}", "*": "{*}"},
     **{"±": r"$\pm$", "“": "``", "”": "''"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
@@ -25,7 +25,7 @@ MARKS = {"better": " ↑", "worse": " ↓"}
 
 
 class Table(NamedTuple):
-    """What every form of a table shows."""
+    """A table's cells as strings, before they are escaped for an output format."""
 
     header: list[str]
     body: list[list[str]]
@@ -34,14 +34,15 @@ class Table(NamedTuple):
 
 
 def score_table(record: Record, rows: Sequence[Record]) -> Table:
-    """For the variants that ran. With several datasets, each has a column before their mean."""
+    """A row per variant that ran. Several datasets have a column each, and one for their mean."""
     names = record.get("datasets", [])
-    own = {(row["variant"], row["dataset"]): row for row in rows}
+    row_of = {(row["variant"], row["dataset"]): row for row in rows}
     main = [row for row in rows if row["dataset"] not in names]
-    title, is_apart = METRIC_TITLES[record["metric"]], record["ranked_on"] != "cross-validation"
+    title = METRIC_TITLES[record["metric"]]
+    has_validation = record["ranked_on"] != "cross-validation"
     header = [
         "variant",
-        *["validation"] * is_apart,
+        *["validation"] * has_validation,
         *names,
         f"mean {title}" if names else title,
         *("95% interval", "difference", "its interval", "verdict"),
@@ -49,12 +50,12 @@ def score_table(record: Record, rows: Sequence[Record]) -> Table:
     body = [
         [
             row["variant"] + " (swap)" * bool(row["swaps"]),
-            *[f"{row['ranked_by']:.3f}"] * is_apart,
-            *(_marked(own[row["variant"], name]) for name in names),
+            *[f"{row['ranked_by']:.3f}"] * has_validation,
+            *(_score_with_arrow(row_of[row["variant"], name]) for name in names),
             f"{row['mean']:.3f}" + ("" if row["sd"] is None else f" ± {row['sd']:.3f}"),
-            _span(row["low"], row["high"], ".3f"),
+            _interval(row["low"], row["high"], ".3f"),
             "" if row["difference"] is None else f"{row['difference']:+z.3f}",
-            _span(row["difference_low"], row["difference_high"], "+z.3f"),
+            _interval(row["difference_low"], row["difference_high"], "+z.3f"),
             row["verdict"] or "too few memes",
         ]
         for row in main
@@ -85,7 +86,7 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
 
 
 def footnotes(rows: Sequence[Record]) -> list[str]:
-    """The swaps, and the variants that did not run, with those of one reason together."""
+    """Notes on swapped models, and on the variants that did not run, grouped by reason."""
     swaps = dict.fromkeys(swap for row in rows if row["swaps"] for swap in row["swaps"].split("; "))
     reasons: dict[str, list[str]] = {}
     for row in rows:
@@ -140,7 +141,7 @@ def markdown_table(
 
 
 def as_latex(table: Table) -> str:
-    """It needs the booktabs package."""
+    """The table as a `table*` environment, which needs the booktabs package."""
 
     def escape(text: str) -> str:
         plain = one_line(text).translate(str.maketrans(LATEX))
@@ -162,11 +163,11 @@ def as_latex(table: Table) -> str:
     return "\n".join(parts) + "\n"
 
 
-def _marked(row: Record) -> str:
+def _score_with_arrow(row: Record) -> str:
     return f"{row['mean']:.3f}{MARKS.get(row['verdict'], '')}"
 
 
-def _span(low: float | None, high: float | None, form: str) -> str:
+def _interval(low: float | None, high: float | None, form: str) -> str:
     return "" if low is None else f"{low:{form}} to {high:{form}}"
 
 

@@ -109,7 +109,7 @@ function download(rowsByKey) {
   const lines = [];
   for (const [key, row] of rowsByKey) {
     const decision = decisions.get(key);
-    // A label that was saved and then taken back gets an empty one, which overrules the older file.
+    // A label that was saved and then cleared is written as empty, which overrides the older file.
     if (!decision || (!decision.label && decision.filed === undefined)) continue;
     const label = decision.label || "";
     const cells = { ...row, label, decided_at: new Date(decision.at).toISOString(), meme_key: key };
@@ -140,7 +140,7 @@ function parseCsv(text) {
   return rows.slice(1).map((row) => Object.fromEntries(rows[0].map((name, at) => [name, row[at]])));
 }
 
-// As `train` reads a label that was typed in a spreadsheet. Undefined if it is no class.
+// Reads a label that was typed in a spreadsheet, as `train` does. Undefined if it names no class.
 function readLabel(cell) {
   const name = folded(cell).replace(/[_-]/g, " ");
   if (classes.length === 2 && ["1", "0"].includes(name)) return classes[name === "1" ? 0 : 1];
@@ -173,14 +173,14 @@ async function load(files) {
   );
 }
 
-// ---- What is shown
+// ---- Filtering and display
 
 let shown = items;
 let current;
 let showsAll = false;
 
 const isOpen = (item) => item.memes.some((meme) => labelOf(meme) === UNDECIDED);
-const STATES = [UNDECIDED, ...classes, SKIPPED]; // As each copy's own menu has them.
+const STATES = [UNDECIDED, ...classes, SKIPPED]; // In the order of each copy's menu.
 
 function nameOf(label) {
   if (label === UNDECIDED) return "Undecided";
@@ -200,7 +200,7 @@ function readFilters() {
     predicted: (meme) => meme.predicted === classes[index],
   }[kind];
   const hasWords = (meme) => (meme.words ??= folded(`${meme.row.text} ${meme.row.id}`)).includes(words);
-  // An empty field is NaN, which nothing is below or above.
+  // An empty field is NaN, so both comparisons are false and it filters nothing.
   return (meme) =>
     !(meme.score < lowest || meme.score > highest) && hasLabel(meme) && (!words || hasWords(meme));
 }
@@ -286,7 +286,7 @@ function loadPictures(item) {
   for (const image of item.node.querySelectorAll("img:not([src])")) image.src = image.nextSibling.data;
 }
 
-// ---- Moving
+// ---- Navigation
 
 function select(item) {
   if (item === current) return;
@@ -298,7 +298,7 @@ function select(item) {
   paintSwitches();
 }
 
-let settling = 0; // Frames.
+let settling = 0; // The animation frames for which the current item is still kept in view.
 let nextFrame;
 
 function settle() {
@@ -314,13 +314,13 @@ function moveTo(item) {
   // Batches that come into view may shift it for some frames, and that is not the reader's scrolling.
   settling = 3;
   settle();
-  // Someone who works the buttons keeps their place among them.
+  // Someone who presses the buttons by keyboard keeps the focus on them.
   if (!isPressingButton) item.node.focus({ preventScroll: true });
 }
 
 const step = (by) => moveTo(shown[shown.indexOf(current) + by]);
 
-// A key must never label a meme that has been scrolled away, so the mark follows the view.
+// A key must never label a meme that has been scrolled away, so the selection follows the view.
 function followScroll() {
   if (!current || settling) return;
   const top = byId("status").getBoundingClientRect().bottom;
@@ -426,7 +426,7 @@ for (const batch of batches) nearby.observe(batch);
 
 withStorage((storage) => {
   for (const name of Object.keys(storage)) take(name, storage.getItem(name));
-  storage.setItem(PREFIX, ""); // To tell of trouble before any work is done.
+  storage.setItem(PREFIX, ""); // Warns of unusable storage before any labelling.
   storage.removeItem(PREFIX);
 });
 history.scrollRestoration = "manual";
