@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -7,14 +8,19 @@ import pytest
 from memefuse.classifiers.auto import search
 from memefuse.features.ocr import tesseract
 from memefuse.features.siglip import SiglipImage
+from memefuse.pipeline import Options, extract, read_dataset
 from memefuse.pipeline.cli import main
+from memefuse.pipeline.data.media import decoders
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.stages.stage import open_stage
 
 from helpers import Result, make_dataset
+from shortcuts import InlineWorker, save_blank
 
 # As the command line does. It must be set before torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Tiny models gain nothing from more, and a fork hangs if its parent has used OpenMP's threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 with suppress(ModuleNotFoundError):  # A GPU host runs only tests that do without it.
     from hypothesis import settings
@@ -41,6 +47,41 @@ def quickly(monkeypatch, request):
         return
     limits = {"mlp": {"max_checks": 1, "width": 8}}
     monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}})
+
+
+@pytest.fixture(autouse=True)
+def decode_workers(monkeypatch, request):
+    """Pictures are decoded in the test's own process, unless it is marked `decode_workers`."""
+    decoders.stop_workers()
+    if not request.node.get_closest_marker("decode_workers"):
+        monkeypatch.setattr(decoders, "Worker", InlineWorker)
+
+
+@pytest.fixture
+def blank_plots(monkeypatch, request):
+    """A report's figures are built and not rendered, which would take most of an ablation."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", save_blank)
+
+
+@pytest.fixture
+def filled_cache(cache, request):
+    """The cache starts with the rows of `data`. Not for a test that nothing is extracted."""
+    if not request.node.get_closest_marker("empty_cache"):
+        shutil.copytree(request.getfixturevalue("common_rows"), cache)
+
+
+@pytest.fixture(scope="session")
+def common_rows(tmp_path_factory, whole_recipe):
+    from memefuse.pipeline.matching.sketches import Sketches
+
+    folder = tmp_path_factory.mktemp("common")
+    dataset = read_dataset(make_dataset(folder / "memes"))
+    options = Options(cache=folder / "cache", recipe=whole_recipe)
+    extract(dataset, options=options)
+    extract(dataset, ["bert", "resnet50"], options=options)
+    Sketches(dataset.memes, options)
+    return folder / "cache"
 
 
 @pytest.fixture(scope="session")
@@ -91,9 +132,10 @@ def whole_recipe(models):
     }
     lines = [f'stages.{s}.model = "./{model}"\n' for model, stages in swaps.items() for s in stages]
     # The tests' memes are so easy that a loss would go on falling for as long as it was let.
-    lines += [f"heads.{h} = {{learning_rate = 0.003, max_checks = 4}}\n" for h in ("mlp", "rgcl")]
+    small = "width = 32, fusion_width = 32, learning_rate = 0.01, max_checks = 2"
+    lines += [f"heads.{h} = {{{small}}}\n" for h in ("mlp", "rgcl")]
     networks = ("mute", "bilstm-cnn", "bilstm-attention")
-    lines += [f"heads.{h}.learning_rate = 0.003\nheads.{h}.epochs = 30\n" for h in networks]
+    lines += [f"heads.{h}.learning_rate = 0.01\nheads.{h}.epochs = 10\n" for h in networks]
     path = models / "whole.toml"
     path.write_text('extends = "default"\nstages.regions.size = 64\n' + "".join(lines))
     return path

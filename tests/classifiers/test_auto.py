@@ -115,6 +115,7 @@ def test_a_runs_validation_score_is_not_of_memes_that_it_learned(cli, recipe):
     assert cli("train", table, "--recipe", recipe, *QUICK, "--json").json["val"]["auroc"] < 0.68
 
 
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.parametrize(("features", "has_text"), [("image", False), ("image,text", True)])
 def test_a_run_scores_as_it_trained(train, cli, data, features, has_text):
     metrics = train(*QUICK, "--features", features).json
@@ -127,6 +128,7 @@ def test_a_run_scores_as_it_trained(train, cli, data, features, has_text):
     np.testing.assert_allclose(new, old, atol=1e-5)
 
 
+@pytest.mark.usefixtures("filled_cache")
 def test_a_recipe_names_the_default_head(cli, data, recipe):
     Path("own.toml").write_text(f"extends = {json.dumps(str(recipe))}\nhead = 'auto'\n")
     result = cli("train", data, "--recipe", "own.toml", "--seeds", 1)
@@ -143,10 +145,12 @@ SWAPS = {"image": "siglip", "text": "siglip", "mpnet": "bert", "labse": "bert", 
 def flags(data, models):
     """For the best recipe, with tiny models."""
     lines = [f"stages.{name}.model = {json.dumps(str(models / m))}" for name, m in SWAPS.items()]
+    lines.append("heads.mlp.max_checks = 1")  # For the ablation's other rows.
     Path("own.toml").write_text("\n".join(["extends = 'best'", *lines]))
     return [data, "--recipe", "own.toml", "--json"]
 
 
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.as_shipped
 def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
     monkeypatch.setattr("memefuse.classifiers.auto.head.FEW_LABELS", 20)
@@ -163,6 +167,7 @@ def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
     assert not metrics["choices"]["out_of_time"]
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_the_best_recipe_suits_text_alone(cli, data, flags):
     shutil.rmtree(data / "img")
     record = cli("ablate", *flags).json

@@ -49,6 +49,7 @@ def test_copies_do_not_make_noise_look_useful():
     assert grouped == pytest.approx(once, abs=0.01)
 
 
+@pytest.mark.usefixtures("blank_plots", "filled_cache")
 def test_train_and_the_report_show_the_weights(cli, data, recipe, ablate):
     printed = cli("train", data, "--recipe", recipe, "--features", "text,image", "--out", "run").out
     weights = json.loads(Path("run/metrics.json").read_text())["feature_weights"]

@@ -13,7 +13,7 @@ from memefuse.classifiers.stacked.retrieval import retrieve
 from helpers import edit_row, read_jsonl
 
 LEARNED = ["gated", "bilinear", "product"]
-QUICK = {"learning_rate": 0.01, "seeds": 2, "max_checks": 6}
+QUICK = {"learning_rate": 0.01, "seeds": 2, "max_checks": 4, "width": 32, "fusion_width": 32}
 
 
 def puzzle(seed, classes=2, count=360):
@@ -49,9 +49,10 @@ def test_each_seed_learns_what_it_would_alone(name, fusion):
 @pytest.mark.parametrize("name", [n for n in HEADS if "late" in HEADS[n].fusions])
 def test_late_fusion_is_the_mean_of_a_model_for_each_feature(name, tmp_path):
     (inputs, y), held = puzzle(0, 3, 90), Validation(*puzzle(1, 3, 60))
-    HEADS[name](fusion="late", seeds=1).fit(inputs, y, held).save(tmp_path)
+    settings = {"seeds": 1} | ({"max_checks": 2} if name in ("mlp", "rgcl") else {})
+    HEADS[name](fusion="late", **settings).fit(inputs, y, held).save(tmp_path)
     apart = [
-        HEADS[name](seeds=1)
+        HEADS[name](**settings)
         .fit({n: inputs[n]}, y, Validation({n: held.inputs[n]}, held.y))
         .predict_proba({n: held.inputs[n]})
         for n in inputs
@@ -127,7 +128,7 @@ def test_a_second_label_is_learnt_and_never_read():
     second = np.where(np.arange(len(y)) % 3, inputs["a"].values.argmax(1), -1)
 
     def proba(labels):
-        head = HEADS["mlp"](seeds=1, auxiliary="target", auxiliary_weight=5.0, learning_rate=0.01)
+        head = HEADS["mlp"](auxiliary="target", auxiliary_weight=5.0, **QUICK | {"seeds": 1})
         return head.fit({**inputs, "second": Labels(labels)}, y, held).predict_proba(held.inputs)
 
     taught = proba(second)
@@ -135,6 +136,7 @@ def test_a_second_label_is_learnt_and_never_read():
     assert abs(taught - proba(np.roll(second, 3))).max() > 0.05
 
 
+@pytest.mark.usefixtures("filled_cache")
 def test_harmemes_target_is_a_second_label(train, data):
     for index, row in enumerate(read_jsonl(data / "train.jsonl")):
         labels = ["very harmful", ["individual", "society"][index % 4 // 2]]
@@ -142,6 +144,7 @@ def test_harmemes_target_is_a_second_label(train, data):
     assert train("--set", "auxiliary=label").json["test"]["auroc"] > 0.9
 
 
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -161,4 +164,5 @@ def test_what_makes_no_sense_is_refused(flags, message, train):
 
 def test_coattention_runs_on_cached_sequences(train):
     flags = ["--fusion", "coattention", "--features", "image.grid,bert.tokens", "--seeds", 1]
+    flags += ["--set", "epochs=10", "--set", "width=32", "--set", "learning_rate=0.005"]
     assert train(*flags).json["test"]["auroc"] > 0.9

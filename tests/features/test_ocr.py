@@ -47,6 +47,7 @@ def read(kind, *pictures):
     return encoder([{"image": image} for image in pictures])["text"].tolist()
 
 
+@pytest.mark.weights
 @every_engine
 def test_keeps_the_contract(kind):
     words = ["apple", "river", "garden", "window", "summer"]
@@ -54,6 +55,7 @@ def test_keeps_the_contract(kind):
     check_contract(OCR_ENGINES[kind](size=128), memes)
 
 
+@pytest.mark.weights
 def test_outlined_panels_are_read_one_after_the_other():
     places = {
         (10, 24): "when the",
@@ -66,6 +68,7 @@ def test_outlined_panels_are_read_one_after_the_other():
     assert text.lower() == "when the\nrain stops\nand the sun\ncomes out\nhappy days"
 
 
+@pytest.mark.weights
 @needs_tesseract
 @pytest.mark.parametrize("kind", ["auto", "tesseract"])
 @pytest.mark.parametrize("outlined", [False, True])
@@ -78,6 +81,7 @@ def test_bengali_is_read_beside_english(kind, outlined):
     assert len(in_order) >= 8, text
 
 
+@pytest.mark.weights
 @needs_tesseract
 @pytest.mark.parametrize("fill", ["red", "blue", "yellow"])
 def test_coloured_bengali_is_read_on_a_photo(fill):
@@ -86,6 +90,7 @@ def test_coloured_bengali_is_read_on_a_photo(fill):
     assert len({*split_words(text)} & {*split_words(" ".join(BENGALI))}) >= 6, text
 
 
+@pytest.mark.weights
 @needs_tesseract
 @pytest.mark.parametrize("line", ["when the exam is over|মামা", "very|ভালো|weather today"])
 def test_a_bengali_word_within_an_english_line_is_read(line):
@@ -106,6 +111,7 @@ def test_a_worker_that_lacks_a_language_reads_nothing(kind, no_tesseract):
         OCR_ENGINES[kind]().load(Device("cpu"))
 
 
+@pytest.mark.weights
 @needs_tesseract
 def test_latin_letters_get_rapidocrs_text_even_where_a_line_is_doubted():
     pictures = [lettered({(20, 20): "fresh bread", (20, 200): w}) for w in ("today", "~ ^ ~ ^ ~ ^")]
@@ -114,12 +120,14 @@ def test_latin_letters_get_rapidocrs_text_even_where_a_line_is_doubted():
     assert all(text.startswith("fresh bread") for text in texts)
 
 
+@pytest.mark.weights
 @every_engine
 def test_a_picture_without_words_has_an_empty_text_whatever_its_shape(kind):
     sizes = [(1, 1), (20000, 2), (2, 20000), (300, 200)]
     assert read(kind, *(Image.new("RGB", size, "teal") for size in sizes)) == [""] * 4
 
 
+@pytest.mark.weights
 @pytest.mark.parametrize(("width", "spacing", "size"), [(540, 130, 22), (300, 37, 14)])
 def test_a_tall_screenshot_gives_each_line_once_and_in_order(width, spacing, size):
     lines = [f"message {number} about the weather" for number in range(3000 // spacing)]
@@ -147,6 +155,7 @@ def test_strips_lose_no_line_and_repeat_none(height, scale):
     assert [int(line.text) for lines in strips for line in lines] == [*range(1, len(tops) + 1)]
 
 
+@pytest.mark.weights
 def test_words_on_a_transparent_ground_and_in_a_fade_are_read():
     pictures = [decode_image(revised_pictures()[name], name) for name in ("words.png", "fade.gif")]
     assert read("rapidocr", *pictures) == ["MONDAY AGAIN"] * 2
@@ -169,6 +178,7 @@ def bare(data):
     return data
 
 
+@pytest.mark.weights
 def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features):
     assert features().json["stages"]["ocr"] == {"computed": 1, "cached": 0, "failed": 0}
     assert features().json["stages"]["ocr"] == {"computed": 0, "cached": 1, "failed": 0}
@@ -177,6 +187,7 @@ def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features)
     assert (list(stages), stages["text"]["cached"]) == (["image", "text"], 72)
 
 
+@pytest.mark.weights
 @pytest.mark.parametrize("outlined", [False, True])
 def test_a_script_that_the_engine_does_not_know_is_told_each_time(
     outlined, bare, features, train, cli, no_tesseract
@@ -190,6 +201,7 @@ def test_a_script_that_the_engine_does_not_know_is_told_each_time(
         assert re.search(r"1 \(train-2\)\. .*`make tesseract`", result.err)
 
 
+@pytest.mark.weights
 @needs_tesseract
 def test_tesseract_tells_of_a_language_that_it_was_not_given(bare, features):
     places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1]}
@@ -208,12 +220,14 @@ def test_without_ocr_the_meme_fails(bare, features):
     assert "Choose from auto, rapidocr, tesseract, none" in features("--ocr", "paddle").error
 
 
+@pytest.mark.weights
 def test_a_broken_picture_fails_only_its_meme(bare, train):
     (bare / "img/bread.png").write_text("<html>")
     [failure] = train("--head", "ngram").json["train"]["failures"]
     assert "not an image" in failure["reason"]
 
 
+@pytest.mark.weights
 def test_a_head_learns_from_what_was_read(cli, tmp_path):
     words = {0: ["sunny beach", "sunny field", "sunny park"], 1: ["cold rain", "cold fog", "cold"]}
     for split, place in (("train", slice(2)), ("val", slice(2, 3))):
@@ -232,6 +246,7 @@ def test_a_head_learns_from_what_was_read(cli, tmp_path):
     assert scores(result.out) == pytest.approx(scores(tmp_path / "run/predictions-val.csv"))
 
 
+@pytest.mark.weights
 def test_named_as_a_stage_it_reads_every_picture(bare, cli, recipe):
     write_jsonl(
         bare / "two.jsonl", [{"img": "img/bread.png", "text": text} for text in ("a", None)]
@@ -241,6 +256,7 @@ def test_named_as_a_stage_it_reads_every_picture(bare, cli, recipe):
     assert [row["ocr.text"] for row in read_jsonl(Path("read.jsonl"))] == ["fresh bread"] * 2
 
 
+@pytest.mark.weights
 @needs_tesseract
 @pytest.mark.parametrize("flags", [[], ["--ocr", "none"]])
 def test_a_run_reads_new_bengali_memes_with_no_flag(flags, data, train, cli):
@@ -279,6 +295,7 @@ def texts_of(data, **options):
     return [memes[0].text, memes[2].text]
 
 
+@pytest.mark.weights
 @needs_tesseract
 def test_installing_tesseract_mends_the_texts_and_a_copied_cache_keeps_them(
     mixed, monkeypatch, no_tesseract
@@ -294,6 +311,7 @@ def test_installing_tesseract_mends_the_texts_and_a_copied_cache_keeps_them(
     assert texts_of(mixed)[0] == "warm soup"
 
 
+@pytest.mark.weights
 @needs_tesseract
 @pytest.mark.parametrize("kind", ["rapidocr", "tesseract"])
 def test_the_texts_that_the_first_release_read_are_served(kind, bare, features, monkeypatch):
@@ -313,6 +331,7 @@ def test_recipes_that_set_the_first_releases_engine_keep_their_meaning():
     assert (named.ocr.kind, sized.with_ocr("rapidocr").ocr.extractor.size) == ("rapidocr", 768)
 
 
+@pytest.mark.weights
 @needs_tesseract
 def test_bengali_that_the_first_release_misread_is_read_anew(mixed, monkeypatch):
     with monkeypatch.context() as patch:
@@ -321,6 +340,7 @@ def test_bengali_that_the_first_release_misread_is_read_anew(mixed, monkeypatch)
     assert texts_of(mixed) == ["fresh bread", BENGALI[1]]
 
 
+@pytest.mark.weights
 def test_a_cache_that_was_filled_without_ocr_still_trains_without_weights(cli, tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
     Image.new("RGB", (300, 200), "white").save(stored / "memes/img/blank.png")

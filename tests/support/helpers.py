@@ -1,12 +1,14 @@
 """Harmless datasets, and ways to run the command line."""
 
 import csv
+import io
 import json
 import os
 import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -136,15 +138,22 @@ def write_xlsx(path, **sheets):
     return path
 
 
+@cache
+def _tinted_png(seed, kind):
+    picture(seed, tint=127 * np.eye(3)[kind]).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
 def make_dataset(folder, sizes=(("train", 48), ("val", 12), ("test", 12)), labels=(0, 1)):
     """Memes whose picture's tint gives their label. No two share a picture or a text."""
+    (folder / "img").mkdir(parents=True, exist_ok=True)
     number = 0
     for split, size in sizes:
         rows = []
         for index in range(size):
             number += 1
             kind = index % len(labels)
-            save_picture(folder / f"img/{number}.png", number, tint=127 * np.eye(3)[kind])
+            (folder / f"img/{number}.png").write_bytes(_tinted_png(number, kind))
             rows.append(
                 {
                     "id": f"{split}-{index}",

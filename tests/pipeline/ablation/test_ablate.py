@@ -16,6 +16,8 @@ from memefuse.pipeline.stages.extract import CachedFeatures
 
 from helpers import edit_row, extend, flip_byte, make_dataset, read_csv, read_jsonl, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
+
 PAIR = ("--features", "image,text")
 ALWAYS = ["image alone", "majority class", "text alone"]
 
@@ -33,6 +35,7 @@ def relabel(path, labels):
     write_jsonl(path, [r | {"label": y} for r, y in zip(read_jsonl(path), labels, strict=True)])
 
 
+@pytest.mark.plots
 def test_the_default_recipe_runs_whole_and_reads_each_feature_once(
     ablate, whole_recipe, monkeypatch
 ):
@@ -226,6 +229,7 @@ def test_a_recipes_settings_hold_and_the_printed_command_trains_the_winner(cli, 
     )
 
 
+@pytest.mark.plots
 def test_leaving_one_out_with_three_classes(cli, recipe, tmp_path):
     data = make_dataset(tmp_path / "three", labels=("a", "b", "c"))
     flags = ["--features", "image,text,bert", "--leave-one-out", "--head", "svm", "--out", "out"]
@@ -281,6 +285,7 @@ def test_the_papers_recipes_say_what_was_not_run_and_what_was_swapped(ablate, mo
     lines = [f'stages.{stage}.model = "{models / model}"' for stage, model in tiny.items()]
     lines += [f'stages.{stage}.model = "./absent"' for stage in absent]
     lines += [f"heads.{h}.epochs = 1" for h in ("finetune", "bilstm-cnn", "bilstm-attention")]
+    lines += ["heads.mute.epochs = 1", "heads.mlp.max_checks = 1"]
 
     result = ablate("--recipe", extend("mute2022", "\n".join(lines)))
     rows = by_name(result)
@@ -312,6 +317,7 @@ def test_das_et_als_systems_run_from_bert_with_no_import(ablate, whole_recipe, m
     assert len(ablate(*flags).json["trained"]) == 1
 
 
+@pytest.mark.empty_cache
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -41,6 +41,7 @@ def only(monkeypatch):
     return lambda *names: monkeypatch.setattr(agreement, "KINDS", {n: KINDS[n] for n in names})
 
 
+@pytest.mark.decode_workers
 def test_a_sound_machine_passes_offline_and_keeps_nothing(cli, cache, tmp_path, monkeypatch):
     lookups = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: lookups.append(address) or [])

@@ -20,6 +20,8 @@ from helpers import MEMEFUSE, ROOT, Result, make_dataset, read_csv, run_python
 from own_code import ESTIMATOR, EXTRACTOR, HEAD
 from packed import take_reads
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 GRID = ["--features", "image,text", "--heads", "linear,knn", "--seeds", 2]
 TWO_NODES = """
 import sys

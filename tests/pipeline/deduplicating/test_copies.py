@@ -18,6 +18,8 @@ from memefuse.pipeline.matching.wording import same_words
 
 from helpers import edit_row, save_picture
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 
 def template(seed):
     random = np.random.default_rng(seed)
@@ -142,6 +144,7 @@ def test_a_plain_picture_of_any_size_matches_only_its_own_file(size):
     assert pairs(copies(save("in", a=red, b=blue, c=red))) == [("c.png", "a.png")]
 
 
+@pytest.mark.decode_workers
 def test_the_command_gives_each_pair_once_and_reads_the_cache_again(cli, monkeypatch):
     save("in", **{"=a": meme(), "b": ImageOps.mirror(meme()), "c": meme(), "d": meme(1)})
     Path("in/broken.png").write_bytes(b"no picture")

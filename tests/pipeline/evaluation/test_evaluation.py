@@ -23,6 +23,8 @@ from helpers import (
     write_jsonl,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
+
 NGRAM = ("--head", "ngram")
 
 
@@ -149,6 +151,7 @@ def test_made_splits_keep_look_alikes_together_though_the_head_reads_no_picture(
     assert len(held) == 2 * len({name.rstrip("+") for name in held}) > 0
 
 
+@pytest.mark.weights
 def test_the_text_on_a_picture_groups_it_though_the_head_reads_no_text(train, data, models):
     lettered({(20, 20): "meme 1 la"}, outlined=False).save(data / "img/2.png")
     edit_row(data / "train.jsonl", 1, text=None)
@@ -159,6 +162,7 @@ def test_the_text_on_a_picture_groups_it_though_the_head_reads_no_text(train, da
     assert groups == [59, 60]
 
 
+@pytest.mark.plots
 def test_two_positives_get_no_interval_and_no_verdict(train, ablate, data):
     write_jsonl(
         data / "test.jsonl",
@@ -173,6 +177,7 @@ def test_two_positives_get_no_interval_and_no_verdict(train, ablate, data):
     assert all(told in Path("out", name).read_text() for name in ("ablation.json", "results.md"))
 
 
+@pytest.mark.plots
 def test_an_absent_class_scores_nothing(train, ablate, data):
     make_dataset(data, labels=("a", "b", "c"))
     write_jsonl(

@@ -7,6 +7,8 @@ import pytest
 
 from helpers import read_csv, write_csv
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 FLIPPED = {str(number) for number in range(3, 200, 21)}
 
 

@@ -29,6 +29,8 @@ from helpers import (
     write_jsonl,
 )
 
+pytestmark = pytest.mark.usefixtures("filled_cache")
+
 FEW_EPOCHS = ["--set", "epochs=1"]
 FLAGS = {
     "coattention": [*FEW_EPOCHS, "--features", "regions.features,bert.tokens,text"],
@@ -118,6 +120,7 @@ def test_more_classes_get_a_column_each(cli, recipe, tmp_path):
     assert "no threshold" in cli("predict", "run", data, "--min-recall", 0.9).error
 
 
+@pytest.mark.empty_cache
 def test_the_run_brings_the_users_own_small_models(cli, data, models, tmp_path):
     own = shutil.copytree(models / "resnet", tmp_path / "own")
     Path("r.toml").write_text('stages.own = { extractor = "timm", model = "./own" }')
@@ -130,11 +133,13 @@ def test_the_run_brings_the_users_own_small_models(cli, data, models, tmp_path):
     assert found == pytest.approx(scores(Path("run/predictions-test.csv")), abs=1e-4)
 
 
+@pytest.mark.empty_cache
 def test_large_weights_are_found_by_a_recipe_and_no_others_stand_in(cli, data, models, monkeypatch):
     monkeypatch.setattr(stage_records, "LARGEST_COPY", 0)
     shutil.copytree(models / "resnet", "own")
     Path("r.toml").write_text('stages.own = { extractor = "timm", model = "./own" }')
-    assert "holds no copy" in cli("train", data, "--recipe", "r.toml", "--out", "run").err
+    flags = ["--recipe", "r.toml", "--head", "linear", "--out", "run"]
+    assert "holds no copy" in cli("train", data, *flags).err
     shutil.copytree("own", "moved")
     Path("own/notes.txt").write_text("another model")
     predict = ["predict", "run", data / "test.jsonl"]
@@ -145,6 +150,7 @@ def test_large_weights_are_found_by_a_recipe_and_no_others_stand_in(cli, data, m
     assert found == pytest.approx(scores(Path("run/predictions-test.csv")), abs=1e-4)
 
 
+@pytest.mark.empty_cache
 def test_a_stage_that_this_release_computes_otherwise_is_refused(run, cli, data, monkeypatch):
     monkeypatch.setattr(SiglipImage, "version", 2)
     assert "its version differs" in cli("predict", run, data).error
@@ -240,6 +246,7 @@ def test_a_manifests_labels_are_ignored_and_its_failures_keep_their_rows(run, cl
     assert "no image file" in said[-1]["error"]
 
 
+@pytest.mark.weights
 def test_a_bare_picture_scores_as_it_does_with_its_text(run, cli):
     lettered({(20, 20): "fresh bread"}, outlined=False).save("a.png")
     [bare], [typed], [other] = (
@@ -303,6 +310,7 @@ def test_the_test_labels_do_not_shape_the_calibration(train, data):
     assert after == before
 
 
+@pytest.mark.empty_cache
 def test_in_python_a_model_loads_once_and_takes_paths_and_pil_images(run, monkeypatch):
     loads, load = [], SiglipImage.load
     monkeypatch.setattr(SiglipImage, "load", lambda *given: loads.append(1) or load(*given))

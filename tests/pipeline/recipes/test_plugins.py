@@ -21,6 +21,8 @@ from memefuse.pipeline.recipes import read_recipe
 from helpers import run_python, scores
 from own_code import ESTIMATOR, EXTRACTOR, HEAD
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 DIGEST = """\
 import json, sys
 from memefuse.pipeline.recipes import read_recipe
@@ -105,6 +107,7 @@ def test_a_run_folder_cannot_name_code(place, train, cli, data, recipe, monkeypa
     assert not Path("sprung").exists()
 
 
+@pytest.mark.decode_workers
 def test_an_edit_is_trained_and_extracted_again(ablate, features, code):
     def trained():
         return ablate("--heads", f"linear,{NEAR}").json["trained"]
@@ -298,6 +301,7 @@ def test_check_extractor_names_the_broken_rule(change, message, recipe):
         check_extractor(read_recipe(recipe).stages["colour"].extractor)
 
 
+@pytest.mark.decode_workers
 def test_a_decode_worker_that_is_no_fork_finds_the_file(features, monkeypatch):
     monkeypatch.setattr(worker, "FORKS", False)
     assert features().json["stages"]["colour"] == {"computed": 72, "cached": 0, "failed": 0}

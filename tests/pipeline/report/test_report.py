@@ -40,6 +40,7 @@ def page():
         yield browser.new_page(offline=True)
 
 
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.browser
 def test_the_page_in_chromium(report, page):
     path, requests, problems = report(), [], []
@@ -85,6 +86,7 @@ def test_the_page_in_chromium(report, page):
     assert page.evaluate("document.documentElement.scrollWidth") == 400
 
 
+@pytest.mark.usefixtures("filled_cache")
 def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
     shared = report("--no-memes").read_text()
     private = ("data:image", "onerror", BENGALI, "test-0", "forum", "<i>")
@@ -117,6 +119,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
     assert all(said in page for said in ("--recipe own.toml", "encoder in place of", "model gone"))
 
 
+@pytest.mark.usefixtures("filled_cache")
 @pytest.mark.browser
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)

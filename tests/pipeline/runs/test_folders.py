@@ -16,6 +16,8 @@ from memefuse.pipeline.runs import run_folder
 
 from helpers import ROOT, edit_row, extend, read_jsonl, save_picture, scores, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
+
 KNN = ("--head", "knn", "--features", "text")
 
 
@@ -29,6 +31,7 @@ def put(files):
         Path(name).write_text(text)
 
 
+@pytest.mark.empty_cache
 @pytest.mark.parametrize(
     ("command", "name", "text"),
     [
@@ -200,6 +203,7 @@ def test_a_records_classes_must_be_the_models(files, classes, message, train, cl
     assert message in cli("predict", "run", data).error
 
 
+@pytest.mark.empty_cache
 @pytest.mark.parametrize(("stage", "model"), [("bert", "bert"), ("text-sentiment", "sst")])
 def test_absent_weights_of_a_shared_name_are_not_guessed(stage, model, features, models, recipe):
     for home in (Path("a"), Path("b")):

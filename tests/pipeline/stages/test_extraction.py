@@ -81,6 +81,7 @@ def test_a_copied_cache_trains_with_no_weights(cli, data, models, cache, tmp_pat
     assert "cannot load the model" in cli(*command).error
 
 
+@pytest.mark.decode_workers
 @pytest.mark.parametrize("batch_size", [1, 7, 100])
 def test_stored_rows_belong_to_their_memes(batch_size, data, recipe, models):
     dataset, options = read_dataset(data), Options(recipe=recipe, batch_size=batch_size)

@@ -1,10 +1,9 @@
 """Extraction when things go wrong: bad images, absent models, kills, rivals, full memory."""
 
+import itertools
 import os
 import resource
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -16,19 +15,20 @@ from memefuse.features.device import Device
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.data.media import decoders, worker
 
-from helpers import MEMEFUSE, flip_byte, run_python, save_picture
+from helpers import flip_byte, save_picture
+from shortcuts import fork_command
 
-# Writes a shard per batch, and is killed with the fourth written but not yet renamed.
-KILLED = """
-import itertools, os, signal
-from memefuse.cache import shard, writer
-from memefuse.pipeline.cli import main
 
-writer.FLUSH_SECONDS = 0
-calls, publish = itertools.count(1), shard.publish
-shard.publish = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else publish(*a)
-main()
-"""
+def die_at_the_fourth_shard():
+    """There is a shard per batch, and the fourth is written but not yet renamed."""
+    calls, publish = itertools.count(1), shard.publish
+
+    def publish_or_die(*paths):
+        if next(calls) == 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        publish(*paths)
+
+    writer.FLUSH_SECONDS, shard.publish = 0, publish_or_die
 
 
 def embeddings(data, recipe, cache, stage):
@@ -36,6 +36,7 @@ def embeddings(data, recipe, cache, stage):
     return np.load("out.npz")[f"{stage}.embedding"]
 
 
+@pytest.mark.decode_workers
 def test_bad_images_are_reported_and_the_rest_go_on(features, data):
     (data / "img/1.png").unlink()
     (data / "img/2.png").write_text("<html>Not found</html>")
@@ -80,10 +81,12 @@ def test_an_unavailable_model_gets_one_message(model, cli, data, tmp_path, monke
     assert "a folder that holds it" in error
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.decode_workers
+@pytest.mark.skipif(not worker.FORKS, reason="needs a fork")
 def test_a_killed_run_resumes_with_the_same_bits(features, cli, data, recipe, cache, tmp_path):
-    killed = run_python(KILLED, "features", data, "--recipe", recipe, "--stages", "bert")
-    assert killed.code == -signal.SIGKILL
+    command = ["features", data, "--recipe", recipe, "--stages", "bert"]
+    (killed := fork_command(*command, prepare=die_at_the_fourth_shard)).join()
+    assert killed.exitcode == -signal.SIGKILL
     assert cli("cache", "verify", "--json").json == {"shards": 3, "damaged": []}
     counts = features("--stages", "bert").json["stages"]["bert"]
     assert counts["cached"] > 0
@@ -92,9 +95,13 @@ def test_a_killed_run_resumes_with_the_same_bits(features, cli, data, recipe, ca
     np.testing.assert_equal(embeddings(data, recipe, cache, "bert"), unbroken)
 
 
+@pytest.mark.skipif(not worker.FORKS, reason="needs a fork")
+@pytest.mark.decode_workers
 def test_two_runs_at_once_both_end_well(features, cli, data, recipe):
-    runs = [subprocess.Popen([*MEMEFUSE, "features", data, "--recipe", recipe]) for _ in range(2)]
-    assert [run.wait() for run in runs] == [0, 0]
+    runs = [fork_command("features", data, "--recipe", recipe) for _ in range(2)]
+    for run in runs:
+        run.join()
+    assert [run.exitcode for run in runs] == [0, 0]
     assert cli("cache", "verify").code == 0
     assert [stage["cached"] for stage in features().json["stages"].values()] == [72, 72]
 
@@ -136,6 +143,7 @@ def test_a_full_disk_keeps_the_finished_shards(features, train, cache, monkeypat
     assert features("--stages", "text").json["stages"]["text"]["cached"] == 8
 
 
+@pytest.mark.decode_workers
 @pytest.mark.parametrize("during", ["the model", "a write"])
 def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
     owner, name = (Device, "run_rows") if during == "the model" else (shard, "publish")
@@ -158,6 +166,7 @@ def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
     assert kept >= 24 if during == "a write" else kept == 16
 
 
+@pytest.mark.decode_workers
 def test_a_decode_worker_that_is_killed_costs_nothing(features):
     decoders.start_workers(2)
     for each in decoders._idle[os.getpid()]:
@@ -167,6 +176,7 @@ def test_a_decode_worker_that_is_killed_costs_nothing(features):
     assert "a decode worker died" in result.err
 
 
+@pytest.mark.decode_workers
 @pytest.mark.skipif(not worker.FORKS, reason="only a fork has the trap")
 @pytest.mark.parametrize("fault", [os.abort, lambda: time.sleep(600)], ids=["crash", "hang"])
 def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features, monkeypatch):

@@ -106,6 +106,7 @@ def test_a_new_picture_still_needs_the_weights(earlier, own, cli, data):
     assert "cannot load the model" in cli("features", data, *own).error
 
 
+@pytest.mark.weights
 def test_an_earlier_run_scores_as_it_did_without_its_weights(earlier, own, cli, data):
     (data / "img/tall.png").write_bytes(encode(screenshot([f"line {n}" for n in range(60)], 200)))
     for row in (0, 4, 10):
@@ -121,6 +122,7 @@ def test_an_earlier_run_scores_as_it_did_without_its_weights(earlier, own, cli, 
     assert cli("train", data, *own, "--head", "linear", "--out", "again").code == 0
 
 
+@pytest.mark.weights
 def test_only_ocr_gives_a_tall_picture_a_new_row(earlier, features, data):
     for row in (5, 10):
         edit_row(data / "train.jsonl", row, text=None)

@@ -40,6 +40,7 @@ def test_a_models_input_is_its_own_processors_to_the_bit(kind, size):
     assert torch.equal(ours, processor(images=np.array(image), **options).pixel_values)
 
 
+@pytest.mark.decode_workers
 def test_pictures_of_one_shape_go_together_and_keep_their_values(data, recipe, monkeypatch):
     sizes = [(40, 30), (30, 40), (90, 90), (80, 60), (50, 20), (20, 50)]  # Five shapes.
     for number in range(1, 73):
@@ -115,6 +116,7 @@ def streams(monkeypatch):
     return lambda: monkeypatch.setattr(Device, "__init__", with_streams)
 
 
+@pytest.mark.decode_workers
 def test_batches_that_overlap_give_the_same_bits(data, recipe, streams, monkeypatch):
     stages = ["image.grid", "text", "bert", "regions", "resnet50"]
     expected = exported(data, recipe, stages, batch_size=8, cache="other")
@@ -181,6 +183,7 @@ def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
     assert len(lead) == 72 and max(lead) <= 5
 
 
+@pytest.mark.decode_workers
 def test_an_extractor_may_prepare_in_a_way_that_no_worker_could(features, monkeypatch):
     class Wrapped(SiglipImage):
         def load(self, device, sequences=()):

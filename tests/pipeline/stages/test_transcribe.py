@@ -43,6 +43,7 @@ def content(dataset):
     return [(m.id, m.split, m.image.read_bytes(), m.text, m.label) for m in dataset.memes]
 
 
+@pytest.mark.weights
 @pytest.mark.parametrize("saved", ["fixed.csv", "fixed.xlsx"])
 def test_a_corrected_text_is_used_and_nothing_else_is_computed_again(
     saved, data, features, cli, recipe
@@ -60,6 +61,7 @@ def test_a_corrected_text_is_used_and_nothing_else_is_computed_again(
     assert {name: stage["computed"] for name, stage in stages.items()} == {"image": 0, "text": 1}
 
 
+@pytest.mark.weights
 @needs_tesseract
 def test_a_folder_of_english_and_bengali_pictures_needs_no_flag(cli):
     Path("inbox").mkdir()
@@ -127,6 +129,7 @@ def test_an_archives_pictures_are_written_beside_the_table(data):
     assert len([*Path("texts-pictures").iterdir()]) == len(given.memes)
 
 
+@pytest.mark.weights
 def test_a_broken_picture_keeps_its_row_and_is_named(data, cli):
     (data / "img/1.png").write_text("<html>")
     edit_row(data / "train.jsonl", 0, text=None)

@@ -23,6 +23,8 @@ from helpers import (
     write_jsonl,
 )
 
+pytestmark = pytest.mark.usefixtures("filled_cache")
+
 PREDICTIONS = Path("run/predictions-test.csv")
 LINEAR = ("--head", "linear")
 
@@ -31,6 +33,7 @@ def column(name, kind=float):
     return [kind(row[name]) for row in read_csv(PREDICTIONS)]
 
 
+@pytest.mark.empty_cache
 @pytest.mark.parametrize("head", VECTOR_HEADS)
 def test_the_metrics_the_predictions_and_the_saved_model_agree(head, train, cli, data, recipe):
     edit_row(data / "test.jsonl", 0, label=1)  # So that the scores are not perfect.
@@ -161,6 +164,7 @@ def test_an_id_stays_text_in_a_spreadsheet(train, data):
     assert column("id", str)[0] == "'" + '=1+1,"x"'
 
 
+@pytest.mark.empty_cache
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -181,6 +185,7 @@ def test_a_mistake_is_refused_before_any_extraction(flags, message, train, cache
     assert not list(cache.glob("*/*.h5"))
 
 
+@pytest.mark.empty_cache
 def test_a_run_and_its_shards_say_where_they_came_from(train, data, cache):
     metrics = train("--head", "linear", "--batch-size", 5).json
     record = json.loads(Path("run/run.json").read_text())

@@ -12,6 +12,8 @@ from memefuse.pipeline.data.media.errors import ImageError, OutOfReach, Transien
 from memefuse.pipeline.data.media.loader import FORMATS
 from memefuse.pipeline.data.media.picture import Picture
 
+pytestmark = pytest.mark.decode_workers
+
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 
 

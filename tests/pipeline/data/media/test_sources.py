@@ -31,6 +31,8 @@ from helpers import edit_row, picture, read_jsonl, scores
 from packed import Cell, Piece, pack, take_reads
 from pictures import encode
 
+pytestmark = pytest.mark.decode_workers
+
 every_kind = pytest.mark.parametrize("kind", [Piece, Cell, InMemory])
 
 
