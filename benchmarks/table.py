@@ -18,7 +18,8 @@ BASELINES = {
     "mute2022": ["XLM-R", "VGG16", "ResNet50"],
     "das2020-bert": ["VisualBERT from BERT", "Concat BERT"],
 }
-LAYERS = 12  # All of them. Only the embeddings stay frozen, which saves time.
+# To save time, all 12 layers learn but the embeddings do not, and Das's rows have two epochs.
+SETTINGS = {"mute2022": {"layers": 12}, "das2020-bert": {"layers": 12, "epochs": 2}}
 
 
 def with_best(paper: str) -> str:
@@ -40,7 +41,7 @@ def main() -> None:
         for baseline in BASELINES[arguments.paper]:
             done = ablate(
                 dataset,
-                settings={"layers": LAYERS},
+                settings=SETTINGS[arguments.paper],
                 baseline=baseline,
                 out=arguments.out or f"runs/{dataset.name}-{arguments.paper}",
                 options=Options(recipe=str(recipe)),
