@@ -11,7 +11,7 @@ import argparse
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
-from memefuse.classifiers.metrics import Answers, Truth
+from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.statistics import compare
 
 SPLITS = [(2, 30), (5, 5), (5, 45), (10, 10), (10, 190), (25, 25), (25, 225), (125, 225)]
@@ -30,8 +30,8 @@ def simulate(metric: str, hateful: int, benign: int, auroc: float, repeats: int)
     for _ in range(repeats):
         noise = 0.8 * random.normal(size=len(y)) + 0.6 * random.normal(size=(3, 1, len(y)))
         proba = expit((margin * (2 * y - 1) + noise)[..., None] * [-1, 1])
-        variants = {name: Answers(p, p.argmax(2)) for name, p in zip("abc", proba, strict=True)}
-        scores, gaps = compare(metric, Truth.of(y), variants, "a", resamples=500)
+        variants = {name: Predictions(p, p.argmax(2)) for name, p in zip("abc", proba, strict=True)}
+        scores, gaps = compare(metric, GroundTruth.of(y), variants, "a", resamples=500)
         low, high = scores["a"].low, scores["a"].high
         holds = low is not None and high is not None and low <= true <= high
         found.append([low is not None, holds, any(gap.sign for gap in gaps.values())])

@@ -18,10 +18,10 @@ from scipy.stats import norm
 from memefuse.classifiers import HEADS, HeadError, Inputs, take
 from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.folds import grouped_folds
-from memefuse.classifiers.metrics import Answers, Truth
+from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.prevalence import harmless_weight
 from memefuse.classifiers.queue_metrics import queue_figures
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.recipes import read_recipe
@@ -87,8 +87,8 @@ def check_promises(name: str, trials: list[Trial], prevalence: float, wanted: fl
         means.append([scores.mean(), calibrate(other_raw, calibration)[queue, 1].mean()])
         cuts = {"by the estimate": by_estimate(y, proba[:, 1], prevalence, wanted)}
         with suppress(HeadError):
-            wish = Wish(min_precision=wanted, prevalence=prevalence)
-            cuts["by the bound"] = wish.grant(y, proba, groups)
+            target = ThresholdTarget(min_precision=wanted, prevalence=prevalence)
+            cuts["by the bound"] = target.choose(y, proba, groups)
         for rule, cut in cuts.items():
             if cut is not None and (flagged := scores >= cut).any():
                 precisions[rule].append(other_y[queue][flagged].mean())
@@ -120,8 +120,8 @@ def check_intervals(memes: int, copies: int, count: int = 200) -> None:
         for _ in range(count):
             y, proba = made_up(random, memes)
             rows = np.repeat(np.arange(memes), copies)
-            answers = Answers(proba[None, rows], y[None, rows])
-            found = queue_figures(Truth.of(y[rows], rows), answers, prevalence) or {}
+            answers = Predictions(proba[None, rows], y[None, rows])
+            found = queue_figures(GroundTruth.of(y[rows], rows), answers, prevalence) or {}
             for kind, true in truths.items():
                 for at, figure in found[kind].items():
                     if ends := figure["interval"]:

@@ -18,7 +18,7 @@ METRIC_TITLES = {
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """The true labels of the evaluated memes, with each meme's group and fold."""
 
     y: Integers
@@ -29,25 +29,27 @@ class Truth:
     def of(cls, y: Integers, groups: Integers | None = None) -> Self:
         return cls(y, np.arange(len(y)) if groups is None else groups, np.zeros(len(y), int))
 
-    def take(self, rows: Integers | slice) -> "Truth":
-        return Truth(self.y[rows], self.groups[rows], self.folds[rows])
+    def take(self, rows: Integers | slice) -> "GroundTruth":
+        return GroundTruth(self.y[rows], self.groups[rows], self.folds[rows])
 
     def groups_per_class(self, classes: int) -> Integers:
         return np.bincount(np.unique(self.groups * classes + self.y) % classes, minlength=classes)
 
 
 @dataclass(frozen=True)
-class Answers:
+class Predictions:
     """The probabilities and predicted classes of one or more models."""
 
     proba: Floats  # (models, memes, classes)
     predicted: Integers  # (models, memes)
 
-    def take(self, rows: Integers | slice) -> "Answers":
-        return Answers(self.proba[:, rows], self.predicted[:, rows])
+    def take(self, rows: Integers | slice) -> "Predictions":
+        return Predictions(self.proba[:, rows], self.predicted[:, rows])
 
 
-def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None = None) -> Floats:
+def measure(
+    metric: str, truth: GroundTruth, answers: Predictions, counts: Floats | None = None
+) -> Floats:
     """Compute a metric for each model and bootstrap resample, as (models, resamples).
 
     `counts` (memes, resamples) says how often each meme is drawn. Precision and recall are the
@@ -64,13 +66,13 @@ def measure(metric: str, truth: Truth, answers: Answers, counts: Floats | None =
         )
 
 
-def figure(metric: str, truth: Truth, answers: Answers) -> float | None:
+def figure(metric: str, truth: GroundTruth, answers: Predictions) -> float | None:
     """The mean of `measure` over the models, or None where it is not defined."""
     value = measure(metric, truth, answers).mean()
     return float(value) if np.isfinite(value) else None
 
 
-def figures(truth: Truth, model: Answers) -> dict[str, Any]:
+def figures(truth: GroundTruth, model: Predictions) -> dict[str, Any]:
     """Every metric of one model. `confusion` has a row for each true class."""
     classes = model.proba.shape[2]
     cells = np.bincount(truth.y * classes + model.predicted[0], minlength=classes**2)
@@ -80,11 +82,11 @@ def figures(truth: Truth, model: Answers) -> dict[str, Any]:
 
 def score(y: Integers, proba: Floats, threshold: float | None) -> dict[str, Any]:
     """Every metric, for probabilities (memes, classes) and a threshold."""
-    return figures(Truth.of(y), Answers(proba[None], decide(proba, threshold)[None]))
+    return figures(GroundTruth.of(y), Predictions(proba[None], decide(proba, threshold)[None]))
 
 
 def auroc(y: Integers, proba: Floats) -> float | None:
-    return figure("auroc", Truth.of(y), Answers(proba[None], y[None]))
+    return figure("auroc", GroundTruth.of(y), Predictions(proba[None], y[None]))
 
 
 def brier(y: Integers, proba: Floats) -> float:
@@ -117,7 +119,7 @@ def decide(proba: Floats, threshold: float | None) -> Integers:
     return np.asarray(proba.argmax(1) if threshold is None else proba[:, 1] >= threshold, int)
 
 
-def _auroc(truth: Truth, proba: Floats, counts: Floats) -> Floats:
+def _auroc(truth: GroundTruth, proba: Floats, counts: Floats) -> Floats:
     """The mean over folds. With more classes, the mean of each class against the rest."""
     means = []
     for label in [1] if proba.shape[1] == 2 else range(proba.shape[1]):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import Truth
+from memefuse.classifiers.metrics import GroundTruth
 from memefuse.classifiers.statistics import LEVEL
 
 WIDEST_INTERVAL = 0.5  # With a wider interval, precision gets no point estimate.
@@ -21,7 +21,7 @@ def harmless_weight(y: Integers, prevalence: float) -> float:
 
 
 def precision_at(
-    prevalence: float, truth: Truth, caught: Any, false_alarms: Any, times: float = 1
+    prevalence: float, truth: GroundTruth, caught: Any, false_alarms: Any, times: float = 1
 ) -> tuple[Floats, Floats, Floats]:
     """The precision at a prevalence, and both ends of its 95% interval.
 
@@ -44,7 +44,7 @@ def precision_at(
     return value, low, high
 
 
-def threshold_figures(prevalence: float, truth: Truth, predicted: Integers) -> dict[str, Any]:
+def threshold_figures(prevalence: float, truth: GroundTruth, predicted: Integers) -> dict[str, Any]:
     """Precision, recall and FPR of `predicted` at a prevalence. `truth` has both classes.
 
     `precision` is None if `precision_interval` is too wide for a point estimate.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import Answers, Truth
+from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.statistics import FEWEST_GROUPS, MANY_MEMES, group_counts, wilson
 
@@ -21,7 +21,9 @@ RESAMPLES, FEWER_RESAMPLES = 1000, 200
 Figure = dict[str, Any]
 
 
-def queue_figures(truth: Truth, model: Answers, prevalence: float | None) -> dict[str, Any] | None:
+def queue_figures(
+    truth: GroundTruth, model: Predictions, prevalence: float | None
+) -> dict[str, Any] | None:
     """The queue metrics as `metrics.json` holds them, or None unless there are exactly two classes.
 
     `model` holds one model's predictions. With a `prevalence`, the memes are reweighted to a queue
@@ -83,7 +85,7 @@ def _ranks(folds: Integers, scores: Floats) -> Floats:
 class _Curves:
     """Cumulative true and false positives by rank: observed, then in each bootstrap resample."""
 
-    def __init__(self, truth: Truth, ranks: Floats) -> None:
+    def __init__(self, truth: GroundTruth, ranks: Floats) -> None:
         order = np.argsort(ranks)
         ends = np.flatnonzero(np.diff(ranks[order], append=np.inf))  # No threshold splits a tie.
         resamples = RESAMPLES if len(order) <= MANY_MEMES else FEWER_RESAMPLES

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import Answers, Truth, measure
+from memefuse.classifiers.metrics import GroundTruth, Predictions, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
 LEVEL, Z_95 = 0.95, 1.959964
@@ -41,8 +41,8 @@ class Estimate:
 class Scored(NamedTuple):
     """Several variants' predictions on one dataset, with its true labels."""
 
-    truth: Truth
-    variants: Mapping[str, Answers]
+    truth: GroundTruth
+    variants: Mapping[str, Predictions]
     # For variants that average several seeds, each seed's own score.
     seeds: Mapping[str, Floats] | None = None
 
@@ -57,8 +57,8 @@ class _Draws(NamedTuple):
 
 def compare(
     metric: str,
-    truth: Truth,
-    variants: Mapping[str, Answers],
+    truth: GroundTruth,
+    variants: Mapping[str, Predictions],
     baseline: str,
     resamples: int | None = None,
     seeds: Mapping[str, Floats] | None = None,
@@ -157,7 +157,7 @@ def _mean(errors: Sequence[Floats]) -> Floats:
 
 
 def _resample(
-    metric: str, truth: Truth, variants: Mapping[str, Answers], resamples: int, seed: int
+    metric: str, truth: GroundTruth, variants: Mapping[str, Predictions], resamples: int, seed: int
 ) -> dict[str, Floats]:
     """Each variant's score in each resample for which it is defined."""
     pieces: dict[str, list[Floats]] = {name: [] for name in variants}

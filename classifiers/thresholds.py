@@ -8,7 +8,7 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.errors import HeadError
-from memefuse.classifiers.metrics import Truth, choose_threshold
+from memefuse.classifiers.metrics import GroundTruth, choose_threshold
 from memefuse.classifiers.prevalence import harmless_weight, precision_at
 from memefuse.classifiers.statistics import wilson
 
@@ -22,7 +22,7 @@ MAX_SAMPLE_FACTOR = 1e5
 
 
 @dataclass(frozen=True)
-class Wish:
+class ThresholdTarget:
     """How the user wants the threshold chosen. At most one of the first three fields may be set."""
 
     threshold: float | None = None
@@ -81,7 +81,7 @@ class Wish:
         weight = 1 if self.prevalence is None else harmless_weight(y, self.prevalence)
         return choose_threshold(y, proba, weight)
 
-    def grant(self, y: Integers, proba: Floats, groups: Integers | None = None) -> float:
+    def choose(self, y: Integers, proba: Floats, groups: Integers | None = None) -> float:
         """The threshold with the best recall at `min_precision`, or the highest at `min_recall`.
 
         At a prevalence, a few false positives decide the precision, so the lower end of its
@@ -98,7 +98,7 @@ class Wish:
         precision: Floats = caught / flagged
         recall = caught / caught[-1]
         if self.prevalence and self.min_precision:
-            counts = Truth.of(y, groups), caught, flagged - caught
+            counts = GroundTruth.of(y, groups), caught, flagged - caught
             precision = _precision_lower_bounds(self.prevalence, self.min_precision, *counts)
         precision[flagged < (FEWEST_FLAGGED if self.min_precision else 0)] = 0
         meets = (precision >= (self.min_precision or 0)) & (recall >= (self.min_recall or 0))
@@ -112,11 +112,13 @@ class Wish:
         # Half way to the next score, so that rounding moves no meme across it.
         return float(np.append(scores, 0)[best : best + 2].mean())
 
-    def cautions(self, y: Integers, proba: Floats, groups: Integers | None = None) -> Iterator[str]:
+    def find_warnings(
+        self, y: Integers, proba: Floats, groups: Integers | None = None
+    ) -> Iterator[str]:
         """Yield a warning if too few validation memes support the target precision or recall."""
         if (wanted := self.min_precision or self.min_recall) is None:
             return
-        flagged = proba[:, 1] >= self.grant(y, proba, groups)
+        flagged = proba[:, 1] >= self.choose(y, proba, groups)
         if self.prevalence and self.min_precision:  # The lower bound already meets the target.
             return
         hits = y[flagged] == 1 if self.min_precision else flagged[y == 1]
@@ -128,7 +130,7 @@ class Wish:
 
 
 def _precision_lower_bounds(
-    prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
+    prevalence: float, wanted: float, truth: GroundTruth, caught: Integers, false_alarms: Integers
 ) -> Floats:
     """Each threshold's lower confidence bound on precision.
 
@@ -163,7 +165,7 @@ def _precision_lower_bounds(
 
 
 def _sample_size_factor(
-    prevalence: float, wanted: float, truth: Truth, caught: Integers, false_alarms: Integers
+    prevalence: float, wanted: float, truth: GroundTruth, caught: Integers, false_alarms: Integers
 ) -> float | None:
     """The factor on the sample size at which the lower bound reaches `wanted`, if any does."""
     from scipy.optimize import brentq

@@ -59,7 +59,7 @@ class Prompts(Extractor):
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         require_one_space([self.image, self.text], signatures)
 
-    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+    def warning_for_sources(self, signatures: Mapping[str, Signature]) -> str | None:
         return unknown_space_warning(signatures)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:

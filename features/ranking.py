@@ -43,8 +43,10 @@ class Ranking(ZeroShot):
     def sources(self) -> dict[str, str]:
         return {**super().sources(), "toxicity": f"{self.toxicity}.logits"}
 
-    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
-        return super().doubt_sources({name: signatures[name] for name in (self.image, self.text)})
+    def warning_for_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        return super().warning_for_sources(
+            {name: signatures[name] for name in (self.image, self.text)}
+        )
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         prompts = super().load(device, sequences)

@@ -48,7 +48,7 @@ class VisualBert(TextEncoder):
     def sources(self) -> dict[str, str]:
         return {**super().sources(), "regions": f"{self.regions}.features"}
 
-    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+    def warning_for_sources(self, signatures: Mapping[str, Signature]) -> str | None:
         kind, weights = (signatures[self.regions][key] for key in ("extractor", "weights"))
         given = f"{kind}:{weights.removeprefix('import:').partition('@')[0]}"
         if self.detector in (kind, given) or kind == "imported":  # An import names no detector.

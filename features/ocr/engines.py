@@ -57,7 +57,7 @@ class Ocr(Extractor):
     revision: None = None
     size: int = Field(default=512, ge=THINNEST, le=2048)
 
-    def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
+    def warning_for_outputs(self, read: Callable[[str], Any]) -> str | None:
         texts = list(read("text"))
         return (
             NO_WORDS.format(texts.count(""), len(texts))

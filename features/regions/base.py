@@ -68,7 +68,13 @@ def region_columns(batch: Sequence[Regions]) -> Columns:
 
 
 class RegionSource(Extractor):
-    """Base class of extractors that give region features, as the columns of `region_columns`."""
+    """Base class of extractors that give a picture's regions.
+
+    The columns are `features` (count, width), `boxes` (count, 4), `classes` and `scores` (count,),
+    `count`, the picture's `size`, and `pooled` (width,). A box is left, top, right and bottom, in
+    pixels. `pooled` is the mean of `features`, or zeros if nothing was found, and is what a head
+    gets for the stage's name.
+    """
 
     reads = ("image",)
     vectors = ("pooled",)

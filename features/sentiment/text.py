@@ -51,7 +51,7 @@ class TextSentiment(FittedSentiment, TextReader):
     def identify(self, digest: Callable[[Path], str]) -> str | None:
         return super().identify(digest) if self._is_adapter else None
 
-    def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
+    def warning_for_outputs(self, read: Callable[[str], Any]) -> str | None:
         own = self.language or (self._description().language if self._is_adapter else "en")
         found = count_languages(read("language"))
         if own == ANY_LANGUAGE or 2 * found[own] >= found.total():

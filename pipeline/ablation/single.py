@@ -179,7 +179,7 @@ def ablate_one(
     if not any(trial.name == baseline and trial.outcome for trial in trials):
         notes.append(f"The baseline “{baseline}” did not run, so “{first}” stands in its place.")
         baseline = first
-    warnings = [*dict.fromkeys([*_cautions(trials, design), *warnings])]
+    warnings = [*dict.fromkeys([*_find_warnings(trials, design), *warnings])]
     for warning in warnings:
         log.warning("%s", warning)
     if failed := len(cached.failures):
@@ -270,7 +270,7 @@ def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
     return metric, []
 
 
-def _cautions(trials: Sequence[Trial], design: Design) -> Iterator[str]:
+def _find_warnings(trials: Sequence[Trial], design: Design) -> Iterator[str]:
     yield from find_design_warnings(design)
     for trial in trials:
         if trial.head and trial.outcome:

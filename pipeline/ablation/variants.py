@@ -14,7 +14,7 @@ from memefuse.pipeline.options import split_names
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.lookup import blank_head, head_name
 from memefuse.pipeline.recipes.plugins import without_folder
-from memefuse.pipeline.stages.plan import can_have
+from memefuse.pipeline.stages.plan import has_modality
 
 MAJORITY = "majority class"
 ALL = "all features"
@@ -65,7 +65,7 @@ def add_modalities(
 ) -> tuple[dict[str, Variant], list[str]]:
     """The variants plus an image-only and a text-only baseline, and those baselines' names."""
     variants, names = dict(variants), []
-    for part in (part for part in ("image", "text") if can_have(dataset, recipe, part)):
+    for part in (part for part in ("image", "text") if has_modality(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
         if readers:
             features = [part if part in readers else readers[0]]

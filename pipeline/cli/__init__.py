@@ -61,7 +61,8 @@ class _Commands(click.Group):
 def memefuse() -> None:
     """Detect hateful memes: run heavy models once, then train cheap heads on the cache.
 
-    DATA is a dataset folder or a manifest file. Without it, the synthetic demo is used.
+    DATA is a dataset folder, a manifest, an archive or a .toml file. To try the commands on sample
+    memes, start with `memefuse demo`.
     """
 
 

@@ -50,7 +50,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
             _join(address)
         else:
             log.info("starting Ray on this machine")
-            with patch.dict(os.environ, keep_to_itself(Path(home))):
+            with patch.dict(os.environ, local_only_environment(Path(home))):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -61,7 +61,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
         yield variables
 
 
-def keep_to_itself(home: Path) -> dict[str, str]:
+def local_only_environment(home: Path) -> dict[str, str]:
     """Environment variables that stop a local head node from contacting other hosts."""
     # Even with usage reporting off, Ray queries the cloud providers' metadata addresses, unless its
     # home folder holds this file.

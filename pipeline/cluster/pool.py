@@ -23,7 +23,7 @@ RESTARTS = 3  # Per actor. Its job is retried after each restart.
 WAIT_NOTICE_SECONDS = 300  # How long to wait for a result before logging a notice.
 
 
-class Shares(NamedTuple):
+class Allocation(NamedTuple):
     """The number of actors, and the CPUs and GPUs that each reserves."""
 
     actors: int
@@ -31,7 +31,7 @@ class Shares(NamedTuple):
     gpus: float
 
 
-def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: bool) -> Shares:
+def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: bool) -> Allocation:
     """Allocate one actor per GPU, or else as many as fit with the smallest node's CPU count."""
     nodes = [node for node in nodes if node.get("CPU")]
     if not nodes:
@@ -42,7 +42,7 @@ def divide(nodes: Iterable[dict[str, float]], workers: int | None, use_gpus: boo
     slots = slots or [least for node in nodes for _ in range(int(node["CPU"] // least))]
     actors = workers or len(slots)
     sharing = math.ceil(actors / len(slots))
-    return Shares(
+    return Allocation(
         actors, _round_for_ray(min(slots) / sharing), _round_for_ray(bool(with_gpus) / sharing)
     )
 
@@ -64,7 +64,7 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def shares(self, use_gpus: bool) -> Shares:
+    def shares(self, use_gpus: bool) -> Allocation:
         if self._variables is None:
             self._variables = self._stack.enter_context(connected(self._options.ray))
         import ray
@@ -73,7 +73,7 @@ class Cluster:
         return divide(nodes, self._options.workers, use_gpus and self._options.device != "cpu")
 
     def map(
-        self, build: Callable[[], Callable[[Job], Result]], jobs: Iterable[Job], shares: Shares
+        self, build: Callable[[], Callable[[Job], Result]], jobs: Iterable[Job], shares: Allocation
     ) -> Generator[tuple[int, Result], None, None]:
         """Yield each job's index and result as it finishes. A job may be run more than once."""
         import ray

@@ -26,7 +26,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     """Set each row's picture. If none can be found, the dataset is read as text only."""
     folder = expand(images).resolve() if images else None
     if folder and not folder.is_dir():
-        archives.refuse_solid(folder)
+        archives.refuse_solid_archive(folder)
         if not (tree := tree.opened()).entries(folder):
             raise InputError(
                 f"no folder {folder}. Give --images the pictures' folder, or their archive."

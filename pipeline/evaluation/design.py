@@ -11,7 +11,7 @@ from memefuse.cache import digest_json
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import grouped_folds, hold_out
-from memefuse.classifiers.metrics import Truth
+from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
@@ -140,8 +140,8 @@ class Design:
         memes = enumerate(self.dataset.memes)
         return [(m.id, said.get(row)) for row, m in memes if m.split in self.scored_splits]
 
-    def truth_of(self, rows: Integers) -> Truth:
-        return Truth(self.y[rows], self.groups[rows], 0 * rows)
+    def truth_of(self, rows: Integers) -> GroundTruth:
+        return GroundTruth(self.y[rows], self.groups[rows], 0 * rows)
 
     @cached_property
     def memes(self) -> list[Meme]:
@@ -163,7 +163,7 @@ class Design:
         return self.targets[self.labelled]
 
     @cached_property
-    def truth(self) -> Truth:
+    def truth(self) -> GroundTruth:
         """The label, group and fold of each scored row."""
         folds = np.repeat(range(len(self.rounds)), [len(each.target) for each in self.rounds])
         return replace(self.truth_of(self.scored), folds=folds[self.labelled])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
-from memefuse.classifiers.base import Bench
+from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
 from memefuse.features import ModelError
 from memefuse.features.text_encoder import TextEncoder
@@ -21,7 +21,7 @@ from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
-from memefuse.pipeline.stages.plan import can_have
+from memefuse.pipeline.stages.plan import has_modality
 from memefuse.pipeline.stages.stage import Stage, open_stage
 from memefuse.pipeline.workers import show_batches
 
@@ -46,7 +46,7 @@ def choose_features(
     if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
     if head.reads_text:
-        if not can_have(dataset, recipe, "text"):
+        if not has_modality(dataset, recipe, "text"):
             raise InputError(
                 f"the {head.name} head reads each meme's text, and {dataset.path} has none. "
                 "Choose another head, or point to it with --text-column."
@@ -69,7 +69,7 @@ def choose_features(
         # So that `--features image` still means the picture alone.
         stages = {feature.stage for feature in recipe.select(names or recipe.features)}
         is_read = any(recipe.stages[stage].extractor.reads_own("text") for stage in stages)
-        if not (is_read and can_have(dataset, recipe, "text")):
+        if not (is_read and has_modality(dataset, recipe, "text")):
             head.forgo_text()
     return names
 
@@ -84,7 +84,7 @@ def load_backbones(
         for role, name in head.backbones(features).items()
     }
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
-    head.equip(Bench(device_for(head, options), loaders, show_batches))
+    head.set_context(FineTuningContext(device_for(head, options), loaders, show_batches))
     return {
         role: {"stage": s.name, "model": s.extractor.model, "weights": s.signature["weights"]}
         for role, s in stages.items()
@@ -176,8 +176,8 @@ def _open_backbone(
     if is_visual and regions:
         signature = open_stage(regions, recipe.stages[regions], root, precision).signature
         reader = stage.extractor.model_copy(update={"regions": regions})
-        if doubt := reader.doubt_sources({regions: signature}):
-            log.warning("%s: %s", name, doubt)
+        if warning := reader.doubt_sources({regions: signature}):
+            log.warning("%s: %s", name, warning)
     return stage
 
 

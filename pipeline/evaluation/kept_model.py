@@ -10,7 +10,7 @@ from memefuse.classifiers import Head, HeadError, Inputs, take
 from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.queue_metrics import queue_figures
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.inputs import FeatureBlocks
@@ -35,7 +35,11 @@ class Evaluation:
 
 
 def evaluate(
-    head: Head, design: Design, cached: CachedFeatures, folds: int | None, threshold_target: Wish
+    head: Head,
+    design: Design,
+    cached: CachedFeatures,
+    folds: int | None,
+    threshold_target: ThresholdTarget,
 ) -> Evaluation:
     """Cross-validate copies of the head if `folds` is given. Then fit and calibrate it in place."""
     parts = {role: design.on_split(role) for role in design.splits if role != "train"}
@@ -82,14 +86,14 @@ def evaluate(
     if folds and threshold_target.flags:
         wanted, default = (
             scores["cv"].outcome.calibrations_and_thresholds(folded, each)
-            for each in (threshold_target, Wish(prevalence=threshold_target.prevalence))
+            for each in (threshold_target, ThresholdTarget(prevalence=threshold_target.prevalence))
         )
         if missed := sum(a == b for a, b in zip(wanted, default, strict=True)):
             flag = threshold_target.flags[0]
             warnings.append(f"Folds with the default threshold in place of {flag}: {missed}.")
     threshold_error = None
     try:
-        warnings += threshold_target.cautions(*held_out)
+        warnings += threshold_target.find_warnings(*held_out)
     except HeadError as error:
         threshold_error = str(error)
     train_rows = rows.train if head.before_refit is head else np.concatenate([rows.train, rows.val])

@@ -22,8 +22,8 @@ from memefuse.classifiers.calibration import (
     fit_calibration,
     shift_prior,
 )
-from memefuse.classifiers.metrics import Answers, choose_threshold, decide
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.metrics import Predictions, choose_threshold, decide
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.workers import progress_bar
 
@@ -48,8 +48,8 @@ class Outcome:
     feature_weights: Floats = field(default_factory=lambda: np.zeros((0, 1)))
 
     @property
-    def answers(self) -> Answers:
-        return Answers(self.proba, self.predicted)
+    def answers(self) -> Predictions:
+        return Predictions(self.proba, self.predicted)
 
     @property
     def on_validation(self) -> Self:
@@ -58,7 +58,7 @@ class Outcome:
         return replace(self, proba=self.val_proba, predicted=self.val_predicted, thresholds=cuts)
 
     def calibrations_and_thresholds(
-        self, design: Design, threshold_target: Wish | None
+        self, design: Design, threshold_target: ThresholdTarget | None
     ) -> list[tuple[Calibration | None, float | None]]:
         """Each round's calibration and threshold: the requested one, or else the default."""
         found, val, start = [], mean_of_seeds(self.val_proba), 0
@@ -71,14 +71,16 @@ class Outcome:
                 threshold = threshold_target.default(y, calibrate(raw, calibration))
             if threshold_target and threshold_target.flags:
                 with suppress(HeadError):
-                    threshold = threshold_target.grant(
+                    threshold = threshold_target.choose(
                         y, calibrate(raw, calibration), design.groups[each.val]
                     )
             found.append((calibration, threshold))
             start += len(each.target)
         return found
 
-    def calibrated(self, design: Design, threshold_target: Wish | None = None) -> Answers:
+    def calibrated(
+        self, design: Design, threshold_target: ThresholdTarget | None = None
+    ) -> Predictions:
         """The predictions of the model that `train` saves: the calibrated mean of the seeds."""
         ends = np.cumsum([len(each.target) for each in design.rounds])
         raw, proba, predicted = np.split(mean_of_seeds(self.proba), ends[:-1]), [], []
@@ -87,13 +89,13 @@ class Outcome:
         ):
             proba.append(calibrate(part, calibration))
             predicted.append(decide(proba[-1], threshold))
-        return Answers(np.concatenate(proba)[None], np.concatenate(predicted)[None])
+        return Predictions(np.concatenate(proba)[None], np.concatenate(predicted)[None])
 
-    def answers_of(self, proba: Floats) -> Answers:
+    def answers_of(self, proba: Floats) -> Predictions:
         """These uncalibrated probabilities, with the classes that the thresholds give them."""
         binary = proba.shape[2] == 2
         decided = proba[:, :, 1] >= self.thresholds if binary else proba.argmax(2)
-        return Answers(proba, decided.astype(int))
+        return Predictions(proba, decided.astype(int))
 
     def write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}

@@ -12,9 +12,9 @@ import numpy as np
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import Answers, Truth, brier, figure, figures, measure
+from memefuse.classifiers.metrics import GroundTruth, Predictions, brier, figure, figures, measure
 from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, Scored, compare_means
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.outcome import Outcome
 
@@ -27,14 +27,14 @@ class Scores:
 
     design: Design
     outcome: Outcome
-    threshold_target: Wish | None = None
+    threshold_target: ThresholdTarget | None = None
 
     @cached_property
-    def _targets(self) -> Answers:
+    def _targets(self) -> Predictions:
         return self.outcome.calibrated(self.design, self.threshold_target)
 
     @cached_property
-    def calibrated(self) -> Answers:
+    def calibrated(self) -> Predictions:
         """The predictions for the scored memes, by the calibrated mean of the seeds."""
         return self._targets.take(self.design.labelled)
 
@@ -118,7 +118,7 @@ def find_design_warnings(design: Design) -> Iterator[str]:
         yield f"In {design.scored_on}, {few}, so no {lacking} is given, and figures may be far off."
 
 
-def _too_few(truth: Truth, classes: Sequence[str]) -> str | None:
+def _too_few(truth: GroundTruth, classes: Sequence[str]) -> str | None:
     """A phrase naming the class with too few independent groups for an interval, if any."""
     sizes = truth.groups_per_class(len(classes))
     if not sizes.any() or sizes.min() >= FEWEST_GROUPS:

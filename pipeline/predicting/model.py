@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.classifiers import Inputs
-from memefuse.classifiers.base import Bench
+from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import contribute
-from memefuse.classifiers.metrics import Truth, decide, score
+from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.media.chunks import take_chunk
 from memefuse.pipeline.data.media.decoders import stop_workers
-from memefuse.pipeline.data.media.lots import take_lot
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, split_names
@@ -96,7 +96,7 @@ def load_model(
             cannot meet the requested threshold.
     """
     threshold_target, options = (
-        Wish(threshold, min_precision, min_recall, prevalence),
+        ThresholdTarget(threshold, min_precision, min_recall, prevalence),
         options or Options(),
     )
     types = split_names(trust)
@@ -124,7 +124,7 @@ class Model:
         options: The options that it was loaded with.
     """
 
-    def __init__(self, run: SavedRun, wish: Wish, options: Options) -> None:
+    def __init__(self, run: SavedRun, wish: ThresholdTarget, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self.options = options
         self._models = Models(options.device)
@@ -141,7 +141,7 @@ class Model:
         self._head, self.prevalence = self._run.head, self._run.record.prevalence
         self._further = {name: apply_target(own, wish) for name, own in run.further.items()}
         for own, _ in [(self._run, None), *self._further.values()]:
-            own.head.equip(Bench(device_for(own.head, options)))
+            own.head.set_context(FineTuningContext(device_for(own.head, options)))
 
     @property
     def tasks(self) -> dict[str, tuple[str, ...]]:
@@ -169,7 +169,7 @@ class Model:
             return None
         found = {"used": len(held[0]), **score(*held, self.threshold)}
         if self.prevalence:
-            truth = Truth.of(held[0], self._run.validation_groups)
+            truth = GroundTruth.of(held[0], self._run.validation_groups)
             figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))
             found["at_prevalence"] = {"prevalence": self.prevalence, **figures}
         return found
@@ -254,7 +254,7 @@ class Model:
         size = FIRST_PIECE
         while True:
             with as_input_errors():
-                if not (piece := take_lot(waiting, lambda pair: pair[0].image, size)):
+                if not (piece := take_chunk(waiting, lambda pair: pair[0].image, size)):
                     return
                 scored = list(self._score([meme for meme, _ in piece], explain))
             for prediction, (_, changes) in zip(scored, piece, strict=True):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.runs.run_folder import (
     METRICS_FILE,
@@ -16,7 +16,7 @@ from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors
 log = logging.getLogger(__name__)
 
 
-def apply_target(run: SavedRun, target: Wish) -> tuple[SavedRun, float | None]:
+def apply_target(run: SavedRun, target: ThresholdTarget) -> tuple[SavedRun, float | None]:
     """The run adjusted to the requested prevalence, and the threshold to use with it."""
     target.check(len(run.record.classes))
     if target.prevalence is None or target.prevalence == run.record.prevalence:
@@ -38,14 +38,14 @@ def apply_target(run: SavedRun, target: Wish) -> tuple[SavedRun, float | None]:
     return run, target.default(*_validation(run, "--prevalence", "leave it out"))
 
 
-def _choose(run: SavedRun, target: Wish) -> float:
+def _choose(run: SavedRun, target: ThresholdTarget) -> float:
     """The requested threshold, chosen on the run's validation split unless it is a number."""
     if target.threshold is not None:
         return target.threshold
     held = *_validation(run, target.flags[0], "give --threshold"), run.validation_groups
-    for caution in target.cautions(*held):
+    for caution in target.find_warnings(*held):
         log.warning("%s", caution)
-    return target.grant(*held)
+    return target.choose(*held)
 
 
 def _validation(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:

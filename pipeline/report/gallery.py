@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from memefuse.pipeline.data.media.decoders import decode_apart
+from memefuse.pipeline.data.media.decoders import decode_in_worker
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.report.tables import Record
@@ -49,7 +49,7 @@ def make_card(name: str, text: str | None, picture: str | None, found: Record | 
 
 def _thumbnail(source: Source) -> str | None:
     try:
-        image = decode_apart(read_source(source), str(source), THUMBNAIL_SIDE)
+        image = decode_in_worker(read_source(source), str(source), THUMBNAIL_SIDE)
     except ImageError:
         return None
     return as_data_uri(image, 75)

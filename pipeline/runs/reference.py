@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from memefuse.classifiers import Block, Inputs, Sequences, Texts, Vectors, take
-from memefuse.classifiers.base import Arrays, pack_json, under, unpack_json
+from memefuse.classifiers.base import Arrays, pack_json, select_prefix, unpack_json
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Labels
 from memefuse.classifiers.memory.neighbours import pieces, unit
 from memefuse.pipeline.data import Meme
@@ -82,7 +82,9 @@ class Reference:
         arrays = load(data)
         order = unpack_json(arrays["order"])
         return cls(
-            sample={name: _unpack(under(arrays, f"sample/{name}/")) for name in order["sample"]},
+            sample={
+                name: _unpack(select_prefix(arrays, f"sample/{name}/")) for name in order["sample"]
+            },
             memes=unpack_json(arrays["memes"]),
             centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
             embeddings=arrays["places"].astype(np.float32),

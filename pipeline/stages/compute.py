@@ -14,7 +14,7 @@ from typing import Any
 from memefuse.cache import ShardWriter
 from memefuse.features import Extractor, ModelError
 from memefuse.features.base import Columns
-from memefuse.pipeline.data.media.errors import ImageError, OutOfReach, TransientError
+from memefuse.pipeline.data.media.errors import ImageError, TransientError, UnavailableFileError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.infer import Inference
 from memefuse.pipeline.stages.inputs import Item
@@ -51,7 +51,7 @@ def make_rows(
                     yield key, result
                     continue
                 work.failures[key] = str(result)
-                if isinstance(result, OutOfReach):
+                if isinstance(result, UnavailableFileError):
                     work.open_errors.append(str(result))
                 elif not isinstance(result, TransientError):
                     writing.call(writer.fail, key, str(result))

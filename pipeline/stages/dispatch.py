@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
-from memefuse.pipeline.data.media.lots import in_chunks
+from memefuse.pipeline.data.media.chunks import in_chunks
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.stages.compute import make_rows

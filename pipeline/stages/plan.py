@@ -78,7 +78,7 @@ def recipe_for(options: Options) -> Recipe:
     return recipe if options.ocr is None else recipe.with_ocr(options.ocr)
 
 
-def can_have(dataset: Dataset, recipe: Recipe, part: str) -> bool:
+def has_modality(dataset: Dataset, recipe: Recipe, part: str) -> bool:
     """Whether any meme has the part, "image" or "text". Text that OCR can read counts."""
     return dataset.has(part) or (part == "text" and bool(recipe.ocr) and dataset.has("image"))
 
@@ -117,7 +117,7 @@ def make_plan(
             extractor = recipe.stages[name].extractor
             wanted = _select_sources(recipe, name)
             for part in extractor.reads:
-                if part not in wanted and not can_have(dataset, recipe, part):
+                if part not in wanted and not has_modality(dataset, recipe, part):
                     raise _MissingModality(name, part)
             sources = {
                 part: Source(open_with_sources(feature.stage, (*readers, name)), feature.column)

@@ -9,9 +9,9 @@ from typing import Any
 
 from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import PreparePicture
+from memefuse.pipeline.data.media.chunks import in_chunks
 from memefuse.pipeline.data.media.decoders import decode_pictures, read_sizes, start_workers
 from memefuse.pipeline.data.media.errors import ImageError, TransientError
-from memefuse.pipeline.data.media.lots import in_chunks
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.stages.inputs import Item, read_upstream
 from memefuse.pipeline.stages.stage import Stage

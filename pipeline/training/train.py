@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.classifiers import Head
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
@@ -113,7 +113,7 @@ def train(
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
-    threshold_target = Wish(threshold, min_precision, min_recall, prevalence)
+    threshold_target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     for own in by_task.values():
         threshold_target.check(len(own[0].classes))
     for each in datasets:

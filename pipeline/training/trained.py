@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.kept_model import Evaluation
 from memefuse.pipeline.evaluation.tasks import UNNAMED
@@ -38,7 +38,7 @@ class TrainedModel:
     design: Design
     cached: CachedFeatures
     evaluation: Evaluation
-    threshold_target: Wish
+    threshold_target: ThresholdTarget
     facts: Mapping[str, Any]  # `head`, and the entries of `run.json` that are not in the metrics.
 
     @cached_property

@@ -11,7 +11,7 @@ from memefuse.classifiers import HEADS, HeadError, Vectors, take
 from memefuse.classifiers.calibration import calibrate, fit_calibration
 from memefuse.classifiers.contributions import contribute
 from memefuse.classifiers.metrics import score
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 
 
 def binary(proba):
@@ -56,15 +56,15 @@ def test_a_wish_gets_the_best_threshold_that_meets_it(rows, wanted):
     flagged = (np.array(proba) >= cuts[:, None]).sum(1)
     precision, recall = precision[:-1] * (flagged >= 5), recall[:-1]
 
-    def granted(**wish):
-        return score(y, binary(proba), Wish(**wish).grant(y, binary(proba)))
+    def scores_at(**target):
+        return score(y, binary(proba), ThresholdTarget(**target).choose(y, binary(proba)))
 
-    assert granted(min_recall=wanted)["recall"] == pytest.approx(recall[recall >= wanted].min())
+    assert scores_at(min_recall=wanted)["recall"] == pytest.approx(recall[recall >= wanted].min())
     if precision.max() < wanted:
         with pytest.raises(HeadError, match="the best precision is"):
-            granted(min_precision=wanted)
+            scores_at(min_precision=wanted)
     else:
-        got = granted(min_precision=wanted)
+        got = scores_at(min_precision=wanted)
         assert got["precision"] >= wanted
         assert got["recall"] == pytest.approx(recall[precision >= wanted].max())
 

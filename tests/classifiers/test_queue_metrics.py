@@ -10,10 +10,10 @@ from sklearn.metrics import f1_score, roc_curve
 
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
-from memefuse.classifiers.metrics import Answers, Truth
+from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.queue_metrics import queue_figures
-from memefuse.classifiers.thresholds import Wish
+from memefuse.classifiers.thresholds import ThresholdTarget
 
 GAP = 2
 
@@ -26,8 +26,8 @@ def draw(memes, seed=0, gap=GAP):
 
 
 def figures(y, proba, prevalence=None, truth=None):
-    answers = Answers(proba[None], proba.argmax(1)[None])
-    return queue_figures(truth or Truth.of(y), answers, prevalence)
+    answers = Predictions(proba[None], proba.argmax(1)[None])
+    return queue_figures(truth or GroundTruth.of(y), answers, prevalence)
 
 
 def values(queue):
@@ -74,7 +74,7 @@ def test_too_few_memes_give_no_figure_and_say_how_many_would():
 def test_copies_are_no_further_evidence():
     y, proba = draw(200)
     rows = np.repeat(range(200), 5)
-    copied = figures(y[rows], proba[rows], truth=Truth.of(y[rows], rows))["recall_at_fpr"]
+    copied = figures(y[rows], proba[rows], truth=GroundTruth.of(y[rows], rows))["recall_at_fpr"]
     assert copied == figures(y, proba)["recall_at_fpr"] | {"0.05": copied["0.05"]}
     once = figures(y, proba)["recall_at_fpr"]["0.05"]
     assert copied["0.05"]["interval"] == pytest.approx(once["interval"], abs=0.03)
@@ -82,7 +82,7 @@ def test_copies_are_no_further_evidence():
 
 def test_each_fold_is_ranked_by_itself():
     y, proba = draw(800)
-    truth = Truth(y, np.arange(800), np.arange(800) // 400)
+    truth = GroundTruth(y, np.arange(800), np.arange(800) // 400)
     timid = np.vstack([proba[:400], calibrate(proba[400:], {"scale": 1, "shift": -9})])
     assert values(figures(y, timid, truth=truth)) == values(figures(y, proba, truth=truth))
 
@@ -99,13 +99,15 @@ def test_the_default_threshold_has_the_best_f1_of_the_reweighted_memes():
     def f1(cut):
         return f1_score(y, proba[:, 1] >= cut, average="macro", sample_weight=np.where(y, 1, 19))
 
-    assert f1(Wish(prevalence=0.05).default(y, proba)) == pytest.approx(max(map(f1, proba[:, 1])))
+    assert f1(ThresholdTarget(prevalence=0.05).default(y, proba)) == pytest.approx(
+        max(map(f1, proba[:, 1]))
+    )
 
 
 def test_a_promised_precision_holds_at_the_prevalence():
     precisions = []
     for seed in range(60):
-        cut = Wish(min_precision=0.15, prevalence=0.01).grant(*draw(2000, seed))
+        cut = ThresholdTarget(min_precision=0.15, prevalence=0.01).choose(*draw(2000, seed))
         caught, false_alarms = norm.sf(np.log(cut / (1 - cut)) - np.array([GAP, 0])) * [1, 99]
         precisions.append(caught / (caught + false_alarms))
     assert np.mean(np.array(precisions) >= 0.15) >= 0.95
@@ -113,18 +115,18 @@ def test_a_promised_precision_holds_at_the_prevalence():
 
 
 def test_no_false_alarm_among_a_hundred_promises_little_and_the_number_asked_for_would_do():
-    wish, (y, proba) = Wish(min_precision=0.9, prevalence=0.01), draw(200, gap=20)
-    assert threshold_figures(0.01, Truth.of(y), y)["precision"] is None
+    target, (y, proba) = ThresholdTarget(min_precision=0.9, prevalence=0.01), draw(200, gap=20)
+    assert threshold_figures(0.01, GroundTruth.of(y), y)["precision"] is None
     with pytest.raises(HeadError, match="too few to say") as refusal:
-        wish.grant(y, proba)
+        target.choose(y, proba)
     needed = int(re.search(r"at least ([\d,]+) harmless", str(refusal.value))[1].replace(",", ""))
     y, proba = draw(2 * needed, gap=20)
-    assert ((proba[:, 1] >= wish.grant(y, proba)) == y).all()
+    assert ((proba[:, 1] >= target.choose(y, proba)) == y).all()
     for fewer in ((y[:-20], proba[:-20]), (y, proba, np.arange(len(y)) // 4)):
         with pytest.raises(HeadError, match="too few to say"):
-            wish.grant(*fewer)
+            target.choose(*fewer)
 
 
 def test_a_model_that_is_too_weak_is_not_blamed_on_the_number_of_memes():
     with pytest.raises(HeadError, match="no threshold gives that"):
-        Wish(min_precision=0.5, prevalence=0.05).grant(*draw(2000, gap=-1))
+        ThresholdTarget(min_precision=0.5, prevalence=0.05).choose(*draw(2000, gap=-1))

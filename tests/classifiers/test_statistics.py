@@ -8,14 +8,14 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_score, roc_auc_score
 
-from memefuse.classifiers.metrics import METRIC_TITLES, Answers, Truth, measure
+from memefuse.classifiers.metrics import METRIC_TITLES, GroundTruth, Predictions, measure
 from memefuse.classifiers.statistics import compare
 
 from helpers import ROOT
 
 
 def truth_of(y, groups=None, folds=None):
-    return Truth(
+    return GroundTruth(
         y, np.arange(len(y)) if groups is None else groups, 0 * y if folds is None else folds
     )
 
@@ -23,7 +23,7 @@ def truth_of(y, groups=None, folds=None):
 def answers_of(margins):
     """From (seeds, memes) of a binary task."""
     proba = softmax(np.stack([0 * margins, margins], -1), -1)
-    return Answers(proba, proba.argmax(2))
+    return Predictions(proba, proba.argmax(2))
 
 
 @pytest.mark.parametrize("metric", METRIC_TITLES)
@@ -34,7 +34,7 @@ def test_a_resample_scores_as_its_rows_would(metric, classes):
     proba = softmax(
         random.integers(3, size=(2, 80, classes)) + np.eye(classes)[y], -1
     )  # With ties.
-    found = measure(metric, truth_of(y), Answers(proba, proba.argmax(2)), counts.astype(float))
+    found = measure(metric, truth_of(y), Predictions(proba, proba.argmax(2)), counts.astype(float))
     for seed, resample in np.ndindex(2, 3):
         rows = np.repeat(np.arange(80), counts[:, resample])
         assert found[seed, resample] == pytest.approx(

@@ -19,7 +19,7 @@ from memefuse.classifiers import (
     load_head,
     take,
 )
-from memefuse.classifiers.base import Bench
+from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.neural import loop, pretrained
 from memefuse.classifiers.neural.networks import MuteFusion, first_token
@@ -71,9 +71,11 @@ def new_head(models):
 
     def make(name, start=None, **settings):
         start = start or (visual if name == "visualbert" else bert)
-        bench = Bench(backbones={"encoder": loader(start), "caption_encoder": loader(bert)})
+        context = FineTuningContext(
+            backbones={"encoder": loader(start), "caption_encoder": loader(bert)}
+        )
         quick = QUICK.get(name, {"epochs": 6, "learning_rate": 0.01})
-        return HEADS[name](**{"seeds": 1, **quick, **settings}).equip(bench)
+        return HEADS[name](**{"seeds": 1, **quick, **settings}).set_context(context)
 
     return make
 

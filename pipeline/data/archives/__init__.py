@@ -14,7 +14,7 @@ __all__ = [
     "ArchiveError",
     "is_archive_name",
     "list_members",
-    "refuse_solid",
+    "refuse_solid_archive",
     "stem",
 ]
 
@@ -53,7 +53,7 @@ def list_members(path: Path) -> dict[str, Packed]:
     return members
 
 
-def refuse_solid(path: Path) -> None:
+def refuse_solid_archive(path: Path) -> None:
     if path.name.lower().endswith(SOLID_SUFFIXES):
         raise InputError(
             f"{path} is compressed as a whole, so its pictures cannot be read in place. "

@@ -49,7 +49,7 @@ def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
 
 def _find_form(path: Path, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
     if path.is_file():
-        archives.refuse_solid(path)
+        archives.refuse_solid_archive(path)
         if archives.is_archive_name(path.name):
             return _find_form_in_archives(Tree(path, opens_archives=True), chosen)
     files = TableFiles(Tree(path if path.is_dir() else path.parent), chosen)

@@ -46,7 +46,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
         pictures = [picture for picture in pictures if picture in kept]
     if not pictures:
         for other in others:
-            archives.refuse_solid(other)
+            archives.refuse_solid_archive(other)
         raise InputError(
             f"{path} holds no manifest and no pictures. Add a file ending in {listing(SUFFIXES)}."
         )

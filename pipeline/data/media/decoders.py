@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from memefuse.pipeline.data.media import worker as workers
+from memefuse.pipeline.data.media.chunks import in_chunks
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, read_size
-from memefuse.pipeline.data.media.lots import in_chunks
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.media.source import Source, fetch, read_source
 from memefuse.pipeline.data.media.worker import Job, Worker
@@ -60,8 +60,8 @@ def scan(
         return zip(chunk, _run_with_size_limit(partial(_scan, job), chunk), strict=True)
 
     start_workers(math.ceil(length_hint(sources) / PER_SCAN))
-    lots = in_chunks(map(fetch, sources), lambda source: source, PER_SCAN, BYTES_PER_SCAN)
-    for results in map_ahead(ask, lots):
+    chunks = in_chunks(map(fetch, sources), lambda source: source, PER_SCAN, BYTES_PER_SCAN)
+    for results in map_ahead(ask, chunks):
         yield from results
 
 
@@ -70,7 +70,7 @@ def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError
     return _run_in_worker(_size, pictures)
 
 
-def decode_apart(data: bytes, name: str, side: int | None = None) -> Image.Image:
+def decode_in_worker(data: bytes, name: str, side: int | None = None) -> Image.Image:
     """Run `decode_image` in a worker. With `side`, shrink the result to fit that square."""
     shrink = partial(_shrink, side) if side else None
     result: Image.Image | ImageError = decode_pictures([Picture.from_bytes(data, name)], shrink)[0]

@@ -13,5 +13,5 @@ class TransientError(ImageError):
     """A failure that may be due to the machine and not the picture, so it is never cached."""
 
 
-class OutOfReach(TransientError):
+class UnavailableFileError(TransientError):
     """The file was hashed, and now cannot be opened."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from memefuse.cache.keys import digest_bytes, digest_file
-from memefuse.pipeline.data.media.errors import OutOfReach, TransientError
+from memefuse.pipeline.data.media.errors import TransientError, UnavailableFileError
 from memefuse.pipeline.data.media.source import InMemory, Source, cannot_read, check_source
 
 
@@ -29,7 +29,7 @@ class Picture:
         try:
             data = self.source.read_bytes()
         except OSError as error:
-            raise OutOfReach(cannot_read(self.name, error)) from error
+            raise UnavailableFileError(cannot_read(self.name, error)) from error
         if digest_bytes(data) != self.digest:
             raise TransientError(f"{self.name} changed during the run")
         return data

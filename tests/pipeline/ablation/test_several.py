@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from memefuse.classifiers import HEADS
-from memefuse.classifiers.metrics import Answers, Truth
+from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.statistics import Scored, compare, compare_means
 from memefuse.pipeline import import_features, read_dataset
 
@@ -102,7 +102,7 @@ def test_the_interval_of_a_mean_covers_it_and_is_paired():
         y = np.arange(count) % 2
         score = random.normal(size=count) + gap * y
         proba = np.stack([-score, score], 1)[None]
-        return Scored(Truth.of(y), {n: Answers(proba, y[None]) for n in ("a", "twin")})
+        return Scored(GroundTruth.of(y), {n: Predictions(proba, y[None]) for n in ("a", "twin")})
 
     for _ in range(60):  # The true AUROCs are 0.5 and 0.760.
         parts = [dataset(60, 0), dataset(200, 1)]

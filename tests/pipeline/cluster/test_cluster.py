@@ -13,8 +13,8 @@ import pytest
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
-from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, keep_to_itself
-from memefuse.pipeline.cluster.pool import Cluster, Shares, divide
+from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, local_only_environment
+from memefuse.pipeline.cluster.pool import Allocation, Cluster, divide
 
 from helpers import MEMEFUSE, ROOT, Result, make_dataset, read_csv, run_python
 from own_code import ESTIMATOR, EXTRACTOR, HEAD
@@ -51,13 +51,13 @@ STREAMED = """
 import sys
 from pathlib import Path
 from memefuse.pipeline import Options, extract, read_dataset
-from memefuse.pipeline.data.media import lots
+from memefuse.pipeline.data.media import chunks
 
 tests, data, recipe = sys.argv[1:]
 sys.path.append(tests)
 from packed import Cell, pack
 
-lots.LOT_BYTES = 1000
+chunks.CHUNK_BYTES = 1000
 dataset = pack(read_dataset(data), Path("pictures.bin").absolute(), Cell)
 options = Options(recipe=recipe, cache="shared", workers=2)
 print(extract(dataset, ["image"], options=options)["image"].computed)
@@ -68,7 +68,11 @@ print(extract(dataset, ["image"], options=options)["image"].computed)
 def cluster(tmp_path_factory):
     """Its address, the environment in which to join it, and the process above all of its own."""
     settings = {**ON_LOOPBACK, **PRIVATE, "RAY_AUTH_MODE": "token"}
-    environment = {**os.environ, **keep_to_itself(tmp_path_factory.mktemp("home")), **settings}
+    environment = {
+        **os.environ,
+        **local_only_environment(tmp_path_factory.mktemp("home")),
+        **settings,
+    }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", TWO_NODES], env=environment, **pipes) as nodes:
         address = nodes.stdout.readline().strip()
@@ -171,11 +175,11 @@ def test_workers_on_this_machine_run_apart_and_only_on_loopback():
 @pytest.mark.parametrize(
     ("nodes", "workers", "expected"),
     [
-        ([{"CPU": 8}], 4, Shares(4, 2, 0)),
-        ([{"CPU": 2}], 3, Shares(3, 0.666, 0)),
-        ([{"memory": 1}, {"CPU": 8}, {"CPU": 4}], None, Shares(3, 4, 0)),
-        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 16, "GPU": 1}], None, Shares(5, 8, 1)),
-        ([{"CPU": 16, "GPU": 2}], 4, Shares(4, 4, 0.5)),
+        ([{"CPU": 8}], 4, Allocation(4, 2, 0)),
+        ([{"CPU": 2}], 3, Allocation(3, 0.666, 0)),
+        ([{"memory": 1}, {"CPU": 8}, {"CPU": 4}], None, Allocation(3, 4, 0)),
+        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 16, "GPU": 1}], None, Allocation(5, 8, 1)),
+        ([{"CPU": 16, "GPU": 2}], 4, Allocation(4, 4, 0.5)),
     ],
 )
 def test_actors_fill_the_gpus_or_else_the_nodes(nodes, workers, expected):
@@ -188,7 +192,7 @@ def test_a_worker_that_lacks_the_pictures_stops_the_run(features, data, monkeypa
         data.rename("unmounted")
         yield from enumerate(map(build(), jobs))
 
-    monkeypatch.setattr(Cluster, "shares", lambda self, use_gpus: Shares(2, 1, 0))
+    monkeypatch.setattr(Cluster, "shares", lambda self, use_gpus: Allocation(2, 1, 0))
     monkeypatch.setattr(Cluster, "map", elsewhere)
     assert "Every node needs the pictures" in features("--workers", 2).error
 

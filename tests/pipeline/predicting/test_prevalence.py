@@ -85,12 +85,12 @@ def test_the_saved_head_and_its_explanations_are_at_the_prevalence(train):
 
 
 def test_a_precision_that_the_memes_cannot_show_is_not_promised(train, cli, table):
-    wish = ["--min-precision", 0.8]
-    assert "too few to say" in train(*wish, "--prevalence", 0.01).error
+    target = ["--min-precision", 0.8]
+    assert "too few to say" in train(*target, "--prevalence", 0.01).error
     assert json.loads(Path("run/metrics.json").read_text())["threshold_by"] is None
-    assert "too few to say" in cli("predict", "run", table, *wish).error
+    assert "too few to say" in cli("predict", "run", table, *target).error
     default = load_model("run").threshold
-    assert train(*wish).code == 0
+    assert train(*target).code == 0
     result = cli("predict", "run", table, "--prevalence", 0.01)
     assert result.code == 0 and "default one, and not by the run's --min-precision" in result.err
     assert load_model("run", prevalence=0.01).threshold == pytest.approx(default)

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from memefuse.pipeline.data.media import decoders, worker
-from memefuse.pipeline.data.media.decoders import decode_apart, decode_pictures
-from memefuse.pipeline.data.media.errors import ImageError, OutOfReach, TransientError
+from memefuse.pipeline.data.media.decoders import decode_in_worker, decode_pictures
+from memefuse.pipeline.data.media.errors import ImageError, TransientError, UnavailableFileError
 from memefuse.pipeline.data.media.loader import FORMATS
 from memefuse.pipeline.data.media.picture import Picture
 
@@ -24,7 +24,7 @@ def encode(image, format="PNG", **options):
 
 
 def colour(data, place=(0, 0)):
-    image = decode_apart(data, "meme.jpg")
+    image = decode_in_worker(data, "meme.jpg")
     assert image.mode == "RGB"
     return pytest.approx(image.getpixel(place), abs=6)
 
@@ -45,7 +45,7 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn clockwise to view.
     data = encode(stored, "JPEG", exif=exif)
-    assert decode_apart(data, "meme.jpg").size == (32, 64)
+    assert decode_in_worker(data, "meme.jpg").size == (32, 64)
     assert (colour(data, (16, 4)), colour(data, (16, 60))) == (BLUE, RED)
 
 
@@ -84,14 +84,14 @@ def test_a_picture_gives_only_the_bytes_that_it_was_hashed_with(tmp_path):
     [changed] = decode_pictures([picture])
     assert (type(changed), str(changed)) == (TransientError, f"{path} changed during the run")
     path.unlink()
-    assert type(decode_pictures([picture])[0]) is OutOfReach
+    assert type(decode_pictures([picture])[0]) is UnavailableFileError
 
 
 @pytest.mark.parametrize("forks", sorted({False, worker.FORKS}))
 def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
     monkeypatch.setattr(worker, "FORKS", forks)
     decoders.stop_workers()
-    assert decode_apart(noisy_jpeg()[:-300], "meme.jpg", side=10).width <= 10
+    assert decode_in_worker(noisy_jpeg()[:-300], "meme.jpg", side=10).width <= 10
     assert "meme.jpg is slightly truncated" in caplog.text
     first, second = worker.Worker(), worker.Worker()  # The second must not hold the first's input.
     first.process.stdin.close()
@@ -108,12 +108,12 @@ def test_an_animation_is_its_first_frame(format):
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 60_000), (60_000, 1)])
 def test_a_dot_and_a_strip_keep_their_size(size):
-    assert decode_apart(encode(Image.new("RGB", size, RED)), "meme.jpg").size == size
+    assert decode_in_worker(encode(Image.new("RGB", size, RED)), "meme.jpg").size == size
 
 
 def test_a_slightly_truncated_jpeg_is_used_with_a_warning(caplog):
     data = noisy_jpeg()
-    whole, cut = (np.asarray(decode_apart(part, "meme.jpg")) for part in (data, data[:-300]))
+    whole, cut = (np.asarray(decode_in_worker(part, "meme.jpg")) for part in (data, data[:-300]))
     np.testing.assert_equal(cut[:280], whole[:280])
     assert "meme.jpg is slightly truncated" in caplog.text
 
@@ -131,4 +131,4 @@ def test_a_slightly_truncated_jpeg_is_used_with_a_warning(caplog):
 )
 def test_a_broken_image_has_a_reason(data, reason):
     with pytest.raises(ImageError, match=reason):
-        decode_apart(data, "meme.jpg")
+        decode_in_worker(data, "meme.jpg")

@@ -22,7 +22,7 @@ from memefuse.pipeline import (
     read_dataset,
     train,
 )
-from memefuse.pipeline.data.media import decoders, lots
+from memefuse.pipeline.data.media import chunks, decoders
 from memefuse.pipeline.data.media.checking import check_pictures
 from memefuse.pipeline.data.media.source import InMemory
 from memefuse.pipeline.workers import WORKERS
@@ -54,7 +54,7 @@ def passes(reads):
 
 @every_kind
 def test_the_same_bytes_have_the_same_rows(kind, data, box, recipe, options, monkeypatch):
-    monkeypatch.setattr(lots, "LOT_BYTES", 3000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
     stages, loose = ["image", "regions"], read_dataset(data)
     export(pack(loose, box, kind), "packed.npz", stages, options=options)
     assert [each.cached for each in extract(loose, stages, options=options).values()] == [72, 72]
@@ -97,7 +97,7 @@ def test_a_cached_run_reads_no_picture_until_the_container_changes(
 def test_memory_does_not_grow_with_a_streamed_dataset(stage, data, box, options, monkeypatch):
     each, loose = 2**17, read_dataset(data)
     extract(loose, [stage], options=options)  # So that all is imported.
-    monkeypatch.setattr(lots, "LOT_BYTES", each)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", each)
     monkeypatch.setattr(decoders, "BYTES_PER_SCAN", each)
     memes = []
     for number in range(count := 200 + 40 * WORKERS):

@@ -7,19 +7,19 @@ from typing import TypeVar
 
 from memefuse.pipeline.data.media.source import InMemory, Source
 
-LOT_BYTES = 64 * 2**20
+CHUNK_BYTES = 64 * 2**20
 
 Item = TypeVar("Item")
 
 
-def take_lot(
+def take_chunk(
     items: Iterator[Item],
     source_of: Callable[[Item], Source | None],
     most: int,
     most_bytes: int | None = None,
 ) -> list[Item]:
     """The next `most` items, or fewer once their in-memory pictures reach `most_bytes`."""
-    chunk, room = [], most_bytes or LOT_BYTES
+    chunk, room = [], most_bytes or CHUNK_BYTES
     for item in islice(items, most):
         chunk.append(item)
         room -= source.size if isinstance(source := source_of(item), InMemory) else 0
@@ -34,4 +34,4 @@ def in_chunks(
     most: int,
     most_bytes: int | None = None,
 ) -> Iterator[list[Item]]:
-    return iter(partial(take_lot, iter(items), source_of, most, most_bytes), [])
+    return iter(partial(take_chunk, iter(items), source_of, most, most_bytes), [])
