@@ -193,7 +193,7 @@ class Head(BaseModel, ABC):
         return None
 
     @property
-    def find_warnings(self) -> list[str]:
+    def cautions(self) -> list[str]:
         """Warnings for the user that arose in training."""
         return []
 

@@ -88,7 +88,7 @@ class FewLabelsHead(Head):
         return self._before_refit or self
 
     @property
-    def find_warnings(self) -> list[str]:
+    def cautions(self) -> list[str]:
         if self._facts.get("has_prior", True):
             return []
         return [f"The model did not start from a ranking. That takes {RANKING}, and two classes."]
