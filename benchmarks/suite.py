@@ -1,4 +1,4 @@
-"""The README's table and transfer matrix: `make bench NAME=suite DATA=FOLDER`.
+"""The cross-validated scores and the transfer matrix: `make bench NAME=suite DATA=FOLDER`.
 
 FOLDER holds a folder, or a `.toml` file, for each dataset. No test split is read.
 """

@@ -1,4 +1,4 @@
-"""memefuse's Python API: the command line's operations as functions. See docs/python.md."""
+"""memefuse's Python API: the command line's operations as functions. See docs/reference/api.md."""
 
 from memefuse.pipeline.ablation.ablate import Ablation, ablate
 from memefuse.pipeline.auditing import audit

@@ -50,6 +50,7 @@ def in_pieces(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
 def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
     """A bar on stderr with rate and time left. In a log file it is redrawn seldom."""
     interval = 0.2 if sys.stderr.isatty() else 10
+    options.setdefault("disable", total == 0)
     return tqdm(desc=name, total=total, unit=unit, mininterval=interval, smoothing=0.05, **options)
 
 
