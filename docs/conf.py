@@ -17,6 +17,7 @@ extensions = [
 include_patterns = ["*.md", "docs/**.md", "features/*/shipped/README.md"]
 external_toc_path = "docs/contents.yml"
 myst_heading_anchors = 3
+smartquotes = False  # It would turn --flag into a dash.
 
 default_role = "literal"  # Docstrings put code in single backticks.
 autodoc_default_options = {"members": True, "exclude-members": "model_config, model_post_init"}
@@ -24,6 +25,7 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"

@@ -1,4 +1,4 @@
-"""A GPU host has the packages that docs/gpu.md lists, and cannot install others."""
+"""A GPU host has the packages that docs/guides/scale.md lists, and cannot install others."""
 
 import os
 import subprocess
@@ -28,7 +28,7 @@ def with_dependencies(names):
 
 def test_check_needs_only_the_packages_that_the_docs_list():
     listed = FOR_MODELS + FOR_THE_REST
-    assert all(name in (ROOT / "docs/gpu.md").read_text() for name in listed)
+    assert all(name in (ROOT / "docs/guides/scale.md").read_text() for name in listed)
     present = with_dependencies(listed) | {"memefuse"}
     absent = [
         module

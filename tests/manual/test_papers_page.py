@@ -3,6 +3,8 @@
 import re
 import shlex
 
+from memefuse.pipeline.recipes import read_recipe
+
 from helpers import ROOT, extend
 from mute import make_mute
 
@@ -11,13 +13,22 @@ def documented_commands():
     return sorted(set(re.findall(r"`(--head [^`]+)`", (ROOT / "docs/papers.md").read_text())))
 
 
+def as_flags(variant):
+    settings = "".join(f" --set {name}={value}" for name, value in variant.settings.items())
+    features = f" --features {','.join(variant.features)}" if variant.features else ""
+    return f"--head {variant.head}{settings}{features}"
+
+
 def test_every_command_on_the_papers_page_runs(cli, recipe, models, tmp_path):
     mute = make_mute(tmp_path / "mute")
     swaps = {"resnet": ["vgg16", "vgg19"], "bert": ["mbert", "bangla-bert"]}
     lines = [f'stages.{s}.model = "{models / m}"' for m, stages in swaps.items() for s in stages]
     quick = ["mute", "bilstm-cnn", "bilstm-attention", "finetune", "visualbert"]
     own = extend(recipe, "\n".join([*lines, *(f"heads.{head}.epochs = 1" for head in quick)]))
-    assert len(documented_commands()) > 15
-    for command in documented_commands():
+    variants = read_recipe("mute2022").variants.values()
+    # The page gives one command for each kind of MUTE's rows. These are the others.
+    commands = {*documented_commands(), *map(as_flags, variants)}
+    assert len(documented_commands()) > 15 and len(commands) > 22
+    for command in sorted(commands):
         result = cli("train", mute, "--recipe", own, "--seeds", 1, "--json", *shlex.split(command))
         assert result.json["test"]["used"] == 12, command

@@ -4,7 +4,6 @@
 """
 
 import json
-import re
 import subprocess
 from importlib import import_module
 from pathlib import Path
@@ -12,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from memefuse.classifiers import HEADS, load_head
-from memefuse.pipeline import read_dataset, train
+from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.recipes.recipe import BUILT_IN
 
 import public
-from helpers import ROOT, make_dataset, save_picture
+from helpers import ROOT, make_dataset
 from packing import pack_zip
+from pages import PAGES, examples, run, write_files
 
 RELEASES = [json.loads(path.read_text()) for path in ROOT.glob("tests/stored/public-*.json")]
 TARGETS = """all install detectron2 inspect features train ablate predict test test-detectron2 lint
@@ -59,81 +58,76 @@ def test_make_keeps_its_targets():
     subprocess.run(["make", "-n", *TARGETS.split()], cwd=ROOT, check=True, capture_output=True)
 
 
-def examples(page, language="python"):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def run(source):
-    exec(source, names := {"__name__": __name__})
-    return names
-
-
-@pytest.fixture
-def tiny_default(whole_recipe, monkeypatch):
-    """The name `default` stands for the tiny models."""
-    path = whole_recipe.with_name("for-examples.toml")
-    path.write_text(whole_recipe.read_text().replace("default", str(BUILT_IN["default"])))
-    monkeypatch.setitem(BUILT_IN, "default", path)
-
-
-def test_every_python_example_is_run_by_a_test():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    counts = {page.stem: len(found) for page in pages if (found := examples(page))}
-    # The tutorial's is run with its commands, in test_tutorial.py.
-    guides = {"own-idea": 2, "extending": 4, "tutorial": 1}
-    assert counts == {**guides, "forms": 1, "predicting": 1, "python": 2}
-
-
 def test_the_example_of_the_api(tiny_default):
     make_dataset(Path("path/to/memes"), labels=("kind", "abusive"))
-    names = run(examples("docs/python.md")[0])
-    assert names["run"].metrics["cv"]["auroc"] > 0.9
+    [source] = examples("reference/api.md")
+    assert run(source)["run"].metrics["cv"]["auroc"] > 0.9
     assert Path("features.npz").exists()
-    assert run(examples("docs/python.md")[1])["scores"].mean() > 0.9
 
 
 def test_the_example_of_rows_in_memory():
-    assert [meme.label for meme in run(*examples("docs/forms.md"))["dataset"].memes] == [0, 0]
+    memes = run(*examples("reference/datasets.md"))["dataset"].memes
+    assert [meme.label for meme in memes] == [0, 0]
 
 
-def test_the_example_of_scoring(tiny_default, data):
-    train(read_dataset(data), "linear", ["image", "text"], out="runs/mine")
-    for name in ("meme.png", "a.jpg", "b.jpg"):
-        save_picture(Path(name))
-    said = run(*examples("docs/predicting.md"))["said"]
-    assert (said.id, said.error) == ("b.jpg", None)
+DINO = """\
+import torch
+from transformers import AutoImageProcessor, AutoModel
+
+from memefuse.features.base import Encoder, Extractor
+from memefuse.features.weights import from_pretrained, load_model
 
 
-def write_own_code():
-    """The files of docs/extending.md. Returns its last example, which checks them."""
-    *files, checks = examples("docs/extending.md")
-    for name, source in zip(("centroid", "reduced", "extractors"), files, strict=True):
-        Path(f"{name}.py").write_text(source)
-    Path("mine.py").write_text(examples("docs/own-idea.md")[1])
-    return checks
+class Dino(Extractor):
+    reads = ("image",)
+
+    def load(self, device, sequences=()):
+        model = device.place(load_model(AutoModel, self))
+        processor = from_pretrained(AutoImageProcessor, self)
+
+        def prepare(meme):  # One meme, in a worker thread.
+            return processor(images=meme["image"], return_tensors="pt").pixel_values
+
+        def run(batch):
+            [rows] = device.run_rows(lambda x: [model(x).pooler_output], x=torch.cat(batch))
+            return {"embedding": rows}
+
+        return Encoder(prepare, run)
+"""
+REDUCED = """\
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+model = make_pipeline(PCA(8), LinearSVC())
+"""
 
 
-def test_the_examples_of_ones_own_code(tiny_default, data, cli, monkeypatch):
+def test_ones_own_pretrained_model_and_estimators(tiny_default, data, cli):
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 56}
     Dinov2Model(Dinov2Config(**sizes)).save_pretrained("dino")
     BitImageProcessor().save_pretrained("dino")
-    monkeypatch.syspath_prepend(Path.cwd())
-    run(write_own_code())
-    [recipe] = examples("docs/extending.md", "toml")
-    Path("own.toml").write_text(recipe.replace("facebook/dinov2-small", "./dino"))
-    lines = "".join(examples("docs/extending.md", "sh")).replace("DATA", data.name).splitlines()
-    reduced = "--features image --head reduced.py:model --set pca__n_components=4 --out runs/pca"
-    for line in [*lines, f"memefuse train {data.name} {reduced}"]:
-        result = cli(*line.split()[1:])
-        assert result.code == 0 and "not run" not in result.err, result.err
-    for name in ("centroid", "forest", "own", "pca"):
-        assert json.loads(Path("runs", name, "metrics.json").read_text())["test"]["auroc"] > 0.9
+    Path("towers.py").write_text(DINO)
+    Path("reduced.py").write_text(REDUCED)
+    stage = 'stages.dino = { extractor = "towers.py:Dino", model = "./dino" }'
+    Path("own.toml").write_text(f'extends = "default"\n{stage}')
+    for flags, again in [
+        ("--features dino,image --head linear", "--recipe own.toml"),
+        (
+            "--features image --head sklearn.ensemble:RandomForestClassifier --set n_estimators=20",
+            "",
+        ),
+        ("--features image --set pca__n_components=4", "--head reduced.py:model"),
+    ]:
+        trained = cli("train", data, "--out", "run", "--json", *flags.split(), *again.split())
+        assert trained.json["test"]["auroc"] > 0.9
+        assert cli("predict", "run", data, *again.split()).code == 0
 
 
 def test_a_head_can_be_added_to_the_built_in_ones(train, monkeypatch):
-    head = run(examples("docs/extending.md")[0])["Centroid"]
+    head = run(examples("guides/extend.md")[2])["Centroid"]
     monkeypatch.setattr(head, "name", "centroid")
     monkeypatch.setitem(HEADS, "centroid", head)
     assert train("--head", "centroid", "--set", "sharpness=0.1").json["test"]["auroc"] > 0.9
@@ -141,13 +135,14 @@ def test_a_head_can_be_added_to_the_built_in_ones(train, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "source", [each for page in sorted(ROOT.glob("docs/*.md")) for each in examples(page, "toml")]
+    "source", [each for page in PAGES if page.stem != "own-data" for each in examples(page, "toml")]
 )
 def test_each_toml_file_in_the_docs_is_valid(source):
-    Path("own.toml").write_text(source)
     if source.startswith("path ="):
+        Path("own.toml").write_text(source)
         pack_zip("downloads/memes.zip", {"m.csv": "text,verdict\na,remove\nb,escalate\nc,keep"})
         assert [meme.label for meme in read_dataset("own.toml").memes] == [1, 1, 0]
     else:
-        write_own_code()
+        write_files("guides/extend.md")
+        Path("own.toml").write_text(source)
         assert read_recipe("own.toml").stages

@@ -1,15 +1,11 @@
-"""The rules of the layout, the packaging and the Makefile."""
+"""The rules of the layout and the packaging."""
 
 import ast
-import os
 import re
-import shlex
-import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 import pytest
 
@@ -93,7 +89,7 @@ def test_every_imported_library_is_declared():
     extras = project["optional-dependencies"]
     lines = [
         *project["dependencies"],
-        *(n for name in extras.keys() - {"dev"} for n in extras[name]),
+        *(n for name in extras.keys() - {"dev", "docs", "test"} for n in extras[name]),
     ]
     declared = {re.match(r"[\w-]+", line)[0] for line in lines}
     paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
@@ -118,42 +114,3 @@ def test_every_package_goes_into_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {path.parent for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
     assert set(listed) == {".".join(["memefuse", *f.relative_to(ROOT).parts]) for f in folders}
-
-
-def test_make_forwards_values_as_they_were_typed():
-    data = "my memes/it's $HOME; `true`"
-    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "RECIPE=$(a"]
-    environment = {"PATH": os.environ["PATH"], "OUT": "not for make"}
-    printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
-    assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--recipe", "$(a"]
-
-
-def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
-    def program(*values):
-        done = ["-o", ".venv/.installed", "-o", ".venv-detectron2/.installed"]
-        command = ["make", "-n", "-f", ROOT / "Makefile", *done, "features", *values]
-        return subprocess.check_output(
-            command, env={"PATH": os.environ["PATH"]}, text=True
-        ).split()[0]
-
-    (tmp_path / ".venv-detectron2/conda-meta").mkdir(parents=True)
-    assert program("RECIPE=full") == ".venv/bin/memefuse"
-    (tmp_path / ".venv-detectron2/conda-meta/detectron2-0.6.json").touch()
-    assert (
-        program("RECIPE=full") == program("DETECTOR=detectron2") == ".venv-detectron2/bin/memefuse"
-    )
-    assert program("DETECTOR=detr") == ".venv/bin/memefuse"
-
-
-def test_a_host_runs_the_checkout_itself_and_installs_nothing(tmp_path):
-    for name in ("Makefile", *PACKAGES):
-        (tmp_path / name).symlink_to(ROOT / name)
-    Path("benchmarks").mkdir()
-    Path("benchmarks/feed.py").write_text("import memefuse.cache as c; print(c.__file__)")
-    command = ["make", "-s", "check-host", "bench-feed-host", f"PYTHON={sys.executable}"]
-    printed = subprocess.check_output(
-        [*command, "ARGS=--help"], env={"PATH": os.environ["PATH"]}, text=True
-    )
-    assert printed.startswith("Usage: memefuse check")
-    assert printed.endswith(f"{tmp_path}/.links/memefuse/cache/__init__.py\n")
-    assert not Path(".venv").exists()

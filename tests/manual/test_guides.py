@@ -1,0 +1,123 @@
+"""The tutorial and the guides run as they are written, on tiny models and fewer sample memes."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from memefuse.cache import digest_bytes
+from memefuse.pipeline import read_dataset, train, write_demo
+from memefuse.pipeline.data import demo_complaints
+from memefuse.pipeline.data.decisions import COLUMNS, meme_key
+
+import tiny_vlms
+from helpers import make_dataset, read_csv, save_picture, scores, write_csv, write_xlsx
+from pages import PAGES, examples, follow
+
+pytestmark = pytest.mark.usefixtures("tiny_default", "blank_plots")
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def demo(monkeypatch, shared_cache):
+    """The guides share a cache, as a reader's do."""
+    monkeypatch.setenv("MEMEFUSE_CACHE", str(shared_cache))
+    counts = {kind: (15, int(kind[0] == kind[1])) for kind in demo_complaints.COUNTS}
+    monkeypatch.setattr(demo_complaints, "COUNTS", {(False, False): (30, 1), **counts})
+    return write_demo()
+
+
+def variants(folder):
+    rows = read_csv(Path(folder, "results.csv"))
+    assert {row["status"] for row in rows} == {"ok"}
+    return {row["variant"] for row in rows}
+
+
+def auroc(run):
+    return json.loads(Path("runs", run, "metrics.json").read_text())["test"]["auroc"]
+
+
+def test_every_page_with_examples_is_run_by_a_test():
+    found = {page.stem for page in PAGES if examples(page) or examples(page, "sh")}
+    guides = {"tutorial", "own-data", "moderate", "compare", "deploy", "extend", "scale"}
+    # The first two only install and call make. test_public.py runs the others.
+    assert found == {"README", "install", "api", "datasets", *guides}
+
+
+def test_the_tutorial(cli):
+    results, names = follow("tutorial.md", cli)
+    assert len(results) >= 5
+    prediction = names["prediction"]
+    assert prediction.proba == pytest.approx(scores(Path("scores.csv"))["01.jpg"], abs=1e-4)
+    assert prediction.text.split()[-1] in Path("review.html").read_text()
+    table = next(block for block in examples("tutorial.md", "text") if block.startswith("variant"))
+    assert variants("runs/sample") == {line.split("  ")[0] for line in table.splitlines()[1:]}
+
+
+def test_training_on_ones_own_memes(cli):
+    rows = [["picture", "words", "verdict"]]
+    for number in range(40):
+        save_picture(Path(f"memes/{number}.png"), number, tint=(127 * (number % 2), 0, 0))
+        rows.append([f"{number}.png", f"meme {number}", ["keep", "remove"][number % 2]])
+    write_xlsx(Path("memes/labels.xlsx"), Sheet1=rows)
+    follow("guides/own-data.md", cli)
+    assert auroc("mine") > 0.9
+    assert {row["text_source"] for row in read_csv(Path("texts.csv"))} == {"ocr"}
+    assert len(json.loads(Path("runs/both/metrics.json").read_text())["datasets"]) == 2
+
+
+def test_starting_with_no_labels(cli, demo, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    decisions = []
+    for meme in read_dataset(demo.memes).memes:
+        key = meme_key(digest_bytes(meme.image.read_bytes()), meme.text)
+        cells = [meme.id, meme.image, meme.text, meme.label, "given", "2025-01-01T00:00:00Z", key]
+        decisions.append(cells)
+    write_csv(Path("Downloads/decisions.csv"), [COLUMNS, *decisions])
+    results, _ = follow("guides/moderate.md", cli)
+    ranked, by_policy = (read_csv(Path(name)) for name in ("ranked.csv", "by-policy.csv"))
+    assert len(ranked) == len(scores(Path("scores.csv"))) == demo.unlabelled
+    assert ranked != by_policy
+    assert "repost-1.jpg" in results[-1].out
+
+
+def test_comparing_models(cli):
+    follow("guides/compare.md", cli)
+    assert len(variants("runs/grid")) > 4
+    assert {"concatenation", "gated sum", "less dropout"} < variants("runs/study")
+
+
+def test_putting_a_model_to_use(cli, demo):
+    train(read_dataset(demo.memes), "linear", ["image", "text"], out="runs/first")
+    results, names = follow("guides/deploy.md", cli)
+    assert results[-1].json["contributions"].keys() == {"image", "text"}
+    assert (names["prediction"].id, names["prediction"].error) == ("demo/inbox/02.jpg", None)
+
+
+def test_adding_ones_own_features_and_heads(cli, demo, monkeypatch):
+    for path in demo.memes.iterdir():
+        path.unlink()
+    make_dataset(demo.memes)  # Easy enough for tiny models.
+    monkeypatch.syspath_prepend(Path.cwd())
+    _, names = follow("guides/extend.md", cli)
+    assert {"with my colours", "my pipeline", "my centroids"} < variants("runs/idea")
+    assert min(auroc("centroid"), auroc("own"), names["scores"].mean()) > 0.9
+
+
+def test_extracting_into_a_cache_to_copy(cli):
+    (_, trained), _ = follow("guides/scale.md", cli, skip=["memefuse check"])
+    assert "extracting" not in trained.err
+
+
+def test_the_stages_that_run_when_named_can_be_compared(cli, data, tiny_default):
+    vlm = tiny_vlms.save_smolvlm(Path("vlm").absolute())
+    lines = f'stages.vlm-state = {{model = "{vlm}", dtype = "bfloat16"}}\n'
+    tiny_default.write_text(tiny_default.read_text() + lines)
+    stages = ["toxicity", "prompts", "vlm-state", "vgg16"]
+    flags = [f"--features=image,text,{stage}" for stage in stages]
+    assert cli("ablate", data, *flags, "--seeds", 1, "--out", "out").code == 0
+    assert len(variants("out")) == len(stages) + 3

@@ -1,0 +1,109 @@
+"""What `make` runs, and what it installs first."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT
+
+PACKAGES = ["cache", "classifiers", "features", "pipeline"]
+# It notes its arguments, and fails for one index.
+PIP = '#!/bin/sh\necho "$*" >> pip.log\ncase "$*" in *unreachable*) exit 1; esac\n'
+
+
+def make(*arguments, check=True, **options):
+    environment = {"PATH": os.environ["PATH"]}
+    command = ["make", "-f", ROOT / "Makefile", *arguments]
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=check, **options
+    )
+
+
+@pytest.fixture
+def installs():
+    """Runs make in an environment whose programs do nothing, and gives what pip was asked for."""
+    Path("pyproject.toml").touch()
+    Path(".venv/bin").mkdir(parents=True)
+    for name in ("pip", "memefuse", "pytest"):
+        Path(".venv/bin", name).write_text(PIP if name == "pip" else "#!/bin/sh\n")
+        Path(".venv/bin", name).chmod(0o755)
+
+    def run(*arguments):
+        Path("pip.log").write_text("")
+        make("TORCH_INDEX=", f"PYTHON={sys.executable}", *arguments)
+        return [line.split()[-1] for line in Path("pip.log").read_text().splitlines()]
+
+    return run
+
+
+def test_an_extra_is_installed_once_when_it_is_first_needed(installs):
+    assert installs() == ["torchvision", ".[int8,lmdb,sentences]"]
+    assert installs("train") == []
+    assert installs("features", "ARGS=--workers 2") == [".[ray]"]
+    assert installs("test") == [".[test]"]
+    assert installs("test", "features", "ARGS=--ray auto") == []
+
+
+@pytest.mark.parametrize(("index", "tries"), [("./cpu-wheels", 1), ("./unreachable", 2)])
+def test_torch_comes_from_pypi_only_if_its_own_index_fails(index, tries, installs):
+    assert installs("inspect", f"TORCH_INDEX={index}").count("torchvision") == tries
+    assert Path("pip.log").read_text().count(f"--index-url {index}") == 1
+
+
+def test_help_lists_every_job_and_benchmark():
+    listed = set(make("help", cwd=ROOT).stdout.split())
+    targets = set(re.findall(r"^([a-z][\w-]*):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    assert targets | {"speed", "table", "visualbert"} <= listed
+
+
+def test_a_benchmark_has_a_name_and_its_own_target():
+    ready = ["-n", "-o", ".venv/.with-dev", "DATA=memes"]
+    by_name, by_target = (
+        make(*ready, *goal, cwd=ROOT).stdout for goal in (["bench", "NAME=text"], ["bench-text"])
+    )
+    assert by_name == by_target and "benchmarks/papers.py text" in by_name
+    assert "NAME is one of" in make(*ready, "bench", "NAME=no", cwd=ROOT, check=False).stderr
+
+
+def test_make_forwards_values_as_they_were_typed():
+    data = "my memes/it's $HOME; `true`"
+    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "RECIPE=$(a"]
+    environment = {"PATH": os.environ["PATH"], "OUT": "not for make"}
+    printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--recipe", "$(a"]
+
+
+def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
+    def program(*values):
+        done = ["-o", ".venv/.installed", "-o", ".venv-detectron2/.installed"]
+        command = ["make", "-n", "-f", ROOT / "Makefile", *done, "features", *values]
+        return subprocess.check_output(
+            command, env={"PATH": os.environ["PATH"]}, text=True
+        ).split()[0]
+
+    (tmp_path / ".venv-detectron2/conda-meta").mkdir(parents=True)
+    assert program("RECIPE=full") == ".venv/bin/memefuse"
+    (tmp_path / ".venv-detectron2/conda-meta/detectron2-0.6.json").touch()
+    assert (
+        program("RECIPE=full") == program("DETECTOR=detectron2") == ".venv-detectron2/bin/memefuse"
+    )
+    assert program("DETECTOR=detr") == ".venv/bin/memefuse"
+
+
+def test_a_host_runs_the_checkout_itself_and_installs_nothing(tmp_path):
+    for name in ("Makefile", *PACKAGES):
+        (tmp_path / name).symlink_to(ROOT / name)
+    Path("benchmarks").mkdir()
+    Path("benchmarks/feed.py").write_text("import memefuse.cache as c; print(c.__file__)")
+    command = ["make", "-s", "check-host", "bench-feed-host", f"PYTHON={sys.executable}"]
+    printed = subprocess.check_output(
+        [*command, "ARGS=--help"], env={"PATH": os.environ["PATH"]}, text=True
+    )
+    assert printed.startswith("Usage: memefuse check")
+    assert printed.endswith(f"{tmp_path}/.links/memefuse/cache/__init__.py\n")
+    assert not Path(".venv").exists()
