@@ -39,7 +39,7 @@ unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 ##@ Jobs
 
 # A dataset's ablation takes minutes, so it waits for `make ablate`.
-all: $(if $(call given,DATA)$(call given,RECIPE),,demo) features train $(if $(call given,DATA),,ablate) ## Run both demos, or with DATA, extract and train
+all: $(if $(call given,DATA)$(call given,RECIPE)$(call given,ARGS),,demo) features train $(if $(call given,DATA),,ablate) ## Run both demos, or with DATA, extract and train
 
 demo: $(READY) ## Write sample memes to demo/, and compare some models on them
 	@$(BIN)/memefuse demo demo >&2
@@ -124,12 +124,12 @@ tesseract: $(READY) ## Install Tesseract, to read Bengali from pictures
 
 # The tiny models gain nothing from a second thread, so two processes take half the time.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
-INTEGRATION := weights or browser or ray
+INTEGRATION := weights or browser or ray or slow
 
 test: $(WITH)test ## Run the tests on tiny models, which download nothing
 	$(PYTEST) -m 'not ($(INTEGRATION))' $(ARGS)
 
-test-integration: $(WITH)dev ## Run the tests on released weights, in a browser and on Ray
+test-integration: $(WITH)dev ## Run the slow tests, and those on released weights, in a browser and on Ray
 	$(PYTEST) -m '$(INTEGRATION)' $(ARGS)
 
 test-detectron2: detectron2 ## Run the tests against detectron2

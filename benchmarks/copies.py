@@ -22,7 +22,7 @@ from PIL import Image
 from rows import read_suite
 from timing import report
 
-from memefuse.classifiers.memory.neighbours import unit
+from memefuse.classifiers.memory.neighbours import l2_normalise
 from memefuse.features.sketch import KEYPOINTS
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.data.media.loader import decode_image
@@ -60,7 +60,7 @@ def saved(picture: Picture, folder: Path, random: Random) -> Meme:
 def embed(memes: Sequence[Meme], folder: Path) -> Any:
     dataset = Dataset("pairs", folder, tuple(memes), (), {})
     cached = fill_cache(dataset, read_recipe("default"), ["image"], Options())
-    return unit(np.asarray(cached.read(cached.features[0], range(len(memes)))))
+    return l2_normalise(np.asarray(cached.read(cached.features[0], range(len(memes)))))
 
 
 def make_pairs(sample: Sequence[Meme], folder: Path) -> dict[str, list[Pair]]:

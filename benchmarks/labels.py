@@ -17,7 +17,7 @@ from memefuse.pipeline import Options, ablate
 from memefuse.pipeline.runs.ablation_folder import LABELS_FILE
 
 FLIPPED, FOLDS = 0.05, 5
-READ = (0.05, 0.1)  # Allocation of the dataset that someone checks, from the top of the list.
+READ = (0.05, 0.1)  # Shares of the dataset that someone checks, from the top of the list.
 
 
 def main() -> None:

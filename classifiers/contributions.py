@@ -6,13 +6,13 @@ import numpy as np
 
 from memefuse.classifiers.base import Head
 from memefuse.classifiers.blocks import Floats, Inputs, join
-from memefuse.classifiers.memory.neighbours import pieces
+from memefuse.classifiers.memory.neighbours import row_chunks
 
 # Assumed size of one meme's features, which are some thousands wide. It sets the chunk size.
 CELLS = 2**13
 
 
-def contribute(
+def shapley_values(
     head: Head, inputs: Inputs, sample: Inputs, group_of: Mapping[str, int]
 ) -> tuple[Floats, Floats]:
     """The baseline score (classes,), and the Shapley values (memes, groups, classes).
@@ -31,7 +31,7 @@ def contribute(
     swapped = turns[:, None] < np.arange(1, groups)[:, None]
     both = {name: join(sample[name], block) for name, block in inputs.items()}
     shares = []
-    for rows in filter(len, pieces(count, CELLS * swapped[..., 0].size)):
+    for rows in filter(len, row_chunks(count, CELLS * swapped[..., 0].size)):
         walk = np.empty((len(rows), len(turns), groups + 1, end.shape[1]))
         walk[:, :, 0], walk[:, :, -1] = start[origins], end[rows, None]
         if groups > 1:

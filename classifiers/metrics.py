@@ -66,27 +66,27 @@ def measure(
         )
 
 
-def figure(metric: str, truth: GroundTruth, answers: Predictions) -> float | None:
+def mean_metric(metric: str, truth: GroundTruth, answers: Predictions) -> float | None:
     """The mean of `measure` over the models, or None where it is not defined."""
     value = measure(metric, truth, answers).mean()
     return float(value) if np.isfinite(value) else None
 
 
-def figures(truth: GroundTruth, model: Predictions) -> dict[str, Any]:
+def all_metrics(truth: GroundTruth, model: Predictions) -> dict[str, Any]:
     """Every metric of one model. `confusion` has a row for each true class."""
     classes = model.proba.shape[2]
     cells = np.bincount(truth.y * classes + model.predicted[0], minlength=classes**2)
-    found = {metric: figure(metric, truth, model) for metric in METRIC_TITLES}
+    found = {metric: mean_metric(metric, truth, model) for metric in METRIC_TITLES}
     return {**found, "confusion": cells.reshape(classes, classes).tolist()}
 
 
 def score(y: Integers, proba: Floats, threshold: float | None) -> dict[str, Any]:
     """Every metric, for probabilities (memes, classes) and a threshold."""
-    return figures(GroundTruth.of(y), Predictions(proba[None], decide(proba, threshold)[None]))
+    return all_metrics(GroundTruth.of(y), Predictions(proba[None], decide(proba, threshold)[None]))
 
 
 def auroc(y: Integers, proba: Floats) -> float | None:
-    return figure("auroc", GroundTruth.of(y), Predictions(proba[None], y[None]))
+    return mean_metric("auroc", GroundTruth.of(y), Predictions(proba[None], y[None]))
 
 
 def brier(y: Integers, proba: Floats) -> float:

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from memefuse.classifiers.base import Arrays, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.memory.neighbours import unit, vote, weighted_votes
+from memefuse.classifiers.memory.neighbours import l2_normalise, vote, weighted_votes
 from memefuse.classifiers.stacked.settings import MlpSettings
 
 
@@ -81,7 +81,7 @@ class RgclHead(MlpHead):
         arrays = train_seeds(self, task, Contrast(self.margin, self.contrast_weight))
         if self.neighbours:
             arrays |= {
-                "memory": unit(self._states(arrays, task.train.x)),
+                "memory": l2_normalise(self._states(arrays, task.train.x)),
                 "votes": weighted_votes(task),
             }
         return arrays
@@ -89,5 +89,5 @@ class RgclHead(MlpHead):
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         if not self.neighbours:
             return super()._predict(arrays, x)
-        seeds = zip(unit(self._states(arrays, x)), arrays["memory"], strict=True)
+        seeds = zip(l2_normalise(self._states(arrays, x)), arrays["memory"], strict=True)
         return np.stack([vote(own, kept, arrays["votes"], self.neighbours) for own, kept in seeds])

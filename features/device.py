@@ -16,8 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memefuse.features.cards import explain_unusable_gpu, usable_cards
 from memefuse.features.errors import ModelError, is_out_of_memory
+from memefuse.features.gpus import explain_unusable_gpu, usable_cards
 
 log = logging.getLogger(__name__)
 

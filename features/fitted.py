@@ -51,7 +51,7 @@ class Fitted(Extractor):
                 )
 
 
-def read_described(path: Path, kind: type[Described], what: str) -> Described:
+def read_checkpoint_json(path: Path, kind: type[Described], what: str) -> Described:
     """Parse a checkpoint's JSON as `kind`, refusing a `format` newer than that class's."""
     try:
         content = json.loads(path.read_bytes())

@@ -71,7 +71,7 @@ class Options:
         return self.ray is not None or (self.workers or 1) > 1
 
 
-def take_share(items: Sequence[Item], shard: tuple[int, int] | None) -> Sequence[Item]:
+def take_shard(items: Sequence[Item], shard: tuple[int, int] | None) -> Sequence[Item]:
     """Every Nth item, for the shard (I, N). Shards count from 0 or from 1: N is the same as 0."""
     index, count = shard or (0, 1)
     if count < 1 or not 0 <= index <= count:

@@ -5,7 +5,7 @@ import numpy as np
 from memefuse.classifiers.base import Arrays
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.errors import HeadError
-from memefuse.classifiers.memory.neighbours import pieces
+from memefuse.classifiers.memory.neighbours import row_chunks
 
 MOST_MEMES = 15_000  # The kernel matrix then takes up to 1.8 GB.
 
@@ -25,7 +25,7 @@ def kernel_matrix(x: Floats, gamma: float, kind: type, head: str) -> Floats:
             f"{len(x)}. Use mlp or linear."
         )
     kernel: Floats = np.empty((len(x), len(x)), kind)
-    for rows in pieces(*kernel.shape):
+    for rows in row_chunks(*kernel.shape):
         kernel[rows] = gaussian(x[rows], x, gamma)
     return kernel
 
@@ -35,6 +35,8 @@ def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
     from scipy.special import softmax
 
     support = arrays["support"]
-    sums = [gaussian(x[r], support, gamma) @ arrays["dual"] for r in pieces(len(x), len(support))]
+    sums = [
+        gaussian(x[r], support, gamma) @ arrays["dual"] for r in row_chunks(len(x), len(support))
+    ]
     probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
     return probabilities[None]

@@ -29,13 +29,13 @@ class NeighboursHead(WeighingHead):
     neighbours: int = Field(default=20, ge=1)
 
     def _fit(self, task: Task) -> Arrays:
-        return {"memory": unit(task.train.x), "votes": weighted_votes(task)}
+        return {"memory": l2_normalise(task.train.x), "votes": weighted_votes(task)}
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        return vote(unit(x), arrays["memory"], arrays["votes"], self.neighbours)[None]
+        return vote(l2_normalise(x), arrays["memory"], arrays["votes"], self.neighbours)[None]
 
 
-def unit(x: Floats) -> Floats:
+def l2_normalise(x: Floats) -> Floats:
     """Scale each vector to an L2 norm of 1."""
     scaled: Floats = x / np.linalg.norm(x, axis=-1, keepdims=True).clip(min=1e-12)
     return scaled
@@ -46,7 +46,7 @@ def weighted_votes(task: Task) -> Floats:
     return np.eye(task.classes, dtype=np.float32)[task.train.y] * task.train.weight[:, None]
 
 
-def pieces(rows: int, width: int) -> Iterator[Integers]:
+def row_chunks(rows: int, width: int) -> Iterator[Integers]:
     """Yield row indices in chunks, small enough that a (chunk, `width`) matrix fits in memory."""
     yield from np.array_split(np.arange(rows), 1 + rows * width // CELLS_AT_ONCE)
 
@@ -54,7 +54,7 @@ def pieces(rows: int, width: int) -> Iterator[Integers]:
 def vote(x: Floats, memory: Floats, votes: Floats, neighbours: int) -> Floats:
     """Probabilities (rows, classes) for unit vectors. Each neighbour is weighted by its cosine."""
     count, totals = min(neighbours, len(memory)), []
-    for rows in pieces(len(x), len(memory)):
+    for rows in row_chunks(len(x), len(memory)):
         cosines = x[rows] @ memory.T
         nearest = np.argpartition(cosines, -count)[:, -count:]
         weights = np.take_along_axis(cosines, nearest, 1).clip(min=0)

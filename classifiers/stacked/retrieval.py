@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from memefuse.classifiers.memory.neighbours import pieces
+from memefuse.classifiers.memory.neighbours import row_chunks
 
 
 def retrieve(states: Tensor, y: Tensor, groups: Tensor) -> Tensor:
@@ -14,7 +14,7 @@ def retrieve(states: Tensor, y: Tensor, groups: Tensor) -> Tensor:
     memes, width).
     """
     unit, found = functional.normalize(states, dim=-1), []
-    for rows in map(torch.from_numpy, pieces(len(y), len(states) * len(y))):
+    for rows in map(torch.from_numpy, row_chunks(len(y), len(states) * len(y))):
         cosines = unit[:, rows] @ unit.mT
         same = y[rows, None] == y
         allowed = (same & (groups[rows, None] != groups), ~same)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from memefuse.features.fitted import read_described
+from memefuse.features.fitted import read_checkpoint_json
 
 FORMAT = 1
 DESCRIPTION_FILE = "captioner.json"
@@ -35,4 +35,4 @@ class Description(BaseModel):
 
 
 def read_description(folder: Path) -> Description:
-    return read_described(folder / DESCRIPTION_FILE, Description, "a captioner")
+    return read_checkpoint_json(folder / DESCRIPTION_FILE, Description, "a captioner")

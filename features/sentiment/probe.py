@@ -9,7 +9,7 @@ from pydantic import Field
 from safetensors.numpy import load_file
 
 from memefuse.features.base import Columns, Encoder, Signature
-from memefuse.features.fitted import WEIGHTS_FILE, read_described
+from memefuse.features.fitted import WEIGHTS_FILE, read_checkpoint_json
 from memefuse.features.sentiment.checkpoint import (
     DESCRIPTION_FILE,
     FittedSentiment,
@@ -61,4 +61,4 @@ class SentimentProbe(FittedSentiment):
         )
 
     def _description(self) -> ProbeDescription:
-        return read_described(self.folder / DESCRIPTION_FILE, ProbeDescription, "a probe")
+        return read_checkpoint_json(self.folder / DESCRIPTION_FILE, ProbeDescription, "a probe")

@@ -9,7 +9,7 @@ from numpy.dtypes import StringDType
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
-from memefuse.features.fitted import read_described
+from memefuse.features.fitted import read_checkpoint_json
 from memefuse.features.model_kinds import require_kind
 from memefuse.features.sentiment.checkpoint import (
     DESCRIPTION_FILE,
@@ -108,7 +108,9 @@ class TextSentiment(FittedSentiment, TextReader):
         return (self.folder / DESCRIPTION_FILE).is_file()
 
     def _description(self) -> AdapterDescription:
-        return read_described(self.folder / DESCRIPTION_FILE, AdapterDescription, "an adapter")
+        return read_checkpoint_json(
+            self.folder / DESCRIPTION_FILE, AdapterDescription, "an adapter"
+        )
 
     def _name_outputs(self, config: Any) -> list[str]:
         if self.labels and len(self.labels) != config.num_labels:

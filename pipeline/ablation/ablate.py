@@ -12,7 +12,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.pooling import as_datasets
 from memefuse.pipeline.evaluation.splits import with_test_of
-from memefuse.pipeline.options import Options, split_names, take_share
+from memefuse.pipeline.options import Options, split_names, take_shard
 
 
 @as_input_errors()
@@ -92,7 +92,7 @@ def ablate(
         InputError: If the arguments or a dataset are unusable, no variant can be run, or `out`
             holds files that would be lost.
     """
-    take_share([], shard)  # Refuses a wrong shard before anything is extracted.
+    take_shard([], shard)  # Refuses a wrong shard before anything is extracted.
     request = Request(
         features=features,
         fusions=[*split_names(fusions), *split_names(fusion)],

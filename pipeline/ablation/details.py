@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers.metrics import figure, figures
+from memefuse.classifiers.metrics import all_metrics, mean_metric
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.ablation.variants import MAJORITY
@@ -36,7 +36,7 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
         "y": design.truth.y,
         "shown": {name: scores[name].calibrated.proba[0] for name in shown},
         "confusions": {
-            n: figures(design.truth, s.calibrated)["confusion"] for n, s in scores.items()
+            n: all_metrics(design.truth, s.calibrated)["confusion"] for n, s in scores.items()
         },
         "compared": shown[:2],
         "slices": [
@@ -75,7 +75,9 @@ def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:
     whole, losses = scores.figure(metric) or 0.0, {}
     for index, name in enumerate(trial.shuffled):
         permuted = outcome.answers_of(outcome.shuffled[index * SHUFFLES : (index + 1) * SHUFFLES])
-        losses[name] = whole - (figure(metric, design.truth, permuted.take(design.labelled)) or 0.0)
+        losses[name] = whole - (
+            mean_metric(metric, design.truth, permuted.take(design.labelled)) or 0.0
+        )
     return losses
 
 

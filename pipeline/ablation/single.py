@@ -26,7 +26,7 @@ from memefuse.pipeline.evaluation.outcome import majority_baseline
 from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation
 from memefuse.pipeline.evaluation.suspects import find_label_errors
-from memefuse.pipeline.options import EXACT, Options, cache_root, take_share
+from memefuse.pipeline.options import EXACT, Options, cache_root, take_shard
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.report.sharing import without_folders
@@ -167,7 +167,7 @@ def ablate_one(
     design = make_design(splits, cached, recipe, options)
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
     metric, warnings = _usable_metric(design, metric)
-    share = [trial for trial in take_share(trials, request.shard) if trial.status == OK]
+    share = [trial for trial in take_shard(trials, request.shard) if trial.status == OK]
     run_trials(share, design, cached, recipe, options, claim_folder(folder, described))
     if request.shard:
         return Ablation(folder, [], {"trained": [trial.name for trial in share if trial.is_new]})

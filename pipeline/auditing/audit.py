@@ -104,7 +104,7 @@ def audit(
         errors = _errors(audited, choose_memes(audited, dataset, splits), by, lexicon, options)
     try:
         tables = measure_templates(audited, lexicon, languages)
-        finding = findings.of_templates(tables, model.reads)
+        finding = findings.summarise_templates(tables, model.reads)
     except InputError as error:
         cause = f"the run cannot score the templates, which are new memes: {error}"
         if errors is None:
@@ -120,7 +120,7 @@ def audit(
         "prevalence": model.prevalence,
         "templates": tables,
         "errors": errors,
-        "finding": f"{finding} {findings.of_errors(errors)}" if errors else finding,
+        "finding": f"{finding} {findings.summarise_errors(errors)}" if errors else finding,
     }
 
 

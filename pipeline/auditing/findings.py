@@ -8,12 +8,12 @@ from memefuse.pipeline.errors import listing
 NAMED = 5
 
 
-def of_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str]) -> str:
+def summarise_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str]) -> str:
     """Summarise one table per language. `reads` names the parts of a meme that the run reads."""
     return " ".join(_of_language(table, reads) for table in tables)
 
 
-def of_errors(errors: Mapping[str, Any]) -> str:
+def summarise_errors(errors: Mapping[str, Any]) -> str:
     """Summarise which groups have significantly higher error rates."""
     others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
     verbs = {

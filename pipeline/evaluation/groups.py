@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.memory.neighbours import pieces, unit
+from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.text import bare_text
@@ -77,7 +77,7 @@ def find_groups(
                     "over a fifth of them share is too common for one group. It is set aside."
                 )
     if embeddings is not None:
-        same, near = _near(unit(embeddings))
+        same, near = _near(l2_normalise(embeddings))
         links += [("similar image", same, piece), ("similar image", near, SIMILAR_PIECE * count)]
     for kind, pairs, piece in links:
         joined = _join(ids, pairs)
@@ -143,7 +143,7 @@ def _blocks(rows: Floats) -> Iterator[tuple[Integers, Integers]]:
     """Blocks of rows to compare: all pairs, or for a large dataset the likely neighbours."""
     if len(rows) > nearby.ALL_PAIRS_UP_TO:
         return ((leaf, leaf) for leaves in nearby.grow_trees(rows) for leaf in leaves)
-    return ((p, np.arange(p[0], len(rows))) for p in filter(len, pieces(len(rows), len(rows))))
+    return ((p, np.arange(p[0], len(rows))) for p in filter(len, row_chunks(len(rows), len(rows))))
 
 
 def _alike(rows: Floats, some: Integers, others: Integers) -> tuple[Links, Floats]:

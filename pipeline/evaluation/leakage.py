@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.memory.neighbours import pieces, unit
+from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.text import bare_text
@@ -60,7 +60,7 @@ def find_leakage(
     texts = _numbered(meme.text for meme in design.memes)
     wordings = _numbered(bare_text(meme.text or "") for meme in design.memes)
     words = _word_sets(design)
-    likeness = None if design.likeness is None else unit(design.likeness)
+    likeness = None if design.likeness is None else l2_normalise(design.likeness)
     # For each round, the memes that its model has seen. Where the validation split is what is
     # scored, it is compared with training alone.
     seen = np.zeros((len(design.rounds), len(texts)), bool)
@@ -136,7 +136,7 @@ def _candidates(
     """Batches of scored memes, each with the training memes that they might duplicate."""
     if len(scored) <= nearby.ALL_PAIRS_UP_TO:
         rows, others = np.flatnonzero(scored), np.flatnonzero(known)
-        yield from ((rows[piece], others) for piece in pieces(len(rows), len(others)))
+        yield from ((rows[piece], others) for piece in row_chunks(len(rows), len(others)))
         return
     # Search by text and by picture, since thousands of memes may share either one.
     wording = (words / np.sqrt(words.sum(1)).clip(min=1)[:, None]).tocsr()

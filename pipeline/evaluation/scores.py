@@ -12,7 +12,14 @@ import numpy as np
 
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import GroundTruth, Predictions, brier, figure, figures, measure
+from memefuse.classifiers.metrics import (
+    GroundTruth,
+    Predictions,
+    all_metrics,
+    brier,
+    mean_metric,
+    measure,
+)
 from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, Scored, compare_means
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
@@ -40,7 +47,7 @@ class Scores:
 
     def figure(self, metric: str, rows: Any = slice(None)) -> float | None:
         """The value of one metric, or None where it is undefined."""
-        return figure(metric, self.design.truth.take(rows), self.calibrated.take(rows))
+        return mean_metric(metric, self.design.truth.take(rows), self.calibrated.take(rows))
 
     def seeds(self, metric: str, rows: Any = slice(None)) -> Floats:
         """The metric for each seed by itself."""
@@ -62,7 +69,7 @@ class Scores:
             self.seeds("auroc", rows),
         )
         return {
-            **figures(truth, model),
+            **all_metrics(truth, model),
             "brier": brier(truth.y, model.proba[0]),
             "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
             "auroc_seeds": [None if np.isnan(seed) else seed for seed in seeds.tolist()],

@@ -1,7 +1,7 @@
 """Detecting distribution shift between the scored memes and a run's training memes.
 
 The drift is the unbiased estimate of the squared maximum mean discrepancy, with a linear kernel:
-the squared distance between the two sets' mean embeddings (see `TrainingReference`), minus what
+the squared distance between the two sets' mean embeddings (see `Reference`), minus what
 sampling alone would give.
 """
 

@@ -13,7 +13,7 @@ from typing import Any
 from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.contributions import contribute
+from memefuse.classifiers.contributions import shapley_values
 from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.thresholds import ThresholdTarget
@@ -310,7 +310,7 @@ class Model:
             return
         groups = list(dict.fromkeys(name.partition(".")[0] for name in inputs))
         group_of = {name: groups.index(name.partition(".")[0]) for name in inputs}
-        baseline, shares = contribute(self._head, inputs, self._reference.sample, group_of)
+        baseline, shares = shapley_values(self._head, inputs, self._reference.sample, group_of)
         for index, near in enumerate(self._reference.nearest(inputs, NEIGHBOURS)):
             reported = _reported_class(proba[index])
             yield replace(

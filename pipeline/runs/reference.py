@@ -11,7 +11,7 @@ from safetensors.numpy import load, save
 from memefuse.classifiers import Block, Inputs, Sequences, Texts, Vectors, take
 from memefuse.classifiers.base import Arrays, pack_json, select_prefix, unpack_json
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Labels
-from memefuse.classifiers.memory.neighbours import pieces, unit
+from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.stages.stage import Stage
 
@@ -62,7 +62,7 @@ class Reference:
                 {**self.memes[row], "similarity": min(1.0, float(cosines[row]))}
                 for row in np.argsort(-cosines, kind="stable")[:count]
             ]
-            for rows in pieces(len(embeddings), len(self.embeddings))
+            for rows in row_chunks(len(embeddings), len(self.embeddings))
             for cosines in embeddings[rows] @ self.embeddings.T
         ]
 
@@ -106,7 +106,9 @@ def _as_vectors(block: Block) -> Floats:
 
 
 def _embed(vectors: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
-    return unit(np.hstack([unit(vectors[name] - centre) for name, centre in centres.items()]))
+    return l2_normalise(
+        np.hstack([l2_normalise(vectors[name] - centre) for name, centre in centres.items()])
+    )
 
 
 def _pack(block: Block) -> Arrays:

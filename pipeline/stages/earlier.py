@@ -12,7 +12,7 @@ from memefuse.pipeline.stages.stage import Stage
 NO_EARLIER_ROW = Unreadable("it has no earlier row")
 
 
-class EarlierRows:
+class LegacyRows:
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
         # Returns the texts that OCR gave in that release, by row.

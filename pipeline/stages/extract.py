@@ -8,7 +8,7 @@ from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, cache_root, take_share
+from memefuse.pipeline.options import Options, cache_root, take_shard
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
@@ -59,7 +59,7 @@ def extract(
     options = options or Options()
     recipe = recipe_for(options)
     if shard:
-        dataset = dataset.with_memes(take_share(dataset.memes, shard))
+        dataset = dataset.with_memes(take_shard(dataset.memes, shard))
         if not dataset.memes:
             return {}
 

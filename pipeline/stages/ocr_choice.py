@@ -14,7 +14,7 @@ from memefuse.features.ocr.engines import ILLEGIBLE, INSTALL_TESSERACT
 from memefuse.pipeline.options import EXACT
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.stages.earlier import EarlierRows
+from memefuse.pipeline.stages.earlier import LegacyRows
 from memefuse.pipeline.stages.inputs import Digests, Keys
 from memefuse.pipeline.stages.stage import Stage, open_stage
 
@@ -61,7 +61,7 @@ def _is_worth_keeping(stage: Stage, digests: Digests) -> bool:
 
 def _stored_keys(stage: Stage, digests: Digests) -> Keys | None:
     """The memes' row keys, or None if the cache lacks any."""
-    return EarlierRows(digests).fallback_keys(stage, digests.keys_for(stage.extractor), ["text"])
+    return LegacyRows(digests).fallback_keys(stage, digests.keys_for(stage.extractor), ["text"])
 
 
 def _is_default(recipe: StageRecipe) -> bool:

@@ -12,7 +12,7 @@ from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.dispatch import Compute
-from memefuse.pipeline.stages.earlier import EarlierRows
+from memefuse.pipeline.stages.earlier import LegacyRows
 from memefuse.pipeline.stages.imports import describe_absence, describe_missing_row
 from memefuse.pipeline.stages.inputs import (
     Digests,
@@ -63,7 +63,7 @@ class Scheduler:
         self.keys: dict[str, Keys] = {}  # By stage: each meme's row key, or why it has no row.
         self.warnings: dict[str, str] = {}  # The warning about each stage's outputs.
         self.is_complete = True  # Whether a rerun would have nothing left to try.
-        self.earlier = EarlierRows(self.digests)
+        self.earlier = LegacyRows(self.digests)
         self._texts: dict[str, Texts] = {}
         self._reported: dict[int, str] = {}
 

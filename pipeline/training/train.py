@@ -12,8 +12,8 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
+from memefuse.pipeline.evaluation.final_model import evaluate
 from memefuse.pipeline.evaluation.inputs import choose_features, load_backbones
-from memefuse.pipeline.evaluation.kept_model import evaluate
 from memefuse.pipeline.evaluation.pooling import describe_all, pool
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
 from memefuse.pipeline.evaluation.tasks import UNNAMED, Datasets, Tasks

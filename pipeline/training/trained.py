@@ -12,7 +12,7 @@ from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.kept_model import Evaluation
+from memefuse.pipeline.evaluation.final_model import Evaluation
 from memefuse.pipeline.evaluation.tasks import UNNAMED
 from memefuse.pipeline.report.model_card import render_card
 from memefuse.pipeline.runs.card_file import write_card

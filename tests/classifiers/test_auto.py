@@ -152,6 +152,7 @@ def flags(data, models):
 
 @pytest.mark.usefixtures("filled_cache")
 @pytest.mark.as_shipped
+@pytest.mark.slow
 def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
     monkeypatch.setattr("memefuse.classifiers.auto.head.FEW_LABELS", 20)
     metrics = cli("train", *flags).json

@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_curve
 
 from memefuse.classifiers import HEADS, HeadError, Vectors, take
 from memefuse.classifiers.calibration import calibrate, fit_calibration
-from memefuse.classifiers.contributions import contribute
+from memefuse.classifiers.contributions import shapley_values
 from memefuse.classifiers.metrics import score
 from memefuse.classifiers.thresholds import ThresholdTarget
 
@@ -75,7 +75,7 @@ def test_contributions_add_up_and_go_to_the_feature_that_decides(groups):
     inputs = {f"f{index}": Vectors(values) for index, values in enumerate(x)}
     head = HEADS["linear"](c=1.0).fit(inputs, (x[-1, :, 0] > 0).astype(int))
     new, sample = take(inputs, np.arange(100, 140)), take(inputs, np.arange(32))
-    baseline, shares = contribute(head, new, sample, {n: i for i, n in enumerate(inputs)})
+    baseline, shares = shapley_values(head, new, sample, {n: i for i, n in enumerate(inputs)})
     np.testing.assert_allclose(baseline + shares.sum(1), head.predict_proba(new), atol=1e-6)
     sizes = np.abs(shares[..., 1]).mean(0)
     assert sizes[-1] > 0.3

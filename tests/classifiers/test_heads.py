@@ -130,6 +130,7 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path):
         load_head(tmp_path)
 
 
+@pytest.mark.slow
 def test_lightgbm_gives_the_same_in_a_process_of_its_own(monkeypatch):
     inputs, _ = problem(seed=1)
     expected = fitted("lightgbm").predict_proba(inputs)

@@ -116,11 +116,13 @@ def simulate(seed, metric, variants, gain=0.0, seeds=5, unsteady=0.05):
 
 
 @pytest.mark.parametrize(("metric", "variants"), [("auroc", 2), ("auroc", 9), ("f1_weighted", 5)])
+@pytest.mark.slow
 def test_with_no_true_difference_at_most_one_report_in_twenty_has_a_finding(metric, variants):
     assert np.mean([any(simulate(seed, metric, variants)) for seed in range(200)]) <= 0.06
 
 
 @pytest.mark.parametrize(("seeds", "variants"), [(5, 2), (5, 9), (2, 4)])
+@pytest.mark.slow
 def test_nor_are_there_more_when_the_seeds_are_most_of_the_noise(seeds, variants):
     reports = [simulate(seed, "auroc", variants, seeds=seeds, unsteady=0.4) for seed in range(200)]
     assert np.mean([any(signs) for signs in reports]) <= 0.06

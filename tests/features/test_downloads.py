@@ -55,6 +55,7 @@ def hub(models, tmp_path, monkeypatch):
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         for name, value in {
             "ENDPOINT": server.url,
+            "HF_HUB_OFFLINE": False,  # The only hub in reach is this one.
             "HUGGINGFACE_CO_URL_TEMPLATE": template,
             "HF_HUB_CACHE": str(tmp_path / "hub"),
         }.items():

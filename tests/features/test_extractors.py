@@ -115,6 +115,7 @@ def test_text_encoders_match_transformers(family, tmp_path):
         ("inception_v3", (64, 2048)),
     ],
 )
+@pytest.mark.slow
 def test_timm_models_match_timm(architecture, grid, tmp_path):
     folder = tiny_models.save_timm(tmp_path / "model", architecture)
     memes = MEMES[:3]

@@ -71,6 +71,7 @@ def test_text_in_another_language_gets_a_warning(texts, warns, cli, recipe, tmp_
     assert ("language" in told.err, told.json["stages"]["text-sentiment"]["computed"]) == (False, 0)
 
 
+@pytest.mark.slow
 def test_t4sa_matches_torchvisions_vgg19(tmp_path):
     network = tiny_models.save_t4sa(tmp_path / "vgg.pth", full_size=True)
     found = T4saVgg(model=str(tmp_path / "vgg.pth")).load(Device("cpu"))(MEMES[::2])["logits"]

@@ -91,6 +91,7 @@ def test_comparing_models(cli):
     assert {"concatenation", "gated sum", "less dropout"} < variants("runs/study")
 
 
+@pytest.mark.slow
 def test_putting_a_model_to_use(cli, demo):
     train(read_dataset(demo.memes), "linear", ["image", "text"], out="runs/first")
     results, names = follow("guides/deploy.md", cli)

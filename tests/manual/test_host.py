@@ -6,6 +6,7 @@ import sys
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -26,6 +27,7 @@ def with_dependencies(names):
     return found
 
 
+@pytest.mark.slow
 def test_check_needs_only_the_packages_that_the_docs_list():
     listed = FOR_MODELS + FOR_THE_REST
     assert all(name in (ROOT / "docs/guides/scale.md").read_text() for name in listed)

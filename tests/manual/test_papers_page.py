@@ -3,6 +3,8 @@
 import re
 import shlex
 
+import pytest
+
 from memefuse.pipeline.recipes import read_recipe
 
 from helpers import ROOT, extend
@@ -19,6 +21,7 @@ def as_flags(variant):
     return f"--head {variant.head}{settings}{features}"
 
 
+@pytest.mark.slow
 def test_every_command_on_the_papers_page_runs(cli, recipe, models, tmp_path):
     mute = make_mute(tmp_path / "mute")
     swaps = {"resnet": ["vgg16", "vgg19"], "bert": ["mbert", "bangla-bert"]}

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from memefuse.pipeline.data.columns import has_column, has_meme_columns
-from memefuse.pipeline.data.decided_pictures import find_pictures
+from memefuse.pipeline.data.decision_pictures import find_pictures
 from memefuse.pipeline.data.decisions import (
     KEY,
     TIME,

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from memefuse.pipeline.data.media.background import WHITE, choose_background
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge
 from memefuse.pipeline.data.media.frames import later_frame, may_be_animated
-from memefuse.pipeline.data.media.ground import WHITE, choose_ground
 from memefuse.pipeline.data.media.opening import FORMATS as FORMATS
 from memefuse.pipeline.data.media.opening import open_image
 from memefuse.pipeline.data.media.profiles import find_transform, to_srgb
@@ -134,7 +134,7 @@ def _render(image: Image.Image) -> Decoded:
     if managed:
         managed.putalpha(image.getchannel("A"))
         image = managed
-    ground = choose_ground(image)
+    ground = choose_background(image)
     flat = Image.new("RGB", image.size, (ground,) * 3)
     flat.paste(image, mask=image)
     return Decoded(flat, bool(later or managed) or ground != WHITE)

@@ -13,7 +13,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import Concatenation
 from memefuse.classifiers.linear import fit_logistic
-from memefuse.features.fitted import WEIGHTS_FILE, read_described
+from memefuse.features.fitted import WEIGHTS_FILE, read_checkpoint_json
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE, ProbeDescription
 from memefuse.features.timm_model import TimmModel
@@ -102,7 +102,7 @@ def fit_image_sentiment(
         },
     )
     path = folder / DESCRIPTION_FILE
-    if path.exists() and read_described(path, ProbeDescription, "a probe") != description:
+    if path.exists() and read_checkpoint_json(path, ProbeDescription, "a probe") != description:
         raise InputError(
             f"{folder} holds a probe from another corpus or backbone. Remove it, or choose "
             "another --out."

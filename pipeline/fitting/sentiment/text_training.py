@@ -15,7 +15,7 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.neural.loop import Examples, Labelled, Loop, Schedule
 from memefuse.features import Extractor
 from memefuse.features.device import Device
-from memefuse.features.fitted import WEIGHTS_FILE, read_described
+from memefuse.features.fitted import WEIGHTS_FILE, read_checkpoint_json
 from memefuse.features.sentiment.adapter import digest_layers, load_base
 from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE, AdapterDescription
 from memefuse.features.sentiment.language import count_languages, detect_language
@@ -87,7 +87,10 @@ def train_adapter(
         tokenizer = Tokenizer(base, MAX_TOKENS)
         splits = [_labelled(split, tokenizer, description.lower_case) for split in (train, dev)]
         _train(_Logits(model).to(device.name), splits, settings, description, folder)
-    elif read_described(folder / DESCRIPTION_FILE, AdapterDescription, "an adapter") != description:
+    elif (
+        read_checkpoint_json(folder / DESCRIPTION_FILE, AdapterDescription, "an adapter")
+        != description
+    ):
         raise InputError(
             f"{folder} holds an adapter from another corpus, another base or other settings. "
             "Remove it, or choose another --out."

@@ -137,6 +137,7 @@ def test_the_test_labels_change_no_model_threshold_or_ranking(flags, ablate, dat
     assert (after[2] == before[2]) == ("--folds" in flags)
 
 
+@pytest.mark.slow
 def test_with_shuffled_labels_every_variant_is_at_chance(cli, recipe, tmp_path):
     data = make_dataset(tmp_path / "big", (("train", 160), ("val", 40), ("test", 300)))
     random = np.random.default_rng(0)
@@ -303,6 +304,7 @@ def test_the_papers_recipes_say_what_was_not_run_and_what_was_swapped(ablate, mo
     assert rows["Concat BERT"]["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_das_et_als_systems_run_from_bert_with_no_import(ablate, whole_recipe, models):
     swaps = whole_recipe.read_text().partition("\n")[2].replace('"./', f'"{models}/')
     recipe = extend("das2020-bert", swaps)

@@ -117,7 +117,7 @@ def test_a_run_that_reads_only_pictures_sees_the_words_printed(cli, train, few_t
     assert result["reads"] == ["image"]
     assert len({row["scores"][0] for row in table["groups"]}) == 5
     quiet = {**table, "tells_names_apart": True, "groups": [{"sign": 0, "rise_interval": [0, 0]}]}
-    assert "says nothing" in findings.of_templates([quiet], ["image"])
+    assert "says nothing" in findings.summarise_templates([quiet], ["image"])
 
     lettered({(20, 120): "Hindus like tea"}, outlined=False).save("new.png")
     write_jsonl(Path("new.jsonl"), [{"img": "new.png", "label": 0}])

@@ -42,6 +42,7 @@ def only(monkeypatch):
 
 
 @pytest.mark.decode_workers
+@pytest.mark.slow
 def test_a_sound_machine_passes_offline_and_keeps_nothing(cli, cache, tmp_path, monkeypatch):
     lookups = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: lookups.append(address) or [])

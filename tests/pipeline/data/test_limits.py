@@ -20,7 +20,10 @@ from memefuse.pipeline import InputError, read_dataset
 from helpers import run_python, write_csv, write_jsonl, write_xlsx
 from packing import pack_zip
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory"),
+]
 
 CAPPED = """
 import os, resource

@@ -19,7 +19,7 @@ def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
     embeddings = np.eye(20)
     embeddings[4] = embeddings[3] + 0.1 * embeddings[4]
     found = groups(texts, ["one", "one", *map(str, range(18))], embeddings)
-    assert (found.ids[:7].tolist(), found.exceptions) == ([0, 0, 0, 1, 1, 2, 3], [])
+    assert (found.ids[:7].tolist(), found.caveats) == ([0, 0, 0, 1, 1, 2, 3], [])
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,7 @@ def test_case_spacing_and_punctuation_make_no_other_text(a, b, is_one):
 def test_only_the_value_that_is_too_common_is_set_aside():
     found = groups([*(f"joke {n // 2}" for n in range(70)), *["No text"] * 30])
     assert found.ids.tolist() == [*np.repeat(range(35), 2), *range(35, 65)]
-    assert [told[:44] for told in found.exceptions] == [
-        "30 of 100 memes are not grouped by same text"
-    ]
+    assert [told[:44] for told in found.caveats] == ["30 of 100 memes are not grouped by same text"]
 
 
 def test_a_chain_is_cut_in_few_places_and_other_groups_stay():
@@ -50,7 +48,7 @@ def test_a_chain_is_cut_in_few_places_and_other_groups_stay():
     texts = [str((n + 1) // 2) for n in range(60)] + [f"joke {n // 20}" for n in range(40)]
     found = groups(texts, images)
     assert np.bincount(found.ids).tolist() == [10] * 6 + [20] * 2
-    assert "chain 60 of 100 memes" in found.exceptions[0]
+    assert "chain 60 of 100 memes" in found.caveats[0]
 
 
 def test_in_a_crowd_of_look_alikes_the_near_copies_stay_together():
@@ -58,7 +56,7 @@ def test_in_a_crowd_of_look_alikes_the_near_copies_stay_together():
     crowd = np.repeat(1 + 0.1 * random.normal(size=(100, 64)), 2, 0)
     found = groups([None] * 200, embeddings=crowd + 0.01 * random.normal(size=crowd.shape))
     assert (found.ids[::2] == found.ids[1::2]).all() and np.bincount(found.ids).max() <= 4
-    assert "similar image chain 200 of 200" in found.exceptions[0]
+    assert "similar image chain 200 of 200" in found.caveats[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=40))
@@ -67,4 +65,4 @@ def test_no_group_is_too_large_and_no_link_is_broken_in_silence(rows):
     found = groups(texts, images)
     assert np.bincount(found.ids).max() <= max(4, len(rows) / 5)
     whole = [len({*zip(v, found.ids, strict=True)}) == len(set(v)) for v in (texts, images)]
-    assert all(whole) != bool(found.exceptions)
+    assert all(whole) != bool(found.caveats)

@@ -159,7 +159,7 @@ def test_a_fitted_captioner_describes_new_pictures(stage, line, fit, cli, recipe
 @pytest.mark.parametrize("step", [4, 6, 9])
 def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one(step, fit, monkeypatch):
     fit("--epochs", 2, "--out", "whole")
-    learn, steps = caption_training.Trainer._learn, []
+    learn, steps = caption_training.Trainer._step, []
 
     def dies(*arguments):
         steps.append(None)
@@ -168,7 +168,7 @@ def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one(step, 
         return learn(*arguments)
 
     monkeypatch.setattr(caption_training, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(caption_training.Trainer, "_learn", dies)
+    monkeypatch.setattr(caption_training.Trainer, "_step", dies)
     assert fit("--epochs", 2, "--out", "broken").code == 1
     assert "other settings" in fit("--epochs", 3, "--out", "broken").error
     assert f"going on from step {step}" in fit("--epochs", 2, "--out", "broken").err

@@ -302,6 +302,7 @@ def test_check_extractor_names_the_broken_rule(change, message, recipe):
 
 
 @pytest.mark.decode_workers
+@pytest.mark.slow
 def test_a_decode_worker_that_is_no_fork_finds_the_file(features, monkeypatch):
     monkeypatch.setattr(worker, "FORKS", False)
     assert features().json["stages"]["colour"] == {"computed": 72, "cached": 0, "failed": 0}

@@ -37,7 +37,7 @@ def earlier(data, monkeypatch):
             patch.setattr(fingerprints, "TALL", "")
             patch.setattr(engines, "is_tall", lambda *size: False)
             patch.setattr(loader, "open_image", open_plainly)
-            patch.setattr(loader, "choose_ground", lambda image: loader.WHITE)
+            patch.setattr(loader, "choose_background", lambda image: loader.WHITE)
             yield
             decoders.stop_workers()
 

@@ -31,7 +31,7 @@ from helpers import edit_row, picture, read_jsonl, scores
 from packed import Cell, Piece, pack, take_reads
 from pictures import encode
 
-pytestmark = pytest.mark.decode_workers
+pytestmark = [pytest.mark.decode_workers, pytest.mark.usefixtures("blank_plots")]
 
 every_kind = pytest.mark.parametrize("kind", [Piece, Cell, InMemory])
 
@@ -94,6 +94,7 @@ def test_a_cached_run_reads_no_picture_until_the_container_changes(
 
 
 @pytest.mark.parametrize("stage", ["image", "regions"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_streamed_dataset(stage, data, box, options, monkeypatch):
     each, loose = 2**17, read_dataset(data)
     extract(loose, [stage], options=options)  # So that all is imported.

@@ -16,7 +16,7 @@ SPECK = 10  # Shapes of up to this many pixels are ignored. Cutting out a photo 
 MOST_LOST = 0.001  # The share of what is drawn that may vanish.
 
 
-def choose_ground(image: Image.Image) -> int:
+def choose_background(image: Image.Image) -> int:
     """The background grey level for an RGBA picture: white, unless shapes would vanish on it."""
     least, most = image.getchannel("A").getextrema()
     if least == most:
