@@ -87,7 +87,7 @@ class AutoHead(Head):
         bias: Floats = np.zeros(classes)
         facts: dict[str, Any] = {"widths": widths, "tried": []}
         if RANKING in widths and len(widths) > 1 and classes == 2 and len(y) < FEW_LABELS:
-            log.info("auto: with under %d memes, it is the few head", FEW_LABELS)
+            log.info("auto: under %d memes, so the few head is used alone", FEW_LABELS)
             members = [(MEMBERS["few"](**common), [*widths], 1.0)]
         elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))

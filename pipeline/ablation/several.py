@@ -1,7 +1,8 @@
 """An ablation on several datasets: a subfolder for each, and one table across them all."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ from memefuse.pipeline.runs.folders import file_stems, version_and_date
 
 log = logging.getLogger(__name__)
 
+MAX_SHARED = 0.05  # A smaller overlap between two datasets hardly changes an interval.
+
 
 def ablate_several(
     datasets: Sequence[Dataset], request: Request, out: str | Path | None, transfer: bool
@@ -57,6 +60,10 @@ def ablate_several(
 
     suite = MultiDatasetStudy.of([each.study for each in finished.values()])
     record = {**_record(suite, finished, request), "dataset": described, "folders": folders}
+    for warning in _find_overlaps(finished):
+        log.warning("%s", warning)
+        record["notes"].append(warning)
+        record["warnings"].append(warning)
     record["trained"], cells = trained, list[dict[str, Any]]()
     if transfer:
         parts = [each.cached for each in finished.values()]
@@ -83,6 +90,22 @@ def ablate_several(
         folder, record if request.memes else public, texts, report, {}, datasets[0].classes
     )
     return Ablation(folder, rows, record)
+
+
+def _find_overlaps(finished: dict[str, FinishedAblation]) -> Iterator[str]:
+    """The mean's interval takes the datasets for independent, which shared memes make untrue."""
+    scored = {}
+    for name, each in finished.items():
+        design = each.study.design
+        texts = [design.dataset.memes[row].text for row in design.rows]
+        scored[name] = {(design.pictures[row], texts[row]) for row in design.scored}
+    for first, second in combinations(scored, 2):
+        shared = len(scored[first] & scored[second])
+        if shared > MAX_SHARED * min(len(scored[first]), len(scored[second])):
+            yield (
+                f"{first} and {second} share {shared} scored memes, so the intervals of their "
+                "mean are too narrow."
+            )
 
 
 def _record(

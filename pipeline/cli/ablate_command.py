@@ -137,7 +137,7 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
         *(note for note in notes if note not in record["warnings"]),
         f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
         f"{leaks['near']} near.",
-        f"To keep the first by {record['ranked_on']}, with DATA and its flags as here: "
+        f"To train the best variant by {record['ranked_on']}, put your dataset for DATA in: "
         + shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
         f"Report: {done.report}",
     ):

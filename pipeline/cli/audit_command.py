@@ -113,8 +113,8 @@ def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
     control = table["control"]
     _say_paragraph(
         f"{len(table['templates'])} harmless {table['language'].title()} sentences for each group, "
-        f"{SHOWN_AS[tuple(reads)]}. The rise is over the same sentences with "
-        f"{', '.join(control['names'])}. The intervals all hold at once, 95 times in 100."
+        f"{SHOWN_AS[tuple(reads)]}. The rise compares them with the same sentences about  "
+        f"{', '.join(control['names'])}. The intervals hold together at 95%."
     )
     rows = [
         [
@@ -130,18 +130,18 @@ def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
 
 def _print_errors(errors: Mapping[str, Any]) -> None:
     left_out = {
-        "learned from": errors["learned_left_out"],
+        "used in training": errors["learned_left_out"],
         "unlabelled": errors["unlabelled"],
         "failed": len(errors["failures"]),
     }
     reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
     _say_paragraph(
-        f"Errors on {errors['used']} memes of {errors['dataset']} ({', '.join(errors['splits'])}), "
+        f"Errors on {errors['used']} memes of “{errors['dataset']}” ({', '.join(errors['splits'])}), "
         f"by {errors['by'] or 'the groups that their texts mention'}."
         + (f" Left out: {reasons}." if reasons else "")
         + (" The run learned from all of them." if errors["learned_used"] else "")
-        + (" The rest may have chosen its threshold." if errors["learned_left_out"] else "")
-        + f' "Too few" is under {FEWEST_MEMES} unlike memes.'
+        + ("  The rest may include its validation memes." if errors["learned_left_out"] else "")
+        + f' "Too few" is under {FEWEST_MEMES} distinct memes.'
     )
     rows = [row for row in (*errors["groups"], errors["rest"], errors["all"]) if row["memes"]]
     rate = ["rate", "95% interval", ""]

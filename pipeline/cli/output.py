@@ -81,6 +81,11 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     if not kinds:
         say()
         say("No problems found.")
+    counts = summary["splits"].values()
+    if not any(n["with_text"] for n in counts):
+        say("No meme has a text, so OCR will read them. To use a column, give --text-column.")
+    if all(n["unlabelled"] == n["memes"] for n in counts):
+        say("No meme has a label, so nothing can be trained. To use a column, give --label-column.")
 
 
 def _print_wording(summary: Mapping[str, Any]) -> None:
@@ -118,7 +123,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     parts = [metrics[role] for role in ("train", "val", "test") if role in metrics]
     say(f"{metrics['head']} on {metrics['dataset']}, from {', '.join(metrics['features'])}")
     if tasks := metrics.get("tasks"):
-        say(f"What does not name its task is for the first, {next(iter(tasks))}.")
+        say(f"Figures that name no task are for the first, {next(iter(tasks))}.")
     say()
     cv = [{**part, "split": f"{part['folds']} folds"} for part in [metrics.get("cv")] if part]
     print_table(
@@ -147,7 +152,7 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"
         source = f"by {metrics['threshold_by']}" if metrics.get("threshold_by") else source
         if prevalence := metrics.get("prevalence"):
-            source += f", for {percent(prevalence)} hateful. The tables count memes as they are."
+            source += f", for {percent(prevalence)} hateful. The tables are not adjusted to that."
         say(f"Threshold: {format_threshold(metrics['threshold'])}, {source}")
     for title, part in [
         (f"AUROC on {last['split']}", last),

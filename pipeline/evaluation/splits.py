@@ -161,7 +161,7 @@ def require_classes(dataset: Dataset, labels: list[int | None]) -> None:
     if all(label is None for label in labels):
         raise InputError(
             f"{dataset.path}: no usable training meme has a label. "
-            "If the labels' column was not found, name it with --label-column."
+            "Fill in the labels, or name their column with --label-column."
         )
     for index, name in enumerate(dataset.classes):
         if index not in labels:

@@ -32,7 +32,8 @@ def describe_threshold(threshold: float, validation: Record | None, dataset: str
     start = f"Threshold: {format_threshold(threshold)}."
     if not validation or validation["auroc"] is None:
         return f"{start} The run has no validation memes of both classes to say what it gives."
-    memes = f"{validation['used']} validation memes of {dataset or 'the training dataset'}"
+    source = f"“{dataset}”" if dataset else "the training dataset"
+    memes = f"{validation['used']} validation memes of {source}"
     share = percent(sum(validation["confusion"][1]) / validation["used"])
     if not (found := validation.get("at_prevalence")):
         return (

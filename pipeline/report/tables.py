@@ -79,7 +79,8 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
     )
     worst = max(cells, key=lambda cell: cell["shared"] / (cell["shared"] + cell["scored"]))
     shared = (
-        f"The most shared memes are left out from {worst['trained_on']} to {worst['tested_on']}: "
+        "Memes that resemble the model's training memes are not scored. The most are left out "
+        f"from {worst['trained_on']} to {worst['tested_on']}: "
         f"{worst['shared']} of {worst['shared'] + worst['scored']}."
     )
     return Table(["variant", "trained on", *names], body, caption, [shared] * bool(worst["shared"]))

@@ -1,6 +1,7 @@
 """The tutorial and the guides run as they are written, on tiny models and fewer sample memes."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,9 @@ def demo(monkeypatch, shared_cache):
     monkeypatch.setenv("MEMEFUSE_CACHE", str(shared_cache))
     counts = {kind: (15, int(kind[0] == kind[1])) for kind in demo_complaints.COUNTS}
     monkeypatch.setattr(demo_complaints, "COUNTS", {(False, False): (30, 1), **counts})
-    return write_demo()
+    written = write_demo()
+    shutil.copy(written.inbox / "01.jpg", written.inbox / "12.jpg")
+    return written
 
 
 def variants(folder):
@@ -52,7 +55,7 @@ def test_the_tutorial(cli):
     results, names = follow("tutorial.md", cli)
     assert len(results) >= 5
     prediction = names["prediction"]
-    assert prediction.proba == pytest.approx(scores(Path("scores.csv"))["01.jpg"], abs=1e-4)
+    assert prediction.proba == pytest.approx(scores(Path("scores.csv"))["12.jpg"], abs=1e-4)
     assert prediction.text.split()[-1] in Path("review.html").read_text()
     table = next(block for block in examples("tutorial.md", "text") if block.startswith("variant"))
     assert variants("runs/sample") == {line.split("  ")[0] for line in table.splitlines()[1:]}
@@ -80,7 +83,7 @@ def test_starting_with_no_labels(cli, demo, monkeypatch):
     write_csv(Path("Downloads/decisions.csv"), [COLUMNS, *decisions])
     results, _ = follow("guides/moderate.md", cli)
     ranked, by_policy = (read_csv(Path(name)) for name in ("ranked.csv", "by-policy.csv"))
-    assert len(ranked) == len(scores(Path("scores.csv"))) == demo.unlabelled
+    assert len(ranked) == len(scores(Path("scores.csv"))) == demo.unlabelled + 1
     assert ranked != by_policy
     assert "repost-1.jpg" in results[-1].out
 

@@ -149,6 +149,15 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
     assert "first to part: 30 of 30" in Path("out/report.html").read_text()
 
 
+def test_datasets_that_share_memes_get_a_warning(run):
+    first = texts("first")
+    paths = save("first", first), save("second", texts("second")), save("part", first[:30])
+    result = run("ablate", *paths, *NGRAM, "--folds", 3)
+    [warning] = [line for line in result.json["warnings"] if "too narrow" in line]
+    assert warning.startswith("first and part share 30 ")
+    assert warning in result.err and warning in Path("out/report.html").read_text()
+
+
 def test_a_variant_that_one_dataset_cannot_run_has_no_mean(run, data):
     done = run("ablate", data, save("first", texts("first")), *NGRAM, "--transfer").json
     rows = {(row["variant"], row["dataset"]): row for row in done["results"]}

@@ -25,6 +25,8 @@ def test_inspect_gives_rows_in_manifest_order(cli, data):
 
 def test_inspect_names_each_problem(cli, data):
     assert "No problems found" in cli("inspect", data).out
+    assert "No meme has" not in cli("inspect", data).out
+    assert {"--text-column.", "--label-column."} < {*cli("inspect", data / "img").out.split()}
     (data / "img/2.png").write_bytes(b"")
     edit_row(data / "val.jsonl", 0, label=None, id="\x1b[2Jval-0")
     edit_row(data / "test.jsonl", 0, img="img/1.png", text="meme 1 la")
