@@ -136,7 +136,8 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
     }
     reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
     _say_paragraph(
-        f"Errors on {errors['used']} memes of “{errors['dataset']}” ({', '.join(errors['splits'])}), "
+        f"Errors on {errors['used']} memes of “{errors['dataset']}” "
+        f"({', '.join(errors['splits'])}), "
         f"by {errors['by'] or 'the groups that their texts mention'}."
         + (f" Left out: {reasons}." if reasons else "")
         + (" The run learned from all of them." if errors["learned_used"] else "")
