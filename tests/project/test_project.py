@@ -98,7 +98,7 @@ def test_every_imported_library_is_declared():
     undeclared = {
         name
         for name in names - sys.stdlib_module_names - {"memefuse"}
-        if not declared & {owner.lower().replace("_", "-") for owner in owners.get(name, ())}
+        if not declared & {owner.lower().replace("_", "-") for owner in owners.get(name, [name])}
     }
     # The first comes from conda-forge, and the others with pydantic and Jinja.
     assert undeclared <= {"detectron2", "pydantic_core", "markupsafe"}

@@ -197,6 +197,7 @@ def test_a_worker_that_lacks_the_pictures_stops_the_run(features, data, monkeypa
     assert "Every node needs the pictures" in features("--workers", 2).error
 
 
+@pytest.mark.ray
 def test_wrong_flags_are_refused(features):
     assert "--workers must be" in features("--workers", 0).error
     assert "not HOST:PORT" in features("--ray", "nowhere").error

@@ -68,7 +68,7 @@ def test_a_prevalence_gives_the_same_wherever_it_is_stated(rule, train, cli, tab
         flags = ["--split", "test", "--out", "said.csv", *["--prevalence", 0.05] * stated]
         told = cli("predict", run, table, *flags).err
         np.testing.assert_allclose(answers("said.csv"), expected, atol=1e-6)
-        assert "60 validation memes of orchard, reweighted from 50% hateful to 5%" in told
+        assert "60 validation memes of “orchard”, reweighted from 50% hateful to 5%" in told
 
 
 def test_the_saved_head_and_its_explanations_are_at_the_prevalence(train):

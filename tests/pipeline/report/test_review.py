@@ -313,7 +313,7 @@ def test_from_the_page_through_train_to_a_second_round(tab, cli, data, recipe, m
     monkeypatch.setattr(Model, "drift_warning", lambda _: "These memes are <unlike> others.")
     predict(load_model("run"), dataset, out="scores.csv", report="second.html")
     tab.goto(Path("second.html").absolute().as_uri())
-    assert "validation memes of decisions" in tab.inner_text(".summary")
+    assert "validation memes of “decisions”" in tab.inner_text(".summary")
     assert "are <unlike> others" in tab.inner_text("#drift")
     assert tab.inner_text("#counts").startswith("40 of 72 decided")
     assert current(tab) in {meme.id for meme in dataset.memes[40:]}
