@@ -47,6 +47,7 @@ def test_rows_are_close_to_exact_ones_and_depend_on_no_neighbour(data, recipe, k
         np.testing.assert_equal(alone[column], rough[column])
 
 
+@pytest.mark.slow
 def test_precision_is_in_the_key_only_of_a_model_that_it_changes(features):
     stages = ["--stages", "text,resnet50"]
     features(*stages)

@@ -88,6 +88,7 @@ def test_starting_with_no_labels(cli, demo, monkeypatch):
     assert "repost-1.jpg" in results[-1].out
 
 
+@pytest.mark.slow
 def test_comparing_models(cli):
     follow("guides/compare.md", cli)
     assert len(variants("runs/grid")) > 4
@@ -102,6 +103,7 @@ def test_putting_a_model_to_use(cli, demo):
     assert (names["prediction"].id, names["prediction"].error) == ("demo/inbox/02.jpg", None)
 
 
+@pytest.mark.slow
 def test_adding_ones_own_features_and_heads(cli, demo, monkeypatch):
     for path in demo.memes.iterdir():
         path.unlink()
@@ -117,6 +119,7 @@ def test_extracting_into_a_cache_to_copy(cli):
     assert "extracting" not in trained.err
 
 
+@pytest.mark.slow
 def test_the_stages_that_run_when_named_can_be_compared(cli, data, tiny_default):
     vlm = tiny_vlms.save_smolvlm(Path("vlm").absolute())
     lines = f'stages.vlm-state = {{model = "{vlm}", dtype = "bfloat16"}}\n'

@@ -103,6 +103,7 @@ model = make_pipeline(PCA(8), LinearSVC())
 """
 
 
+@pytest.mark.slow
 def test_ones_own_pretrained_model_and_estimators(tiny_default, data, cli):
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 

@@ -36,6 +36,7 @@ def relabel(path, labels):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_the_default_recipe_runs_whole_and_reads_each_feature_once(
     ablate, whole_recipe, monkeypatch
 ):

@@ -144,6 +144,7 @@ def test_bleu_is_over_the_corpus_with_a_penalty_for_brevity():
         ("caption-butd", 'features = "detector"'),
     ],
 )
+@pytest.mark.slow
 def test_a_fitted_captioner_describes_new_pictures(stage, line, fit, cli, recipe, data, tmp_path):
     lines = f'stages.inception.model = "./cnn"\n[stages.{stage}]\nmodel = "models/{stage}"\n{line}'
     own = extend(recipe, lines)

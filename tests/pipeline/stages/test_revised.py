@@ -64,6 +64,7 @@ def test_only_revised_pictures_are_computed_again_and_old_failures_go(earlier, f
 
 
 @pytest.mark.parametrize("absent", ["siglip", "probe", "bert"])
+@pytest.mark.slow
 def test_without_weights_the_earlier_rows_serve_with_a_warning(absent, earlier, own, cli, data):
     command = ["features", data, *own, "--stages", "image-sentiment,caption-vlm-bert"]
     with earlier():

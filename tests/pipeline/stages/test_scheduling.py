@@ -117,6 +117,7 @@ def streams(monkeypatch):
 
 
 @pytest.mark.decode_workers
+@pytest.mark.slow
 def test_batches_that_overlap_give_the_same_bits(data, recipe, streams, monkeypatch):
     stages = ["image.grid", "text", "bert", "regions", "resnet50"]
     expected = exported(data, recipe, stages, batch_size=8, cache="other")

@@ -114,6 +114,7 @@ def test_memory_does_not_grow_with_a_streamed_dataset(stage, data, box, options,
 
 
 @every_kind
+@pytest.mark.slow
 def test_training_scoring_and_both_pages(kind, data, box, options):
     (data / "img/3.png").write_text("<html>")
     loose = read_dataset(data)
