@@ -15,6 +15,8 @@ STAGES = ["image", "text", "bert"]
 INT8 = ["--precision", "int8"]
 SMALL = (("train", 12), ("val", 4), ("test", 4))
 
+pytestmark = pytest.mark.slow  # The first conversion takes a quarter of a minute.
+
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory, recipe):
@@ -35,7 +37,6 @@ def exported(data, **options):
     return dict(np.load("out.npz"))
 
 
-@pytest.mark.slow
 def test_rows_are_close_to_exact_ones_and_depend_on_no_neighbour(data, recipe, kept, tmp_path):
     exact, rough = exported(data, recipe=recipe), exported(data, recipe=recipe, precision="int8")
     shutil.copytree(kept, tmp_path / "other/models")
@@ -47,7 +48,6 @@ def test_rows_are_close_to_exact_ones_and_depend_on_no_neighbour(data, recipe, k
         np.testing.assert_equal(alone[column], rough[column])
 
 
-@pytest.mark.slow
 def test_precision_is_in_the_key_only_of_a_model_that_it_changes(features):
     stages = ["--stages", "text,resnet50"]
     features(*stages)
@@ -56,7 +56,6 @@ def test_precision_is_in_the_key_only_of_a_model_that_it_changes(features):
     assert "int8 checked on 8 memes" in again.err and "converting" not in again.err
 
 
-@pytest.mark.slow
 def test_a_damaged_model_is_converted_again(features, kept):
     for path in kept.iterdir():
         flip_byte(path, 2000)
