@@ -22,6 +22,8 @@ WITH := $(VENV)/.with-
 READY := $(INSTALLED) $(if $(findstring --workers,$(ARGS))$(findstring --ray,$(ARGS)),$(WITH)ray)
 # On Linux, PyPI's torch brings 4 GB of CUDA libraries, which only an NVIDIA card can use.
 TORCH_INDEX ?= $(shell test "$$(uname)" = Linux && ! command -v nvidia-smi > /dev/null && echo https://download.pytorch.org/whl/cpu)
+# pip would also look wherever its settings say, and a torchvision from there may not fit this torch.
+FROM_TORCH_INDEX_ONLY = PIP_INDEX_URL='$(TORCH_INDEX)' PIP_EXTRA_INDEX_URL='$(TORCH_INDEX)' PIP_FIND_LINKS='$(BIN)'
 # Compiling all of torch takes minutes, and Python compiles what it imports anyway.
 export PIP_COMPILE ?= 0
 unexport PYTHONDONTWRITEBYTECODE
@@ -88,7 +90,7 @@ $(INSTALLED): pyproject.toml
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "[2/3] Installing PyTorch" >&2
 	@if test -n '$(TORCH_INDEX)'; then \
-		$(BIN)/pip install --retries 1 --timeout 20 --index-url '$(TORCH_INDEX)' torch torchvision >&2 && exit; \
+		$(FROM_TORCH_INDEX_ONLY) $(BIN)/pip install --retries 1 --timeout 20 torch torchvision >&2 && exit; \
 		echo "$(TORCH_INDEX) could not be used, so PyTorch comes from PyPI, with CUDA's libraries." >&2; \
 	fi; $(BIN)/pip install torch torchvision >&2
 	@echo "[3/3] Installing memefuse and its other libraries" >&2

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
+from packing import pack_zip
 
 PACKAGES = ["cache", "classifiers", "features", "pipeline"]
-# It notes its arguments, and fails for one index.
-PIP = '#!/bin/sh\necho "$*" >> pip.log\ncase "$*" in *unreachable*) exit 1; esac\n'
+PIP = '#!/bin/sh\necho "$*" >> pip.log\n'
 
 
 def make(*arguments, check=True, **options):
@@ -49,10 +49,30 @@ def test_an_extra_is_installed_once_when_it_is_first_needed(installs):
     assert installs("test", "features", "ARGS=--ray auto") == []
 
 
-@pytest.mark.parametrize(("index", "tries"), [("./cpu-wheels", 1), ("./unreachable", 2)])
-def test_torch_comes_from_pypi_only_if_its_own_index_fails(index, tries, installs):
-    assert installs("inspect", f"TORCH_INDEX={index}").count("torchvision") == tries
-    assert Path("pip.log").read_text().count(f"--index-url {index}") == 1
+def make_index(folder, version):
+    """A package index with an empty torch and torchvision."""
+    for name in ("torch", "torchvision"):
+        wheel = Path(folder, name, f"{name}-{version}-py3-none-any.whl")
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        files = {"METADATA": about, "WHEEL": "Wheel-Version: 1.0\n"}
+        pack_zip(wheel, {f"{name}-{version}.dist-info/{n}": text for n, text in files.items()})
+        wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">wheel</a>')
+    return Path(folder).absolute().as_uri()
+
+
+@pytest.mark.parametrize(("is_reachable", "version"), [(True, 1), (False, 2)])
+def test_torch_and_torchvision_come_from_one_index(is_reachable, version, installs):
+    own = make_index("cpu", 1) if is_reachable else Path("absent").absolute().as_uri()
+    usual = make_index("usual", 2)
+    Path("pip.conf").write_text(
+        f"[global]\nindex-url={usual}\nextra-index-url={usual}\nfind-links={usual}/torch\n"
+        "disable-pip-version-check=yes\n"
+    )
+    dry = f'PIP_CONFIG_FILE=pip.conf {sys.executable} -m pip "$@" --dry-run --ignore-installed'
+    Path(".venv/bin/pip").write_text(f'#!/bin/sh\ncase "$*" in *torch*) {dry}; esac\n')
+    said = make("inspect", f"TORCH_INDEX={own}", f"PYTHON={sys.executable}").stderr
+    assert f"Would install torch-{version} torchvision-{version}" in said
+    assert ("could not be used" in said) != is_reachable
 
 
 def test_help_lists_every_job_and_benchmark():
