@@ -60,10 +60,10 @@ def make_index(folder, version):
     return Path(folder).absolute().as_uri()
 
 
-@pytest.mark.parametrize(("is_reachable", "version"), [(True, 1), (False, 2)])
+@pytest.mark.parametrize(("is_reachable", "version"), [(True, "0.1"), (False, "0.2")])
 def test_torch_and_torchvision_come_from_one_index(is_reachable, version, installs):
-    own = make_index("cpu", 1) if is_reachable else Path("absent").absolute().as_uri()
-    usual = make_index("usual", 2)
+    own = make_index("cpu", "0.1") if is_reachable else Path("absent").absolute().as_uri()
+    usual = make_index("usual", "0.2")
     Path("pip.conf").write_text(
         f"[global]\nindex-url={usual}\nextra-index-url={usual}\nfind-links={usual}/torch\n"
         "disable-pip-version-check=yes\n"
