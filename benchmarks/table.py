@@ -16,7 +16,7 @@ from memefuse.pipeline.report.tables import as_markdown, score_table
 
 BASELINES = {
     "mute2022": ["XLM-R", "VGG16", "ResNet50"],
-    "das2020-bert": ["VisualBERT from BERT", "Concat BERT"],
+    "das2020-bert": ["VisualBERT from BERT", "Concat BERT", "text alone"],
 }
 # To save time, all 12 layers learn but the embeddings do not, and Das's rows have two epochs.
 SETTINGS = {"mute2022": {"layers": 12}, "das2020-bert": {"layers": 12, "epochs": 2}}
