@@ -83,7 +83,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         say("No problems found.")
     counts = summary["splits"].values()
     if not any(n["with_text"] for n in counts):
-        say("No meme has a text, so OCR will read them. To use a column, give --text-column.")
+        say("No meme has a text. If a column holds them, name it with --text-column.")
     if all(n["unlabelled"] == n["memes"] for n in counts):
         say("No meme has a label, so nothing can be trained. To use a column, give --label-column.")
 
