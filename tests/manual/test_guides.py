@@ -28,7 +28,7 @@ def demo(monkeypatch, shared_cache):
     """The guides share a cache, as a reader's do."""
     monkeypatch.setenv("MEMEFUSE_CACHE", str(shared_cache))
     counts = {kind: (15, int(kind[0] == kind[1])) for kind in demo_complaints.COUNTS}
-    monkeypatch.setattr(demo_complaints, "COUNTS", {(False, False): (30, 1), **counts})
+    monkeypatch.setattr(demo_complaints, "COUNTS", counts)
     written = write_demo()
     shutil.copy(written.inbox / "01.jpg", written.inbox / "12.jpg")
     return written

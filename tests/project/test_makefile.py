@@ -11,8 +11,8 @@ import pytest
 
 from helpers import ROOT
 from packing import pack_zip
+from public import PACKAGES
 
-PACKAGES = ["cache", "classifiers", "features", "pipeline"]
 PIP = '#!/bin/sh\necho "$*" >> pip.log\n'
 
 
@@ -101,10 +101,7 @@ def test_make_forwards_values_as_they_were_typed():
 def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
     def program(*values):
         done = ["-o", ".venv/.installed", "-o", ".venv-detectron2/.installed"]
-        command = ["make", "-n", "-f", ROOT / "Makefile", *done, "features", *values]
-        return subprocess.check_output(
-            command, env={"PATH": os.environ["PATH"]}, text=True
-        ).split()[0]
+        return make("-n", *done, "features", *values).stdout.split()[0]
 
     (tmp_path / ".venv-detectron2/conda-meta").mkdir(parents=True)
     assert program("RECIPE=full") == ".venv/bin/memefuse"

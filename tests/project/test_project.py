@@ -12,8 +12,8 @@ import pytest
 from memefuse.classifiers import HEADS
 
 from helpers import ROOT, run_without
+from public import PACKAGES
 
-PACKAGES = ["cache", "classifiers", "features", "pipeline"]
 HEAVY = ["torch", "transformers", "timm", "lightgbm", "sklearn", "scipy", "huggingface_hub"]
 
 
