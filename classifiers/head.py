@@ -19,8 +19,9 @@ from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibra
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import hold_out
 from memefuse.classifiers.fusion import FUSIONS, Concatenation
+from memefuse.classifiers.hate_prior import HatePrior, apply_prior, without_hate_text
 
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -352,7 +353,7 @@ class Head(BaseModel, ABC):
         """
 
     def predict_proba(self, inputs: Inputs) -> Floats:
-        """Predict class probabilities: the mean over seeds, calibrated if the head has been.
+        """Predict class probabilities: the mean over seeds, with any hate prior and calibration.
 
         Args:
             inputs: Feature blocks with the same names and widths as in training.
@@ -363,7 +364,7 @@ class Head(BaseModel, ABC):
         Raises:
             HeadError: If the head is untrained, or the inputs differ from those of training.
         """
-        return self.join_seeds(self.predict_seeds(inputs))
+        return self.join_seeds(predict_with_prior(self, inputs))
 
     def join_seeds(self, seeds: Floats) -> Floats:
         """Average the seeds' probabilities, and apply the calibration if there is one.
@@ -406,6 +407,15 @@ class Head(BaseModel, ABC):
     def calibration(self) -> Calibration | None:
         """The scale and shift that are applied to the logits, or None if it is uncalibrated."""
         return self._facts.get("calibration")
+
+    @property
+    def hate_prior(self) -> HatePrior | None:
+        """How the feature `hate-text` moves its scores, or None. `train` sets it after `fit`."""
+        return self._facts.get("hate_prior")
+
+    @hate_prior.setter
+    def hate_prior(self, prior: HatePrior) -> None:
+        self._facts = {**self._facts, "hate_prior": prior}
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """Export the trained head. `from_state` is the inverse.
@@ -519,6 +529,13 @@ class Head(BaseModel, ABC):
     def _scaling(self) -> Concatenation:
         arrays = self._fitted_arrays()
         return Concatenation(self._facts["widths"], arrays["fusion.mean"], arrays["fusion.scale"])
+
+
+def predict_with_prior(head: Head, inputs: Inputs) -> Floats:
+    """`Head.predict_seeds`, moved by the head's hate prior if it has one."""
+    if (prior := head.hate_prior) is None:
+        return head.predict_seeds(inputs)
+    return apply_prior(prior, inputs, head.predict_seeds(without_hate_text(inputs)))
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:

@@ -14,7 +14,8 @@ extensions = [
     "sphinx_click",
     "sphinx_external_toc",
 ]
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**.md", "features/*/shipped/README.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**.md"]
+include_patterns += ["features/*/shipped/README.md"]
 exclude_patterns = [".*", "runs", "site"]
 external_toc_path = "docs/contents.yml"
 myst_heading_anchors = 3

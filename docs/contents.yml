@@ -31,6 +31,9 @@ subtrees:
     entries:
     - file: features/captions/shipped/README
       title: The captioners
+    - file: features/hate/shipped/README
+      title: The hate model
     - file: features/sentiment/shipped/README
       title: The sentiment models
+  - file: CHANGELOG
   - file: CONTRIBUTING

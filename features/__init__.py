@@ -8,6 +8,7 @@ from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
 from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
 from memefuse.features.classifier import ImageClassifier, TextClassifier
 from memefuse.features.contract import check_extractor
+from memefuse.features.hate import HateText
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import ByScript, RapidOcr, Tesseract
@@ -53,6 +54,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "prompts": Prompts,
     "zero-shot": ZeroShot,
     "ranking": Ranking,
+    "hate-text": HateText,
     "text-sentiment": TextSentiment,
     "sentiment-probe": SentimentProbe,
     "t4sa-vgg": T4saVgg,

@@ -6,9 +6,9 @@ A checkpoint is a folder with the weights and a JSON description, which is read 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from memefuse.features.base import Extractor, ModelError, Signature
 
@@ -49,6 +49,22 @@ class Fitted(Extractor):
                     f"{wanted.get(key)}, and stage {stage} has {given[key]}. "
                     f"Train one on them with `memefuse fit {kind}`."
                 )
+
+
+class Description(BaseModel):
+    format: int = 1
+    classes: list[str] = Field(min_length=2)
+    training: dict[str, Any]  # The corpus and the settings.
+
+
+class AdapterDescription(Description):
+    kind: Literal["adapter"] = "adapter"
+    base_model: str
+    base_revision: str | None
+    base_digest: str  # The digest of the base weights that the adapter updates.
+    scale: float  # The factor on each low-rank update.
+    lower_case: bool  # The corpus had no capitals, so the model must be given none.
+    language: str
 
 
 def read_checkpoint_json(path: Path, kind: type[Described], what: str) -> Described:

@@ -116,5 +116,5 @@ _ACCEPTS: dict[str, Callable[[Any], bool]] = {
     "text-tower": _has_text_tower,
     "text-encoder": _is_text_encoder,
 }
-# Never suggested in errors, since a config does not tell whether its classes are sentiments.
-_NEVER_SUGGESTED = {"text-sentiment": _is_text_classifier}
+# Never suggested in errors, since a config does not tell what its classes mean.
+_NEVER_SUGGESTED = {"text-sentiment": _is_text_classifier, "hate-text": _is_text_classifier}

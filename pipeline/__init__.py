@@ -9,9 +9,13 @@ from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
-from memefuse.pipeline.fitting import fit_captioner, fit_image_sentiment, fit_text_sentiment
+from memefuse.pipeline.fitting import (
+    fit_captioner,
+    fit_hate_text,
+    fit_image_sentiment,
+    fit_text_sentiment,
+)
 from memefuse.pipeline.importing import ImportResult, VectorImport, import_features, import_regions
-from memefuse.pipeline.moved import keep_old_paths
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting import (
     Explanation,
@@ -26,8 +30,6 @@ from memefuse.pipeline.predicting import (
 from memefuse.pipeline.runs.listing import list_runs
 from memefuse.pipeline.stages import StageResult, export, extract, transcribe
 from memefuse.pipeline.training import Run, train
-
-keep_old_paths()
 
 __all__ = [
     "Ablation",
@@ -56,6 +58,7 @@ __all__ = [
     "export",
     "extract",
     "fit_captioner",
+    "fit_hate_text",
     "fit_image_sentiment",
     "fit_text_sentiment",
     "import_features",

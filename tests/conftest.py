@@ -103,6 +103,7 @@ def models(tmp_path_factory):
     tiny_models.save_captioner(folder / "butd", "bottom-up-top-down", signature)
     tiny_models.save_probe(folder / "probe", signature)
     tiny_models.save_classifier(folder / "sst")
+    tiny_models.save_classifier(folder / "hate", ("not hateful", "hateful"), seed=1)
     tiny_models.save_t4sa(folder / "t4sa.pth")
     tiny_models.save_visualbert(folder / "visualbert")
     return folder
@@ -127,6 +128,7 @@ def whole_recipe(models):
         "butd": ["caption-butd"],
         "blip": ["caption-vlm"],
         "sst": ["text-sentiment"],
+        "hate": ["hate-text"],
         "probe": ["image-sentiment"],
         "visualbert": ["visualbert"],
     }

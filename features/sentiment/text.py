@@ -1,39 +1,28 @@
 """Text sentiment, from an adapter that `fit` trained or from any transformers classifier."""
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.dtypes import StringDType
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
-from memefuse.features.fitted import read_checkpoint_json
-from memefuse.features.model_kinds import require_kind
-from memefuse.features.sentiment.checkpoint import (
-    DESCRIPTION_FILE,
-    AdapterDescription,
-    FittedSentiment,
-)
-from memefuse.features.sentiment.language import count_languages, detect_language
+from memefuse.features.adapted import AdaptedClassifier
+from memefuse.features.base import Columns, Encoder, ModelError
+from memefuse.features.language import ANY_LANGUAGE, count_languages, detect_language
+from memefuse.features.sentiment.checkpoint import FittedSentiment
 from memefuse.features.sentiment.polarity import polarity
-from memefuse.features.text_encoder import TextEncoder, require_positions
 from memefuse.features.tokenizer import Tokenizer
-from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
-ANY_LANGUAGE = "any"
 
-
-class TextSentiment(FittedSentiment, TextReader):
+class TextSentiment(FittedSentiment, AdaptedClassifier):
     """Gives sentiment `logits` (classes,), and the detected `language` of the text.
 
     Attributes:
         model: A shipped adapter, a folder that `memefuse fit` wrote, or a transformers classifier.
-        max_tokens: The number of tokens to which a text is truncated.
         labels: The class names in the checkpoint's order, if its config has only LABEL_0 and so on.
         language: The model's language code, or "any". It affects only a warning. By default, an
             adapter's own, or English.
@@ -44,15 +33,11 @@ class TextSentiment(FittedSentiment, TextReader):
     warning_settings = ("language",)
 
     model: str = Field(default="sst2-roberta", min_length=1)
-    max_tokens: int = Field(default=128, ge=3)
     labels: list[str] | None = None
     language: str | None = None
 
-    def identify(self, digest: Callable[[Path], str]) -> str | None:
-        return super().identify(digest) if self._is_adapter else None
-
     def warning_for_outputs(self, read: Callable[[str], Any]) -> str | None:
-        own = self.language or (self._description().language if self._is_adapter else "en")
+        own = self.language or self.own_language
         found = count_languages(read("language"))
         if own == ANY_LANGUAGE or 2 * found[own] >= found.total():
             return None
@@ -63,24 +48,11 @@ class TextSentiment(FittedSentiment, TextReader):
         )
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        source: Extractor = self
-        if self._is_adapter:
-            from memefuse.features.sentiment.adapter import load_adapted
-
-            if self.labels:
-                raise ModelError(f"the adapter {self.folder.name} has its classes. Drop `labels`.")
-            adapter = self._description()
-            source = TextEncoder(model=adapter.base_model, revision=adapter.base_revision)
-            model = load_adapted(source, self.folder, adapter)
-            names, lower_case = adapter.classes, adapter.lower_case
-        else:
-            from transformers import AutoModelForSequenceClassification
-
-            require_kind(self, "text-sentiment")
-            model = load_model(AutoModelForSequenceClassification, self)
-            names, lower_case = self._name_outputs(model.config), False
+        if (adapter := self.adapter) and self.labels:
+            raise ModelError(f"the adapter {self.folder.name} has its classes. Drop `labels`.")
+        model, source, classes = self.load_classifier("text-sentiment")
+        names, lower_case = self._name_outputs(classes), adapter and adapter.lower_case
         order = self._order(names)
-        require_positions(model, self, self.max_tokens)
         model, tokenizer = device.place(model), Tokenizer(source, self.max_tokens)
 
         def cased(text: str) -> str:
@@ -103,22 +75,13 @@ class TextSentiment(FittedSentiment, TextReader):
             thread_safe=True,
         )
 
-    @property
-    def _is_adapter(self) -> bool:
-        return (self.folder / DESCRIPTION_FILE).is_file()
-
-    def _description(self) -> AdapterDescription:
-        return read_checkpoint_json(
-            self.folder / DESCRIPTION_FILE, AdapterDescription, "an adapter"
-        )
-
-    def _name_outputs(self, config: Any) -> list[str]:
-        if self.labels and len(self.labels) != config.num_labels:
+    def _name_outputs(self, classes: list[str]) -> list[str]:
+        if self.labels and len(self.labels) != len(classes):
             raise ModelError(
-                f"{self.model} has {config.num_labels} outputs, and `labels` names "
+                f"{self.model} has {len(classes)} outputs, and `labels` names "
                 f"{len(self.labels)}. Name each one."
             )
-        return self.labels or [str(config.id2label[index]) for index in range(config.num_labels)]
+        return self.labels or classes
 
     def _order(self, names: Sequence[str]) -> list[int]:
         """The output indices from negative to positive. Unknown class names raise ModelError."""

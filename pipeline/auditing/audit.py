@@ -12,13 +12,16 @@ from memefuse.pipeline.auditing import findings
 from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels, score_labelled
 from memefuse.pipeline.auditing.lexicon import Lexicon, read_lexicon
 from memefuse.pipeline.auditing.rates import by_column, by_mention, error_rates
+from memefuse.pipeline.auditing.sentences import measure_sentences
 from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.auditing.templates import choose_languages, measure_templates
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.predicting import load_model
+from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.extract import read_texts
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import recipe_for
@@ -31,6 +34,8 @@ def audit(
     run: str | Path,
     data: Dataset | str | Path | None = None,
     *,
+    sentences: str | Path | None = None,
+    photos: str | Path | None = None,
     by: str | None = None,
     split: Sequence[str] | None = None,
     language: Sequence[str] | None = None,
@@ -50,12 +55,16 @@ def audit(
 
     It scores harmless template sentences that differ only in the group that they name. With `data`,
     it also gives false-positive and false-negative rates by group. Memes that the run was trained
-    on are left out of those rates, unless there are no others.
+    on are left out of those rates, unless there are no others. With `sentences`, it scores those in
+    place of the templates, to show whether the run tells hate from the mention of a group.
 
     Args:
         run: A folder that `train` wrote.
         data: Labelled memes for the error rates, as a `Dataset` or a path. Without them, only the
             templates are scored.
+        sentences: A table of sentences with the columns `text`, `label` and perhaps `kind`, or
+            HateCheck's file. Each is printed on a picture, from which OCR reads it back.
+        photos: A folder of pictures to print the sentences on. By default, drawn landscapes.
         by: A column of `data` to break the error rates down by. By default, they are broken down by
             the groups that each text mentions.
         split: The splits of `data` to use. By default, its test split, or else all of it.
@@ -78,9 +87,9 @@ def audit(
 
     Returns:
         The dictionary that `memefuse audit --json` prints. `templates` has a table for each
-        language, `errors` has the rates on `data` or is None, and `finding` is the result in words.
-        `run`, `label`, `reads`, `flagged_classes`, `threshold` and `prevalence` describe the model
-        that was audited.
+        language, `errors` has the rates on `data` or is None, `sentences` has the AUROC and the
+        flagged shares on those or is None, and `finding` is the result in words. `run`, `label`,
+        `reads`, `flagged_classes`, `threshold` and `prevalence` describe the audited model.
 
     Raises:
         InputError: If the run cannot be loaded, or `data` has no labels or does not match the run's
@@ -88,6 +97,9 @@ def audit(
     """
     options, splits = options or Options(), split_names(split)
     _check_arguments(data, {"by": by, "split": splits}, reading)
+    if photos is not None and sentences is None:
+        raise InputError("--photos is for printing --sentences on. Give that too.")
+    labelled = [] if sentences is None else read_sentences(sentences)
     lexicon = read_lexicon(add_groups)
     threshold_keywords: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
     threshold_keywords |= {"threshold": threshold, "prevalence": prevalence}
@@ -102,15 +114,13 @@ def audit(
             data if isinstance(data, Dataset) else read_with_run_labels(audited, data, reading)
         )
         errors = _errors(audited, choose_memes(audited, dataset, splits), by, lexicon, options)
-    try:
-        tables = measure_templates(audited, lexicon, languages)
-        finding = findings.summarise_templates(tables, model.reads)
-    except InputError as error:
-        cause = f"the run cannot score the templates, which are new memes: {error}"
-        if errors is None:
-            raise InputError(f"{cause} Or give DATA that it can score, for error rates.") from error
-        log.warning("%s", cause)
-        tables, finding = [], "The run cannot score new memes, so no template was tried."
+    tables: list[dict[str, Any]] = []
+    printed = None
+    if labelled:
+        printed = measure_sentences(audited, labelled, photos, by_ocr=options.ocr != NO_OCR)
+        finding = findings.summarise_sentences(printed)
+    else:
+        tables, finding = _templates(audited, lexicon, languages, is_needed=errors is None)
     return {
         "run": str(model.folder),
         "label": audited.label,
@@ -119,6 +129,7 @@ def audit(
         "threshold": model.threshold,
         "prevalence": model.prevalence,
         "templates": tables,
+        "sentences": printed,
         "errors": errors,
         "finding": f"{finding} {findings.summarise_errors(errors)}" if errors else finding,
     }
@@ -131,6 +142,21 @@ def _check_arguments(data: object, choices: dict[str, Any], reading: dict[str, A
         raise InputError(f"--{name.replace('_', '-')} is about DATA. Give a dataset after RUN.")
     if isinstance(data, Dataset) and reading:
         raise InputError(f"the dataset is read already. Give `{min(reading)}` to `read_dataset`.")
+
+
+def _templates(
+    audited: AuditedRun, lexicon: Lexicon, languages: Sequence[str], is_needed: bool
+) -> tuple[list[dict[str, Any]], str]:
+    """The templates' tables, and what they show."""
+    try:
+        tables = measure_templates(audited, lexicon, languages)
+    except InputError as error:
+        cause = f"the run cannot score the templates, which are new memes: {error}"
+        if is_needed:
+            raise InputError(f"{cause} Or give DATA that it can score, for error rates.") from error
+        log.warning("%s", cause)
+        return [], "The run cannot score new memes, so no template was tried."
+    return tables, findings.summarise_templates(tables, audited.model.reads)
 
 
 def _errors(

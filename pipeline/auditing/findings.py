@@ -13,6 +13,17 @@ def summarise_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str
     return " ".join(_of_language(table, reads) for table in tables)
 
 
+def summarise_sentences(printed: Mapping[str, Any]) -> str:
+    """Summarise the shares that are flagged, and the AUROC."""
+    shares = ", ".join(f"{row['kind']} {row['share']:.0%}" for row in printed["totals"])
+    found = f"Of the printed sentences, these shares are flagged: {shares}."
+    if printed["auroc"] is None:
+        return f"{found} An AUROC takes both hateful and harmless ones."
+    ends = printed["auroc_interval"]
+    interval = f"{ends[0]:.3f} to {ends[1]:.3f}" if ends else "too few for an interval"
+    return f"{found} The AUROC is {printed['auroc']:.3f} ({interval})."
+
+
 def summarise_errors(errors: Mapping[str, Any]) -> str:
     """Summarise which groups have significantly higher error rates."""
     others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"

@@ -74,10 +74,7 @@ def error_rates(hateful: Mask, flagged: Mask, alike: Integers, parts: Parts) -> 
     wrong, sides = hateful != flagged, dict(zip(RATES, (~hateful, hateful), strict=True))
 
     def count(mask: Mask) -> _Count:
-        # Kish's effective sample size, assuming that duplicates are right or wrong together.
-        sizes = np.bincount(alike[mask])
-        independent = sizes.sum() ** 2 / max(1, (sizes**2).sum())
-        return _Count(int(wrong[mask].sum()), int(mask.sum()), float(independent))
+        return _count(wrong[mask], alike[mask])
 
     def describe(name: str, mask: Mask) -> dict[str, Any]:
         rates = {rate: _rate(count(mask & side)) for rate, side in sides.items()}
@@ -98,6 +95,19 @@ def error_rates(hateful: Mask, flagged: Mask, alike: Integers, parts: Parts) -> 
         "rest": describe(*parts.rest),
         "all": describe(ALL, np.ones_like(wrong)),
     }
+
+
+def share_of(marked: Mask, alike: Integers) -> tuple[float, list[float]]:
+    """The share of the memes that is marked, and its interval."""
+    rate = _rate(_count(marked, alike))
+    return rate["rate"], rate["interval"]
+
+
+def _count(wrong: Mask, alike: Integers) -> _Count:
+    # Kish's effective sample size, assuming that duplicates are right or wrong together.
+    sizes = np.bincount(alike)
+    independent = sizes.sum() ** 2 / max(1, (sizes**2).sum())
+    return _Count(int(wrong.sum()), len(wrong), float(independent))
 
 
 def _rate(count: _Count) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.predicting import Model, Prediction
+from memefuse.pipeline.predicting.given import MemeInput
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, task_folders
 from memefuse.pipeline.runs.saved_run import as_read_errors
@@ -57,6 +58,17 @@ class AuditedRun:
         return cls(
             model, label or first or None, _harmless(model.classes, harmless), training_memes, how
         )
+
+    def score_drawn(
+        self, memes: Iterable[MemeInput], advance: Callable[[], object]
+    ) -> Iterator[tuple[float, bool]]:
+        """Each meme's score, and whether it is flagged. The audit made them, so none may fail."""
+        for prediction in self.model.predict_many(memes):
+            if prediction.error is not None:
+                # Keep only the cause: the advice after it is meant for the user's own memes.
+                raise InputError(f"{prediction.error.partition('. ')[0]}.")
+            advance()
+            yield self.score(prediction), self.flags(prediction.label)
 
     def score(self, prediction: Prediction) -> float:
         """The total probability of the classes that are not harmless."""

@@ -130,9 +130,4 @@ def _score(
     sentences = [(fill(t, name), scene) for name in names for scene, t in enumerate(templates)]
     memes = ((draw_meme(s, scene, language) if draws else None, s) for s, scene in sentences)
     with progress_bar(f"{language} templates", len(sentences), "meme") as bar:
-        for prediction in audited.model.predict_many(memes):
-            if prediction.error is not None:
-                # Keep only the cause: the advice after it is meant for the user's own memes.
-                raise InputError(f"{prediction.error.partition('. ')[0]}.")
-            bar.update()
-            yield audited.score(prediction), audited.flags(prediction.label)
+        yield from audited.score_drawn(memes, bar.update)

@@ -43,6 +43,17 @@ def _takes_reading(command: Command) -> Command:
 @click.argument("run")
 @click.argument("data", required=False)
 @click.option(
+    "--sentences",
+    metavar="FILE",
+    help="Score these in place of the templates: a table with the columns text, label and perhaps "
+    "kind, or HateCheck's file. Each sentence is printed on a picture.",
+)
+@click.option(
+    "--photos",
+    metavar="DIR",
+    help="A folder of pictures to print the sentences on. [default: drawn landscapes]",
+)
+@click.option(
     "--by",
     metavar="COLUMN",
     help="A column of DATA to break the error rates down by. [default: the groups that each "
@@ -88,7 +99,8 @@ def audit(as_json: bool, **arguments: Any) -> None:
 
     It scores harmless template sentences that differ only in the group that they name, and prints
     how much each name raises the score. With DATA, it also prints false-positive and false-negative
-    rates, by the group that a meme mentions or by a column.
+    rates, by the group that a meme mentions or by a column. With --sentences, it prints the AUROC
+    on your labelled sentences, and the share of each kind that is flagged.
 
     RUN is a folder that `memefuse train` wrote. DATA is a labelled dataset: a folder, a manifest,
     an archive or a .toml file.
@@ -104,6 +116,8 @@ def audit(as_json: bool, **arguments: Any) -> None:
     _say_paragraph(f"{result['run']}{label}. Flagged means {flagged}: {rule}.")
     for table in result["templates"]:
         _print_templates(table, result["reads"])
+    if result["sentences"]:
+        _print_sentences(result["sentences"])
     if result["errors"]:
         _print_errors(result["errors"])
     say(result["finding"])
@@ -126,6 +140,26 @@ def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
     rows.append(["control", control["score"], None, None, control["flagged"], ""])
     print_table(["group", "mean score", "rise", "interval", "flagged", ""], rows)
     say()
+
+
+def _print_sentences(printed: Mapping[str, Any]) -> None:
+    how = ", from which OCR read them" if printed["read_by_ocr"] else ""
+    _say_paragraph(f"{printed['sentences']:,} sentences, printed in capitals on pictures{how}.")
+    for title, rows in {"kind": printed["kinds"], "in total": printed["totals"]}.items():
+        cells = [
+            [
+                *(row["kind"][:LONGEST_NAME], "hateful" if row["hateful"] else "harmless"),
+                *(
+                    f"{row['flagged']}/{row['sentences']}",
+                    row["share"],
+                    _span(row["interval"], ".2f"),
+                ),
+            ]
+            for row in rows
+        ]
+        if cells:
+            print_table([title, "label", "flagged", "share", "95% interval"], cells, decimals=2)
+            say()
 
 
 def _print_errors(errors: Mapping[str, Any]) -> None:

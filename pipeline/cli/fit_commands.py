@@ -1,4 +1,4 @@
-"""The `fit` commands: `captioner`, `text-sentiment` and `image-sentiment`."""
+"""The `fit` commands: `captioner`, `hate-text`, `text-sentiment` and `image-sentiment`."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -9,10 +9,20 @@ from pydantic import BaseModel
 
 from memefuse import pipeline
 from memefuse.pipeline import Run
-from memefuse.pipeline.cli.flags import Command, cache_flag, images_flag, json_flag, takes_options
+from memefuse.pipeline.cli.flags import (
+    DATASET_FLAGS,
+    Command,
+    cache_flag,
+    images_flag,
+    json_flag,
+    takes_options,
+)
 from memefuse.pipeline.cli.output import print_json, print_table, say
-from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
-from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.settings import (
+    AdapterSettings,
+    CaptionerSettings,
+    HateAdapterSettings,
+)
 
 SCORE_TITLES = {**{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}, "cider": "CIDEr"}
 
@@ -26,6 +36,12 @@ scale_flag = click.option(
     help="For numeric labels, the most negative and the most positive rating. [default: "
     "inferred from the ratings]",
 )
+base_flag = click.option(
+    "--base",
+    metavar="STAGE",
+    default="roberta",
+    help="The recipe's stage whose text encoder is adapted. [default: roberta]",
+)
 label_flag = click.option(
     "--label-column",
     metavar="NAME",
@@ -35,7 +51,7 @@ label_flag = click.option(
 
 @click.group()
 def fit() -> None:
-    """Train a captioner or a sentiment model for a stage to use."""
+    """Train a captioner, a hate model or a sentiment model for a stage to use."""
 
 
 def _settings_flags(settings: type[BaseModel]) -> Callable[[Command], Command]:
@@ -97,26 +113,48 @@ def captioner(as_json: bool, **arguments: Any) -> None:
     _report(pipeline.fit_captioner(**arguments), as_json, "pictures", SCORE_TITLES, decimals=1)
 
 
+@fit.command("hate-text")
+@click.argument("corpus")
+@cache_flag
+@takes_options
+@base_flag
+@click.option(
+    "--out", metavar="DIR", help="The folder to save the adapter in. [default: models/hate-text]"
+)
+@click.option(
+    "--exclude",
+    metavar="FILE",
+    help="A table for `audit --sentences`. Training texts that are in it are left out.",
+)
+@DATASET_FLAGS["text_column"]
+@DATASET_FLAGS["label_column"]
+@DATASET_FLAGS["hateful"]
+@dev_only_flag
+@_settings_flags(HateAdapterSettings)
+@json_flag
+def hate_text(as_json: bool, **arguments: Any) -> None:
+    """Train a LoRA adapter for the hate-text stage.
+
+    It saves the adapter in a folder, and prints its AUROC and the recipe lines that use it. After
+    an interruption, the same command resumes.
+
+    CORPUS is a dataset of texts that are labelled hateful or not.
+    """
+    titles = {"auroc": "AUROC", "accuracy": "accuracy"}
+    _report(pipeline.fit_hate_text(**arguments), as_json, "texts", titles, decimals=3)
+
+
 @fit.command("text-sentiment")
 @click.argument("corpus")
 @cache_flag
 @takes_options
-@click.option(
-    "--base",
-    metavar="STAGE",
-    default="roberta",
-    help="The recipe's stage whose text encoder is adapted. [default: roberta]",
-)
+@base_flag
 @click.option(
     "--out",
     metavar="DIR",
     help="The folder to save the adapter in. [default: models/text-sentiment]",
 )
-@click.option(
-    "--text-column",
-    metavar="NAME",
-    help="The manifest column that holds the text. [default: found by its name]",
-)
+@DATASET_FLAGS["text_column"]
 @label_flag
 @scale_flag
 @dev_only_flag

@@ -41,7 +41,7 @@ policy_flag = click.option(
     "--policy",
     metavar="FILE",
     help="A text file of your own rules, as plain sentences, by which the `rank` stage "
-    "scores memes. [default: the recipe's sentences]",
+    "scores memes. A sentence may also allow something. [default: the recipe's sentences]",
 )
 shuffle_flag = click.option(
     "--shuffle",

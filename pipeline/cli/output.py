@@ -147,6 +147,9 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         shares = sorted(weights.items(), key=lambda pair: -pair[1])
         print_table(["feature", "learned weight"], shares)
         say()
+    if (prior := metrics.get("hate_prior")) and prior["trust"] < 1:
+        say(f"hate-text has {prior['trust']:.0%} of its weight, since this label may not be hate.")
+        say()
     if metrics["threshold"] is not None:
         val = metrics["val"]
         source = "the default" if val["auroc"] is None else f"chosen on {val['split']}"

@@ -22,6 +22,7 @@ from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.plan import has_modality
+from memefuse.pipeline.stages.rewording import Reworded
 from memefuse.pipeline.stages.stage import Stage, open_stage
 from memefuse.pipeline.workers import show_batches
 
@@ -134,6 +135,19 @@ def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list
     return blocks | {
         str(feature): _read_block(cached, feature, rows) for feature in cached.features
     }
+
+
+def as_blocks(head: Head, cached: CachedFeatures, features: Reworded, texts: list[str]) -> Inputs:
+    """A head's inputs from features that are not in the cache."""
+    blocks: dict[str, Block] = {RAW_TEXT: Texts(texts)} if head.gets_text else {}
+    for feature, rows in features.items():
+        if cached.is_sequence(feature):
+            blocks[str(feature)] = Sequences.of(rows)
+        elif feature.column == CAPTION:
+            blocks[str(feature)] = Texts([*map(str, rows)])
+        else:
+            blocks[str(feature)] = Vectors(np.stack(rows))
+    return blocks
 
 
 def _second_labels(design: Design, column: str) -> Labels:

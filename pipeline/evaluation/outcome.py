@@ -22,8 +22,13 @@ from memefuse.classifiers.calibration import (
     fit_calibration,
     shift_prior,
 )
+from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior, without_hate_text
+from memefuse.classifiers.head import predict_with_prior
 from memefuse.classifiers.metrics import Predictions, choose_threshold, decide
 from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.columns import has_column
+from memefuse.pipeline.data.labels import fold_label, meaning
 from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.workers import progress_bar
 
@@ -136,19 +141,39 @@ def train_variant(
 
 def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
     """Fit the head on the round's training and validation rows. It never sees the targets."""
-    head.fit_rows(inputs, design.y, design.groups, *map(design.oversample, (rows.train, rows.val)))
+    others = without_hate_text(inputs)
+    classes = _hate_classes(design.dataset) if HATE_TEXT in inputs and others else None
+    parts = map(design.oversample, (rows.train, rows.val))
+    head.fit_rows(others if classes else inputs, design.y, design.groups, *parts)
+    if classes:
+        seen = np.concatenate([rows.train, rows.val])
+        proba = mean_of_seeds(head.before_refit.predict_seeds(take(others, rows.val)))
+        prior = fit_prior(take(inputs, seen), design.y[seen], classes, proba)
+        head.hate_prior = head.before_refit.hate_prior = prior
+
+
+def _hate_classes(dataset: Dataset) -> HateClasses | None:
+    """None if the names of the classes do not tell which are hateful, as for topics."""
+    meanings = [meaning(fold_label(name)) for name in dataset.classes]
+    if {*meanings} != {0, 1}:
+        return None
+    # A column such as `joy`, of ones and zeros, does not say that its ones are hateful.
+    column, hateful = (dataset.reading.get(key) for key in ("label_column", "hateful"))
+    is_bare = column and hateful and {*hateful} <= {"1", "true", "yes"}
+    presumed = not is_bare or has_column([str(column)], "label")
+    return HateClasses([*map(bool, meanings)], presumed)
 
 
 def predict_round(
     head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
 ) -> Outcome:
     """Choose a fitted head's thresholds on validation, then predict the round's targets."""
-    y, val = design.y[rows.val], head.before_refit.predict_seeds(take(inputs, rows.val))
+    y, val = design.y[rows.val], predict_with_prior(head.before_refit, take(inputs, rows.val))
     cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
 
     # Only now, with the models and their thresholds fixed, are the targets read.
     target, count, random = take(inputs, rows.target), len(rows.target), np.random.default_rng(0)
-    proba = val if np.array_equal(rows.target, rows.val) else head.predict_seeds(target)
+    proba = val if np.array_equal(rows.target, rows.val) else predict_with_prior(head, target)
     permuted = [
         head.predict_proba({**target, name: target[name].take(random.permutation(count))})
         for name in shuffled

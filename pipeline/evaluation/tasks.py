@@ -52,7 +52,8 @@ class Tasks:
             meme if meme.label is None else replace(meme, label=own[meme.label])
             for meme in joint.dataset.memes
         )
-        dataset = replace(joint.dataset.with_memes(memes), classes=self.by_task[name][0].classes)
+        classes, reading = self.by_task[name][0].classes, self.by_task[name][0].reading
+        dataset = replace(joint.dataset.with_memes(memes), classes=classes, reading=reading)
         y = labels_of(dataset)[joint.rows]
         return replace(joint, dataset=dataset, y=y, known=joint.known[y[joint.known] != UNLABELLED])
 

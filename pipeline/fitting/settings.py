@@ -1,4 +1,4 @@
-"""The hyperparameters of `fit captioner`. Each is a flag, with its description as the help."""
+"""The hyperparameters of the `fit` commands. Each is a flag, with its description as the help."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -30,3 +30,25 @@ class CaptionerSettings(BaseModel):
         lt=2**31,
         description="The random seed for initialisation, batch order and dropout.",
     )
+
+
+class AdapterSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    epochs: int = Field(2, ge=1, description="Passes over the training texts.")
+    rank: int = Field(8, ge=1, le=256, description="The rank of each layer's LoRA update.")
+    texts_per_step: int = Field(16, ge=1, description="The training batch size, in texts.")
+    learning_rate: float = Field(0.0004, gt=0, description="The peak learning rate of AdamW.")
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=2**31,
+        description="The random seed for initialisation, batch order and dropout.",
+    )
+
+
+class HateAdapterSettings(AdapterSettings):
+    epochs: int = Field(2, ge=1, description="Passes over the training texts, each with new noise.")
+    texts_per_step: int = Field(32, ge=1, description="The training batch size, in texts.")
+    learning_rate: float = Field(0.0006, gt=0, description="The peak learning rate of AdamW.")
+    max_words: int = Field(40, ge=1, description="Leave longer texts out of training.")

@@ -21,13 +21,14 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.chunks import take_chunk
 from memefuse.pipeline.data.media.decoders import stop_workers
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.inputs import device_for, read_blocks
+from memefuse.pipeline.evaluation.inputs import as_blocks, device_for, read_blocks
 from memefuse.pipeline.options import INT8, Options, split_names
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.stage_plan import plan_stages
 from memefuse.pipeline.predicting.threshold import apply_target
+from memefuse.pipeline.predicting.words import WordWeigher
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.report.queue_wording import describe_threshold
@@ -43,6 +44,7 @@ from memefuse.pipeline.stages.extract import run_stages, start
 from memefuse.pipeline.stages.findings import read_findings
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.models import Models
+from memefuse.pipeline.stages.rewording import Reworded
 from memefuse.pipeline.stages.scheduler import Scheduler
 from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
 from memefuse.pipeline.stages.stage import Stage
@@ -130,6 +132,7 @@ class Model:
         self._models = Models(options.device)
         # The decoders are forks, which would keep the weights in memory.
         weakref.finalize(self, stop_workers)
+        self._weigh_words = WordWeigher(self._models)
         self._compute = partial(make_rows, options, self._models)
         if options.uses_ray:
             log.warning("scoring runs in one process. To spread its work, run `features` first.")
@@ -284,6 +287,10 @@ class Model:
                 further[name] = dict(zip(rows, answers, strict=True))
             if explain:
                 reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
+                for row, own in zip(rows, proba, strict=True) if self._plan.reads_text else ():
+                    scorer = partial(self._score_reworded, cached, _reported_class(own))
+                    text = dataset.memes[row].text or ""
+                    reasons[row].words = self._weigh_words(cached, row, text, scorer)
         for row, meme in enumerate(dataset.memes):
             source = OCR if row in cached.texts else None if meme.text is None else "given"
             failed = Prediction(meme.id, None, None, None, None, meme.image, meme.text, source)
@@ -292,6 +299,11 @@ class Model:
                 continue
             tasks = {name: further.get(name, scores)[row] for name in self._run.record.tasks}
             yield replace(failed, **scores[row], explanation=reasons.get(row), tasks=tasks or None)
+
+    def _score_reworded(
+        self, cached: CachedFeatures, reported: int, features: Reworded, texts: list[str]
+    ) -> Floats:
+        return self._head.predict_proba(as_blocks(self._head, cached, features, texts))[:, reported]
 
     def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
         """Warn, once, about pictures in a script that the OCR engine cannot read."""

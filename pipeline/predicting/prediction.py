@@ -11,8 +11,8 @@ from memefuse.pipeline.stages.findings import Findings
 class Explanation(Findings):
     """Why a meme got its score: what the run's stages found in it, and what the head relied on.
 
-    `captions`, `objects` and `sentiment` are empty unless the run has such stages. The other three
-    are None if the run folder lacks `training.safetensors`.
+    `captions`, `objects` and `sentiment` are empty unless the run has such stages. `baseline`,
+    `contributions` and `neighbours` are None if the run folder lacks `training.safetensors`.
 
     Attributes:
         captions: The generated caption, by the name of its stage.
@@ -24,11 +24,15 @@ class Explanation(Findings):
             They add up to `proba` minus `baseline`.
         neighbours: The three nearest training memes. Each has its `id`, `label`, `label_name`,
             `text` and cosine `similarity`.
+        words: Up to five words of the text that raise `proba`, the strongest first. Each has its
+            `word`, and the `effect` by which `proba` falls if the text is without it. The picture
+            stays as it is. None if the run reads no text, or its text models are absent.
     """
 
     baseline: float | None = None
     contributions: dict[str, float] | None = None
     neighbours: list[dict[str, Any]] | None = None
+    words: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.source import file_of
@@ -20,12 +22,14 @@ from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.predicting.shortlist import check_shuffle
+from memefuse.pipeline.predicting.words import Words, WordWeigher
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
+from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +81,8 @@ def rank(
     Args:
         inputs: A `Dataset`, or the path of a dataset, a manifest, a folder of pictures or an image
             file, or a list of these.
-        policy: A text file of your own rules, as plain sentences, in place of the recipe's.
+        policy: A text file of your own rules, as plain sentences, in place of the recipe's. A
+            sentence that allows something lowers the scores of such memes.
         out: A `.csv` or `.jsonl` file to write, or "-" for stdout. The CSV has the columns `id` and
             `score`.
         report: An HTML file to write the review page to, on which the memes can be labelled.
@@ -111,7 +116,7 @@ def rank(
     page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     jsonl = wants_jsonl(target, jsonl)
 
-    memes, cached = _extract(memes, read_rules(policy), options)
+    memes, cached = _extract(memes, read_policy(policy), options)
     rows = [row for row in range(len(memes)) if row not in cached.failures]
     found = {
         row: round(float(value[0]), DECIMALS)
@@ -128,14 +133,20 @@ def rank(
         from memefuse.pipeline.predicting.review import write_ranking_page
 
         scores, name = [each.score for each in ranked], Path(policy).name if policy else None
+        weigher = WordWeigher(Models(options.device))
+
+        def weigh_words(row: int) -> Words | None:
+            text = memes[row].text or ""
+            return weigher(cached, row, text, lambda features, _: np.ravel(features[RANK]))
+
         write_ranking_page(
-            page, memes, scores, cached.failures, cached.texts, name, options, shuffle
+            page, memes, scores, cached.failures, cached.texts, weigh_words, name, options, shuffle
         )
     return ranked
 
 
 def _extract(
-    memes: list[Meme], rules: list[str], options: Options
+    memes: list[Meme], policy: Policy | None, options: Options
 ) -> tuple[list[Meme], CachedFeatures]:
     """The memes with OCR's texts filled in, and their cached scores."""
     if not any(meme.image for meme in memes):
@@ -145,7 +156,7 @@ def _extract(
         )
     # Whether an earlier release's OCR texts are reused is decided per dataset, and a score must not
     # depend on the other memes.
-    recipe = replace(with_rules(recipe_for(options), rules), keeps_earlier_ocr=False)
+    recipe = replace(with_policy(recipe_for(options), policy), keeps_earlier_ocr=False)
     dataset = read = Dataset("input", Path("the input"), tuple(memes), BINARY_CLASSES, {})
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)

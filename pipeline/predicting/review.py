@@ -1,6 +1,6 @@
 """Writing the HTML review page of `predict --report` and `rank --report`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ from memefuse.pipeline.data.tasks import TASK_CLASSES
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.model import Model
-from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist
+from memefuse.pipeline.predicting.words import Words
 from memefuse.pipeline.report.review import render_review
 from memefuse.pipeline.runs.output_files import open_target
 
-MOST_EXPLAINED = 300  # One explanation runs the head up to hundreds of times.
+MOST_EXPLAINED = 100  # One explanation runs the text models once for each word.
 
 
 def write_ranking_page(
@@ -27,6 +28,7 @@ def write_ranking_page(
     scores: Sequence[float | None],
     errors: Mapping[int, str],
     read_by_ocr: Collection[int],
+    weigh_words: Callable[[int], Words | None],
     policy: str | None,
     options: Options,
     shuffle: bool = False,
@@ -39,6 +41,7 @@ def write_ranking_page(
         scores: Each meme's ranking score, which is not a probability. None if it failed.
         errors: Why each of those failed, by its row.
         read_by_ocr: The rows whose text OCR read.
+        weigh_words: Given a row, finds the words that raise its score.
         policy: The name of the policy file, if there was one.
         options: The cache and the device, for the features that group copies on the page.
         shuffle: Show a random sample, and not the highest scores first.
@@ -52,6 +55,8 @@ def write_ranking_page(
             )
             shortlist.add(row, prediction)
     ranked = shortlist.ranked()
+    for row in [*ranked][:MOST_EXPLAINED]:
+        ranked[row] = replace(ranked[row], explanation=Explanation(words=weigh_words(row)))
     failures = [{"id": memes[row].id, "error": errors[row]} for row in sorted(errors)]
     tally = {"scored": len(memes) - len(errors), "failed": len(errors)}
     ranking: dict[str, Any] = {"name": None, "threshold": None, "policy": policy, "tally": tally}

@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from memefuse.classifiers.words import cut_at
 from memefuse.pipeline.data.media.decoders import decode_in_worker
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
@@ -24,6 +25,12 @@ class Card:
     picture: str | None  # A data URI.
     boxes: list[dict[str, Any]] = field(default_factory=list)  # In percent of the picture.
     facts: dict[str, str] = field(default_factory=dict)  # Captions and sentiment, by stage.
+    marked: list[str] = field(default_factory=list)  # The words that raise its score.
+
+    @property
+    def pieces(self) -> list[str]:
+        """The text, in which every second piece is a marked word."""
+        return cut_at(self.text or "", self.marked)
 
 
 def card_of(name: str, text: str | None, image: Source | None, found: Record) -> Card:
@@ -37,6 +44,7 @@ def make_card(name: str, text: str | None, picture: str | None, found: Record | 
     if found is None:
         return Card(name, text, picture)
     card = Card(name, text, picture, facts=dict(found["captions"]))
+    card.marked = [each["word"] for each in found.get("words") or ()]
     for each in found["objects"][:MOST_BOXES]:
         left, top, right, bottom = (100 * share for share in each["box"])
         box = {"left": left, "top": top, "width": right - left, "height": bottom - top}

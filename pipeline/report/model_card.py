@@ -34,7 +34,7 @@ LIMITS = """\
 - It orders memes for people to review. Do not remove a post or penalise a person on its score.
 - It has learned which memes one group of people labelled so, and their biases with them. It may
   score a meme high for naming a group. `memefuse audit RUN` measures that.
-- It cannot tell hate from a quotation of it, or from a reply to it.
+- Only the feature hate-text tells hate from a mention, a quotation or a reply, and only in English.
 - The figures hold for memes like those above, and not for other topics, languages or disguises.
   Where hate is rarer than the figures assume, probabilities and precision are too high.
 - `training.safetensors` holds the training memes' ids, labels and texts. Leave it out of a copy
@@ -89,7 +89,8 @@ def render_card(
     if models:
         parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
     for stage in record["stages"].values():
-        if stage["identity"]["extractor"] == "ranking" and "rules" in stage["identity"]["settings"]:
+        has_policy = stage["identity"]["settings"].keys() & {"rules", "allowed"}
+        if stage["identity"]["extractor"] == "ranking" and has_policy:
             parts.append("Its ranking goes by a policy of its own, whose rules are in `run.json`.")
     for (name, (own_record, own)), cautions in zip(labels.items(), shown_warnings, strict=True):
         parts += [] if has_one_label else [f"## Label: {_escape(name)}"]

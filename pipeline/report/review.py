@@ -68,6 +68,7 @@ def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Rec
         "groups": [*groups.values()],
         "count": len(memes),
         "explained": sum(meme["explanation"] is not None for meme in memes),
+        "has_marks": any(each["card"].marked for group in groups.values() for each in group),
         "choices": choices,
         "failures": failures,
         "data": data,

@@ -28,7 +28,7 @@ from memefuse.pipeline.runs.stage_records import record_ocr
 from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.policy import RANK, read_rules, with_rules
+from memefuse.pipeline.stages.policy import RANK, read_policy, with_policy
 from memefuse.pipeline.training.trained import TrainedModel, write_tasks
 
 log = logging.getLogger(__name__)
@@ -108,8 +108,8 @@ def train(
     options = options or Options()
     tasks = Tasks(dataset)
     datasets, by_task = tasks.datasets, tasks.by_task
-    rules = read_rules(policy)
-    recipe, root = with_rules(recipe_for(options), rules), cache_root(options.cache)
+    rules = read_policy(policy)
+    recipe, root = with_policy(recipe_for(options), rules), cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)

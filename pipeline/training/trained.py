@@ -65,6 +65,7 @@ class TrainedModel:
         more = {
             "choices": head.choices,
             "feature_weights": head.feature_weights,
+            "hate_prior": head.hate_prior,
             "datasets": {
                 n: self._by_role(own, f"{n}/") for n, own in evaluation.by_dataset.items()
             },

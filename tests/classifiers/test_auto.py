@@ -139,6 +139,7 @@ def test_a_recipe_names_the_default_head(cli, data, recipe):
 
 
 SWAPS = {"image": "siglip", "text": "siglip", "mpnet": "bert", "labse": "bert", "toxicity": "sst"}
+SWAPS["hate-text"] = "hate"
 
 
 @pytest.fixture
@@ -174,7 +175,7 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
     record = cli("ablate", *flags).json
     [best] = [row for row in record["results"] if row["variant"] == "best"]
     assert record["baseline"] == "linear on all"
-    assert best["features"] == "raw-text,text,mpnet,toxicity,labse"
+    assert best["features"] == "raw-text,text,mpnet,toxicity,labse,hate-text"
 
 
 def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):

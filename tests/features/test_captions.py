@@ -32,6 +32,7 @@ DEFAULT_FEATURES = [
     "text-sentiment.logits",
     "image-sentiment.logits",
     "sentiment.sum",
+    "hate-text.score",
 ]
 
 
@@ -167,7 +168,7 @@ def test_only_what_lies_downstream_of_a_change_is_computed_again(cli, data, whol
     computed(whole_recipe)
     edit_row(data / "train.jsonl", 0, text="new words")
     assert computed(whole_recipe) == dict.fromkeys(
-        ["text", "agreement", "text-sentiment", "sentiment"], 1
+        ["text", "agreement", "text-sentiment", "sentiment", "hate-text"], 1
     )
     again = computed(extend(whole_recipe, "stages.regions.max_boxes = 1"))
     assert (again["regions"], again["caption-butd"]) == (72, 72)
@@ -178,7 +179,8 @@ def test_a_broken_picture_fails_downstream_and_is_reported_once(cli, data, whole
     (data / "img/2.png").write_bytes(b"<html>")
     done = cli("features", data, "--recipe", whole_recipe, "--json")
     failed = {name: counts["failed"] for name, counts in done.json["stages"].items()}
-    assert (failed.pop("text"), failed.pop("text-sentiment"), set(failed.values())) == (0, 0, {1})
+    of_text = [failed.pop(stage) for stage in ("text", "text-sentiment", "hate-text")]
+    assert (of_text, set(failed.values())) == ([0, 0, 0], {1})
     assert done.err.count("meme train-1 failed") == 1
 
 
@@ -220,7 +222,7 @@ def test_a_stage_refuses_inputs_that_it_was_not_made_for(line, stage, message, c
 def test_a_swapped_backbone_skips_the_built_in_captions_aloud(cli, data, whole_recipe, models):
     swap = f'[stages.image]\nextractor = "timm"\nmodel = "{models / "resnet"}"'
     done = cli("features", data, "--recipe", extend(whole_recipe, swap), "--json")
-    assert list(done.json["stages"]) == ["image", "text", "regions", "text-sentiment"]
+    assert list(done.json["stages"]) == ["image", "text", "regions", "text-sentiment", "hate-text"]
     assert "warning: caption-sat-bert: skipped" in done.err
     listed = extend(whole_recipe, f'features = ["image", "caption-sat-bert"]\n{swap}')
     assert "was trained on features" in cli("features", data, "--recipe", listed).error

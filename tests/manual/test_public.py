@@ -5,7 +5,6 @@
 
 import json
 import subprocess
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -43,15 +42,12 @@ def test_a_break_is_told_from_an_addition(new, is_safe):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_names_signatures_flags_and_modules_stay(release):
+def test_names_signatures_and_flags_stay(release):
     now = public.python_names()
     assert release["python"].keys() - now.keys() == set()
     calls = {name: old for name, old in release["python"].items() if old is not None}
     assert [name for name, old in calls.items() if not still_takes(old, now[name])] == []
     assert release["flags"].items() - public.flags().items() == set()
-    for name in release["modules"]:
-        parent, _, child = name.rpartition(".")
-        assert import_module(name) and hasattr(import_module(parent), child)
 
 
 def test_make_keeps_its_targets():

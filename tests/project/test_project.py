@@ -41,7 +41,7 @@ LAYERS = [
     "matching",
     "evaluation runs",
     "report",
-    "training ablation predicting fitting importing checking deduplicating moved",
+    "training ablation predicting fitting importing checking deduplicating",
     "auditing",
     "__init__",
     "cli",

@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import json
-import pkgutil
 from dataclasses import fields, is_dataclass
 
 import click
@@ -72,11 +71,6 @@ def flags(command=None, path="memefuse"):
     return found
 
 
-def modules():
-    packages = [importlib.import_module(f"memefuse.{name}") for name in PACKAGES]
-    return [m.name for p in packages for m in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")]
-
-
 if __name__ == "__main__":
     parts = {"python": python_names(), "flags": flags()}
     lines = {
@@ -84,4 +78,4 @@ if __name__ == "__main__":
         for part, own in parts.items()
     }
     listed = ", ".join(f'"{part}": {{\n{text}\n}}' for part, text in lines.items())
-    print(f'{{{listed}, "modules": {json.dumps(modules(), indent=0)}}}')
+    print(f"{{{listed}}}")

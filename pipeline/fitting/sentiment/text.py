@@ -12,17 +12,14 @@ from memefuse.classifiers.folds import hold_out
 from memefuse.features.sentiment import TextSentiment
 from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE
 from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
-from memefuse.features.text_encoder import TextEncoder
-from memefuse.features.visualbert import VisualBert
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.fitting.job import check_settings, claim_folder
 from memefuse.pipeline.fitting.sentiment.corpus import Corpus, read_text_corpus
-from memefuse.pipeline.fitting.sentiment.settings import AdapterSettings
-from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.fitting.settings import AdapterSettings
+from memefuse.pipeline.fitting.texts import Split, encode, open_base
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
-from memefuse.pipeline.stages.stage import open_stage
 
 log = logging.getLogger(__name__)
 
@@ -71,21 +68,17 @@ def fit_text_sentiment(
             adapter.
     """
     options = options or Options()
-    recipe = read_recipe(options.recipe).stage_of(base, TextEncoder, asker="--base")
-    if isinstance(recipe.extractor, VisualBert):
-        raise InputError(f"--base: stage {base} reads regions too. Name a text encoder.")
     chosen = check_settings(AdapterSettings, settings)
     folder = claim_folder(out, STAGE, DESCRIPTION_FILE)
     data = read_text_corpus(corpus, text_column, label_column, scale)
     texts = [row.text or "" for row in data.rows.memes]
     classes, y = _classes(data)
     rows = _split(data, texts, y, classes, chosen.seed)
-    stage = open_stage(base, recipe, cache_root(options.cache), options.precision)
-    stage.require_weights()
+    encoder = open_base(base, options)
 
     # These import torch, which takes seconds.
     from memefuse.features.device import Device
-    from memefuse.pipeline.fitting.sentiment.text_training import Split, train_adapter
+    from memefuse.pipeline.fitting.adapter import train_adapter
 
     device = Device(options.device)
     train, dev, test = (Split([texts[row] for row in part], y[part]) for part in rows)
@@ -94,18 +87,15 @@ def fit_text_sentiment(
         "texts": len(train.texts),
         "settings": chosen.model_dump(),
     }
-    train_adapter(stage.extractor, classes, train, dev, training, folder, device)
+    train_adapter(encoder, classes, train, dev, chosen, training, folder / DESCRIPTION_FILE, device)
 
     # The scores are those of the saved file. Only now is the test split read.
-    encoder = TextSentiment(model=str(folder)).load(device)
+    saved = TextSentiment(model=str(folder)).load(device)
     metrics: dict[str, Any] = {"stage": STAGE, "classes": list(classes)}
     for name, split in {"dev": dev, **({} if dev_only else {"test": test})}.items():
         if split.texts:
-            order = np.argsort([len(text) for text in split.texts], kind="stable")
-            batches = np.array_split(order, -(-len(order) // chosen.texts_per_step))
-            logits = [encoder([{"text": split.texts[r]} for r in b])["logits"] for b in batches]
-            accuracy = np.mean(np.concatenate(logits).argmax(1) == split.y[order])
-            metrics[name] = {"texts": len(order), "accuracy": float(accuracy)}
+            accuracy = np.mean(encode(saved, split.texts, "logits").argmax(1) == split.y)
+            metrics[name] = {"texts": len(split.texts), "accuracy": float(accuracy)}
     write_json(folder / METRICS_FILE, metrics)
     return Run(folder, metrics)
 

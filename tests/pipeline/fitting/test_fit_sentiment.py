@@ -12,7 +12,7 @@ from memefuse.features import ModelError
 from memefuse.features.device import Device
 from memefuse.features.sentiment import TextSentiment
 from memefuse.pipeline import InputError
-from memefuse.pipeline.fitting.sentiment import text_training
+from memefuse.pipeline.fitting import adapter
 from memefuse.pipeline.fitting.sentiment.corpus import read_image_corpus, read_text_corpus
 
 import tiny_models
@@ -115,7 +115,7 @@ def test_a_killed_training_goes_on_to_the_same_weights(fit, sst, tmp_path, monke
         learn(loop, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(text_training, "SAVE_SECONDS", 0)
+        patch.setattr(adapter, "SAVE_SECONDS", 0)
         patch.setattr(Loop, "_learn", dies)
         assert fit("text", sst, *QUICK, "--out", "broken").code == 1
     assert "other settings" in fit("text", sst, "--out", "broken").error

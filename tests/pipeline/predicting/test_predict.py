@@ -104,7 +104,7 @@ def test_an_explanation_has_the_captions_the_objects_and_the_sentiment(cli, data
     assert sum(said["sentiment"]["text-sentiment"].values()) == pytest.approx(1)
     assert said["objects"]
     assert all(0 <= side <= 1 for each in said["objects"] for side in each["box"])
-    assert len(said["contributions"]) == 9
+    assert len(said["contributions"]) == 10
 
 
 def test_more_classes_get_a_column_each(cli, recipe, tmp_path):

@@ -12,6 +12,7 @@ from PIL import Image
 
 from memefuse.classifiers import HEADS, HeadError, Vectors, take
 from memefuse.classifiers.metrics import auroc
+from memefuse.features.ranking import HATE_WEIGHT
 from memefuse.pipeline import (
     InputError,
     Options,
@@ -22,7 +23,7 @@ from memefuse.pipeline import (
     read_dataset,
 )
 from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.stages.policy import read_rules
+from memefuse.pipeline.stages.policy import read_policy
 
 import references
 from helpers import cosines, extend, read_csv, read_jsonl, save_picture, scores, write_csv
@@ -42,7 +43,7 @@ def ranks(cli, own):
 
 
 @pytest.mark.parametrize("policy", [None, "No cats.\n"])
-def test_the_score_is_a_soft_maximum_of_cosines_plus_toxicity(policy, data, own, models):
+def test_the_score_is_a_soft_maximum_of_cosines_plus_the_text_models(policy, data, own, models):
     dataset, options = read_dataset(data / "val.jsonl"), Options(recipe=own)
     Path("policy.txt").write_text(policy or "")
     found = rank(dataset, policy=policy and "policy.txt", options=options)
@@ -54,12 +55,40 @@ def test_the_score_is_a_soft_maximum_of_cosines_plus_toxicity(policy, data, own,
         near = (np.exp(cosines(rows[:, None], said) / 0.03).mean(1) for rows in embeddings)
         return sum(0.03 * np.log(each) for each in near)
 
-    export(dataset, "t.npz", ["toxicity"], options=options)
+    export(dataset, "t.npz", ["toxicity", "hate-text"], options=options)
     towards = ["a meme that breaks this rule: No cats."] if policy else ["a cat", "a dog"]
     expected = (likeness(towards) - likeness(["rain", "sun", "a cloud"])) / 0.015
     expected += 0.13 * np.load("t.npz")["toxicity.logits"].mean(1)
+    expected += HATE_WEIGHT * np.load("t.npz")["hate-text.score"][:, 0]
     assert [each.id for each in found] == [meme.id for meme in dataset.memes]
     np.testing.assert_allclose([each.score for each in found], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("rules", ["", "No cats.\n"])
+def test_an_allowance_only_lowers_scores(rules, data, own):
+    def ranked(policy):
+        Path("p.txt").write_text(policy)
+        found = rank(
+            data / "val.jsonl", policy=(policy and "p.txt") or None, options=Options(recipe=own)
+        )
+        return np.array([each.score for each in found])
+
+    falls = ranked(rules) - ranked(f"{rules}Dogs are allowed.")
+    assert falls.min() >= 0 and falls.max() > 0.01
+
+
+def test_the_page_marks_words_that_raise_the_score(ranks, data):
+    def score(text, *flags):
+        return ranks(data / "img/1.png", "--text", text, "--json", *flags).json["score"]
+
+    seen = set()
+    for words in (["quick", "brown", "fox"], ["lazy", "dog"], ["blue", "sky"]):
+        whole = score(" ".join(words), "--report", "page.html")
+        [quoted] = re.findall("<blockquote.*", Path("page.html").read_text())
+        seen |= (marked := {*re.findall("<mark>(.*?)</mark>", quoted)})
+        falls = {w: whole - score(" ".join(own for own in words if own != w)) for w in words}
+        assert marked == {w for w in words if falls[w] > max(0, 0.2 * max(falls.values()))}
+    assert seen
 
 
 def test_a_score_does_not_depend_on_the_other_memes(ranks, data):
@@ -127,7 +156,7 @@ def test_texts_alone_are_refused(ranks):
 )
 def test_a_policy_reads_alike_however_it_is_saved(encoding, layout):
     Path("p.txt").write_bytes(layout.format(*RULES).encode(encoding))
-    assert read_rules(Path("p.txt")) == RULES
+    assert read_policy(Path("p.txt")) == (RULES, [])
 
 
 @pytest.mark.parametrize(
@@ -146,7 +175,7 @@ def test_a_bad_policy_is_refused(content, cause):
     if content is not None:
         Path("p.txt").write_bytes(content)
     with pytest.raises(InputError, match=f"p.txt.*{cause}"):
-        read_rules(Path("p.txt"))
+        read_policy(Path("p.txt"))
 
 
 def test_each_kind_of_toxicity_is_explained_by_its_own_probability(cli, data, recipe, models):

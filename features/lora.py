@@ -11,8 +11,7 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from memefuse.features.base import Extractor, ModelError
-from memefuse.features.fitted import WEIGHTS_FILE
-from memefuse.features.sentiment.checkpoint import AdapterDescription
+from memefuse.features.fitted import WEIGHTS_FILE, AdapterDescription
 from memefuse.features.weights import from_pretrained, loading, require_all
 
 # A linear layer's update is `scale` * LAYER.lora_B.weight @ LAYER.lora_A.weight, as in peft.
@@ -54,7 +53,7 @@ def load_adapted(base: Extractor, folder: Path, description: AdapterDescription)
         if digest_layers(model, layers) != description.base_digest:
             raise ModelError(
                 f"the adapter {folder.name} does not fit the weights that {base.model} now holds. "
-                "Train it again with `memefuse fit text-sentiment`."
+                "Train it again with `memefuse fit`."
             )
         for layer in layers:
             update = weights[layer + UP].float() @ weights[layer + DOWN].float()

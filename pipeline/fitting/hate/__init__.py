@@ -1,0 +1,1 @@
+"""`fit hate-text`: teaching a text encoder to tell hate from the mention of a group."""

@@ -1,0 +1,44 @@
+"""What the `fit` commands for text share, apart from training: the base encoder, and scoring."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.features import Encoder, Extractor
+from memefuse.features.text_encoder import TextEncoder
+from memefuse.features.visualbert import VisualBert
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages.stage import open_stage
+
+BATCH = 16
+
+
+class Split(NamedTuple):
+    texts: list[str]
+    y: Integers
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[str, int]]) -> Self:
+        return cls([text for text, _ in pairs], np.array([label for _, label in pairs], int))
+
+
+def open_base(name: str, options: Options) -> Extractor:
+    """The text encoder of the recipe's stage `name`, with its weights pinned."""
+    recipe = read_recipe(options.recipe).stage_of(name, TextEncoder, asker="--base")
+    if isinstance(recipe.extractor, VisualBert):
+        raise InputError(f"--base: stage {name} reads regions too. Name a text encoder.")
+    stage = open_stage(name, recipe, cache_root(options.cache), options.precision)
+    stage.require_weights()
+    return stage.extractor
+
+
+def encode(encoder: Encoder, texts: Sequence[str], column: str) -> Floats:
+    """One column for all the texts, which are batched by their length."""
+    order = np.argsort([len(text) for text in texts], kind="stable")
+    batches = np.array_split(order, -(-len(order) // BATCH))
+    values = [encoder([{"text": texts[row]} for row in rows])[column] for rows in batches]
+    return np.asarray(np.concatenate(values)[order.argsort()])
