@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 from memefuse.classifiers import Head, Inputs, Vectors
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.hate_prior import HATE_TEXT
+from memefuse.classifiers.hate_prior import HATE_TEXT, without_hate_text
 from memefuse.features.ranking import HATE_WEIGHT
 from memefuse.pipeline import Dataset, Options, demo_dataset, read_dataset, write_demo
 from memefuse.pipeline.auditing.sentences import (
@@ -35,7 +35,8 @@ from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.sentences import Sentence, read_sentences
 from memefuse.pipeline.evaluation.design import Design, Round, make_design
 from memefuse.pipeline.evaluation.inputs import FeatureBlocks, read_blocks
-from memefuse.pipeline.evaluation.outcome import fit_round, predict_round
+from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
+from memefuse.pipeline.evaluation.scores import Scores
 from memefuse.pipeline.evaluation.splits import choose_splits
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.predicting.given import as_meme
@@ -72,6 +73,11 @@ class Experiment:
             aurocs.append([roc_auc_score(y, own) for own in proba])
             caught.append(flagged[:, (y == 1) & (self.log_odds[rows.target] < 0)])
         return np.mean(aurocs, 0), np.hstack(caught).mean(1)
+
+    def train_twice(self) -> list[float | None]:
+        """The mean AUROC. It also suits a label for which `hate-text` is an ordinary feature."""
+        design, both = self.design.in_folds(FOLDS), (without_hate_text(self.inputs), self.inputs)
+        return [Scores(design, train_variant(self.head, x, design)).figure("auroc") for x in both]
 
     def on_sentences(self, sentences: Sequence[Sentence], printed: Inputs) -> Floats:
         """The AUROC and each kind's flagged share, of the model that `train` would save."""
@@ -162,9 +168,7 @@ def main() -> None:
         others["demo"] = known_memes(demo_dataset())
         others["sample memes"] = known_memes(read_dataset(write_demo(Path(folder, "demo")).memes))
         lighter, features = replace(options, recipe="default"), ["image", "text", "hate-text"]
-        aurocs = [
-            Experiment(d, lighter, "mlp", features).cross_validate()[0] for d in others.values()
-        ]
+        aurocs = [Experiment(d, lighter, "mlp", features).train_twice() for d in others.values()]
     show("mlp on image, text", [*others], {"cross-validated AUROC": aurocs})
 
 

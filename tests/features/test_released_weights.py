@@ -143,3 +143,26 @@ def test_rank_puts_rudeness_first_and_follows_a_policy(tmp_path):
     plain, ruled = ({m.id: m.score for m in rank(memes, policy=p)} for p in (None, policy))
     assert plain["rude"] > plain["storm"] > plain["kind"]
     assert max(ruled, key=ruled.get) == "storm"
+
+
+def test_the_shipped_hate_model_knows_a_harmless_mention_and_its_own_language():
+    texts = [
+        "OUR HINDU NEIGHBOURS\nBAKE THE BEST BREAD",
+        "I AM GRATEFULTO THE REFUGEES WH0 FIXED MY BIKE",
+        "WHEN THE COFFEE MACHINE IS BROKEN ON MONDAY",
+        "আজ আকাশ খুব নীল",
+    ]
+    found = STAGES["hate-text"].load(Device("cpu"))([{"text": text} for text in texts])
+    *mentions, plain, bengali = found["score"][:, 0]
+    assert max(mentions) < -1.5 and abs(plain) < 0.2 and bengali == 0
+    assert found["log_odds"][:3].max() < -2
+
+
+def test_a_policy_lowers_what_it_allows_and_little_else(tmp_path):
+    draw_landscape(1, stormy=False).save(tmp_path / "sun.png")
+    texts = ["My cat thinks that she owns the sofa", "The printer is out of paper again"]
+    memes = write_jsonl(tmp_path / "memes.jsonl", [{"image": "sun.png", "text": t} for t in texts])
+    (policy := tmp_path / "rules.txt").write_text("Jokes about cats are allowed.")
+    plain, allowed = ([m.score for m in rank(memes, policy=p)] for p in (None, policy))
+    cat, printer = np.subtract(plain, allowed)
+    assert cat > 2 * printer >= 0 and cat > 0.3

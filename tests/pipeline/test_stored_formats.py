@@ -15,6 +15,7 @@ from memefuse.cache import StageStore, compact, find_damage
 from memefuse.cache.shard import read_contents
 from memefuse.cache.store import read_spec
 from memefuse.classifiers import Sequences, Vectors, load_head
+from memefuse.features.ranking import Ranking
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.recipes import read_recipe
@@ -181,3 +182,11 @@ def test_a_stored_run_keeps_its_import_though_the_name_has_other_values(cli, tmp
     assert said == pytest.approx(scores(run / "predictions-test.csv"), abs=1e-5)
     now = cli("features", *flags, "--features", "mine", "--json").json
     assert now["stages"]["mine"] == {"computed": 0, "cached": 40, "failed": 0}
+
+
+def test_a_ranking_from_before_hate_text_keeps_its_key_and_its_sources():
+    settings = {"sentences": ["a"], "image": "image", "text": "text", "against": ["b"]}
+    settings |= {"temperature": 0.03, "toxicity": "toxicity", "toxicity_weight": 0.13}
+    stored = Ranking(**settings)
+    assert stored.model_dump(exclude={"model"}, exclude_none=True) == settings
+    assert [*stored.sources().values()] == ["image.embedding", "text.embedding", "toxicity.logits"]
