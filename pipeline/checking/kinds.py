@@ -58,7 +58,7 @@ def not_run() -> dict[str, str]:
         **{name: f"it is another name for {earlier}" for name, earlier in EARLIER_NAMES.items()},
         "sentence-encoder": "its kernels are those of text-encoder",
         "image-classifier": "its kernels are those of siglip-image and timm",
-        "text-classifier": "its kernels are those of text-sentiment",
+        **dict.fromkeys(("text-classifier", "hate-text"), "its kernels are text-sentiment's"),
         **dict.fromkeys(
             ["prompts", "zero-shot", "ranking"],
             "it is arithmetic in numpy, after the text stage's own model",

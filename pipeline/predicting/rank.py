@@ -140,7 +140,7 @@ def rank(
             return weigher(cached, row, text, lambda features, _: np.ravel(features[RANK]))
 
         write_ranking_page(
-            page, memes, scores, cached.failures, cached.texts, weigh_words, name, options, shuffle
+            page, memes, scores, cached.failures, cached.texts, name, options, shuffle, weigh_words
         )
     return ranked
 

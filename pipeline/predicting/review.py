@@ -28,10 +28,10 @@ def write_ranking_page(
     scores: Sequence[float | None],
     errors: Mapping[int, str],
     read_by_ocr: Collection[int],
-    weigh_words: Callable[[int], Words | None],
     policy: str | None,
     options: Options,
     shuffle: bool = False,
+    weigh_words: Callable[[int], Words | None] = lambda _: None,
 ) -> None:
     """Write the page of `rank`.
 
@@ -41,10 +41,10 @@ def write_ranking_page(
         scores: Each meme's ranking score, which is not a probability. None if it failed.
         errors: Why each of those failed, by its row.
         read_by_ocr: The rows whose text OCR read.
-        weigh_words: Given a row, finds the words that raise its score.
         policy: The name of the policy file, if there was one.
         options: The cache and the device, for the features that group copies on the page.
         shuffle: Show a random sample, and not the highest scores first.
+        weigh_words: Given a row, finds the words that raise its score.
     """
     shortlist = Shortlist(BINARY_CLASSES, shuffle)
     for row, (meme, score) in enumerate(zip(memes, scores, strict=True)):

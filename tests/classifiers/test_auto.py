@@ -157,10 +157,10 @@ def flags(data, models):
 def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
     monkeypatch.setattr("memefuse.classifiers.auto.head.FEW_LABELS", 20)
     metrics = cli("train", *flags).json
-    _, *learned, ranking = metrics["features"]
-    assert (metrics["head"], ranking) == ("auto", "rank.score")
+    _, *learned, ranking, hate = metrics["features"]
+    assert (metrics["head"], ranking, hate) == ("auto", "rank.score", "hate-text.score")
     assert learned == [*metrics["feature_weights"]]
-    assert {name.partition(".")[0] for name in learned} == {*SWAPS, "zero-shot"}
+    assert {name.partition(".")[0] for name in learned} == {*SWAPS, "zero-shot"} - {"hate-text"}
     assert metrics["test"]["auroc"] > 0.9
     assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS} - {
         "few",

@@ -147,7 +147,7 @@ def test_rank_puts_rudeness_first_and_follows_a_policy(tmp_path):
 
 def test_the_shipped_hate_model_knows_a_harmless_mention_and_its_own_language():
     texts = [
-        "OUR HINDU NEIGHBOURS\nBAKE THE BEST BREAD",
+        "HINDUS MAKE THIS\nA LOVELY CITY",
         "I AM GRATEFULTO THE REFUGEES WH0 FIXED MY BIKE",
         "WHEN THE COFFEE MACHINE IS BROKEN ON MONDAY",
         "আজ আকাশ খুব নীল",

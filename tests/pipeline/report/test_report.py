@@ -142,7 +142,7 @@ def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     assert card.locator("img").evaluate("image => getComputedStyle(image).filter") == "blur(18px)"
     assert card.locator(".shares dt").count() == 4
     assert page.locator(".shares").count() == 4
-    assert "The first 4 have them" in page.inner_text("main")
+    assert "The first 4 are explained" in page.inner_text("main")
     assert "validation memes of “memes”" in page.inner_text(".summary")
     card.locator("summary").click()
     assert card.locator("q").first.inner_text().startswith(MARKUP)
