@@ -159,7 +159,7 @@ def main() -> None:
         ranked += [np.mean(ranked, 0), rank_aurocs(printed, [s.is_hateful for s in sentences])]
         show("rank", [*found, "the sentences"], {"AUROC": ranked})
 
-    others = {}
+    others: dict[str, Dataset] = {}
     for name, _, columns in (each.partition(":") for each in arguments.not_hate):
         others |= {} if columns else {name: suite[name]}
         for column in filter(None, columns.split(",")):

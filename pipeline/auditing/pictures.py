@@ -32,7 +32,7 @@ def draw_macro(sentence: str, background: Image.Image) -> Image.Image:
     picture = ImageOps.fit(background, (SIDE, SIDE))
     language = BENGALI if script_of(sentence) in ("Bengali", "mixed") else ENGLISH
     width = max(LINE, round(math.sqrt(LINES_WIDE * len(sentence))))
-    lines = textwrap.wrap(sentence.upper(), width)
+    lines = textwrap.wrap(" ".join(sentence.upper().split()), width)
     middle = (len(lines) + 1) // 2
     _print(picture, lines[:middle], language, at_top=True)
     _print(picture, lines[middle:], language, at_top=False)
