@@ -13,7 +13,7 @@ FEWEST_LETTERS = 12
 LETTERS_READ = 1000
 SAMPLE = 500
 # The log-likelihood by which another language must lead. Short or misread English trails by less
-# 998 times in 1,000, and a few words of Spanish or Bengali lead by more.
+# 99 times in 100, and a few words of Spanish or Bengali lead by more.
 CLEAR_LEAD = 12.0
 NOT_LATIN = regex.compile(r"[^\P{L}\p{Latin}]")
 

@@ -33,7 +33,7 @@ WEIGHT_DECAY = 0.01
 
 
 class _Logits(nn.Module):
-    """A classifier's logits. It computes in bfloat16 where that is native, for twice the speed."""
+    """A classifier's logits. It computes in bfloat16 where that is native."""
 
     def __init__(self, model: Any, device: Device) -> None:
         super().__init__()

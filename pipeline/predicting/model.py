@@ -28,7 +28,7 @@ from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.stage_plan import plan_stages
 from memefuse.pipeline.predicting.threshold import apply_target
-from memefuse.pipeline.predicting.words import WordWeigher
+from memefuse.pipeline.predicting.words import Words, WordWeigher
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.report.queue_wording import describe_threshold
@@ -287,10 +287,10 @@ class Model:
                 further[name] = dict(zip(rows, answers, strict=True))
             if explain:
                 reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
-                for row, own in zip(rows, proba, strict=True) if self._plan.reads_text else ():
-                    scorer = partial(self._score_reworded, cached, _reported_class(own))
+            if explain and self._plan.reads_text:
+                for row, own in zip(rows, proba, strict=True):
                     text = dataset.memes[row].text or ""
-                    reasons[row].words = self._weigh_words(cached, row, text, scorer)
+                    reasons[row].words = self._words(cached, row, text, _reported_class(own))
         for row, meme in enumerate(dataset.memes):
             source = OCR if row in cached.texts else None if meme.text is None else "given"
             failed = Prediction(meme.id, None, None, None, None, meme.image, meme.text, source)
@@ -300,10 +300,14 @@ class Model:
             tasks = {name: further.get(name, scores)[row] for name in self._run.record.tasks}
             yield replace(failed, **scores[row], explanation=reasons.get(row), tasks=tasks or None)
 
-    def _score_reworded(
-        self, cached: CachedFeatures, reported: int, features: Reworded, texts: list[str]
-    ) -> Floats:
-        return self._head.predict_proba(as_blocks(self._head, cached, features, texts))[:, reported]
+    def _words(self, cached: CachedFeatures, row: int, text: str, reported: int) -> Words | None:
+        """The words that raise the probability of the class `reported`."""
+
+        def score(features: Reworded, texts: list[str]) -> Floats:
+            inputs = as_blocks(self._head, cached, features, texts)
+            return self._head.predict_proba(inputs)[:, reported]
+
+        return self._weigh_words(cached, row, text, score)
 
     def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
         """Warn, once, about pictures in a script that the OCR engine cannot read."""
