@@ -15,10 +15,11 @@ KNOWN_NAMES = {
         "name",
     ],
     "text": [
-        "text corrected",
+        "text corrected, corrected text, corrected ocr, ocr corrected, corrected ocr text, "
+        "corrected caption, corrected transcription",
         "text, texts, meme text, text transcription, transcription, transcript",
         "caption, captions, sentence",
-        "text ocr, ocr text, ocr",
+        "text ocr, ocr text, ocr, ocr extracted text, extracted text, text extracted",
     ],
     "label": [
         "label, labels, class, hate, hateful, is hate, is hateful, hate speech, offensive, "
@@ -38,6 +39,13 @@ def count_known_names(cells: Iterable[str], chosen: Mapping[str, str]) -> int:
 
 def has_column(header: Iterable[str], role: str) -> bool:
     return any(fold(name) in tier for name in header for tier in _TIERS[role])
+
+
+def columns_for(header: Iterable[str], role: str, chosen: Mapping[str, str]) -> list[str]:
+    """All columns that may have a role, the likeliest first."""
+    tiers = [{fold(chosen[role])}] if role in chosen else _TIERS[role]
+    folded = {name: fold(name) for name in header}
+    return [name for tier in tiers for name in folded if folded[name] in tier]
 
 
 def has_meme_columns(header: Iterable[str], chosen: Mapping[str, str]) -> bool:

@@ -21,6 +21,7 @@ class Origin:
     cells: Mapping[str, Any]
     faults: Mapping[str, str] | None = None  # Spreadsheet damage: the cause, by kind.
     votes: tuple[int, ...] = ()
+    merged: tuple[str, ...] = ()  # The labels of all annotators' rows, of which this is the first.
 
     @property
     def place(self) -> str:

@@ -12,12 +12,12 @@ from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.table import PictureCell
-from memefuse.pipeline.data.tables import read_tables
+from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 
-_CELL = re.compile(r"(.+\.(?:parquet|arrow)), row (\d+), column .+", re.IGNORECASE | re.DOTALL)
+_CELL = re.compile(r"(?s)(.+?\.\w+)(?:, sheet .+)?, (?:row|line|item) (\d+), column (.+)")
 
 
 def find_pictures(
@@ -32,13 +32,13 @@ def find_pictures(
         near: The folders to search for files of the same names, if `images` is not given.
     """
     tree = Tree(Path.cwd(), opens_archives=True)
-    cells_of = cache(lambda table: _read_cells(Path(table), tree))
+    cells_of = cache(lambda table, column: _read_cells(Path(table), column, tree))
     found: list[Source | None] = [None] * len(wanted)
     for index in sorted(range(len(wanted)), key=lambda index: _table_order(wanted[index][0])):
         address, part = wanted[index]
         with suppress(InputError):  # Its archive or its table is gone, or damaged.
             cell = _CELL.fullmatch(address)
-            source = cells_of(cell[1]).get(address) if cell else tree.source(Path(address))
+            source = cells_of(cell[1], cell[3]).get(address) if cell else tree.source(Path(address))
             if source and (own := _part_of(source)) and own == (part or own):
                 found[index] = source
     if all(found):
@@ -58,8 +58,9 @@ def _table_order(address: str) -> tuple[str, int]:
     return (cell[1], int(cell[2])) if (cell := _CELL.fullmatch(address)) else ("", 0)
 
 
-def _read_cells(path: Path, tree: Tree) -> Mapping[str, Source]:
-    rows = (row for table in read_tables(path, tree.source(path), {}) for _, row in table.rows)
+def _read_cells(path: Path, column: str, tree: Tree) -> Mapping[str, Source]:
+    tables = TableFiles(tree, {"image": column, "label": ""}).tables(path)
+    rows = (row for table in tables for _, row in table.rows)
     cells = (cell for row in rows for cell in row.values() if isinstance(cell, PictureCell))
     return {str(cell.source): cell.source for cell in cells}
 

@@ -18,19 +18,21 @@ from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 
+# It may be served under any path, and its API gives an upload's address without /data/.
 _ADDRESS = re.compile(
-    r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?(?P<upload>[^/]+)|local-files/?\?d=(?P<local>.+))"
+    r"(?i)(?:^|/|\?filepath=)(?P<upload>upload(?:/|%2f)(?:\d+(?:/|%2f))?[^/?&]+)(?:[?&]\w+=.*)?$"
+    r"|/local-files/?\?d=(?P<local>.+)"
 )
 _PREFIX = re.compile("^[0-9a-f]{8}-")  # Label Studio adds it to an upload's name.
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 
 
-def is_address(name: object) -> bool:
-    return isinstance(name, str) and "/data/" in name and bool(_ADDRESS.fullmatch(name))
+def is_address(name: str) -> bool:
+    return ("upload" in name or "?d=" in name) and bool(_ADDRESS.search(name))
 
 
 def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
-    """Flatten an export, and set its image and label columns. Other tables are unchanged."""
+    """Flatten an export, and set its label column. Other tables are unchanged."""
     if _holds_tasks(table):
         table, questions = _flatten(table)
         questions = _named_as_labels(questions) or questions
@@ -39,19 +41,20 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
         rows = [(n, {k: _from_csv(v) for k, v in row.items()}) for n, row in table.rows]
         table = replace(table, rows=rows)
     else:
-        questions = []
+        return table
     first = table.rows[0][1]
-    addresses = [name for name in table.header if is_address(first.get(name))]
-    roles = {"image": addresses[0]} if len(addresses) == 1 else {}
-    questions = [name for name in questions if name not in {*addresses, *chosen.values()}]
-    if len(questions) == 1:
-        roles["label"] = questions[0]
-    elif questions and "label" not in chosen:
+    return with_question(table, [q for q in questions if not is_address(str(first.get(q)))], chosen)
+
+
+def with_question(table: Table, questions: Iterable[str], chosen: Mapping[str, str]) -> Table:
+    """Make the only question that annotators answered the label column."""
+    questions = [name for name in questions if name not in chosen.values()]
+    if len(questions) > 1 and "label" not in chosen:
         raise InputError(
             f"{table.path}: the label could be in any of {listing(questions)}. "
             "Choose with --label-column."
         )
-    return replace(table, roles=roles | table.roles)
+    return replace(table, roles={"label": questions[0]}) if len(questions) == 1 else table
 
 
 def _guess_questions(table: Table) -> list[str]:
@@ -101,7 +104,10 @@ def _flatten(table: Table) -> tuple[Table, list[str]]:
         try:
             kept = [each for each in task.get("annotations") or [] if not each.get("was_cancelled")]
             for annotation in kept:
-                row = {"annotator": annotation.get("completed_by")}
+                who = annotation.get("completed_by")
+                row = {"annotator": who.get("id", who) if isinstance(who, dict) else who}
+                row |= {"annotation_id": annotation.get("id")}
+                row |= {"updated_at": annotation.get("updated_at", annotation.get("created_at"))}
                 rows.append((number, data, row))
                 for result in annotation.get("result") or []:
                     value = result.get("value") or {}
@@ -146,14 +152,15 @@ def locate(addresses: Iterable[str], tree: Tree, folder: Path) -> dict[str, Path
         as_uploaded[_as_uploaded(normalise_text(path.name))].append(path)
     claims: dict[Path, dict[str, tuple[int, str]]] = defaultdict(dict)
     for address in addresses:
-        parts = _ADDRESS.fullmatch(address)
+        parts = _ADDRESS.search(address)
         assert parts
         # Whether it is percent-encoded depends on the version that wrote it.
         given = parts["upload"] or parts["local"]
         spellings = {given, normalise_text(unquote(given)).replace("\\", "/")}
         paths = {path for each in spellings for path in by_name[each.rpartition("/")[2]]}
         if parts["upload"] and not paths:
-            paths = {path for each in spellings for path in as_uploaded[_PREFIX.sub("", each)]}
+            names = (_PREFIX.sub("", each.rpartition("/")[2]) for each in spellings)
+            paths = {path for name in names for path in as_uploaded[name]}
         shared = {
             path: max(_common_suffix_length(path, each) for each in spellings) for path in paths
         }

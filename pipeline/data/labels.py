@@ -12,19 +12,33 @@ log = logging.getLogger(__name__)
 BINARY_CLASSES = ("not hateful", "hateful")
 
 _WORD = "(hate ?speech|hate|hateful|offensive?|harmful|misogynous|misogynistic)"
-_GRADE = "(somewhat|partially|slightly|very|hateful)"
+_GRADE = "(somewhat|partially|(slight|mild|moderate|high|severe|extreme)ly|very|hateful)"
+_RANK = r"(\d ?[(:.=]? ?)"  # A word may follow its number, as in 2(moderately).
 # "slight" is a grade of Memotion's, and MultiOFF spells "Non-offensiv" so.
-_HATEFUL = re.compile(f"1|true|yes|slight|({_GRADE} )?{_WORD}")
-_BENIGN = re.compile(f"0|false|no|benign|harmless|inoffensive|(not|non|no) ?{_WORD}")
+_HATEFUL = re.compile(rf"1|true|yes|slight|{_RANK}?({_GRADE} )?{_WORD}\)?|(?!0){_RANK}{_GRADE}\)?")
+_BENIGN = re.compile(rf"0|false|no|{_RANK}?(benign|harmless|inoffensive|(not|non|no) ?{_WORD})\)?")
+_UNLABELLED = re.compile(
+    "(un|not |non ?)(labell?ed|annotated|tagged|sorted|classified|categori[sz]ed|reviewed|assigned)"
+    "( (data|images|pictures|memes))?|(no|without|missing|needs) ?(label|class|tag)s?"
+    "|to (be )?(label|annotate|sort|review)(l?e?d)?"
+)
 _INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?([eE][+-]?0+)?")
 # What R, pandas, databases and spreadsheets write where there is no value.
 NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
+# These may be a class, but not a third one beside hateful and not hateful.
+_UNDECIDED = {"unknown", "unsure", "not sure", "uncertain", "unclear", "undecided", "ambiguous"}
+_UNDECIDED |= {"skip", "skipped", "ignore", "ignored", "pending", "todo", "to do", "inbox", "?"}
 
 
 def fold_label(label: str) -> str:
     """One spelling for `1`, `1.0` and ` 1`, and one for `Not_Hate` and `not-hate`."""
     number = _INTEGER.fullmatch(normalise_text(label))
     return str(int(number[1])) if number else fold(label)
+
+
+def is_unlabelled(label: str) -> bool:
+    """Whether a folded label, or a folder's name, says that there is no label."""
+    return bool(_UNLABELLED.fullmatch(label))
 
 
 def assign_classes(
@@ -38,13 +52,14 @@ def assign_classes(
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
     named = _hateful_labels(places, hateful)
-    real = {label: places[label] for label in places if label not in NO_VALUE or label in named}
     # NA can be a class, such as "no target", unless the other labels already form two classes.
-    sides = {label in named for label in real} if named else set(map(meaning, real))
-    if not multiclass and (sides == {0, 1} or (len(real) == 2 and not named)):
-        for label in sorted(places.keys() - real.keys()):
-            log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
-        places = real
+    for blanks in () if multiclass else (NO_VALUE | _UNDECIDED, NO_VALUE):
+        real = {label: places[label] for label in places if label not in blanks or label in named}
+        sides = {label in named for label in real} if named else set(map(meaning, real))
+        if sides == {0, 1} or (blanks is NO_VALUE and len(real) == 2 and not named):
+            for label in sorted(places.keys() - real.keys()):
+                log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
+            places = real
     if named:
         return BINARY_CLASSES, _binary_indices(places, named)
     meanings = {label: meaning(label) for label in places}
@@ -60,9 +75,11 @@ def assign_classes(
         log.info("the labels make %d classes; --hateful LABELS would make two", len(places))
         return _multiclass_indices(places)
     label = (unknown or list(places))[0]
+    # --hateful would turn a stray word into "not hateful", so it is not the first advice.
+    mend = "If it is a slip, mend it, or write 'unlabelled' for no label. If it is a class, name"
     raise InputError(
-        f"{places[label]}: is the label {label!r} hateful? Name the hateful ones of "
-        f"{listing(map(repr, places))} with --hateful"
+        f"{places[label]}: is the label {label!r} hateful? {mend if both_known else 'Name'} the "
+        f"hateful ones of {listing(map(repr, places))} with --hateful"
         + (", or keep them all as classes with --multiclass." if len(places) > 2 else ".")
     )
 

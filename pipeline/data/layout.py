@@ -2,15 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.columns import count_known_names, has_column, has_meme_columns
+from memefuse.pipeline.data.columns import (
+    columns_for,
+    count_known_names,
+    has_column,
+    has_meme_columns,
+)
 from memefuse.pipeline.data.decisions import is_decision_file
 from memefuse.pipeline.data.formats.json_rows import NoArray
 from memefuse.pipeline.data.img2dataset import is_shard_record
+from memefuse.pipeline.data.pictures import bare_name
+from memefuse.pipeline.data.roles import picture_columns
 from memefuse.pipeline.data.sidecars import pair_up
 from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.table_files import TableFiles
@@ -25,8 +32,9 @@ ROLES = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 SPLIT_WORDS = {*ROLES, "seen", "unseen", "set", "split", "data"}
-LABEL_WORDS = {"label", "labels", "gold", "ground", "truth"}
+LABEL_WORDS = {"label", "labels", "gold", "ground", "truth", "gt", "answers", "solution"}
 FEW_SIDECARS = 4
+_GUESSES = re.compile(r"pred(s|ict\w*)?|submi\w+|(result|score|output|sample|baseline)s?|pseudo\w*")
 _PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002.parquet
 _FIRST_PART = re.compile(r"(^|[-_])(0+|0+1)\b.*\.parquet$")  # As in 0000.parquet or part-0.parquet
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
@@ -43,6 +51,11 @@ def role_of(name: str) -> str | None:
     """`train`, `val` or `test`, if the words of a name refer to exactly one of them."""
     roles = {ROLES[word] for word in words(name) if word in ROLES}
     return roles.pop() if len(roles) == 1 else None
+
+
+def table_words(path: Path) -> frozenset[str]:
+    """The words of a file's name that its other splits and parts have too."""
+    return frozenset(words(_stem(path))) - SPLIT_WORDS
 
 
 def split_name(value: str) -> str:
@@ -80,17 +93,6 @@ def find_manifests(files: TableFiles) -> list[Path]:
     return sorted(taken, key=lambda path: split_order(split_of_file(path, root) or ""))
 
 
-def find_label_files(tree: Tree, split: str) -> list[Path]:
-    """A split's separate label files, such as `test_labels.txt`."""
-    return [
-        path
-        for path in filter(_is_label_file, find_tables(tree, (*SUFFIXES, ".txt")))
-        if split_name("_".join(word for word in words(path.stem) if word not in LABEL_WORDS))
-        == split
-        or split_of_file(path, tree.root) == split
-    ]
-
-
 def holds_manifest(files: TableFiles) -> bool:
     """Whether a folder has a table of memes."""
     return any(_may_hold_memes(path, files) for path in find_candidates(files))
@@ -125,7 +127,7 @@ def find_candidates(files: TableFiles) -> list[Path]:
     found, root = find_tables(files.tree), files.tree.root
     sure = list(filter(_has_unambiguous_suffix, found))
     doubtful = [path for path in found if not _has_unambiguous_suffix(path)]
-    given = {split_of_file(path, root) for path in sure if not _is_label_file(path)}
+    given = {split_of_file(path, root) for path in sure if not _labels_a_split(path)}
     if not doubtful or (given == {None} and any(_holds_memes(path, files) for path in sure)):
         return sure
     plain = list(filter(_is_named_for_split, doubtful))
@@ -143,7 +145,13 @@ def _holds_memes(path: Path, files: TableFiles) -> bool | None:
         tables = files.tables(path)
     except InputError as error:
         return False if isinstance(error, NoArray) else None
-    return any("image" in t.roles or has_meme_columns(t.header, files.chosen) for t in tables)
+    # Picture names under an unknown header, and nothing else, may be a gallery's index.
+    return any(
+        has_meme_columns(t.header, files.chosen)
+        or ("image" in t.roles and ("label" in t.roles or has_column(t.header, "label")))
+        or ("image" in t.roles and picture_columns(t))
+        for t in tables
+    )
 
 
 def _may_hold_memes(path: Path, files: TableFiles) -> bool:
@@ -171,10 +179,20 @@ def _is_named_for_split(path: Path) -> bool:
     return fold(_stem(path)).removesuffix(" seen").removesuffix(" unseen") in ROLES
 
 
-def _is_label_file(path: Path) -> bool:
+def is_label_file(path: Path) -> bool:
     """Whether a name has only split and label words. `test_predicted_labels` is no ground truth."""
     own = set(words(path.stem))
-    return bool(own & LABEL_WORDS and role_of(path.stem)) and own <= LABEL_WORDS | SPLIT_WORDS
+    allowed = {*LABEL_WORDS, *SPLIT_WORDS, "for", "of", "the", "final", "true", "all"}
+    return bool(own & LABEL_WORDS) and own <= allowed
+
+
+def _labels_a_split(path: Path) -> bool:
+    return is_label_file(path) and bool(role_of(path.stem))
+
+
+def holds_guesses(path: Path) -> bool:
+    """Whether a file is named as a model's output is, or as a competition's sample of one."""
+    return any(map(_GUESSES.fullmatch, words(path.stem)))
 
 
 def _stem(path: Path) -> str:
@@ -204,7 +222,9 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
         if not _are_parts(paths):
             paths = list(filter(sign, paths)) or paths
     if not _are_parts(paths):
-        if not _are_copies(paths, files):
+        if fullest := _fullest_to_join(paths, files):
+            paths = [fullest]
+        elif not _are_copies(paths, files):
             raise InputError(
                 f"{files.tree.root}: cannot tell which manifest to read, of "
                 f"{listing(map(files.name, paths))}. Give one file as DATA, or "
@@ -214,6 +234,31 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
     if (part := _PART.search(paths[-1].stem)) and int(part[1]) != len(paths):
         raise InputError(f"{paths[0]} is one of {int(part[1])} parts, and {len(paths)} are there.")
     return sorted(paths, key=lambda path: (len(path.name), path))
+
+
+def _fullest_to_join(paths: Sequence[Path], files: TableFiles) -> Path | None:
+    """Of tables that each say something else about the same memes, the one that has the most."""
+    if any(holds_guesses(path) or not _holds_memes(path, files) for path in paths):
+        return None
+    names, givers = {}, defaultdict[str, list[Path]](list)
+    for path in paths:
+        table = files.tables(path)[0]
+        keys = [c for role in ("image", "id") for c in columns_with(table, role, files.chosen)]
+        names[path] = [{bare_name(as_text(row.get(k))) for _, row in table.rows} for k in keys]
+        for role in ("text", "label"):
+            givers[role] += [path] * bool(columns_with(table, role, files.chosen))
+    if not all(names.values()) or len(givers["text"]) > 1 or len(givers["label"]) > 1:
+        return None
+    fullest = max(paths, key=lambda path: (len(names[path][0]), path in givers["text"]))
+    are_shared = all(any(a & b for a in names[fullest] for b in own) for own in names.values())
+    return fullest if are_shared and any(givers.values()) else None
+
+
+def columns_with(table: Table, role: str, chosen: Mapping[str, str]) -> list[str]:
+    """The table's columns that may have a role."""
+    if role in table.roles and role not in chosen:
+        return [table.roles[role]]
+    return columns_for(table.header, role, chosen)
 
 
 def _are_parts(paths: Sequence[Path]) -> bool:

@@ -81,18 +81,24 @@ def _count_missing(paths: Paths, tree: Tree) -> int:
 
 def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
     """Each name's file, or its expected path if missing. Empty if no file is found."""
-    addresses = {name for own in names.values() for name in own if label_studio.is_address(name)}
-    if not addresses:
-        return ImageFinder(tree, folder).locate(names)
+    # A query's folders are sure, so its last part must not be matched like any other name.
+    plain = {part: [name for name in own if "?d=" not in name] for part, own in names.items()}
+    paths = ImageFinder(tree, folder).locate(plain)
+    addresses = {
+        name
+        for part, own in names.items()
+        for name in filter(label_studio.is_address, own)
+        if not (path := paths.get(part, {}).get(name)) or path.name not in tree.entries(path.parent)
+    }
+    if plain == names and not addresses:
+        return paths
     home = folder or tree.root
     found = label_studio.locate(sorted(addresses), tree, home)
-    plain = {part: [name for name in own if name not in addresses] for part, own in names.items()}
-    others = ImageFinder(tree, folder).locate(plain)
-    if not others and not found:
+    if not paths and not found:
         return {}
     return {
         part: {
-            name: found.get(name) or others.get(part, {}).get(name) or home / name.lstrip("/")
+            name: found.get(name) or paths.get(part, {}).get(name) or home / name.lstrip("/")
             for name in own
         }
         for part, own in names.items()

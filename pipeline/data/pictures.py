@@ -2,13 +2,15 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from memefuse.pipeline.data.media.opening import FORMATS
-from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.tree import Tree, is_system_name
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -17,6 +19,8 @@ EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff",
 # The loader refuses these. They are listed so that they fail visibly, and are not skipped.
 UNREADABLE = {"jxl", "svg"}
 _SIDECARS = (".txt", ".json", ".cls")  # There may be thousands, so they are not opened.
+_THUMBNAILS = re.compile(r"[\\/][_@#]*thumb(nail)?s?[\\/]", re.IGNORECASE)
+MOST_SIZES = 5  # Of one picture's thumbnails.
 
 
 def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
@@ -24,6 +28,10 @@ def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
     pictures, others = list[Path](), list[Path]()
     for path in _files(tree, top, set()):
         (pictures if has_picture_suffix(path.name) or _opens(path) else others).append(path)
+    # A gallery's thumbnails are memes only if they far outnumber the other pictures.
+    small = {path for path in pictures if _THUMBNAILS.search(str(path), len(str(top)))}
+    if 0 < len(small) <= MOST_SIZES * (len(pictures) - len(small)):
+        return [path for path in pictures if path not in small], others + sorted(small)
     return pictures, others
 
 
@@ -40,13 +48,21 @@ def has_picture_suffix(name: str) -> bool:
     return "." in name and (suffix in EXTENSIONS or suffix in UNREADABLE)
 
 
+def bare_name(name: str) -> str:
+    """A picture's name without folders, extension, letter case or leading zeros."""
+    last = normalise_text(name).replace("\\", "/").rpartition("/")[2].casefold()
+    stem = last.rpartition(".")[0] if has_picture_suffix(last) else last
+    number = re.fullmatch(r"0*(\d+)(\.0)?", stem)
+    return number[1] if number else stem
+
+
 def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:
     if folder.resolve() in above:  # A symlink loop.
         return
     if folder.is_dir() and not os.access(folder, os.R_OK):
         raise InputError(f"cannot list {folder}: Permission denied.")
     for name, is_folder in tree.entries(folder).items():
-        if name.startswith(".") or name == "__MACOSX":
+        if is_system_name(name):
             continue
         if is_folder:
             yield from _files(tree, folder / name, {*above, folder.resolve()})

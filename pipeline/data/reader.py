@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,14 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.data.class_names import name_classes
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
 from memefuse.pipeline.data.forms import decision_files, folders, in_memory, read_form
-from memefuse.pipeline.data.labels import assign_classes
+from memefuse.pipeline.data.labels import assign_classes, meaning, split_labels
 from memefuse.pipeline.data.locating import locate_pictures
-from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids
+from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids, read_labels
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.data.votes import (
     majority,
@@ -146,7 +149,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
         return FoundRows("decisions", data.place, *read_decisions(data), settings)
     if not is_path:
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
-        rows = in_memory.read(data, files)
+        name_classes(rows := in_memory.read(data, files), files)
         return FoundRows("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
     path = expand(settings.get("path", data)).absolute()
     if not path.exists():
@@ -156,7 +159,10 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
     # Scoring a folder covers all its memes, and not only those in its decision files.
     if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
         return FoundRows(name, path, *read_decisions(saved), settings)
-    return FoundRows(name, path, *read_form(path, chosen, has_classes), settings)
+    images = expand(settings["images"]).resolve() if settings.get("images") else None
+    rows, files = read_form(path, chosen, has_classes, images)
+    name_classes(rows, files, path)
+    return FoundRows(name, path, rows, files, settings)
 
 
 def _find_classes(found: FoundRows, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
@@ -171,11 +177,35 @@ def _find_classes(found: FoundRows, rows: Sequence[Row]) -> tuple[tuple[str, ...
             f"Choose a --label-column from {listing(rows[0].origin.table.header)}."
         )
     hateful, multiclass = found.settings.get("hateful", ()), found.settings.get("multiclass", False)
+    if hateful and _is_applied(hateful, rows):
+        log.info("%s: `label` already follows --hateful", found.path)
+        hateful = ()
     try:
         return assign_classes(places, hateful, multiclass)
     except InputError as error:
         is_unclear = folders.BY_FOLDERS in found.files.digests and not hateful
         raise (UnclearFolders if is_unclear else InputError)(str(error)) from None
+
+
+def _is_applied(hateful: Collection[str], rows: Sequence[Row]) -> bool:
+    """Whether `transcribe` made the labels with this --hateful, which must not act twice."""
+    table = rows[0].origin.table
+    if not table.is_own or fold(table.roles.get("label", "")) != "label":
+        return False
+    written = [[meaning(y) for y in row.votes or [row.label] if y is not None] for row in rows]
+    for column in (name for name in table.header if name not in table.roles.values()):
+        given = [read_labels(row.origin.label(column) or "") for row in rows]
+        named = split_labels(labels := {label for own in given for label in own}, hateful)
+        agrees: Counter[tuple[str, bool]] = Counter(
+            (label, side == (label in named))
+            for own, sides in zip(given, written, strict=True)
+            if len(own) == len(sides)
+            for label, side in zip(own, sides, strict=True)
+        )
+        # Some labels may have been corrected since.
+        if named <= labels and all(agrees[y, True] >= agrees[y, False] for y in labels):
+            return not any(None in sides for sides in written)
+    return False
 
 
 def _make_memes(

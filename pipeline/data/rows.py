@@ -1,18 +1,20 @@
 """Parsing a table into `Row`s: id, image, text, label and split, with labels still as text."""
 
+import json
 import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from memefuse.pipeline.data.columns import find_columns
+from memefuse.pipeline.data.columns import columns_for, find_columns
 from memefuse.pipeline.data.dataset import Origin
 from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
 from memefuse.pipeline.data.image_folder import Part
-from memefuse.pipeline.data.labels import fold_label
+from memefuse.pipeline.data.labels import fold_label, is_unlabelled
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.spreadsheets import repair_table, rounding_hint
@@ -23,9 +25,9 @@ from memefuse.pipeline.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 WITHHELD = "-1"
-# A list in a CSV cell, as Python, JSON or numpy prints it.
-_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(-?[\d.]++|[Tt]rue|[Ff]alse)|None|null|nan""")
-_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
+# A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
+_LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
+_ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?nan?>?""")
 
 
 @dataclass(slots=True)  # Not frozen, which would make construction three times slower.
@@ -47,7 +49,8 @@ class Row:
 
 def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     """The column for each role. The user's choices override those of the dataset's form."""
-    fixed = {role: name for role, name in table.roles.items() if name not in chosen.values()}
+    taken = {name for role, name in chosen.items() if role != "id"}  # A picture's name may be both.
+    fixed = {role: name for role, name in table.roles.items() if name not in taken}
     return find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
 
 
@@ -57,11 +60,16 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     table, faults = repair_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
     # These columns have few distinct values.
-    as_split, as_labels = cache(split_name), cache(_read_labels)
+    as_split, as_labels = cache(split_name), cache(read_labels)
     as_part = cache(partial(Part, table.path))
     others = [(role, column) for role, column in columns.items() if role != "label"]
     source = next((name for name in table.header if fold(name) == fold(TEXT_SOURCE)), None)
+    # Corrections may be written only where the text needs them.
+    plain = [] if "text" in chosen else columns_for(table.header, "text", {"text": "text"})
+    plain = [name for name in plain if name != columns.get("text", name)]
     for line, values in table.rows:
+        if plain and not values.get(columns["text"]):
+            values[columns["text"]] = values.get(plain[0])
         cells, origin, picture = {}, Origin(heading, line, values, faults.get(line)), None
         for role, column in others:
             value = values.get(column)
@@ -88,9 +96,22 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
         yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
 
 
-def _read_labels(cell: str) -> tuple[str, ...]:
-    items = map("".join, _ITEM.findall(cell)) if _LIST.fullmatch(cell) else [cell]
-    return tuple(fold_label(item) for item in map(normalise_text, items) if item)
+def read_labels(cell: str) -> tuple[str, ...]:
+    labels = (fold_label(item) for item in map(normalise_text, _split_list(cell)) if item)
+    return tuple(label for label in labels if not is_unlabelled(label))
+
+
+def _split_list(cell: str) -> list[str]:
+    """The items of a printed list, without missing ones. Any other cell is one item."""
+    if not (found := _LIST.fullmatch(cell.strip())):
+        return [cell]
+    with suppress(ValueError, RecursionError):  # Only JSON's own parser knows its escapes.
+        if (items := json.loads(cell)) and all(isinstance(item, str) for item in items):
+            return items if isinstance(items, list) else [cell]
+    inside = re.sub(r"np\.\w+\(|np\.", "", "".join(found.groups("")))
+    if _ITEM.sub("", inside).strip(",)_ \t\r\n"):
+        return [cell]
+    return [item for item in map("".join, _ITEM.findall(inside)) if item]
 
 
 def _as_text(value: object, role: str, column: str, origin: Origin) -> str | None:

@@ -1,12 +1,15 @@
 """Collecting the memes of a command's INPUT: datasets, manifests, folder trees and image files."""
 
 import logging
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
@@ -45,17 +48,30 @@ def gather(
 ) -> tuple[list[Meme], list[Path]]:
     """Every meme in order, and the manifests that they came from."""
     chosen = {role: name for role, name in columns.items() if name is not None}
-    memes: list[Meme] = []
+    parts: list[tuple[str, list[Meme]]] = []
     manifests: list[Path] = []
     for source in sources:
         found = source if isinstance(source, Dataset) else _read(source, images, chosen, pictures)
-        if isinstance(found, list) and len(sources) > 1 and expand(str(source)).is_dir():
-            found = [replace(meme, id=(Path(str(source)) / meme.id).as_posix()) for meme in found]
+        name = str(source.path if isinstance(source, Dataset) else source)
         if isinstance(found, Dataset):
             root = found.path if found.path.is_dir() else found.path.parent
             manifests += [root / name for name in found.manifests]
-            found = _choose(found, splits)
-        memes += found
+            rest = [] if splits or found is source else _read_unlisted(found, name)
+            found = _with_distinct_ids([*_choose(found, splits), *rest])
+        elif not expand(name).is_dir():
+            name = ""  # A picture's id is its path already.
+        elif len(sources) > 1:
+            found, name = _prefixed(found, name), ""
+        parts.append((name, found))
+    uses = Counter(id_ for _, own in parts for id_ in {meme.id for meme in own})
+    if max(uses.values(), default=0) > 1:
+        names = [name for name, _ in parts]
+        for at, (name, own) in enumerate(parts):
+            parts[at] = (
+                name,
+                _prefixed(own, f"{name}#{at + 1}" if name and name in names[:at] else name),
+            )
+    memes = [meme for _, own in parts for meme in own]
     if splits and not manifests:
         raise InputError("--split chooses among a dataset's splits, and no input is a dataset.")
     if text is not None:
@@ -85,29 +101,58 @@ def _read(
         dataset = read()
     except InputError as error:
         raise InputError(f"{error} {ONLY_PICTURES}") from error
-    tables = listing(dataset.manifests)
-    log.info("%s: the memes are those of %s", source, tables)
-    loose = list_pictures(Tree(dataset.path), dataset.path)[0]
-    if others := {*loose} - {meme.image for meme in dataset.memes}:
-        log.warning(
-            "pictures not in %s, and not scored: %d. %s", tables, len(others), ONLY_PICTURES
-        )
+    log.info("%s: the memes are those of %s", source, listing(dataset.manifests))
     return dataset
 
 
+def _read_unlisted(dataset: Dataset, name: str) -> list[Meme]:
+    """A folder's pictures that its tables leave out, unless those make it a finished dataset."""
+    if not expand(name).is_dir():
+        return []
+    tree, listed = Tree(dataset.path), {meme.image for meme in dataset.memes}
+    listed |= {Path(os.path.normpath(path)) for path in listed if isinstance(path, Path)}
+    if not (others := [p for p in list_pictures(tree, tree.root)[0] if p not in listed]):
+        return []
+    origins = [meme.origin for meme in dataset.memes if meme.origin]
+    columns = columns_for(dataset.columns, "label", {})
+    is_curated = dataset.splits != ["train"] or any(o.label(c) for c in columns for o in origins)
+    tables, count = listing(dataset.manifests), len(others)
+    if len(dataset.splits) > 1 or (is_curated and len(dataset.memes) > count):
+        log.warning("pictures not in %s, and not scored: %d. %s", tables, count, ONLY_PICTURES)
+        return []
+    log.warning("pictures not in %s, which are scored too: %d", tables, count)
+    return _as_memes(others, tree, with_texts=True)
+
+
 def _read_folder(folder: Path, with_texts: bool) -> list[Meme]:
-    sidecars = Sidecars(tree := Tree(folder))
-    found, others = list_pictures(tree, folder)
+    found, others = list_pictures(tree := Tree(folder), folder)
     if not found:
         raise InputError(f"{folder} holds no pictures and no manifest.")
-    texts = [sidecars.text(path) if with_texts else None for path in found]
     warn_of_skipped_files(
-        folder, sidecars.without_sidecars(found, others) if with_texts else others
+        folder, Sidecars(tree).without_sidecars(found, others) if with_texts else others
     )
+    return _as_memes(found, tree, with_texts)
+
+
+def _as_memes(pictures: Sequence[Path], tree: Tree, with_texts: bool) -> list[Meme]:
+    sidecars = Sidecars(tree)
+    texts = [sidecars.text(path) if with_texts else None for path in pictures]
     return [
-        Meme(path.relative_to(folder).as_posix(), SPLIT, path, text and normalise_text(text), None)
-        for path, text in zip(found, texts, strict=True)
+        Meme(p.relative_to(tree.root).as_posix(), SPLIT, p, text and normalise_text(text), None)
+        for p, text in zip(pictures, texts, strict=True)
     ]
+
+
+def _prefixed(memes: Sequence[Meme], name: str) -> list[Meme]:
+    start = f"{Path(name).as_posix()}/" if Path(name).parts else ""
+    return [replace(meme, id=start + meme.id) for meme in memes]
+
+
+def _with_distinct_ids(memes: list[Meme]) -> list[Meme]:
+    """Put its split before each id, if two splits use one id for different memes."""
+    if len({meme.id for meme in memes}) == len({(m.id, m.image, m.text) for m in memes}):
+        return memes
+    return [replace(meme, id=f"{meme.split}/{meme.id}") for meme in memes]
 
 
 def _choose(dataset: Dataset, splits: Sequence[str] | None) -> list[Meme]:

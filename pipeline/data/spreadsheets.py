@@ -1,11 +1,13 @@
 """Detecting the damage that spreadsheets do to a manifest, and repairing it where possible."""
 
+import html
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from memefuse.pipeline.data.shifted_rows import find_shifted
 from memefuse.pipeline.data.table import Table, as_text
 
 log = logging.getLogger(__name__)
@@ -16,6 +18,7 @@ _WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
 _SCIENTIFIC = re.compile(r"(?:^|/)\s*\d(?:[.,]\d+)?E\+\d\d\s*(?:\.[a-z]{3,4})?$", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"(?:^|/)([1-9]\d{15,29})(?:\.\w{1,4})?$", re.ASCII)
 _LOST_LETTERS = re.compile(r"\?{2,} \?{2,} \?{2,}")
+_ENTITY = re.compile(r"&#?\w{2,8};")
 _ERROR = re.compile(r"#(NAME\?|N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR|SPILL|CALC)!)|Err:5\d\d")
 
 ROUNDED = (
@@ -30,6 +33,10 @@ CAUSES = {
     "saved again. Import the original as UTF-8, or mend it with ftfy",
     "lost letters": "words are rows of question marks. If they were Bengali, they were "
     "lost in saving. Save the original as CSV UTF-8, or as xlsx",
+    "HTML entities": "{column} has HTML entities such as &amp;, which models would read as words. "
+    "Replace them with their characters, as Python's html.unescape does",
+    "shifted row": "the row has lost or gained a cell, so its label is not under {column}, and "
+    "the meme is unlabelled. Move its cells back under their headers",
 }
 
 Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause.
@@ -42,14 +49,21 @@ def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Fault
     for role, column in columns.items():
         cells = {line: row[column] for line, row in table.rows if row.get(column)}
         texts = {line: value for line, value in cells.items() if isinstance(value, str)}
-        for kind, lines in _find_faults(role, cells, texts, len(table.rows)):
+        shifted = find_shifted(table, column) if role == "label" and not table.is_own else []
+        found = [("shifted row", shifted), *_find_faults(role, cells, texts, len(table.rows))]
+        for kind, lines in found:
             for line in lines:
-                faults[line][kind] = CAUSES[kind].format(column=repr(column), value=cells[line])
-                if kind == "spreadsheet error" and role != "text":  # Not a real name or class.
+                faults[line][kind] = CAUSES[kind].format(column=repr(column), value=cells.get(line))
+                # Such a cell is not a real name or class.
+                if kind in ("spreadsheet error", "shifted row") and role != "text":
                     changes[line][column] = ""
             if lines:
                 place, cause = table.place(lines[0]), faults[lines[0]][kind]
                 log.warning("%s: %s. Such rows: %d.", place, cause, len(lines))
+        if shifted and (split := columns.get("split")):  # Its own has moved too.
+            usual = Counter(str(row.get(split)) for _, row in table.rows).most_common(1)[0][0]
+            for line in shifted:
+                changes[line][split] = usual
         is_name = role in ("id", "image") and len(texts) == len(cells)
         if is_name and all(map(_WHOLE.fullmatch, texts.values())):  # Every 8291 is now 8291.0.
             for line, text in texts.items():
@@ -80,10 +94,15 @@ def _find_faults(
     if role in ("text", "image"):
         yield "garbled text", _find_garbled(texts)
     if role == "text":
+        yield "HTML entities", [n for n, text in texts.items() if "&" in text and _is_escaped(text)]
         lost = [
             line for line, text in texts.items() if "?? " in text and _LOST_LETTERS.search(text)
         ]
         yield "lost letters", lost if len(lost) > LOST_SHARE * rows else []
+
+
+def _is_escaped(text: str) -> bool:
+    return any(len(html.unescape(entity)) == 1 for entity in _ENTITY.findall(text))
 
 
 def _find_rounded(cells: Mapping[int, object]) -> list[int]:

@@ -43,6 +43,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
 
     has_images, has_texts = dataset.has("image"), dataset.has("text")
     labelled_splits = {meme.split for meme in dataset.memes if meme.label is not None}
+    labelled_splits |= {"train"} if labelled_splits else set()  # Only others' may be withheld.
     digests = [images[meme.image] if meme.image else None for meme in dataset.memes]
     placeholders = {
         id(meme): detail

@@ -30,6 +30,13 @@ class Table:
     # The column for each role: at first those that the dataset's form fixes, and after reading,
     # all.
     roles: dict[str, str] = field(default_factory=dict)
+    # The names that the file itself gave its classes, by column. They have replaced the numbers.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether memefuse wrote it. Its `label` then has final classes, where 1 is hateful."""
+        return {"id", "image", "text", "label", "text_source"} <= {*map(str.lower, self.header)}
 
     def place(self, line: int | None = None) -> str:
         """The file, sheet and line, for a message."""

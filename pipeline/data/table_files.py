@@ -1,12 +1,15 @@
 """`TableFiles`: caches the tables opened while reading a dataset, and records their digests."""
 
+import os
 from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.formats import json_rows
 from memefuse.pipeline.data.formats.limits import read_manifest
+from memefuse.pipeline.data.pictures import bare_name, has_picture_suffix
 from memefuse.pipeline.data.roles import find_roles, picture_columns
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.tables import decode_text, read_tables
@@ -15,18 +18,27 @@ from memefuse.pipeline.errors import InputError
 
 
 class TableFiles:
-    def __init__(self, tree: Tree, chosen: Mapping[str, str], has_classes: bool = True) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        chosen: Mapping[str, str],
+        has_classes: bool = True,
+        images: Path | None = None,
+    ) -> None:
         self.tree = tree
         self.chosen = chosen  # The columns that the user named, by role.
         self.has_classes = has_classes  # Whether its labels are read as classes.
+        self.images = images  # The pictures' folder, if the user named it.
         self.digests: dict[str, str] = {}  # By each used file's path within the dataset.
+        self.refused: set[Path] = set()  # Tables that a warning has said cannot be joined.
         self._tables: dict[Path, list[Table]] = {}
+        self.stems = cache(partial(_list_stems, tree, images))
 
     def tables(self, path: Path) -> list[Table]:
         """A file's tables. The file is parsed only once."""
         if path not in self._tables:
             tables = read_tables(path, self.tree.source(path), self.chosen)
-            self._tables[path] = [find_roles(table, self.chosen) for table in tables]
+            self._tables[path] = [find_roles(table, self.chosen, self.stems) for table in tables]
         return self._tables[path]
 
     def read(self, path: Path) -> bytes:
@@ -43,13 +55,18 @@ class TableFiles:
 
     def record(self, path: Path, table: Table) -> None:
         """Record a file's digest. A table of pictures may be gigabytes, so its rows are hashed."""
-        if picture_columns(table):
+        if table.unit == "row" and picture_columns(table):
             self.digests[self.name(path)] = digest_rows(table)
         else:
             self.read(path)
 
     def name(self, path: Path) -> str:
-        return path.relative_to(self.tree.root).as_posix()
+        return Path(os.path.relpath(path, self.tree.root)).as_posix()
+
+
+def _list_stems(tree: Tree, images: Path | None) -> set[str]:
+    folders = (tree.opened() if images and images.is_file() else tree).walk(images)
+    return {bare_name(name) for _, names in folders for name in names if has_picture_suffix(name)}
 
 
 def digest_rows(table: Table) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known_names, find_header
 from memefuse.pipeline.data.formats import arrow, json_rows, parquet, workbook
-from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_lines, read_manifest
+from memefuse.pipeline.data.formats.limits import LONGEST_LINE, check_lines, read_manifest
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.table import Table, as_text, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
@@ -28,9 +28,9 @@ HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
 # Not splitlines(), which also splits at characters that JSON allows inside a string.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
-_COLUMNAR: dict[str, Callable[[Path, Source], json_rows.Objects]] = {
-    ".parquet": parquet.read_rows,
-    ".arrow": arrow.read_rows,
+_COLUMNAR: dict[str, Callable[[Path, Source], Table]] = {
+    ".parquet": parquet.read_table,
+    ".arrow": arrow.read_table,
 }
 # Turn off charset_normalizer's plausibility checks: memes are full of symbols and mixed scripts.
 _WHOLE_FILE: dict[str, Any] = {
@@ -57,7 +57,7 @@ def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[T
             f"{listing([*SUFFIXES, *archives.SUFFIXES, '.toml'])}."
         )
     if suffix in _COLUMNAR and (isinstance(source, Packed) or source.is_file()):
-        tables = [table_from_dicts(path, _COLUMNAR[suffix](path, source), "row")]
+        tables = [_COLUMNAR[suffix](path, source)]
     else:
         tables = _parse(path, read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
@@ -152,6 +152,8 @@ def _split_tabs(path: Path, text: str) -> Rows:
 def _split(
     path: Path, text: str, delimiter: str, strict: bool = True, **dialect: Any
 ) -> Iterator[tuple[int, list[str]]]:
+    if csv.field_size_limit() < LONGEST_LINE:  # A cell may hold a picture.
+        csv.field_size_limit(LONGEST_LINE)
     source = (line[0] for line in _LINE.finditer(text.rstrip("\x1a")))
     reader = csv.reader(
         source, delimiter=delimiter, strict=strict, skipinitialspace=True, **dialect
@@ -163,7 +165,7 @@ def _split(
             line = reader.line_num + 1
     except csv.Error as error:
         is_long = "field limit" in str(error)
-        cause = f"a cell has over {LONGEST_TEXT:,} characters" if is_long else error
+        cause = f"a cell has over {LONGEST_LINE:,} characters" if is_long else error
         raise InputError(
             f"{path}, line {line}: cannot read the row ({cause}). Check that its quotes are "
             "closed, and that a quote inside a quoted cell is doubled."

@@ -12,6 +12,13 @@ from memefuse.pipeline.data.media.source import Packed, Source
 
 SEARCH_DEPTH = 2
 _ARCHIVE = re.compile(rf"({'|'.join(map(re.escape, archives.SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
+# Thumbnails, deleted files and snapshots. A prefix would not do: scrapers write @user and #tag.
+_SYSTEM_NAMES = {
+    *("@eadir", "@tmp", "@sharebin", "@sharesnap", "#recycle", "#snapshot"),  # Synology
+    *("@__thumb", "@recycle", "@recently-snapshot", "@transcode"),  # QNAP
+    *("$recycle.bin", "recycler", "system volume information", "thumbs.db", "desktop.ini"),
+    *("__macosx", "network trash folder", "temporary items", "lost+found", "~snapshot"),
+}
 
 Entries = dict[str, bool]  # A folder's names in order, each with whether it is a subfolder.
 Folders = list[tuple[Path, list[str]]]
@@ -137,5 +144,10 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
+def is_system_name(name: str) -> bool:
+    """Whether a file or a folder is hidden, or is one that a system keeps for itself."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
 def _is_hidden(name: str, is_folder: bool) -> bool:
-    return name.startswith((".", "__") if is_folder else (".", "~$"))
+    return is_system_name(name) or name.startswith("__" if is_folder else "~$")

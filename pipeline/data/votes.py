@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from datetime import datetime
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
@@ -16,6 +17,7 @@ from memefuse.pipeline.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 _ANNOTATOR = re.compile("(annotator|rater|worker|coder|labell?er|judge)( ?(id|name))?|completed by")
+_TIMES = ("updated_at", "created_at", "timestamp")
 _NUMBER = re.compile(r"[\d\s.e+]+")
 
 
@@ -25,7 +27,7 @@ def resolve_label_lists(rows: Sequence[Row]) -> None:
     They are votes if their items are classes. Otherwise, as in HarMeme, the first item is the
     label. The whole column follows the majority of its lists.
     """
-    if not (listed := [row for row in rows if row.votes]):
+    if not (listed := [row for row in rows if row.votes and not row.origin.table.is_own]):
         return
     _refuse_vectors(listed)
     firsts = {row.label for row in rows}
@@ -84,29 +86,68 @@ def is_annotator(column: str) -> bool:
 def merge_annotators(rows: Sequence[Row]) -> list[Row]:
     """If a column names the annotator, merge each meme's rows into one, with their votes."""
     tables = {id(row.origin.table): row.origin.table for row in rows}
-    annotated = {key for key, table in tables.items() if any(map(is_annotator, table.header))}
-    if not annotated:
+    columns = {key: [*filter(is_annotator, t.header)] for key, t in tables.items()}
+    voters = {
+        id(row): tuple(filter(None, map(row.origin.label, names)))
+        for row in rows
+        if (names := columns.get(id(row.origin.table)))
+    }
+    if not voters:
         return list(rows)
-    memes: dict[object, list[Row]] = {}
+    voted = [row for row in rows if id(row) in voters]
+    keys = {id(row): _meme_identity(row, row.id) for row in voted}
+    # If no id is shared among annotators, and yet memes are, then the ids are those of the votes.
+    table = voted[0].origin.table
+    if not (table.is_own or "annotation_id" in table.header or _are_shared(keys, voters)):
+        contents = {id(row): _meme_identity(row, None) for row in voted}
+        keys = contents if _are_shared(contents, voters) else keys
+    memes: dict[object, list[Row]] = defaultdict(list)
     for row in rows:
-        key = _meme_identity(row) if id(row.origin.table) in annotated else id(row)
-        memes.setdefault(key, []).append(row)
-    for first, *others in (own for own in memes.values() if len(own) > 1):
-        votes = [v for row in (first, *others) for v in row.votes or [row.label] if v is not None]
-        first.label, first.votes = next(iter(votes), None), tuple(votes) if len(votes) > 1 else ()
-        first.text = next((row.text for row in (first, *others) if row.text), first.text)
+        memes[keys.get(id(row), id(row))].append(row)
+    for own in (own for own in memes.values() if len(own) > 1):
+        by_voter: dict[object, list[Row]] = defaultdict(list)
+        for row in (row for row in own if row.label is not None):
+            by_voter[voters[id(row)] or row.origin.label("annotation_id") or id(row)].append(row)
+        votes = tuple(vote for each in by_voter.values() for vote in _votes_of_one(each))
+        first = own[0]
+        first.label, first.votes = next(iter(votes), None), votes if len(votes) > 1 else ()
+        first.text = next((row.text for row in own if row.text), first.text)
+        first.origin.merged = votes
     return [own[0] for own in memes.values()]
 
 
-def _meme_identity(row: Row) -> object:
+def _are_shared(memes: dict[int, object], voters: dict[int, tuple[str, ...]]) -> bool:
+    """Whether some meme has rows from two annotators."""
+    return len({(memes[row], voters[row]) for row in memes}) > len(set(memes.values()))
+
+
+def _votes_of_one(rows: Sequence[Row]) -> list[str]:
+    """One annotator's vote: the latest. With no times to tell that, each different answer once."""
+    answers = [*dict.fromkeys(row.votes or (row.label or "",) for row in rows)]
+    if len(answers) > 1 and None not in (times := [*map(_time, rows)]):
+        last = max(time or 0 for time in times)
+        latest = (row for row, time in zip(rows, times, strict=True) if time == last)
+        answers = [*dict.fromkeys(row.votes or (row.label or "",) for row in latest)]
+    return [vote for answer in answers for vote in answer]
+
+
+def _time(row: Row) -> float | None:
+    cell = next(filter(None, map(row.origin.label, _TIMES)), "")
+    try:
+        return float(cell) if cell.isdecimal() else datetime.fromisoformat(cell).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _meme_identity(row: Row, id_: str | None) -> object:
     """A key that is equal for all annotators' rows of one meme."""
-    if row.id and (row.image or row.picture):  # Its text may be each annotator's own transcription.
-        return row.split, row.id, row.image
+    if id_ and (row.image or row.picture):  # Its text may be each annotator's own transcription.
+        return row.split, id_, row.image
     try:  # The names of the pictures that a table holds may repeat, or be absent.
         picture = digest_bytes(read_source(row.picture)) if row.picture else row.image
     except ImageError:
         picture = str(row.picture)
-    return row.split, row.id, picture, row.text
+    return row.split, id_ if picture or row.text else row.id, picture, row.text
 
 
 def majority(votes: Iterable[int]) -> int | None:

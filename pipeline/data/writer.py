@@ -11,6 +11,7 @@ from memefuse.cache import digest_bytes, write_atomically
 from memefuse.pipeline.data.columns import KNOWN_NAMES, has_column
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.decisions import KEY, TEXT_SOURCE, TIME
+from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.data.pictures import has_picture_suffix
@@ -28,37 +29,54 @@ PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,10})(\.\d{0,8}[1-9])?")
 
 def write_manifest(dataset: Dataset, text_sources: Sequence[str | None], path: Path) -> None:
     """Write the manifest. Pictures with no usable path are copied to a folder beside it."""
-    extras = [_other_cells(meme, dataset.classes) for meme in dataset.memes]
+    names: Sequence[object] = dataset.classes
+    given = [_given_label(meme) for meme in dataset.memes]
+    # Where the dataset's own 0 is hateful, numbers in `label` would be easy to mistake.
+    if len(names) == 2 and 0 not in map(meaning, dataset.reading.get("hateful", ())):
+        names = (0, 1)
+    labels = [_label(meme, names) for meme in dataset.memes]
+    is_same = [*map(_as_cell, labels)] == [*map(_as_cell, given)]
+    extras = [_other_cells(meme, is_same) for meme in dataset.memes]
     others = _name_columns([*dict.fromkeys(name for cells in extras for name in cells)])
     # With a byte order mark, by which Excel knows UTF-8.
     with write_atomically(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_cell, [*COLUMNS, *others.values()]))
-        for meme, source, cells in zip(dataset.memes, text_sources, extras, strict=True):
+        for meme, label, source, cells in zip(
+            dataset.memes, labels, text_sources, extras, strict=True
+        ):
             image = meme.image and _picture_path(meme.image, path)
-            label = _label(meme, dataset.classes)
             own = [meme.id, image, meme.text, label, meme.split, source]
             writer.writerow(map(_as_cell, [*own, *map(cells.get, others)]))
 
 
-def _label(meme: Meme, classes: Sequence[str]) -> object:
+def _label(meme: Meme, names: Sequence[object]) -> object:
     """Its class, or the list of its votes."""
-    names: Sequence[object] = classes if len(classes) > 2 else (0, 1)
     if meme.votes:
         return [names[vote] for vote in meme.votes]
     return None if meme.label is None else names[meme.label]
 
 
-def _other_cells(meme: Meme, classes: Sequence[str]) -> dict[str, object]:
+def _given_label(meme: Meme) -> object:
+    """Its label as the dataset gave it, before classes were merged."""
+    if not (origin := meme.origin):
+        return None
+    if merged := [int(v) if v in ("0", "1") else v for v in origin.merged]:
+        return merged if len(merged) > 1 else merged[0]
+    return origin.cells.get(origin.table.roles.get("label", ""))
+
+
+def _other_cells(meme: Meme, is_label_written: bool) -> dict[str, object]:
     """The cells of a meme's original row that the standard columns do not already hold."""
     if not meme.origin:
         return {}
-    roles, cells = meme.origin.table.roles, meme.origin.cells
-    label = _as_cell(cells.get(roles.get("label", "")))
-    written = dict.fromkeys(roles, True)
-    written["image"] = bool(meme.image)
-    written["label"] = bool(meme.votes) or label == _as_cell(_label(meme, classes))
-    left_out = {TEXT_SOURCE, KEY, TIME, *(name for role, name in roles.items() if written[role])}
+    roles, cells = dict(meme.origin.table.roles), dict(meme.origin.cells)
+    # The label column is kept whole, unless `label` is the same in name and in every cell.
+    if (label := roles.get("label")) and not (is_label_written and fold(label) == "label"):
+        cells[roles.pop("label")] = _given_label(meme)
+    if not meme.image:
+        roles.pop("image", None)
+    left_out = {TEXT_SOURCE, KEY, TIME, *roles.values()}
     if meme.votes:  # The row is only the first annotator's.
         left_out.update(filter(is_annotator, cells))
     return {
@@ -69,12 +87,16 @@ def _other_cells(meme: Meme, classes: Sequence[str]) -> dict[str, object]:
 
 
 def _name_columns(columns: Sequence[str]) -> dict[str, str]:
-    """Each extra column's output name. One that could be mistaken for a standard one is renamed."""
+    """Each extra column's output name. One that would change how the table is read is renamed."""
     names, taken = {name: name for name in columns}, {*map(fold, columns)}
-    for column in (c for c in columns if any(has_column([c], role) for role in KNOWN_NAMES)):
-        while fold(names[column]) in taken:
-            names[column] = f"original {names[column]}"
-        taken.add(fold(names[column]))
+    # An annotation tool's export is known by these, and its answers must not be applied twice.
+    reserved = {"label", *(["annotation id", "answer"] if "annotation_id" in columns else [])}
+    roles = KNOWN_NAMES.keys() - {"label"}
+    for column in columns:
+        if fold(column) in reserved or any(has_column([column], role) for role in roles):
+            while fold(names[column]) in taken:
+                names[column] = f"original {names[column]}"
+            taken.add(fold(names[column]))
     return names
 
 

@@ -74,7 +74,9 @@ def _status(source: Source) -> os.stat_result | None:
 
 
 def _memo_key(source: Source | None) -> str:
-    return f"{source.container}\0{source}" if isinstance(source, Packed) else str(source)
+    if not isinstance(source, Packed):
+        return str(source)
+    return f"{source.container}\0{source}{source.position}"
 
 
 def _fingerprint_all(sources: Sequence[Source]) -> Iterator[str | Unreadable]:

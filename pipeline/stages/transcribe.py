@@ -61,7 +61,8 @@ def _check_out(path: Path, dataset: Dataset) -> Path:
         raise InputError(f"{path} exists, and may hold corrections. Choose another --out.")
     require_folder(path.parent, "--out", writable=True)
     if path.parent.resolve().is_relative_to(dataset.path):
-        if any((dataset.path / name).is_file() for name in dataset.manifests):
+        tables = {meme.origin.table.path for meme in dataset.memes if meme.origin}
+        if any(table.is_file() for table in tables):
             raise InputError(
                 f"{path} would be read as one more manifest of {dataset.path}. "
                 "Give --out a file outside that folder."

@@ -1,12 +1,15 @@
 """Zip and tar files, read in place. Each module lists the members of one format."""
 
+import logging
+import posixpath
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from memefuse.pipeline.data.archives import tar_file, zip_file
-from memefuse.pipeline.data.archives.limits import DEEPEST_MEMBER, ArchiveError
+from memefuse.pipeline.data.archives.limits import DEEPEST_MEMBER, ArchiveError, check_members
 from memefuse.pipeline.data.media.source import Packed
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.errors import InputError, listing
 
 __all__ = [
     "SOLID_SUFFIXES",
@@ -18,7 +21,11 @@ __all__ = [
     "stem",
 ]
 
-_LISTERS: dict[str, Callable[[Path], Iterator[tuple[str, Packed]]]] = {
+log = logging.getLogger(__name__)
+
+LONGEST_CHAIN = 8  # Of links that lead to links.
+# A symbolic link is listed as the path that it leads to.
+_LISTERS: dict[str, Callable[[Path], Iterator[tuple[str, Packed | str]]]] = {
     ".zip": zip_file.list_members,
     ".tar": tar_file.list_members,
 }
@@ -50,7 +57,31 @@ def list_members(path: Path) -> dict[str, Packed]:
                 members["/".join(parts)] = member
     except OSError as error:
         raise ArchiveError(f"cannot read {path}: {error.strerror or error}.") from error
-    return members
+    return _follow_links(path, members)
+
+
+def _follow_links(path: Path, members: dict[str, Packed | str]) -> dict[str, Packed]:
+    """Replace each symbolic link by the member that it leads to, or by a folder's members."""
+    for _ in range(LONGEST_CHAIN):
+        links = {name: to for name, to in members.items() if isinstance(to, str)}
+        names = sorted(members) if links else []
+        for name, to in links.items():
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(name), to))
+            if isinstance(found := members.get(target), Packed):
+                members[name] = found
+            elif not name.startswith(f"{target}/"):  # That would be a loop.
+                inside = names[bisect_left(names, f"{target}/") : bisect_left(names, f"{target}0")]
+                if inside and all(isinstance(members.get(each), Packed) for each in inside):
+                    check_members(path, len(members) + len(inside))
+                    members |= {name + each.removeprefix(target): members[each] for each in inside}
+                    del members[name]
+    if lost := [name for name, member in members.items() if isinstance(member, str)]:
+        log.warning(
+            "%s: links that lead to no file within it, and special files, are not read: %d (%s). "
+            "Pack the files themselves, as `tar --dereference` does.",
+            *(path, len(lost), listing(lost, 5)),
+        )
+    return {name: member for name, member in members.items() if isinstance(member, Packed)}
 
 
 def refuse_solid_archive(path: Path) -> None:

@@ -17,9 +17,9 @@ _SIZE, _TYPE = slice(124, 136), slice(156, 157)
 _EXTENDED = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 
 
-def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
+def list_members(path: Path) -> Iterator[tuple[str, Packed | str]]:
     """Yield the members in file order, which is the sample order of a WebDataset."""
-    spans: dict[str, tuple[int, int]] = {}
+    spans: dict[str, tuple[int, int] | str] = {}
     try:
         with path.open("rb") as file:
             _check_limits(path, file)
@@ -30,6 +30,8 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
                         spans[entry.name] = entry.offset_data, entry.size
                     elif entry.islnk() and entry.linkname in spans:
                         spans[entry.name] = spans[entry.linkname]
+                    elif not entry.isdir():  # All but a symbolic link lead nowhere.
+                        spans[entry.name] = entry.linkname if entry.issym() else "/"
                 # tarfile mistakes a truncated or damaged header for the end of the archive.
                 file.seek(archive.offset)
                 if file.read(_BLOCK) != bytes(_BLOCK):
@@ -39,9 +41,9 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
             f"{path} is not a readable tar ({error}). If its download was cut short, fetch it "
             "again. If it is compressed, unpack it."
         ) from error
-    for name, (offset, size) in spans.items():
-        address = f"{path}/{name.removeprefix('./')}"
-        yield name, Span(path, offset, size, address, name.rpartition("/")[2])
+    for name, span in spans.items():
+        address, short = f"{path}/{name.removeprefix('./')}", name.rpartition("/")[2]
+        yield name, span if isinstance(span, str) else Span(path, *span, address, short)
 
 
 def _check_limits(path: Path, file: BinaryIO) -> None:

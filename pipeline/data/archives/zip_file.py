@@ -4,6 +4,7 @@ import bz2
 import errno
 import io
 import lzma
+import stat
 import struct
 import zipfile
 import zlib
@@ -73,7 +74,7 @@ class _LimitedFile(io.FileIO):
         return data
 
 
-def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
+def list_members(path: Path) -> Iterator[tuple[str, Packed | str]]:
     """Yield the members sorted by name, as a folder's files are."""
     try:
         with _LimitedFile(path) as file, zipfile.ZipFile(file) as archive:
@@ -92,7 +93,9 @@ def list_members(path: Path) -> Iterator[tuple[str, Packed]]:
                 "read. Unpack it, and give the folder."
             )
         if not name.endswith("/"):
-            yield name, ZipMember(path, name, entry)
+            member = ZipMember(path, name, entry)
+            is_link = stat.S_ISLNK(entry.external_attr >> 16 & 0xFFFF) and member.size < 4096
+            yield name, member.read_bytes().decode(errors="replace") if is_link else member
 
 
 def _name(entry: zipfile.ZipInfo) -> str:

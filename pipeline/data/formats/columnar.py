@@ -1,24 +1,29 @@
 """Helpers for Parquet and Arrow tables: picture columns and Hugging Face class labels."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, check_member, too_large
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.media.span import unpacked
-from memefuse.pipeline.data.table import PictureCell
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.data.table import PictureCell, Table, table_from_dicts
+from memefuse.pipeline.errors import InputError, listing
 
 if TYPE_CHECKING:
     import pyarrow
 
 # Makes a cell's picture from its bytes, its address for messages, and its file name.
 Wrap = Callable[["pyarrow.Buffer", str, str], Packed]
+Item = TypeVar("Item")
+CLASS_NUMBER = re.compile(r"(-?\d{1,9})(\.0)?")
+_WRAPPERS = ("dtype", "sequence", "list", "feature", "class_label")  # Of a feature's names.
 
 
 @contextmanager
@@ -48,8 +53,14 @@ def open_table(source: Source, mapped: bool = False) -> "pyarrow.NativeFile":
     return pyarrow.memory_map(str(source)) if mapped else pyarrow.OSFile(str(source))
 
 
+def _is_list(kind: "pyarrow.DataType") -> bool:
+    from pyarrow import types
+
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
 def picture_columns(schema: "pyarrow.Schema") -> list[str]:
-    """The columns of plain bytes, or of Hugging Face's structs of `bytes` and `path`."""
+    """The columns of bytes, or of Hugging Face's structs of `bytes` and `path`, also in lists."""
     from pyarrow import types
 
     def is_binary(kind: "pyarrow.DataType") -> bool:
@@ -60,7 +71,41 @@ def picture_columns(schema: "pyarrow.Schema") -> list[str]:
             types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
         )
 
-    return [field.name for field in schema if is_binary(field.type)]
+    return [f.name for f in schema if is_binary(f.type.value_type if _is_list(f.type) else f.type)]
+
+
+def _lengths(column: "pyarrow.Array") -> list[int]:
+    """The number of items in each row of a column of lists. Empty for any other column."""
+    from pyarrow.compute import list_value_length
+
+    return list_value_length(column).fill_null(0).to_pylist() if _is_list(column.type) else []
+
+
+def each_picture(
+    column: "pyarrow.Array", read: Callable[["pyarrow.Array"], Iterable[Item]]
+) -> Iterable[Item | None]:
+    """What `read` gives for each row's picture, which may be the only item of a list."""
+    if not (lengths := _lengths(column)):
+        return read(column)
+    items = iter(read(column.flatten()))
+    return [next(items) if length else None for length in lengths]
+
+
+def unpacked_size(column: "pyarrow.Array") -> int:
+    """The size of a column once each row has its own copy of the values that rows share."""
+    from pyarrow import compute, types
+
+    kind = column.type
+    if types.is_dictionary(kind) and re.search("string|binary", str(kind.value_type)):
+        sizes = compute.binary_length(column.dictionary).take(column.indices)
+        return int(compute.sum(sizes).as_py() or 0)
+    if types.is_struct(kind):
+        return sum(map(unpacked_size, column.flatten()))
+    if types.is_nested(kind) and hasattr(column, "values"):
+        return unpacked_size(column.values)
+    if types.is_string_view(kind) or types.is_binary_view(kind):  # Each view starts with its size.
+        return int(np.frombuffer(column.buffers()[1], np.uint32)[: 4 * len(column) : 4].sum())
+    return int(column.nbytes)
 
 
 def picture_field(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
@@ -72,6 +117,10 @@ def picture_field(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
     else:
         parts = {"bytes": column}
     return parts.get(part, pyarrow.nulls(len(column)))
+
+
+def picture_paths(column: "pyarrow.Array") -> list[Any]:
+    return list(each_picture(column, lambda own: picture_field(own, "path").to_pylist()))
 
 
 def file_name(path: object) -> str:
@@ -89,8 +138,9 @@ def read_batch(
     pictures = picture_columns(batch.schema)
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        values = (picture_field(column, "path") if name in pictures else column).to_pylist()
-        for index, data in enumerate(_buffers(column) if name in pictures else ()):
+        is_held = name in pictures and max(_lengths(column), default=0) < 2
+        values = picture_paths(column) if is_held else column.to_pylist()
+        for index, data in enumerate(each_picture(column, _buffers) if is_held else ()):
             if data is not None:
                 picture = wrap(data, address(path, first + index, name), file_name(values[index]))
                 values[index] = PictureCell(values[index] or "", picture)
@@ -122,21 +172,42 @@ def features_of(schema: "pyarrow.Schema") -> Mapping[str, Any]:
     return {}
 
 
-def decode_class_labels(rows: list[dict[str, Any]], features: Mapping[str, Any]) -> None:
-    """Replace class numbers with their names, since `datasets` may number hateful as 0."""
-    for column, feature in features.items():
-        if names := _class_names(feature):
-            for row in (row for row in rows if column in row):
-                if isinstance(value := row[column], list):
-                    row[column] = [names.get(v) if isinstance(v, int) else v for v in value]
-                elif isinstance(value, int):
-                    row[column] = names.get(value)
+def class_names_in(features: Any) -> dict[str, list[str]]:
+    """Each column's class names, from `features` as a table's metadata or a card has them."""
+    if isinstance(features, list):  # A card lists them, each with its name.
+        features = {str(each.get("name")): each for each in features if isinstance(each, dict)}
+    found = {}
+    for column, feature in features.items() if isinstance(features, Mapping) else ():
+        with suppress(LookupError, TypeError, ValueError, StopIteration):
+            for _ in range(len(_WRAPPERS)):
+                feature = feature[0] if isinstance(feature, list) else feature
+                if "names" not in feature:
+                    feature = feature[next(key for key in _WRAPPERS if key in feature)]
+            names = feature["names"]
+            order = sorted(names, key=int) if isinstance(names, dict) else range(len(names))
+            found[column] = [str(names[number]) for number in order]
+    return found
 
 
-def _class_names(feature: Any) -> dict[int, str]:
-    """The names by number of a `ClassLabel` feature, or of a list of them."""
-    with suppress(LookupError, TypeError, AttributeError):
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if feature["_type"] == "ClassLabel":
-            return dict(enumerate(feature["names"]))
-    return {}
+def class_table(path: Path, rows: list[dict[str, Any]], features: Any) -> Table:
+    """A table with names in place of class numbers, since `datasets` may number hateful as 0."""
+    class_names = {column: own for column, own in class_names_in(features).items() if own}
+    for column, names in class_names.items():
+        for number, row in enumerate(rows, 1):
+            if column in row:
+                row[column] = name_of_class(row[column], names, address(path, number, column))
+    return replace(table_from_dicts(path, enumerate(rows, 1), "row"), class_names=class_names)
+
+
+def name_of_class(cell: Any, names: Sequence[str], place: str) -> Any:
+    """The name for a class number, or the names for a list of them. -1 is no class."""
+    if isinstance(cell, list):
+        return [name_of_class(item, names, place) for item in cell]
+    if not (found := CLASS_NUMBER.fullmatch(str(cell))):
+        return cell
+    if (number := int(found[1])) >= len(names):
+        raise InputError(
+            f"{place}: class {number} has no name. The dataset names {listing(names)}, "
+            "counted from 0. Mend the label or the names."
+        )
+    return names[number] if number >= 0 else None

@@ -9,7 +9,7 @@ from memefuse.pipeline.errors import InputError
 MB = 2**20
 MOST_BYTES = 1024 * MB
 LONGEST_LINE = 16 * MB
-LONGEST_TEXT = 131_072  # Characters. The csv module has the same limit for a cell.
+LONGEST_TEXT = 131_072  # Characters.
 DEEPEST = 100  # Nesting depth of JSON lists and objects.
 LARGEST_DOCUMENT = 256 * MB  # A `.json` file, or a workbook or a Parquet file once unpacked.
 MOST_ROWS = 2_000_000  # Of a Parquet or Arrow file, where a row may take no bytes at all.

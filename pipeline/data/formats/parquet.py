@@ -1,15 +1,15 @@
 """Reading Parquet, as pandas, `datasets` and img2dataset write it. Pictures stay in the file."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memefuse.pipeline.data.formats import columnar
-from memefuse.pipeline.data.formats.json_rows import Objects
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, check_shape
 from memefuse.pipeline.data.formats.parquet_cells import ParquetCell, open_parquet, read_column
 from memefuse.pipeline.data.media.source import MAX_BYTES, Source
-from memefuse.pipeline.data.table import PictureCell
+from memefuse.pipeline.data.table import PictureCell, Table
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -17,26 +17,42 @@ if TYPE_CHECKING:
 ROWS_AT_ONCE = 16  # Few, since one dictionary-encoded value may be expanded for every row.
 
 
-def read_rows(path: Path, source: Source) -> Objects:
+def read_table(path: Path, source: Source) -> Table:
     with columnar.reading(path, "Parquet"), open_parquet(source) as file:
         check_shape(path, file.metadata.num_rows, file.metadata.num_columns)
         leaves = [file.schema.column(index).path for index in range(file.metadata.num_columns)]
-        pictures = {
-            name: leaves.index(name if name in leaves else f"{name}.bytes")
-            for name in columnar.picture_columns(file.schema_arrow)
-        }
+        pictures = _find_picture_leaves(file, leaves)
         others = {i: leaf for i, leaf in enumerate(leaves) if i not in pictures.values()}
         rows = _read_other_columns(path, file, others)
         for name, leaf in pictures.items():
             cells = zip(rows, _find_pictures(file, leaf), strict=True)
             for number, (row, (group, index, size)) in enumerate(cells, 1):
-                given = row[name] = (row.get(name) or {}).get("path")
+                held = row.get(name) or {}
+                given = row[name] = ((held[0] if isinstance(held, list) else held) or {}).get(
+                    "path"
+                )
                 if size is not None:
                     where = columnar.address(path, number, name), columnar.file_name(given)
                     cell = ParquetCell(source, leaves[leaf], group, index, *where, size)
                     row[name] = PictureCell(given or "", cell)
-        columnar.decode_class_labels(rows, columnar.features_of(file.schema_arrow))
-    return list(enumerate(rows, 1))
+        return columnar.class_table(path, rows, columnar.features_of(file.schema_arrow))
+
+
+def read_features(path: Path, source: Source) -> Mapping[str, Any]:
+    with columnar.reading(path, "Parquet"), open_parquet(source) as file:
+        return columnar.features_of(file.schema_arrow)
+
+
+def _find_picture_leaves(file: "ParquetFile", leaves: list[str]) -> dict[str, int]:
+    """The index of the bytes of each column that has at most one picture in a row."""
+    groups = [*map(file.metadata.row_group, range(file.num_row_groups))]
+    return {
+        name: leaf
+        for name in columnar.picture_columns(file.schema_arrow)
+        for leaf, path in enumerate(leaves)
+        if re.fullmatch(rf"{re.escape(name)}(\.list\.\w+)?(\.bytes)?", path)
+        and all(group.column(leaf).num_values <= group.num_rows for group in groups)
+    }
 
 
 def _read_other_columns(
@@ -51,7 +67,7 @@ def _read_other_columns(
     rows: list[dict[str, Any]] = []
     size, batches = 0, range(file.num_row_groups)
     for batch in file.reader.iter_batches(ROWS_AT_ONCE, batches, list(leaves), use_threads=False):
-        if (size := size + batch.nbytes) > LARGEST_DOCUMENT:
+        if (size := size + sum(map(columnar.unpacked_size, batch.columns))) > LARGEST_DOCUMENT:
             raise columnar.unpacks_too_large(path)
         rows += batch.to_pylist()
     return rows
@@ -70,5 +86,6 @@ def _find_pictures(file: "ParquetFile", leaf: int) -> Iterator[tuple[int, int, i
         if nulls in (0, count) or size > MAX_BYTES:
             present = [nulls != count] * count
         else:  # Only the column itself tells which rows lack them.
-            present = [cell.is_valid for cell in read_column(file, chunk.path_in_schema, group)]
+            cells = read_column(file, chunk.path_in_schema, group)
+            present = [cell is not None and cell.is_valid for cell in cells]
         yield from ((group, index, size if has else None) for index, has in enumerate(present))

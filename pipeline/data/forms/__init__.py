@@ -31,10 +31,10 @@ _SPECIAL_FORMS: list[Form] = [saved_dataset, mmhs150k]
 
 
 def read_form(
-    path: Path, chosen: Mapping[str, str], has_classes: bool
+    path: Path, chosen: Mapping[str, str], has_classes: bool, images: Path | None
 ) -> tuple[list[Row], TableFiles]:
     """The rows of a folder, an archive or a manifest, and the files that they came from."""
-    form, path, files = _find_form(path, chosen)
+    form, path, files = _find_form(path, chosen, images)
     files.has_classes = has_classes
     return form.read(path, files), files
 
@@ -47,12 +47,14 @@ def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
     return holds_manifest(files) if form is manifests else folders.has_records(path, files)
 
 
-def _find_form(path: Path, chosen: Mapping[str, str]) -> tuple[Form, Path, TableFiles]:
+def _find_form(
+    path: Path, chosen: Mapping[str, str], images: Path | None = None
+) -> tuple[Form, Path, TableFiles]:
     if path.is_file():
         archives.refuse_solid_archive(path)
         if archives.is_archive_name(path.name):
             return _find_form_in_archives(Tree(path, opens_archives=True), chosen)
-    files = TableFiles(Tree(path if path.is_dir() else path.parent), chosen)
+    files = TableFiles(Tree(path if path.is_dir() else path.parent), chosen, images=images)
     form = _recognise(path, files)
     if form is folders and _is_packed(files.tree):
         return _find_form_in_archives(files.tree.opened(), chosen)

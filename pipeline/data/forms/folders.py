@@ -8,6 +8,7 @@ from typing import Any
 from memefuse.cache import digest_json
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.class_folders import read_folder_names
+from memefuse.pipeline.data.class_names import LIST_OF_NAMES
 from memefuse.pipeline.data.columns import find_column, has_column
 from memefuse.pipeline.data.img2dataset import is_shard_record
 from memefuse.pipeline.data.labels import meaning
@@ -52,6 +53,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
         )
     has_sidecars = any(map(sidecars.names, pictures))
     others = sidecars.without_sidecars(pictures, others)
+    others = [other for other in others if not LIST_OF_NAMES.fullmatch(other.name)]
     warn_of_skipped_files(
         path, [o for o in others if not is_shard_record(o.name, tree.entries(o.parent))]
     )

@@ -16,7 +16,7 @@ from memefuse.pipeline.data.media.loader import as_shown
 from memefuse.pipeline.data.media.source import InMemory, Packed
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import PictureCell, table_from_dicts
+from memefuse.pipeline.data.table import PictureCell, Table
 from memefuse.pipeline.data.table_files import TableFiles, digest_rows
 from memefuse.pipeline.errors import InputError
 
@@ -45,7 +45,7 @@ def read(data: object, files: TableFiles) -> list[Row]:
     rows: list[Row] = []
     for split, part in parts.items():
         path = Path(f"<{type(part).__name__}{f' {split}' if parts is data else ''}>")
-        table = table_from_dicts(path, enumerate(_read_objects(part, path), 1), "row")
+        table = _read_table(part, path)
         files.digests[str(path)] = digest_rows(table)
         if table.rows:
             rows += read_rows(find_roles(table, files.chosen), split_name(str(split)), files.chosen)
@@ -54,24 +54,24 @@ def read(data: object, files: TableFiles) -> list[Row]:
     return rows
 
 
-def _read_objects(data: Any, path: Path) -> list[dict[str, Any]]:
+def _read_table(data: Any, path: Path) -> Table:
+    features = None
     if hasattr(data, "with_format") and hasattr(data, "num_rows"):  # Its pictures stay encoded.
         tables = data.with_format("arrow").iter(BATCH)
         rows = _read_batches((batch for table in tables for batch in table.to_batches()), path)
     elif hasattr(data, "to_batches"):
         rows = _read_batches(data.to_batches(), path)
-        columnar.decode_class_labels(rows, columnar.features_of(data.schema))
+        features = columnar.features_of(data.schema)
     elif hasattr(data, "to_dict") and hasattr(data, "columns"):
         levels = [name for name in data.index.names if name not in (None, *data.columns)]
         frame = data.reset_index(levels) if levels else data
         records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        return list(_read_dicts(records, path))
+        return columnar.class_table(path, list(_read_dicts(records, path)), None)
     else:  # A streamed dataset would decode its pictures, and so lose their bytes.
         is_streamed = hasattr(data, "decode") and getattr(data, "features", None)
         rows = list(_read_dicts(data.decode(False) if is_streamed else data, path))
-    if features := getattr(data, "features", None):
-        columnar.decode_class_labels(rows, features.to_dict())
-    return rows
+    own = getattr(data, "features", None)
+    return columnar.class_table(path, rows, own.to_dict() if own else features)
 
 
 def _read_batches(batches: Iterable["pyarrow.RecordBatch"], path: Path) -> list[dict[str, Any]]:
@@ -93,6 +93,8 @@ def _read_dicts(data: Any, path: Path) -> Iterator[dict[str, Any]]:
 
 def _as_cell(value: Any, address: str) -> object:
     name = ""
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0] if isinstance(value[0], Image.Image | os.PathLike) else value
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' own missing values.
         return None
     if isinstance(value, Mapping) and "bytes" in value:

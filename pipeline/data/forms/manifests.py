@@ -2,25 +2,28 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from memefuse.pipeline.data.class_names import LIST_OF_NAMES
 from memefuse.pipeline.data.columns import count_known_names
 from memefuse.pipeline.data.img2dataset import keep_downloaded
-from memefuse.pipeline.data.label_files import match_labels
+from memefuse.pipeline.data.joining import join_tables
 from memefuse.pipeline.data.layout import (
+    columns_with,
     find_candidates,
-    find_label_files,
     find_manifests,
     find_tables,
+    is_label_file,
     role_of,
     split_name,
     split_of_file,
 )
+from memefuse.pipeline.data.roles import columns_of_files
 from memefuse.pipeline.data.rows import Row, clear_withheld_labels, read_rows
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.tables import NoRows
-from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.tables import SUFFIXES, NoRows
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,9 @@ def holds(path: Path, files: TableFiles) -> bool:
 def read(path: Path, files: TableFiles) -> list[Row]:
     root, rows = files.tree.root, list[Row]()
     manifests = find_manifests(files) if path == root else [path]
+    is_joined = path == root or _lacks_chosen_labels(path, files)
+    beside = find_tables(files.tree, (*SUFFIXES, ".txt")) if is_joined else []
+    others = [p for p in beside if p not in manifests and (p.suffix != ".txt" or is_label_file(p))]
     for manifest in manifests:
         try:
             tables = files.tables(manifest)
@@ -42,21 +48,18 @@ def read(path: Path, files: TableFiles) -> list[Row]:
             continue
         files.record(manifest, tables[0])
         for table, split in _choose_tables(tables, files.chosen, root):
-            rows += read_rows(keep_downloaded(table), split, files.chosen)
+            rows += read_rows(keep_downloaded(table), split, _choose_columns(table, others, files))
     if not rows:
         raise InputError(f"{path} holds no memes. It needs a row for each.")
     if files.has_classes:
         clear_withheld_labels(rows)  # First, since a label file may hold the real labels.
-    if path == root:
-        labelled = {row.split for row in rows if row.label is not None}
-        for split in dict.fromkeys(row.split for row in rows if row.split not in labelled):
-            found = [file for file in find_label_files(files.tree, split) if file not in manifests]
-            if found and files.has_classes:
-                _add_labels(rows, split, found, files)
-        if others := [
-            n for n in map(files.name, find_tables(files.tree)) if n not in files.digests
-        ]:
-            log.warning("not read as manifests: %s", listing(others))
+    rows = join_tables(rows, others, files)
+    if path == root or files.images:
+        _warn_of_gaps(rows, files)
+    unread = [p for p in others if p.suffix != ".txt" and not LIST_OF_NAMES.fullmatch(p.name)]
+    names = [files.name(p) for p in unread if p not in files.refused and path == root]
+    if names := [name for name in names if name not in files.digests]:
+        log.warning("not read as manifests: %s", listing(names))
     return rows
 
 
@@ -75,21 +78,36 @@ def _choose_tables(
     return [(first, split_of_file(first.path, root) or "train")]
 
 
-def _add_labels(rows: list[Row], split: str, found: Sequence[Path], files: TableFiles) -> None:
-    """Take a split's labels from its label file. If that is unusable, it stays unlabelled."""
-    own = [row for row in rows if row.split == split]
-    header = set(map(fold, own[0].origin.table.header))
-    lacking = [name for name in rows[0].origin.table.header if fold(name) not in header]
-    ways = [row.id for row in own], [row.image for row in own]
-    try:
-        if len(found) > 1:
-            raise InputError(f"{found[1].name} may hold them too. Keep only one.")
-        labels = match_labels(found[0], files.read(found[0]), ways, lacking, files.chosen)
-    except InputError as error:
-        log.warning("the labels of %s are not taken from %s: %s", split, found[0], error)
-        return
-    count = len(own) - labels.count(None)
-    level = logging.INFO if count == len(own) else logging.WARNING
-    log.log(level, "%s labels %d of the %d memes of %s", found[0], count, len(own), split)
-    for row, label in zip(own, labels, strict=True):
-        row.label = label
+def _lacks_chosen_labels(path: Path, files: TableFiles) -> bool:
+    """Whether the label column that the user named can only be in a table beside this one."""
+    if not files.has_classes or "label" not in files.chosen:
+        return False
+    return not any(columns_with(table, "label", files.chosen) for table in files.tables(path))
+
+
+def _choose_columns(table: Table, others: Sequence[Path], files: TableFiles) -> dict[str, str]:
+    """The user's choices, without the columns that only a table to be joined has."""
+    lacking = {r for r in files.chosen if not columns_with(table, r, files.chosen)} - {"label"}
+    elsewhere = set()
+    for path in others if lacking else ():
+        with suppress(InputError):
+            elsewhere |= {
+                r for r in lacking if columns_with(files.tables(path)[0], r, files.chosen)
+            }
+    return {role: name for role, name in files.chosen.items() if role not in elsewhere}
+
+
+def _warn_of_gaps(rows: Sequence[Row], files: TableFiles) -> None:
+    """Say what is missing, where the folder suggests that it should be there."""
+    training = [row for row in rows if row.split == "train"]
+    is_labelled = [any(row.label is not None for row in own) for own in (training, rows)]
+    if files.has_classes and training and is_labelled == [False, True]:
+        log.warning("%s has no labels, so nothing can be trained", training[0].origin.table.path)
+    has_column = any("image" in row.origin.table.roles for row in rows)
+    if not has_column and 10 * len(stems := files.stems()) > len(rows):  # Not just a logo.
+        table = files.tables(rows[0].origin.table.path)[0]
+        log.warning(
+            "%s: no column is known to name the %d pictures, so only the text is used. If one "
+            "does, give it as --image-column: %s",
+            *(table.path, len(stems), listing(columns_of_files(table, stems) or table.header)),
+        )

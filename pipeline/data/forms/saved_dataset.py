@@ -7,7 +7,6 @@ from memefuse.pipeline.data.formats import arrow
 from memefuse.pipeline.data.layout import ROLES, role_of, split_name, split_order
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import table_from_dicts
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
@@ -24,15 +23,12 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     for split, folder in _find_splits(files).items():
         has_info = INFO in files.tree.entries(folder)
         features = files.read_json(folder / INFO).get("features") if has_info else None
-        features = features if isinstance(features, dict) else None
         # Other Arrow files there are what `map` and `filter` have cached.
         for entry in _listed(files, folder / STATE, "_data_files", dict):
             if (name := str(entry.get("filename"))) not in files.tree.entries(folder):
                 raise InputError(f"{folder / STATE} names {name}, which is not there. Copy it too.")
             shard = folder / name
-            table = table_from_dicts(
-                shard, arrow.read_rows(shard, files.tree.source(shard), features), "row"
-            )
+            table = arrow.read_table(shard, files.tree.source(shard), features)
             files.record(shard, table)
             if table.rows:
                 rows += read_rows(find_roles(table, files.chosen), split, files.chosen)

@@ -28,6 +28,11 @@ class Packed(ABC):
         """The picture's bytes. Raises OSError if they cannot be read."""
 
     @property
+    def position(self) -> str:
+        """Where it is read from, if its address would lead elsewhere in a rewritten container."""
+        return ""
+
+    @property
     def stem(self) -> str:
         return PurePosixPath(self.name).stem
 

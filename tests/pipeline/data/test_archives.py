@@ -180,3 +180,22 @@ def test_pictures_may_be_partly_unpacked(archive, tmp_path):
 def test_a_neighbouring_datasets_archive_lends_no_pictures(tmp_path):
     pack_zip(tmp_path / "other_memes.zip", PICTURES)
     assert not read_dataset(pack_loose(tmp_path / "texts", {"m.csv": manifest(NAMES)})).has("image")
+
+
+def test_symbolic_links_are_followed_within_an_archive(caplog):
+    links = {"hate/a.png": "../hate/b.png", "hate/b.png": "../.blobs/1", "benign": ".blobs/rest"}
+    links |= {"hate/out.png": "../../secret.png", "hate/loop": ".", "hate/c.png": "c.png"}
+    files = {".blobs/1": b"1", ".blobs/rest/d.png": b"2"}
+    with (
+        tarfile.open(pack_tar("m.tar", files), "a") as tar,
+        zipfile.ZipFile(pack_zip("m.zip", files), "a") as zip_,
+    ):
+        for name, target in links.items():
+            link, entry = tarfile.TarInfo(name), zipfile.ZipInfo(name)
+            link.type, link.linkname, entry.external_attr = tarfile.SYMTYPE, target, 0o120777 << 16
+            tar.addfile(link)
+            zip_.writestr(entry, target)
+    for path in ("m.tar", "m.zip"):
+        assert sorted(content(path)) == [(b"1", None, 1), (b"1", None, 1), (b"2", None, 0)]
+        assert f"{path}: links that lead to no file within it" in caplog.text
+    assert "not read: 3 (hate/out.png" in caplog.text

@@ -1,16 +1,22 @@
 """Parquet and Arrow tables that hold their pictures."""
 
+import os
 import random
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
+from memefuse.cache import digest_bytes
 from memefuse.pipeline import InputError, read_dataset
 from memefuse.pipeline.data.formats import parquet_cells
+from memefuse.pipeline.stages.fingerprints import Fingerprints
 
 from packing import (
     MEMES,
@@ -21,6 +27,7 @@ from packing import (
     pack_loose,
     pack_parquet,
     pack_saved,
+    pack_tar,
     pack_zip,
     png,
 )
@@ -202,3 +209,39 @@ def test_an_empty_part_is_passed_over(tmp_path):
     for number, rows in enumerate([[], hub_rows()]):
         pack_parquet(tmp_path / f"part-{number}.parquet", rows)
     assert content(tmp_path) == MEMES
+
+
+def test_a_table_in_a_replaced_tar_of_the_same_size_and_time_is_read_again():
+    for picture in (b"old", b"new"):
+        table = pack_parquet("p", [{"image": picture}], compression="none").read_bytes()
+        os.utime(pack_tar("m.tar", {"train.parquet": table}), (0, 0))
+        assert content("m.tar") == [(picture, None, None)]
+        time.sleep(0.02)  # The clock of a file's change time is coarse.
+
+
+def test_what_is_read_from_an_old_place_in_a_tar_is_not_remembered(monkeypatch, tmp_path):
+    monkeypatch.setattr("memefuse.cache.memo.SETTLED_SECONDS", -1)
+    old = read_dataset(pack_tar("m.tar", {"a.png": png(0), "b.png": png(1)}))
+    new = read_dataset(pack_tar("m.tar", {"b.png": png(1), "a.png": png(0)}))
+    for dataset in (old, new):
+        pictures = [meme.image for meme in dataset.memes]
+        taken = Fingerprints(tmp_path).take(pictures, dataset.path)
+    assert taken == [digest_bytes(png(1)), digest_bytes(png(0))]
+
+
+@pytest.mark.parametrize("nest", [None, "list", "struct"])
+def test_a_shared_value_counts_for_each_row_that_has_it(nest, monkeypatch):
+    monkeypatch.setattr("memefuse.pipeline.data.formats.parquet.LARGEST_DOCUMENT", 2**20)
+
+    def saved(values, rows):
+        column = pyarrow.DictionaryArray.from_arrays([n % len(values) for n in range(rows)], values)
+        if nest == "list":
+            column = pyarrow.ListArray.from_arrays([*range(rows + 1)], column)
+        elif nest:
+            column = pyarrow.StructArray.from_arrays([column], ["inner"])
+        parquet.write_table(pyarrow.table({"text": ["hi"] * rows, "note": column}), "m.parquet")
+        return "m.parquet"
+
+    with pytest.raises(InputError, match="unpacks to over"):
+        read_dataset(saved(["a" * 2**16], 32))
+    assert len(read_dataset(saved([f"{n:0200}" for n in range(500)], 500)).memes) == 500

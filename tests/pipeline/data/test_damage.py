@@ -103,3 +103,44 @@ def test_an_encoding_other_than_utf8_is_named(encoding, name, caplog):
     Path("m.csv").write_text("text\nnaïve £5", encoding)
     assert read_dataset("m.csv").memes[0].text == "naïve £5"
     assert f"is read as {name}" in caplog.text
+
+
+def test_html_entities_are_named_and_the_text_stays():
+    texts = ["tea &amp; toast", "it&#39;s late", "R&D; tea & toast", "a &copy b"]
+    path = WRITERS["csv"]([["id", "text"], *enumerate(texts)])
+    assert list(problems(path)) == [("0", "HTML entities"), ("1", "HTML entities")]
+    assert [meme.text for meme in read_dataset(path).memes] == texts
+
+
+HEADER = ["id", "text", "humour", "offensive", "motive", "notes"]
+SHIFTS = {
+    "its text is lost": lambda row: [row[0], *row[2:], ""],
+    "its label is lost": lambda row: [*row[:3], *row[4:], ""],
+    "two cells are lost": lambda row: [row[0], *row[3:], "", ""],
+    "its text is in two": lambda row: [row[0], "well", f"so {row[0]}", *row[2:-1]],
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("flags", [{}, {"hateful": ["slight"]}])
+def test_shifted_rows_are_named_and_unlabelled(kind, shift, flags, caplog):
+    rows = [[n, f"t{n}", "funny", ["not_offensive", "slight"][n % 2], "calm", ""] for n in range(8)]
+    rows[3], rows[5] = SHIFTS[shift](rows[3]), SHIFTS[shift](rows[5])
+    memes = read_dataset(WRITERS[kind]([HEADER, *rows]), **flags).memes
+    assert [meme.label for meme in memes] == [0, 1, 0, None, 0, None, 0, 1]
+    assert " 5: the row has lost or gained a cell" in caplog.text
+    assert "--hateful" not in caplog.text
+
+
+def test_a_shift_among_columns_of_numbers_but_not_an_optional_column():
+    rows = [[n, f"t{n}", n // 7, n % 2, n % 3 if n % 2 or n > 5 else "", ""] for n in range(10)]
+    rows[3] = SHIFTS["its text is lost"](rows[3])
+    path = WRITERS["csv"]([HEADER, *rows])
+    assert [name for name, kind in problems(path) if kind == "shifted row"] == ["3"]
+
+
+def test_a_shifted_row_has_lost_its_split_too():
+    rows = [[n, f"t{n}", n % 2, "test"] for n in range(6)] + [[6, 1, "test", ""]]
+    *_, last = read_dataset(WRITERS["csv"]([["id", "text", "label", "split"], *rows])).memes
+    assert (last.split, last.label) == ("test", None)

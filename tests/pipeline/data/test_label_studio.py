@@ -35,9 +35,10 @@ def export(folder, *annotations):
 
 
 def test_only_kept_annotations_are_votes(tmp_path):
-    yes, no, skipped = answer("hate"), answer("not hate"), answer("hate", was_cancelled=True)
+    yes, skipped = answer("hate"), answer("hate", was_cancelled=True)
+    no, nor = (answer("not hate", completed_by=who) for who in (2, 3))
     memes = read_dataset(
-        export(tmp_path, [yes, no, no], [no, skipped], [skipped], [], [yes, no])
+        export(tmp_path, [yes, no, nor], [no, skipped], [skipped], [], [yes, no])
     ).memes
     assert [(meme.id, meme.label, meme.votes) for meme in memes] == [
         ("1", 0, (1, 0, 0)),
@@ -147,3 +148,31 @@ def test_no_meme_gets_anothers_picture(tmp_path):
     write_csv(path, zip(["image", *(f"/data/upload/1/{digit * 8}-0.png" for digit in "ab")]))
     with pytest.raises(InputError, match=r"0\.png could be the image of any of"):
         read_dataset(path)
+
+
+def test_a_repeated_annotation_or_task_is_one_vote(tmp_path):
+    people = [{"id": n, "email": f"{n}@example.org"} for n in (1, 1, 2)]
+    said = zip(people, ["hate", "hate", "not hate"], strict=True)
+    own = [answer(word, completed_by=who, id=n) for n, (who, word) in enumerate(said)]
+    task = {"id": 1, "data": {"text": "hi"}, "annotations": own}
+    [meme] = read_dataset(pack_loose(tmp_path, {"m.json": [task, task]})).memes
+    assert (meme.label, meme.votes) == (None, (1, 0))
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "upload/1/5f2a9c10-a_b.png",
+        "/storage-data/uploaded/?filepath=upload/1/5f2a9c10-a_b.png",
+        "https://example.org/storage-data/uploaded/?filepath=upload%2F1%2F5f2a9c10-a_b.png",
+        "https://example.org/tools/studio/data/upload/1/5f2a9c10-a_b.png",
+        "/studio/data/local-files/?d=img/a%20b.png",
+    ],
+)
+def test_the_addresses_of_other_versions_and_servers(address, tmp_path):
+    assert picture_at(tmp_path, address, ["img/a b.png", "img/c.png"]) == "img/a b.png"
+
+
+def test_a_plain_path_may_look_like_an_address(tmp_path):
+    files = ["upload/2/a.png", "upload/1/a.png"]
+    assert picture_at(tmp_path, files[0], files) == files[0]

@@ -289,3 +289,32 @@ def test_two_possible_manifests_are_refused(tmp_path):
         write_csv(tmp_path / name, [["text"], ["hello"]])
     with pytest.raises(InputError, match=r"which manifest to read, of a\.csv, b\.csv"):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["no_label", "_unlabeled", "Unlabelled images", "unsorted/hate-watch", "to_label", "unknown"],
+)
+def test_a_folder_of_unlabelled_pictures(name, tmp_path):
+    for folder in ("hateful", "benign", name):
+        save_picture(tmp_path / folder / "1.png")
+    for flags in ({}, {"hateful": ["hateful"]}):
+        found = {row[0]: row[-1] for row in rows(tmp_path, **flags)}
+        assert found == {"hateful/1.png": 1, "benign/1.png": 0, f"{name}/1.png": None}
+
+
+def test_a_third_folder_that_may_be_a_class_is_asked_about(tmp_path):
+    for folder in ("hateful", "benign", "misc"):
+        save_picture(tmp_path / folder / "1.png")
+    with pytest.raises(InputError, match=r"'misc' hateful.* write 'unlabelled' for no label"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["hate/@eaDir/1.png", "hate/.@__thumb", "#recycle/hate", "$RECYCLE.BIN", "hate/Thumbnails"],
+)
+def test_thumbnails_and_deleted_files_are_no_memes(kept, tmp_path):
+    for folder in ("benign", "hate/@someone", kept):
+        save_picture(tmp_path / folder / "1.png")
+    assert [row[0] for row in rows(tmp_path)] == ["benign/1.png", "hate/@someone/1.png"]

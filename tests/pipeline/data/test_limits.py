@@ -147,9 +147,7 @@ MANIFESTS = {
     "larger than 1024 MB": lambda: hollow("m.csv", 2**33),
     "larger than 256 MB": lambda: hollow("m.json", 2**29),
     "line 1: longer than 16 MB": lambda: hollow("m.jsonl", 2**26),
-    "line 2: cannot read the row (a cell has over 131,072": lambda: written(
-        "m.csv", "text\n" + "a" * 2**21
-    ),
+    "line 2: a text of over 131,072": lambda: written("m.csv", "text\n" + "a" * 2**21),
     "line 1: a text of over 131,072": lambda: written("m.jsonl", json.dumps({"text": "a" * 2**21})),
     "line 1: not valid JSON (nested over 100 deep)": lambda: written("m.jsonl", nested(101)),
     "m.json: not valid JSON (nested over 100 deep)": lambda: written("m.json", "[" * 10**6),

@@ -140,6 +140,38 @@ def test_a_column_is_all_votes_or_none(caplog):
 def test_annotators_rows_are_joined_by_the_bytes_that_a_table_holds(name):
     votes = [(0, 1), (1, 0), (0, 1), (0, 0)]
     rows = [
-        {"image": {"bytes": MEMES[n][0], "path": name}, "label": y, "rater": "a"} for n, y in votes
+        {"image": {"bytes": MEMES[n][0], "path": name}, "label": y, "rater": who}
+        for who, (n, y) in enumerate(votes)
     ]
     assert content(rows) == [(MEMES[0][0], None, 1), (MEMES[1][0], None, 0)]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("[1, 1, None]", "[1, 1, null]", "[1.0, 1.0, NaN]", "[ 1.  1. nan]", "[1, 1, <NA>]"),
+        *("['hate', 'hate', nan]", "[np.int64(1), np.float64(1.0), np.nan]", "[None, 1, 1]"),
+        *("(1, 1, None)", "c(1, 1, NA)", "{1,1,NULL}", "[np.True_, np.True_]"),
+    ],
+)
+def test_a_missing_vote_is_no_vote(cell):
+    assert labels([cell, "[0, 0, None]", "[None, None]"]) == [1, 0, None]
+
+
+def votes(rows, *header):
+    memes = read_dataset(write_csv(Path("m.csv"), [header, *rows])).memes
+    return [(meme.label, meme.votes) for meme in memes]
+
+
+@pytest.mark.parametrize("counter", ["id", "vote_id", "annotation_id"])
+def test_each_annotator_has_one_vote_though_each_row_has_an_id(counter):
+    given = [("hi", "a", 0), ("bye", "a", 1), ("hi", "b", 1), ("hi", "a", 0), ("bye", "b", 1)]
+    rows = [(n, *row) for n, row in enumerate(given, 1)]
+    assert votes(rows, counter, "text", "annotator", "label") == [(None, (0, 1)), (1, (1, 1))]
+
+
+def test_an_annotators_latest_answer_counts_and_nameless_votes_all_do():
+    rows = [("hi", "a", 1, "2026-02-01"), ("hi", "a", 0, "2026-01-01")]
+    assert votes(rows, "text", "rater", "label", "updated_at") == [(1, ())]
+    assert votes(rows, "text", "rater", "label", "note") == [(None, (1, 0))]
+    assert votes([("hi", "", y) for y in (0, 1, 1)], "text", "rater", "label") == [(1, (0, 1, 1))]

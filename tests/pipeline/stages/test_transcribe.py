@@ -94,7 +94,7 @@ def test_classes_and_other_columns_are_kept(tmp_path):
     transcribe(given, "texts.csv")
     again = read_dataset("texts.csv", multiclass=True)
     assert (content(again), again.classes) == (content(given), given.classes)
-    assert cells()[0][6:] == ["source", "original original offensive", "original offensive", "tags"]
+    assert cells()[0][6:] == ["source", "offensive", "original offensive", "tags"]
     assert cells()[1][6:] == ["forum", "no", "x", '["a", "b"]']
 
 
