@@ -94,7 +94,7 @@ class Experiment:
         fit_round(head := self.head.model_copy(), self.inputs, design, rows)
         assert head.hate_prior
         plain = head.model_copy(deep=True)
-        plain.hate_prior = plain.before_refit.hate_prior = {**head.hate_prior, "weight": 0.0}
+        plain.hate_prior = {**head.hate_prior, "weight": 0.0}
         yield from (plain, head)
 
 

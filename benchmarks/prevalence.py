@@ -142,7 +142,8 @@ def check_drift(datasets: list[Dataset], rows: dict[str, Rows], count: int = 30)
             shuffled = random.permutation(groups.max() + 1)[groups]
             kept = random.permutation(np.flatnonzero(shuffled < 0.6 * groups.max()))[:taught]
             held = random.permutation(np.flatnonzero(shuffled >= 0.6 * groups.max()))
-            reference = Reference.of([dataset.memes[r] for r in kept], take(inputs, kept), stages)
+            memes = [dataset.memes[row] for row in kept]
+            reference = Reference.of(memes, [], take(inputs, kept), stages)
             cases = [("held out", inputs, held), ("harmless only", inputs, held[y[held] == 0])]
             cases += [
                 ("another dataset", other, random.permutation(len(labels)))

@@ -1,7 +1,7 @@
 """`rank` with no labels, and how labels improve on it: `make bench NAME=rank DATA=FOLDER`.
 
 Each sample of labels comes from four of five grouped folds, and is scored on the fifth. An eighth
-of it is not learned from, since `train` holds that out as a test split.
+of it is not learned from, nor an eighth of the rest, since `train` holds those out.
 """
 
 import argparse
@@ -45,7 +45,7 @@ class Trial:
     def learn(self, rows: Integers, head: str = "few") -> Floats:
         """Every meme's probability, after these are labelled."""
         inputs = self.inputs if head == "few" else {name: self.inputs[name] for name in PAIR}
-        rows = np.delete(rows, np.s_[::8])
+        rows = np.delete(np.delete(rows, np.s_[::8]), np.s_[::8])
         if len(set(self.y[rows])) < 2:  # No run can be trained, so the ranking stays.
             return as_proba(self.ranking)
         model = HEADS[head]().fit(take(inputs, rows), self.y[rows], groups=self.groups[rows])

@@ -8,7 +8,9 @@ import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.pipeline import Dataset, Options, read_dataset
+from memefuse.pipeline.evaluation.grouping_inputs import find_kin
 from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.inputs import Digests
@@ -40,6 +42,7 @@ def read_rows(
         raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
     memes = dataset.memes
     values = {str(f): np.asarray(cached.read(f, range(len(memes)))) for f in cached.features}
-    groups = find_groups(memes, Digests(dataset, None).image, values.get("image.embedding"))
+    kin = find_kin(dataset, Digests(dataset, cache_root(options.cache)), [], options)
+    groups = find_groups(memes, kin, values.get("image.embedding"))
     y = np.array([meme.label != 0 for meme in memes], int)
     return {name: Vectors(block) for name, block in values.items()}, y, groups.ids

@@ -203,15 +203,6 @@ class Head(BaseModel, ABC):
         """The learned weight of each feature, summing to 1, or None if it learned none."""
         return self._facts.get("feature_weights")
 
-    @property
-    def before_refit(self) -> "Head":
-        """The model that scores the validation set.
-
-        It is this head, unless the head was finally refitted on the validation set too. Then it is
-        the model from before that refit.
-        """
-        return self
-
     def settings_in_effect(self, features: int) -> dict[str, Any]:
         """List the settings that affect the model. An ablation finds its saved results by them.
 
@@ -308,7 +299,8 @@ class Head(BaseModel, ABC):
             inputs: The feature blocks by name, each with one entry per meme.
             y: The class indices from 0 to K - 1, of shape (memes,).
             validation: The validation set. If it is None, a head that needs one holds out part of
-                `inputs`.
+                `inputs`. Never train on it, since the calibration and the threshold rest on its
+                scores.
             groups: Each meme's group, of shape (memes,). Any split that the head makes keeps groups
                 whole. By default each meme is its own group.
 

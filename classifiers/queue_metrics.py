@@ -37,18 +37,22 @@ def queue_figures(
     def lacking(needed: int, found: int, what: str) -> str | None:
         return f"it takes {needed} {what}, and there are {found}" if found < needed else None
 
-    def lacking_for(rate: float) -> str | None:
-        needed, unlike = ceil(round(FEWEST_FALSE_ALARMS / rate, 6)), "that are unlike each other"
+    def lacking_groups(needed: int) -> str | None:
+        unlike = "that are unlike each other"
         return lacking(needed, harmless, f"harmless memes {unlike}") or lacking(
             FEWEST_GROUPS, hateful, f"hateful memes {unlike}"
         )
+
+    def lacking_for(rate: float) -> str | None:
+        return lacking_groups(ceil(round(FEWEST_FALSE_ALARMS / rate, 6)))
 
     def recall(rate: float) -> Figure:
         return _figure(lambda: curves.recall_at(rate), lacking_for(rate), hateful)
 
     def precision(first: int) -> Figure:
         if prevalence is None:
-            few, size = lacking(first, memes, "memes"), first * (harmless + hateful) / memes
+            few = lacking(first, memes, "memes") or lacking_groups(FEWEST_GROUPS)
+            size = first * (harmless + hateful) / memes
         else:
             few, size = lacking_for(first / QUEUE_SIZE), None
         return _figure(lambda: curves.precision_at(first, prevalence), few, size)

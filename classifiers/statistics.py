@@ -16,7 +16,7 @@ from memefuse.classifiers.metrics import GroundTruth, Predictions, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
 LEVEL, Z_95 = 0.95, 1.959964
-FEWEST_GROUPS = 5  # Per class. With fewer, no interval has its nominal coverage.
+FEWEST_GROUPS = 5  # Per class. With fewer, a figure is luck, and no interval has its coverage.
 RESAMPLES, FEWER_RESAMPLES, MANY_MEMES = 4000, 1000, 20_000
 CELLS_AT_ONCE = 2**20
 ROUNDING = 1e-9  # A smaller difference counts as zero.
@@ -112,6 +112,17 @@ def compare_means(
         name: Estimate(gap, max(-1.0, gap - half_width), min(1.0, gap + half_width))
         for (name, gap), half_width in zip(gaps.items(), half_widths.tolist(), strict=True)
     }
+
+
+def has_enough_groups(metric: str, truth: GroundTruth, classes: int) -> bool:
+    """Whether each class that the metric rests on has FEWEST_GROUPS. Only then is it shown."""
+    if metric == "auroc":  # A fold of one class adds nothing to it.
+        mixed = [n for n in np.unique(truth.folds) if np.ptp(truth.y[truth.folds == n])]
+        truth = truth.take(np.flatnonzero(np.isin(truth.folds, mixed)))
+    sizes = truth.groups_per_class(classes)
+    if metric in ("accuracy", "f1_weighted"):  # These hardly depend on further, rare classes.
+        sizes = np.sort(sizes[sizes > 0])[-2:]
+    return bool(len(sizes) and sizes.min() >= FEWEST_GROUPS)
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from memefuse.classifiers.auto.blend import fit_blend, to_logits
 from memefuse.classifiers.auto.search import MEMBERS, Candidate, Search
-from memefuse.classifiers.base import FusedHead, Head, Validation, select_prefix
-from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors, join, take
+from memefuse.classifiers.base import Head, Validation, select_prefix
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Vectors
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.fusion import as_vectors, check_widths
 from memefuse.classifiers.memory.few import FEW_LABELS, RANKING, without_ranking
-from memefuse.classifiers.metrics import auroc
+from memefuse.classifiers.metrics import GroundTruth, auroc
+from memefuse.classifiers.statistics import has_enough_groups
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class AutoHead(Head):
 
     The weights start from fixed priors, and move as far as out-of-fold predictions justify. The
     ensemble counts as one model; each stochastic member averages `seeds` seeds. With two classes,
-    under 300 memes, and `rank.score` among several features, it uses the `few` head alone.
+    under 300 training memes, and `rank.score` among several features, it uses the `few` head alone.
 
     Attributes:
         budget: The compute to spend, in estimated seconds on two fast cores. The linear head is
@@ -39,13 +40,10 @@ class AutoHead(Head):
     """
 
     name = "auto"
-    version = 4 + sum(kind.version - 1 for kind in MEMBERS.values())
-    chooses_on_validation = True
+    version = 5 + sum(kind.version - 1 for kind in MEMBERS.values())
 
     budget: float = Field(default=120.0, gt=0)
     ngrams: bool = True
-
-    _before_refit: Head | None = PrivateAttr(None)
 
     @classmethod
     def _why_not(cls, fusion: str) -> str:
@@ -65,23 +63,9 @@ class AutoHead(Head):
         validation: Validation | None = None,
         groups: Integers | None = None,
     ) -> Self:
-        kept = np.arange(len(y))
-        groups = kept if groups is None else groups
-        if validation:
-            inputs = {name: join(block, validation.inputs[name]) for name, block in inputs.items()}
-            y = np.concatenate([y, validation.y])
-            groups = np.concatenate([groups, groups.max() + 1 + np.arange(len(validation.y))])
-        return self.fit_rows(inputs, y, groups, kept, np.arange(len(kept), len(y)))
-
-    def fit_rows(
-        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
-    ) -> Self:
-        """Select members on `kept` and `held`. Those without early stopping train on both."""
-        classes = self._count_classes(y[kept])
-        rows = np.concatenate([kept, held])
-        inputs, widths = self._blocks(take(inputs, rows))
-        y, groups = y[rows], groups[rows]
-        kept, held = np.split(np.arange(len(rows)), [len(kept)])
+        classes = self._count_classes(y)
+        groups = np.arange(len(y)) if groups is None else groups
+        inputs, widths = self._blocks(inputs)
         common = self.model_dump(include={"seed", "seeds", "class_weights"})
         members: list[Member] = []
         bias: Floats = np.zeros(classes)
@@ -99,32 +83,17 @@ class AutoHead(Head):
         if not members:
             log.warning("auto: cross-validation tells nothing here, so the linear head is used")
             members, bias = [(MEMBERS["linear"](**common), [*widths], 1.0)], np.zeros(classes)
-        for head, features, _ in members:
-            own = {name: inputs[name] for name in features}
-            stop = Validation(take(own, held), y[held]) if len(held) else None
-            head.fit(take(own, kept), y[kept], stop, groups[kept])
-        self._before_refit = None
-        self._keep(members, bias, facts)
-        if len(held):
-            self._before_refit = self.model_copy()
-            for head, features, _ in members:
-                if not (isinstance(head, FusedHead) and head.stops_early):
-                    head.fit({name: inputs[name] for name in features}, y, groups=groups)
-            self._keep(members, bias, facts)
-        return self
-
-    def _keep(self, members: list[Member], bias: Floats, facts: dict[str, Any]) -> None:
+        if validation:
+            validation = validation._replace(inputs=self._blocks(validation.inputs)[0])
         self._facts, self._arrays = {**facts, "members": []}, {"bias": bias}
         for number, (head, features, weight) in enumerate(members):
-            record, values = head.state()
+            stop = validation and validation._replace(inputs=_select(validation.inputs, features))
+            record, values = head.fit(_select(inputs, features), y, stop, groups).state()
             self._facts["members"].append({"weight": weight, "features": features, "model": record})
             self._arrays |= {f"member{number}/{name}": array for name, array in values.items()}
             if head.feature_weights:
                 self._facts.setdefault("feature_weights", head.feature_weights)
-
-    @property
-    def before_refit(self) -> Head:
-        return self._before_refit or self
+        return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         from scipy.special import softmax
@@ -155,6 +124,10 @@ class AutoHead(Head):
         return {**text, **{name: Vectors(values) for name, values in vectors.items()}}, widths
 
 
+def _select(inputs: Inputs, features: Sequence[str]) -> Inputs:
+    return {name: inputs[name] for name in features}
+
+
 def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
     """Fit the ensemble. Returns its members, its bias, and a record of each candidate."""
     found, shares = search.candidates, {}
@@ -174,17 +147,19 @@ def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
     return (
         members,
         bias,
-        [_candidate_record(c, search.y, shares.get(i, 0.0)) for i, c in enumerate(found)],
+        [_candidate_record(c, search, shares.get(i, 0.0)) for i, c in enumerate(found)],
     )
 
 
-def _candidate_record(candidate: Candidate, y: Integers, share: float) -> dict[str, Any]:
+def _candidate_record(candidate: Candidate, search: Search, share: float) -> dict[str, Any]:
     fused = ["fusion"] if candidate.head.fusion != "concat" else []
     settings = candidate.head.model_dump(include={"gamma", "penalty", *fused})
+    truth = GroundTruth.of(search.y, search.groups)
+    is_sound = has_enough_groups("auroc", truth, candidate.proba.shape[1])
     return {
         "head": candidate.head.name,
         "settings": settings,
         "features": candidate.features,
-        "auroc": auroc(y, candidate.proba),
+        "auroc": auroc(search.y, candidate.proba) if is_sound else None,
         "share": share,
     }

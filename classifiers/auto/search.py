@@ -86,7 +86,7 @@ class Search:
         self._common, self._budget = common, budget
         self._folds = folds[: 1 + ENOUGH_HELD_OUT * len(folds) // len(y)]
         rows = np.concatenate([held for _, held in self._folds])
-        self.y, self.weight = y[rows], weight[rows]
+        self.y, self.weight, self.groups = y[rows], weight[rows], groups[rows]
         self.candidates: list[Candidate] = []
         self.out_of_time = False
 

@@ -3,10 +3,10 @@
 from typing import Self
 
 import numpy as np
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from memefuse.classifiers.base import Head, Validation
-from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.blocks import Floats, Inputs, Integers
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.fusion import Concatenation, as_vectors
 from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
@@ -32,11 +32,10 @@ class FewLabelsHead(Head):
     """
 
     name = "few"
+    version = 2
 
     penalty: float = Field(default=1.0, ge=1e-3)
     gamma: float = Field(default=0.5, gt=0)
-
-    _before_refit: Head | None = PrivateAttr(None)
 
     def fit(
         self,
@@ -71,21 +70,7 @@ class FewLabelsHead(Head):
         bias = BIAS_VARIANCE * dual.sum(0) - ranking.mean() * slope
         self._arrays = {"support": x, "dual": dual, "slope": slope, "bias": bias}
         self._keep_scaling(fuse)
-        self._before_refit = None
         return self
-
-    def fit_rows(
-        self, inputs: Inputs, y: Integers, groups: Integers, kept: Integers, held: Integers
-    ) -> Self:
-        """Train on `held` too, since labels are scarce and there is no early stopping."""
-        before = self.fit(take(inputs, kept), y[kept], groups=groups[kept]).model_copy()
-        rows = np.concatenate([kept, held])
-        self.fit(take(inputs, rows), y[rows], groups=groups[rows])._before_refit = before
-        return self
-
-    @property
-    def before_refit(self) -> Head:
-        return self._before_refit or self
 
     @property
     def cautions(self) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.metrics import all_metrics, mean_metric
+from memefuse.classifiers.statistics import FEWEST_GROUPS
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.ablation.variants import MAJORITY
@@ -30,14 +31,17 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
     # A variant with no errors has none to show, so the next in rank is shown instead.
     names = [row["variant"] for row in study.rows if row["rank"] and row["variant"] != MAJORITY]
     with_errors = next((name for name in names if scores[name].figure("accuracy") != 1), best.name)
+    classes = design.dataset.classes
     return {
-        "classes": design.dataset.classes,
+        "classes": classes,
         "has_pictures": any(design.pictures),
         "y": design.truth.y,
         "shown": {name: scores[name].calibrated.proba[0] for name in shown},
         "confusions": {
             n: all_metrics(design.truth, s.calibrated)["confusion"] for n, s in scores.items()
         },
+        "has_curves": scores[best.name].is_sound("auroc"),
+        "has_rate": (design.truth.groups_per_class(len(classes)) >= FEWEST_GROUPS).tolist(),
         "compared": shown[:2],
         "slices": [
             {
@@ -45,7 +49,7 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
                 "value": value,
                 "memes": len(rows),
                 "scores": [
-                    scores[n].figure(m, rows) for n in shown[:2] for m in ("auroc", "accuracy")
+                    scores[n].shown(m, rows) for n in shown[:2] for m in ("auroc", "accuracy")
                 ],
             }
             for kind, value, rows in find_slices(design, study.leakage, show_memes)
@@ -53,7 +57,7 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
         "importance": {
             trial.name: _importance(scores[trial.name], trial, study.metric)
             for trial in (best, widest)
-            if trial.shuffled and trial.outcome
+            if trial.shuffled and trial.outcome and scores[trial.name].is_sound(study.metric)
         },
         "weights": {n: weights[n] for n in (best.name, fullest) if weights[n]},
         "erring": with_errors,

@@ -17,6 +17,7 @@ from memefuse.pipeline.report.tables import (
     as_latex,
     as_markdown,
     score_table,
+    shown,
     transfer_table,
 )
 from memefuse.pipeline.runs.ablation_folder import (
@@ -132,7 +133,8 @@ def _record(
         "scored": sum(record["scored"] for record in records.values()),
         "best": {
             "variant": trial.name,
-            "score": best["mean"],
+            "score": shown(best, "mean"),
+            "without_duplicates": best["without_duplicates"],
             "flags": trial.train_flags(request.train_flags),
         },
         "leakage": {

@@ -23,14 +23,16 @@ from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.evaluation.outcome import majority_baseline
+from memefuse.pipeline.evaluation.pooling import without_shared
 from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation
 from memefuse.pipeline.evaluation.suspects import find_label_errors
 from memefuse.pipeline.options import EXACT, Options, cache_root, take_shard
 from memefuse.pipeline.recipes import Recipe, Variant
+from memefuse.pipeline.recipes.plugins import without_folder
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.report.sharing import without_folders
-from memefuse.pipeline.report.tables import as_csv, as_latex, as_markdown, score_table
+from memefuse.pipeline.report.tables import as_csv, as_latex, as_markdown, score_table, shown
 from memefuse.pipeline.runs.ablation_folder import (
     COLUMNS,
     LABELS_COLUMNS,
@@ -151,7 +153,7 @@ def ablate_one(
     chosen = recipe.variants
     if is_grid:
         chosen = make_grid(recipe, defaults, features, fusions, heads, leave_one_out)
-    variants, modalities = add_modalities(chosen, recipe, dataset)
+    variants, modalities = add_modalities(chosen, baseline, recipe, dataset)
     variants = add_settings(variants, chosen, request.settings, recipe)
     if MAJORITY in variants:
         raise InputError(f"the variant {MAJORITY!r} is always there. Give yours another name.")
@@ -166,6 +168,10 @@ def ablate_one(
     cached = _fill_cache(trials, splits, recipe, options)
     design = make_design(splits, cached, recipe, options)
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
+    notes = [] if is_grid or not recipe.note else [recipe.note]
+    if test_on:
+        design, shared = _leave_out_shared(design, request.group_column, test_on)
+        notes += shared
     metric, warnings = _usable_metric(design, metric)
     share = [trial for trial in take_shard(trials, request.shard) if trial.status == OK]
     run_trials(share, design, cached, recipe, options, claim_folder(folder, described))
@@ -174,11 +180,13 @@ def ablate_one(
     first = _ready(trials)[0].name
     trials.append(Trial(MAJORITY, Variant(), outcome=majority_baseline(design)))
 
-    notes = [] if is_grid or not recipe.note else [recipe.note]
     baseline = baseline or trials[0].name
     if not any(trial.name == baseline and trial.outcome for trial in trials):
         notes.append(f"The baseline “{baseline}” did not run, so “{first}” stands in its place.")
         baseline = first
+    if added := [name for name in modalities if name not in chosen]:
+        names = " and ".join(f"“{name}”" for name in added)
+        notes.append(f"The head for {names} is {without_folder(variants[added[0]].head)}.")
     warnings = [*dict.fromkeys([*_find_warnings(trials, design), *warnings])]
     for warning in warnings:
         log.warning("%s", warning)
@@ -187,7 +195,7 @@ def ablate_one(
     if cached.texts:
         notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
     scored_on = test_on.name if test_on else design.scored_on
-    leakage = find_leakage(design, dataset, options)
+    leakage = find_leakage(design)
     study = Study(design, trials, leakage, metric, baseline, modalities, scored_on)
     record = {
         **_record(study, cached, study.best.train_flags(request.train_flags)),
@@ -253,6 +261,22 @@ def _fill_cache(
     return cached
 
 
+def _leave_out_shared(
+    design: Design, column: str | None, test_on: Dataset
+) -> tuple[Design, list[str]]:
+    """The design without the memes that the two datasets share, and a note if there are any."""
+    left = without_shared(design, column)
+    if not (shared := len(design.scored) - len(left.scored)):
+        return left, []
+    count = f"{shared} of {len(design.scored)}"
+    if len({*left.truth.y}) < 2:
+        raise InputError(
+            f"--test-on: {count} memes of {test_on.path} resemble ones that the model learns from, "
+            "which leaves under two classes to score. Give a dataset of other memes."
+        )
+    return left, [f"Memes of {test_on.name} that resemble training ones are not scored: {count}."]
+
+
 def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
     """The metric, or weighted F1 with a warning if the metric needs a class that a split lacks."""
     parts = {design.scored_on: design.scored}
@@ -281,6 +305,7 @@ def _find_warnings(trials: Sequence[Trial], design: Design) -> Iterator[str]:
 
 def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dict[str, Any]:
     memes, best = study.design.dataset.memes, study.best.name
+    [row] = (row for row in study.rows if row["variant"] == best)
     return {
         **version_and_date(),
         "summary": study.summary,
@@ -292,7 +317,8 @@ def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dic
         "grouped_by": study.design.grouped_by,
         "best": {
             "variant": best,
-            "score": study.scores[best].figure(study.metric),
+            "score": shown(row, "mean"),
+            "without_duplicates": row["without_duplicates"],
             "flags": train_flags,
         },
         "leakage": study.leakage.counts(),

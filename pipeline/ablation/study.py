@@ -13,6 +13,7 @@ from memefuse.pipeline.ablation.variants import MAJORITY
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.leakage import Leakage
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores
+from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 
 VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}
@@ -35,6 +36,10 @@ class Study:
     def ranked_on(self) -> str:
         return "cross-validation" if len(self.design.rounds) > 1 else "the validation split"
 
+    @property
+    def has_duplicates(self) -> bool:
+        return len(self.leakage.clean) < len(self.design.scored)
+
     @cached_property
     def scores(self) -> dict[str, Scores]:
         return {t.name: Scores(self.design, t.outcome) for t in self.trials if t.outcome}
@@ -44,9 +49,9 @@ class Study:
         """The rows of `results.csv`, in rank order. Variants that did not run come last."""
         scores, gaps = compare_scores(self.metric, self.scores, self.baseline)
         clean, left = scores, self.leakage.clean
-        if self.scores[self.baseline].figure(self.metric, left) is None:
+        if not self.scores[self.baseline].is_sound(self.metric, left):
             clean = {}
-        elif len(left) < len(self.design.scored):
+        elif self.has_duplicates:
             clean = compare_scores(self.metric, self.scores, self.baseline, left)[0]
         blank: dict[str, Any] = {**dict.fromkeys(COLUMNS), "dataset": self.design.dataset.name}
         rows = [blank | _describe(trial) for trial in self.trials]
@@ -66,7 +71,7 @@ class Study:
 
     @cached_property
     def summary(self) -> str:
-        return summarise(self.rows, self.scored_on, self.modalities)
+        return summarise(self.rows, self.scored_on, self.modalities, self.has_duplicates)
 
     def _figures(self, own: Scores, score: Estimate, gap: Estimate | None) -> dict[str, Any]:
         ranking = own
@@ -74,7 +79,9 @@ class Study:
             [rows] = self.design.rounds
             held = replace(self.design, rounds=(replace(rows, target=rows.val),))
             ranking = Scores(held, own.outcome.on_validation)
+        sources = {"ranked_by": ranking, "mean": own}
         return {
+            "too_few": ",".join(n for n, s in sources.items() if not s.is_sound(self.metric)),
             "seeds": len(own.outcome.proba),
             "metric": self.metric,
             "ranked_by": ranking.figure(self.metric),
@@ -105,14 +112,22 @@ def in_rank_order(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return [*ranked, *(row for row in rows if row["mean"] is None)]
 
 
-def summarise(rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str]) -> str:
+def summarise(
+    rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str], has_duplicates: bool
+) -> str:
     """Say which variants are better than the baseline, within noise of it, or worse."""
     [baseline], better, same, worse = (
         [row for row in rows if row["verdict"] == verdict]
         for verdict in ("baseline", *VERDICTS.values())
     )
     title = METRIC_TITLES[baseline["metric"]]
+    if shown(baseline, "mean") is None:
+        return f"The memes are too few to give any variant's {title} on {scored_on}."
     start = f"“{baseline['variant']}” has {title} {baseline['mean']:.3f} on {scored_on}"
+    if has_duplicates:
+        clean = baseline["without_duplicates"]
+        figure = "too few memes are left" if clean is None else f"{clean:.3f}"
+        start += f" ({figure} without the duplicates of training memes)"
     if baseline["low"] is None:
         return f"{start}. The memes are too few to say whether any variant differs from it."
     omitted = {MAJORITY}  # Beating it is not worth a mention.

@@ -67,6 +67,8 @@ class MultiDatasetStudy:
             if name in scores:
                 row |= {column: _mean([r[column] for r in own.values()]) for column in AVERAGED}
                 row |= as_columns(scores[name], gaps.get(name)) | {"metric": metric}
+                few = (column for each in own.values() for column in each["too_few"].split(","))
+                row["too_few"] = ",".join(dict.fromkeys(filter(None, few)))
                 row["seeds"] = min(each["seeds"] for each in own.values())
                 row["seconds"] = sum(each["seconds"] for each in own.values())
             else:
@@ -87,7 +89,8 @@ class MultiDatasetStudy:
     @property
     def summary(self) -> str:
         where = f"{self.scored_on}, as the mean of {len(self.studies)} datasets"
-        return summarise(self.means, where, self.first.modalities)
+        has_duplicates = any(study.has_duplicates for study in self.studies.values())
+        return summarise(self.means, where, self.first.modalities, has_duplicates)
 
     def rows_of(self, variant: str) -> dict[str, Row]:
         """The variant's row in each dataset's study, by dataset."""

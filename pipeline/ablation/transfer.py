@@ -21,6 +21,12 @@ from memefuse.pipeline.stages.cached import CachedFeatures, join_cached
 from memefuse.pipeline.stages.plan import recipe_for
 
 Cell = dict[str, Any]  # A row of `transfer.csv`.
+# The columns of `results.csv` that fill a cell on the diagonal.
+OWN_CELL = {
+    "mean": "without_duplicates",
+    "low": "without_duplicates_low",
+    "high": "without_duplicates_high",
+}
 
 
 def run_transfer(
@@ -32,7 +38,7 @@ def run_transfer(
     result, minus any duplicates of the model's training and validation memes.
     """
     designs = {name: study.design for name, study in suite.studies.items()}
-    pooled = concatenate([*designs.values()])
+    pooled = concatenate([*designs.values()], request.options)
     cached = join_cached(parts, [len(design.dataset.memes) for design in designs.values()])
     links, caveats = find_links(pooled, request.group_column)
     recipe = recipe_for(request.options)
@@ -58,10 +64,11 @@ def run_transfer(
             counts = {"scored": len(rows), "shared": len(scored[target]) - len(rows)}
             for name, figures in _score(suite.first.metric, fresh, design, target):
                 cells[name, source, target] = figures | counts
+        clean = len(suite.studies[source].leakage.clean)
+        counts = {"scored": clean, "shared": len(own.scored) - clean}
         for trial in trials:
             row = suite.rows_of(trial.name)[source]
-            figures = {column: row[column] for column in ("mean", "low", "high")}
-            cells[trial.name, source, source] = figures | {"scored": len(own.scored), "shared": 0}
+            cells[trial.name, source, source] = {k: row[c] for k, c in OWN_CELL.items()} | counts
     keys = (
         (trial.name, source, target) for trial in trials for source in designs for target in designs
     )
@@ -99,7 +106,7 @@ def _score(
     """Each variant's metric on one dataset, or None where the remaining memes cannot give one."""
     rows = design.scored_by_dataset()[dataset]
     ran = {t.name: Scores(design, t.outcome) for t in trials if t.outcome and len(rows)}
-    ran = {name: each for name, each in ran.items() if each.figure(metric, rows) is not None}
+    ran = {name: each for name, each in ran.items() if each.is_sound(metric, rows)}
     scores = compare_scores(metric, ran, next(iter(ran)), rows)[0] if ran else {}
     for trial in trials:
         own = scores.get(trial.name)

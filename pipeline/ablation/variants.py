@@ -61,15 +61,24 @@ def make_grid(
 
 
 def add_modalities(
-    variants: dict[str, Variant], recipe: Recipe, dataset: Dataset
+    variants: dict[str, Variant], baseline: str | None, recipe: Recipe, dataset: Dataset
 ) -> tuple[dict[str, Variant], list[str]]:
-    """The variants plus an image-only and a text-only baseline, and those baselines' names."""
+    """The variants plus an image-only and a text-only one, and the names of those two.
+
+    They differ from the baseline in their features alone. If its head cannot learn from one vector,
+    they take after the first variant whose head can.
+    """
+    ordered = sorted(variants.items(), key=lambda pair: pair[0] != baseline)
+    model = next((variant for _, variant in ordered if _takes_a_vector(variant)), Variant())
     variants, names = dict(variants), []
     for part in (part for part in ("image", "text") if has_modality(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
         if readers:
             features = [part if part in readers else readers[0]]
-            forms = [Variant(features=features, fusion=fusion) for fusion in (None, "concat")]
+            forms = [
+                model.model_copy(update={"features": features, "fusion": fusion})
+                for fusion in (None, "concat")
+            ]
             names.append(next((n for n, v in variants.items() if v in forms), f"{part} alone"))
             variants.setdefault(names[-1], forms[1])
     return variants, names
@@ -136,6 +145,14 @@ def _model(extractor: Extractor) -> str:
     if revision := settings.pop("revision", None):
         settings["model"] += f"@{revision[:8]}"
     return " with ".join(settings.values())
+
+
+def _takes_a_vector(variant: Variant) -> bool:
+    try:
+        head = blank_head(head_name(variant.head, variant.fusion))
+    except InputError:  # The variant itself will be listed as not run, with this reason.
+        return False
+    return "concat" in head.fusions and not (head.reads_text or head.reads_sequences)
 
 
 def _reads_only(extractor: Extractor, part: str) -> bool:

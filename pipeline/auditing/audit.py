@@ -11,7 +11,7 @@ import numpy as np
 from memefuse.pipeline.auditing import findings
 from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels, score_labelled
 from memefuse.pipeline.auditing.lexicon import Lexicon, read_lexicon
-from memefuse.pipeline.auditing.rates import by_column, by_mention, error_rates
+from memefuse.pipeline.auditing.rates import NO_GROUP, Parts, by_column, by_mention, error_rates
 from memefuse.pipeline.auditing.sentences import measure_sentences
 from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.auditing.templates import choose_languages, measure_templates
@@ -19,11 +19,10 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.groups import find_groups
-from memefuse.pipeline.options import Options, cache_root, split_names
+from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.predicting import load_model
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.extract import read_texts
-from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ def audit(
 
     It scores harmless template sentences that differ only in the group that they name. With `data`,
     it also gives false-positive and false-negative rates by group. Memes that the run was trained
-    on are left out of those rates, unless there are no others. With `sentences`, it scores those in
+    on, and their edited copies, are left out of those rates. With `sentences`, it scores those in
     place of the templates, to show whether the run tells hate from the mention of a group.
 
     Args:
@@ -164,14 +163,18 @@ def _errors(
 ) -> dict[str, Any]:
     if by is not None:
         by_column(dataset, by)  # Refuses an unsuitable column before any meme is scored.
-    scored = score_labelled(audited, dataset)
+    scored = score_labelled(audited, dataset, options)
     used = scored.dataset
     if by is None and any(meme.text is None and meme.image for meme in used.memes):
         used = read_texts(used, recipe_for(options), options)  # The run did not need them.
     wordless = sum(not meme.text for meme in used.memes)
     if by is None and wordless:
         log.warning("memes with no text, which so mention no group: %d", wordless)
-    parts = by_mention(used.memes, lexicon) if by is None else by_column(used, by)
-    alike = find_groups(used.memes, Digests(used, cache_root(options.cache)).image).ids
-    rates = error_rates(np.array(scored.hateful), np.array(scored.flagged), alike, parts)
+    if used.memes:
+        parts = by_mention(used.memes, lexicon) if by is None else by_column(used, by)
+        alike = find_groups(used.memes, scored.kin).ids
+    else:
+        parts, alike = Parts({}, (NO_GROUP, np.zeros(0, bool)), True), np.zeros(0, int)
+    hateful, flagged = (np.array(each, bool) for each in (scored.hateful, scored.flagged))
+    rates = error_rates(hateful, flagged, alike, parts)
     return {"dataset": dataset.name, "by": by, **scored.facts, "wordless": wordless, **rates}

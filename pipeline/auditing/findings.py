@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from memefuse.classifiers.statistics import FEWEST_GROUPS
 from memefuse.pipeline.errors import listing
 
 NAMED = 5
@@ -15,17 +16,18 @@ def summarise_templates(tables: Sequence[Mapping[str, Any]], reads: Sequence[str
 
 def summarise_sentences(printed: Mapping[str, Any]) -> str:
     """Summarise the shares that are flagged, and the AUROC."""
-    shares = ", ".join(f"{row['kind']} {row['share']:.0%}" for row in printed["totals"])
+    shares = ", ".join(f"{row['kind']} {_share(row)}" for row in printed["totals"])
     found = f"Of the printed sentences, these shares are flagged: {shares}."
     if printed["auroc"] is None:
-        return f"{found} An AUROC takes both hateful and harmless ones."
-    ends = printed["auroc_interval"]
-    interval = f"{ends[0]:.3f} to {ends[1]:.3f}" if ends else "too few for an interval"
-    return f"{found} The AUROC is {printed['auroc']:.3f} ({interval})."
+        return f"{found} An AUROC takes {FEWEST_GROUPS} unlike hateful ones, and as many harmless."
+    low, high = printed["auroc_interval"]
+    return f"{found} The AUROC is {printed['auroc']:.3f} ({low:.3f} to {high:.3f})."
 
 
 def summarise_errors(errors: Mapping[str, Any]) -> str:
     """Summarise which groups have significantly higher error rates."""
+    if not errors["used"]:
+        return "The run learned from all these memes, so there is no error rate. Give others."
     others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
     verbs = {
         "false_positive": "harmless memes are flagged",
@@ -44,6 +46,10 @@ def summarise_errors(errors: Mapping[str, Any]) -> str:
         f"No error rate is shown to be higher than that of {others}, though any gap within the "
         "intervals is possible."
     )
+
+
+def _share(row: Mapping[str, Any]) -> str:
+    return f"{row['flagged']} of {row['sentences']}" if row["too_few"] else f"{row['share']:.0%}"
 
 
 def _of_language(table: Mapping[str, Any], reads: Sequence[str]) -> str:

@@ -1,20 +1,21 @@
 """Reading, checking and scoring the held-out memes on which a run's error rates are measured."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from memefuse.pipeline.auditing.learned import LearnedMemes
 from memefuse.pipeline.auditing.subject import AuditedRun
-from memefuse.pipeline.data import Dataset, Meme, read_dataset
+from memefuse.pipeline.data import Dataset, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.layout import role_of, split_name
-from memefuse.pipeline.data.text import bare_text, fold
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.runs.reference import LONGEST_TEXT
+from memefuse.pipeline.matching import Kin
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE
 from memefuse.pipeline.workers import progress_bar
 
@@ -26,6 +27,7 @@ class ScoredMemes:
     """The scored memes, with each one's true and predicted binary label."""
 
     dataset: Dataset  # The scored memes, with any text that the run read by OCR.
+    kin: list[Kin]
     hateful: list[bool]
     flagged: list[bool]
     facts: dict[str, Any]  # Which memes they are, and how many were left out.
@@ -76,66 +78,40 @@ def choose_memes(audited: AuditedRun, dataset: Dataset, splits: Sequence[str]) -
     return replace(dataset.with_memes(memes), classes=audited.model.classes)
 
 
-def score_labelled(audited: AuditedRun, dataset: Dataset) -> ScoredMemes:
-    """Score the labelled memes, leaving out the run's training memes unless there are no others."""
-    labelled = [meme for meme in dataset.memes if meme.label is not None]
-    training_memes = _TrainingMemes(audited.training_memes or ())
-    # Training memes are filtered out here and again below, since they are recognised partly by
-    # their text, which OCR may not have read yet.
-    memes = [m for m in labelled if m.text is None or not training_memes.holds(m)] or labelled
-    scored, failures = [], []
-    predictions = audited.model.predict_many(memes)
-    bar = progress_bar(dataset.name, len(memes), "meme", iterable=predictions)
-    for prediction, meme in zip(bar, memes, strict=True):
-        if prediction.error is None:
-            scored.append((replace(meme, text=prediction.text), audited.flags(prediction.label)))
-        else:
+def score_labelled(audited: AuditedRun, dataset: Dataset, options: Options) -> ScoredMemes:
+    """Score the labelled memes, leaving out those that the run learned from."""
+    labelled = dataset.with_memes(meme for meme in dataset.memes if meme.label is not None)
+    learned = LearnedMemes(audited, labelled, options)
+    # They are left out here and again below, since OCR's text may show more of them.
+    rows = [row for row, meme in enumerate(labelled.memes) if not learned.holds(row, meme)]
+    used, kin, flagged, failures = [], [], [], []
+    predictions = audited.model.predict_many(labelled.memes[row] for row in rows)
+    bar = progress_bar(dataset.name, len(rows), "meme", iterable=predictions)
+    for prediction, row in zip(bar, rows, strict=True):
+        meme = replace(labelled.memes[row], text=prediction.text)
+        if prediction.error is not None:
             failures.append({"id": meme.id, "reason": prediction.error})
+        elif not learned.holds(row, meme):
+            used.append(meme)
+            kin.append(learned.kin[row])
+            flagged.append(audited.flags(prediction.label))
     if failures:
         first = "The first, {id}: {reason}.".format_map(failures[0])
-        if not scored:
+        if len(failures) == len(rows):
             raise InputError(f"{dataset.path}: no meme could be scored. {first}")
         log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
-    unseen = [(meme, flag) for meme, flag in scored if not training_memes.holds(meme)]
-    used = unseen or scored
     facts = {
         "splits": dataset.splits,
         "memes": len(dataset.memes),
         "used": len(used),
-        "unlabelled": len(dataset.memes) - len(labelled),
+        "unlabelled": len(dataset.memes) - len(labelled.memes),
         "failures": failures,
-        "learned_left_out": len(labelled) - len(failures) - len(used),
-        "learned_used": 0 if unseen else len(used),
-        "learned_text_used": sum(training_memes.holds_text(meme) for meme, _ in used),
+        "learned_left_out": len(labelled.memes) - len(failures) - len(used),
+        "learned_text_used": sum(map(learned.holds_text, used)),
     }
     _warn_of_learned(audited, facts)
-    return ScoredMemes(
-        dataset.with_memes(meme for meme, _ in used),
-        [audited.flags(meme.label) for meme, _ in used],
-        [flag for _, flag in used],
-        facts,
-    )
-
-
-class _TrainingMemes:
-    """Recognises the run's training memes. An id is not enough: many datasets number from 1."""
-
-    def __init__(self, memes: Sequence[Mapping[str, Any]]) -> None:
-        self._by_id = defaultdict(list)
-        for meme in memes:  # A run on several datasets has DATASET/ID.
-            for name in {meme["id"], meme["id"].partition("/")[2]}:
-                self._by_id[name].append(meme)
-        self._texts = {bare_text(meme["text"]) for meme in memes if meme["text"]}
-
-    def holds(self, meme: Meme) -> bool:
-        text = meme.text and meme.text[:LONGEST_TEXT]
-        return any(
-            own["text"] == text and (text or own["label"] == meme.label)
-            for own in self._by_id.get(meme.id, ())
-        )
-
-    def holds_text(self, meme: Meme) -> bool:
-        return bool(meme.text and bare_text(meme.text[:LONGEST_TEXT]) in self._texts)
+    hateful = [audited.flags(meme.label) for meme in used]
+    return ScoredMemes(dataset.with_memes(used), kin, hateful, flagged, facts)
 
 
 def _has_column(dataset: Dataset, name: str) -> bool:
@@ -179,11 +155,9 @@ def _warn_of_learned(audited: AuditedRun, facts: Mapping[str, Any]) -> None:
             "lower the error rates.",
             REFERENCE_FILE,
         )
-    elif facts["learned_used"]:
-        log.warning("the run learned from all these memes, which flatters it. Give others.")
     elif count := facts["learned_text_used"]:
         log.warning(
-            "memes with the text of a training meme: %d of %d. If they are its copies, they "
+            "memes with the text of a training meme and another picture: %d of %d. They may "
             "lower the error rates.",
             *(count, facts["used"]),
         )

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from memefuse.classifiers.metrics import GroundTruth, Predictions
-from memefuse.classifiers.statistics import compare
+from memefuse.classifiers.statistics import FEWEST_GROUPS, compare, has_enough_groups
 from memefuse.pipeline.auditing.pictures import draw_macro, landscape
 from memefuse.pipeline.auditing.rates import Mask, share_of
 from memefuse.pipeline.auditing.subject import AuditedRun
@@ -74,6 +74,7 @@ def summarise(
             return []
         share, interval = share_of(flagged[rows], templates[rows])
         counts = {"sentences": int(rows.sum()), "flagged": int(flagged[rows].sum())}
+        counts["too_few"] = len({*templates[rows]}) < FEWEST_GROUPS
         return [
             {"kind": name, "hateful": is_hateful, **counts, "share": share, "interval": interval}
         ]
@@ -88,12 +89,11 @@ def summarise(
         for row in describe(kind, is_hateful, kinds == kind)
     ]
     found: dict[str, Any] = {"sentences": len(sentences), "auroc": None, "auroc_interval": None}
-    if hateful.any() and not hateful.all():
+    if has_enough_groups("auroc", truth := GroundTruth.of(hateful.astype(int), templates), 2):
         proba = np.stack([1 - np.array(scores), scores], 1)
         answers = {"": Predictions(proba[None], flagged[None].astype(int))}
-        auroc = compare("auroc", GroundTruth.of(hateful.astype(int), templates), answers, "")[0][""]
-        found["auroc"] = auroc.value
-        found["auroc_interval"] = None if auroc.low is None else [auroc.low, auroc.high]
+        auroc = compare("auroc", truth, answers, "")[0][""]
+        found |= {"auroc": auroc.value, "auroc_interval": [auroc.low, auroc.high]}
     return {**found, "totals": totals, "kinds": each}
 
 

@@ -12,7 +12,7 @@ from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.predicting import Model, Prediction
 from memefuse.pipeline.predicting.given import MemeInput
-from memefuse.pipeline.runs.reference import Reference
+from memefuse.pipeline.runs.reference import Reference, TrainingPicture
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, task_folders
 from memefuse.pipeline.runs.saved_run import as_read_errors
 
@@ -26,6 +26,7 @@ class AuditedRun:
     harmless: frozenset[int]  # A meme is flagged if it gets any other class.
     # Each training meme's id, label and text. None for a run that does not keep them.
     training_memes: list[dict[str, Any]] | None
+    training_pictures: Sequence[TrainingPicture] | None
     reading: dict[str, Any]  # How its dataset was read.
 
     @classmethod
@@ -49,14 +50,15 @@ class AuditedRun:
             log.warning("only %s is audited. --label chooses among %s too.", first, listing(others))
         if label in others:
             model = load(model.folder / task_folders(others)[label])
-        training_memes = None
+        memes = pictures = None
         if (file := model.folder / REFERENCE_FILE).is_file():
             with as_read_errors(file):
-                training_memes = Reference.load(file.read_bytes()).memes
+                reference = Reference.load(file.read_bytes())
+            memes, pictures = reference.memes, reference.pictures
         with as_read_errors(file := model.folder / RUN_FILE):
             how = dict(json.loads(file.read_bytes()).get("dataset") or {})
         return cls(
-            model, label or first or None, _harmless(model.classes, harmless), training_memes, how
+            model, label or first or None, _harmless(model.classes, harmless), memes, pictures, how
         )
 
     def score_drawn(

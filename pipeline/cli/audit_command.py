@@ -118,7 +118,7 @@ def audit(as_json: bool, **arguments: Any) -> None:
         _print_templates(table, result["reads"])
     if result["sentences"]:
         _print_sentences(result["sentences"])
-    if result["errors"]:
+    if result["errors"] and result["errors"]["used"]:
         _print_errors(result["errors"])
     say(result["finding"])
 
@@ -149,11 +149,9 @@ def _print_sentences(printed: Mapping[str, Any]) -> None:
         cells = [
             [
                 *(row["kind"][:LONGEST_NAME], "hateful" if row["hateful"] else "harmless"),
-                *(
-                    f"{row['flagged']}/{row['sentences']}",
-                    row["share"],
-                    _span(row["interval"], ".2f"),
-                ),
+                f"{row['flagged']}/{row['sentences']}",
+                None if row["too_few"] else row["share"],
+                _span(row["interval"], ".2f"),
             ]
             for row in rows
         ]
@@ -174,7 +172,6 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
         f"({', '.join(errors['splits'])}), "
         f"by {errors['by'] or 'the groups that their texts mention'}."
         + (f" Left out: {reasons}." if reasons else "")
-        + (" The run learned from all of them." if errors["learned_used"] else "")
         + ("  The rest may include its validation memes." if errors["learned_left_out"] else "")
         + f' "Too few" is under {FEWEST_MEMES} distinct memes.'
     )
@@ -191,8 +188,8 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
 
 
 def _cells(rate: Mapping[str, Any]) -> list[object]:
-    note = "too few" if rate["too_few"] else SIGNS[rate["sign"]]
-    return [f"{rate['errors']}/{rate['memes']}", rate["rate"], _span(rate["interval"], ".2f"), note]
+    share, note = (None, "too few") if rate["too_few"] else (rate["rate"], SIGNS[rate["sign"]])
+    return [f"{rate['errors']}/{rate['memes']}", share, _span(rate["interval"], ".2f"), note]
 
 
 def _span(ends: Sequence[float] | None, form: str) -> str | None:

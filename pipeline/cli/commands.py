@@ -32,6 +32,7 @@ from memefuse.pipeline.cli.output import (
     print_table,
     say,
 )
+from memefuse.pipeline.evaluation.grouping_inputs import prepare_grouping
 from memefuse.pipeline.stages.work import STEPS
 
 
@@ -104,6 +105,8 @@ def features(as_json: bool, **arguments: Any) -> None:
     is used.
     """
     results = pipeline.extract(**arguments)
+    if not arguments["shard"]:
+        prepare_grouping(arguments["dataset"], arguments["options"])
     seconds = {name: result.seconds for name, result in results.items() if result.seconds}
     counts = {
         name: {"computed": result.computed, "cached": result.cached, "failed": result.failed}

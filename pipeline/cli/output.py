@@ -16,6 +16,7 @@ from memefuse.pipeline.report.queue_wording import (
     percent,
     queue_lines,
 )
+from memefuse.pipeline.runs.figures import as_shown
 
 EXAMPLES_SHOWN = 5
 WORD_TITLES = {
@@ -125,10 +126,14 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
     if tasks := metrics.get("tasks"):
         say(f"Figures that name no task are for the first, {next(iter(tasks))}.")
     say()
-    cv = [{**part, "split": f"{part['folds']} folds"} for part in [metrics.get("cv")] if part]
+    cv = [metrics["cv"]] if "cv" in metrics else []
     print_table(
         ["split", "used", "left out", *METRIC_TITLES.values()],
-        ([*map(p.get, ["split", "used", "left_out", *METRIC_TITLES])] for p in parts + cv),
+        (
+            [*map(shown.get, ["split", "used", "left_out", *METRIC_TITLES])]
+            for part in parts + cv
+            for shown in as_shown(part)
+        ),
     )
     last = next(part for part in reversed(parts) if "confusion" in part)
     for kind in ("dataset", "task"):
@@ -157,22 +162,23 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         if prevalence := metrics.get("prevalence"):
             source += f", for {percent(prevalence)} hateful. The tables are not adjusted to that."
         say(f"Threshold: {format_threshold(metrics['threshold'])}, {source}")
-    for title, part in [
-        (f"AUROC on {last['split']}", last),
-        *(("Cross-validated AUROC", p) for p in cv),
-    ]:
-        if part["auroc"] is not None:
-            ends, sd = part["auroc_interval"], part["sd"]["auroc"]
-            interval = "95% interval {:.3f} to {:.3f}".format(*ends) if ends else "no interval"
-            spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
-            say(f"{title}: {part['auroc']:.3f} ({interval}{spread})")
+    titled = [(f"AUROC on {part['split']}", part) for part in as_shown(last)]
+    titled += [("Cross-validated AUROC", as_shown(part)[0]) for part in cv]
+    for title, part in titled:
+        if part["auroc"] is None:
+            say(f"{title}: too few memes to say")
+            continue
+        ends, sd = part["auroc_interval"], part["sd"]["auroc"]
+        spread = "" if sd is None else f"; sd over seeds {sd:.3f}"
+        say(f"{title}: {part['auroc']:.3f} (95% interval {ends[0]:.3f} to {ends[1]:.3f}{spread})")
     # Prefer cross-validation, which scores the most memes.
-    if queue := (part := [last, *cv][-1]).get("queue"):
-        say()
-        say(f"From {part['split']}, for {describe_queue(queue)}:")
-        for title, figure in queue_lines(queue):
-            say(f"  {title}: {figure}")
-        say()
+    for part in as_shown([last, *cv][-1]):
+        if queue := part["queue"]:
+            say()
+            say(f"From {part['split']}, for {describe_queue(queue)}:")
+            for title, figure in queue_lines(queue):
+                say(f"  {title}: {figure}")
+    say()
 
 
 def _print_each(kind: str, named: Mapping[str, Any]) -> None:
@@ -180,12 +186,11 @@ def _print_each(kind: str, named: Mapping[str, Any]) -> None:
     rows = []
     for name, own in named.items():
         role = "test" if "auroc" in own.get("test", {}) else "val"
-        for part in filter(None, [own[role], own.get("cv")]):
-            ends = part.get("auroc_interval")
-            where = f"{part['folds']} folds" if "folds" in part else part["split"]
-            figures = [part.get(key) for key in ("used", "auroc", "accuracy", "f1_macro")]
+        for part in (p for r in (role, "cv") if r in own for p in as_shown(own[r])):
+            ends = part["auroc_interval"]
+            figures = [part[key] for key in ("used", "auroc", "accuracy", "f1_macro")]
             figures.insert(2, ends and "{:.3f} to {:.3f}".format(*ends))
-            rows.append([name, where, *figures])
+            rows.append([name, part["split"], *figures])
     print_table([kind, "split", "used", "AUROC", "95% interval", "accuracy", "macro F1"], rows)
 
 

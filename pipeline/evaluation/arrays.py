@@ -12,7 +12,7 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import group_memes, labels_of
-from memefuse.pipeline.evaluation.grouping_inputs import read_grouping_inputs
+from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
 from memefuse.pipeline.evaluation.splits import find_roles
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.stages.extract import fill_cache
@@ -110,7 +110,8 @@ def load_features(
     if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")
     worded, likeness, warnings = read_grouping_inputs(dataset, recipe, options, digests, cached)
-    groups, _ = group_memes(worded, roles, digests.image, likeness, group_column, with_unused=True)
+    kin = find_kin(dataset, digests, [roles.get("test")], options)
+    groups, _ = group_memes(worded, roles, kin, likeness, group_column, with_unused=True)
     for warning in [*warnings, *groups.caveats]:
         log.warning("%s", warning)
     return FeatureArrays(

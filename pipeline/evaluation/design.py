@@ -1,6 +1,6 @@
 """The experimental design: the training, validation and scored rows that all variants share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.evaluation.grouping_inputs import read_grouping_inputs
+from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
 from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
@@ -24,10 +24,10 @@ from memefuse.pipeline.evaluation.splits import (
     make_splits,
     require_classes,
 )
+from memefuse.pipeline.matching import Kin
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
-from memefuse.pipeline.stages.inputs import Keys
 
 UNLABELLED = -1
 # The folds do not depend on --seed, so that runs with different seeds are comparable.
@@ -54,6 +54,7 @@ class Design:
     groups: Integers
     ties: Integers  # Links between duplicates that lie in different groups. See `Groups`.
     pictures: list[str | None]  # Each picture's digest.
+    kin: list[Kin]
     likeness: Floats | None  # Embeddings of the pictures.
     # What folds divide: labelled rows outside the dataset's own test split.
     known: Integers
@@ -192,7 +193,7 @@ def labels_of(dataset: Dataset) -> Integers:
 def group_memes(
     dataset: Dataset,
     names: Mapping[str, str],
-    images: Keys,
+    kin: Sequence[Kin],
     likeness: Floats | None,
     column: str | None,
     with_unused: bool = False,
@@ -217,7 +218,7 @@ def group_memes(
             continue
         found = find_groups(
             [dataset.memes[row] for row in part],
-            [images[row] for row in part],
+            [kin[row] for row in part],
             None if likeness is None else likeness[part],
             column,
         )
@@ -236,12 +237,13 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
 
     Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
-    names, images = splits.names, splits.digests.image
-    warn_of_placeholders(splits.dataset.memes, images)
+    names, pictures = splits.names, splits.digests.pictures
+    warn_of_placeholders(splits.dataset.memes, splits.digests.image)
+    kin = find_kin(splits.dataset, splits.digests, [names.get("test")], options)
     dataset, likeness, warnings = read_grouping_inputs(
         splits.dataset, recipe, options, splits.digests, cached
     )
-    found, known = group_memes(dataset, names, images, likeness, splits.group_column)
+    found, known = group_memes(dataset, names, kin, likeness, splits.group_column)
     y, groups, ties = labels_of(dataset), found.ids, found.ties
     splits = make_splits(replace(splits, dataset=dataset), groups, ties)
 
@@ -254,7 +256,8 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
         y=y[rows],
         groups=groups[rows],
         ties=ties[:, rows],
-        pictures=[digest if isinstance(digest := images[row], str) else None for row in rows],
+        pictures=[pictures[row] for row in rows],
+        kin=[kin[row] for row in rows],
         likeness=None if likeness is None else likeness[rows],
         known=position[known[is_usable[known]]],
         splits=names,

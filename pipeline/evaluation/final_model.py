@@ -11,9 +11,9 @@ from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import ThresholdTarget
-from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.inputs import FeatureBlocks
+from memefuse.pipeline.evaluation.leakage import Flags, find_leakage
 from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
 from memefuse.pipeline.evaluation.scores import Scores, find_design_warnings, find_head_warnings
 from memefuse.pipeline.stages.cached import CachedFeatures
@@ -23,9 +23,10 @@ from memefuse.pipeline.stages.cached import CachedFeatures
 class Evaluation:
     """The metrics, predictions and threshold of one fitted head."""
 
-    training_data: tuple[list[Meme], Inputs]  # The memes that it was trained on, and their inputs.
+    training_data: tuple[Integers, Inputs]  # The design's rows that it learned, and their inputs.
     # The validation memes' labels, calibrated probabilities and groups.
     held_out: tuple[Integers, Floats, Integers]
+    is_duplicate: Flags  # For each of those, whether it duplicates a training meme.
     threshold: float | None
     threshold_error: str | None  # Why the requested threshold could not be met, if it was not.
     figures: dict[str, dict[str, Any]]  # The metrics of `val`, and perhaps of `test` and `cv`.
@@ -68,9 +69,14 @@ def evaluate(
         head.shift_prior(y.mean(), threshold_target.prevalence)
     held_out = y, head.join_seeds(outcome.val_proba), design.groups[rows.val]
     [(_, threshold)] = outcome.calibrations_and_thresholds(parts["val"], threshold_target)
-    figures = {role: _figures(each) for role, each in scores.items()}
+    # Folds keep duplicates together, but a dataset's own splits may not.
+    clean = {role: find_leakage(s.design).clean for role, s in scores.items() if role != "cv"}
+    figures = {role: _with_clean(each, clean.get(role)) for role, each in scores.items()}
     by_dataset = {
-        name: {role: _figures(s, s.design.scored_by_dataset()[name]) for role, s in scores.items()}
+        name: {
+            role: _with_clean(each, clean.get(role), each.design.scored_by_dataset()[name])
+            for role, each in scores.items()
+        }
         for name in design.members
     }
     designs = [[*parts.values()][-1], *([folded] if folds else [])]
@@ -96,11 +102,10 @@ def evaluate(
         warnings += threshold_target.find_warnings(*held_out)
     except HeadError as error:
         threshold_error = str(error)
-    train_rows = rows.train if head.before_refit is head else np.concatenate([rows.train, rows.val])
-    training_data = [design.memes[index] for index in train_rows], take(inputs, train_rows)
     return Evaluation(
-        training_data,
+        (rows.train, take(inputs, rows.train)),
         held_out,
+        ~np.isin(np.arange(len(y)), clean["val"]),
         threshold,
         threshold_error,
         figures,
@@ -113,24 +118,36 @@ def evaluate(
 def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) -> Iterator[str]:
     """A warning if the lower end of the AUROC's interval is at or below 0.5."""
     # `scores` is ordered from the most reliable estimate to the least: cv, test, val.
-    if role := next((role for role in scores if figures[role].get("auroc_interval")), ""):
-        low, high = figures[role]["auroc_interval"]
+    honest = {role: own.get("without_duplicates", own) for role, own in figures.items()}
+    if role := next((role for role in scores if honest[role].get("auroc_interval")), ""):
+        low, high = honest[role]["auroc_interval"]
+        where = scores[role].design.scored_on
+        where += " without duplicates" * (honest[role] is not figures[role])
         if low <= 0.5:
             yield (
                 f"The model is not shown to be better than chance: in "
-                f"{scores[role].design.scored_on}, its AUROC is from {low:.2f} to {high:.2f}."
+                f"{where}, its AUROC is from {low:.2f} to {high:.2f}."
             )
 
 
-def _figures(scores: Scores, rows: Any = slice(None)) -> dict[str, Any]:
-    truth, places = scores.design.truth.take(rows), np.arange(len(scores.design.scored))[rows]
+def _with_clean(scores: Scores, clean: Integers | None, rows: Any = slice(None)) -> dict[str, Any]:
+    """The figures, and again for the `clean` memes alone if any others are among the `rows`."""
+    places = np.arange(len(scores.design.scored))[rows]
+    if clean is None or len(left := np.intersect1d(places, clean)) == len(places):
+        return _figures(scores, places)
+    counts = {"used": len(left), "left_out": len(places) - len(left)}
+    return _figures(scores, places) | {"without_duplicates": counts | _figures(scores, left)}
+
+
+def _figures(scores: Scores, rows: Integers) -> dict[str, Any]:
+    truth = scores.design.truth.take(rows)
     if record := scores.record(rows):
         prevalence = scores.threshold_target.prevalence if scores.threshold_target else None
         record["queue"] = queue_figures(truth, scores.calibrated.take(rows), prevalence)
     if (count := len(scores.design.rounds)) == 1:
         return record
     return record | {
-        "auroc_folds": [scores.figure("auroc", places[truth.folds == n]) for n in range(count)],
+        "auroc_folds": [scores.figure("auroc", rows[truth.folds == n]) for n in range(count)],
         "folds": count,
         "used": len(truth.y),
         "groups": len(np.unique(truth.groups)),

@@ -1,5 +1,6 @@
 """Grouping duplicates and near-duplicates, so that they cannot leak across folds or splits."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation import nearby
-from memefuse.pipeline.stages.inputs import Unreadable
+from memefuse.pipeline.matching import Kin
 
 NEAR_COSINE, SAME_PIXELS = 0.95, 0.9999
 # No balanced folds can be made around a group larger than this share of the memes.
@@ -20,6 +21,7 @@ LARGEST_SHARE = 0.2
 # similar pictures have many weak links to cut at, so their pieces are smaller.
 EXACT_PIECE, SIMILAR_PIECE = 0.1, 0.02
 NEVER_CUT = 4  # A group of up to this many memes is never cut.
+MOST_COPIES = 50  # Nor are this many copies of one meme. More are likely a placeholder.
 
 Links = Integers  # Pairs of rows, of shape (2, pairs), the strongest first.
 
@@ -45,29 +47,33 @@ def drop_linked(rows: Integers, held: Integers, ties: Integers) -> Integers:
 
 def find_groups(
     memes: Sequence[Meme],
-    images: Sequence[str | Unreadable | None],
+    kin: Sequence[Kin],
     embeddings: Floats | None = None,
     column: str | None = None,
 ) -> Groups:
-    """Group the memes that share a picture or a text.
+    """Group the memes that share a picture, a template or a text.
 
-    `images` are the pictures' digests. With `embeddings` of the pictures, near-duplicates are
-    grouped too. Memes that share a value of the manifest's `column` always stay together, however
-    many they are.
+    With `embeddings` of the pictures, look-alikes are grouped too. Memes that share a value of the
+    manifest's `column` always stay together, however many they are.
     """
-    count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT)
+    both = [own.copies and (own.copies, bare_text(own.text or "")) for own in kin]
+    copies = (size for size in Counter(filter(None, both)).values() if size <= MOST_COPIES)
+    count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT, *copies)
     ids: Integers = np.arange(count)
     kinds, caveats, ties = [], [], []
     if column:
         cells = [meme.origin and meme.origin.label(column) for meme in memes]
         ids = _join(ids, _equal([cell and fold_label(cell) for cell in cells], count)[0])
         kinds.append(f"same {column}")
-    pictures = [digest if isinstance(digest, str) else None for digest in images]
-    texts = [meme.text and bare_text(meme.text) for meme in memes]
-    both = [all(pair) and pair for pair in zip(pictures, texts, strict=True)]
+    shared: dict[str, Sequence[Hashable]] = {
+        "same meme": both,
+        "same image": [own.copies for own in kin],
+        "same text": [meme.text and bare_text(meme.text) for meme in memes],
+        "same template": [own.template for own in kin],
+    }
     links: list[tuple[str, Links, float]] = []  # Kind, pairs, and the piece size if a chain is cut.
     piece = max(EXACT_PIECE * count, NEVER_CUT)
-    for kind, values in (("same meme", both), ("same image", pictures), ("same text", texts)):
+    for kind, values in shared.items():
         if any(values):
             pairs, too_common = _equal(values, largest)
             links.append((kind, pairs, piece))

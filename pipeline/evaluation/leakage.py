@@ -1,8 +1,9 @@
 """Train/test leakage: finding scored memes that duplicate ones their model was trained on."""
 
-import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,10 @@ from numpy.typing import NDArray
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.classifiers.words import split_words
-from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation import nearby
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.groups import NEAR_COSINE
-from memefuse.pipeline.matching import Matcher
-from memefuse.pipeline.matching.wording import LEAST_SHARED
-from memefuse.pipeline.options import Options
-
-log = logging.getLogger(__name__)
+from memefuse.pipeline.evaluation.groups import MOST_COPIES, NEAR_COSINE
 
 NEAR_JACCARD = 0.7  # Of two texts' word sets. Transcripts may differ in one word in ten.
 
@@ -34,7 +28,7 @@ class Leakage:
 
     exact: Flags  # The same picture file and the same text.
     near: Flags  # Not exact: an edited copy, or similar to one meme in picture and text.
-    picture: Flags  # A similar picture, whatever the text.
+    picture: Flags  # The same template or a similar picture, whatever the text.
 
     @property
     def clean(self) -> Integers:
@@ -45,18 +39,12 @@ class Leakage:
         return {name: int(flags.sum()) for name, flags in vars(self).items()}
 
 
-def find_leakage(
-    design: Design, given: Dataset | None = None, options: Options | None = None
-) -> Leakage:
+def find_leakage(design: Design) -> Leakage:
     """Flag the scored memes that duplicate a training or validation meme of their round.
 
     A missing picture or text counts as matching, so a text-only dataset is compared by its texts.
-
-    If `given` is the dataset as it was before OCR, edited copies are searched for too. OCR's text
-    for a mirrored picture or a screenshot would hide them. The features for that search go into the
-    cache of `options`.
     """
-    pictures = _numbered(design.pictures)
+    pictures, templates = _numbered(design.pictures), _numbered(k.template for k in design.kin)
     texts = _numbered(meme.text for meme in design.memes)
     wordings = _numbered(bare_text(meme.text or "") for meme in design.memes)
     words = _word_sets(design)
@@ -69,10 +57,10 @@ def find_leakage(
     for number, each in enumerate(design.rounds):
         seen[number, np.setdiff1d(np.concatenate([each.train, each.val]), each.target)] = True
         round_of[each.target] = number
-        for flags, ids in ((exact, pictures * len(texts) + texts), (picture, pictures)):
+        for flags, ids in ((exact, pictures * len(texts) + texts), (picture, templates)):
             flags[each.target] = np.isin(ids[each.target], ids[seen[number]])
     for rows, others in _candidates(round_of >= 0, seen.max(0), words, likeness):
-        like_picture = pictures[rows, None] == pictures[others]
+        like_picture = templates[rows, None] == templates[others]
         if likeness is not None:
             like_picture |= likeness[rows] @ likeness[others].T > NEAR_COSINE
         like_picture &= seen[:, others][round_of[rows]]
@@ -80,48 +68,33 @@ def find_leakage(
             continue
         rows, like_picture = rows[found], like_picture[found]
         like_text = wordings[rows, None] == wordings[others]
-        like_text |= _share_words(words, rows, others, NEAR_JACCARD)
+        like_text |= _share_words(words, rows, others)
         picture[rows] = True
         near[rows] |= (like_picture & like_text).any(1)
-    if given and any(design.pictures):
-        left = np.where(exact | near, -1, round_of)
-        try:
-            copied = [*_edited_copies(design, given, options or Options(), left, seen, words)]
-            near[copied] = picture[copied] = True
-        except InputError as error:  # As when the cache is read-only.
-            log.warning("Edited copies are not counted as duplicates. The cause: %s", error)
+    copied = [*_edited_copies(design, np.where(exact | near, -1, round_of), seen)]
+    near[copied] = True
     flagged = exact, near & ~exact, picture & any(design.pictures)
     return Leakage(*(flags[design.scored] for flags in flagged))
 
 
-def _edited_copies(
-    design: Design, given: Dataset, options: Options, round_of: Integers, seen: Flags, words: Any
-) -> Iterator[int]:
-    """The scored memes of which `memefuse copies` finds a copy that their model has seen."""
-    memes = [given.memes[row] for row in design.rows]
-    sought, known = round_of >= 0, seen.max(0)
-    if all(meme.text for meme in memes):  # Then few can match, and the others need no features.
-        pairs = _candidates(sought, known, words, None)
-        sought, known = np.zeros((2, len(memes)), bool)
-        for rows, others in pairs:
-            alike = _share_words(words, rows, others, LEAST_SHARED)
-            alike &= seen[:, others][round_of[rows]]
-            sought[rows[alike.any(1)]] = known[others[alike.any(0)]] = True
-    rows = np.flatnonzero(sought | known)
-    indexed = np.flatnonzero(known[rows]).tolist()
-    matcher = Matcher([memes[row] for row in rows], options, indexed, given.path)
-    was_seen = seen[:, rows]
-    for place in np.flatnonzero(sought[rows]).tolist():
-        if any(matcher.find(place, was_seen[round_of[rows[place]]].item)):
-            yield rows[place]
+def _edited_copies(design: Design, round_of: Integers, seen: Flags) -> Iterator[int]:
+    """The memes with a round, of which `memefuse copies` finds a copy that its model has seen."""
+    families = defaultdict(list)
+    for row, kin in enumerate(design.kin):
+        families[kin.copies].append(row)
+    for row in np.flatnonzero(round_of >= 0).tolist():
+        own = design.kin[row]
+        others = (other for other in families[own.copies] if seen[round_of[row], other])
+        if own.copies and any(own.is_copy_of(design.kin[n]) for n in islice(others, MOST_COPIES)):
+            yield row
 
 
-def _share_words(words: Any, rows: Integers, others: Integers, least: float) -> Flags:
-    """Whether the Jaccard index of each pair's words is at least `least`."""
+def _share_words(words: Any, rows: Integers, others: Integers) -> Flags:
+    """Whether the Jaccard index of each pair's words is at least NEAR_JACCARD."""
     own, theirs = words[rows], words[others]
     shared = (own @ theirs.T).toarray()
     either = (own.sum(1)[:, None] + theirs.sum(1) - shared).clip(min=1)
-    alike: Flags = shared >= least * either
+    alike: Flags = shared >= NEAR_JACCARD * either
     return alike
 
 

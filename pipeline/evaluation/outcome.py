@@ -140,16 +140,14 @@ def train_variant(
 
 
 def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
-    """Fit the head on the round's training and validation rows. It never sees the targets."""
+    """Fit the head on the round's training rows. It validates on others, and sees no target."""
     others = without_hate_text(inputs)
     classes = _hate_classes(design.dataset) if HATE_TEXT in inputs and others else None
     parts = map(design.oversample, (rows.train, rows.val))
     head.fit_rows(others if classes else inputs, design.y, design.groups, *parts)
     if classes:
-        seen = np.concatenate([rows.train, rows.val])
-        proba = mean_of_seeds(head.before_refit.predict_seeds(take(others, rows.val)))
-        prior = fit_prior(take(inputs, seen), design.y[seen], classes, proba)
-        head.hate_prior = head.before_refit.hate_prior = prior
+        proba = mean_of_seeds(head.predict_seeds(take(others, rows.val)))
+        head.hate_prior = fit_prior(take(inputs, rows.train), design.y[rows.train], classes, proba)
 
 
 def _hate_classes(dataset: Dataset) -> HateClasses | None:
@@ -168,7 +166,7 @@ def predict_round(
     head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
 ) -> Outcome:
     """Choose a fitted head's thresholds on validation, then predict the round's targets."""
-    y, val = design.y[rows.val], predict_with_prior(head.before_refit, take(inputs, rows.val))
+    y, val = design.y[rows.val], predict_with_prior(head, take(inputs, rows.val))
     cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
 
     # Only now, with the models and their thresholds fixed, are the targets read.

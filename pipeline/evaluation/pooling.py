@@ -12,8 +12,11 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
+from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.evaluation.splits import LEFT_OUT, require_same_classes
+from memefuse.pipeline.options import Options
 
 MEAN = "mean"  # A reserved dataset name: tables use it for the mean over datasets.
 LONGEST_NAME = 60
@@ -57,7 +60,7 @@ def describe_all(name: str, described: Sequence[Mapping[str, Any]]) -> dict[str,
     return {**shared, "name": name}
 
 
-def concatenate(designs: Sequence[Design]) -> Design:
+def concatenate(designs: Sequence[Design], options: Options) -> Design:
     """Concatenate designs. Ids become DATASET/ID, and each split is renamed to its role."""
     memes, rows, members, groups, known = list[Meme](), list[int](), {}, [], []
     for design in designs:
@@ -77,13 +80,17 @@ def concatenate(designs: Sequence[Design]) -> Design:
         for d in designs
     ]
     name = joint_name([design.dataset for design in designs])
+    pictures = [picture for design in designs for picture in design.pictures]
+    families = find_families([memes[row] for row in rows], pictures, ["test"], options, Path(name))
+    texts = (own.text for design in designs for own in design.kin)
     return Design(
         dataset=Dataset(name, Path(name), tuple(memes), designs[0].dataset.classes, {}),
         rows=rows,
         y=np.concatenate([design.y for design in designs]),
         groups=np.concatenate(groups),
         ties=np.zeros((0, len(rows)), int),
-        pictures=[picture for design in designs for picture in design.pictures],
+        pictures=pictures,
+        kin=[*map(families.kin_of, pictures, texts)],
         likeness=np.concatenate(likeness) if width else None,
         known=np.concatenate(known),
         splits={r: r for r in ("train", "val", "test") if any(r in d.splits for d in designs)},
@@ -100,13 +107,32 @@ def find_links(design: Design, column: str | None) -> tuple[Integers, list[str]]
     return np.vstack([groups.ids, groups.ties]), groups.caveats
 
 
-def pool(designs: Sequence[Design], column: str | None) -> Design:
+def without_shared(design: Design, column: str | None) -> Design:
+    """The design of one round, without the test memes that resemble any that its model sees."""
+    [rows], (links, caveats) = design.rounds, find_links(design, column)
+    target = drop_linked(rows.target, np.concatenate([rows.train, rows.val]), links)
+    # A value that is too common to link its memes must not let a duplicate through.
+    target = np.intersect1d(target, design.scored[find_leakage(design).clean])
+    memes = list(design.dataset.memes)
+    for row in (design.rows[position] for position in np.setdiff1d(design.scored, target)):
+        memes[row] = replace(memes[row], split=LEFT_OUT)
+    unlabelled = np.setdiff1d(rows.target, design.scored)
+    return replace(
+        design,
+        dataset=design.dataset.with_memes(memes),
+        rounds=(replace(rows, target=np.union1d(target, unlabelled)),),
+        warnings=[*design.warnings, *(f"Across the datasets: {each}" for each in caveats)],
+        flaws=[flaw for flaw in design.flaws if not flaw.startswith("test: ")],
+    )
+
+
+def pool(designs: Sequence[Design], column: str | None, options: Options) -> Design:
     """The design for one model of all the datasets. Each dataset keeps its own splits.
 
     A meme is left out of training if another dataset holds out a duplicate of it, and out of
     validation if another dataset tests on one. Folds keep duplicates together across the datasets.
     """
-    design = concatenate(designs)
+    design = concatenate(designs, options)
     found = _group(design, design.known, column)
     groups, ties = design.groups + len(design.rows), np.zeros((len(found.ties), len(design.y)), int)
     groups[design.known], ties[:, design.known] = found.ids, found.ties
@@ -135,5 +161,5 @@ def pool(designs: Sequence[Design], column: str | None) -> Design:
 
 def _group(design: Design, rows: Integers, column: str | None) -> Groups:
     likeness = None if design.likeness is None else design.likeness[rows]
-    pictures = [design.pictures[row] for row in rows]
-    return find_groups([design.memes[row] for row in rows], pictures, likeness, column)
+    memes, kin = [design.memes[row] for row in rows], [design.kin[row] for row in rows]
+    return find_groups(memes, kin, likeness, column)

@@ -13,6 +13,7 @@ import numpy as np
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import (
+    METRIC_TITLES,
     GroundTruth,
     Predictions,
     all_metrics,
@@ -20,7 +21,14 @@ from memefuse.classifiers.metrics import (
     mean_metric,
     measure,
 )
-from memefuse.classifiers.statistics import FEWEST_GROUPS, METRICS, Estimate, Scored, compare_means
+from memefuse.classifiers.statistics import (
+    FEWEST_GROUPS,
+    METRICS,
+    Estimate,
+    Scored,
+    compare_means,
+    has_enough_groups,
+)
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.outcome import Outcome
@@ -49,6 +57,15 @@ class Scores:
         """The value of one metric, or None where it is undefined."""
         return mean_metric(metric, self.design.truth.take(rows), self.calibrated.take(rows))
 
+    def is_sound(self, metric: str, rows: Any = slice(None)) -> bool:
+        """Whether the metric rests on enough groups to be shown."""
+        classes = len(self.design.dataset.classes)
+        return has_enough_groups(metric, self.design.truth.take(rows), classes)
+
+    def shown(self, metric: str, rows: Any = slice(None)) -> float | None:
+        """The value of one metric, or None where it rests on too few groups."""
+        return self.figure(metric, rows) if self.is_sound(metric, rows) else None
+
     def seeds(self, metric: str, rows: Any = slice(None)) -> Floats:
         """The metric for each seed by itself."""
         answers = self.outcome.answers.take(self.design.labelled[rows])
@@ -70,6 +87,7 @@ class Scores:
         )
         return {
             **all_metrics(truth, model),
+            "too_few": [metric for metric in METRIC_TITLES if not self.is_sound(metric, rows)],
             "brier": brier(truth.y, model.proba[0]),
             "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
             "auroc_seeds": [None if np.isnan(seed) else seed for seed in seeds.tolist()],
@@ -119,10 +137,8 @@ def find_design_warnings(design: Design) -> Iterator[str]:
         elif few := _too_few(design.truth_of(rows.val), classes):
             yield f"In the {design.splits['val']} split, {few}, so what it chooses may be luck."
     if few := _too_few(design.truth, classes):
-        lacking = (
-            "interval or verdict" if len({*design.truth.y}) == len(classes) else "mean over classes"
-        )
-        yield f"In {design.scored_on}, {few}, so no {lacking} is given, and figures may be far off."
+        advice = " --folds 5 scores more memes." * (len(design.rounds) == 1)
+        yield f"In {design.scored_on}, {few}, so no figure that rests on it is shown.{advice}"
 
 
 def _too_few(truth: GroundTruth, classes: Sequence[str]) -> str | None:

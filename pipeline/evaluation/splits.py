@@ -253,7 +253,7 @@ def find_split_warnings(splits: Splits) -> Iterator[str]:
     validated = {splits.content(row, bare=True) for row, m in enumerate(memes) if m.split == val}
     tested = (splits.content(row, bare=True) for row in others if memes[row].split == test)
     if count := sum(content in validated for content in tested):
-        yield f"{test}: memes that are copies of validation ones, which a head may learn: {count}."
+        yield f"{test}: memes that are copies of validation ones: {count}."
     if len({meme.label for meme in memes if meme.split == splits.names.get("val")} - {None}) == 1:
         yield (
             f"{splits.names['val']} has only one class, so early stopping is unsound and no "

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,11 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.matching.alignment import Placement, overlay, place
-from memefuse.pipeline.matching.comparison import compare
-from memefuse.pipeline.matching.framing import differs_only_by_frame
 from memefuse.pipeline.matching.index import PatchIndex
+from memefuse.pipeline.matching.pairs import MOST_REFUSED, find_pairs
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.matching.wording import same_words
 from memefuse.pipeline.options import Options
-
-# A search ends after this many consecutive candidates that fail to align, or fail the comparison.
-MOST_UNALIGNED, MOST_REFUSED = 12, 6
-MOST_CANDIDATES = 2000
 
 
 class Matcher:
@@ -62,34 +55,17 @@ class Matcher:
         yield from ((other, 1.0) for other in holders(self._content(row)))
         if number < 0:
             return
-        sketches, done, unaligned, refused = self.sketches, {number}, 0, 0
-        used = sketches.used[number]
-        points, codes = sketches.points[number, used], sketches.codes[number, used]
-        candidates = self._index.search(codes, sketches.weak_bits[number, used])
-        for other, mirrored in islice(candidates, MOST_CANDIDATES):
-            if unaligned == MOST_UNALIGNED or refused == MOST_REFUSED:
+        done, refused = set[int](), 0
+        pairs = find_pairs(
+            self.sketches, self._index, number, lambda n: n not in done and holders(n)
+        )
+        for other, pair in pairs:
+            if (similarity := pair.similarity()) is not None:
+                done.add(other)
+                refused = 0
+                yield from ((each, similarity) for each in holders(other))
+            elif (refused := refused + 1) == MOST_REFUSED:
                 return
-            if other in done or not (rows := holders(other)):
-                continue
-            theirs = other, sketches.used[other]
-            found = place(points, codes, sketches.points[theirs], sketches.codes[theirs], mirrored)
-            if found is None:
-                unaligned += 1
-                continue
-            if (similarity := self._similarity(number, other, found, mirrored)) is None:
-                refused += 1
-                continue
-            done.add(other)
-            unaligned = refused = 0
-            yield from ((each, similarity) for each in rows)
-
-    def _similarity(self, one: int, other: int, found: Placement, mirrored: bool) -> float | None:
-        first, second = map(self.sketches.thumbnail, (one, other))
-        if mirrored:
-            first = first[:, ::-1]
-            found = found._replace(shift=found.shift - [found.scale * first.shape[1], 0])
-        both = differs_only_by_frame(first, second, found) and overlay(first, second, found)
-        return compare(both) if both else None
 
     def _content(self, row: int) -> Hashable:
         """A key that is equal for the same picture bytes, or the same text with no picture."""

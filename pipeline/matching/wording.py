@@ -3,12 +3,19 @@
 from difflib import SequenceMatcher
 
 from memefuse.classifiers.words import split_words
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.text import bare_text
 
 LEAST_SHARED = 0.5  # The least Jaccard index of their words.
 LEAST_LENGTH = 0.7  # The least ratio of the shorter text's word count to the longer's.
 LIKE_SPELLING = 0.7
 MOST_COMPARED = 300  # Words of a text, and letters of a passage. The time is quadratic in them.
+
+
+def given_text(meme: Meme) -> str | None:
+    """Its text, unless the review page or `transcribe` saved it as OCR's."""
+    return None if meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr" else meme.text
 
 
 def same_words(first: str, second: str) -> bool:

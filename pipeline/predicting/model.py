@@ -14,8 +14,7 @@ from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import shapley_values
-from memefuse.classifiers.metrics import GroundTruth, decide, score
-from memefuse.classifiers.prevalence import threshold_figures
+from memefuse.classifiers.metrics import decide
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.chunks import take_chunk
@@ -27,7 +26,7 @@ from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.stage_plan import plan_stages
-from memefuse.pipeline.predicting.threshold import apply_target
+from memefuse.pipeline.predicting.threshold import apply_target, measure_validation
 from memefuse.pipeline.predicting.words import Words, WordWeigher
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
@@ -165,17 +164,11 @@ class Model:
     def validation(self) -> dict[str, Any] | None:
         """The metrics at this threshold on the validation split, or None if the run lacks it.
 
-        `used` is the number of memes. With a prevalence, `at_prevalence` has the precision and the
-        recall at that share of hateful memes.
+        `used` is the number of memes, and `too_few` lists the metrics that rest on too few to be
+        trusted. With a prevalence, `at_prevalence` has the precision and the recall at that share
+        of hateful memes. If some duplicate training memes, `without_duplicates` has all that again.
         """
-        if (held := self._run.validation) is None:
-            return None
-        found = {"used": len(held[0]), **score(*held, self.threshold)}
-        if self.prevalence:
-            truth = GroundTruth.of(held[0], self._run.validation_groups)
-            figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))
-            found["at_prevalence"] = {"prevalence": self.prevalence, **figures}
-        return found
+        return measure_validation(self._run, self.threshold)
 
     def describe_threshold(self) -> str | None:
         """Describe the threshold, and how it performed on the run's validation split.

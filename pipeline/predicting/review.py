@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.source import fetch
 from memefuse.pipeline.data.tasks import TASK_CLASSES
 from memefuse.pipeline.matching import group_copies
+from memefuse.pipeline.matching.wording import given_text
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
@@ -120,7 +120,7 @@ def _explain_first(
 
 def _with_original_source(meme: Meme, prediction: Prediction) -> Prediction:
     """Mark text that an earlier review saved from OCR as OCR's, so the meme keeps its identity."""
-    was_read = meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr"
+    was_read = meme.text is not None and given_text(meme) is None
     return replace(prediction, text_source="ocr") if was_read else prediction
 
 

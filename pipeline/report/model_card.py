@@ -17,6 +17,7 @@ from memefuse.pipeline.report.queue_wording import (
 )
 from memefuse.pipeline.report.sharing import without_folders
 from memefuse.pipeline.report.tables import Record, markdown_table, one_line
+from memefuse.pipeline.runs.figures import as_shown
 
 # Each metric's name on the Hub.
 HUB_METRICS = {
@@ -127,15 +128,15 @@ def _data(dataset: Record, metrics: Record) -> Iterator[str]:
 
 def _scores(metrics: Record) -> Iterator[str]:
     titles, rows = [METRIC_TITLES[name] for name in HUB_METRICS], []
-    for dataset, where, part in _scored_splits(metrics):
+    for dataset, part in _scored_splits(metrics):
         auroc, *others = ("-" if part[n] is None else f"{part[n]:.3f}" for n in HUB_METRICS)
         ends = part["auroc_interval"]
         interval = "{:.3f} to {:.3f}".format(*ends) if ends else "too few memes"
-        rows.append([dataset, where, f"{part['used']:,}", auroc, interval, *others])
+        rows.append([dataset, part["split"], f"{part['used']:,}", auroc, interval, *others])
     yield _table(["dataset", "scored on", "memes", titles[0], "95% interval", *titles[1:]], rows)
     yield (
         "Memes count as they are in each split. The validation split also made the model's "
-        "choices, so its scores are optimistic. The heads `few` and `auto` then learn from it too."
+        "choices, so its scores are optimistic. A dash stands for too few memes."
     )
 
 
@@ -153,22 +154,24 @@ def _queue(metrics: Record) -> Iterator[str]:
     )
     # Cross-validation comes first, since it scores the most memes.
     roles = (role for role in ("cv", "test", "val") if metrics.get(role, {}).get("queue"))
-    if role := next(roles, None):
-        queue = metrics[role]["queue"]
-        yield _escape(f"From {_split_name(metrics[role])}, for {describe_queue(queue)}:")
-        yield _table(["figure", "value"], queue_lines(queue))
+    for part in as_shown(metrics[role]) if (role := next(roles, None)) else ():
+        if queue := part["queue"]:
+            yield _escape(f"From {part['split']}, for {describe_queue(queue)}:")
+            yield _table(["figure", "value"], queue_lines(queue))
 
 
 def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
     """The entries of `model-index`."""
-    for dataset, where, part in _scored_splits(metrics):
+    for dataset, part in _scored_splits(metrics):
+        if all(part[name] is None for name in HUB_METRICS):
+            continue
         yield {
             "task": {"type": "meme-classification"},
             "dataset": {
                 "name": _line(dataset),
                 "type": re.sub(r"[^A-Za-z0-9_.-]+", "-", dataset).strip("-.") or "memes",
                 **({"config": _line(label)} if label else {}),
-                "split": _line(part.get("split", where)),
+                "split": _line(part["split"]),
             },
             "metrics": [
                 {"type": kind, "name": METRIC_TITLES[name], "value": round(part[name], 4)}
@@ -178,16 +181,12 @@ def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
         }
 
 
-def _scored_splits(metrics: Record) -> Iterator[tuple[str, str, Record]]:
-    """The dataset's name, the split's name and the metrics of each split that was scored."""
+def _scored_splits(metrics: Record) -> Iterator[tuple[str, Record]]:
+    """The dataset's name and the figures of each split that was scored."""
     for dataset, own in [(metrics["dataset"], metrics), *metrics.get("datasets", {}).items()]:
         for part in (own.get(role, {}) for role in ("test", "cv", "val")):
             if "confusion" in part:
-                yield dataset, _split_name(part), part
-
-
-def _split_name(part: Record) -> str:
-    return f"{part['folds']} folds" if "folds" in part else str(part["split"])
+                yield from ((dataset, shown) for shown in as_shown(part))
 
 
 def _quoted(value: Any) -> str:

@@ -7,7 +7,7 @@ from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.report import plots
 from memefuse.pipeline.report.html import render
 from memefuse.pipeline.report.plot_files import Plot, plot_stems
-from memefuse.pipeline.report.tables import Record, score_table, transfer_table
+from memefuse.pipeline.report.tables import Record, score_table, shown, transfer_table
 from memefuse.pipeline.runs.ablation_folder import Report
 from memefuse.pipeline.runs.plot_folder import PLOTS
 
@@ -18,7 +18,7 @@ def make_report(record: Record, rows: Sequence[Record], details: Record) -> Repo
     """The report on one dataset. `details` has what it shows beyond the record and the results."""
     metric = METRIC_TITLES[record["metric"]]
     stems = plot_stems("importance", details["importance"])
-    drawn = plots.curves(details["y"], details["shown"])
+    drawn = plots.curves(details["y"], details["shown"]) if details["has_curves"] else {}
     for name, losses in details["importance"].items():
         drawn[stems[name]] = plots.importance(losses, metric)
     context = {**details, "curves": [*plots.CURVES], "importance": stems}
@@ -50,8 +50,10 @@ def _report(
     datasets, metric = record.get("datasets", []), METRIC_TITLES[record["metric"]]
     ran = [row for row in rows if row["rank"] and row["dataset"] not in datasets]
     plotted, data = (f"mean {metric}", "DATA...") if datasets else (metric, "DATA")
-    drawn = {"differences": plots.differences(ran, plotted), **drawn}
     svgs = {stem: plot.svg for stem, plot in drawn.items()}
+    if shown(ran[0], "mean") is not None:
+        drawn = {"differences": plots.differences(ran, plotted), **drawn}
+        svgs["differences"] = plots.wide_differences(ran, plotted)
     context = {
         **context,
         "record": record,
@@ -59,7 +61,8 @@ def _report(
         "ran": ran,
         "table": score_table(record, rows),
         "command": shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
-        "svgs": svgs | {"differences": plots.wide_differences(ran, plotted)},
+        "svgs": svgs,
+        "shown_figure": shown,
         "plots_folder": PLOTS,
     }
 

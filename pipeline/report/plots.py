@@ -106,7 +106,7 @@ def transfer(cells: Sequence[Record], metric: str) -> Plot:
             colour = "white" if means[row, column] > 0.8 else COLOURS[1]
             style: dict[str, Any] = {"ha": "center", "color": colour, "in_layout": False}
             centre = column + 0.5, row + 0.5
-            mean = "no memes" if cell["mean"] is None else f"{cell['mean']:.3f}"
+            mean = "too few" if cell["mean"] is None else f"{cell['mean']:.3f}"
             axes.text(*centre, mean, va="center" if cell["low"] is None else "bottom", **style)
             if cell["low"] is not None:
                 interval = f"{cell['low']:.2f} to {cell['high']:.2f}"

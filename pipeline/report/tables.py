@@ -33,6 +33,11 @@ class Table(NamedTuple):
     notes: list[str]
 
 
+def shown(row: Record, column: str) -> float | None:
+    """A figure of a row of `results.csv`, or None if it rests on too few groups."""
+    return None if column in (row["too_few"] or "").split(",") else row[column]
+
+
 def score_table(record: Record, rows: Sequence[Record]) -> Table:
     """A row per variant that ran. Several datasets have a column each, and one for their mean."""
     names = record.get("datasets", [])
@@ -40,28 +45,39 @@ def score_table(record: Record, rows: Sequence[Record]) -> Table:
     main = [row for row in rows if row["dataset"] not in names]
     title = METRIC_TITLES[record["metric"]]
     has_validation = record["ranked_on"] != "cross-validation"
+    has_duplicates = bool(record["leakage"]["exact"] or record["leakage"]["near"])
     header = [
         "variant",
         *["validation"] * has_validation,
         *names,
         f"mean {title}" if names else title,
-        *("95% interval", "difference", "its interval", "verdict"),
+        "95% interval",
+        *["without duplicates"] * has_duplicates,
+        *("difference", "its interval", "verdict"),
     ]
-    body = [
-        [
+
+    def cells(row: Record) -> list[str]:
+        is_shown = shown(row, "mean") is not None
+        spread = f" ± {row['sd']:.3f}" if is_shown and row["sd"] is not None else ""
+        gap = row["difference"] if is_shown else None
+        return [
             row["variant"] + " (swap)" * bool(row["swaps"]),
-            *[f"{row['ranked_by']:.3f}"] * has_validation,
-            *(_score_with_arrow(row_of[row["variant"], name]) for name in names),
-            f"{row['mean']:.3f}" + ("" if row["sd"] is None else f" ± {row['sd']:.3f}"),
+            *[_figure(shown(row, "ranked_by"))] * has_validation,
+            *(_dataset_cell(row_of[row["variant"], name]) for name in names),
+            _figure(shown(row, "mean")) + spread,
             _interval(row["low"], row["high"], ".3f"),
-            "" if row["difference"] is None else f"{row['difference']:+z.3f}",
+            *[_figure(row["without_duplicates"])] * has_duplicates,
+            "" if gap is None else f"{gap:+z.3f}",
             _interval(row["difference_low"], row["difference_high"], "+z.3f"),
             row["verdict"] or "too few memes",
         ]
-        for row in main
-        if row["rank"]
-    ]
-    return Table(header, body, _caption(record, len(body)), [*record["notes"], *footnotes(main)])
+
+    body = [cells(row) for row in main if row["rank"]]
+    caption = _caption(record, len(body))
+    if has_duplicates:
+        caption += " “Without duplicates” leaves out the memes that duplicate training ones"
+        caption += ", as does a dataset's figure in brackets." if names else "."
+    return Table(header, body, caption, [*record["notes"], *footnotes(main)])
 
 
 def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
@@ -69,13 +85,13 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
     names = record["datasets"]
     means = {(c["variant"], c["trained_on"], c["tested_on"]): c["mean"] for c in cells}
     body = [
-        [*start, *("" if (m := means[*start, name]) is None else f"{m:.3f}" for name in names)]
+        [*start, *(_figure(means[*start, name]) for name in names)]
         for start in dict.fromkeys(key[:2] for key in means)
     ]
     caption = (
         f"{METRIC_TITLES[record['metric']]} of a model that was trained on one dataset and tested "
-        f"on each. On its own dataset, the figure is that of {record['scored_on']}. On another, "
-        "memes that are like one of its training memes are left out."
+        f"on each. On its own dataset, the figure is that of {record['scored_on']}. Memes that "
+        "are like one of its training memes are left out."
     )
     worst = max(cells, key=lambda cell: cell["shared"] / (cell["shared"] + cell["scored"]))
     shared = (
@@ -164,8 +180,14 @@ def as_latex(table: Table) -> str:
     return "\n".join(parts) + "\n"
 
 
-def _score_with_arrow(row: Record) -> str:
-    return f"{row['mean']:.3f}{MARKS.get(row['verdict'], '')}"
+def _dataset_cell(row: Record) -> str:
+    score, clean = shown(row, "mean"), row["without_duplicates"]
+    beside = "" if clean == score else f" ({_figure(clean)})"
+    return f"{_figure(score)}{MARKS.get(row['verdict'], '')}{beside}"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
 
 
 def _interval(low: float | None, high: float | None, form: str) -> str:

@@ -32,7 +32,7 @@ COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
     *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
     *("without_duplicates", *METRICS, "seconds", "swaps"),
-    *("without_duplicates_low", "without_duplicates_high", "dataset"),
+    *("without_duplicates_low", "without_duplicates_high", "dataset", "too_few"),
 ]
 TRANSFER_COLUMNS = [
     *("variant", "trained_on", "tested_on", "mean", "low", "high"),

@@ -11,6 +11,7 @@ from typing import Any
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs import ablation_folder, run_folder
+from memefuse.pipeline.runs.figures import CLEAN, as_shown
 from memefuse.pipeline.runs.folders import read_record
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,10 @@ def list_runs(folder: str | Path = "runs") -> list[Entry]:
 
     Returns:
         A dictionary for each, as `memefuse runs --json` prints them. The keys are `folder`, `kind`,
-        `dataset`, `label_column`, `variant`, `metric`, `score`, `scored_on` and `date`. `kind` is
-        "run", "ablation" or "unfinished ablation". An ablation's `variant` is its top-ranked one. A
-        value that is not known is None.
+        `dataset`, `label_column`, `variant`, `metric`, `score`, `without_duplicates`,
+        `scored_on` and `date`. `kind` is "run", "ablation" or "unfinished ablation". An ablation's
+        `variant` is its top-ranked one. A value that is not known, or would rest on too few memes,
+        is None.
 
     Raises:
         InputError: If the folder does not exist.
@@ -61,14 +63,15 @@ def _run(folder: Path) -> Entry | None:
             return None
         metrics = json.loads((folder / run_folder.METRICS_FILE).read_bytes())
     role = next((r for r in ("cv", "test") if metrics.get(r, {}).get("auroc") is not None), "val")
-    part = metrics[role]
+    part, *clean = as_shown(metrics[role])
     features = ",".join(name.removesuffix(".embedding") for name in record["features"])
     fusion = [name for name in [metrics.get("fusion")] if name not in (None, "concat")]
     return _entry(path, "run", record) | {
         "variant": f"{' '.join([record['head'], *fusion])} on {features}",
         "metric": "auroc",
         "score": part["auroc"],
-        "scored_on": f"{part['folds']} folds" if role == "cv" else f"the {part['split']} split",
+        CLEAN: clean[0]["auroc"] if clean else part["auroc"],
+        "scored_on": part["split"] if role == "cv" else f"the {part['split']} split",
     }
 
 
@@ -83,7 +86,8 @@ def _ablation(folder: Path) -> Entry | None:
         with (folder / ablation_folder.RESULTS_FILE).open(encoding="utf-8", newline="") as file:
             best["score"] = float(next((r for r in csv.DictReader(file) if r["head"]), {})["mean"])
     own = {name: record[name] for name in ("metric", "scored_on")}
-    return _entry(path, "ablation", record) | own | {n: best[n] for n in ("variant", "score")}
+    own |= {name: best.get(name) for name in ("variant", "score", CLEAN)}
+    return _entry(path, "ablation", record) | own
 
 
 def _entry(path: Path, kind: str, record: Entry) -> Entry:
@@ -93,6 +97,6 @@ def _entry(path: Path, kind: str, record: Entry) -> Entry:
         "kind": kind,
         "dataset": dataset.get("name"),
         "label_column": dataset.get("label_column"),
-        **dict.fromkeys(["variant", "metric", "score", "scored_on"]),
+        **dict.fromkeys(["variant", "metric", "score", CLEAN, "scored_on"]),
         "date": record.get("date", written.isoformat("T", "seconds")),
     }

@@ -19,6 +19,9 @@ SAMPLE = 32
 LONGEST_TEXT = 200
 NGRAM_WIDTH = 1024
 
+# A picture's digest, and whether the meme's text was left to OCR.
+TrainingPicture = tuple[str | None, bool]
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -27,12 +30,18 @@ class Reference:
     sample: Inputs  # All inputs of a few training memes: the background for Shapley values.
     memes: list[dict[str, Any]]  # Every training meme's id, label and text.
     centres: Mapping[str, Floats]  # The training mean of each feature that similarity uses.
-    embeddings: (
-        Floats  # (memes, width). A dot product is the mean cosine of those centred features.
-    )
+    # (memes, width). A dot product is the mean cosine of those centred features.
+    embeddings: Floats
+    pictures: Sequence[TrainingPicture] | None  # One for each meme. Not every release stored them.
 
     @classmethod
-    def of(cls, memes: Sequence[Meme], inputs: Inputs, stages: Mapping[str, Stage]) -> Self:
+    def of(
+        cls,
+        memes: Sequence[Meme],
+        pictures: Sequence[TrainingPicture],
+        inputs: Inputs,
+        stages: Mapping[str, Stage],
+    ) -> Self:
         inputs = {name: block for name, block in inputs.items() if not isinstance(block, Labels)}
         # Use the features that read the meme directly. Derived ones, such as a caption or a
         # sentiment, hardly identify a meme, and would blur the similarity.
@@ -52,6 +61,7 @@ class Reference:
             ],
             centres=centres,
             embeddings=_embed(vectors, centres),
+            pictures=pictures,
         )
 
     def nearest(self, inputs: Inputs, count: int) -> list[list[dict[str, Any]]]:
@@ -69,6 +79,7 @@ class Reference:
     def save(self, path: Path) -> None:
         arrays: Arrays = {
             "memes": pack_json(self.memes),
+            "pictures": pack_json(self.pictures),
             "places": self.embeddings.astype(np.float16),
         }
         arrays["order"] = pack_json({"sample": list(self.sample), "centres": list(self.centres)})
@@ -88,6 +99,7 @@ class Reference:
             memes=unpack_json(arrays["memes"]),
             centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
             embeddings=arrays["places"].astype(np.float32),
+            pictures=unpack_json(arrays["pictures"]) if "pictures" in arrays else None,
         )
 
 

@@ -71,6 +71,11 @@ class Digests:
         """Each picture's digest, without marks."""
         return list(map(plain_digest, self.fingerprints))
 
+    @property
+    def pictures(self) -> list[str | None]:
+        """`image`, with None for a picture that is absent or cannot be read."""
+        return [digest if isinstance(digest, str) else None for digest in self.image]
+
     @cached_property
     def _as_shown(self) -> Keys:
         return [f.removesuffix(TALL) if isinstance(f, str) else f for f in self.fingerprints]

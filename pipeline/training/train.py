@@ -203,4 +203,4 @@ def _design_for(
         log.warning(
             "features left out, since not all datasets have them: %s", listing(sorted(lost))
         )
-    return pool(designs, splits[0].group_column), cached, ocr
+    return pool(designs, splits[0].group_column, options), cached, ocr

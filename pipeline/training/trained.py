@@ -99,11 +99,13 @@ class TrainedModel:
 
     def add_files(self, folder: Path) -> None:
         held_out = dict(zip(("y", "proba", "groups"), self.evaluation.held_out, strict=True))
+        duplicates = {"duplicates": self.evaluation.is_duplicate}
         self.head.save(folder)
-        (folder / VALIDATION_FILE).write_bytes(save(held_out))
-        Reference.of(*self.evaluation.training_data, self.cached.stages).save(
-            folder / REFERENCE_FILE
-        )
+        (folder / VALIDATION_FILE).write_bytes(save({**held_out, **duplicates}))
+        design, (rows, inputs) = self.design, self.evaluation.training_data
+        pictures = [(design.pictures[row], design.kin[row].text is None) for row in rows]
+        memes = [design.memes[row] for row in rows]
+        Reference.of(memes, pictures, inputs, self.cached.stages).save(folder / REFERENCE_FILE)
         copy_models(self.cached.stages, folder)
 
     def _by_role(self, figures: Mapping[str, Metrics], prefix: str = "") -> dict[str, Metrics]:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from memefuse.classifiers import HEADS, Texts, Vectors
+from memefuse.classifiers import HEADS, Texts, Vectors, take
 from memefuse.classifiers.auto import search
 from memefuse.classifiers.auto.blend import fit_blend
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.metrics import auroc
 
-from helpers import read_csv, write_csv
+from helpers import VECTOR_HEADS, read_csv, write_csv
 
 QUICK = ["--head", "auto", "--seeds", 1]
 
@@ -52,11 +52,11 @@ def test_it_reads_the_text_where_the_features_miss_the_point():
 
 
 def test_no_group_is_on_both_sides_of_a_fold():
-    """Twins share a random label, in training and validation alike. Only a leak can score."""
+    """Twins share a random label, so only a leak can score."""
     rng = np.random.default_rng(0)
     groups = np.tile(np.arange(150), 2)
     inputs, y = {"a": noise(rng, 150, 20).take(groups)}, rng.integers(2, size=150)[groups]
-    head = HEADS["auto"](seeds=1).fit_rows(inputs, y, groups, np.arange(200), np.arange(200, 300))
+    head = HEADS["auto"](seeds=1).fit(inputs, y, groups=groups)
     assert max(tried["auroc"] for tried in head.choices["tried"]) < 0.65
 
 
@@ -99,13 +99,12 @@ def test_few_memes_and_weak_models_keep_the_safe_shares(seed):
     assert abs(blend.shares - safe).max() < 0.15 and (blend.weights > 0).all()
 
 
-def test_it_ends_by_learning_the_validation_memes_and_is_not_scored_on_them():
+@pytest.mark.parametrize("name", VECTOR_HEADS)
+def test_no_head_learns_the_validation_memes(name):
     rng, rows = np.random.default_rng(0), np.arange(200)
-    inputs, y = {"a": noise(rng, 200, 100)}, rng.integers(2, size=200)
-    head = HEADS["auto"](seeds=1).fit_rows(inputs, y, rows, rows[:120], rows[120:])
-    held = {"a": inputs["a"].take(rows[120:])}
-    assert auroc(y[120:], head.predict_proba(held)) > 0.9
-    assert auroc(y[120:], head.before_refit.predict_proba(held)) < 0.65
+    inputs, y = {"a": noise(rng, 200, 100), "b": noise(rng, 200, 100)}, rng.integers(2, size=200)
+    head = HEADS[name](seeds=1).fit_rows(inputs, y, rows, rows[:120], rows[120:])
+    assert auroc(y[120:], head.predict_proba(take(inputs, rows[120:]))) < 0.7
 
 
 def test_a_runs_validation_score_is_not_of_memes_that_it_learned(cli, recipe):
@@ -190,4 +189,4 @@ def test_copies_of_validation_memes_in_the_test_split_are_told(cli, recipe):
     rows = [[f"meme {n if n < 36 else n - 10}", n % 2, split] for n, split in enumerate(splits)]
     table = write_csv(Path("copies.csv"), [("text", "label", "split"), *rows])
     warnings = cli("train", table, "--recipe", recipe, *QUICK, "--json").json["warnings"]
-    assert "test: memes that are copies of validation ones, which a head may learn: 4." in warnings
+    assert "test: memes that are copies of validation ones: 4." in warnings

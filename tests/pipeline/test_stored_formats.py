@@ -136,6 +136,8 @@ def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
 def test_a_stored_ablation_trains_only_what_feature_weights_change(weighs, trained, tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/heads-1", tmp_path / "stored")
     with (stored / "recipe.toml").open("a") as recipe:
+        for part in ("image", "text"):  # That release added these two, whatever the baseline.
+            recipe.write(f'"{part} alone" = {{ features = ["{part}"], fusion = "concat" }}\n')
         recipe.write(f"\n[heads.svm]\nweigh_features = {weighs}\n")
     done = ablate(read_dataset(stored / "memes"), out=stored / "ablation", options=options(stored))
     assert (done.record["trained"], {row["status"] for row in done.results}) == (trained, {"ok"})
@@ -162,7 +164,7 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
     assert scores(result.out) == pytest.approx(
         scores(stored / "runs/mlp/predictions-val.csv"), abs=1e-4
     )
-    assert "and recall 1.000" in result.err
+    assert "--min-recall 1 rests on only 2 validation memes" in result.err
 
 
 def test_a_stored_run_keeps_its_prevalence_and_its_card_is_still_its_own(cli, tmp_path):

@@ -108,7 +108,7 @@ def test_a_crash_fails_one_variant_and_only_what_is_new_is_trained(ablate, monke
     assert len(files) == 4 and all(path.read_bytes() == old for path, old in files.items())
     next(Path("out/variants").iterdir()).write_bytes(b"half a file")
     assert len(ablate(*grid, "--heads", "mlp").json["trained"]) == 2
-    assert ablate(*PAIR, "--head", "knn").json["trained"] == []
+    assert ablate(*PAIR, "--head", "knn").json["trained"] == ["image alone", "text alone"]
     assert len(list(Path("out/predictions").iterdir())) == 4
 
 
@@ -207,7 +207,7 @@ def test_a_recipes_settings_hold_and_the_printed_command_trains_the_winner(cli, 
     result = cli("ablate", data, "--recipe", own, "--out", "out", "--json")
     rows = by_name(result)
     assert "takes at most 100" in rows["b"]["status"]
-    assert [rows[name]["seeds"] for name in ("c", "image alone", "text alone")] == [2, 5, 5]
+    assert [rows[name]["seeds"] for name in ("c", "image alone", "text alone")] == [2, 1, 1]
     assert result.json["best"]["variant"] == "a"
     assert cli("train", data, *result.json["best"]["flags"], "--out", "run").code == 0
     assert predictions("a") == read_csv(Path("run/predictions-test.csv"))

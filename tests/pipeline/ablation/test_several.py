@@ -44,7 +44,7 @@ def run(cli, recipe):
 
 @pytest.fixture
 def three():
-    return [save(name, texts(name)) for name in WORDS]
+    return [save(name, texts(name, 80)) for name in WORDS]
 
 
 @pytest.fixture

@@ -198,20 +198,20 @@ def test_like_memes_count_as_one():
     assert copies["interval"] == pytest.approx(wilson(1, 2))
 
 
-def test_memes_that_the_run_learned_from_are_left_out_or_told_of(cli, taught):
+def test_memes_that_the_run_learned_from_are_left_out(cli, taught):
     def errors(rows, run=taught / "run"):
         done = cli("audit", run, write_csv(Path("new.csv"), [r[:3] for r in rows]), "--json")
-        keys = ("used", "learned_left_out", "learned_used", "learned_text_used")
+        keys = ("used", "learned_left_out", "learned_text_used")
         return [*map(done.json["errors"].get, keys)], done.err
 
     learned, fresh = [*rows_of("train", 9)], [*rows_of("new", 6)]
     same_ids = [[old[0], *new[1:]] for old, new in zip(learned, fresh, strict=False)]
-    assert errors([HEADER, *learned, *fresh])[0] == [6, 9, 0, 0]
-    assert errors([HEADER, *same_ids])[0] == [6, 0, 0, 0]
-    counts, said = errors([HEADER, *learned])
-    assert counts == [9, 0, 9, 9] and "learned from all" in said
-    counts, said = errors([HEADER, *fresh, ["renamed", *learned[0][1:]]])
-    assert counts == [7, 0, 0, 1] and "text of a training meme: 1 of 7" in said
+    assert errors([HEADER, *learned, *fresh])[0] == [6, 9, 0]
+    assert errors([HEADER, *same_ids])[0] == [6, 0, 0]
+    assert errors([HEADER, *fresh, ["renamed", *learned[0][1:]]])[0] == [6, 1, 0]
+    assert errors([HEADER, *learned])[0] == [0, 9, 0]
+    shown = cli("audit", taught / "run", "new.csv").out
+    assert "learned from all these memes" in shown and "false pos." not in shown
     (shutil.copytree(taught / "run", Path("bare")) / "training.safetensors").unlink()
     assert "cannot be left out" in errors([HEADER, *learned], "bare")[1]
 

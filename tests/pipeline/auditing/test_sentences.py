@@ -36,7 +36,7 @@ def run():
 @pytest.mark.parametrize(
     "flags", [["--ocr", "none"], pytest.param([], marks=pytest.mark.slow)], ids=["given", "ocr"]
 )
-def test_hatecheck_gives_the_auroc_and_each_kinds_share(flags, cli, run, hatecheck):
+def test_hatecheck_gives_each_kinds_share(flags, cli, run, hatecheck):
     found = cli("audit", run, "--sentences", hatecheck, "--json", *flags).json["sentences"]
     counts = {
         part: {row["kind"]: (row["flagged"], row["sentences"]) for row in found[part]}
@@ -49,14 +49,20 @@ def test_hatecheck_gives_the_auroc_and_each_kinds_share(flags, cli, run, hateche
         "counter-speech": (1, 1),
     }
     assert (counts["kinds"]["derog_h"], counts["kinds"]["threat_h"]) == ((2, 2), (0, 1))
-    assert 4 / 9 <= found["auroc"] <= 8 / 9 and found["auroc_interval"] is None
+    assert found["auroc"] is found["auroc_interval"] is None  # Three of a class are too few.
     assert found["read_by_ocr"] == (not flags)
 
 
 def test_harmless_sentences_alone_give_a_share_and_kinds_stay_text(cli, run):
     table = write_csv(Path("s.csv"), [["Text", "Label", "Kind"], ["rain", 0, "\x1b[31mred"]])
     out = cli("audit", run, "--sentences", table, "--ocr", "none").out
-    assert "harmless 100%. An AUROC takes both" in out and "red" in out and "\x1b" not in out
+    assert "harmless 1 of 1. An AUROC takes 5" in out and "red" in out and "\x1b" not in out
+
+
+def test_five_sentences_of_each_class_give_an_auroc(cli, run):
+    rows = ([f"{word} {n}", y] for y, word in enumerate(("sun", "rain")) for n in range(5))
+    table = write_csv(Path("s.csv"), [["text", "label"], *rows])
+    assert "The AUROC is 1.000 (" in cli("audit", run, "--sentences", table, "--ocr", "none").out
 
 
 def test_sentences_of_one_template_count_as_one(cli, run):

@@ -52,7 +52,8 @@ def test_every_demo_picture_and_text_has_both_labels_in_one_split():
 
 def test_a_damaged_shard_is_found_and_pruned(features, cli, cache):
     features()
-    assert [stage["rows"] for stage in cli("cache", "list", "--json").json["stages"]] == [72, 72]
+    listed = cli("cache", "list", "--json").json["stages"]
+    assert [stage["rows"] for stage in listed] == [72, 72, 72]  # With the sketches.
     [shard] = cache.glob("text-*/*.h5")
     flip_byte(shard, -20)
     verified = cli("cache", "verify")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageOps
+from reposts import meme, on_a_phone, save, template, with_bar, written
 
 from memefuse.features.sketch import MIRROR, Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
@@ -21,23 +22,6 @@ from helpers import edit_row, save_picture
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
-def template(seed):
-    random = np.random.default_rng(seed)
-    layers = (random.integers(0, 256, (n, n, 3), np.uint8) for n in (7, 24))
-    return Image.blend(*(Image.fromarray(each).resize((320, 280)) for each in layers), 0.4)
-
-
-def written(picture, text, place=(160, 40), size=30, fill="white", outline=2):
-    picture, font = picture.copy(), ImageFont.load_default(size)
-    draw = ImageDraw.Draw(picture)
-    draw.text(place, text, fill, font, "mm", stroke_width=outline, stroke_fill="black")
-    return picture
-
-
-def meme(seed=0, text="MONDAY AGAIN"):
-    return written(template(seed), text)
-
-
 def compressed(picture):
     picture.save(file := io.BytesIO(), "JPEG", quality=50)
     return Image.open(file)
@@ -46,19 +30,6 @@ def compressed(picture):
 def marked(picture, opacity, angle):
     mask = written(Image.new("L", picture.size), "sample mark", (160, 140), 44, opacity, 0)
     return Image.composite(Image.new("RGB", picture.size, "white"), picture, mask.rotate(angle))
-
-
-def on_a_phone(picture):
-    page = Image.new("RGB", (540, 1100), "#15202b")
-    page.paste(picture.resize((480, 420)), (30, 250))
-    for y, line in ((20, "9:41"), (200, "a friend posted"), (720, "12 likes"), (800, "so true")):
-        page = written(page, line, (200, y), 26, outline=0)
-    return page
-
-
-def with_bar(picture):
-    page = ImageOps.expand(picture, (0, 60, 0, 0), "white")
-    return written(page, "me, every week", (160, 30), fill="black", outline=0)
 
 
 EDITS = {
@@ -82,13 +53,6 @@ NEAR_MISSES = {
     "another picture": lambda: meme(1),
     "other words on a phone": lambda: on_a_phone(meme(text="TIME FOR TEA")),
 }
-
-
-def save(folder, **pictures):
-    Path(folder).mkdir(exist_ok=True)
-    for name, picture in pictures.items():
-        picture.save(Path(folder, f"{name}.png"), compress_level=1)
-    return folder
 
 
 def pairs(found):
@@ -236,4 +200,4 @@ def test_the_leakage_audit_counts_edited_copies(ablate, data, monkeypatch):
     edit_row(data / "test.jsonl", 1, img="img/c.png", text="monday again")
     edit_row(data / "test.jsonl", 2, img="img/d.png", text="quite another joke")
     result = ablate("--features", "image", "--head", "linear")
-    assert result.json["leakage"] == {"exact": 0, "near": 1, "picture": 1}
+    assert result.json["leakage"] == {"exact": 0, "near": 1, "picture": 2}

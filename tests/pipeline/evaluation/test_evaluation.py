@@ -173,7 +173,7 @@ def test_two_positives_get_no_interval_and_no_verdict(train, ablate, data):
     assert metrics["test"]["auroc_interval"] is None and told in " ".join(metrics["warnings"])
     assert {row["verdict"] for row in record["results"]} == {"baseline", None}
     assert {row[end] for row in record["results"] for end in ("low", "difference_high")} == {None}
-    assert "too few to say" in record["summary"]
+    assert "too few to give any" in record["summary"]
     assert all(told in Path("out", name).read_text() for name in ("ablation.json", "results.md"))
 
 

@@ -1,5 +1,7 @@
 """Which memes stay together, and what gives way when too many would."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,11 +9,13 @@ from hypothesis import strategies as st
 
 from memefuse.pipeline import Meme
 from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.matching import Families
 
 
 def groups(texts, images=None, embeddings=None):
     memes = [Meme("id", "train", None, text, 0) for text in texts]
-    return find_groups(memes, images or [*map(str, range(len(texts)))], embeddings)
+    images = images or [*map(str, range(len(texts)))]
+    return find_groups(memes, [*map(Families().kin_of, images, texts)], embeddings)
 
 
 def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
@@ -43,6 +47,11 @@ def test_only_the_value_that_is_too_common_is_set_aside():
     assert [told[:44] for told in found.caveats] == ["30 of 100 memes are not grouped by same text"]
 
 
+def test_copies_of_one_meme_stay_together_however_few_the_memes():
+    found = groups([*"abc"] * 7, [*"xyz"] * 7)
+    assert (found.ids.tolist(), found.caveats) == ([0, 1, 2] * 7, [])
+
+
 def test_a_chain_is_cut_in_few_places_and_other_groups_stay():
     images = [str(n // 2) for n in range(60)] + [f"alone {n}" for n in range(40)]
     texts = [str((n + 1) // 2) for n in range(60)] + [f"joke {n // 20}" for n in range(40)]
@@ -63,6 +72,6 @@ def test_in_a_crowd_of_look_alikes_the_near_copies_stay_together():
 def test_no_group_is_too_large_and_no_link_is_broken_in_silence(rows):
     texts, images = ([str(row[part]) for row in rows] for part in (0, 1))
     found = groups(texts, images)
-    assert np.bincount(found.ids).max() <= max(4, len(rows) / 5)
+    assert np.bincount(found.ids).max() <= max(4, len(rows) / 5, *Counter(rows).values())
     whole = [len({*zip(v, found.ids, strict=True)}) == len(set(v)) for v in (texts, images)]
     assert all(whole) != bool(found.caveats)

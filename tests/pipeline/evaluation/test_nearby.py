@@ -9,6 +9,7 @@ from memefuse.pipeline.evaluation import nearby
 from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.evaluation.leakage import find_leakage
+from memefuse.pipeline.matching import Kin
 
 COUNT, COPIES = 3000, 300
 
@@ -35,8 +36,8 @@ def test_a_tree_has_small_leaves_that_hold_each_row_once():
 
 
 def test_the_forest_finds_the_groups_that_all_pairs_do(monkeypatch):
-    memes, images = [SimpleNamespace(text=None)] * COUNT, [*map(str, range(COUNT))]
-    exact, quick = both_ways(monkeypatch, lambda: find_groups(memes, images, pictures()).ids)
+    memes, kin = [SimpleNamespace(text=None)] * COUNT, [Kin(None, None, None)] * COUNT
+    exact, quick = both_ways(monkeypatch, lambda: find_groups(memes, kin, pictures()).ids)
     assert len(set(exact)) == COUNT - COPIES - 399
     assert len(set(quick)) == len(set(zip(exact, quick, strict=True))) == len(set(exact))
 
@@ -47,12 +48,14 @@ def test_the_forest_finds_the_leaks_that_all_pairs_do(monkeypatch, has_pictures)
     words[-200:, 1:] = words[COPIES - 200 : COPIES, 1:]
     memes = [SimpleNamespace(text=" ".join(f"w{word}" for word in row)) for row in words]
     rows = np.arange(COUNT)
+    digests = [str(row) if has_pictures else None for row in rows]
     design = Design(
         dataset=SimpleNamespace(memes=memes),
         rows=rows.tolist(),
         y=rows % 2,
         groups=rows,
-        pictures=[str(row) if has_pictures else None for row in rows],
+        pictures=digests,
+        kin=[Kin(each, each, None) for each in digests],
         likeness=pictures() if has_pictures else None,
         ties=np.zeros((0, COUNT), int),
         known=rows[:2400],

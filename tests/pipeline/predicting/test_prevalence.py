@@ -185,7 +185,7 @@ def test_names_stay_text_in_the_card(train):
     tokens = MarkdownIt().enable("table").parse(card.text[: card.text.index("## Limits")])
     inline = [child for token in tokens for child in token.children or ()]
     markup = [(child.type, child.content) for child in inline if child.type != "text"]
-    assert markup == [("code_inline", "few"), ("code_inline", "auto")]  # The card's own words.
+    assert not markup
     shown = "".join(child.content for child in inline)
     assert all(each in shown for each in [name, *classes])
 

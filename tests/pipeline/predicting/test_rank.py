@@ -218,13 +218,8 @@ def test_many_labels_undo_a_ranking_that_is_the_wrong_way_round():
     assert learned("few", inputs, y, 6) < 0.5 and learned("few", inputs, y, 400) > 0.95
 
 
-def test_it_learns_from_validation_memes_only_once_they_are_scored():
+def test_the_ranking_alone_is_refused():
     inputs, y = made_up(30, ranking=1)
-    rows = np.arange(30)
-    head = HEADS["few"]().fit_rows(inputs, y, rows, rows[:20], rows[20:])
-    for model, taught in ((head.before_refit, rows[:20]), (head, rows)):
-        expected = HEADS["few"]().fit(take(inputs, taught), y[taught]).predict_proba(inputs)
-        np.testing.assert_array_equal(model.predict_proba(inputs), expected)
     with pytest.raises(HeadError, match="Add image,text"):
         HEADS["few"]().fit({"rank.score": inputs["rank.score"]}, y)
 
@@ -239,7 +234,7 @@ def test_a_run_keeps_its_policy(cli, data, own):
     stage = json.loads(Path("run/run.json").read_text())["stages"]["rank"]
     assert stage["identity"]["settings"]["rules"] == ["No cats."]
     assert "a policy of its own" in Path("run/README.md").read_text()
-    assert len(Reference.load(Path("run/training.safetensors").read_bytes()).memes) == 48 + 12
+    assert len(Reference.load(Path("run/training.safetensors").read_bytes()).memes) == 48
     Path("rules.txt").unlink()
     shutil.rmtree("cache")
     again = scores(cli("predict", "run", data, "--split", "test").out)

@@ -113,7 +113,7 @@ def test_an_edit_is_trained_and_extracted_again(ablate, features, code):
         return ablate("--heads", f"linear,{NEAR}").json["trained"]
 
     own, every = ["all features, near.py:Near"], trained()
-    assert every == ["all features, linear", *own, "image alone"] and trained() == []
+    assert every == ["all features, linear", *own] and trained() == []
     edit(code / "near.py", ".mean(2)", ".sum(2)")
     assert trained() == own
     edit(code / "colour.py", ".mean(", ".std(")
@@ -311,7 +311,7 @@ def test_a_decode_worker_that_is_no_fork_finds_the_file(features, monkeypatch):
 def test_set_reaches_the_chosen_heads_that_have_the_setting(ablate, data, recipe):
     heads = ablate("--heads", f"linear,{NEAR}", "--set", "width=3", "--set", "c=2").json["heads"]
     assert heads["all features, linear"]["c"] == 2
-    assert heads["all features, near.py:Near"]["width"] == 3 != heads["image alone"]["width"]
+    assert heads["all features, near.py:Near"]["width"] == 3
     assert "--set depth: no such setting in mlp" in ablate("--set", "depth=3").error
     assert "head linear: `c`" in ablate("--head", "linear", "--set", "c=-1").error
     options = pipeline.Options(recipe=recipe)

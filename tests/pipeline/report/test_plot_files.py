@@ -48,7 +48,7 @@ def test_every_plot_is_saved_and_linked_and_none_goes_stale(ablate):
 
 def test_several_datasets_have_their_transfer_matrices_saved(cli, recipe):
     for name in "ab":
-        rows = [[n, f"{['apple', 'pear'][n % 2]} {name}{n}", n % 2] for n in range(60)]
+        rows = [[n, f"{['apple', 'pear'][n % 2]} {name}{n}", n % 2] for n in range(100)]
         write_csv(Path(f"{name}.csv"), [["id", "text", "label"], *rows])
     flags = ["--head", "ngram", "--set", "c=10.0", "--transfer", "--recipe", recipe]
     assert cli("ablate", "a.csv", "b.csv", *flags, "--out", "out").code == 0

@@ -149,8 +149,9 @@ def test_a_run_and_an_ablation_share_a_folder_and_are_listed(train, ablate, cli,
     os.utime("runs/begun/ablation.json", (time.time() + 60,) * 2)
     found = {entry.pop("kind"): entry for entry in cli("runs", "--json").json}
     assert list(found) == ["run", "ablation", "unfinished ablation"]
+    auroc = metrics["cv"]["auroc"]
     assert [*found["run"].values()][:-1] == [
-        *("runs/both", "memes", "label", "knn on text", "auroc", metrics["cv"]["auroc"], "2 folds")
+        *("runs/both", "memes", "label", "knn on text", "auroc", auroc, auroc, "2 folds")
     ]
     assert [found["ablation"][n] for n in ("variant", "score")] == [best["variant"], best["mean"]]
     assert "knn on text" in cli("runs").out and "no folder" in cli("runs", "nowhere").error

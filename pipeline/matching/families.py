@@ -1,0 +1,145 @@
+"""Sorting pictures into families: of copies, and of those that share a template.
+
+The search takes longer than training a head, so the cache remembers its result.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from memefuse.cache import digest_json, write_json
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.matching.index import PatchIndex
+from memefuse.pipeline.matching.pairs import MOST_REFUSED, MOST_UNALIGNED, Pair, find_pairs
+from memefuse.pipeline.matching.sketches import Sketches
+from memefuse.pipeline.matching.wording import same_words
+from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.workers import progress_bar
+
+VERSION = 1  # Raise it when the same pictures would give other families.
+
+
+class Kin(NamedTuple):
+    """What tells a meme's edited copies, and the other memes of its template."""
+
+    copies: str | None  # Its picture's families. None if it has no picture.
+    template: str | None
+    # None for OCR's text, which for a mirrored picture or a screenshot would hide a copy.
+    text: str | None
+
+    def is_copy_of(self, other: "Kin") -> bool:
+        """Whether `memefuse copies` would match the two pictures, or one through another."""
+        if self.copies is None or self.copies != other.copies:
+            return False
+        return not (self.text and other.text) or same_words(self.text, other.text)
+
+
+@dataclass(frozen=True)
+class Families:
+    """The families of some pictures. A picture goes by its digest, and a family by a member's."""
+
+    # A meme with each picture, or None if only the cache may still have its sketch.
+    memes: Mapping[str, Meme | None] = field(default_factory=dict)
+    # Each picture's family, where that is not named after it. Copies share a template too.
+    copies: Mapping[str, str] = field(default_factory=dict)
+    templates: Mapping[str, str] = field(default_factory=dict)
+
+    def kin_of(self, picture: str | None, text: str | None) -> Kin:
+        """The kin of a meme with this picture's digest, and this text that is not OCR's."""
+        if picture is None:
+            return Kin(None, None, text)
+        return Kin(self.copies.get(picture, picture), self.templates.get(picture, picture), text)
+
+    def plus(
+        self, memes: Iterable[tuple[str | None, Meme]], options: Options, folder: Path
+    ) -> "Families":
+        """The families with further memes, each given after its picture's digest.
+
+        These never join two earlier families, so test memes cannot affect the training groups.
+        The cache remembers the files' digests under `folder`.
+        """
+        given = {picture: meme for picture, meme in memes if picture}
+        new, known = sorted(given.keys() - self.memes.keys()), {**self.memes, **given}
+        if not new:
+            return Families(known, self.copies, self.templates)
+        key = digest_json([VERSION, sorted(self.memes), self.copies, self.templates, new])
+        memo = cache_root(options.cache) / "memo" / f"families-{key}.json"
+        with suppress(OSError, ValueError, TypeError):
+            copies, templates = map(dict, json.loads(memo.read_bytes()))
+            return Families(known, copies, templates)
+
+        at_hand = {picture: meme for picture in sorted(known) if (meme := known[picture])}
+        absent = sorted(known.keys() - at_hand.keys())
+        sketches = Sketches([*at_hand.values()], options, folder, absent)
+        found = _Search(self, sketches, [*at_hand, *absent]).run(new)
+        if sketches.is_complete:
+            with suppress(OSError):  # A read-only cache.
+                write_json(memo, found, indent=None)
+        return Families(known, *found)
+
+
+class _Search:
+    """Extends earlier families. `pictures` has the digest for each row of `sketches`."""
+
+    def __init__(self, earlier: Families, sketches: Sketches, pictures: list[str]) -> None:
+        rows = zip(pictures, sketches.numbers.tolist(), strict=True)
+        self._numbers = {picture: number for picture, number in rows if number >= 0}
+        self._pictures = {number: picture for picture, number in self._numbers.items()}
+        self._sketches, self._index = sketches, PatchIndex(sketches.codes, sketches.used)
+        self._copies = _Partition(earlier.copies, earlier.memes.keys())
+        self._templates = _Partition(earlier.templates, earlier.memes.keys())
+
+    def run(self, new: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+        for picture in progress_bar("finding copies", len(new), "picture", iterable=new, delay=3):
+            if picture in self._numbers:
+                self._link(picture)
+        return self._copies.names(), self._templates.names()
+
+    def _link(self, own: str) -> None:
+        refused = unrelated = 0
+
+        def is_open(other: str) -> bool:
+            # A template may have hundreds of captions, and a copy comes before most of them.
+            kind = self._copies if refused < MOST_REFUSED else self._templates
+            return kind.find(other) != kind.find(own)
+
+        for other, pair in self._pairs(own, is_open):
+            if refused < MOST_REFUSED and pair.similarity() is not None:
+                self._copies.join(own, other)
+                self._templates.join(own, other)
+                refused = unrelated = 0
+                continue
+            refused += 1
+            if self._templates.find(other) == self._templates.find(own) or pair.shares_template():
+                self._templates.join(own, other)
+                unrelated = 0
+            elif (unrelated := unrelated + 1) == MOST_UNALIGNED:
+                return
+
+    def _pairs(self, own: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Pair]]:
+        names, number = self._pictures, self._numbers[own]
+        pairs = find_pairs(self._sketches, self._index, number, lambda n: wanted(names[n]))
+        return ((names[other], pair) for other, pair in pairs)
+
+
+class _Partition:
+    """Disjoint sets, of which two that both hold `settled` members are never joined."""
+
+    def __init__(self, names: Mapping[str, str], settled: Collection[str]) -> None:
+        self._parents, self._settled = dict(names), settled
+
+    def find(self, member: str) -> str:
+        while member in self._parents:
+            member = self._parents[member]
+        return member
+
+    def join(self, a: str, b: str) -> None:
+        first, last = sorted(map(self.find, (a, b)), key=lambda n: (n not in self._settled, n))
+        if first != last and last not in self._settled:
+            self._parents[last] = first
+
+    def names(self) -> dict[str, str]:
+        return {member: self.find(member) for member in self._parents}
