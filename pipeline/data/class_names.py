@@ -111,6 +111,10 @@ def _search(
                         f"{file}: is class 0 {names[0]!r}, as in this list? If so, rename it "
                         f"classnames{file.suffix}. If 1 means hateful, put that class second."
                     )
+                if match["sure"] and len(names) < 2:
+                    raise InputError(
+                        f"{file} lists no classes. Put one on each line, class 0 first."
+                    )
                 if len(names) > 1 and (match["sure"] or {*sides} != {None}):
                     yield names, file
             for each in map(class_names_in, declared):

@@ -1,10 +1,12 @@
 """Joining to a manifest what other tables say of its memes: labels, texts, pictures or splits."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from memefuse.pipeline.data.columns import count_known_names
@@ -37,7 +39,10 @@ _FIELDS = {
     "text": ["text"],
     "label": ["label", "votes"],
 }
-_KEY = "key"  # A column with no header, which may hold ids or names.
+_TRUTH = {*LABEL_WORDS, "labelled", "labeled", "annotations", "annotated", "key"}
+_ROW_NUMBER = re.compile("unnamed|index$")
+_NO_COLUMNS = "it needs a column of ids or images, and a header that names the label's."
+_NO_MEMES = "it gives no label to any meme's id or image."
 
 Name = Callable[[Row], str | None]
 Matches = dict[int, list[Row]]  # By the `id()` of a manifest's row, other tables' rows of its meme.
@@ -79,7 +84,7 @@ def _may_give(
         return True
     # Labels for only the unlabelled split may well be a model's, unless their name says otherwise.
     is_plain = role != "label" or all(row.label is None for row in rows)
-    return path.suffix.lower() != ".txt" and (is_plain or bool(LABEL_WORDS & {*words(path.stem)}))
+    return path.suffix.lower() != ".txt" and (is_plain or bool(_TRUTH & {*words(path.stem)}))
 
 
 def _match_all(
@@ -93,7 +98,7 @@ def _match_all(
             table = _read_labels(path, own, rows, files) if is_labels else _read(path, role, files)
             if not (table and (found := _match(table, role, own, rows, files))):
                 if is_labels and role_of(path.stem):
-                    raise InputError("it gives no label to any meme's id or image.")
+                    raise InputError(_NO_MEMES if table else _NO_COLUMNS)
                 continue
             for key, theirs in found.items():
                 matches[key] += theirs
@@ -102,8 +107,9 @@ def _match_all(
                     raise InputError(f"{theirs[-1].place} gives a meme a second {role}.")
         except InputError as error:
             log.warning("the %ss of %s are not taken from %s: %s", role, split, path, error)
-            files.refused.add(path)
+            files.joined.add(path)
             return {}
+        files.joined.add(path)
         files.record(path, table)
         level = logging.INFO if len(found) == len(own) else logging.WARNING
         verb = "labels" if role == "label" else f"gives the {role} of"
@@ -114,27 +120,33 @@ def _match_all(
 def _read(path: Path, role: str, files: TableFiles) -> Table | None:
     """The file's table, if it is one and has a column for the role."""
     with suppress(InputError):
-        if columns_with(table := files.tables(path)[0], role, files.chosen):
-            return table
+        return next((t for t in files.tables(path) if columns_with(t, role, files.chosen)), None)
     return None
 
 
-def _read_labels(path: Path, own: Sequence[Row], rows: Sequence[Row], files: TableFiles) -> Table:
+def _read_labels(
+    path: Path, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
+) -> Table | None:
     """A file of labels. With no header, a name is followed by the columns that the split lacks."""
-    bare = read_headerless(path, read_manifest(path, files.tree.source(path)))
     known = {bare_name(name) for row in own for name in (row.id, row.image) if name}
-    has_header = not bare or bare_name(bare.rows[0][1]["0"]) not in known
-    if has_header and (table := _read(path, "label", files)):
+    table = _read(path, "label", files)
+    if table and not known & {*map(bare_name, table.header)}:  # Else its header is a meme's row.
         return table
+    bare = None
+    with suppress(InputError):
+        bare = read_headerless(path, read_manifest(path, files.tree.source(path)))
+    if not bare:
+        return None
     first, has = rows[0].origin.table, {*map(fold, own[0].origin.table.header)}
     lacking = [name for name in first.header if fold(name) not in has]
     label = files.chosen.get("label") or first.roles.get("label", "label")
-    header = [_KEY, *lacking]
-    if not (bare and len(bare.header) == len(header) and fold(label) in map(fold, lacking)):
-        header = [_KEY, label]
-    is_titled = has_header and bare and count_known_names(bare.rows[0][1].values(), {})
-    if not bare or len(bare.header) != len(header) or (is_titled and "label" in files.chosen):
-        raise InputError("it needs a column of ids or images, and a header that names the label's.")
+    header = ["key", *lacking]
+    if not (len(bare.header) == len(header) and fold(label) in map(fold, lacking)):
+        header = ["key", label]
+    top = bare.rows[0][1]
+    is_titled = bare_name(top["0"]) not in known and count_known_names(top.values(), {})
+    if len(bare.header) != len(header) or (is_titled and "label" in files.chosen):
+        return None
     named = [(n, dict(zip(header, row.values(), strict=True))) for n, row in bare.rows]
     return replace(bare, header=header, rows=named)
 
@@ -142,62 +154,61 @@ def _read_labels(path: Path, own: Sequence[Row], rows: Sequence[Row], files: Tab
 def _match(
     table: Table, role: str, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
 ) -> Matches:
-    """Each meme's rows in a table: by the picture's name, or else by what fits best."""
+    """Each meme's rows in a table: by the picture's name, or else by the key that fits best."""
     chosen = {r: name for r, name in files.chosen.items() if columns_with(table, r, files.chosen)}
-    pictures, ids = (columns_with(table, r, chosen) for r in ("image", "id"))
-    if not pictures:  # Its key is then read in their place.
-        keys = ids or [n for n in table.header if n not in columns_with(table, role, chosen)]
-        if not (keys and (ids or is_label_file(table.path))):
-            return {}
-        table = replace(table, roles={**table.roles, "image": keys[0]})
-    split = own[0].split
-    theirs = [
-        row for row in read_rows(table, split, chosen) if role == "split" or row.split == split
-    ]
+    pictures, ids, given = (columns_with(table, r, chosen)[:1] for r in ("image", "id", role))
+    keys = [*pictures, *ids]
+    if is_label_file(table.path):
+        keys += [n for n in table.header if n not in given and not _ROW_NUMBER.match(fold(n))]
+    if not keys:
+        return {}
+    split, table = own[0].split, replace(table, roles={**table.roles, "image": keys[0]})
+    theirs = [r for r in read_rows(table, split, chosen) if role == "split" or r.split == split]
     theirs = [row for row in theirs if any(getattr(row, name) for name in _FIELDS[role])]
     if role == "split" and not all(role_of(row.split) for row in theirs):
         return {}
-    ways: list[tuple[Name, Name]] = [(_image, _image), (_id, _id), (_id, _image), (_image, _id)]
-    if pictures and any(row.image for row in own):  # Each table's ids may just count its rows.
-        is_repeated = len({row.image for row in own}) < len(own)
-        ways = [(_both, _both)] if is_repeated and ids and own[0].id else ways[:1]
-    tries = [(_pair(own, mine, theirs, their), mine) for mine, their in ways]
-    found, mine = max(tries, key=lambda each: len(each[0]))
+    image: Name = attrgetter("image")
+    ways = [(mine, _cell(key)) for key in keys for mine in (image, attrgetter("id"))]
+    if pictures and any(map(image, own)):  # Each table's ids may just count its rows.
+        is_repeated = len({*map(image, own)}) < len(own)
+        ways = [(_both, _both) if is_repeated and ids and own[0].id else (image, image)]
+    tries = [(_pair(own, theirs, *way), way) for way in ways]
+    found, way = max(tries, key=lambda each: len(each[0]))
     texts = [(row.text, found[id(row)][0].text) for row in own if id(row) in found]
     if (same := {bare_text(a) == bare_text(b) for a, b in texts if a and b}) and True not in same:
         return {}  # It has other memes under the same names.
     if not (split_of_file(table.path, files.tree.root) or columns_with(table, "split", chosen)):
-        taken = {mine(row) for row in own if id(row) in found}
-        if twin := next((row for row in rows if row.split != split and mine(row) in taken), None):
-            raise InputError(f"{twin.split} has a {mine(twin)} too. Give the table a split column.")
+        taken = {id(each[0]) for each in found.values()}
+        rivals = _pair([row for row in rows if row.split != split], theirs, *way).values()
+        if twin := next((each[0] for each in rivals if id(each[0]) in taken), None):
+            raise InputError(f"{twin.place} fits another split's meme too. Add a split column.")
     return found
 
 
-def _image(row: Row) -> str | None:
-    return row.image
-
-
-def _id(row: Row) -> str | None:
-    return row.id
+def _cell(column: str) -> Name:
+    return lambda row: row.origin.label(column)
 
 
 def _both(row: Row) -> str:
     return f"{bare_name(row.image or '')} {row.id}"
 
 
-def _pair(own: Sequence[Row], mine: Name, theirs: Sequence[Row], their: Name) -> Matches:
-    """Match names exactly, or else loosely: 7 is 07.jpg, unless those are two different memes."""
-    exact, loose = defaultdict(list), defaultdict(list)
+def _pair(own: Sequence[Row], theirs: Sequence[Row], mine: Name, their: Name) -> Matches:
+    """Match names exactly, or else loosely: 7 is img/07.jpg, unless that fits two memes."""
+    exact, loose = defaultdict(list), defaultdict(set)
     for row in theirs:
         if name := their(row):
             exact[name].append(row)
-            loose[bare_name(name)].append(row)
+            loose[bare_name(name)].add(name)
     names = {id(row): name for row in own if (name := mine(row))}
     uses = Counter(map(bare_name, set(names.values())))
     found = {}
     for key, name in names.items():
-        near = loose[bare_name(name)] if uses[bare_name(name)] == 1 else []
-        found[key] = exact[name] or (near if len({*map(their, near)}) == 1 else [])
+        bare = bare_name(name)
+        near = [*loose[bare]] if uses[bare] == 1 else []
+        # train/1.jpg is not test/1.jpg.
+        near = [n for n in near if len({Path(x).parent.name.lower() for x in (n, name)} - {""}) < 2]
+        found[key] = exact[name] or (exact[near[0]] if len(near) == 1 else [])
     return {key: each for key, each in found.items() if each}
 
 

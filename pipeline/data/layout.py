@@ -170,6 +170,11 @@ def _only_names_pictures(path: Path, files: TableFiles) -> bool:
     return not (is_chosen or has_column(header, "text") or has_column(header, "label"))
 
 
+def _has_texts(path: Path, files: TableFiles) -> bool:
+    tables = files.tables(path) if _holds_memes(path, files) else []
+    return any(columns_with(table, "text", files.chosen) for table in tables)
+
+
 def _has_unambiguous_suffix(path: Path) -> bool:
     return path.suffix.lower() not in AMBIGUOUS_SUFFIXES
 
@@ -216,6 +221,7 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
         _is_named_for_split,
         lambda path: _may_hold_memes(path, files),
         _has_unambiguous_suffix,
+        lambda path: not _labels_a_split(path) or _has_texts(path, files),
         lambda path: not _only_names_pictures(path, files),
     ]
     for sign in signs:
@@ -225,6 +231,8 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
         if fullest := _fullest_to_join(paths, files):
             paths = [fullest]
         elif not _are_copies(paths, files):
+            for path in paths:
+                files.tables(path)  # One that cannot be read may be the cause.
             raise InputError(
                 f"{files.tree.root}: cannot tell which manifest to read, of "
                 f"{listing(map(files.name, paths))}. Give one file as DATA, or "

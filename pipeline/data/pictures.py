@@ -53,7 +53,7 @@ def bare_name(name: str) -> str:
     last = normalise_text(name).replace("\\", "/").rpartition("/")[2].casefold()
     stem = last.rpartition(".")[0] if has_picture_suffix(last) else last
     number = re.fullmatch(r"0*(\d+)(\.0)?", stem)
-    return number[1] if number else stem
+    return number[1] if number else " ".join(stem.split())
 
 
 def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:

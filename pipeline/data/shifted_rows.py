@@ -2,52 +2,63 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from statistics import mode
 
-from memefuse.pipeline.data.labels import fold_label, meaning
+from memefuse.pipeline.data.labels import NO_VALUE, fold_label, meaning
 from memefuse.pipeline.data.table import Table, as_text, is_given
 
 
 def find_shifted(table: Table, label: str) -> list[int]:
-    """The lines of the rows that end before or after most rows, and fit once moved by as much.
+    """The lines of the rows whose cells fit their neighbours' columns, and not their own.
 
-    The end alone proves nothing, since the last columns may be optional.
+    A row that ends early proves nothing by that alone, since the last columns may be optional.
     """
-    header, at = table.header, table.header.index(label)
-    ends = [_end(header, row) for _, row in table.rows]
-    if len(counts := Counter(ends)) < 2:
-        return []
-    usual = counts.most_common(1)[0][0]
-    texts = [
-        [as_text(cell) if is_given(cell) else "" for cell in map(row.get, header)]
-        for _, row in table.rows
-    ]
-    every = [Counter(filter(None, cells)) for cells in zip(*texts, strict=True)]
-    whole = (cells for cells, end in zip(texts, ends, strict=True) if end == usual)
-    sound = [Counter(filter(None, cells)) for cells in zip(*whole, strict=True)]
-    is_numeric = [all(map(_is_number, values)) for values in sound]
-    are_known = {meaning(fold_label(value)) for value in sound[at]} == {0, 1}
+    header, at, rows = table.header, table.header.index(label), [row for _, row in table.rows]
+    ends = [_end(header, row) for row in rows]
+    usual = mode(ends or [0])
 
-    def count(cells: Sequence[str], index: int, column: int) -> int:
-        """How many sound rows have that cell's value in a column."""
-        is_inside = 0 <= index < len(header) and 0 <= column < len(header)
-        return sound[column][cells[index]] if is_inside else 0
+    @cache
+    def cells(column: int) -> list[str]:
+        given = (row.get(header[column]) if 0 <= column < len(header) else None for row in rows)
+        return [x if type(x) is str else as_text(x) if is_given(x) else "" for x in given]
+
+    @cache
+    def every(column: int) -> Counter[str]:
+        return Counter(filter(None, cells(column)))
+
+    @cache
+    def sound(column: int) -> Counter[str]:
+        """The column's values in the rows that end where most do."""
+        return Counter(x for x, end in zip(cells(column), ends, strict=True) if x and end == usual)
+
+    is_numeric = cache(lambda column: all(map(_is_number, sound(column))))
 
     def is_foreign(cell: str, column: int) -> bool:
-        if not cell or cell in sound[column] or (is_numeric[column] and _is_number(cell)):
+        if not cell or cell in sound(column) or (_is_number(cell) and is_numeric(column)):
             return False
         return column != at or meaning(fold_label(cell)) is None
 
-    def is_shifted(cells: Sequence[str], by: int) -> bool:
-        if not count(cells, at - by, at):  # The lost cell may be the label itself.
-            return are_known and is_foreign(cells[at], at) and count(cells, at, at + by) > 1
-        return any(
-            count(cells, i, i + by) > 1 or (every[i][cell] == 1 and count(cells, i - by, i) > 1)
-            for i, cell in enumerate(cells[: at + 1])
-            if is_foreign(cell, i)
+    def fits_moved(row: int, by: int) -> bool:
+        return cells(at - by)[row] in sound(at) and any(
+            sound(i + by)[cell] > 1 or (every(i)[cell] == 1 and sound(i)[cells(i - by)[row]] > 1)
+            for i in range(at + 1)
+            if is_foreign(cell := cells(i)[row], i)
         )
 
-    rows = zip(table.rows, texts, ends, strict=True)
-    return [n for (n, _), cells, end in rows if end != usual and is_shifted(cells, usual - end)]
+    def has_anothers_value(row: int, cell: str) -> bool:
+        """Whether its label is a usual value of a column in which the row has none such."""
+        others = ((every(i), cells(i)[row]) for i in range(len(header)))
+        return any(counts[cell] > every(at)[cell] >= counts[own] for counts, own in others)
+
+    shifted = {n for n, end in enumerate(ends) if end != usual and fits_moved(n, usual - end)}
+    labels = {cell for row in rows if isinstance(cell := row.get(label), str)}
+    sides = {cell: meaning(fold_label(cell)) for cell in labels}
+    if {0, 1, None} == {*sides.values()}:
+        odd = {x for x in sides if sides[x] is None and not _is_number(x)}
+        odd = {x for x in odd if x and fold_label(x) not in NO_VALUE}
+        shifted |= {n for n, x in enumerate(cells(at)) if x in odd and has_anothers_value(n, x)}
+    return [table.rows[n][0] for n in sorted(shifted)]
 
 
 def _end(header: Sequence[str], row: dict[str, object]) -> int:

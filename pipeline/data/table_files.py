@@ -30,7 +30,7 @@ class TableFiles:
         self.has_classes = has_classes  # Whether its labels are read as classes.
         self.images = images  # The pictures' folder, if the user named it.
         self.digests: dict[str, str] = {}  # By each used file's path within the dataset.
-        self.refused: set[Path] = set()  # Tables that a warning has said cannot be joined.
+        self.joined: set[Path] = set()  # Files that were joined, or that a warning says were not.
         self._tables: dict[Path, list[Table]] = {}
         self.stems = cache(partial(_list_stems, tree, images))
 

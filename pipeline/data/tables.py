@@ -186,6 +186,12 @@ def _tabulate(
     start = find_header(top, chosen) if header is None else header
     names = [name.strip() for name in rows[start][1]]
     width = max(index for index, name in enumerate(names) if name) + 1
+    # An unnamed last column that every row fills, such as pandas' index, shows no shift.
+    end = (
+        len(names)
+        if all("".join(cells[width:]).strip() for _, cells in rows[start + 1 :])
+        else width
+    )
     unit = "line" if sheet is None else "row"
     table = Table(path, [name for name in names if name], [], sheet, unit, rows[start][0])
     for line, cells in rows[start + 1 :]:
@@ -193,7 +199,7 @@ def _tabulate(
         if may_repeat and [cell.strip("\ufeff \t") for cell in cells] == names:
             continue  # Files that were joined end to end repeat their header.
         # Cells past the header are notes in a workbook, but shifted cells in a text file.
-        if len(cells) < width or (sheet is None and "".join(cells[width:]).strip()):
+        if len(cells) < width or (sheet is None and "".join(cells[end:]).strip()):
             raise InputError(
                 f"{table.place(line)}: {len(cells)} cells under a header of {width}. "
                 "Give each row every cell, and quote text that holds a separator or a line break."

@@ -147,7 +147,7 @@ def _meme_identity(row: Row, id_: str | None) -> object:
         picture = digest_bytes(read_source(row.picture)) if row.picture else row.image
     except ImageError:
         picture = str(row.picture)
-    return row.split, id_ if picture or row.text else row.id, picture, row.text
+    return row.split, id_ if picture or row.text else row.id, picture, *(row.text or "").split()
 
 
 def majority(votes: Iterable[int]) -> int | None:

@@ -47,7 +47,9 @@ def read(path: Path, files: TableFiles) -> list[Row]:
                 raise
             continue
         files.record(manifest, tables[0])
-        for table, split in _choose_tables(tables, files.chosen, root):
+        parts, has_more = _choose_tables(tables, files.chosen, root)
+        others += [manifest] * has_more
+        for table, split in parts:
             rows += read_rows(keep_downloaded(table), split, _choose_columns(table, others, files))
     if not rows:
         raise InputError(f"{path} holds no memes. It needs a row for each.")
@@ -56,26 +58,27 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     rows = join_tables(rows, others, files)
     if path == root or files.images:
         _warn_of_gaps(rows, files)
-    unread = [p for p in others if p.suffix != ".txt" and not LIST_OF_NAMES.fullmatch(p.name)]
-    names = [files.name(p) for p in unread if p not in files.refused and path == root]
-    if names := [name for name in names if name not in files.digests]:
+    unread = [path for path in others if path not in files.joined]
+    for table in {r.origin.table.path: r.origin.table for r in rows if unread}.values():
+        if table.path in unread:
+            log.warning("%s has several sheets, and only %r is read", table.path, table.sheet)
+    names = [files.name(p) for p in unread if p.suffix != ".txt" and p not in manifests]
+    if path == root and (names := [name for name in names if not LIST_OF_NAMES.fullmatch(name)]):
         log.warning("not read as manifests: %s", listing(names))
     return rows
 
 
 def _choose_tables(
     tables: list[Table], chosen: Mapping[str, str], root: Path
-) -> list[tuple[Table, str]]:
-    """The tables of one file that hold memes, each with the split that its name gives it."""
+) -> tuple[list[tuple[Table, str]], bool]:
+    """A file's tables of memes, each with the split that its name gives; and if it has others."""
     usable = [table for table in tables if count_known_names(table.header, chosen)] or tables
     if named := [t for t in usable if t.unit == "item" and role_of(t.sheet or "")]:
-        return [(table, split_name(table.sheet or "")) for table in named]
+        return [(table, split_name(table.sheet or "")) for table in named], False
     if len(usable) > 1 and all(role_of(table.sheet or "") for table in usable):
-        return [(table, split_name(table.sheet or "")) for table in usable]
+        return [(table, split_name(table.sheet or "")) for table in usable], False
     first = max(usable, key=lambda table: count_known_names(table.header, chosen))
-    if len(usable) > 1:
-        log.warning("%s has several sheets, and only %r is read", first.path, first.sheet)
-    return [(first, split_of_file(first.path, root) or "train")]
+    return [(first, split_of_file(first.path, root) or "train")], len(usable) > 1
 
 
 def _lacks_chosen_labels(path: Path, files: TableFiles) -> bool:

@@ -92,6 +92,8 @@ def test_a_list_of_names_beside_samples(tmp_path):
         assert content(data) == MEMES
     transcribe(read_dataset(loose), loose / "texts.csv")
     assert content(loose) == MEMES
+    with pytest.raises(InputError, match="lists no classes"):
+        read_dataset(pack_loose(tmp_path / "c", samples() | {"classnames.txt": ""}))
     with pytest.raises(InputError, match="class 2 has no name"):
         read_dataset(pack_loose(tmp_path / "c", names | samples() | {"0.cls": 2}))
 

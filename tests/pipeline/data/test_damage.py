@@ -116,6 +116,7 @@ HEADER = ["id", "text", "humour", "offensive", "motive", "notes"]
 SHIFTS = {
     "its text is lost": lambda row: [row[0], *row[2:], ""],
     "its label is lost": lambda row: [*row[:3], *row[4:], ""],
+    "a column was added later": lambda row: [row[0], *row[2:-1], "", "seen"],
     "two cells are lost": lambda row: [row[0], *row[3:], "", ""],
     "its text is in two": lambda row: [row[0], "well", f"so {row[0]}", *row[2:-1]],
 }

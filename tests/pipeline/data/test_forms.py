@@ -97,6 +97,7 @@ TABLES = {
 SHEETS = {
     "titles": [["Our memes"], ["checked in May", ""], [], HEADER, *ROWS],
     "trailing columns": [[*row, "", ""] for row in (HEADER, *ROWS)],
+    "an unnamed last column": [[*HEADER, ""], *([*row, n] for n, row in enumerate(ROWS))],
     "pandas' index": [["", *HEADER], *([n, *row] for n, row in enumerate(ROWS))],
 }
 

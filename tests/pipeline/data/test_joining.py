@@ -99,7 +99,20 @@ def test_a_name_that_two_splits_use_is_not_joined(tmp_path, caplog):
         save(tmp_path / f"{split}.csv", [["id", "text"], [1, split]])
     save(tmp_path / "labels.csv", [["id", "label"], [1, 1]])
     assert [label for _, _, label in content(tmp_path)] == [None, None]
-    assert "test has a 1 too" in caplog.text
+    assert "labels.csv, line 2 fits another split's meme too" in caplog.text
+
+
+def test_folders_tell_like_named_pictures_apart(tmp_path):
+    for split in ("train", "test"):
+        save(tmp_path / f"{split}.csv", [["image", "text"], [f"{split}/1.png", split]])
+    save(tmp_path / "labels.csv", [["image", "label"], ["data/train/1.png", 1]])
+    assert [label for _, _, label in content(tmp_path)] == [1, None]
+
+
+def test_a_file_of_labels_may_have_its_key_under_any_header(tmp_path):
+    save(tmp_path / "test.csv", [["id", "text"], [0, "a"], [1, "b"]])
+    save(tmp_path / "test_labels.csv", [["Unnamed: 0", "ref", "label"], [0, 1, 1], [1, 0, 0]])
+    assert [label for _, _, label in content(tmp_path)] == [0, 1]
 
 
 def test_other_memes_are_not_joined(folder):
@@ -110,3 +123,19 @@ def test_other_memes_are_not_joined(folder):
     save(folder / "b.csv", [["image", "text", "verdict"], [NAMES[0], "another meme", 1]])
     with pytest.raises(InputError, match="no labels in a column 'verdict'"):
         read_dataset(folder / "a.csv", label_column="verdict")
+
+
+def test_a_workbooks_sheets_are_joined(folder, caplog):
+    assert content(write_xlsx(folder / "m.xlsx", Words=WORDS, Verdicts=LABELS)) == MEMES
+    assert "several sheets" not in caplog.text
+    assert content(write_xlsx(folder / "m.xlsx", New=WORDS, Old=WORDS))
+    assert "several sheets, and only 'New' is read" in caplog.text
+
+
+def test_a_list_of_classes_does_not_stand_in_the_way(folder, caplog):
+    save(folder / "train.csv", [LABELS[0], *LABELS[3:]])
+    save(folder / "test.csv", [WORDS[0], *WORDS[3:]])
+    save(folder / "test_annotations.csv", LABELS[:3])
+    pack_loose(folder, {"labels.txt": "not hateful\nhateful"})
+    assert [label for _, _, label in content(folder)] == [1, 0, 0, 1]
+    assert "WARNING" not in caplog.text
