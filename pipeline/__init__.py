@@ -9,6 +9,7 @@ from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
+from memefuse.pipeline.extracting import extract
 from memefuse.pipeline.fitting import (
     fit_captioner,
     fit_hate_text,
@@ -28,7 +29,7 @@ from memefuse.pipeline.predicting import (
     rank,
 )
 from memefuse.pipeline.runs.listing import list_runs
-from memefuse.pipeline.stages import StageResult, export, extract, transcribe
+from memefuse.pipeline.stages import StageResult, export, transcribe
 from memefuse.pipeline.training import Run, train
 
 __all__ = [

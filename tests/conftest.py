@@ -73,14 +73,11 @@ def filled_cache(cache, request):
 
 @pytest.fixture(scope="session")
 def common_rows(tmp_path_factory, whole_recipe):
-    from memefuse.pipeline.matching.sketches import Sketches
-
     folder = tmp_path_factory.mktemp("common")
     dataset = read_dataset(make_dataset(folder / "memes"))
     options = Options(cache=folder / "cache", recipe=whole_recipe)
     extract(dataset, options=options)
     extract(dataset, ["bert", "resnet50"], options=options)
-    Sketches(dataset.memes, options)
     return folder / "cache"
 
 

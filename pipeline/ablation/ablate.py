@@ -45,8 +45,8 @@ def ablate(
 
     A variant is a set of features, a fusion and a head. With `features`, `fusions`, `heads` or
     `leave_one_out`, the variants are every combination of those. Otherwise they are the recipe's.
-    The majority class and each single modality are always added. Each variant is compared with the
-    baseline by a paired bootstrap interval.
+    The majority class is always added, and so is each single modality, with the baseline's head.
+    Each variant is compared with the baseline by a paired bootstrap interval.
 
     Variants are ranked on the validation split, or by cross-validation, and never on the test
     split. One that cannot run is listed with the reason. Finished variants are kept in the folder,
@@ -71,8 +71,9 @@ def ablate(
         seeds: How many models to train and average for each variant. By default 5, or 1 for a head
             that fine-tunes.
         folds: Score by cross-validation in this many grouped folds, instead of on the test split.
-        test_on: Another `Dataset` to score on. Its test split is used, or all of it if it has none.
-            This cannot be combined with `folds` or with several datasets.
+        test_on: Another `Dataset` to score on. Its test split is used, or all of it if it has none,
+            without the memes that resemble training ones. This cannot be combined with `folds` or
+            with several datasets.
         transfer: With several datasets, also test each one's models on the others.
         val: The name of the validation split. By default it is recognised by its name.
         test: The name of the test split, or with `test_on` that of the other dataset's.

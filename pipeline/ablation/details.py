@@ -52,7 +52,7 @@ def find_details(study: Study, cached: CachedFeatures, show_memes: bool) -> dict
                     scores[n].shown(m, rows) for n in shown[:2] for m in ("auroc", "accuracy")
                 ],
             }
-            for kind, value, rows in find_slices(design, study.leakage, show_memes)
+            for kind, value, rows in find_slices(design, show_memes)
         ],
         "importance": {
             trial.name: _importance(scores[trial.name], trial, study.metric)

@@ -139,7 +139,7 @@ def _record(
         },
         "leakage": {
             kind: sum(record["leakage"][kind] for record in records.values())
-            for kind in first.study.leakage.counts()
+            for kind in first.study.design.leakage.counts()
         },
         "notes": [*suite.single_dataset_gains(), *gathered("notes")],
         "warnings": gathered("warnings"),

@@ -21,7 +21,6 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
-from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.evaluation.outcome import majority_baseline
 from memefuse.pipeline.evaluation.pooling import without_shared
 from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
@@ -195,8 +194,7 @@ def ablate_one(
     if cached.texts:
         notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
     scored_on = test_on.name if test_on else design.scored_on
-    leakage = find_leakage(design)
-    study = Study(design, trials, leakage, metric, baseline, modalities, scored_on)
+    study = Study(design, trials, metric, baseline, modalities, scored_on)
     record = {
         **_record(study, cached, study.best.train_flags(request.train_flags)),
         "notes": notes + warnings,
@@ -321,7 +319,7 @@ def _record(study: Study, cached: CachedFeatures, train_flags: list[str]) -> dic
             "without_duplicates": row["without_duplicates"],
             "flags": train_flags,
         },
-        "leakage": study.leakage.counts(),
+        "leakage": study.design.leakage.counts(),
         "trained": [trial.name for trial in study.trials if trial.is_new],
         "failures": [{"id": memes[row].id, "reason": why} for row, why in cached.failures.items()],
         "stages": {name: cached.stages[name].record() for name in cached.results},

@@ -11,7 +11,6 @@ from memefuse.classifiers.statistics import METRICS, Estimate
 from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.ablation.variants import MAJORITY
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.leakage import Leakage
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores
 from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
@@ -26,7 +25,6 @@ class Study:
 
     design: Design
     trials: list[Trial]
-    leakage: Leakage
     metric: str
     baseline: str
     modalities: list[str]  # The names of the unimodal variants.
@@ -38,7 +36,7 @@ class Study:
 
     @property
     def has_duplicates(self) -> bool:
-        return len(self.leakage.clean) < len(self.design.scored)
+        return len(self.design.leakage.clean) < len(self.design.scored)
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -48,7 +46,7 @@ class Study:
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `results.csv`, in rank order. Variants that did not run come last."""
         scores, gaps = compare_scores(self.metric, self.scores, self.baseline)
-        clean, left = scores, self.leakage.clean
+        clean, left = scores, self.design.leakage.clean
         if not self.scores[self.baseline].is_sound(self.metric, left):
             clean = {}
         elif self.has_duplicates:

@@ -64,7 +64,7 @@ def run_transfer(
             counts = {"scored": len(rows), "shared": len(scored[target]) - len(rows)}
             for name, figures in _score(suite.first.metric, fresh, design, target):
                 cells[name, source, target] = figures | counts
-        clean = len(suite.studies[source].leakage.clean)
+        clean = len(own.leakage.clean)
         counts = {"scored": clean, "shared": len(own.scored) - clean}
         for trial in trials:
             row = suite.rows_of(trial.name)[source]

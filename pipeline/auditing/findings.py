@@ -27,7 +27,7 @@ def summarise_sentences(printed: Mapping[str, Any]) -> str:
 def summarise_errors(errors: Mapping[str, Any]) -> str:
     """Summarise which groups have significantly higher error rates."""
     if not errors["used"]:
-        return "The run learned from all these memes, so there is no error rate. Give others."
+        return "The run learned from all the memes that can be scored, so there is no error rate."
     others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
     verbs = {
         "false_positive": "harmless memes are flagged",

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.auditing.learned import LearnedMemes
+import numpy as np
+
+from memefuse.pipeline.auditing.learned import find_learned, has_training_text
 from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.data import Dataset, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file
@@ -81,9 +83,8 @@ def choose_memes(audited: AuditedRun, dataset: Dataset, splits: Sequence[str]) -
 def score_labelled(audited: AuditedRun, dataset: Dataset, options: Options) -> ScoredMemes:
     """Score the labelled memes, leaving out those that the run learned from."""
     labelled = dataset.with_memes(meme for meme in dataset.memes if meme.label is not None)
-    learned = LearnedMemes(audited, labelled, options)
-    # They are left out here and again below, since OCR's text may show more of them.
-    rows = [row for row, meme in enumerate(labelled.memes) if not learned.holds(row, meme)]
+    learned, all_kin = find_learned(audited, labelled, options)
+    rows = np.flatnonzero(~learned).tolist()
     used, kin, flagged, failures = [], [], [], []
     predictions = audited.model.predict_many(labelled.memes[row] for row in rows)
     bar = progress_bar(dataset.name, len(rows), "meme", iterable=predictions)
@@ -91,13 +92,13 @@ def score_labelled(audited: AuditedRun, dataset: Dataset, options: Options) -> S
         meme = replace(labelled.memes[row], text=prediction.text)
         if prediction.error is not None:
             failures.append({"id": meme.id, "reason": prediction.error})
-        elif not learned.holds(row, meme):
+        else:
             used.append(meme)
-            kin.append(learned.kin[row])
+            kin.append(all_kin[row])
             flagged.append(audited.flags(prediction.label))
     if failures:
         first = "The first, {id}: {reason}.".format_map(failures[0])
-        if len(failures) == len(rows):
+        if len(failures) == len(labelled.memes):
             raise InputError(f"{dataset.path}: no meme could be scored. {first}")
         log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
     facts = {
@@ -106,8 +107,8 @@ def score_labelled(audited: AuditedRun, dataset: Dataset, options: Options) -> S
         "used": len(used),
         "unlabelled": len(dataset.memes) - len(labelled.memes),
         "failures": failures,
-        "learned_left_out": len(labelled.memes) - len(failures) - len(used),
-        "learned_text_used": sum(map(learned.holds_text, used)),
+        "learned_left_out": int(learned.sum()),
+        "learned_text_used": int(has_training_text(audited, used).sum()),
     }
     _warn_of_learned(audited, facts)
     hateful = [audited.flags(meme.label) for meme in used]

@@ -14,7 +14,8 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.stages import extract
+from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.stages import fill_cache
 from memefuse.pipeline.stages.infer import Inference
 from memefuse.pipeline.stages.prepare import PER_TASK
 from memefuse.pipeline.workers import WORKERS, map_ahead
@@ -74,10 +75,11 @@ def _pipeline_rate(device: str, siglip: Path, scratch: Path, dataset: Dataset) -
     recipe = siglip.with_name("recipe.toml")
     recipe.write_text(f'stages.image = {{extractor = "siglip-image", model = "./{siglip.name}"}}')
     options = Options(cache=scratch / "cache", recipe=recipe, device=device)
+    stages = read_recipe(recipe)
     # A warm-up: a cache hashes a model's files on first use, which must not be timed.
-    extract(write_dataset(scratch / "first", 1), ["image"], options=options)
+    fill_cache(write_dataset(scratch / "first", 1), stages, ["image"], options)
     start = time.perf_counter()
-    result = extract(dataset, ["image"], options=options)["image"]
+    result = fill_cache(dataset, stages, ["image"], options).results["image"]
     seconds = time.perf_counter() - start
     if result.failures:
         raise RuntimeError(f"{result.failed} pictures failed: {result.failures[0][1]}")

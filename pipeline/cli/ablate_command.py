@@ -70,7 +70,8 @@ from memefuse.pipeline.report.tables import score_table, transfer_table
 @click.option(
     "--test-on",
     metavar="DATA",
-    help="Score on another dataset's test split, or on all of that dataset if it has none.",
+    help="Score on another dataset's test split, or on all of that dataset if it has none. "
+    "Memes that resemble training ones are left out.",
 )
 @click.option(
     "--transfer",

@@ -32,7 +32,6 @@ from memefuse.pipeline.cli.output import (
     print_table,
     say,
 )
-from memefuse.pipeline.evaluation.grouping_inputs import prepare_grouping
 from memefuse.pipeline.stages.work import STEPS
 
 
@@ -105,8 +104,6 @@ def features(as_json: bool, **arguments: Any) -> None:
     is used.
     """
     results = pipeline.extract(**arguments)
-    if not arguments["shard"]:
-        prepare_grouping(arguments["dataset"], arguments["options"])
     seconds = {name: result.seconds for name, result in results.items() if result.seconds}
     counts = {
         name: {"computed": result.computed, "cached": result.cached, "failed": result.failed}

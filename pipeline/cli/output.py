@@ -163,7 +163,11 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
             source += f", for {percent(prevalence)} hateful. The tables are not adjusted to that."
         say(f"Threshold: {format_threshold(metrics['threshold'])}, {source}")
     titled = [(f"AUROC on {part['split']}", part) for part in as_shown(last)]
-    titled += [("Cross-validated AUROC", as_shown(part)[0]) for part in cv]
+    titled += [
+        (f"Cross-validated AUROC{ending}", shown)
+        for part in cv
+        for ending, shown in zip(("", " without duplicates"), as_shown(part), strict=False)
+    ]
     for title, part in titled:
         if part["auroc"] is None:
             say(f"{title}: too few memes to say")

@@ -1,5 +1,6 @@
 """The experimental design: the training, validation and scored rows that all variants share."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
 from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
+from memefuse.pipeline.evaluation.leakage import Leakage, find_leakage
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
     Splits,
@@ -28,6 +30,8 @@ from memefuse.pipeline.matching import Kin
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
+
+log = logging.getLogger(__name__)
 
 UNLABELLED = -1
 # The folds do not depend on --seed, so that runs with different seeds are comparable.
@@ -69,20 +73,46 @@ class Design:
 
     def on_split(self, role: str) -> Self:
         """The design with one round, which predicts the split that has this role."""
-        train, val, target = (
-            np.flatnonzero([meme.split == self.splits[each] for meme in self.memes])
-            for each in ("train", "val", role)
+        target = np.flatnonzero([meme.split == self.splits[role] for meme in self.memes])
+        rounds = (Round(*self._train_and_val, target),)
+        return replace(self, rounds=rounds, scored_splits=(self.splits[role],))
+
+    @cached_property
+    def _train_and_val(self) -> tuple[Integers, Integers]:
+        """The rows of those splits. A duplicate of a training meme is no use for validation."""
+        train, val = (
+            np.flatnonzero(
+                [m.split == self.splits[role] and m.label is not None for m in self.memes]
+            )
+            for role in ("train", "val")
         )
-        train, val = (part[self.y[part] != UNLABELLED] for part in (train, val))
         if not len(val):
             raise InputError(
                 f"{self.dataset.path}: no meme of the split {self.splits['val']} is both labelled "
                 "and usable. Mend it, or choose another with --val."
             )
         require_classes(self.dataset, self.y[train].tolist())
-        return replace(
-            self, rounds=(Round(train, val, target),), scored_splits=(self.splits[role],)
+        clean = val[self._find_leakage([(train, val)]).clean]
+        if len({*self.y[clean]}) >= min(2, len({*self.y[val]})):
+            return train, clean
+        log.warning(
+            "too few memes of %s are unlike the training memes, so some of those validate instead",
+            self.splits["val"],
         )
+        kept, held = hold_out(self.y[train], self.groups[train], FOLD_SEED)
+        return train[kept], train[held]
+
+    def _find_leakage(self, rounds: Sequence[tuple[Integers, Integers]]) -> Leakage:
+        return find_leakage(self.memes, self.pictures, self.kin, self.likeness, rounds)
+
+    @cached_property
+    def leakage(self) -> Leakage:
+        """Which scored memes duplicate other ones that their model trained or validated on."""
+        rounds = []
+        for each in self.rounds:
+            scored = each.target[self.y[each.target] != UNLABELLED]
+            rounds.append((np.setdiff1d(np.concatenate([each.train, each.val]), scored), scored))
+        return self._find_leakage(rounds)
 
     def in_folds(self, count: int) -> Self:
         """The design with a round per fold. Each holds out some training rows for validation."""

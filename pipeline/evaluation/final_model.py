@@ -13,7 +13,6 @@ from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.inputs import FeatureBlocks
-from memefuse.pipeline.evaluation.leakage import Flags, find_leakage
 from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
 from memefuse.pipeline.evaluation.scores import Scores, find_design_warnings, find_head_warnings
 from memefuse.pipeline.stages.cached import CachedFeatures
@@ -26,7 +25,6 @@ class Evaluation:
     training_data: tuple[Integers, Inputs]  # The design's rows that it learned, and their inputs.
     # The validation memes' labels, calibrated probabilities and groups.
     held_out: tuple[Integers, Floats, Integers]
-    is_duplicate: Flags  # For each of those, whether it duplicates a training meme.
     threshold: float | None
     threshold_error: str | None  # Why the requested threshold could not be met, if it was not.
     figures: dict[str, dict[str, Any]]  # The metrics of `val`, and perhaps of `test` and `cv`.
@@ -69,12 +67,10 @@ def evaluate(
         head.shift_prior(y.mean(), threshold_target.prevalence)
     held_out = y, head.join_seeds(outcome.val_proba), design.groups[rows.val]
     [(_, threshold)] = outcome.calibrations_and_thresholds(parts["val"], threshold_target)
-    # Folds keep duplicates together, but a dataset's own splits may not.
-    clean = {role: find_leakage(s.design).clean for role, s in scores.items() if role != "cv"}
-    figures = {role: _with_clean(each, clean.get(role)) for role, each in scores.items()}
+    figures = {role: _with_clean(each) for role, each in scores.items()}
     by_dataset = {
         name: {
-            role: _with_clean(each, clean.get(role), each.design.scored_by_dataset()[name])
+            role: _with_clean(each, each.design.scored_by_dataset()[name])
             for role, each in scores.items()
         }
         for name in design.members
@@ -105,7 +101,6 @@ def evaluate(
     return Evaluation(
         (rows.train, take(inputs, rows.train)),
         held_out,
-        ~np.isin(np.arange(len(y)), clean["val"]),
         threshold,
         threshold_error,
         figures,
@@ -130,10 +125,10 @@ def _near_chance(scores: dict[str, Scores], figures: dict[str, dict[str, Any]]) 
             )
 
 
-def _with_clean(scores: Scores, clean: Integers | None, rows: Any = slice(None)) -> dict[str, Any]:
-    """The figures, and again for the `clean` memes alone if any others are among the `rows`."""
+def _with_clean(scores: Scores, rows: Any = slice(None)) -> dict[str, Any]:
+    """The figures, and again without the duplicates of training memes, if `rows` has any."""
     places = np.arange(len(scores.design.scored))[rows]
-    if clean is None or len(left := np.intersect1d(places, clean)) == len(places):
+    if len(left := np.intersect1d(places, scores.design.leakage.clean)) == len(places):
         return _figures(scores, places)
     counts = {"used": len(left), "left_out": len(places) - len(left)}
     return _figures(scores, places) | {"without_duplicates": counts | _figures(scores, left)}
@@ -144,7 +139,7 @@ def _figures(scores: Scores, rows: Integers) -> dict[str, Any]:
     if record := scores.record(rows):
         prevalence = scores.threshold_target.prevalence if scores.threshold_target else None
         record["queue"] = queue_figures(truth, scores.calibrated.take(rows), prevalence)
-    if (count := len(scores.design.rounds)) == 1:
+    if (count := len(scores.design.rounds)) == 1 or not record:
         return record
     return record | {
         "auroc_folds": [scores.figure("auroc", rows[truth.folds == n]) for n in range(count)],

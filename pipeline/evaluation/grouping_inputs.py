@@ -12,10 +12,9 @@ import numpy as np
 from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.evaluation.splits import find_roles
 from memefuse.pipeline.matching import Families, Kin
 from memefuse.pipeline.matching.wording import given_text
-from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache, read_texts
 from memefuse.pipeline.stages.inputs import Digests
@@ -26,16 +25,15 @@ IMAGE_EMBEDDING = Feature("image", "embedding")  # Its cosine similarity finds l
 
 
 def find_families(
-    memes: Sequence[Meme],
-    pictures: Sequence[str | None],
+    memes: Sequence[tuple[str | None, Meme]],
     tests: Collection[str | None],
     options: Options,
     folder: Path,
 ) -> Families:
-    """The families of the memes' pictures. Those of the splits `tests` are added last."""
-    families, pairs = Families(), [*zip(pictures, memes, strict=True)]
+    """The families of memes, each after its picture's digest. The splits `tests` are added last."""
+    families = Families()
     for is_test in (False, True):
-        part = (pair for pair in pairs if (pair[1].split in tests) == is_test)
+        part = (pair for pair in memes if (pair[1].split in tests) == is_test)
         families = families.plus(part, options, folder)
     return families
 
@@ -44,17 +42,9 @@ def find_kin(
     dataset: Dataset, digests: Digests, tests: Collection[str | None], options: Options
 ) -> list[Kin]:
     """Each meme's kin. `dataset` is as it was before OCR."""
-    pictures = digests.pictures
-    families = find_families(dataset.memes, pictures, tests, options, dataset.path)
-    return [*map(families.kin_of, pictures, map(given_text, dataset.memes))]
-
-
-def prepare_grouping(dataset: Dataset, options: Options) -> None:
-    """Find the families that training on a labelled dataset will need, for the cache to keep."""
-    roles = find_roles(dataset, None, None)
-    used = dataset.with_memes(meme for meme in dataset.memes if meme.split in roles.values())
-    if any(meme.label is not None and meme.split == roles.get("train") for meme in used.memes):
-        find_kin(used, Digests(used, cache_root(options.cache)), [roles.get("test")], options)
+    memes = [*zip(digests.pictures, dataset.memes, strict=True)]
+    families = find_families(memes, tests, options, dataset.path)
+    return [families.kin_of(picture, given_text(meme)) for picture, meme in memes]
 
 
 def read_grouping_inputs(

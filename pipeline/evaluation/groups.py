@@ -1,8 +1,9 @@
 """Grouping duplicates and near-duplicates, so that they cannot leak across folds or splits."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation import nearby
+from memefuse.pipeline.evaluation.word_sets import NEAR_JACCARD, WordSets
 from memefuse.pipeline.matching import Kin
 
 NEAR_COSINE, SAME_PIXELS = 0.95, 0.9999
@@ -21,9 +23,11 @@ LARGEST_SHARE = 0.2
 # similar pictures have many weak links to cut at, so their pieces are smaller.
 EXACT_PIECE, SIMILAR_PIECE = 0.1, 0.02
 NEVER_CUT = 4  # A group of up to this many memes is never cut.
+TEMPLATE_SHARE = 0.5  # Nor is a template of up to this share. A commoner one says little.
 MOST_COPIES = 50  # Nor are this many copies of one meme. More are likely a placeholder.
 
 Links = Integers  # Pairs of rows, of shape (2, pairs), the strongest first.
+Similarity = Callable[[Integers, Integers], Floats]  # Of each pair from two lists of rows.
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,7 @@ def find_groups(
     manifest's `column` always stay together, however many they are.
     """
     both = [own.copies and (own.copies, bare_text(own.text or "")) for own in kin]
-    copies = (size for size in Counter(filter(None, both)).values() if size <= MOST_COPIES)
-    count, largest = len(memes), max(LARGEST_SHARE * len(memes), NEVER_CUT, *copies)
+    count, largest = len(memes), _largest_group(kin, both)
     ids: Integers = np.arange(count)
     kinds, caveats, ties = [], [], []
     if column:
@@ -82,8 +85,15 @@ def find_groups(
                     f"{too_common} of {count} memes are not grouped by {kind}, since a value that "
                     "over a fifth of them share is too common for one group. It is set aside."
                 )
+    # Among memes with pictures, a near duplicate is known by its picture.
+    if bare := [row for row, own in enumerate(kin) if not own.copies and memes[row].text]:
+        words = WordSets([memes[row].text for row in bare])
+        near = np.array(bare)[_near(words.vectors, words.jaccard, NEAR_JACCARD)[0]]
+        links.append(("similar text", near, piece))
     if embeddings is not None:
-        same, near = _near(l2_normalise(embeddings))
+        units = l2_normalise(embeddings)
+        near, cosines = _near(units, lambda a, b: units[a] @ units[b].T, NEAR_COSINE)
+        same = near[:, cosines > SAME_PIXELS]
         links += [("similar image", same, piece), ("similar image", near, SIMILAR_PIECE * count)]
     for kind, pairs, piece in links:
         joined = _join(ids, pairs)
@@ -101,6 +111,19 @@ def find_groups(
         ids = joined
     kinds += dict.fromkeys(kind for kind, _, _ in links)
     return Groups(ids, kinds, caveats, np.array(ties, int).reshape(-1, count))
+
+
+def _largest_group(kin: Sequence[Kin], memes: Sequence[Hashable]) -> float:
+    """The most memes in a group. Unbalanced folds are better than a meme or a photo on both sides.
+
+    `memes` has a value that copies of one meme share.
+    """
+    copies = (size for size in Counter(filter(None, memes)).values() if size <= MOST_COPIES)
+    # One unchanged picture under many texts is more likely a placeholder than a template.
+    captions = Counter(template for template, _ in {(own.template, own.copies) for own in kin})
+    sizes = Counter(own.template for own in kin if captions[own.template] > 1).values()
+    templates = (size for size in sizes if size <= TEMPLATE_SHARE * len(kin))
+    return max(LARGEST_SHARE * len(kin), NEVER_CUT, *copies, *templates)
 
 
 def _join(ids: Integers, pairs: Links) -> Integers:
@@ -137,30 +160,34 @@ def _equal(values: Sequence[Hashable], most: float) -> tuple[Links, int]:
     return np.array([rows, twins[rows]]), int((sizes > most).sum())
 
 
-def _near(rows: Floats) -> tuple[Links, Links]:
-    """Links between re-saved copies of one picture, and links between all similar pictures."""
-    found = [_alike(rows, some, others) for some, others in _blocks(rows)]
+def _near(vectors: Any, similarity: Similarity, least: float) -> tuple[Links, Floats]:
+    """The links between rows that are at least so similar, and their similarities.
+
+    `vectors` has a unit vector for each row, by which a large dataset's likely pairs are found.
+    """
+    found = [
+        _alike(similarity(some, others), least, some, others) for some, others in _blocks(vectors)
+    ]
     pairs, distances = (np.hstack(part) for part in zip(*found, strict=True))
-    pairs = pairs[:, np.argsort(distances, kind="stable")]
-    return pairs[:, : np.count_nonzero(distances < 2 - SAME_PIXELS)], pairs
+    order = np.argsort(distances, kind="stable")
+    return pairs[:, order], 2 - distances[order]
 
 
-def _blocks(rows: Floats) -> Iterator[tuple[Integers, Integers]]:
+def _blocks(vectors: Any) -> Iterator[tuple[Integers, Integers]]:
     """Blocks of rows to compare: all pairs, or for a large dataset the likely neighbours."""
-    if len(rows) > nearby.ALL_PAIRS_UP_TO:
-        return ((leaf, leaf) for leaves in nearby.grow_trees(rows) for leaf in leaves)
-    return ((p, np.arange(p[0], len(rows))) for p in filter(len, row_chunks(len(rows), len(rows))))
+    if (count := vectors.shape[0]) > nearby.ALL_PAIRS_UP_TO:
+        return ((leaf, leaf) for leaves in nearby.grow_trees(vectors) for leaf in leaves)
+    return ((p, np.arange(p[0], count)) for p in filter(len, row_chunks(count, count)))
 
 
-def _alike(rows: Floats, some: Integers, others: Integers) -> tuple[Links, Floats]:
+def _alike(block: Floats, least: float, some: Integers, others: Integers) -> tuple[Links, Floats]:
     """Similar pairs and their distances. If there are many, only their minimum spanning tree."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    cosines = rows[some] @ rows[others].T
-    a, b = np.nonzero((cosines > NEAR_COSINE) & (some[:, None] < others))
+    a, b = np.nonzero((block >= least) & (some[:, None] < others))
     # A sparse graph would read a distance of zero as no edge.
-    pairs, distances = np.array([some[a], others[b]]), 2 - cosines[a, b]
+    pairs, distances = np.array([some[a], others[b]]), 2 - block[a, b]
     if len(distances) <= len(others):
         return pairs, distances
     nodes, ends = np.unique(pairs, return_inverse=True)

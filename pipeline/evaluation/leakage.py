@@ -1,23 +1,21 @@
 """Train/test leakage: finding scored memes that duplicate ones their model was trained on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
-from memefuse.classifiers.words import split_words
+from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation import nearby
-from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.groups import MOST_COPIES, NEAR_COSINE
-
-NEAR_JACCARD = 0.7  # Of two texts' word sets. Transcripts may differ in one word in ten.
+from memefuse.pipeline.evaluation.word_sets import NEAR_JACCARD, WordSets
+from memefuse.pipeline.matching import Kin
 
 Flags = NDArray[np.bool_]
 
@@ -39,26 +37,29 @@ class Leakage:
         return {name: int(flags.sum()) for name, flags in vars(self).items()}
 
 
-def find_leakage(design: Design) -> Leakage:
-    """Flag the scored memes that duplicate a training or validation meme of their round.
+def find_leakage(
+    memes: Sequence[Meme],
+    digests: Sequence[str | None],
+    kin: Sequence[Kin],
+    embeddings: Floats | None,
+    rounds: Sequence[tuple[Integers, Integers]],
+) -> Leakage:
+    """Compare the scored rows of each round, which come second, with those that its model saw.
 
-    A missing picture or text counts as matching, so a text-only dataset is compared by its texts.
+    `digests` and `embeddings` are the pictures'. A missing picture or text counts as matching, so
+    a text-only dataset is compared by its texts.
     """
-    pictures, templates = _numbered(design.pictures), _numbered(k.template for k in design.kin)
-    texts = _numbered(meme.text for meme in design.memes)
-    wordings = _numbered(bare_text(meme.text or "") for meme in design.memes)
-    words = _word_sets(design)
-    likeness = None if design.likeness is None else l2_normalise(design.likeness)
-    # For each round, the memes that its model has seen. Where the validation split is what is
-    # scored, it is compared with training alone.
-    seen = np.zeros((len(design.rounds), len(texts)), bool)
-    round_of = np.full(len(texts), -1)
+    pictures, templates = _numbered(digests), _numbered(own.template for own in kin)
+    texts = _numbered(meme.text for meme in memes)
+    wordings = _numbered(bare_text(meme.text or "") for meme in memes)
+    words = WordSets([meme.text for meme in memes])
+    likeness = None if embeddings is None else l2_normalise(embeddings)
+    seen, round_of = np.zeros((len(rounds), len(texts)), bool), np.full(len(texts), -1)
     exact, near, picture = np.zeros((3, len(texts)), bool)
-    for number, each in enumerate(design.rounds):
-        seen[number, np.setdiff1d(np.concatenate([each.train, each.val]), each.target)] = True
-        round_of[each.target] = number
+    for number, (known, scored) in enumerate(rounds):
+        seen[number, known], round_of[scored] = True, number
         for flags, ids in ((exact, pictures * len(texts) + texts), (picture, templates)):
-            flags[each.target] = np.isin(ids[each.target], ids[seen[number]])
+            flags[scored] = np.isin(ids[scored], ids[known])
     for rows, others in _candidates(round_of >= 0, seen.max(0), words, likeness):
         like_picture = templates[rows, None] == templates[others]
         if likeness is not None:
@@ -68,34 +69,34 @@ def find_leakage(design: Design) -> Leakage:
             continue
         rows, like_picture = rows[found], like_picture[found]
         like_text = wordings[rows, None] == wordings[others]
-        like_text |= _share_words(words, rows, others)
+        like_text |= words.jaccard(rows, others) >= NEAR_JACCARD
         picture[rows] = True
         near[rows] |= (like_picture & like_text).any(1)
-    copied = [*_edited_copies(design, np.where(exact | near, -1, round_of), seen)]
-    near[copied] = True
-    flagged = exact, near & ~exact, picture & any(design.pictures)
-    return Leakage(*(flags[design.scored] for flags in flagged))
+    near[[*_edited_copies(kin, np.where(exact | near, -1, round_of), seen)]] = True
+    flagged, order = (exact, near & ~exact, picture & any(digests)), [rows for _, rows in rounds]
+    return Leakage(*(flags[np.concatenate(order)] for flags in flagged))
 
 
-def _edited_copies(design: Design, round_of: Integers, seen: Flags) -> Iterator[int]:
+def find_similar_texts(texts: Sequence[str | None], known: Sequence[str]) -> Flags:
+    """Whether each text has nearly the words of a known one, or differs only in its punctuation."""
+    wordings = {*map(bare_text, known)}
+    found = np.array([bool(text and bare_text(text) in wordings) for text in texts], bool)
+    words, is_known = WordSets([*texts, *known]), np.arange(len(texts) + len(known)) >= len(texts)
+    for rows, others in _candidates(~is_known, is_known, words, None):
+        found[rows] |= (words.jaccard(rows, others) >= NEAR_JACCARD).any(1)
+    return found
+
+
+def _edited_copies(kin: Sequence[Kin], round_of: Integers, seen: Flags) -> Iterator[int]:
     """The memes with a round, of which `memefuse copies` finds a copy that its model has seen."""
     families = defaultdict(list)
-    for row, kin in enumerate(design.kin):
-        families[kin.copies].append(row)
+    for row, own in enumerate(kin):
+        families[own.copies].append(row)
     for row in np.flatnonzero(round_of >= 0).tolist():
-        own = design.kin[row]
+        own = kin[row]
         others = (other for other in families[own.copies] if seen[round_of[row], other])
-        if own.copies and any(own.is_copy_of(design.kin[n]) for n in islice(others, MOST_COPIES)):
+        if own.copies and any(own.is_copy_of(kin[n]) for n in islice(others, MOST_COPIES)):
             yield row
-
-
-def _share_words(words: Any, rows: Integers, others: Integers) -> Flags:
-    """Whether the Jaccard index of each pair's words is at least NEAR_JACCARD."""
-    own, theirs = words[rows], words[others]
-    shared = (own @ theirs.T).toarray()
-    either = (own.sum(1)[:, None] + theirs.sum(1) - shared).clip(min=1)
-    alike: Flags = shared >= NEAR_JACCARD * either
-    return alike
 
 
 def _numbered(values: Iterable[str | None]) -> Integers:
@@ -104,7 +105,7 @@ def _numbered(values: Iterable[str | None]) -> Integers:
 
 
 def _candidates(
-    scored: Flags, known: Flags, words: Any, likeness: Floats | None
+    scored: Flags, known: Flags, words: WordSets, likeness: Floats | None
 ) -> Iterator[tuple[Integers, Integers]]:
     """Batches of scored memes, each with the training memes that they might duplicate."""
     if len(scored) <= nearby.ALL_PAIRS_UP_TO:
@@ -112,23 +113,6 @@ def _candidates(
         yield from ((rows[piece], others) for piece in row_chunks(len(rows), len(others)))
         return
     # Search by text and by picture, since thousands of memes may share either one.
-    wording = (words / np.sqrt(words.sum(1)).clip(min=1)[:, None]).tocsr()
-    for vectors in [wording] if likeness is None else [wording, likeness]:
+    for vectors in [words.vectors] if likeness is None else [words.vectors, likeness]:
         for leaves in nearby.grow_trees(vectors):
             yield from ((leaf[scored[leaf]], leaf[known[leaf]]) for leaf in leaves)
-
-
-def _word_sets(design: Design) -> Any:
-    """A sparse binary bag-of-words matrix, of shape (memes, words)."""
-    from scipy.sparse import csr_array
-
-    numbers: dict[str, int] = {}
-    cells = [
-        (row, numbers.setdefault(word, len(numbers)))
-        for row, meme in enumerate(design.memes)
-        for word in set(split_words(meme.text or ""))
-    ]
-    places = np.array(cells, int).reshape(-1, 2).T
-    return csr_array(
-        (np.ones(len(cells), np.float32), places), (len(design.memes), len(numbers) + 1)
-    )

@@ -14,7 +14,6 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
-from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.evaluation.splits import LEFT_OUT, require_same_classes
 from memefuse.pipeline.options import Options
 
@@ -81,7 +80,8 @@ def concatenate(designs: Sequence[Design], options: Options) -> Design:
     ]
     name = joint_name([design.dataset for design in designs])
     pictures = [picture for design in designs for picture in design.pictures]
-    families = find_families([memes[row] for row in rows], pictures, ["test"], options, Path(name))
+    used = [*zip(pictures, (memes[row] for row in rows), strict=True)]
+    families = find_families(used, ["test"], options, Path(name))
     texts = (own.text for design in designs for own in design.kin)
     return Design(
         dataset=Dataset(name, Path(name), tuple(memes), designs[0].dataset.classes, {}),
@@ -112,7 +112,7 @@ def without_shared(design: Design, column: str | None) -> Design:
     [rows], (links, caveats) = design.rounds, find_links(design, column)
     target = drop_linked(rows.target, np.concatenate([rows.train, rows.val]), links)
     # A value that is too common to link its memes must not let a duplicate through.
-    target = np.intersect1d(target, design.scored[find_leakage(design).clean])
+    target = np.intersect1d(target, design.scored[design.leakage.clean])
     memes = list(design.dataset.memes)
     for row in (design.rows[position] for position in np.setdiff1d(design.scored, target)):
         memes[row] = replace(memes[row], split=LEFT_OUT)

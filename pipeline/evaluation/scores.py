@@ -137,7 +137,7 @@ def find_design_warnings(design: Design) -> Iterator[str]:
         elif few := _too_few(design.truth_of(rows.val), classes):
             yield f"In the {design.splits['val']} split, {few}, so what it chooses may be luck."
     if few := _too_few(design.truth, classes):
-        advice = " --folds 5 scores more memes." * (len(design.rounds) == 1)
+        advice = " Cross-validation, with --folds, scores more memes." * (len(design.rounds) == 1)
         yield f"In {design.scored_on}, {few}, so no figure that rests on it is shown.{advice}"
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.design import Design
-from memefuse.pipeline.evaluation.leakage import Leakage
 
 FEWEST_MEMES = 5  # A column's value needs this many memes to be a slice.
 MOST_VALUES = 12
@@ -18,7 +17,7 @@ AGREEMENT = ("all annotators agree", "annotators disagree")
 Slice = tuple[str, str, Integers]  # Its kind, its value, and its positions among the scored memes.
 
 
-def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[Slice]:
+def find_slices(design: Design, show_memes: bool) -> Iterator[Slice]:
     """Yield the slices. Without `show_memes`, values are numbered, since they may quote a meme."""
     memes = [design.memes[index] for index in design.scored]
     yield from _by_value("script", [meme.script for meme in memes], fewest=1)
@@ -29,6 +28,7 @@ def find_slices(design: Design, leakage: Leakage, show_memes: bool) -> Iterator[
             labels[value] |= {label} if value is not None and label >= 0 else set()
         if len(rows := np.flatnonzero([len(labels[values[i]]) > 1 for i in design.scored])):
             yield "confounders", f"the same {part} as a meme with another label", rows
+    leakage = design.leakage
     kinds = {"exact duplicate": leakage.exact, "near duplicate": leakage.near}
     for name, flags in {**kinds, "a like picture": leakage.picture}.items():
         if flags.any():

@@ -46,6 +46,7 @@ class Families:
     # Each picture's family, where that is not named after it. Copies share a template too.
     copies: Mapping[str, str] = field(default_factory=dict)
     templates: Mapping[str, str] = field(default_factory=dict)
+    is_complete: bool = True  # False if the cache lacked a sketch that no meme could give.
 
     def kin_of(self, picture: str | None, text: str | None) -> Kin:
         """The kin of a meme with this picture's digest, and this text that is not OCR's."""
@@ -61,7 +62,10 @@ class Families:
         These never join two earlier families, so test memes cannot affect the training groups.
         The cache remembers the files' digests under `folder`.
         """
-        given = {picture: meme for picture, meme in memes if picture}
+        given: dict[str, Meme] = {}
+        for picture, meme in memes:  # In this order, a container is read from front to back.
+            if picture:
+                given.setdefault(picture, meme)
         new, known = sorted(given.keys() - self.memes.keys()), {**self.memes, **given}
         if not new:
             return Families(known, self.copies, self.templates)
@@ -71,14 +75,14 @@ class Families:
             copies, templates = map(dict, json.loads(memo.read_bytes()))
             return Families(known, copies, templates)
 
-        at_hand = {picture: meme for picture in sorted(known) if (meme := known[picture])}
+        at_hand = {picture: meme for picture, meme in known.items() if meme}
         absent = sorted(known.keys() - at_hand.keys())
         sketches = Sketches([*at_hand.values()], options, folder, absent)
         found = _Search(self, sketches, [*at_hand, *absent]).run(new)
-        if sketches.is_complete:
+        if sketches.is_complete and not sketches.lacking:
             with suppress(OSError):  # A read-only cache.
                 write_json(memo, found, indent=None)
-        return Families(known, *found)
+        return Families(known, *found, is_complete=not sketches.lacking)
 
 
 class _Search:

@@ -45,15 +45,15 @@ class Sketches:
         # By row. -1 for no picture, or an unreadable one.
         self.numbers = np.full(len(memes) + len(absent), -1)
         self.failures: dict[int, str] = {}
-        self.is_complete = True  # Whether another try would give the same.
+        self.is_complete = True  # Whether another try would fail on the same pictures.
+        self.lacking = 0  # How many of the `absent` the cache has no sketch of.
         keys: dict[int, str] = {}
         if rows:
             dataset = Dataset(STAGE, folder or Path.cwd(), tuple(memes[r] for r in rows), (), {})
             keys = self._fill(dataset, rows, options) | self._recall(absent, len(memes))
-        numbers: dict[str, int] = {}
-        for row, key in keys.items():
-            self.numbers[row] = numbers.setdefault(key, len(numbers))
-        self._keys = list(numbers)
+        self._keys = sorted({*keys.values()})  # So that no search depends on the memes' order.
+        numbers = {key: number for number, key in enumerate(self._keys)}
+        self.numbers[[*keys]] = [numbers[key] for key in keys.values()]
         self.points = self._read("points", np.float16, 3)
         self.codes = self._read("codes", np.uint64)
         self.weak_bits = self._read("weak_bits", np.uint8, WEAK_BITS)
@@ -90,7 +90,7 @@ class Sketches:
             self._store.verify(keys, Sketch.details)
             missing = {*self._store.missing(keys, Sketch.details)}
             found |= {row: key for row, key in enumerate(keys, start) if key not in missing}
-        self.is_complete &= len(found) == len(digests)
+        self.lacking = len(digests) - len(found)
         return found
 
     def _read(self, column: str, kind: type, *shape: int) -> NDArray[Any]:

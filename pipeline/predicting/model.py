@@ -14,7 +14,9 @@ from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import shapley_values
-from memefuse.classifiers.metrics import decide
+from memefuse.classifiers.metrics import METRIC_TITLES, GroundTruth, decide, score
+from memefuse.classifiers.prevalence import threshold_figures
+from memefuse.classifiers.statistics import has_enough_groups
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.chunks import take_chunk
@@ -26,7 +28,7 @@ from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
 from memefuse.pipeline.predicting.stage_plan import plan_stages
-from memefuse.pipeline.predicting.threshold import apply_target, measure_validation
+from memefuse.pipeline.predicting.threshold import apply_target
 from memefuse.pipeline.predicting.words import Words, WordWeigher
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
@@ -164,11 +166,19 @@ class Model:
     def validation(self) -> dict[str, Any] | None:
         """The metrics at this threshold on the validation split, or None if the run lacks it.
 
-        `used` is the number of memes, and `too_few` lists the metrics that rest on too few to be
-        trusted. With a prevalence, `at_prevalence` has the precision and the recall at that share
-        of hateful memes. If some duplicate training memes, `without_duplicates` has all that again.
+        `used` is the number of memes, and `too_few` lists the metrics that rest on too few of them.
+        With a prevalence, `at_prevalence` has the precision and the recall at that share of hateful
+        memes.
         """
-        return measure_validation(self._run, self.threshold)
+        if (held := self._run.validation) is None:
+            return None
+        truth = GroundTruth.of(held[0], self._run.validation_groups)
+        too_few = [n for n in METRIC_TITLES if not has_enough_groups(n, truth, len(self.classes))]
+        found = {"used": len(held[0]), **score(*held, self.threshold), "too_few": too_few}
+        if self.prevalence:
+            figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))
+            found["at_prevalence"] = {"prevalence": self.prevalence, **figures}
+        return found
 
     def describe_threshold(self) -> str | None:
         """Describe the threshold, and how it performed on the run's validation split.

@@ -1,16 +1,10 @@
-"""Choosing and measuring a loaded run's threshold, and adjusting the run to a prevalence."""
+"""Choosing a loaded run's decision threshold, and adjusting the run to a prevalence."""
 
 import logging
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import METRIC_TITLES, GroundTruth, decide, score
-from memefuse.classifiers.prevalence import threshold_figures
-from memefuse.classifiers.statistics import has_enough_groups
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.runs.run_folder import (
@@ -42,28 +36,6 @@ def apply_target(run: SavedRun, target: ThresholdTarget) -> tuple[SavedRun, floa
         except HeadError as error:
             log.warning("the threshold is the default one, and not by the run's %s", error)
     return run, target.default(*_validation(run, "--prevalence", "leave it out"))
-
-
-def measure_validation(run: SavedRun, threshold: float | None) -> dict[str, Any] | None:
-    """The metrics at this threshold on the run's validation split, as `Model.validation` gives."""
-    if run.validation is None:
-        return None
-    (y, proba), prevalence = run.validation, run.record.prevalence
-    whole = GroundTruth.of(y, run.validation_groups)
-
-    def measure(rows: Integers) -> dict[str, Any]:
-        truth, own = whole.take(rows), proba[rows]
-        too_few = [n for n in METRIC_TITLES if not has_enough_groups(n, truth, own.shape[1])]
-        found = {"used": len(rows), **score(truth.y, own, threshold), "too_few": too_few}
-        if prevalence and found["auroc"] is not None:
-            figures = threshold_figures(prevalence, truth, decide(own, threshold))
-            found["at_prevalence"] = {"prevalence": prevalence, **figures}
-        return found
-
-    found, duplicates = measure(np.arange(len(y))), run.validation_duplicates
-    if duplicates is not None and duplicates.any():
-        found["without_duplicates"] = measure(np.flatnonzero(~duplicates))
-    return found
 
 
 def _choose(run: SavedRun, target: ThresholdTarget) -> float:

@@ -37,24 +37,17 @@ def describe_threshold(threshold: float, validation: Record | None, dataset: str
     if "recall" in validation["too_few"]:
         return f"{start} The {memes} are too few to say what it gives."
     share = percent(sum(validation["confusion"][1]) / validation["used"])
-    if found := validation.get("at_prevalence"):
-        among = f"reweighted from {share} hateful to {percent(found['prevalence'])}"
-        limit = ", and hold only for memes like those"
-    else:
-        among, limit = f"{share} of them hateful", ": where hate is rarer, the precision is lower"
-    parts = [start, f"On {memes}, {among}, {_gave(validation)}."]
-    if clean := validation.get("without_duplicates"):
-        count = validation["used"] - clean["used"]
-        parts.append(f"Without the {count} that duplicate training memes, {_gave(clean)}.")
-    return " ".join([*parts, f"These are not figures of the new memes{limit}."])
-
-
-def _gave(validation: Record) -> str:
-    if "recall" in validation["too_few"]:
-        return "too few are left for a figure"
-    if found := validation.get("at_prevalence"):
-        return f"it gave recall {found['recall']:.3f}. Precision: {_precision(found)}"
-    return f"it gave precision {validation['precision']:.3f} and recall {validation['recall']:.3f}"
+    if not (found := validation.get("at_prevalence")):
+        return (
+            f"{start} On {memes}, {share} of them hateful, it gave precision "
+            f"{validation['precision']:.3f} and recall {validation['recall']:.3f}. These are not "
+            "figures of the new memes: where hate is rarer, the precision is lower."
+        )
+    return (
+        f"{start} On {memes}, reweighted from {share} hateful to {percent(found['prevalence'])}, "
+        f"it gave recall {found['recall']:.3f}. Precision: {_precision(found)}. These are not "
+        "figures of the new memes, and hold only for memes like those."
+    )
 
 
 def format_threshold(threshold: float) -> str:

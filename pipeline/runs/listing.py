@@ -64,13 +64,16 @@ def _run(folder: Path) -> Entry | None:
         metrics = json.loads((folder / run_folder.METRICS_FILE).read_bytes())
     role = next((r for r in ("cv", "test") if metrics.get(r, {}).get("auroc") is not None), "val")
     part, *clean = as_shown(metrics[role])
+    # Earlier releases looked for no duplicates, and marked too few memes by giving no interval.
+    is_checked = "too_few" in part
+    score = part["auroc"] if metrics[role].get("auroc_interval", True) else None
     features = ",".join(name.removesuffix(".embedding") for name in record["features"])
     fusion = [name for name in [metrics.get("fusion")] if name not in (None, "concat")]
     return _entry(path, "run", record) | {
         "variant": f"{' '.join([record['head'], *fusion])} on {features}",
         "metric": "auroc",
-        "score": part["auroc"],
-        CLEAN: clean[0]["auroc"] if clean else part["auroc"],
+        "score": score,
+        CLEAN: [part, *clean][-1]["auroc"] if is_checked else None,
         "scored_on": part["split"] if role == "cv" else f"the {part['split']} split",
     }
 

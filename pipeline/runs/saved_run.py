@@ -70,7 +70,6 @@ class SavedRun:
     reference_file: mmap.mmap | None
     further: Mapping[str, "SavedRun"]  # The runs of its other labels.
     validation_groups: Integers | None  # Not every release stored them.
-    validation_duplicates: Integers | None  # Nor whether each duplicates a training meme.
     threshold_by: str | None  # The flag that chose the threshold.
     pooled: list[str]  # Its datasets' names, if it has several.
 
@@ -116,11 +115,11 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
                     raise ValueError("it is missing")
         with as_read_errors(folder / MODEL_FILE):
             head = read_head(folder)
-        validation = groups = duplicates = reference = threshold_by = None
+        validation = groups = reference = threshold_by = None
         with as_read_errors(file := folder / VALIDATION_FILE):
             if file.exists():
                 validation = itemgetter("y", "proba")(arrays := load_file(file))
-                groups, duplicates = arrays.get("groups"), arrays.get("duplicates")
+                groups = arrays.get("groups")
         with as_read_errors(file := folder / REFERENCE_FILE):
             if file.exists() and file.stat().st_size:
                 with file.open("rb") as opened:
@@ -134,16 +133,7 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
     if trained != record.classes:
         raise _damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
     run = SavedRun(
-        folder,
-        record,
-        head,
-        validation,
-        reference,
-        further,
-        groups,
-        duplicates,
-        threshold_by,
-        pooled,
+        folder, record, head, validation, reference, further, groups, threshold_by, pooled
     )
     if validation:
         run.check_classes(validation[1])

@@ -1,7 +1,7 @@
 """Feature extraction: running a recipe's stages on a dataset, and reading the cached results."""
 
 from memefuse.pipeline.stages.export import export
-from memefuse.pipeline.stages.extract import StageResult, extract, fill_cache
+from memefuse.pipeline.stages.extract import StageResult, fill_cache
 from memefuse.pipeline.stages.transcribe import transcribe
 
-__all__ = ["StageResult", "export", "extract", "fill_cache", "transcribe"]
+__all__ = ["StageResult", "export", "fill_cache", "transcribe"]

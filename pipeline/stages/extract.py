@@ -1,4 +1,4 @@
-"""`extract` and `fill_cache`: running the scheduler's steps to cache a dataset's features."""
+"""`fill_cache`: running the scheduler's steps to cache a dataset's features."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,83 +6,20 @@ from contextlib import suppress
 
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.placeholders import warn_of_placeholders
-from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, cache_root, take_shard
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
 from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
 from memefuse.pipeline.stages.dispatch import open_compute
 from memefuse.pipeline.stages.inputs import Digests, failures_in
-from memefuse.pipeline.stages.plan import make_plan, recipe_for
-from memefuse.pipeline.stages.receipt import replay_receipt, write_receipt
+from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.stages.scheduler import Scheduler, StageError, Step
-from memefuse.pipeline.stages.stage import Stage
 from memefuse.pipeline.stages.texts import supply_texts
 
-__all__ = ["CachedFeatures", "StageResult", "extract", "fill_cache"]
+__all__ = ["CachedFeatures", "StageResult", "fill_cache"]
 
 log = logging.getLogger(__name__)
-
-
-@as_input_errors()
-def extract(
-    dataset: Dataset,
-    stages: Sequence[str] | None = None,
-    *,
-    features: Sequence[str] | None = None,
-    options: Options | None = None,
-    retry_failed: bool = False,
-    shard: tuple[int, int] | None = None,
-) -> dict[str, StageResult]:
-    """Compute a dataset's features and store them in the cache. Cached rows are skipped.
-
-    A meme that fails is reported in the result, and the others go on.
-
-    Args:
-        dataset: The memes.
-        stages: Another name for `features`.
-        features: The features to compute, each as `STAGE` or `STAGE.COLUMN`. By default the
-            recipe's. The stages that they depend on run too.
-        options: The cache, the recipe, the device and the workers.
-        retry_failed: Try again the memes whose failure the cache has recorded.
-        shard: A pair (I, N), to process only every Nth meme, starting from the index I. I may count
-            from 0 or from 1, since N is the same as 0.
-
-    Returns:
-        The counts, failures and timings of each stage, by its name. This includes `ocr` if it
-        supplied texts. Empty if the shard has no memes.
-
-    Raises:
-        InputError: If a stage is unknown, its model is unavailable, or it fails on every meme.
-    """
-    options = options or Options()
-    recipe = recipe_for(options)
-    if shard:
-        dataset = dataset.with_memes(take_shard(dataset.memes, shard))
-        if not dataset.memes:
-            return {}
-
-    def fill(scheduler: Scheduler, stage: Stage) -> None:
-        # No rows are read here, so skip verifying gigabytes of them.
-        if retry_failed:
-            stage.store.failures.clear()
-        scheduler.fill(stage)
-
-    def job(scheduler: Scheduler) -> None:
-        start(scheduler, fill, Scheduler.warn_of_outputs)
-        root = cache_root(options.cache)
-        if retry_failed or not replay_receipt(scheduler, root):
-            run_stages(scheduler, fill, Scheduler.warn_of_outputs, Scheduler.report)
-            write_receipt(scheduler, root)
-        if scheduler.plan.reads("image"):
-            warn_of_placeholders(dataset.memes, scheduler.digests.fingerprints)
-
-    cached = _run(job, dataset, recipe, features or stages, options)
-    read = cached.ocr.results if cached.ocr else {}
-    return read | {
-        name: result.merged_with(read.get(name)) for name, result in cached.results.items()
-    }
 
 
 def fill_cache(
@@ -102,7 +39,7 @@ def fill_cache(
         if scheduler.plan.raw_text:
             scheduler.report_failures(RAW_TEXT, failures_in(scheduler.digests.text))
 
-    return _run(job, dataset, recipe, names, options, digests, **planning)
+    return run_job(job, dataset, recipe, names, options, digests, **planning)
 
 
 def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
@@ -133,7 +70,7 @@ def run_stages(scheduler: Scheduler, *steps: Step) -> CachedFeatures:
     return cached
 
 
-def _run(
+def run_job(
     job: Callable[[Scheduler], None],
     dataset: Dataset,
     recipe: Recipe,

@@ -99,9 +99,8 @@ class TrainedModel:
 
     def add_files(self, folder: Path) -> None:
         held_out = dict(zip(("y", "proba", "groups"), self.evaluation.held_out, strict=True))
-        duplicates = {"duplicates": self.evaluation.is_duplicate}
         self.head.save(folder)
-        (folder / VALIDATION_FILE).write_bytes(save({**held_out, **duplicates}))
+        (folder / VALIDATION_FILE).write_bytes(save(held_out))
         design, (rows, inputs) = self.design, self.evaluation.training_data
         pictures = [(design.pictures[row], design.kin[row].text is None) for row in rows]
         memes = [design.memes[row] for row in rows]

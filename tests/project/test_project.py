@@ -41,7 +41,7 @@ LAYERS = [
     "matching",
     "evaluation runs",
     "report",
-    "training ablation predicting fitting importing checking deduplicating",
+    "training ablation predicting fitting importing checking deduplicating extracting",
     "auditing",
     "__init__",
     "cli",

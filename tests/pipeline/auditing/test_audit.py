@@ -211,7 +211,7 @@ def test_memes_that_the_run_learned_from_are_left_out(cli, taught):
     assert errors([HEADER, *fresh, ["renamed", *learned[0][1:]]])[0] == [6, 1, 0]
     assert errors([HEADER, *learned])[0] == [0, 9, 0]
     shown = cli("audit", taught / "run", "new.csv").out
-    assert "learned from all these memes" in shown and "false pos." not in shown
+    assert "learned from all the memes" in shown and "false pos." not in shown
     (shutil.copytree(taught / "run", Path("bare")) / "training.safetensors").unlink()
     assert "cannot be left out" in errors([HEADER, *learned], "bare")[1]
 

@@ -50,7 +50,32 @@ def test_a_runs_figure_without_duplicates_stands_beside_the_published_one(cli):
     results = yaml.safe_load(front)["model-index"][0]["results"]
     assert [each["dataset"]["split"] for each in results[:2]] == ["test", "test without duplicates"]
     assert "not shown to be better than chance: in the test split without duplicates" in card
-    assert "Without the 9 that duplicate training" in load_model("runs/a").describe_threshold()
+    assert re.search(r"^val without duplicates +40 +9 ", printed, re.M)
+
+
+def test_validation_memes_that_duplicate_training_ones_choose_nothing(cli):
+    def run(name, val):
+        found = cli("train", splits(f"{name}.csv", train=LEARNED, val=val), *flags, name).json
+        return found["threshold"], found["calibration"], load_model(name).validation
+
+    flags = ["--head", "ngram", "--json", "--out"]
+    assert run("leaky", VAL + LEARNED[:80]) == run("clean", VAL)
+    data = splits("all.csv", train=LEARNED, val=LEARNED[:80])
+    result = cli("train", data, *flags, "none")
+    assert result.code == 0 and "some of those validate instead" in result.err
+    assert load_model("none").validation["auroc"] < 0.85
+
+
+def test_texts_that_differ_in_a_word_are_one_group_and_known_to_an_audit(cli):
+    words = [word for word, _ in noise(4, 600)]
+    texts = [(" ".join(words[10 * n : 10 * n + 10]), y) for n, (_, y) in enumerate(LEARNED[:60])]
+    rows = [(f"{text} {end}", y) for text, y in texts for end in ("one", "two", "three")]
+    flags = ["--head", "ngram", "--folds", 5, "--out", "run", "--json"]
+    found = cli("train", splits("memes.csv", train=rows), *flags).json
+    assert found["cv"]["groups"] == 60 and found["cv"]["auroc"] < 0.75
+    again = splits("again.csv", test=[(f"{text} four", y) for text, y in texts])
+    errors = cli("audit", "run", again, "--json").json["errors"]
+    assert errors["learned_left_out"] == found["train"]["used"] / 3
 
 
 def test_an_ablations_too(cli, recipe):

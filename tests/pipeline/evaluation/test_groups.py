@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memefuse.pipeline import Meme
 from memefuse.pipeline.evaluation.groups import find_groups
-from memefuse.pipeline.matching import Families
+from memefuse.pipeline.matching import Families, Kin
 
 
 def groups(texts, images=None, embeddings=None):
@@ -50,6 +50,17 @@ def test_only_the_value_that_is_too_common_is_set_aside():
 def test_copies_of_one_meme_stay_together_however_few_the_memes():
     found = groups([*"abc"] * 7, [*"xyz"] * 7)
     assert (found.ids.tolist(), found.caveats) == ([0, 1, 2] * 7, [])
+
+
+def test_a_template_stays_whole_unless_most_memes_have_it():
+    def sizes(*counts):
+        templates = np.repeat([*"abcd"][: len(counts)], counts)
+        kin = [Kin(str(row), template, None) for row, template in enumerate(templates)]
+        found = find_groups([Meme("id", "train", None, None, 0)] * len(kin), kin)
+        return sorted(np.bincount(found.ids)), len(found.caveats)
+
+    assert sizes(14, 14, 14, 14) == ([14] * 4, 0)
+    assert sizes(30, 10) == ([1] * 30 + [10], 1)
 
 
 def test_a_chain_is_cut_in_few_places_and_other_groups_stay():

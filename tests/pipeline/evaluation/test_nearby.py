@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from memefuse.pipeline.evaluation import nearby
-from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.evaluation.leakage import find_leakage
 from memefuse.pipeline.matching import Kin
@@ -49,22 +48,7 @@ def test_the_forest_finds_the_leaks_that_all_pairs_do(monkeypatch, has_pictures)
     memes = [SimpleNamespace(text=" ".join(f"w{word}" for word in row)) for row in words]
     rows = np.arange(COUNT)
     digests = [str(row) if has_pictures else None for row in rows]
-    design = Design(
-        dataset=SimpleNamespace(memes=memes),
-        rows=rows.tolist(),
-        y=rows % 2,
-        groups=rows,
-        pictures=digests,
-        kin=[Kin(each, each, None) for each in digests],
-        likeness=pictures() if has_pictures else None,
-        ties=np.zeros((0, COUNT), int),
-        known=rows[:2400],
-        splits={},
-        grouped_by=[],
-        warnings=[],
-        flaws=[],
-        rounds=[Round(rows[:2000], rows[2000:2400], rows[2400:])],
-        scored_splits=["test"],
-    )
-    exact, quick = both_ways(monkeypatch, lambda: find_leakage(design).counts())
+    kin, rounds = [Kin(each, each, None) for each in digests], [(rows[:2400], rows[2400:])]
+    given = memes, digests, kin, pictures() if has_pictures else None, rounds
+    exact, quick = both_ways(monkeypatch, lambda: find_leakage(*given).counts())
     assert exact == quick == {"exact": 0, "near": 200, "picture": COPIES * has_pictures}

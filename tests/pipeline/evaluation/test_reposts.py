@@ -102,7 +102,7 @@ def counts(data, recipe):
     return errors["used"], errors["learned_left_out"]
 
 
-def test_an_audit_knows_training_pictures_by_their_content(picture_run, recipe, cache):
+def test_an_audit_knows_training_pictures_by_their_content(picture_run, recipe, cache, caplog):
     assert counts("old/memes.csv", recipe) == (4, picture_run) == (4, 12)
     same_names = {f"{n}-plain": meme(100 + n) for n in range(6)}
     assert counts(table("new", same_names), recipe) == (6, 0)
@@ -110,7 +110,7 @@ def test_an_audit_knows_training_pictures_by_their_content(picture_run, recipe, 
     edited = table("edited", {**reposts([2, 3], ["mirrored", "phone"]), **renamed, **same_names})
     assert counts(edited, recipe) == (6, 6)
     shutil.rmtree(cache)  # As on another machine, where only the files themselves are known.
-    assert counts(edited, recipe) == (10, 2)
+    assert counts(edited, recipe) == (10, 2) and "lacks some training pictures" in caplog.text
     assert counts(table("both", reposts([0, 1, 50])), recipe) == (3, 6)
 
 

@@ -215,7 +215,7 @@ def test_pictures_that_a_table_leaves_out_are_told_of(looker, cli):
     for name in ("new/a.png", "new/b.png", "more/a.png"):
         save_picture(Path(name))
     write_csv(Path("new/notes.csv"), [["file", "note"], ["a.png", "seen"]])
-    assert "not scored: 1. --pictures" in cli("predict", looker, "new").err
+    assert "which are scored too: 1" in cli("predict", looker, "new").err
     found = scores(cli("predict", looker, "new", "more", "--pictures").out)
     assert list(found) == ["new/a.png", "new/b.png", "more/a.png"]
 

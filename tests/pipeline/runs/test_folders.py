@@ -161,7 +161,9 @@ def test_what_earlier_releases_stored_is_listed(cli):
     stored = ROOT / "tests/stored"
     found = cli("runs", stored, "--json").json
     assert len(found) == len([*stored.glob("*/runs/*"), *stored.glob("*/ablation")])
-    assert all(0 <= entry["score"] <= 1 and entry["date"] for entry in found)
+    scored = [entry["score"] for entry in found if entry["score"] is not None]
+    assert 0 < len(scored) < len(found) and all(0 <= score <= 1 for score in scored)
+    assert all(entry["date"] and entry["without_duplicates"] is None for entry in found)
 
 
 def test_another_label_column_or_dataset_gets_an_ablation_of_its_own(cli, data, recipe):

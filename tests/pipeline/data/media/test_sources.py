@@ -75,7 +75,7 @@ def test_a_streamed_container_is_read_forwards_once_to_hash_and_once_for_a_stage
     assert (
         extract(pack(read_dataset(data), box, Cell), [stage], options=options)[stage].computed == 71
     )
-    assert passes(take_reads(box)) == 2
+    assert passes(take_reads(box)) == 3  # The sketches of labelled memes are a stage too.
 
 
 @pytest.mark.parametrize("kind", [Piece, Cell])

@@ -1,0 +1,90 @@
+"""`extract`: filling the cache beforehand with all that training on a dataset will read."""
+
+from collections.abc import Sequence
+
+from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.placeholders import warn_of_placeholders
+from memefuse.pipeline.errors import as_input_errors
+from memefuse.pipeline.evaluation.grouping_inputs import find_families
+from memefuse.pipeline.evaluation.splits import find_roles
+from memefuse.pipeline.options import Options, cache_root, take_shard
+from memefuse.pipeline.stages.cached import StageResult
+from memefuse.pipeline.stages.extract import run_job, run_stages, start
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.receipt import replay_receipt, write_receipt
+from memefuse.pipeline.stages.scheduler import Scheduler
+from memefuse.pipeline.stages.stage import Stage
+
+
+@as_input_errors()
+def extract(
+    dataset: Dataset,
+    stages: Sequence[str] | None = None,
+    *,
+    features: Sequence[str] | None = None,
+    options: Options | None = None,
+    retry_failed: bool = False,
+    shard: tuple[int, int] | None = None,
+) -> dict[str, StageResult]:
+    """Compute a dataset's features and store them in the cache. Cached rows are skipped.
+
+    A meme that fails is reported in the result, and the others go on. For labelled memes, it also
+    finds the pictures' copies, by which `train` groups them.
+
+    Args:
+        dataset: The memes.
+        stages: Another name for `features`.
+        features: The features to compute, each as `STAGE` or `STAGE.COLUMN`. By default the
+            recipe's. The stages that they depend on run too.
+        options: The cache, the recipe, the device and the workers.
+        retry_failed: Try again the memes whose failure the cache has recorded.
+        shard: A pair (I, N), to process only every Nth meme, starting from the index I. I may count
+            from 0 or from 1, since N is the same as 0.
+
+    Returns:
+        The counts, failures and timings of each stage, by its name. This includes `ocr` if it
+        supplied texts. Empty if the shard has no memes.
+
+    Raises:
+        InputError: If a stage is unknown, its model is unavailable, or it fails on every meme.
+    """
+    options = options or Options()
+    recipe = recipe_for(options)
+    if shard:
+        dataset = dataset.with_memes(take_shard(dataset.memes, shard))
+        if not dataset.memes:
+            return {}
+
+    digests = Digests(dataset, root := cache_root(options.cache))
+
+    def fill(scheduler: Scheduler, stage: Stage) -> None:
+        # No rows are read here, so skip verifying gigabytes of them.
+        if retry_failed:
+            stage.store.failures.clear()
+        scheduler.fill(stage)
+
+    def job(scheduler: Scheduler) -> None:
+        start(scheduler, fill, Scheduler.warn_of_outputs)
+        if retry_failed or not replay_receipt(scheduler, root):
+            run_stages(scheduler, fill, Scheduler.warn_of_outputs, Scheduler.report)
+            write_receipt(scheduler, root)
+        if scheduler.plan.reads("image"):
+            warn_of_placeholders(dataset.memes, scheduler.digests.fingerprints)
+
+    cached = run_job(job, dataset, recipe, features or stages, options, digests)
+    if not shard:
+        _prepare_groups(dataset, digests, options)
+    read = cached.ocr.results if cached.ocr else {}
+    return read | {
+        name: result.merged_with(read.get(name)) for name, result in cached.results.items()
+    }
+
+
+def _prepare_groups(dataset: Dataset, digests: Digests, options: Options) -> None:
+    """Find the families that training on a labelled dataset will need, for the cache to keep."""
+    roles, memes = find_roles(dataset, None, None), dataset.memes
+    if any(meme.label is not None and meme.split == roles.get("train") for meme in memes):
+        pairs = zip(digests.pictures, memes, strict=True)
+        used = [(picture, meme) for picture, meme in pairs if meme.split in roles.values()]
+        find_families(used, [roles.get("test")], options, dataset.path)
