@@ -20,7 +20,7 @@ def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[li
     """
     default = _parse([top])[0] or "train"
     parsed = {own: _parse(own) for own in dict.fromkeys(tuple(name[:-1]) for name in names)}
-    folders = [own for _, own in parsed.values() if own and not any(map(is_unlabelled, own))]
+    folders = [own for _, own in parsed.values() if own and not any(map(_is_no_class, own))]
     levels = enumerate(zip(*folders, strict=False))
     depth = next((depth for depth, level in levels if len(set(level)) > 1), 0)
     splits, labels = [], []
@@ -28,13 +28,17 @@ def read_folder_names(names: Sequence[Sequence[str]], top: str = "") -> tuple[li
         split, own = parsed[tuple(name[:-1])]
         # A folder named hateful or not is the class, whatever source or batch folder holds it.
         told = [f for f in own if not f.isdecimal() and meaning(f) is not None]
-        told = told or [*filter(is_unlabelled, own)]
+        told = told or [*filter(_is_no_class, own)]
         splits.append(split or default)
         labels.append([*told[-1:], *own[depth:], ""][0])
-    classes = {label for label in set(labels) if label and not is_unlabelled(label)}
+    classes = {label for label in set(labels) if label and not _is_no_class(label)}
     # Beside unlabelled pictures, one folder is a class if its name leaves no doubt.
     is_told = len(set(labels) - {""}) > 1 and None not in map(meaning, classes)
     return splits, [y if y in classes and (is_told or len(classes) > 1) else "" for y in labels]
+
+
+def _is_no_class(folder: str) -> bool:
+    return is_unlabelled(folder, is_folder=True)
 
 
 def _parse(folders: Sequence[str]) -> tuple[str | None, list[str]]:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.formats import json_rows, parquet
 from memefuse.pipeline.data.formats.columnar import CLASS_NUMBER, class_names_in, name_of_class
 from memefuse.pipeline.data.formats.limits import read_manifest
-from memefuse.pipeline.data.labels import fold_label, meaning
+from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.layout import SPLIT_WORDS, table_words, words
 from memefuse.pipeline.data.pictures import has_picture_suffix
 from memefuse.pipeline.data.rows import Row
@@ -24,101 +25,130 @@ log = logging.getLogger(__name__)
 
 # Other tools write lists too, such as YOLO's kinds of boxes. Only `sure` ones are always ours.
 LIST_OF_NAMES = re.compile(
-    r"(?i)((?P<sure>(class|label)[_-]?names)|classes|labels|(class|label)[_-]?(map|mapping|indices)"
-    r"|id2label|label2id|class_to_idx)\.(txt|json|names)"
+    r"(?i)((?P<sure>(class|label)[_-]?names)|classes|labels(?!\.[ct]sv)|id2label|label2id"
+    r"|class_to_idx|(class|label)[_-]?(map|mapping|indices))\.(txt|json|names|csv|tsv)"
 )
 _MAY_NAME = re.compile(r"(?i)readme|dataset_|class|label|id2|.*\.parquet$")
 _INFO = ("readme.md", "dataset_info.json", "dataset_infos.json")
-_INDEX_COLUMNS = {"label", "labels", "class", "cls", "label id", "class id", "target"}
-_INNER_WORDS = {*SPLIT_WORDS, "default", "partial", "annotations"}
+_INDEX_COLUMNS = {"label", "labels", "class", "cls", "label id", "class id", "target", "y"}
+_INNER_WORDS = {
+    *SPLIT_WORDS,
+    "default",
+    "partial",
+    "annotations",
+    "labels",
+    "meta",
+    "metadata",
+    "info",
+}
 _FRONT_MATTER = re.compile(r"(?s)\s*---\s*\n(.*?)\n---")
-_NUMBERED = re.compile(r"(\d{1,6})\s*[\s:,=]\s*(.+)|(.+?)\s*[\s:,=]\s*(\d{1,6})")
+_NUMBERED = re.compile(r"(\d{1,6})\s*[\s:,;=]\s*(.+)|(.+?)\s*[\s:,;=]\s*(\d{1,6})")
+_BOX = re.compile(rb"\d+( [01]?\.\d+){4}")
 
 Names = tuple[str, ...]
 
 
-def name_classes(rows: Sequence[Row], files: TableFiles, path: Path | None = None) -> None:
+def name_classes(
+    rows: Sequence[Row], files: TableFiles, path: Path | None = None, hateful: Collection[str] = ()
+) -> None:
     """Replace the labels that are still numbers. `path` is the dataset, if it is on disk."""
-    tables = {id(row.origin.table): row.origin.table for row in rows}
-    labels = {(id(row.origin.table), y) for row in rows for y in row.votes or [row.label] if y}
-    numbered = {key for key, label in labels if CLASS_NUMBER.fullmatch(label)}
-    columns = {
-        key: column
-        for key, table in tables.items()
-        if key in numbered and not table.is_own
-        if (column := table.roles["label"]) not in table.class_names
-    }
-    for column in set(columns.values()):
+    tables = {id(row.origin.table): row.origin.table for row in rows}.values()
+    for column, own in _numbered_rows(rows).items():
         found = {
             _folded(names): table.path
-            for table in tables.values()
+            for table in tables
             for name, names in table.class_names.items()
             if fold(name) == fold(column)
         }
-        if not found and path:
-            found = dict(_search(fold(column), files, path, {t.path for t in tables.values()}))
-        if not found:
-            continue
-        own = [row for row in rows if columns.get(id(row.origin.table)) == column]
+        # A number after --hateful settles what the numbers mean.
+        if path and not found and not any(map(str.isdecimal, split_labels((), hateful))):
+            found = dict(_search(fold(column), own, files, path))
+            if not hateful and all(map(_agrees_with_numbers, found)):
+                continue
         if len(found) > 1:
             raise InputError(
                 f"{own[0].origin.table.path}: its classes are numbers, which are named differently "
                 f"by {listing(found.values())}. Write the names in {column!r}."
             )
-        [(names, source)] = found.items()
-        log.info("%s names the classes from 0: %s", source, listing(names))
-        if path and source.suffix != ".parquet" and source not in (t.path for t in tables.values()):
-            files.read(source)
-        for row in own:
-            given = [label for label in row.votes or [row.label] if label]
-            named = [*filter(None, name_of_class(given, names, f"{row.place}, by {source.name}"))]
-            row.label, row.votes = next(iter(named), None), tuple(named) if row.votes else ()
-            if given:
-                row.origin.cells = {**row.origin.cells, column: named if row.votes else row.label}
+        for names, source in found.items():
+            if path and source.suffix != ".parquet" and source not in (t.path for t in tables):
+                files.read(source)
+            _rename(own, column, names, source)
+
+
+def _numbered_rows(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """By label column, the rows of the tables that number their classes and do not name them."""
+    by_table: dict[int, list[Row]] = defaultdict(list)
+    by_column: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_table[id(row.origin.table)].append(row)
+    for own in by_table.values():
+        table = own[0].origin.table
+        is_numbered = not table.is_own and any(map(CLASS_NUMBER.fullmatch, _labels(own)))
+        if is_numbered and (column := table.roles["label"]) not in table.class_names:
+            by_column[column] += own
+    return by_column
+
+
+def _rename(rows: Sequence[Row], column: str, names: Names, source: Path) -> None:
+    log.info("%s names the classes from 0: %s", source, listing(names))
+    for row in rows:
+        given = [label for label in row.votes or [row.label] if label]
+        named = [*filter(None, name_of_class(given, names, f"{row.place}, by {source.name}"))]
+        row.label, row.votes = next(iter(named), None), tuple(named) if row.votes else ()
+        if given:
+            row.origin.cells = {**row.origin.cells, column: named if row.votes else row.label}
+
+
+def _labels(rows: Sequence[Row]) -> set[str]:
+    return {label for row in rows for label in row.votes or [row.label] if label}
 
 
 def _folded(names: Sequence[str]) -> Names:
     return tuple(map(fold_label, names))
 
 
+def _agrees_with_numbers(names: Names) -> bool:
+    """Whether two names confirm that 1 is hateful, even if one is unknown, as `safe` is."""
+    return [*map(meaning, names)] in ([0, 1], [None, 1], [0, None])
+
+
 def _search(
-    column: str, files: TableFiles, path: Path, tables: set[Path]
+    column: str, rows: Sequence[Row], files: TableFiles, path: Path
 ) -> Iterator[tuple[Names, Path]]:
     """The names that other files give a column's classes: cards, lists and Parquet parts."""
-    tree, kinds = files.tree, {table_words(table) for table in tables}
-    is_whole = path.is_dir() or tree.opens_archives
-    folders = [folder for folder, _ in tree.walk()] if is_whole else [tree.root]
-    top = tree.root
-    # One split may be given alone, as data/test.parquet or test/0.tar.
-    while words(top.name) and {*words(archives.stem(top.name))} <= _INNER_WORDS:
+    tables = {table.path for table in {id(r.origin.table): r.origin.table for r in rows}.values()}
+    kinds = {table_words(table) for table in tables}
+    for folder in _folders(files, path, tables):
+        for name in filter(_MAY_NAME.match, files.tree.entries(folder)):
+            declared = []
+            if name.lower() in _INFO:
+                declared = _read_info(folder / name, files, tables)
+            elif name.endswith(".parquet") and table_words(folder / name) in kinds:
+                with suppress(InputError):  # If it is not read, its damage is of no concern.
+                    source = files.tree.source(folder / name)
+                    declared = [parquet.read_features(folder / name, source)]
+            elif column in _INDEX_COLUMNS and (names := _names_in_list(folder / name, rows, files)):
+                yield names, folder / name
+            for each in map(class_names_in, declared):
+                yield from ((_folded(each[n]), folder / name) for n in each if fold(n) == column)
+
+
+def _folders(files: TableFiles, path: Path, tables: set[Path]) -> list[Path]:
+    """The dataset's own folders. Others, such as model/ or yolo/, have classes of their own."""
+
+    def is_inner(folder: Path) -> bool:
+        return bool(words(folder.name)) and {*words(archives.stem(folder.name))} <= _INNER_WORDS
+
+    tree, top = files.tree, files.tree.root
+    above = {folder for table in tables for folder in (table, *table.parents)}
+    walked = [folder for folder, _ in tree.walk()] if path.is_dir() or tree.opens_archives else []
+    folders = [top, *(folder for folder in walked if folder in above or is_inner(folder))]
+    while is_inner(top):  # One split may be given alone, as data/test.parquet or test/0.tar.
         top = top.parent
         beside = (name for name in tree.entries(top) if fold(name) in SPLIT_WORDS - {"data"})
         folders += [top, *(top / name for name in beside)]
-    for folder in dict.fromkeys(folders):
-        for name in filter(_MAY_NAME.match, tree.entries(folder)):
-            file, declared = folder / name, []
-            if name.lower() in _INFO:
-                declared = _read_info(file, files, tables)
-            elif name.endswith(".parquet") and file not in tables and table_words(file) in kinds:
-                with suppress(InputError):  # It is not read, so its damage is of no concern.
-                    declared = [parquet.read_features(file, tree.source(file))]
-            elif column in _INDEX_COLUMNS and (match := LIST_OF_NAMES.fullmatch(name)):
-                # Samples' numbers index a list by custom. A table's may mean no and yes.
-                names, is_numbered = _read_list(file, files)
-                sides = [*map(meaning, names)]
-                if sides[:1] == [1] and not (match["sure"] or is_numbered or tree.root in tables):
-                    raise InputError(
-                        f"{file}: is class 0 {names[0]!r}, as in this list? If so, rename it "
-                        f"classnames{file.suffix}. If 1 means hateful, put that class second."
-                    )
-                if match["sure"] and len(names) < 2:
-                    raise InputError(
-                        f"{file} lists no classes. Put one on each line, class 0 first."
-                    )
-                if len(names) > 1 and (match["sure"] or {*sides} != {None}):
-                    yield names, file
-            for each in map(class_names_in, declared):
-                yield from ((_folded(each[name]), file) for name in each if fold(name) == column)
+    return [*dict.fromkeys(folders)]
 
 
 def _read_info(path: Path, files: TableFiles, tables: set[Path]) -> list[Any]:
@@ -147,22 +177,66 @@ def _read_info(path: Path, files: TableFiles, tables: set[Path]) -> list[Any]:
     return [configs[name].get("features") for name in own if isinstance(configs[name], dict)]
 
 
+def _names_in_list(path: Path, rows: Sequence[Row], files: TableFiles) -> Names:
+    """The names in a file such as `classes.txt`. Empty unless they are of the rows' classes."""
+    if not (match := LIST_OF_NAMES.fullmatch(path.name)):
+        return ()
+    names, is_numbered = _read_list(path, files)
+    sides, is_sure = [*map(meaning, names)], bool(match["sure"])
+    # The numbers of loose samples index a list by custom. A table's may mean no and yes.
+    are_indices = rows[0].origin.table.unit == "picture"
+    if is_sure and are_indices and len(names) < 2:
+        raise InputError(f"{path} lists no classes. Put one on each line, class 0 first.")
+    if len(names) < 2 or (not (is_sure and are_indices) and _lists_kinds_of_boxes(path, files)):
+        return ()
+    if is_sure or are_indices:
+        return names
+    labels = _labels(rows)
+    if not ({0, 1} <= {*sides} or (len(names) == len(labels) and {*sides} != {None})):
+        return ()
+    if labels <= {"0", "1"} and (sides[0] == 1 or sides[1] == 0) and not is_numbered:
+        raise InputError(
+            f"{path}: is class 0 {names[0]!r}, as in this list? If so, give --hateful 0, or rename "
+            f"it classnames{path.suffix}. If 1 means hateful, give --hateful 1."
+        )
+    return names
+
+
+def _lists_kinds_of_boxes(path: Path, files: TableFiles) -> bool:
+    """Whether YOLO's files of boxes lie in or below the list's folder."""
+    for folder, names in files.tree.walk(path.parent):
+        for name in [name for name in names if name.endswith(".txt")][:10]:
+            with suppress(InputError):
+                if _BOX.match(read_manifest(folder / name, files.tree.source(folder / name))):
+                    return True
+    return False
+
+
 def _read_list(path: Path, files: TableFiles) -> tuple[Names, bool]:
     """A list's names in order, and whether it gives their numbers. Empty if it is no such list."""
     try:
         text = decode_text(path, read_manifest(path, files.tree.source(path)))
-        items = json_rows.parse(text, path) if path.suffix.lower() == ".json" else None
+        items = json_rows.parse(text, path) if path.suffix.lower() == ".json" else _lines(text)
     except InputError:
         return (), False
-    if items is None:
-        items = [line for _, line in numbered_lines(text)]
-        if all(matches := [*map(_NUMBERED.fullmatch, items)]):
-            items = {m[1] or m[3]: m[2] or m[4] for m in filter(None, matches)}
+    if isinstance(items, dict) and len(items) == 1:  # As in {"classes": [...]}.
+        [items] = items.values()
     if is_numbered := isinstance(items, dict):
         pairs = [(str(key), str(value)) for key, value in items.items()]
         names = dict(pair if pair[0].isdecimal() else pair[::-1] for pair in pairs)
         items = [names.get(str(number)) for number in range(len(pairs))]
-    is_list = isinstance(items, list) and all(isinstance(item, str) for item in items)
-    # A file of each meme's label repeats itself, and a list of classes does not.
-    is_list = is_list and len(set(items)) == len(items) and not any(map(has_picture_suffix, items))
-    return _folded(items) if is_list else (), is_numbered
+    if not (isinstance(items, list) and all(isinstance(item, str) for item in items)):
+        return (), False
+    # A file of each meme's label repeats itself, or has numbers or the pictures' names.
+    if len(set(items)) < len(items) or any(x.isdecimal() or has_picture_suffix(x) for x in items):
+        return (), False
+    return _folded(items), is_numbered
+
+
+def _lines(text: str) -> list[str] | dict[str, str]:
+    """A text's lines, or if each below a possible header has a number, their two parts."""
+    lines = [line for _, line in numbered_lines(text)]
+    matches = [*map(_NUMBERED.fullmatch, lines)]
+    if not all(matches[1:] if len(lines) > 2 else matches):
+        return lines
+    return {m[1] or m[3]: m[2] or m[4] for m in filter(None, matches)}

@@ -16,7 +16,7 @@ KNOWN_NAMES = {
     ],
     "text": [
         "text corrected, corrected text, corrected ocr, ocr corrected, corrected ocr text, "
-        "corrected caption, corrected transcription",
+        "ocr text corrected, correctedtext, corrected caption, corrected transcription",
         "text, texts, meme text, text transcription, transcription, transcript",
         "caption, captions, sentence",
         "text ocr, ocr text, ocr, ocr extracted text, extracted text, text extracted",

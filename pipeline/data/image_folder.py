@@ -189,4 +189,4 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
 
 
 def _fold_file_name(name: str) -> str:
-    return normalise("NFC", name).casefold()
+    return " ".join(normalise("NFC", name).casefold().split())  # Screenshots have no-break spaces.

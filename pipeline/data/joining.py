@@ -4,28 +4,29 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
 from memefuse.pipeline.data.columns import count_known_names
-from memefuse.pipeline.data.formats.limits import read_manifest
+from memefuse.pipeline.data.label_files import read_label_file
 from memefuse.pipeline.data.layout import (
     LABEL_WORDS,
-    columns_with,
+    has_scores,
     holds_guesses,
     is_label_file,
+    is_named_as_truth,
     role_of,
     split_name,
     split_of_file,
+    split_order,
+    table_words,
     words,
 )
 from memefuse.pipeline.data.pictures import bare_name
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import Table
+from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.tables import read_headerless
 from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.data.votes import is_annotator
 from memefuse.pipeline.errors import InputError
@@ -39,7 +40,7 @@ _FIELDS = {
     "text": ["text"],
     "label": ["label", "votes"],
 }
-_TRUTH = {*LABEL_WORDS, "labelled", "labeled", "annotations", "annotated", "key"}
+_BOX_COLUMNS = {"xmin", "x min", "bbox", "bbox x"}
 _ROW_NUMBER = re.compile("unnamed|index$")
 _NO_COLUMNS = "it needs a column of ids or images, and a header that names the label's."
 _NO_MEMES = "it gives no label to any meme's id or image."
@@ -52,144 +53,172 @@ def join_tables(rows: list[Row], others: Sequence[Path], files: TableFiles) -> l
     """Give each split what it wholly lacks. If that is in doubt, a warning says why."""
     for role in _FIELDS if others else ():
         matches: Matches = {}
-        for split in dict.fromkeys(row.split for row in rows):
+        givers: set[Path] = set()
+        for split in sorted(dict.fromkeys(row.split for row in rows), key=split_order):
             own = [row for row in rows if row.split == split]
-            if _lacks(own, role, files):
-                paths = [path for path in others if _may_give(path, role, own, rows, files)]
-                matches |= _match_all(paths, role, own, rows, files)
+            join = _Join(role, split, own, rows, files, givers)
+            matches |= join.match_all(others) if join.is_needed() else {}
         headings: dict[tuple[int, int], Table] = {}
         rows = [new for row in rows for new in _joined(row, matches.get(id(row)), role, headings)]
     return rows
 
 
-def _lacks(own: Sequence[Row], role: str, files: TableFiles) -> bool:
-    table = own[0].origin.table
-    if role == "label":
-        return all(row.label is None for row in own)
-    if role == "split" and (
-        role_of(table.sheet or "") or split_of_file(table.path, files.tree.root)
-    ):
-        return False
-    return role not in table.roles
+@dataclass
+class _Join:
+    """The search of other tables for one role of one split's memes."""
 
+    role: str
+    split: str
+    own: list[Row]
+    rows: list[Row]  # Of all splits.
+    files: TableFiles
+    givers: set[Path]  # The files that have given this role to any split.
 
-def _may_give(
-    path: Path, role: str, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
-) -> bool:
-    split = split_of_file(path, files.tree.root)
-    rest = split_name("_".join(word for word in words(path.stem) if word not in LABEL_WORDS))
-    if holds_guesses(path) or (split not in (None, own[0].split) and rest != own[0].split):
-        return False
-    if role == "label" and is_label_file(path):
-        return True
-    # Labels for only the unlabelled split may well be a model's, unless their name says otherwise.
-    is_plain = role != "label" or all(row.label is None for row in rows)
-    return path.suffix.lower() != ".txt" and (is_plain or bool(_TRUTH & {*words(path.stem)}))
+    def is_needed(self) -> bool:
+        table = self.own[0].origin.table
+        if self.role == "label":
+            return all(row.label is None for row in self.own)
+        is_named = role_of(table.sheet or "") or split_of_file(table.path, self.files.tree.root)
+        return self.role not in table.roles and not (self.role == "split" and is_named)
 
+    def match_all(self, paths: Sequence[Path]) -> Matches:
+        matches: Matches = defaultdict(list)
+        for path in [*filter(self._may_give, paths)]:
+            try:
+                self._add(path, matches)
+            except InputError as error:
+                log.warning(
+                    "the %ss of %s are not taken from %s: %s", self.role, self.split, path, error
+                )
+                self.files.joined.add(path)
+                return {}
+        return matches
 
-def _match_all(
-    paths: Sequence[Path], role: str, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
-) -> Matches:
-    matches: Matches = defaultdict(list)
-    split = own[0].split
-    for path in paths:
+    def _may_give(self, path: Path) -> bool:
+        """Whether a file's name allows that it is about this split, and is no model's output."""
+        split = split_of_file(path, self.files.tree.root)
+        rest = split_name("_".join(word for word in words(path.stem) if word not in LABEL_WORDS))
+        if holds_guesses(path) or (split and self.split not in (split, rest)):
+            return False
+        if self.role != "label":
+            return path.suffix.lower() != ".txt"
+        # A table that labels only held-out memes is a model's, unless something vouches for it.
+        return (
+            self._is_truth(path)
+            or role_of(self.split) == "train"
+            or ("label" in self.files.chosen and all(row.label is None for row in self.rows))
+            or table_words(path) in map(table_words, [self.own[0].origin.table.path, *self.givers])
+        )
+
+    def _is_truth(self, path: Path) -> bool:
+        return self.role == "label" and is_named_as_truth(path, self.own[0].origin.table.path)
+
+    def _is_meant(self, table: Table) -> bool:
+        """Whether a table's labels are people's, and are of whole memes, not of boxes in them."""
+        if _BOX_COLUMNS & {*map(fold, table.header)} and "label" not in self.files.chosen:
+            return False
+        return self._is_truth(table.path) or not has_scores(table)
+
+    def _add(self, path: Path, matches: Matches) -> None:
+        role, files = self.role, self.files
         is_labels = role == "label" and is_label_file(path) and files.has_classes
-        try:
-            table = _read_labels(path, own, rows, files) if is_labels else _read(path, role, files)
-            if not (table and (found := _match(table, role, own, rows, files))):
-                if is_labels and role_of(path.stem):
-                    raise InputError(_NO_MEMES if table else _NO_COLUMNS)
-                continue
-            for key, theirs in found.items():
-                matches[key] += theirs
-                values = {tuple(getattr(r, name) for name in _FIELDS[role]) for r in matches[key]}
-                if len(values) > 1 and not _are_votes(matches[key], role):
-                    raise InputError(f"{theirs[-1].place} gives a meme a second {role}.")
-        except InputError as error:
-            log.warning("the %ss of %s are not taken from %s: %s", role, split, path, error)
-            files.joined.add(path)
-            return {}
+        if is_labels:
+            table = read_label_file(path, self.own, self.rows[0].origin.table, files)
+        else:
+            table = files.table_with(path, role)
+        if table and role == "label" and not self._is_meant(table):
+            return
+        if not (table and (found := self._match(table))):
+            if is_labels and role_of(path.stem):
+                raise InputError(_NO_MEMES if table else _NO_COLUMNS)
+            return
+        for key, theirs in found.items():
+            matches[key] += theirs
+            values = {tuple(getattr(row, name) for name in _FIELDS[role]) for row in matches[key]}
+            if len(values) > 1 and not _are_votes(matches[key], role):
+                raise InputError(f"{theirs[-1].place} gives a meme a second {role}.")
+        self.givers.add(path)
         files.joined.add(path)
         files.record(path, table)
-        level = logging.INFO if len(found) == len(own) else logging.WARNING
-        verb = "labels" if role == "label" else f"gives the {role} of"
-        log.log(level, "%s %s %d of the %d memes of %s", path, verb, len(found), len(own), split)
-    return matches
+        log.log(
+            logging.INFO if len(found) == len(self.own) else logging.WARNING,
+            "%s %s %d of the %d memes of %s",
+            *(path, "labels" if role == "label" else f"gives the {role} of"),
+            *(len(found), len(self.own), self.split),
+        )
 
+    def _match(self, table: Table) -> Matches:
+        """Each meme's rows in a table: by the picture's name, or else by the key that fits best."""
+        if not (keys := self._find_keys(table)):
+            return {}
+        theirs = self._read_rows(table, keys[0])
+        tries = [(_pair(self.own, theirs, *way), way) for way in self._find_ways(table, keys)]
+        found, way = max(tries, key=lambda each: len(each[0]))
+        texts = [(row.text, found[id(row)][0].text) for row in self.own if id(row) in found]
+        if {bare_text(a) == bare_text(b) for a, b in texts if a and b} == {False}:
+            return {}  # It has other memes under the same names.
+        root = self.files.tree.root
+        if not (split_of_file(table.path, root) or self.files.columns(table, "split")):
+            taken = {id(each[0]) for each in found.values()}
+            rivals = _pair([row for row in self.rows if row.split != self.split], theirs, *way)
+            if twin := next((each[0] for each in rivals.values() if id(each[0]) in taken), None):
+                raise InputError(f"{twin.place} fits another split's meme too. Add a split column.")
+        return found
 
-def _read(path: Path, role: str, files: TableFiles) -> Table | None:
-    """The file's table, if it is one and has a column for the role."""
-    with suppress(InputError):
-        return next((t for t in files.tables(path) if columns_with(t, role, files.chosen)), None)
-    return None
+    def _find_keys(self, table: Table) -> list[str]:
+        """The columns that may name the memes."""
+        pictures, ids, given = (
+            self.files.columns(table, role)[:1] for role in ("image", "id", self.role)
+        )
+        if is_label_file(table.path):
+            free = [n for n in table.header if n not in given and not _ROW_NUMBER.match(fold(n))]
+            return [*pictures, *ids, *free]
+        is_by_id = ids and not (pictures and self.own[0].image)
+        if is_by_id and self._may_count_others(table, ids[0]):
+            log.warning(
+                "%s is not joined, since its ids may count other things than these memes. If they "
+                "are the memes', give --id-column %s",
+                *(table.path, ids[0]),
+            )
+            self.files.joined.add(table.path)
+            return []
+        return [*pictures, *ids]
 
+    def _may_count_others(self, table: Table, column: str) -> bool:
+        """Whether a plain `id` counts rows that, for all that is known, are users or topics."""
+        ids = {as_text(row.get(column)) for _, row in table.rows}
+        is_count = all(n.isdecimal() and len(n) < 10 and int(n) <= 2 * len(ids) for n in ids)
+        if fold(column) != "id" or not is_count or {"id", self.role} & self.files.chosen.keys():
+            return False
+        is_plain = all(count_known_names([n], {}) or is_annotator(n) for n in table.header)
+        is_whole = is_plain and len(ids) in (len(self.own), len(self.rows))
+        return not (is_whole or self._is_truth(table.path))
 
-def _read_labels(
-    path: Path, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
-) -> Table | None:
-    """A file of labels. With no header, a name is followed by the columns that the split lacks."""
-    known = {bare_name(name) for row in own for name in (row.id, row.image) if name}
-    table = _read(path, "label", files)
-    if table and not known & {*map(bare_name, table.header)}:  # Else its header is a meme's row.
-        return table
-    bare = None
-    with suppress(InputError):
-        bare = read_headerless(path, read_manifest(path, files.tree.source(path)))
-    if not bare:
-        return None
-    first, has = rows[0].origin.table, {*map(fold, own[0].origin.table.header)}
-    lacking = [name for name in first.header if fold(name) not in has]
-    label = files.chosen.get("label") or first.roles.get("label", "label")
-    header = ["key", *lacking]
-    if not (len(bare.header) == len(header) and fold(label) in map(fold, lacking)):
-        header = ["key", label]
-    top = bare.rows[0][1]
-    is_titled = bare_name(top["0"]) not in known and count_known_names(top.values(), {})
-    if len(bare.header) != len(header) or (is_titled and "label" in files.chosen):
-        return None
-    named = [(n, dict(zip(header, row.values(), strict=True))) for n, row in bare.rows]
-    return replace(bare, header=header, rows=named)
+    def _find_ways(self, table: Table, keys: Sequence[str]) -> list[tuple[Name, Name]]:
+        """The ways to name a meme, each in the manifest and in the table."""
+        image: Name = attrgetter("image")
+        if not (self.files.columns(table, "image") and any(map(image, self.own))):
+            return [(mine, _cell(key)) for key in keys for mine in (image, attrgetter("id"))]
+        # Each table's ids may just count its rows, so they only tell apart one picture's memes.
+        is_repeated = len({*map(image, self.own)}) < len(self.own)
+        has_ids = self.own[0].id and self.files.columns(table, "id")
+        return [(_image_and_id, _image_and_id) if is_repeated and has_ids else (image, image)]
 
-
-def _match(
-    table: Table, role: str, own: Sequence[Row], rows: Sequence[Row], files: TableFiles
-) -> Matches:
-    """Each meme's rows in a table: by the picture's name, or else by the key that fits best."""
-    chosen = {r: name for r, name in files.chosen.items() if columns_with(table, r, files.chosen)}
-    pictures, ids, given = (columns_with(table, r, chosen)[:1] for r in ("image", "id", role))
-    keys = [*pictures, *ids]
-    if is_label_file(table.path):
-        keys += [n for n in table.header if n not in given and not _ROW_NUMBER.match(fold(n))]
-    if not keys:
-        return {}
-    split, table = own[0].split, replace(table, roles={**table.roles, "image": keys[0]})
-    theirs = [r for r in read_rows(table, split, chosen) if role == "split" or r.split == split]
-    theirs = [row for row in theirs if any(getattr(row, name) for name in _FIELDS[role])]
-    if role == "split" and not all(role_of(row.split) for row in theirs):
-        return {}
-    image: Name = attrgetter("image")
-    ways = [(mine, _cell(key)) for key in keys for mine in (image, attrgetter("id"))]
-    if pictures and any(map(image, own)):  # Each table's ids may just count its rows.
-        is_repeated = len({*map(image, own)}) < len(own)
-        ways = [(_both, _both) if is_repeated and ids and own[0].id else (image, image)]
-    tries = [(_pair(own, theirs, *way), way) for way in ways]
-    found, way = max(tries, key=lambda each: len(each[0]))
-    texts = [(row.text, found[id(row)][0].text) for row in own if id(row) in found]
-    if (same := {bare_text(a) == bare_text(b) for a, b in texts if a and b}) and True not in same:
-        return {}  # It has other memes under the same names.
-    if not (split_of_file(table.path, files.tree.root) or columns_with(table, "split", chosen)):
-        taken = {id(each[0]) for each in found.values()}
-        rivals = _pair([row for row in rows if row.split != split], theirs, *way).values()
-        if twin := next((each[0] for each in rivals if id(each[0]) in taken), None):
-            raise InputError(f"{twin.place} fits another split's meme too. Add a split column.")
-    return found
+    def _read_rows(self, table: Table, key: str) -> list[Row]:
+        """The table's rows that have something to give this split."""
+        chosen = {r: name for r, name in self.files.chosen.items() if self.files.columns(table, r)}
+        rows = [*read_rows(replace(table, roles={**table.roles, "image": key}), self.split, chosen)]
+        if self.role == "split":  # A column called `set` may mean something else.
+            return rows if all(role_of(row.split) for row in rows) else []
+        rows = [row for row in rows if row.split == self.split]
+        return [row for row in rows if any(getattr(row, name) for name in _FIELDS[self.role])]
 
 
 def _cell(column: str) -> Name:
     return lambda row: row.origin.label(column)
 
 
-def _both(row: Row) -> str:
+def _image_and_id(row: Row) -> str:
     return f"{bare_name(row.image or '')} {row.id}"
 
 

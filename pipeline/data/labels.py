@@ -18,27 +18,33 @@ _RANK = r"(\d ?[(:.=]? ?)"  # A word may follow its number, as in 2(moderately).
 _HATEFUL = re.compile(rf"1|true|yes|slight|{_RANK}?({_GRADE} )?{_WORD}\)?|(?!0){_RANK}{_GRADE}\)?")
 _BENIGN = re.compile(rf"0|false|no|{_RANK}?(benign|harmless|inoffensive|(not|non|no) ?{_WORD})\)?")
 _UNLABELLED = re.compile(
-    "(un|not |non ?)(labell?ed|annotated|tagged|sorted|classified|categori[sz]ed|reviewed|assigned)"
-    "( (data|images|pictures|memes))?|(no|without|missing|needs) ?(label|class|tag)s?"
-    "|to (be )?(label|annotate|sort|review)(l?e?d)?"
+    "(un|not |non ?)(labell?ed|annotated|tagged)( (data|images|pictures|memes))?"
+    "|(no|without|missing|needs) ?(label|class|tag|annotation)s?"
 )
 _INTEGER = re.compile(r"([+-]?\d{1,9})([.,]0*)?([eE][+-]?0+)?")
 # What R, pandas, databases and spreadsheets write where there is no value.
 NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
-# These may be a class, but not a third one beside hateful and not hateful.
-_UNDECIDED = {"unknown", "unsure", "not sure", "uncertain", "unclear", "undecided", "ambiguous"}
-_UNDECIDED |= {"skip", "skipped", "ignore", "ignored", "pending", "todo", "to do", "inbox", "?"}
+# As a folder, these hold what awaits a label. In a table they may be a verdict.
+_WAITING = re.compile(
+    "(un|not |non ?)(sorted|classified|categori[sz]ed|reviewed|assigned)( (images|pictures|memes))?"
+    "|to (be )?(label|annotate|sort|review)(l?e?d)?"
+)
+_UNDECIDED = re.compile(
+    r"un(sure|certain|clear|decided)|not sure|ambiguous|skip(ped)?|pending|to ?do|inbox|\?"
+)
+# Beside `keep` and `remove`, these may be a class. Beside hateful and not hateful they are none.
+_VAGUE = {"unknown", "ignore", "ignored"}
 
 
 def fold_label(label: str) -> str:
     """One spelling for `1`, `1.0` and ` 1`, and one for `Not_Hate` and `not-hate`."""
     number = _INTEGER.fullmatch(normalise_text(label))
-    return str(int(number[1])) if number else fold(label)
+    return str(int(number[1])) if number else fold(label) or normalise_text(label)
 
 
-def is_unlabelled(label: str) -> bool:
+def is_unlabelled(label: str, is_folder: bool = False) -> bool:
     """Whether a folded label, or a folder's name, says that there is no label."""
-    return bool(_UNLABELLED.fullmatch(label))
+    return bool(_UNLABELLED.fullmatch(label) or (is_folder and _WAITING.fullmatch(label)))
 
 
 def assign_classes(
@@ -52,14 +58,10 @@ def assign_classes(
     if hateful and multiclass:
         raise InputError("--hateful makes two classes, and --multiclass keeps all. Give only one.")
     named = _hateful_labels(places, hateful)
-    # NA can be a class, such as "no target", unless the other labels already form two classes.
-    for blanks in () if multiclass else (NO_VALUE | _UNDECIDED, NO_VALUE):
-        real = {label: places[label] for label in places if label not in blanks or label in named}
-        sides = {label in named for label in real} if named else set(map(meaning, real))
-        if sides == {0, 1} or (blanks is NO_VALUE and len(real) == 2 and not named):
-            for label in sorted(places.keys() - real.keys()):
-                log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
-            places = real
+    blanks = set() if multiclass else _find_blanks(places, named)
+    for label in sorted(blanks):
+        log.warning("%s: %r is read as no label, here and elsewhere", places[label], label)
+    places = {label: place for label, place in places.items() if label not in blanks}
     if named:
         return BINARY_CLASSES, _binary_indices(places, named)
     meanings = {label: meaning(label) for label in places}
@@ -82,6 +84,20 @@ def assign_classes(
         f"hateful ones of {listing(map(repr, places))} with --hateful"
         + (", or keep them all as classes with --multiclass." if len(places) > 2 else ".")
     )
+
+
+def _find_blanks(labels: Collection[str], named: set[str]) -> set[str]:
+    """The labels that are none. NA can be a class, unless the others already form two classes."""
+    free = set(labels) - named
+    missing = free & NO_VALUE
+    undecided = missing | {y for y in free if _UNDECIDED.fullmatch(y) or _WAITING.fullmatch(y)}
+    if set(map(meaning, set(labels) - undecided - _VAGUE)) == {0, 1}:
+        undecided |= free & _VAGUE
+    for blanks in (undecided, missing):
+        real = set(labels) - blanks
+        if {y in named if named else meaning(y) for y in real} == {0, 1}:
+            return blanks
+    return missing if len(labels) - len(missing) == 2 and not named else set()
 
 
 def meaning(label: str) -> int | None:

@@ -2,22 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.columns import (
-    columns_for,
-    count_known_names,
-    has_column,
-    has_meme_columns,
-)
+from memefuse.pipeline.data.columns import count_known_names, has_column, has_meme_columns
 from memefuse.pipeline.data.decisions import is_decision_file
 from memefuse.pipeline.data.formats.json_rows import NoArray
 from memefuse.pipeline.data.img2dataset import is_shard_record
 from memefuse.pipeline.data.pictures import bare_name
-from memefuse.pipeline.data.roles import picture_columns
+from memefuse.pipeline.data.roles import SAMPLE, picture_columns
 from memefuse.pipeline.data.sidecars import pair_up
 from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.table_files import TableFiles
@@ -33,8 +28,15 @@ ROLES = {
 }
 SPLIT_WORDS = {*ROLES, "seen", "unseen", "set", "split", "data"}
 LABEL_WORDS = {"label", "labels", "gold", "ground", "truth", "gt", "answers", "solution"}
+_TRUTH_WORDS = {*LABEL_WORDS, "labelled", "labeled", "annotations", "annotated", "key", "human"}
+_FILLER_WORDS = {"for", "of", "the", "final", "true", "all"}
 FEW_SIDECARS = 4
-_GUESSES = re.compile(r"pred(s|ict\w*)?|submi\w+|(result|score|output|sample|baseline)s?|pseudo\w*")
+_GUESSES = re.compile(
+    r"pred(s|ict\w*)?|submi\w+|(result|score|output|sample|baseline)s?|pseudo\w*"
+    "|generated|(chat)?gpt|blip|llava"
+)
+_SCORE_COLUMN = re.compile(r"prob(as?|s|abilit\w+)?|logits?|pred(s|ict\w*)?|confidence")
+_FRACTION = re.compile(r"0\.\d*[1-9]\d*")
 _PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002.parquet
 _FIRST_PART = re.compile(r"(^|[-_])(0+|0+1)\b.*\.parquet$")  # As in 0000.parquet or part-0.parquet
 # How `cache export` starts a line: the id, then STAGE.COLUMN with a list of numbers.
@@ -161,18 +163,11 @@ def _may_hold_memes(path: Path, files: TableFiles) -> bool:
 
 def _only_names_pictures(path: Path, files: TableFiles) -> bool:
     """Whether a table has pictures but no text and no label, such as a list of URLs."""
-    if not _holds_memes(path, files):
-        return False
-    header = [name for table in files.tables(path) for name in table.header]
-    is_chosen = any(
-        fold(files.chosen.get(role, "")) in map(fold, header) for role in ("text", "label")
+    return bool(_holds_memes(path, files)) and not any(
+        files.columns(table, role) or has_column(table.header, role)
+        for table in files.tables(path)
+        for role in ("text", "label")
     )
-    return not (is_chosen or has_column(header, "text") or has_column(header, "label"))
-
-
-def _has_texts(path: Path, files: TableFiles) -> bool:
-    tables = files.tables(path) if _holds_memes(path, files) else []
-    return any(columns_with(table, "text", files.chosen) for table in tables)
 
 
 def _has_unambiguous_suffix(path: Path) -> bool:
@@ -187,17 +182,31 @@ def _is_named_for_split(path: Path) -> bool:
 def is_label_file(path: Path) -> bool:
     """Whether a name has only split and label words. `test_predicted_labels` is no ground truth."""
     own = set(words(path.stem))
-    allowed = {*LABEL_WORDS, *SPLIT_WORDS, "for", "of", "the", "final", "true", "all"}
-    return bool(own & LABEL_WORDS) and own <= allowed
+    return bool(own & LABEL_WORDS) and own <= {*LABEL_WORDS, *SPLIT_WORDS, *_FILLER_WORDS}
 
 
 def _labels_a_split(path: Path) -> bool:
     return is_label_file(path) and bool(role_of(path.stem))
 
 
+def is_named_as_truth(path: Path, manifest: Path = Path()) -> bool:
+    """Whether a name says "labels", and has no word that may name a model, as `clip_labels` has."""
+    own = {word for word in words(path.stem) if len(word) > 1}  # As in task_a and v2.
+    plain = {*SPLIT_WORDS, *_FILLER_WORDS, *words(manifest.stem), "with", "task"}
+    return bool(own & _TRUTH_WORDS) and own <= _TRUTH_WORDS | plain
+
+
 def holds_guesses(path: Path) -> bool:
     """Whether a file is named as a model's output is, or as a competition's sample of one."""
-    return any(map(_GUESSES.fullmatch, words(path.stem)))
+    return any(map(_GUESSES.fullmatch, own := words(path.stem))) and "ocr" not in own
+
+
+def has_scores(table: Table) -> bool:
+    """Whether a table has a model's confidences, in a column of their own or as its labels."""
+    labels = [column for column in table.header if has_column([column], "label")]
+    cells = (as_text(row.get(column)) for column in labels for _, row in table.rows[:SAMPLE])
+    titles = (word for column in table.header for word in words(column))
+    return any(map(_FRACTION.fullmatch, cells)) or any(map(_SCORE_COLUMN.fullmatch, titles))
 
 
 def _stem(path: Path) -> str:
@@ -221,7 +230,7 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
         _is_named_for_split,
         lambda path: _may_hold_memes(path, files),
         _has_unambiguous_suffix,
-        lambda path: not _labels_a_split(path) or _has_texts(path, files),
+        lambda path: not _labels_a_split(path) or bool(files.table_with(path, "text")),
         lambda path: not _only_names_pictures(path, files),
     ]
     for sign in signs:
@@ -246,27 +255,25 @@ def _choose_manifest(paths: list[Path], files: TableFiles) -> list[Path]:
 
 def _fullest_to_join(paths: Sequence[Path], files: TableFiles) -> Path | None:
     """Of tables that each say something else about the same memes, the one that has the most."""
-    if any(holds_guesses(path) or not _holds_memes(path, files) for path in paths):
+    if not all(_holds_memes(path, files) for path in paths):
         return None
-    names, givers = {}, defaultdict[str, list[Path]](list)
-    for path in paths:
-        table = files.tables(path)[0]
-        keys = [c for role in ("image", "id") for c in columns_with(table, role, files.chosen)]
-        names[path] = [{bare_name(as_text(row.get(k))) for _, row in table.rows} for k in keys]
-        for role in ("text", "label"):
-            givers[role] += [path] * bool(columns_with(table, role, files.chosen))
-    if not all(names.values()) or len(givers["text"]) > 1 or len(givers["label"]) > 1:
+    texts, labels = ([p for p in paths if files.table_with(p, role)] for role in ("text", "label"))
+    if max(len(texts), len(labels)) != 1 or any(map(holds_guesses, paths)):
         return None
-    fullest = max(paths, key=lambda path: (len(names[path][0]), path in givers["text"]))
+    if any(has_scores(files.tables(path)[0]) for path in labels if not is_named_as_truth(path)):
+        return None
+    names = {path: _names_of_memes(files.tables(path)[0], files) for path in paths}
+    if not all(names.values()):
+        return None
+    fullest = max(paths, key=lambda path: (len(names[path][0]), path in texts))
     are_shared = all(any(a & b for a in names[fullest] for b in own) for own in names.values())
-    return fullest if are_shared and any(givers.values()) else None
+    return fullest if are_shared else None
 
 
-def columns_with(table: Table, role: str, chosen: Mapping[str, str]) -> list[str]:
-    """The table's columns that may have a role."""
-    if role in table.roles and role not in chosen:
-        return [table.roles[role]]
-    return columns_for(table.header, role, chosen)
+def _names_of_memes(table: Table, files: TableFiles) -> list[set[str]]:
+    """The values of each column of pictures or of ids."""
+    keys = [column for role in ("image", "id") for column in files.columns(table, role)]
+    return [{bare_name(as_text(row.get(key))) for _, row in table.rows} for key in keys]
 
 
 def _are_parts(paths: Sequence[Path]) -> bool:

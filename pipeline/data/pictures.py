@@ -20,7 +20,7 @@ EXTENSIONS = {"jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff",
 UNREADABLE = {"jxl", "svg"}
 _SIDECARS = (".txt", ".json", ".cls")  # There may be thousands, so they are not opened.
 _THUMBNAILS = re.compile(r"[\\/][_@#]*thumb(nail)?s?[\\/]", re.IGNORECASE)
-MOST_SIZES = 5  # Of one picture's thumbnails.
+_SIZE_MARK = re.compile(r"^(thumb(nail)?|tn)[ _-]|[ _.-](thumb(nail)?|small|\d+x\d+|jpe?g|png)$")
 
 
 def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
@@ -28,11 +28,11 @@ def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
     pictures, others = list[Path](), list[Path]()
     for path in _files(tree, top, set()):
         (pictures if has_picture_suffix(path.name) or _opens(path) else others).append(path)
-    # A gallery's thumbnails are memes only if they far outnumber the other pictures.
-    small = {path for path in pictures if _THUMBNAILS.search(str(path), len(str(top)))}
-    if 0 < len(small) <= MOST_SIZES * (len(pictures) - len(small)):
-        return [path for path in pictures if path not in small], others + sorted(small)
-    return pictures, others
+    # A gallery's thumbnails are named after their originals. Without those, they are the memes.
+    if small := {path for path in pictures if _THUMBNAILS.search(str(path), len(str(top)))}:
+        originals = {bare_name(path.name) for path in pictures if path not in small}
+        small = {p for p in small if bare_name(_SIZE_MARK.sub("", bare_name(p.name))) in originals}
+    return [path for path in pictures if path not in small], others + sorted(small)
 
 
 def warn_of_skipped_files(root: Path, others: Sequence[Path]) -> None:

@@ -28,13 +28,17 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
         return table
     asked = {_word(task.get("label")) for task in tasks} - {""}
     if len(asked) > 1 and not _MARKS & names.keys():
-        if "label" in chosen or answers == {"accept"}:
+        if "label" in chosen or "reject" not in answers:
             return table
         raise InputError(
             f"{table.path}: is {names['label']!r} the label, or the question that 'answer' accepts "
             "or rejects? If it is the label, name it with --label-column. If Prodigy wrote the "
             "file, export it again with all its keys."
         )
+    # A question on another matter, such as FUNNY, gets a column of its own. So does each of
+    # several kinds of hate, since a meme that is not one kind may be another.
+    has_kinds = [*map(meaning, asked)].count(1) > 1 and "reject" in answers
+    apart = {q for q in asked if len(asked) > 1 and (has_kinds or meaning(q) is None)}
     label, rows, questions = names.get("label", "label"), [], dict[str, None]()
     for (line, row), task in zip(table.rows, tasks, strict=True):
         question, verdict = _word(task.get("label")), None
@@ -44,9 +48,7 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
             verdict = _choice(picked, task) if answer == "accept" else None
         elif question and answer in ("accept", "reject"):
             verdict = question if answer == "accept" else _opposite(question)
-        # Questions on other matters, such as FUNNY, get a column each.
-        is_apart = not is_choice and len(asked) > 1 and question and meaning(question) is None
-        questions[column := question if is_apart else label] = None
+        questions[column := question if question in apart and not is_choice else label] = None
         own = {label: None, column: verdict, "annotation_id": task.get("task hash")}
         own["annotator"] = (
             task.get("annotator id") or task.get("session id") or row.get("annotator")

@@ -161,7 +161,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
         return FoundRows(name, path, *read_decisions(saved), settings)
     images = expand(settings["images"]).resolve() if settings.get("images") else None
     rows, files = read_form(path, chosen, has_classes, images)
-    name_classes(rows, files, path)
+    name_classes(rows, files, path, settings.get("hateful", ()))
     return FoundRows(name, path, rows, files, settings)
 
 

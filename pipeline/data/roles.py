@@ -22,6 +22,8 @@ from memefuse.pipeline.errors import InputError, listing
 
 SAMPLE = 50
 _CONTENT = re.compile("((image|img|file) ?)?(bytes|data|content|binary|blob|base64)")
+# Pictures that go with a meme, and are not the meme.
+_ASIDE = re.compile(r"avatar|profile|user ?pic|\b(icon|logo|mask)s?\b|template|thumb|preview")
 # A data URI, or plain base64 that starts as a JPEG, PNG, GIF or WebP file does.
 _INLINE = re.compile(
     r"data:(image|application)/[\w+.;=-]{0,80},|(?=(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/]{30})",
@@ -46,8 +48,8 @@ def find_roles(table: Table, chosen: Mapping[str, str], stems: Stems = frozenset
     held = picture_columns(table)
     if not (found := _choose_held(table, held, chosen, bool(named))):
         taken = {*held, *map(chosen.get, ("text", "label", "split"))}
-        free = [name for name in pictures if name not in taken]
-        found = _choose_names(table, named[0] if named else None, free, stems)
+        free = [n for n in table.header if n not in taken and not _ASIDE.search(fold(n))]
+        found = _choose_names(table, named[0] if named else None, free, pictures, stems)
     if len(found) > 1:
         raise InputError(
             f"{table.place()}: the image could be in any of {listing(found)}. "
@@ -56,18 +58,28 @@ def find_roles(table: Table, chosen: Mapping[str, str], stems: Stems = frozenset
     return replace(table, roles={**table.roles, "image": found[0]}) if found else table
 
 
-def _choose_names(table: Table, named: str | None, pictures: list[str], stems: Stems) -> list[str]:
-    """The columns of picture names, unless the one that is `named` for that role will do."""
+def _choose_names(
+    table: Table, named: str | None, free: list[str], pictures: list[str], stems: Stems
+) -> list[str]:
+    """The `free` columns that name the pictures, unless the one `named` for that role will do.
+
+    `pictures` are the columns whose values look like the names of pictures.
+    """
     if named in pictures:
         return []
+    pictures = [name for name in pictures if name in free]
     found = [n for n in pictures if not named or _mostly(table, n, label_studio.is_address)]
-    # Names may lack their extension, and a column called `name` may be the author's.
+    # The files decide: names may lack their extension, and a column `name` may be the author's.
     if len(found) != 1 and named not in (files := columns_of_files(table, stems())):
-        files = [name for name in files if not _mostly(table, name, _may_count_rows)]
+        files = [n for n in files if n in free and not _mostly(table, n, _may_count_rows)]
         found = [name for name in files if name in pictures] or found or files
-    # A path and a name may stand for the same files. The longer one says more.
-    found.sort(key=lambda name: len(str(_sample(table, name))))
-    return [*{tuple(map(bare_name, _sample(table, name))): name for name in found}.values()]
+    return _without_twins(table, found)
+
+
+def _without_twins(table: Table, columns: list[str]) -> list[str]:
+    """Of a path and a name that stand for the same files, keep the longer, which says more."""
+    ordered = sorted(columns, key=lambda name: len(str(_sample(table, name))))
+    return [*{tuple(map(bare_name, _sample(table, name))): name for name in ordered}.values()]
 
 
 def _choose_held(
@@ -100,13 +112,14 @@ def picture_columns(table: Table) -> dict[str, PictureCell]:
 
 def _sample(table: Table, column: str) -> list[str]:
     """A column's first values as text, taken out of any list or object that wraps them."""
-    cells = (_unwrapped(row.get(column))[0] for _, row in islice(table.rows, 20 * SAMPLE))
-    given = (cell[0] if isinstance(cell, list) else cell for cell in cells if is_given(cell))
-    # Several pictures in a cell must be noticed too, so that they are refused.
-    texts = (
-        "data:image/," if isinstance(c := _unwrapped(x)[0], bytes) else as_text(c) for x in given
-    )
+    texts = (_as_name(row.get(column)) for _, row in islice(table.rows, 20 * SAMPLE))
     return [*islice(filter(None, texts), SAMPLE)]
+
+
+def _as_name(cell: Any) -> str:
+    # Several pictures in a cell must be noticed too, so that they are refused.
+    cell = _unwrapped(cell[:1] if isinstance(cell, list) else cell)[0]
+    return "data:image/," if isinstance(cell, bytes) else as_text(cell) if is_given(cell) else ""
 
 
 def _mostly(table: Table, column: str, holds: Callable[[str], object]) -> bool:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 WITHHELD = "-1"
 # A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
 _LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
-_ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?nan?>?""")
+_ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?n/?a[nt]?>?""")
 
 
 @dataclass(slots=True)  # Not frozen, which would make construction three times slower.

@@ -2,70 +2,94 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
-from statistics import mode
 
-from memefuse.pipeline.data.labels import NO_VALUE, fold_label, meaning
+from memefuse.pipeline.data.labels import fold_label, meaning
 from memefuse.pipeline.data.table import Table, as_text, is_given
 
 
 def find_shifted(table: Table, label: str) -> list[int]:
     """The lines of the rows whose cells fit their neighbours' columns, and not their own.
 
-    A row that ends early proves nothing by that alone, since the last columns may be optional.
+    A row with gaps proves nothing by that alone, since the last columns may be optional.
     """
-    header, at, rows = table.header, table.header.index(label), [row for _, row in table.rows]
-    ends = [_end(header, row) for row in rows]
-    usual = mode(ends or [0])
+    at = table.header.index(label)
+    later = [_cells(table, name) for name in table.header[at:]]
+    sides = {cell: meaning(fold_label(cell)) for cell in set(later[0]) if cell}
+    has_both = {0, 1} <= {*sides.values()}
+    strays = {cell for cell in sides if has_both and sides[cell] is None and not _is_number(cell)}
+    if not (shifts := _find_suspects(later, strays)):
+        return []
+    grid = _Grid([*(_cells(table, name) for name in table.header[:at]), *later], at, {*shifts})
+    return [
+        table.rows[row][0]
+        for row, own in shifts.items()
+        if any(grid.has_moved(row, by) for by in own)
+        or (later[0][row] in strays and grid.has_lost_its_label(row))
+    ]
 
-    @cache
-    def cells(column: int) -> list[str]:
-        given = (row.get(header[column]) if 0 <= column < len(header) else None for row in rows)
-        return [x if type(x) is str else as_text(x) if is_given(x) else "" for x in given]
 
-    @cache
-    def every(column: int) -> Counter[str]:
-        return Counter(filter(None, cells(column)))
+def _find_suspects(later: list[list[str]], strays: set[str]) -> dict[int, Sequence[int]]:
+    """The rows that are odd from their label on, each with how far left it may have moved."""
+    are_filled = [2 * sum(map(bool, cells)) > len(cells) for cells in later]
+    shifts: dict[int, Sequence[int]] = {}
+    for row, cells in enumerate(zip(*later, strict=True)):
+        if cells[0] in strays or [*map(bool, cells)] != are_filled:
+            gaps = sum(usual and not cell for usual, cell in zip(are_filled, cells, strict=True))
+            shifts[row] = range(1, gaps + 1) or ((-1, 1) if cells[0] in strays else (-1,))
+    return shifts
 
-    @cache
-    def sound(column: int) -> Counter[str]:
-        """The column's values in the rows that end where most do."""
-        return Counter(x for x, end in zip(cells(column), ends, strict=True) if x and end == usual)
 
-    is_numeric = cache(lambda column: all(map(_is_number, sound(column))))
+class _Grid:
+    """A table's columns, and the values that each has in the rows that are not suspect."""
 
-    def is_foreign(cell: str, column: int) -> bool:
-        if not cell or cell in sound(column) or (_is_number(cell) and is_numeric(column)):
-            return False
-        return column != at or meaning(fold_label(cell)) is None
+    def __init__(self, columns: list[list[str]], label: int, suspects: set[int]) -> None:
+        self.columns, self.label = columns, label
+        self.every = [Counter(cells) for cells in columns]
+        self.sound = [
+            Counter(cell for row, cell in enumerate(cells) if cell and row not in suspects)
+            for cells in columns
+        ]
+        self.is_numeric = [all(map(_is_number, values)) for values in self.sound]
 
-    def fits_moved(row: int, by: int) -> bool:
-        return cells(at - by)[row] in sound(at) and any(
-            sound(i + by)[cell] > 1 or (every(i)[cell] == 1 and sound(i)[cells(i - by)[row]] > 1)
-            for i in range(at + 1)
-            if is_foreign(cell := cells(i)[row], i)
+    def has_moved(self, row: int, by: int) -> bool:
+        """Whether a label stands `by` columns to the left, and some cell is out of its place."""
+        return self._count(row, self.label - by, self.label) > 0 and any(
+            self._belongs(row, column, column + by) or self._displaces(row, column, by)
+            for column in range(self.label + 1)
+            if self._is_foreign(row, column)
         )
 
-    def has_anothers_value(row: int, cell: str) -> bool:
-        """Whether its label is a usual value of a column in which the row has none such."""
-        others = ((every(i), cells(i)[row]) for i in range(len(header)))
-        return any(counts[cell] > every(at)[cell] >= counts[own] for counts, own in others)
+    def has_lost_its_label(self, row: int) -> bool:
+        """Whether the next column's value stands in the label's place, and not in its own."""
+        after = self.label + 1
+        return self._belongs(row, self.label, after) and not self._count(row, after, after)
 
-    shifted = {n for n, end in enumerate(ends) if end != usual and fits_moved(n, usual - end)}
-    labels = {cell for row in rows if isinstance(cell := row.get(label), str)}
-    sides = {cell: meaning(fold_label(cell)) for cell in labels}
-    if {0, 1, None} == {*sides.values()}:
-        odd = {x for x in sides if sides[x] is None and not _is_number(x)}
-        odd = {x for x in odd if x and fold_label(x) not in NO_VALUE}
-        shifted |= {n for n, x in enumerate(cells(at)) if x in odd and has_anothers_value(n, x)}
-    return [table.rows[n][0] for n in sorted(shifted)]
+    def _belongs(self, row: int, column: int, other: int) -> bool:
+        """Whether a cell's value is far more common in another column than in its own."""
+        return self._count(row, column, other) >= 2 * self.every[column][self.columns[column][row]]
+
+    def _displaces(self, row: int, column: int, by: int) -> bool:
+        """Whether a value that no other row has stands where its neighbour belongs."""
+        is_unique = self.every[column][self.columns[column][row]] == 1
+        is_moved = self._count(row, column - by, column) > 1
+        # Two columns may share their values, as two annotators' do.
+        return is_unique and is_moved and not self._count(row, column - by, column - by)
+
+    def _count(self, row: int, column: int, within: int) -> int:
+        """How many sound rows have the row's cell of `column` in the column `within`."""
+        is_inside = min(column, within) >= 0 and max(column, within) < len(self.columns)
+        return self.sound[within][self.columns[column][row]] if is_inside else 0
+
+    def _is_foreign(self, row: int, column: int) -> bool:
+        cell = self.columns[column][row]
+        if not cell or cell in self.sound[column] or (self.is_numeric[column] and _is_number(cell)):
+            return False
+        return column != self.label or meaning(fold_label(cell)) is None
 
 
-def _end(header: Sequence[str], row: dict[str, object]) -> int:
-    end = len(header)
-    while end and ((cell := row.get(header[end - 1])) == "" or not is_given(cell)):
-        end -= 1
-    return end
+def _cells(table: Table, name: str) -> list[str]:
+    given = (row.get(name) for _, row in table.rows)
+    return [x if type(x) is str else as_text(x) if is_given(x) else "" for x in given]
 
 
 def _is_number(cell: str) -> bool:

@@ -13,6 +13,7 @@ from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
+from memefuse.pipeline.data.media.source import Packed
 from memefuse.pipeline.data.pictures import list_pictures, warn_of_skipped_files
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
 from memefuse.pipeline.data.sidecars import Sidecars
@@ -63,15 +64,7 @@ def gather(
         elif len(sources) > 1:
             found, name = _prefixed(found, name), ""
         parts.append((name, found))
-    uses = Counter(id_ for _, own in parts for id_ in {meme.id for meme in own})
-    if max(uses.values(), default=0) > 1:
-        names = [name for name, _ in parts]
-        for at, (name, own) in enumerate(parts):
-            parts[at] = (
-                name,
-                _prefixed(own, f"{name}#{at + 1}" if name and name in names[:at] else name),
-            )
-    memes = [meme for _, own in parts for meme in own]
+    memes = _merge(parts)
     if splits and not manifests:
         raise InputError("--split chooses among a dataset's splits, and no input is a dataset.")
     if text is not None:
@@ -116,8 +109,9 @@ def _read_unlisted(dataset: Dataset, name: str) -> list[Meme]:
     origins = [meme.origin for meme in dataset.memes if meme.origin]
     columns = columns_for(dataset.columns, "label", {})
     is_curated = dataset.splits != ["train"] or any(o.label(c) for c in columns for o in origins)
+    is_curated |= any(isinstance(meme.image, Packed) for meme in dataset.memes)
     tables, count = listing(dataset.manifests), len(others)
-    if len(dataset.splits) > 1 or (is_curated and len(dataset.memes) > count):
+    if len(dataset.splits) > 1 or (is_curated and len(dataset.memes) >= count):
         log.warning("pictures not in %s, and not scored: %d. %s", tables, count, ONLY_PICTURES)
         return []
     log.warning("pictures not in %s, which are scored too: %d", tables, count)
@@ -141,6 +135,17 @@ def _as_memes(pictures: Sequence[Path], tree: Tree, with_texts: bool) -> list[Me
         Meme(p.relative_to(tree.root).as_posix(), SPLIT, p, text and normalise_text(text), None)
         for p, text in zip(pictures, texts, strict=True)
     ]
+
+
+def _merge(parts: Sequence[tuple[str, list[Meme]]]) -> list[Meme]:
+    """The memes of all inputs. If two inputs share an id, each id starts with its input's name."""
+    uses = Counter(id_ for _, own in parts for id_ in {meme.id for meme in own})
+    is_shared, names = max(uses.values(), default=0) > 1, [name for name, _ in parts]
+    memes = []
+    for at, (name, own) in enumerate(parts):
+        prefix = f"{name}#{at + 1}" if name and name in names[:at] else name
+        memes += _prefixed(own, prefix) if is_shared else own
+    return memes
 
 
 def _prefixed(memes: Sequence[Meme], name: str) -> list[Meme]:

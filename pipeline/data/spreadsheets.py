@@ -7,8 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from memefuse.pipeline.data.pictures import has_picture_suffix
 from memefuse.pipeline.data.shifted_rows import find_shifted
-from memefuse.pipeline.data.table import Table, as_text
+from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
+from memefuse.pipeline.data.text import fold
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +20,8 @@ _WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
 _SCIENTIFIC = re.compile(r"(?:^|/)\s*\d(?:[.,]\d+)?E\+\d\d\s*(?:\.[a-z]{3,4})?$", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"(?:^|/)([1-9]\d{15,29})(?:\.\w{1,4})?$", re.ASCII)
 _LOST_LETTERS = re.compile(r"\?{2,} \?{2,} \?{2,}")
+_TOTAL = re.compile(r"((grand |sub ?)?totals?( hateful| memes)?|sum|count|average|mean) ?:?")
+_FIGURE = re.compile(r"[\d.,% ]*")
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _ERROR = re.compile(r"#(NAME\?|N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR|SPILL|CALC)!)|Err:5\d\d")
 
@@ -44,6 +48,9 @@ Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause
 
 def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
     """The repaired table, and its remaining faults. Warns once per kind of fault and column."""
+    while len(table.rows) > 1 and _ends_in_total(table, columns):
+        log.warning("%s adds up the rows above, and is no meme", table.place(table.rows[-1][0]))
+        table = replace(table, rows=table.rows[:-1])
     faults: Faults = defaultdict(dict)
     changes: dict[int, dict[str, str]] = defaultdict(dict)
     for role, column in columns.items():
@@ -71,6 +78,23 @@ def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Fault
     if changes:
         table = replace(table, rows=[(n, row | changes.get(n, {})) for n, row in table.rows])
     return table, dict(faults)
+
+
+def _ends_in_total(table: Table, columns: Mapping[str, str]) -> bool:
+    """Whether the last row has a figure for a label, and for a name a word such as Total."""
+    last = {role: table.rows[-1][1].get(column) for role, column in columns.items()}
+    cells = defaultdict(str, {r: fold(as_text(x)) for r, x in last.items() if is_given(x)})
+    if type(last.get("image")) is PictureCell or not _FIGURE.fullmatch(cells["label"]):
+        return False
+    if names := [name for name in (cells["id"], cells["image"]) if name]:
+        return bool(_TOTAL.fullmatch(names[0])) and not has_picture_suffix(names[-1])
+    if cells["text"] and not _TOTAL.fullmatch(cells["text"]):
+        return False
+    if cells["text"] and cells["label"] and {"id", "image"} & columns.keys():
+        return True
+    # A meme may say "total", or have no words. Then its label is one that others have too.
+    others = (fold(as_text(row.get(columns["label"]))) for _, row in table.rows[:-1])
+    return cells["label"] not in ("", "0", "1") and cells["label"] not in others
 
 
 def rounding_hint(name: str) -> str | None:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.formats import json_rows
 from memefuse.pipeline.data.formats.limits import read_manifest
 from memefuse.pipeline.data.pictures import bare_name, has_picture_suffix
@@ -40,6 +42,18 @@ class TableFiles:
             tables = read_tables(path, self.tree.source(path), self.chosen)
             self._tables[path] = [find_roles(table, self.chosen, self.stems) for table in tables]
         return self._tables[path]
+
+    def columns(self, table: Table, role: str) -> list[str]:
+        """A table's columns that may have a role, the likeliest first."""
+        if role in table.roles and role not in self.chosen:
+            return [table.roles[role]]
+        return columns_for(table.header, role, self.chosen)
+
+    def table_with(self, path: Path, role: str) -> Table | None:
+        """A file's first table that has a column for the role. None also if it cannot be read."""
+        with suppress(InputError):
+            return next((table for table in self.tables(path) if self.columns(table, role)), None)
+        return None
 
     def read(self, path: Path) -> bytes:
         """Read a file's bytes, and record its digest as part of the dataset."""

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
+from functools import cache
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
@@ -16,7 +17,11 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-_ANNOTATOR = re.compile("(annotator|rater|worker|coder|labell?er|judge)( ?(id|name))?|completed by")
+_ANNOTATOR = re.compile(
+    "(annotator|rater|worker|coder|labell?er|judge|voter|reviewer)( ?(id|name|email))?"
+    "|(completed|annotated|labell?ed|rated) by"
+)
+_QUESTION = re.compile("(question|attribute|aspect|criterion|dimension)( (id|name))?|from name")
 _TIMES = ("updated_at", "created_at", "timestamp")
 _NUMBER = re.compile(r"[\d\s.e+]+")
 
@@ -100,11 +105,16 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
     table = voted[0].origin.table
     if not (table.is_own or "annotation_id" in table.header or _are_shared(keys, voters)):
         contents = {id(row): _meme_identity(row, None) for row in voted}
-        keys = contents if _are_shared(contents, voters) else keys
+        # Different posts may have the same words, so without pictures repeats must be the rule.
+        is_sure = (
+            voted[0].image or voted[0].picture or 3 * len({*contents.values()}) <= 2 * len(voted)
+        )
+        keys = contents if is_sure and _are_shared(contents, voters) else keys
     memes: dict[object, list[Row]] = defaultdict(list)
     for row in rows:
         memes[keys.get(id(row), id(row))].append(row)
     for own in (own for own in memes.values() if len(own) > 1):
+        _refuse_several_questions(own)
         by_voter: dict[object, list[Row]] = defaultdict(list)
         for row in (row for row in own if row.label is not None):
             by_voter[voters[id(row)] or row.origin.label("annotation_id") or id(row)].append(row)
@@ -114,6 +124,22 @@ def merge_annotators(rows: Sequence[Row]) -> list[Row]:
         first.text = next((row.text for row in own if row.text), first.text)
         first.origin.merged = votes
     return [own[0] for own in memes.values()]
+
+
+def _refuse_several_questions(rows: Sequence[Row]) -> None:
+    """Answers to different questions are neither votes nor corrections of each other."""
+    answered = [row for row in rows if row.label is not None]
+    for column in filter(_is_question, rows[0].origin.table.header):
+        if len(asked := {row.origin.label(column) or "" for row in answered}) > 1:
+            raise InputError(
+                f"{answered[-1].place}: one meme has labels for {listing(sorted(asked))} in "
+                f"{column!r}. Keep the rows of one question, or give each question a column."
+            )
+
+
+@cache
+def _is_question(column: str) -> bool:
+    return bool(_QUESTION.fullmatch(fold(column)))
 
 
 def _are_shared(memes: dict[int, object], voters: dict[int, tuple[str, ...]]) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data.class_names import LIST_OF_NAMES
@@ -10,7 +9,6 @@ from memefuse.pipeline.data.columns import count_known_names
 from memefuse.pipeline.data.img2dataset import keep_downloaded
 from memefuse.pipeline.data.joining import join_tables
 from memefuse.pipeline.data.layout import (
-    columns_with,
     find_candidates,
     find_manifests,
     find_tables,
@@ -58,12 +56,17 @@ def read(path: Path, files: TableFiles) -> list[Row]:
     rows = join_tables(rows, others, files)
     if path == root or files.images:
         _warn_of_gaps(rows, files)
-    unread = [path for path in others if path not in files.joined]
+    unread = [other for other in others if other not in files.joined]
     for table in {r.origin.table.path: r.origin.table for r in rows if unread}.values():
         if table.path in unread:
             log.warning("%s has several sheets, and only %r is read", table.path, table.sheet)
-    names = [files.name(p) for p in unread if p.suffix != ".txt" and p not in manifests]
-    if path == root and (names := [name for name in names if not LIST_OF_NAMES.fullmatch(name)]):
+    names = [
+        files.name(other)
+        for other in unread
+        if other.suffix != ".txt" and other not in manifests
+        if not LIST_OF_NAMES.fullmatch(other.name)
+    ]
+    if path == root and names:
         log.warning("not read as manifests: %s", listing(names))
     return rows
 
@@ -83,20 +86,13 @@ def _choose_tables(
 
 def _lacks_chosen_labels(path: Path, files: TableFiles) -> bool:
     """Whether the label column that the user named can only be in a table beside this one."""
-    if not files.has_classes or "label" not in files.chosen:
-        return False
-    return not any(columns_with(table, "label", files.chosen) for table in files.tables(path))
+    return files.has_classes and "label" in files.chosen and not files.table_with(path, "label")
 
 
 def _choose_columns(table: Table, others: Sequence[Path], files: TableFiles) -> dict[str, str]:
     """The user's choices, without the columns that only a table to be joined has."""
-    lacking = {r for r in files.chosen if not columns_with(table, r, files.chosen)} - {"label"}
-    elsewhere = set()
-    for path in others if lacking else ():
-        with suppress(InputError):
-            elsewhere |= {
-                r for r in lacking if columns_with(files.tables(path)[0], r, files.chosen)
-            }
+    lacking = {role for role in files.chosen if not files.columns(table, role)} - {"label"}
+    elsewhere = {role for role in lacking if any(files.table_with(path, role) for path in others)}
     return {role: name for role, name in files.chosen.items() if role not in elsewhere}
 
 

@@ -121,3 +121,46 @@ def test_a_list_that_may_be_in_no_order_is_asked_about(tmp_path):
     save(tmp_path / "m.parquet")
     with pytest.raises(InputError, match=r"is class 0 'hateful'.* rename it classnames\.txt"):
         read_dataset(tmp_path)
+
+
+PLAIN = {"m.csv": "text,label\na,0\nb,1"}
+BOXES = {"labels/a.txt": "0 0.5 0.5 0.25 0.125"}
+
+
+def sides(files, **flags):
+    return [label for _, _, label in content(pack_loose("data", files), **flags)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"classes.txt": "hateful\nbenign"} | BOXES,
+        {"class_names.txt": "caption\nface"} | BOXES,
+        {"classes.txt": "hate"},
+        {"classes.txt": "text\noffensive\nface"},
+        {"class_names.txt": "caption"},
+        {"labels.txt": "1\n0"},
+        {"labels.txt": "0: safe\n1: hateful"},
+        {"README.md": CARD.format("[normal, hate]")},
+        {"model/id2label.json": {"0": "hate", "1": "no hate"}},
+    ],
+)
+def test_other_lists_leave_a_table_of_0_and_1_as_it_is(files):
+    assert sides(PLAIN | files) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"classes.csv": "id,name\n0,hateful\n1,not hateful"},
+        {"meta/class_names.json": {"names": NAMES}},
+    ],
+)
+def test_a_list_with_a_header(files):
+    assert sides(PLAIN | files) == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["classes.txt", "classnames.txt"])
+def test_a_number_after_hateful_overrides_a_list(name):
+    files = PLAIN | {name: "\n".join(NAMES)}
+    assert (sides(files, hateful=["1"]), sides(files, hateful=["0"])) == ([0, 1], [1, 0])

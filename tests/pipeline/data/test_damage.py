@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from memefuse.pipeline import inspect, read_dataset
+from memefuse.pipeline import InputError, inspect, read_dataset
 
 from helpers import write_csv, write_jsonl, write_xlsx
 from packing import pack_loose, png
@@ -145,3 +145,42 @@ def test_a_shifted_row_has_lost_its_split_too():
     rows = [[n, f"t{n}", n % 2, "test"] for n in range(6)] + [[6, 1, "test", ""]]
     *_, last = read_dataset(WRITERS["csv"]([["id", "text", "label", "split"], *rows])).memes
     assert (last.split, last.label) == ("test", None)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize(
+    "last", [["Total", "", 1], ["Sum:", "2 memes", 1], ["", "TOTAL", 1], ["", "", 2]]
+)
+def test_a_row_of_totals_is_no_meme(kind, last, caplog):
+    dataset = read_dataset(WRITERS[kind]([["id", "text", "label"], [1, "a", 0], [2, "b", 1], last]))
+    assert [meme.label for meme in dataset.memes] == [0, 1]
+    assert "adds up the rows above" in caplog.text
+
+
+def test_a_meme_may_say_total():
+    rows = [["text", "label"], ["a", 0], ["total", 1]]
+    assert len(read_dataset(WRITERS["csv"](rows)).memes) == 2
+
+
+def test_a_class_that_another_column_has_too_is_no_shift():
+    given = [("hate", "pun"), ("not hate", "irony"), ("irony", "rhyme"), ("hate", "irony")]
+    rows = [["text", "label", "kind"], *([f"t{n}", *row] for n, row in enumerate(given))]
+    rows += [["t4", "irony", ""], ["t5", "hate", "irony"]]
+    dataset = read_dataset(WRITERS["csv"](rows), multiclass=True)
+    assert None not in [meme.label for meme in dataset.memes]
+
+
+@pytest.mark.parametrize(("word", "read"), [("ignore", 0), ("unknown", 0), ("unsure", None)])
+def test_a_vague_word_is_a_class_among_the_users_own(word, read):
+    rows = [{"text": "hi", "label": label} for label in ("keep", "remove", word)]
+    assert [meme.label for meme in read_dataset(rows, hateful=["remove"]).memes] == [0, 1, read]
+
+
+def test_to_review_may_be_a_verdict():
+    rows = [{"text": "hi", "label": label} for label in ("fine", "to review")]
+    assert [meme.label for meme in read_dataset(rows, hateful=["to review"]).memes] == [0, 1]
+
+
+def test_a_dash_for_a_label_is_shown_as_it_was_typed():
+    with pytest.raises(InputError, match="is the label '-' hateful"):
+        read_dataset([{"text": "hi", "label": label} for label in "01-"])

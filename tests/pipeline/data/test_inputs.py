@@ -7,7 +7,7 @@ import pytest
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.data.sources import gather
 
-from packing import pack_loose
+from packing import MEMES, pack_loose, pack_parquet
 
 UPLOADS = {f"{name}.png": b"1" for name in "abcde"}
 
@@ -45,3 +45,8 @@ def test_ids_gain_their_source_only_if_they_would_repeat():
     assert len({*ids(*(read_dataset([{"text": text}]) for text in "ab"))}) == 2
     both = pack_loose(Path("both"), {"train.csv": "id,text\n1,a", "test.csv": "id,text\n1,b"})
     assert ids(both) == ["train/1", "test/1"]
+
+
+def test_a_table_that_holds_its_pictures_gains_no_logo():
+    pack_parquet(pack_loose("hub", {"logo.png": b"1"}) / "m.parquet", [{"image": MEMES[0][0]}])
+    assert ids("hub") == ["train-1"]

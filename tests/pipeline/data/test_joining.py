@@ -139,3 +139,43 @@ def test_a_list_of_classes_does_not_stand_in_the_way(folder, caplog):
     pack_loose(folder, {"labels.txt": "not hateful\nhateful"})
     assert [label for _, _, label in content(folder)] == [1, 0, 0, 1]
     assert "WARNING" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("split", "name", "header", "cells"),
+    [
+        ("train", "clip.csv", ["label", "proba"], [1, 0.9]),
+        ("train", "clip.csv", ["hateful"], [0.9]),
+        ("train", "_annotations.csv", ["class", "xmin"], ["face", 3]),
+        ("train", "blip_captions.csv", ["caption"], ["a cat on a sofa"]),
+        ("test", "model_b.csv", ["label"], [1]),
+        ("test", "clip_labels.csv", ["label"], [1]),
+    ],
+)
+def test_what_a_model_says_of_the_pictures_is_not_joined(split, name, header, cells, folder):
+    save(folder / f"{split}.csv", [row[:1] for row in WORDS])
+    save(folder / name, [["image", *header], *([each, *cells] for each in NAMES)])
+    assert content(folder) == [(picture, None, None) for picture, _, _ in MEMES]
+
+
+def test_a_table_that_labels_the_training_memes_labels_the_others_too(folder):
+    save(folder / "train.csv", WORDS[:3])
+    save(folder / "test.csv", [WORDS[0], *WORDS[3:]])
+    save(folder / "verdicts.csv", LABELS)
+    assert content(folder) == MEMES
+
+
+def test_ids_that_count_other_things_are_not_joined(tmp_path, caplog):
+    save(tmp_path / "train.csv", [["id", "text"], [1, "a"], [2, "b"]])
+    save(tmp_path / "users.csv", [["id", "town", "class"], [1, "Ely", 1], [2, "Rye", 0]])
+    assert [label for _, _, label in content(tmp_path)] == [None, None]
+    assert "users.csv is not joined, since its ids may count other things" in caplog.text
+    assert [label for _, _, label in content(tmp_path, id_column="id")] == [1, 0]
+
+
+def test_ocr_results_and_an_object_from_name_to_label(folder):
+    save(folder / "ocr_results.csv", WORDS)
+    save(folder / "labels.csv", LABELS)
+    assert content(folder) == MEMES
+    (folder / "labels.csv").unlink()
+    assert content(pack_loose(folder, {"labels.json": dict(LABELS[1:])})) == MEMES

@@ -318,3 +318,15 @@ def test_thumbnails_and_deleted_files_are_no_memes(kept, tmp_path):
     for folder in ("benign", "hate/@someone", kept):
         save_picture(tmp_path / folder / "1.png")
     assert [row[0] for row in rows(tmp_path)] == ["benign/1.png", "hate/@someone/1.png"]
+
+
+def test_thumbnails_without_originals_are_memes(tmp_path):
+    for name in ("cat.png", "thumbs/cat_150x150.png", "thumbs/video.png"):
+        save_picture(tmp_path / "hate" / name)
+    assert [row[0] for row in rows(tmp_path)] == ["hate/cat.png", "hate/thumbs/video.png"]
+
+
+def test_a_name_is_found_with_any_kind_of_space(tmp_path):
+    save_picture(tmp_path / "shot 9.30\u202fam.png")
+    write_csv(tmp_path / "m.csv", [["image"], ["shot\xa09.30 am.png"]])
+    assert read_dataset(tmp_path).memes[0].image.is_file()

@@ -98,3 +98,11 @@ def test_a_list_of_one_picture(kind, wrap):
 def test_the_corrected_text_is_read(other):
     rows = [{other: "HE11O", "corrected_text": "hello"}, {other: "bye", "corrected_text": ""}]
     assert [text for _, text, _ in content(rows)] == ["hello", "bye" if other == "text" else ""]
+
+
+@pytest.mark.parametrize("column", ["avatar", "profile_image", "thumbnail", "template"])
+def test_a_picture_that_only_goes_with_a_meme(column, tmp_path, caplog):
+    assert not read_dataset(named(tmp_path, lambda n: {column: f"pic_{n}.png"})).has("image")
+    assert f"give it as --image-column: {column}" in caplog.text
+    both = named(tmp_path, lambda n: {column: f"pic_{3 - n}.png", "shot": f"pic_{n}.png"})
+    assert content(both) == MEMES

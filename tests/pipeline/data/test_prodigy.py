@@ -60,3 +60,12 @@ def test_a_table_that_may_not_be_prodigys_is_asked_about():
     with pytest.raises(InputError, match="is 'label' the label, or the question"):
         read_dataset(rows)
     assert [meme.label for meme in read_dataset(rows, label_column="label").memes] == [1, 0]
+
+
+def test_rejecting_one_kind_of_hate_does_not_undo_another():
+    asked = [("HATEFUL", "accept", 1), ("MISOGYNOUS", "reject", 2)]
+    same = {"text": "hi", "_session_id": "a"}
+    tasks = [same | {"label": q, "answer": a, "_timestamp": time} for q, a, time in asked]
+    with pytest.raises(InputError, match="any of hateful, misogynous"):
+        labels(tasks)
+    assert labels(tasks, label_column="HATEFUL") == [1]

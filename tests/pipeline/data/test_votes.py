@@ -175,3 +175,18 @@ def test_an_annotators_latest_answer_counts_and_nameless_votes_all_do():
     assert votes(rows, "text", "rater", "label", "updated_at") == [(1, ())]
     assert votes(rows, "text", "rater", "label", "note") == [(None, (1, 0))]
     assert votes([("hi", "", y) for y in (0, 1, 1)], "text", "rater", "label") == [(1, (0, 1, 1))]
+
+
+def test_answers_to_two_questions_are_no_correction():
+    rows = [("hi", "a", "hateful?", 0, 100), ("hi", "a", "funny?", 1, 101)]
+    with pytest.raises(InputError, match=r"line 3: one meme has labels for funny\?, hateful\?"):
+        votes(rows, "text", "rater", "question", "label", "timestamp")
+
+
+def test_two_posts_with_the_same_words_stay_two():
+    rows = [(1, "hi", "a", 0), (2, "so", "a", 1), (3, "oh", "b", 0), (4, "hi", "b", 1)]
+    assert votes(rows, "id", "text", "annotator_email", "label") == [(0, ()), (1, ())] * 2
+
+
+def test_more_ways_to_write_a_missing_vote():
+    assert labels(["[1, 1, N/A]", "[0, 0, NaT]"]) == [1, 0]
