@@ -67,8 +67,9 @@ def test_the_same_bytes_have_the_same_rows(kind, data, box, recipe, options, mon
 
 @pytest.mark.parametrize("stage", ["image", "regions", "resnet50"])
 def test_a_streamed_container_is_read_forwards_once_to_hash_and_once_for_a_stage(
-    stage, data, box, options
+    stage, data, box, options, monkeypatch
 ):
+    monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
     for number in range(1, 20):
         picture(number, (30 + 7 * number % 40, 30)).save(data / f"img/{number}.png")
     edit_row(data / "test.jsonl", 5, img="img/2.png")
