@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 THUMBNAIL_SIDE = 320  # The maximum short side. A meme within a screenshot stays legible.
 DETECTION_SIDE = 128  # Blobs that show at this size survive halving and compression.
+SMALLEST_SIDE = 48  # Below this, a picture is an icon: its patches would match those of any other.
 LONGEST = 4  # The maximum long side, in short sides. A longer picture is scaled down further.
 KEYPOINTS = 128
 PATCH_REACH = 3.0  # From a keypoint to its patch's edge, in the blob's diameters.
@@ -100,6 +101,8 @@ def _find_blobs(grey: NDArray[np.uint8]) -> NDArray[np.float32]:
     import cv2
 
     height, width = grey.shape
+    if max(height, width) < SMALLEST_SIDE:
+        return np.zeros((KEYPOINTS, 3), np.float32)
     size = _scaled((width, height), DETECTION_SIDE)
     small = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BICUBIC))
     detector = cv2.SIFT.create(0, 3, 0.02, 15, 1.6, enable_precise_upscale=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +11,8 @@ from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
+
+_fold = lru_cache(1024)(fold)  # Every row has the same headers.
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ class Origin:
         target second.
         """
         names = [column] if column in self.cells else self.cells
-        value = next((self.cells[name] for name in names if fold(name) == fold(column)), None)
+        value = next((self.cells[name] for name in names if _fold(name) == _fold(column)), None)
         if isinstance(value, list):
             value = value[item] if len(value) > item else None
         text = "" if value is None else normalise_text(as_text(value))

@@ -98,7 +98,7 @@ class _Search:
 
     def run(self, new: list[str]) -> tuple[dict[str, str], dict[str, str]]:
         for picture in progress_bar("finding copies", len(new), "picture", iterable=new, delay=3):
-            if picture in self._numbers:
+            if picture in self._numbers and self._sketches.used[self._numbers[picture]].any():
                 self._link(picture)
         return self._copies.names(), self._templates.names()
 

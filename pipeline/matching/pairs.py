@@ -17,6 +17,8 @@ from memefuse.pipeline.matching.templates import shares_template
 # A search ends after this many consecutive candidates that fail to align, or fail the comparison.
 MOST_UNALIGNED, MOST_REFUSED = 12, 6
 MOST_CANDIDATES = 2000
+# The least share that a template takes of one picture, such as a screenshot, and of the other.
+LEAST_COVERAGE = 0.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Pair:
 
     def shares_template(self) -> bool:
         """Whether they show one photo or drawing, whatever their captions."""
-        return bool(self._overlay and shares_template(self._overlay, self._coverage))
+        less, more = sorted(self._coverage)
+        both = less >= LEAST_COVERAGE[0] and more >= LEAST_COVERAGE[1] and self._overlay
+        return bool(both and shares_template(both))
 
     @cached_property
     def _overlay(self) -> Overlay | None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.cache.keys import row_keys
-from memefuse.features.sketch import KEYPOINTS, WEAK_BITS, Sketch, open_thumbnail
+from memefuse.features.sketch import KEYPOINTS, SMALLEST_SIDE, WEAK_BITS, Sketch, open_thumbnail
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import EXACT, Options, cache_root
@@ -58,6 +58,8 @@ class Sketches:
         self.codes = self._read("codes", np.uint64)
         self.weak_bits = self._read("weak_bits", np.uint8, WEAK_BITS)
         self.used = self.points[..., 2].view(np.uint16) > 0
+        # Earlier releases gave icons keypoints.
+        self.used &= self.points[..., :2].max((1, 2), initial=0)[:, None] >= SMALLEST_SIDE
         self.thumbnail = lru_cache(THUMBNAILS_HELD)(self._thumbnail)
 
     def _fill(self, dataset: Dataset, rows: Sequence[int], options: Options) -> dict[int, str]:

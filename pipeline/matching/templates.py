@@ -14,16 +14,12 @@ OTHER_BACKDROP, BACKDROP_WEIGHT = 6, 16
 LEAST_AGREEMENT = 0.45  # Of the cells that say anything.
 LEAST_AREA = 0.1  # Of all the cells. A shared logo or word takes less.
 FEWEST_CELLS = 12  # Fewer may agree by chance, in tiny pictures.
-# The least share that the overlap takes of one picture, and of the other, such as a screenshot.
-LEAST_COVERAGE = 0.5, 0.2
 
 
-def shares_template(both: Overlay, coverage: tuple[float, float]) -> bool:
-    """Whether enough of the overlap agrees. `coverage` is its share of each picture."""
+def shares_template(both: Overlay) -> bool:
+    """Whether enough of the overlap agrees."""
     import cv2
 
-    if max(coverage) < LEAST_COVERAGE[0] or min(coverage) < LEAST_COVERAGE[1]:
-        return False
     a, b = (blur(grey, 1) for grey in both)
     cells = [max(2, round(side / CELL)) for side in a.shape[::-1]]
     mean_a, mean_b, aa, bb, ab = (
