@@ -50,6 +50,7 @@ print(json.dumps(places))
 STREAMED = """
 import sys
 from pathlib import Path
+from memefuse.cache import memo
 from memefuse.pipeline import Options, extract, read_dataset
 from memefuse.pipeline.data.media import chunks
 
@@ -57,7 +58,7 @@ tests, data, recipe = sys.argv[1:]
 sys.path.append(tests)
 from packed import Cell, pack
 
-chunks.CHUNK_BYTES = 1000
+chunks.CHUNK_BYTES, memo.SETTLED_SECONDS = 1000, -1
 dataset = pack(read_dataset(data), Path("pictures.bin").absolute(), Cell)
 options = Options(recipe=recipe, cache="shared", workers=2)
 print(extract(dataset, ["image"], options=options)["image"].computed)
@@ -161,7 +162,7 @@ def test_workers_run_a_head_and_an_extractor_from_the_users_files(cluster, data)
 def test_workers_are_sent_the_pictures_of_a_streamed_container(data, recipe):
     assert run_python(STREAMED, ROOT / "tests/support", data, recipe).json == 72
     offsets = [offset for offset, *_ in take_reads(Path("pictures.bin"))]
-    assert offsets == 2 * sorted({*offsets})
+    assert offsets == 3 * sorted({*offsets})  # To hash, for the stage, and for the sketches.
     assert_same_rows(data, recipe, ["image"])
 
 
