@@ -42,7 +42,7 @@ def read_rows(
         raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
     memes = dataset.memes
     values = {str(f): np.asarray(cached.read(f, range(len(memes)))) for f in cached.features}
-    kin = find_kin(dataset, Digests(dataset, cache_root(options.cache)), [], options)
+    kin = find_kin(dataset, Digests(dataset, cache_root(options.cache)), None, options)
     groups = find_groups(memes, kin, values.get("image.embedding"))
     y = np.array([meme.label != 0 for meme in memes], int)
     return {name: Vectors(block) for name, block in values.items()}, y, groups.ids

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import GroundTruth, Predictions, measure
+from memefuse.classifiers.metrics import METRIC_TITLES, GroundTruth, Predictions, measure
 
 METRICS = ("auroc", "accuracy", "f1_weighted", "f1_macro")
 LEVEL, Z_95 = 0.95, 1.959964
@@ -123,6 +123,11 @@ def has_enough_groups(metric: str, truth: GroundTruth, classes: int) -> bool:
     if metric in ("accuracy", "f1_weighted"):  # These hardly depend on further, rare classes.
         sizes = np.sort(sizes[sizes > 0])[-2:]
     return bool(len(sizes) and sizes.min() >= FEWEST_GROUPS)
+
+
+def unsound_metrics(truth: GroundTruth, classes: int) -> list[str]:
+    """The metrics that rest on too few groups to be shown."""
+    return [metric for metric in METRIC_TITLES if not has_enough_groups(metric, truth, classes)]
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

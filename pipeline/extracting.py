@@ -87,4 +87,4 @@ def _prepare_groups(dataset: Dataset, digests: Digests, options: Options) -> Non
     if any(meme.label is not None and meme.split == roles.get("train") for meme in memes):
         pairs = zip(digests.pictures, memes, strict=True)
         used = [(picture, meme) for picture, meme in pairs if meme.split in roles.values()]
-        find_families(used, [roles.get("test")], options, dataset.path)
+        find_families(used, roles.get("test"), options, dataset.path)

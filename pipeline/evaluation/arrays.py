@@ -110,7 +110,7 @@ def load_features(
     if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")
     worded, likeness, warnings = read_grouping_inputs(dataset, recipe, options, digests, cached)
-    kin = find_kin(dataset, digests, [roles.get("test")], options)
+    kin = find_kin(dataset, digests, roles.get("test"), options)
     groups, _ = group_memes(worded, roles, kin, likeness, group_column, with_unused=True)
     for warning in [*warnings, *groups.caveats]:
         log.warning("%s", warning)

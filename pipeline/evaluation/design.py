@@ -269,7 +269,7 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
     """
     names, pictures = splits.names, splits.digests.pictures
     warn_of_placeholders(splits.dataset.memes, splits.digests.image)
-    kin = find_kin(splits.dataset, splits.digests, [names.get("test")], options)
+    kin = find_kin(splits.dataset, splits.digests, names.get("test"), options)
     dataset, likeness, warnings = read_grouping_inputs(
         splits.dataset, recipe, options, splits.digests, cached
     )

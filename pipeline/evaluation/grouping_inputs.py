@@ -4,7 +4,7 @@ They are read whichever features a variant uses, so that all variants get the sa
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,25 +25,20 @@ IMAGE_EMBEDDING = Feature("image", "embedding")  # Its cosine similarity finds l
 
 
 def find_families(
-    memes: Sequence[tuple[str | None, Meme]],
-    tests: Collection[str | None],
-    options: Options,
-    folder: Path,
+    memes: Sequence[tuple[str | None, Meme]], test: str | None, options: Options, folder: Path
 ) -> Families:
-    """The families of memes, each after its picture's digest. The splits `tests` are added last."""
+    """The families of memes, each after its picture's digest. The split `test` is added last."""
     families = Families()
     for is_test in (False, True):
-        part = (pair for pair in memes if (pair[1].split in tests) == is_test)
+        part = ((picture, meme) for picture, meme in memes if (meme.split == test) == is_test)
         families = families.plus(part, options, folder)
     return families
 
 
-def find_kin(
-    dataset: Dataset, digests: Digests, tests: Collection[str | None], options: Options
-) -> list[Kin]:
+def find_kin(dataset: Dataset, digests: Digests, test: str | None, options: Options) -> list[Kin]:
     """Each meme's kin. `dataset` is as it was before OCR."""
     memes = [*zip(digests.pictures, dataset.memes, strict=True)]
-    families = find_families(memes, tests, options, dataset.path)
+    families = find_families(memes, test, options, dataset.path)
     return [families.kin_of(picture, given_text(meme)) for picture, meme in memes]
 
 

@@ -81,7 +81,7 @@ def concatenate(designs: Sequence[Design], options: Options) -> Design:
     name = joint_name([design.dataset for design in designs])
     pictures = [picture for design in designs for picture in design.pictures]
     used = [*zip(pictures, (memes[row] for row in rows), strict=True)]
-    families = find_families(used, ["test"], options, Path(name))
+    families = find_families(used, "test", options, Path(name))
     texts = (own.text for design in designs for own in design.kin)
     return Design(
         dataset=Dataset(name, Path(name), tuple(memes), designs[0].dataset.classes, {}),

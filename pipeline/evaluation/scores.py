@@ -13,7 +13,6 @@ import numpy as np
 from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import (
-    METRIC_TITLES,
     GroundTruth,
     Predictions,
     all_metrics,
@@ -28,6 +27,7 @@ from memefuse.classifiers.statistics import (
     Scored,
     compare_means,
     has_enough_groups,
+    unsound_metrics,
 )
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
@@ -87,7 +87,7 @@ class Scores:
         )
         return {
             **all_metrics(truth, model),
-            "too_few": [metric for metric in METRIC_TITLES if not self.is_sound(metric, rows)],
+            "too_few": unsound_metrics(truth, len(self.design.dataset.classes)),
             "brier": brier(truth.y, model.proba[0]),
             "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
             "auroc_seeds": [None if np.isnan(seed) else seed for seed in seeds.tolist()],

@@ -4,6 +4,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memefuse.features.captions.vocabulary import MOST_WORDS
 
+_SEED = Field(
+    0, ge=0, lt=2**31, description="The random seed for initialisation, batch order and dropout."
+)
+
 
 class CaptionerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -24,12 +28,7 @@ class CaptionerSettings(BaseModel):
     )
     captions_per_step: int = Field(96, ge=1, description="The training batch size, in captions.")
     learning_rate: float = Field(0.002, gt=0, description="The peak learning rate of AdamW.")
-    seed: int = Field(
-        0,
-        ge=0,
-        lt=2**31,
-        description="The random seed for initialisation, batch order and dropout.",
-    )
+    seed: int = _SEED
 
 
 class AdapterSettings(BaseModel):
@@ -39,12 +38,7 @@ class AdapterSettings(BaseModel):
     rank: int = Field(8, ge=1, le=256, description="The rank of each layer's LoRA update.")
     texts_per_step: int = Field(16, ge=1, description="The training batch size, in texts.")
     learning_rate: float = Field(0.0004, gt=0, description="The peak learning rate of AdamW.")
-    seed: int = Field(
-        0,
-        ge=0,
-        lt=2**31,
-        description="The random seed for initialisation, batch order and dropout.",
-    )
+    seed: int = _SEED
 
 
 class HateAdapterSettings(AdapterSettings):

@@ -15,7 +15,7 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.pairs import MOST_REFUSED, MOST_UNALIGNED, Pair, find_pairs
 from memefuse.pipeline.matching.sketches import Sketches
-from memefuse.pipeline.matching.wording import same_words
+from memefuse.pipeline.matching.wording import texts_agree
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.workers import progress_bar
 
@@ -32,9 +32,8 @@ class Kin(NamedTuple):
 
     def is_copy_of(self, other: "Kin") -> bool:
         """Whether `memefuse copies` would match the two pictures, or one through another."""
-        if self.copies is None or self.copies != other.copies:
-            return False
-        return not (self.text and other.text) or same_words(self.text, other.text)
+        is_same_picture = self.copies is not None and self.copies == other.copies
+        return is_same_picture and texts_agree(self.text, other.text)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.pairs import MOST_REFUSED, find_pairs
 from memefuse.pipeline.matching.sketches import Sketches
-from memefuse.pipeline.matching.wording import same_words
+from memefuse.pipeline.matching.wording import texts_agree
 from memefuse.pipeline.options import Options
 
 
@@ -49,7 +49,7 @@ class Matcher:
                 other
                 for other in self._holders.get(content, ())
                 if other != row and wanted(other)
-                if not (text and (theirs := self._memes[other].text)) or same_words(text, theirs)
+                if texts_agree(text, self._memes[other].text)
             ]
 
         yield from ((other, 1.0) for other in holders(self._content(row)))
@@ -88,7 +88,7 @@ def group_copies(memes: Sequence[Meme], options: Options) -> Integers:
         groups[row], text = count, meme.text
         for other, _ in matcher.find(row, lambda other: groups[other] < 0):
             # A first meme with no text matches any text, but the group must still agree on one.
-            if not (text and (theirs := memes[other].text)) or same_words(text, theirs):
+            if texts_agree(text, memes[other].text):
                 groups[other], text = count, text or memes[other].text
         count += 1
     return groups

@@ -58,7 +58,7 @@ class Sketches:
         self.codes = self._read("codes", np.uint64)
         self.weak_bits = self._read("weak_bits", np.uint8, WEAK_BITS)
         self.used = self.points[..., 2].view(np.uint16) > 0
-        # Earlier releases gave icons keypoints.
+        # Keypoints that all lie within so small a square are an icon's, which older rows have.
         self.used &= self.points[..., :2].max((1, 2), initial=0)[:, None] >= SMALLEST_SIDE
         self.thumbnail = lru_cache(THUMBNAILS_HELD)(self._thumbnail)
 

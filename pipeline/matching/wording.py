@@ -18,6 +18,11 @@ def given_text(meme: Meme) -> str | None:
     return None if meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr" else meme.text
 
 
+def texts_agree(first: str | None, second: str | None) -> bool:
+    """Whether two memes' texts allow them to be copies. An absent text agrees with any."""
+    return not (first and second) or same_words(first, second)
+
+
 def same_words(first: str, second: str) -> bool:
     """Whether two texts match, allowing misspellings, reordering, and a few words off either end.
 

@@ -14,9 +14,9 @@ from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import shapley_values
-from memefuse.classifiers.metrics import METRIC_TITLES, GroundTruth, decide, score
+from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
-from memefuse.classifiers.statistics import has_enough_groups
+from memefuse.classifiers.statistics import unsound_metrics
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.chunks import take_chunk
@@ -173,7 +173,7 @@ class Model:
         if (held := self._run.validation) is None:
             return None
         truth = GroundTruth.of(held[0], self._run.validation_groups)
-        too_few = [n for n in METRIC_TITLES if not has_enough_groups(n, truth, len(self.classes))]
+        too_few = unsound_metrics(truth, len(self.classes))
         found = {"used": len(held[0]), **score(*held, self.threshold), "too_few": too_few}
         if self.prevalence:
             figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))

@@ -16,12 +16,11 @@ def as_shown(part: Mapping[str, Any]) -> list[Figures]:
     Each is named by `split`. A metric that is absent, or rests on too few groups, is None.
     """
     name = f"{part['folds']} folds" if "folds" in part else part["split"]
-    named = [
-        (name, part),
-        *([(f"{name} without duplicates", part[CLEAN])] if CLEAN in part else []),
-    ]
+    named = {name: part}
+    if CLEAN in part:
+        named[f"{name} without duplicates"] = part[CLEAN]
     return [
         {**dict.fromkeys([*METRIC_TITLES, "auroc_interval", "queue"]), **own, "split": title}
         | dict.fromkeys(own.get("too_few", ()))
-        for title, own in named
+        for title, own in named.items()
     ]
