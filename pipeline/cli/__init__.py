@@ -22,6 +22,7 @@ from memefuse.pipeline.cli.demo_command import demo
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.cli.rank_command import rank
+from memefuse.pipeline.cli.share_command import share
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.recipes.user_files import describe, place_of
@@ -51,6 +52,7 @@ class _Commands(click.Group):
         copies,
         audit,
         runs,
+        share,
         fit,
         cache,
         check,
