@@ -18,6 +18,19 @@ MODELS = "estimators"  # The array of fitted objects, which is saved as skops' b
 # Strings that stand for Python constants. TOML has no None, and scikit-learn's documentation spells
 # the other two this way.
 CONSTANTS = {"None": None, "True": True, "False": False}
+# scikit-learn's estimators that keep only coefficients and averages. Others, such as an SVC or a
+# tree with a leaf for each meme, may keep their training set.
+PARAMETRIC = {
+    "GaussianNB",
+    "LinearDiscriminantAnalysis",
+    "LinearSVC",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "MLPClassifier",
+    "RidgeClassifier",
+    "SGDClassifier",
+    "StandardScaler",
+}
 
 
 class EstimatorHead(FusedHead):
@@ -103,6 +116,15 @@ class EstimatorHead(FusedHead):
         shares: Floats = proba / proba.sum(2, keepdims=True)
         return shares
 
+    @property
+    def memorised(self) -> str | None:
+        arrays = self._fitted_arrays()
+        models = (model for name in arrays if name.endswith(MODELS) for model in arrays[name])
+        for kind in (kind for model in models for kind in _step_types(model)):
+            if not (kind.__module__.startswith("sklearn.") and kind.__name__ in PARAMETRIC):
+                return f"a fitted {kind.__name__}, which may include its training memes"
+        return None
+
     def state(self) -> tuple[dict[str, Any], Arrays]:
         record, arrays = super().state()
         for name in (name for name in arrays if name.endswith(MODELS)):
@@ -137,6 +159,12 @@ def is_estimator(kind: Any) -> bool:
 
 def _seed_parameters(estimator: Any) -> list[str]:
     return [name for name in estimator.get_params() if name.split("__")[-1] == "random_state"]
+
+
+def _step_types(model: Any) -> list[type]:
+    from sklearn.pipeline import Pipeline
+
+    return [type(step) for _, step in model.steps] if type(model) is Pipeline else [type(model)]
 
 
 def _has_margins(model: Any) -> bool:

@@ -27,6 +27,14 @@ WEIGHTS_FILE = "model.safetensors"
 
 Arrays = dict[str, NDArray[Any]]
 
+# The arrays of built-in heads that tell of single training memes, and what each holds.
+MEMORIES = {
+    "support": "the features and labels of its training memes",
+    "memory": "the features and labels of its training memes",
+    "ngrams": "rare n-grams of its training texts, which can spell out a name or a number",
+    "words": "rare words of its training texts, which can be names or numbers",
+}
+
 
 class Validation(NamedTuple):
     """The validation set, which a head uses for early stopping or model selection.
@@ -202,6 +210,17 @@ class Head(BaseModel, ABC):
     def feature_weights(self) -> dict[str, float] | None:
         """The learned weight of each feature, summing to 1, or None if it learned none."""
         return self._facts.get("feature_weights")
+
+    @property
+    def memorised(self) -> str | None:
+        """What the saved head holds of single training memes, as a phrase, or None if nothing.
+
+        A head of your own is presumed to hold them. If it does not, override this to return None.
+        """
+        if not type(self).__module__.startswith("memefuse.classifiers."):
+            return "whatever its own code keeps, which may include its training memes"
+        names = {name.rpartition("/")[2] for name in self._fitted_arrays()}
+        return next((what for name, what in MEMORIES.items() if name in names), None)
 
     def settings_in_effect(self, features: int) -> dict[str, Any]:
         """List the settings that affect the model. An ablation finds its saved results by them.
