@@ -25,6 +25,7 @@ class Origin:
     faults: Mapping[str, str] | None = None  # Spreadsheet damage: the cause, by kind.
     votes: tuple[int, ...] = ()
     merged: tuple[str, ...] = ()  # The labels of all annotators' rows, of which this is the first.
+    is_outside: bool = False  # Whether its picture lies in no folder that the user named.
 
     @property
     def place(self) -> str:
@@ -84,6 +85,14 @@ class Meme:
     def script(self) -> str:
         """The writing system of the text: `Bengali`, `Latin`, `mixed` (both) or `other`."""
         return script_of(self.text or "")
+
+
+def is_outside(meme: Meme) -> bool:
+    """Whether no page may show a meme's picture, or what was read from it.
+
+    Data from elsewhere can name any file of this machine, and pages are passed on.
+    """
+    return meme.origin is not None and meme.origin.is_outside
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,7 @@ class ImageFinder:
         return self._listings[folder]
 
 
-def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
+def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> set[Path]:
     """The files that lie in none of these folders, once `..` and links are followed."""
 
     @cache
@@ -179,13 +179,13 @@ def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> list[Path]:
             return {entry.name for entry in entries if entry.is_symlink()}
         return set()
 
-    outside = {}
+    outside = set()
     for path in map(str, paths):
         folder, _, name = path.rpartition(os.sep)
         real = os.path.realpath(path) if name in links_in(folder) else path
         if not is_home(real.rpartition(os.sep)[0] or os.sep):
-            outside[path] = Path(real)
-    return list(outside.values())
+            outside.add(Path(path))
+    return outside
 
 
 def _fold_file_name(name: str) -> str:

@@ -45,11 +45,12 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
         log.warning(
             "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
             "If they belong to it, --images can name their folder.",
-            *(len(outside), outside[0]),
+            *(len(outside), next(iter(outside))),
         )
     sidecars, read = Sidecars(tree), 0
     for row, name in named:
         row.picture = tree.source(path := paths[row.part][name])
+        row.origin.is_outside = path in outside
         if row.text is None and (text := sidecars.text(path)) is not None:
             row.text, read = normalise_text(text), read + 1
     if read:
