@@ -29,6 +29,7 @@ from memefuse.pipeline.predicting import (
     rank,
 )
 from memefuse.pipeline.runs.listing import list_runs
+from memefuse.pipeline.sharing import share
 from memefuse.pipeline.stages import StageResult, export, transcribe
 from memefuse.pipeline.training import Run, train
 
@@ -71,6 +72,7 @@ __all__ = [
     "predict",
     "rank",
     "read_dataset",
+    "share",
     "train",
     "transcribe",
     "write_demo",

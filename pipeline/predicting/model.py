@@ -14,9 +14,7 @@ from memefuse.classifiers import Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.contributions import shapley_values
-from memefuse.classifiers.metrics import GroundTruth, decide, score
-from memefuse.classifiers.prevalence import threshold_figures
-from memefuse.classifiers.statistics import unsound_metrics
+from memefuse.classifiers.metrics import decide
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.chunks import take_chunk
@@ -34,9 +32,6 @@ from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.report.queue_wording import describe_threshold
 from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.runs.run_folder import (
-    REFERENCE_FILE,
-)
 from memefuse.pipeline.runs.saved_head import read_head
 from memefuse.pipeline.runs.saved_run import SavedRun, read_run
 from memefuse.pipeline.stages.cached import CachedFeatures
@@ -168,17 +163,9 @@ class Model:
 
         `used` is the number of memes, and `too_few` lists the metrics that rest on too few of them.
         With a prevalence, `at_prevalence` has the precision and the recall at that share of hateful
-        memes.
+        memes. A shared run has them only at its own threshold.
         """
-        if (held := self._run.validation) is None:
-            return None
-        truth = GroundTruth.of(held[0], self._run.validation_groups)
-        too_few = unsound_metrics(truth, len(self.classes))
-        found = {"used": len(held[0]), **score(*held, self.threshold), "too_few": too_few}
-        if self.prevalence:
-            figures = threshold_figures(self.prevalence, truth, decide(held[1], self.threshold))
-            found["at_prevalence"] = {"prevalence": self.prevalence, **figures}
-        return found
+        return self._run.figures_at(self.threshold)
 
     def describe_threshold(self) -> str | None:
         """Describe the threshold, and how it performed on the run's validation split.
@@ -343,16 +330,16 @@ class Model:
     def _drift(self) -> DriftMonitor | None:
         with suppress(InputError):  # A damaged file stops explanations, and must not stop scores.
             if reference := self._run.reference():
-                return DriftMonitor(reference, self._run.pooled)
+                return DriftMonitor(reference, [*self._run.metrics.get("datasets", ())])
         return None
 
     @cached_property
     def _reference(self) -> Reference | None:
         if (reference := self._run.reference()) is None:
-            log.warning(
-                "%s has no %s, so there are no contributions and no nearest memes. "
-                "Train again to have them.",
-                *(self.folder, REFERENCE_FILE),
+            log.log(
+                logging.INFO if self._run.record.shared else logging.WARNING,
+                "%s keeps no training memes, so there are no contributions and no nearest memes.",
+                self.folder,
             )
         return reference
 

@@ -4,16 +4,17 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from memefuse.cache import digest_json
+from memefuse.cache.imports import current_parts, part_store
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.runs.run_folder import (
-    RUN_FILE,
-)
+from memefuse.pipeline.runs.run_folder import RUN_FILE
 from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors
-from memefuse.pipeline.runs.stage_records import reopen_stages
+from memefuse.pipeline.runs.stage_records import StageRecord, reopen_stages
+from memefuse.pipeline.stages.imports import KIND
 from memefuse.pipeline.stages.inputs import Digests
 from memefuse.pipeline.stages.ocr_choice import open_engine
 from memefuse.pipeline.stages.plan import Plan
@@ -28,7 +29,10 @@ def plan_stages(run: SavedRun, options: Options) -> Plan:
     recipe = read_recipe(options.recipe, options.detector)
     plan = Plan(raw_text=RAW_TEXT in record.features)
     with as_read_errors(run.folder / RUN_FILE):
-        stages = reopen_stages(record.stages, run.folder, recipe, root)
+        records = record.stages
+        if record.shared:
+            records = {name: _with_own_import(stage, root) for name, stage in records.items()}
+        stages = reopen_stages(records, run.folder, recipe, root)
         for name in record.features:
             if name != RAW_TEXT:
                 plan.features.append(feature := Feature(*name.split(".")))
@@ -50,6 +54,16 @@ def plan_stages(run: SavedRun, options: Options) -> Plan:
 
     plan.open_ocr = open_ocr if engine else None
     return plan
+
+
+def _with_own_import(stage: StageRecord, root: Path) -> StageRecord:
+    """A partner lacks the training memes' imported vectors, so their own import stands in."""
+    parts = stage.identity["settings"].get("parts")
+    if stage.identity["extractor"] != KIND or part_store(root, stage.model, parts[0]).shards:
+        return stage
+    log.info("%s: this cache's import is read. It must be from the owner's model.", stage.stage)
+    identity = stage.identity | {"settings": {"parts": current_parts(root, stage.model)}}
+    return stage.model_copy(update={"identity": identity, "key": digest_json(identity)[:16]})
 
 
 def _ocr_for(run: SavedRun, recipe: Recipe, choice: str | None) -> StageRecipe | None:

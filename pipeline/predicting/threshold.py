@@ -7,10 +7,7 @@ from memefuse.classifiers import HeadError
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.runs.run_folder import (
-    METRICS_FILE,
-    VALIDATION_FILE,
-)
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, VALIDATION_FILE
 from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors
 
 log = logging.getLogger(__name__)
@@ -28,10 +25,10 @@ def apply_target(run: SavedRun, target: ThresholdTarget) -> tuple[SavedRun, floa
     run = run.at_prevalence(target.prevalence)
     if target.flags:
         return run, _choose(run, target)
-    if run.threshold_by:
+    if flag := run.metrics.get("threshold_by"):
         try:
             with as_read_errors(run.folder / METRICS_FILE):
-                inherited = target.or_flag(run.threshold_by)
+                inherited = target.or_flag(flag)
             return run, _choose(run, inherited)
         except HeadError as error:
             log.warning("the threshold is the default one, and not by the run's %s", error)
@@ -50,6 +47,11 @@ def _choose(run: SavedRun, target: ThresholdTarget) -> float:
 
 def _validation(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:
     """The validation labels and probabilities, or an error for the `flag` that needs them."""
+    if run.record.shared:
+        raise InputError(
+            f"{flag}: a shared run keeps no meme's label or score to choose by. Ask its owner to "
+            f"train with that flag, or {way_out}."
+        )
     if run.validation is None:
         raise InputError(
             f"{flag}: {run.folder} has no {VALIDATION_FILE} to choose by. "

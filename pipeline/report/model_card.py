@@ -37,9 +37,25 @@ LIMITS = """\
   score a meme high for naming a group. `memefuse audit RUN` measures that.
 - Only the feature hate-text tells hate from a mention, a quotation or a reply, and only in English.
 - The figures hold for memes like those above, and not for other topics, languages or disguises.
-  Where hate is rarer than the figures assume, probabilities and precision are too high.
-- `training.safetensors` holds the training memes' ids, labels and texts. Leave it out of a copy
-  unless you may share them."""
+  Where hate is rarer than the figures assume, probabilities and precision are too high."""
+PRIVATE = """\
+**Do not hand this folder on.** `memefuse share RUN --out DIR` writes one without the following.
+
+- `training.safetensors`: each training meme's id, label, text, features and picture's digest.
+- `validation.safetensors`: each validation meme's label and score.
+- `predictions-*.csv`: each validation and test meme's id, which may be a path, and its score.
+- `run.json`, `metrics.json` and this card: names of datasets, files and columns, and the date.
+  The first two may also have local paths, and the ids of memes that failed.
+- `model-*/`, if there is one: every file of a local model's folder."""
+SHARED = """\
+`memefuse share` wrote this folder. It has the model's weights and settings, the names of its
+classes, labels and stages, and the figures above. It holds no meme's text, id, label, score or
+features, no name of a dataset, and no path or date. Training's warnings are left out too.
+
+So it takes `--threshold`, but not `--min-precision`, `--min-recall` or another `--prevalence`. It
+gives no contributions, nearest memes or drift warning."""
+COPIES = "Each `model-*/` is a model that its owner supplied, with its vocabulary if it has one."
+UNDISCLOSED = "undisclosed data"
 USE = """\
 ## Use
 
@@ -57,6 +73,7 @@ def render_card(
 
     `paths` are the user's files and folders, of which the card shows only the base names.
     """
+    labels = {n: (r, {"dataset": UNDISCLOSED, "warnings": [], **m}) for n, (r, m) in labels.items()}
     record, metrics = next(iter(labels.values()))
     stages = [*record["stages"].values(), *record.get("started_from", {}).values()]
     models = {stage["stage"]: stage["model"] for stage in stages}
@@ -66,6 +83,7 @@ def render_card(
         [metrics["head"], [*models.values()], warnings], known
     )
     title, has_one_label = f"{head} on {metrics['dataset']}", len(labels) == 1
+    day = f" on {record['date'][:10]}" if "date" in record else ""
 
     front = {
         "library_name": "memefuse",
@@ -84,27 +102,39 @@ def render_card(
     parts = [
         f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=math.inf)}---",
         f"# {_escape(title)}",
-        f"A meme classifier, trained with memefuse {record['memefuse']} on {record['date'][:10]}. "
+        f"A meme classifier, trained with memefuse {_escape(record['memefuse'])}{day}. "
         f"Its features: {_escape(', '.join(metrics['features']))}.",
     ]
     if models:
         parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
-    for stage in record["stages"].values():
-        has_policy = stage["identity"]["settings"].keys() & {"rules", "allowed"}
-        if stage["identity"]["extractor"] == "ranking" and has_policy:
-            parts.append("Its ranking goes by a policy of its own, whose rules are in `run.json`.")
     for (name, (own_record, own)), cautions in zip(labels.items(), shown_warnings, strict=True):
         parts += [] if has_one_label else [f"## Label: {_escape(name)}"]
         for heading, blocks in _sections(own_record, own, cautions).items():
             parts += [f"{'##' if has_one_label else '###'} {heading}", *blocks] if blocks else []
-    return "\n\n".join([*parts, LIMITS, USE]) + "\n"
+    return "\n\n".join([*parts, LIMITS, *_contents(record, labels.values()), USE]) + "\n"
+
+
+def _contents(record: Record, labels: Iterable[tuple[Record, Record]]) -> Iterator[str]:
+    yield "## What this folder holds"
+    yield SHARED if record.get("shared") else PRIVATE
+    if memorised := next(filter(None, (own.get("memorised") for _, own in labels)), None):
+        yield f"`model.safetensors` holds {_escape(memorised)}, so `share` refuses this run."
+    stages, needs = record["stages"], record.get("needs", {})
+    if any(stages[name]["model"].startswith("./model-") for name in stages.keys() - needs.keys()):
+        yield COPIES
+    for stage in stages.values():
+        has_policy = stage["identity"]["settings"].keys() & {"rules", "allowed"}
+        if stage["identity"]["extractor"] == "ranking" and has_policy:
+            yield "Its ranking goes by a policy of its own, whose rules are in `run.json`."
+    if needs:
+        yield _table(["part", "what you must supply"], needs.items())
 
 
 def _sections(record: Record, metrics: Record, warnings: Sequence[str]) -> dict[str, list[str]]:
     return {
-        "Data": [*_data(record["dataset"], metrics)],
+        "Data": [*_data(record.get("dataset", {}), metrics)],
         "Scores": [*_scores(metrics)],
-        "Threshold and queue": [*_queue(metrics)],
+        "Threshold and queue": [*_queue(record, metrics)],
         "Warnings": [_table(["warning"], ([each] for each in warnings))] if warnings else [],
     }
 
@@ -140,17 +170,17 @@ def _scores(metrics: Record) -> Iterator[str]:
     )
 
 
-def _queue(metrics: Record) -> Iterator[str]:
+def _queue(record: Record, metrics: Record) -> Iterator[str]:
     if metrics["threshold"] is None:
         return
-    default_rule = "the best macro F1 on validation" if metrics["val"]["queue"] else "default"
+    default_rule = "the best macro F1 on validation" if metrics["val"].get("queue") else "default"
     rule = metrics["threshold_by"] or default_rule
     harmless, hateful = map(sum, metrics["val"]["confusion"])
     share = metrics["prevalence"] or hateful / (harmless + hateful)
     yield (
         f"A meme is flagged from a probability of {format_threshold(metrics['threshold'])}, set by "
-        f"{rule}. Probabilities are for memes of which {percent(share)} are hateful. For another "
-        "share, give `predict --prevalence`."
+        f"{rule}. Probabilities are for memes of which {percent(share)} are hateful."
+        + ("" if record.get("shared") else " For another share, give `predict --prevalence`.")
     )
     # Cross-validation comes first, since it scores the most memes.
     roles = (role for role in ("cv", "test", "val") if metrics.get(role, {}).get("queue"))

@@ -50,7 +50,7 @@ OWN_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Run:
-    """The result of `train`, or of one of the `fit_*` functions.
+    """The result of `train`, `share` or one of the `fit_*` functions.
 
     Attributes:
         folder: The folder that the model was saved in.
@@ -93,9 +93,8 @@ def write_run(
     """Replace the run in `folder`. `add_files` writes the model and what goes with it."""
     with writing_to(folder), lock(folder):
         _move_in(folder)
-        for left in folder.glob(".draft-????????"):  # Left by a process that was killed.
-            if left.is_dir() and all(_is_own_name(path.name) for path in left.iterdir()):
-                shutil.rmtree(left, ignore_errors=True)
+        for left in filter(is_draft, folder.iterdir()):  # Left by a process that was killed.
+            shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
             add_files(draft := Path(name))
             for split, table in predictions.items():
@@ -129,8 +128,10 @@ def run_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.suffix != ".csv" or starts_as(path, SCORES)]
 
 
-def _is_own_name(name: str) -> bool:
-    return name == CARD_FILE or bool(OWN_NAME.fullmatch(name))
+def is_draft(path: Path) -> bool:
+    if not (path.match(".draft-????????") and path.is_dir()):
+        return False
+    return all(each.name == CARD_FILE or OWN_NAME.fullmatch(each.name) for each in path.iterdir())
 
 
 def _check_overwrite(folder: Path, names: Iterable[str]) -> None:

@@ -18,6 +18,9 @@ from memefuse.classifiers import Head, load_head
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.calibration import calibrate, shift_prior
+from memefuse.classifiers.metrics import GroundTruth, decide, score
+from memefuse.classifiers.prevalence import threshold_figures
+from memefuse.classifiers.statistics import unsound_metrics
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
@@ -44,6 +47,8 @@ class OcrRecord(BaseModel):
 class RunRecord(BaseModel):
     """What `run.json` holds. Format 1 has no `ocr` and no `digests`."""
 
+    memefuse: str | None = None
+    shared: bool = False  # Whether `share` wrote it.
     features: list[str] = Field(min_length=1)
     classes: list[str] = Field(min_length=2)
     threshold: float | None = Field(ge=0, le=1)
@@ -70,8 +75,7 @@ class SavedRun:
     reference_file: mmap.mmap | None
     further: Mapping[str, "SavedRun"]  # The runs of its other labels.
     validation_groups: Integers | None  # Not every release stored them.
-    threshold_by: str | None  # The flag that chose the threshold.
-    pooled: list[str]  # Its datasets' names, if it has several.
+    metrics: Mapping[str, Any]  # Empty if they cannot be read, since scoring does without.
 
     def at_prevalence(self, prevalence: float) -> "SavedRun":
         """A copy whose head and validation probabilities are adjusted to this prevalence.
@@ -89,6 +93,18 @@ class SavedRun:
             validation=(y, calibrate(proba, shift_prior(None, old, prevalence))),
         )
 
+    def figures_at(self, threshold: float | None) -> dict[str, Any] | None:
+        """The validation figures. A shared run keeps them for its own threshold alone."""
+        if (held := self.validation) is None:
+            return self.metrics.get("at_threshold") if threshold == self.record.threshold else None
+        truth = GroundTruth.of(held[0], self.validation_groups)
+        too_few = unsound_metrics(truth, len(self.record.classes))
+        found = {"used": len(held[0]), **score(*held, threshold), "too_few": too_few}
+        if prevalence := self.record.prevalence:
+            figures = threshold_figures(prevalence, truth, decide(held[1], threshold))
+            found["at_prevalence"] = {"prevalence": prevalence, **figures}
+        return found
+
     def reference(self) -> Reference | None:
         if self.reference_file is None:
             return None
@@ -96,11 +112,16 @@ class SavedRun:
             _check_digest(self.record, REFERENCE_FILE, digest_bytes(data := self.reference_file[:]))
             return Reference.load(data)
 
+    def check_copy(self, copy: Path) -> None:
+        """Refuse a copy of one of its files, if the run was replaced since it was read."""
+        with as_read_errors(self.folder / copy.name):
+            _check_digest(self.record, copy.name, digest_file(copy))
+
     def check_classes(self, proba: Floats) -> None:
         """Refuse a record that does not name each column of the model's probabilities."""
         if (named := len(self.record.classes)) != proba.shape[1]:
             cause = f"it names {named} classes, and the model has {proba.shape[1]}"
-            raise _damaged(self.folder / RUN_FILE, cause)
+            raise damaged(self.folder / RUN_FILE, cause)
 
 
 def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) -> SavedRun:
@@ -115,7 +136,7 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
                     raise ValueError("it is missing")
         with as_read_errors(folder / MODEL_FILE):
             head = read_head(folder)
-        validation = groups = reference = threshold_by = None
+        validation = groups = reference = None
         with as_read_errors(file := folder / VALIDATION_FILE):
             if file.exists():
                 validation = itemgetter("y", "proba")(arrays := load_file(file))
@@ -125,16 +146,12 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
                 with file.open("rb") as opened:
                     reference = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         further = {n: read_run(folder / p, read_head) for n, p in record.tasks.items() if p != "."}
-        trained, pooled = record.classes, []
-        with suppress(ValueError, LookupError, TypeError):  # Scoring needs no more of the metrics.
-            metrics = json.loads((folder / METRICS_FILE).read_bytes())
-            trained, threshold_by = metrics["classes"], metrics.get("threshold_by")
-            pooled = list(metrics.get("datasets", ()))
-    if trained != record.classes:
-        raise _damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
-    run = SavedRun(
-        folder, record, head, validation, reference, further, groups, threshold_by, pooled
-    )
+        metrics = {}
+        with suppress(ValueError, TypeError):
+            metrics = dict(json.loads((folder / METRICS_FILE).read_bytes()))
+    if (trained := metrics.get("classes", record.classes)) != record.classes:
+        raise damaged(folder / RUN_FILE, f"the model's classes are {trained}, and not its own")
+    run = SavedRun(folder, record, head, validation, reference, further, groups, metrics)
     if validation:
         run.check_classes(validation[1])
     return run
@@ -166,16 +183,16 @@ def as_read_errors(path: Path) -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        raise _damaged(path, f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}") from error
+        raise damaged(path, f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}") from error
     except LookupError as error:
-        raise _damaged(path, f"{error} is missing or unknown") from error
+        raise damaged(path, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, AttributeError, RecursionError, SafetensorError) as error:
-        raise _damaged(path, str(error)) from error
+        raise damaged(path, str(error)) from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def _damaged(path: Path, cause: str) -> InputError:
+def damaged(path: Path, cause: str) -> InputError:
     return InputError(
         f"the run is damaged, at {path}: {cause}. Copy it again, or train into a new folder."
     )

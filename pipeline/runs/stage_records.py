@@ -43,7 +43,7 @@ class StageRecord(BaseModel):
         if digest_json(self.identity)[:16] != self.key:
             raise ValueError(f"stage {self.stage} does not match its key")
         kind, weights = self.identity["extractor"], self.identity["weights"]
-        copy, commit = run / _copy_name(weights), weights.rpartition("@")[2]
+        copy, commit = run / copy_name(weights), weights.rpartition("@")[2]
         settings = {
             **self.identity["settings"],
             "model": str(copy) if copy.is_dir() else self.model,
@@ -93,7 +93,7 @@ def record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
 def copy_models(stages: Mapping[str, Stage], folder: Path) -> None:
     """Copy the models that came from the user's own folders, where they are small."""
     for name, stage in stages.items():
-        copy, record = folder / _copy_name(stage.signature["weights"]), stage.record()
+        copy, record = folder / copy_name(stage.signature["weights"]), stage.record()
         paths = [Path(str(record[key])) for key in ("model", "weights") if record.get(key)]
         for path in (path for path in paths if path.is_absolute() and not copy.exists()):
             files = stage.extractor.model_files(path) if path.is_dir() else []
@@ -164,5 +164,5 @@ def _why_unavailable(record: StageRecord, faults: list[str]) -> str:
     )
 
 
-def _copy_name(weights: str) -> str:
+def copy_name(weights: str) -> str:
     return f"model-{digest_json(weights)[:16]}"

@@ -66,6 +66,7 @@ class TrainedModel:
             "choices": head.choices,
             "feature_weights": head.feature_weights,
             "hate_prior": head.hate_prior,
+            "memorised": head.memorised,
             "datasets": {
                 n: self._by_role(own, f"{n}/") for n, own in evaluation.by_dataset.items()
             },

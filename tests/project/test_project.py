@@ -41,7 +41,7 @@ LAYERS = [
     "matching",
     "evaluation runs",
     "report",
-    "training ablation predicting fitting importing checking deduplicating extracting",
+    "training ablation predicting fitting importing checking deduplicating extracting sharing",
     "auditing",
     "__init__",
     "cli",
