@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
@@ -46,6 +47,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="memefuse-"))
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints notices of lost workers.
         stack.callback(ray.shutdown)
+        handler = signal.getsignal(signal.SIGTERM)
         if address:
             _join(address)
         else:
@@ -58,6 +60,8 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
                     logging_level=logging.ERROR,
                     _node_ip_address=LOOPBACK,
                 )
+        if callable(handler) and handler is not signal.getsignal(signal.SIGTERM):
+            signal.signal(signal.SIGTERM, handler)  # Ray has put its own in place of the program's.
         yield variables
 
 
