@@ -23,6 +23,7 @@ from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.predict_command import predict
 from memefuse.pipeline.cli.rank_command import rank
 from memefuse.pipeline.cli.share_command import share
+from memefuse.pipeline.cli.signals import exit_on_signals
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.recipes.user_files import describe, place_of
@@ -77,7 +78,7 @@ class _Messages(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit with 0 on success, 2 for a mistake in the input, and 1 otherwise."""
+    """Exit with 0 on success, 2 for a mistake in the input, 128 + N on signal N, or else 1."""
     # By default OpenMP's threads spin while they wait. Beside any other busy process, that
     # makes a head's many small steps take minutes where they took seconds.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -88,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        with as_input_errors():
+        with exit_on_signals(), as_input_errors():
             memefuse.main(arguments, prog_name="memefuse")
     except InputError as error:
         place = place_of(error)
