@@ -1,5 +1,7 @@
 """The commands `inspect`, `features`, `transcribe`, `train` and `runs`."""
 
+import logging
+from functools import partial
 from typing import Any
 
 import click
@@ -34,9 +36,11 @@ from memefuse.pipeline.cli.output import (
 )
 from memefuse.pipeline.stages.work import STEPS
 
+log = logging.getLogger(__name__)
+
 
 @click.command()
-@takes_dataset
+@partial(takes_dataset, joins_decisions=True)
 @click.option(
     "--rows",
     is_flag=True,
@@ -45,9 +49,20 @@ from memefuse.pipeline.stages.work import STEPS
 @names_flag(
     "--kappa", "Two label columns, such as two annotators'. Adds their agreement and Cohen's kappa."
 )
+@click.option(
+    "--report",
+    metavar="FILE",
+    help="If DATA is decision files, also write a review page of the memes on which their "
+    "moderators disagree.",
+)
 @json_flag
 def inspect(
-    dataset: Dataset, rows: bool, kappa: list[str] | None, as_json: bool, cache: str | None
+    dataset: Dataset,
+    rows: bool,
+    kappa: list[str] | None,
+    report: str | None,
+    as_json: bool,
+    cache: str | None,
 ) -> None:
     """Show a dataset's statistics and problems.
 
@@ -55,10 +70,14 @@ def inspect(
     copies across splits. Use it to check that a dataset is read as you meant.
 
     DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used.
+    is used. Several decision files are read as one dataset.
     """
     if rows and kappa:
         raise pipeline.InputError("--kappa belongs to the statistics. Give it without --rows.")
+    if report is not None:
+        from memefuse.pipeline.predicting.review import write_disputes_page
+
+        log.info("%s shows the disputed memes: %d", report, write_disputes_page(report, dataset))
     if not rows:
         (print_json if as_json else print_summary)(pipeline.inspect(dataset, kappa=kappa))
         return

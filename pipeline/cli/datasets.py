@@ -26,21 +26,25 @@ Read = TypeVar("Read")
 NO_DATA = "no DATA was given. Name a dataset folder or a manifest file."
 
 
-def takes_dataset(command: Command) -> Command:
+def takes_dataset(command: Command, joins_decisions: bool = False) -> Command:
     """Add DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
 
     @wraps(command)
-    def wrapper(data: str | None, **values: Any) -> None:
+    def wrapper(data: str | None, more: Sequence[str] = (), **values: Any) -> None:
         flags = _take_flags(values)
+        paths: Sequence[Any] = decision_files.join([data or "", *more]) if more else [data]
+        if len(paths) > 1:
+            raise InputError(f"{more[0]}: give one DATA. Only decision files can be several.")
         try:
-            dataset = _read_one(data, flags, values["cache"])
+            dataset = _read_one(paths[0], flags, values["cache"])
         except UnclearFolders as error:
             log.warning("%s Until then, the pictures have no labels.", error)
             dataset = read_unlabelled(data or "")
         command(dataset=dataset, **values)
 
     data = click.argument("data", required=False)
-    return decorate(wrapper, data, *DATASET_FLAGS.values(), cache_flag)
+    more = [click.argument("more", metavar="[MORE DECISIONS]...", nargs=-1)] * joins_decisions
+    return decorate(wrapper, data, *more, *DATASET_FLAGS.values(), cache_flag)
 
 
 def takes_datasets(command: Command) -> Command:

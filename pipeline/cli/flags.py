@@ -49,6 +49,13 @@ shuffle_flag = click.option(
     help="With --report, show a random sample instead of the highest scores. A model learns "
     "more from the labels of such a sample.",
 )
+decisions_flag = click.option(
+    "--decisions",
+    metavar="PATH",
+    multiple=True,
+    help="With --report, files that review pages saved, or their folder. The page shows their "
+    "decisions, and --shuffle prefers memes that have no label in them.",
+)
 prevalence_flag = click.option(
     "--prevalence",
     type=float,

@@ -10,6 +10,7 @@ from memefuse import pipeline
 from memefuse.pipeline import Options
 from memefuse.pipeline.cli.flags import (
     cache_flag,
+    decisions_flag,
     names_flag,
     pictures_flag,
     prevalence_flag,
@@ -52,6 +53,7 @@ log = logging.getLogger(__name__)
 )
 @report_flag
 @shuffle_flag
+@decisions_flag
 @text_flag
 @names_flag(
     "--split", "The splits to score, when INPUT is a dataset. [default: all]", "--test", "split"

@@ -8,6 +8,7 @@ import click
 from memefuse import pipeline
 from memefuse.pipeline.cli.flags import (
     cache_flag,
+    decisions_flag,
     names_flag,
     pictures_flag,
     policy_flag,
@@ -42,6 +43,7 @@ log = logging.getLogger(__name__)
 )
 @report_flag
 @shuffle_flag
+@decisions_flag
 @text_flag
 @names_flag("--split", "The splits to rank, when INPUT is a dataset. [default: all]")
 @pictures_flag

@@ -10,13 +10,15 @@ from memefuse.cache import digest_json
 
 KEY, TIME, TEXT_SOURCE = "meme_key", "decided_at", "text_source"
 COLUMNS = ("id", "image", "text", "label", TEXT_SOURCE, TIME, KEY)
+# A file need not have these. The rules stand in one row only, since they may be long.
+MODERATOR, QUESTION, RULES, OUTSIDE = OPTIONAL = "moderator", "question", "rules", "outside"
 
 _DIGITS = 16  # Of each digest in a key.
 _START = 4096  # Bytes that are searched for the header.
 _LARGEST_WORKBOOK = 16 * 2**20
 _WORKBOOK_TEXTS = ("xl/sharedStrings.xml", "xl/worksheets/sheet1.xml")
 _HEADER = re.compile(rb"decided.at.*meme.key|meme.key.*decided.at", re.IGNORECASE)
-_ESCAPED = re.compile(r"'(?=['\s]*[=+\-@])")  # The reverse of `asCell` in review.js.
+_ESCAPED = re.compile(r"'(?=['\s]*[=+\-@])")  # The reverse of `asCell` in decision_file.js.
 
 
 def meme_key(picture: str | None, text: str | None) -> str:
@@ -31,6 +33,14 @@ def meme_key(picture: str | None, text: str | None) -> str:
 def picture_part(key: str) -> str:
     """The prefix of a key that depends only on the picture."""
     return key.partition("-")[0]
+
+
+# How a key ends if its meme came with no text, or with an empty one.
+NO_TEXT = tuple(meme_key(None, text).removeprefix("m") for text in (None, ""))
+
+
+def has_text(key: str) -> bool:
+    return bool(key) and not key.endswith(NO_TEXT)
 
 
 def unescape(cell: str) -> str:

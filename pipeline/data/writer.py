@@ -10,7 +10,7 @@ from pathlib import Path
 from memefuse.cache import digest_bytes, write_atomically
 from memefuse.pipeline.data.columns import KNOWN_NAMES, has_column
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.decisions import KEY, TEXT_SOURCE, TIME
+from memefuse.pipeline.data.decisions import KEY, OPTIONAL, TEXT_SOURCE, TIME
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
@@ -77,6 +77,8 @@ def _other_cells(meme: Meme, is_label_written: bool) -> dict[str, object]:
     if not meme.image:
         roles.pop("image", None)
     left_out = {TEXT_SOURCE, KEY, TIME, *roles.values()}
+    if KEY in cells:
+        left_out.update(OPTIONAL)
     if meme.votes:  # The row is only the first annotator's.
         left_out.update(filter(is_annotator, cells))
     return {

@@ -18,9 +18,11 @@ from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW, SCORES
+from memefuse.pipeline.predicting.asking import question_of
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, check_shuffle
+from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, split_inputs
+from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
 from memefuse.pipeline.runs.run_folder import run_files
@@ -56,6 +58,7 @@ def predict(
     out: str | Path | None = None,
     report: str | Path | None = None,
     shuffle: bool = False,
+    decisions: str | Path | Sequence[str | Path] = (),
     text: str | None = None,
     split: Sequence[str] | None = None,
     pictures: bool = False,
@@ -82,6 +85,8 @@ def predict(
             has the columns `id`, `proba` and `label`.
         report: An HTML file to write the review page to, on which the memes can be labelled.
         shuffle: Put a random sample on the review page, instead of the highest scores.
+        decisions: Files that review pages saved, or their folder. The page shows their decisions,
+            and a random sample prefers memes that have no label in them.
         text: The meme's text, if the input is one image. With no input, this text alone is scored.
         split: The splits to score, of inputs that are datasets. By default, all.
         pictures: Score every picture in a folder, and ignore its manifests and text files.
@@ -106,8 +111,7 @@ def predict(
         model = load_model(model, head=head, options=options)
     elif head or options:
         raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
-    check_shuffle(shuffle, report)
-    sources = [inputs] if isinstance(inputs, Source) else list(inputs)
+    sources, saved = split_inputs(inputs, report, shuffle, decisions)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
@@ -120,7 +124,8 @@ def predict(
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
-    shortlist = Shortlist(model.classes, shuffle)
+    earlier = EarlierDecisions([*saved, *manifests] if page else [], question_of(model._run))
+    shortlist = Shortlist(model.classes, shuffle, spare=len(earlier))
     failures: list[Prediction] = []
     is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.
     on_screen = target is None and sys.stdout.isatty()
@@ -154,7 +159,7 @@ def predict(
     if page:
         from memefuse.pipeline.predicting.review import write_run_page
 
-        write_run_page(page, model, memes, shortlist, failures, asdict(tally))
+        write_run_page(page, model, memes, shortlist, failures, asdict(tally), earlier)
     return tally
 
 

@@ -15,21 +15,24 @@ import numpy as np
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.source import file_of
+from memefuse.pipeline.data.questions import HATEFUL, policy_question
 from memefuse.pipeline.data.sources import Source, gather
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.predicting.shortlist import check_shuffle
+from memefuse.pipeline.predicting.shortlist import split_inputs
 from memefuse.pipeline.predicting.words import Words, WordWeigher
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.stages.cached import CachedFeatures
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.models import Models
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
+from memefuse.pipeline.stages.policy import RANK, read_policy, with_policy
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,7 @@ def rank(
     out: str | Path | None = None,
     report: str | Path | None = None,
     shuffle: bool = False,
+    decisions: str | Path | Sequence[str | Path] = (),
     text: str | None = None,
     split: Sequence[str] | None = None,
     pictures: bool = False,
@@ -87,6 +91,8 @@ def rank(
             `score`.
         report: An HTML file to write the review page to, on which the memes can be labelled.
         shuffle: Put a random sample on the review page, instead of the highest scores.
+        decisions: Files that review pages saved, or their folder. The page shows their decisions,
+            and a random sample prefers memes that have no label in them.
         text: The meme's text, if the input is one image. By default, OCR reads it.
         split: The splits to rank, of inputs that are datasets. By default, all.
         pictures: Rank every picture in a folder, and ignore its manifests and text files.
@@ -106,8 +112,7 @@ def rank(
             `report` would replace a file that is not an earlier output.
     """
     options = options or Options()
-    check_shuffle(shuffle, report)
-    sources = [inputs] if isinstance(inputs, Source) else list(inputs)
+    sources, saved = split_inputs(inputs, report, shuffle, decisions)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
     files = (file_of(meme.image) for meme in memes if meme.image)
@@ -116,7 +121,11 @@ def rank(
     page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     jsonl = wants_jsonl(target, jsonl)
 
-    memes, cached = _extract(memes, read_policy(policy), options)
+    recipe = with_policy(recipe_for(options), read_policy(policy))
+    stage = recipe.stages.get(RANK.stage)
+    question = policy_question(stage.extractor.model_dump() if stage else {}) or HATEFUL
+    earlier = EarlierDecisions([*saved, *manifests] if page else [], question)
+    memes, cached = _extract(memes, recipe, options)
     rows = [row for row in range(len(memes)) if row not in cached.failures]
     found = {
         row: round(float(value[0]), DECIMALS)
@@ -132,7 +141,7 @@ def rank(
     if page:
         from memefuse.pipeline.predicting.review import write_ranking_page
 
-        scores, name = [each.score for each in ranked], Path(policy).name if policy else None
+        scores = [each.score for each in ranked]
         weigher = WordWeigher(Models(options.device))
 
         def weigh_words(row: int) -> Words | None:
@@ -140,13 +149,21 @@ def rank(
             return weigher(cached, row, text, lambda features, _: np.ravel(features[RANK]))
 
         write_ranking_page(
-            page, memes, scores, cached.failures, cached.texts, name, options, shuffle, weigh_words
+            page,
+            memes,
+            scores,
+            cached.failures,
+            cached.texts,
+            earlier,
+            options,
+            shuffle,
+            weigh_words,
         )
     return ranked
 
 
 def _extract(
-    memes: list[Meme], policy: Policy | None, options: Options
+    memes: list[Meme], recipe: Recipe, options: Options
 ) -> tuple[list[Meme], CachedFeatures]:
     """The memes with OCR's texts filled in, and their cached scores."""
     if not any(meme.image for meme in memes):
@@ -156,7 +173,7 @@ def _extract(
         )
     # Whether an earlier release's OCR texts are reused is decided per dataset, and a score must not
     # depend on the other memes.
-    recipe = replace(with_policy(recipe_for(options), policy), keeps_earlier_ocr=False)
+    recipe = replace(recipe, keeps_earlier_ocr=False)
     dataset = read = Dataset("input", Path("the input"), tuple(memes), BINARY_CLASSES, {})
     if not recipe.ocr and (bare := sum(meme.text is None for meme in memes)):
         log.info("memes with no text, which are ranked by their pictures alone: %d", bare)

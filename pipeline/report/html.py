@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ PARTS = Path(__file__).parent / "parts"
 BENGALI = re.compile("[\u0980-\u09ff]")
 
 
-def render(name: str, context: Mapping[str, Any], script: str | None = None) -> str:
-    """Render the template `name`, inlining the file `script`. The page may run no other script."""
-    context = {**context, "script": script and _read_script(script)}
+def render(name: str, context: Mapping[str, Any], scripts: Sequence[str] = ()) -> str:
+    """Render the template `name`, inlining these files as one script. The page may run no other."""
+    context = {**context, "script": _join_scripts(scripts) if scripts else None}
     environment = Environment(
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -29,6 +29,6 @@ def render(name: str, context: Mapping[str, Any], script: str | None = None) -> 
     return page
 
 
-def _read_script(name: str) -> dict[str, str]:
-    source = (PARTS / name).read_text(encoding="utf-8")
+def _join_scripts(names: Sequence[str]) -> dict[str, str]:
+    source = "\n".join((PARTS / name).read_text(encoding="utf-8") for name in names)
     return {"source": source, "digest": base64.b64encode(sha256(source.encode()).digest()).decode()}

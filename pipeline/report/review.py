@@ -1,4 +1,4 @@
-"""The review page, on which a person labels scored memes."""
+"""The review page, on which people label memes."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from memefuse.cache import digest_bytes, digest_json
-from memefuse.pipeline.data.decisions import COLUMNS, meme_key
+from memefuse.pipeline.data.decisions import COLUMNS, NO_TEXT, OPTIONAL, OUTSIDE, meme_key
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.decoders import scan
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.data.questions import HATEFUL, Question, classes_question
+from memefuse.pipeline.data.tasks import TASK_CLASSES
+from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.report.gallery import as_data_uri, make_card
 from memefuse.pipeline.report.html import render
 from memefuse.pipeline.report.tables import Record
@@ -23,6 +26,7 @@ from memefuse.pipeline.report.tables import Record
 PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
 LONGEST_SIDE = 4000
 QUALITY = 50
+SCRIPTS = ("decisions.js", "decision_file.js", "review.js")
 
 
 class Preview(NamedTuple):
@@ -31,75 +35,115 @@ class Preview(NamedTuple):
     size: tuple[int, int] | None = None
 
 
-def render_review(run: Record, highest: Iterable[Record], failures: Sequence[Record]) -> str:
+class Choice(NamedTuple):
+    name: str  # The run's class.
+    label: str  # What a decision file has.
+    words: str  # What the button says.
+    keys: list[str]  # Its shortcuts, of which the page shows the first.
+
+
+def render_review(
+    run: Record,
+    highest: Iterable[Record],
+    failures: Sequence[Record],
+    earlier: EarlierDecisions | None = None,
+) -> str:
     """The page's HTML.
 
     Args:
-        run: Its `name` (None for a ranking with no run), `threshold` and `tally`. It may have
-            `classes`, the `question` that they answer, a `policy`, sentences on the
-            `validation` and the `drift`, and whether the page `is_shuffled`.
+        run: Its `name` (None for a ranking with no run), `threshold` and `tally` (None for a page
+            of disputes, which has no scores). It may have `classes`, sentences on the `validation`
+            and the `drift`, and whether the page `is_shuffled`.
         highest: Predictions, in the page's order. Copies share a `group`, and are shown
-            together at the position of the first.
+            together at the position of the first. A picture that `is_outside` is not shown.
         failures: The `id` and the `error` of memes that have no score.
+        earlier: The page's question, and the decisions that files have on it.
     """
-    memes = list(highest)
-    unset = dict.fromkeys(["question", "policy", "validation", "drift", "is_shuffled"])
-    run = {**unset, "classes": BINARY_CLASSES, **run}
+    memes = [{"is_outside": False, **meme} for meme in highest]
+    run = {
+        **dict.fromkeys(["validation", "drift", "is_shuffled"]),
+        "classes": BINARY_CLASSES,
+        **run,
+    }
+    earlier = EarlierDecisions((), classes_question(run["classes"])) if earlier is None else earlier
+    question = earlier.question
+    choices = _choices(question, run["classes"])
     groups: dict[object, list[dict[str, Any]]] = {}
     for index, (meme, preview) in enumerate(zip(memes, _previews(memes), strict=True)):
-        card = make_card(meme["id"], meme["text"], preview.uri, meme["explanation"])
-        score = _format_score(meme["proba"])
+        picture = None if meme["is_outside"] else preview.uri
         shown = {
-            "card": card,
+            "card": make_card(meme["id"], meme["text"], picture, meme["explanation"]),
             "size": preview.size,
             "said": meme,
-            "data": _script_data(meme, preview),
+            "score": _format_score(meme["proba"]),
+            "data": _script_data(meme, preview, earlier),
         }
-        groups.setdefault(meme.get("group", index), []).append(shown | {"score": score})
-    choices = _shortcuts(run["classes"])
+        groups.setdefault(meme.get("group", index), []).append(shown)
+    listed = [[each["data"] for each in group] for group in groups.values()]
     data = {
-        # Pages that ask the same question share their decisions.
-        "question": digest_json([run["question"], sorted(run["classes"])])[:8],
-        "classes": [name for name, _ in choices],
-        "columns": COLUMNS,
-        "groups": [[each["data"] for each in group] for group in groups.values()],
+        "question": {**vars(question), "stem": question.file_stem, "isPolicy": question.is_policy},
+        "firstPrefix": _first_storage_prefix(question, run["classes"]),
+        "choices": [choice._asdict() for choice in choices],
+        "columns": [*COLUMNS, *OPTIONAL],
+        "noText": NO_TEXT,
+        "groups": listed,
+        **earlier.for_page(meme["key"] for group in listed for meme in group),
     }
     context = {
+        "question": question,
         "groups": [*groups.values()],
         "count": len(memes),
         "explained": sum(meme["explanation"] is not None for meme in memes),
         "has_marks": any(each["card"].marked for group in groups.values() for each in group),
         "choices": choices,
+        "words": {choice.name: choice.words.lower() for choice in choices},
         "failures": failures,
         "data": data,
     }
-    return render("review.html", {**run, **context}, script="review.js")
+    return render("review.html", {**run, **context}, SCRIPTS)
 
 
-def _shortcuts(classes: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Each class with its keyboard shortcuts, of which the page shows the first."""
+def _choices(question: Question, classes: Sequence[str]) -> list[Choice]:
     if len(classes) > 2:
-        return [(name, [str(n)] if n < 10 else []) for n, name in enumerate(classes, 1)]
-    return [(classes[1], ["H" if classes[1] == "hateful" else "Y", "1"]), (classes[0], ["N", "0"])]
+        return [
+            Choice(name, name, name.capitalize(), [str(n)] if n < 10 else [])
+            for n, name in enumerate(classes, 1)
+        ]
+    no, yes = BINARY_CLASSES if question == HATEFUL else TASK_CLASSES
+    words = ("Breaks the rules", "Follows the rules") if question.is_policy else (yes, no)
+    return [
+        Choice(classes[1], yes, words[0].capitalize(), ["H" if question == HATEFUL else "Y", "1"]),
+        Choice(classes[0], no, words[1].capitalize(), ["N", "0"]),
+    ]
 
 
-def _format_score(score: float) -> str:
+def _first_storage_prefix(question: Question, classes: Sequence[str]) -> str | None:
+    """Where version 1 of the browser's storage has this question. A policy had no place there."""
+    task = question.name if tuple(classes) == TASK_CLASSES else None
+    is_own = task or question == classes_question(classes) or len(classes) > 2
+    return f"memefuse:{digest_json([task, sorted(classes)])[:8]}:" if is_own else None
+
+
+def _format_score(score: float | None) -> str:
     """Four decimals below 0.01, where most probabilities lie if hate is rare."""
-    return f"{score:.4f}" if 0 < score < 0.01 else f"{score:.2f}"
+    return "" if score is None else f"{score:.4f}" if 0 < score < 0.01 else f"{score:.2f}"
 
 
-def _script_data(meme: Record, preview: Preview) -> Record:
-    """What review.js needs to filter a meme, and to write its row of the CSV file."""
+def _script_data(meme: Record, preview: Preview, earlier: EarlierDecisions) -> Record:
+    """What the scripts need to find a meme's decisions, to filter it, and to write its row."""
     image, source = meme["image"], meme["text_source"]
+    key = meme_key(preview.digest, meme["text"] if source == "given" else None)
     return {
-        "key": meme_key(preview.digest, meme["text"] if source == "given" else None),
-        "score": float(_format_score(meme["proba"])),
+        "key": key,
+        "aliases": sorted(earlier.labelled_keys(key, meme["text"]) - {key}),
+        "score": float(_format_score(meme["proba"]) or 0),
         "predicted": meme["label_name"],
         "row": {
             "id": meme["id"],
             "image": str(image.absolute() if isinstance(image, Path) else image or ""),
             "text": meme["text"] or "",
             "text_source": source or "",
+            **({OUTSIDE: "yes"} if meme["is_outside"] else {}),
         },
     }
 

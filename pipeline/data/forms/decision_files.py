@@ -3,26 +3,32 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from memefuse.pipeline.data.columns import has_column, has_meme_columns
 from memefuse.pipeline.data.decision_pictures import find_pictures
+from memefuse.pipeline.data.decision_votes import key_of, merge_decisions
 from memefuse.pipeline.data.decisions import (
     KEY,
+    OPTIONAL,
+    OUTSIDE,
+    QUESTION,
+    RULES,
     TIME,
     is_decision_file,
     picture_part,
     unescape,
 )
-from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import find_candidates
+from memefuse.pipeline.data.media.source import file_of
+from memefuse.pipeline.data.questions import HATEFUL, Question
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import Table
+from memefuse.pipeline.data.table import Table, as_text, is_given
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
@@ -48,10 +54,9 @@ def find(path: Path) -> DecisionFiles | None:
     """The decision files at a path, oldest first. None for a folder with a labelled manifest."""
     if not path.is_dir():
         return DecisionFiles((path,)) if is_decision_file(path) else None
-    files = TableFiles(Tree(path), {})
-    names = (name for name in files.tree.entries(path) if not name.startswith((".", "~$")))
-    if not (found := [path / name for name in names if is_decision_file(path / name)]):
+    if not (found := list_files(path)):
         return None
+    files = TableFiles(Tree(path), {})
     if other := next((p for p in find_candidates(files) if _has_labels(p, files)), None):
         log.warning(
             "%s has labels, so the decisions in %s are not read. To read them, give them as DATA.",
@@ -59,7 +64,14 @@ def find(path: Path) -> DecisionFiles | None:
         )
         return None
     log.info("%s: the memes are those of %s", path, listing(each.name for each in found))
-    return DecisionFiles(tuple(sorted(found, key=lambda each: each.stat().st_mtime_ns)))
+    return DecisionFiles(tuple(found))
+
+
+def list_files(folder: Path) -> list[Path]:
+    """The decision files in a folder, oldest first."""
+    names = (name for name in Tree(folder).entries(folder) if not name.startswith((".", "~$")))
+    found = (folder / name for name in names if is_decision_file(folder / name))
+    return sorted(found, key=lambda each: each.stat().st_mtime_ns)
 
 
 def join(given: Sequence[str]) -> list[str | DecisionFiles]:
@@ -76,22 +88,15 @@ def join(given: Sequence[str]) -> list[str | DecisionFiles]:
 def read(
     saved: DecisionFiles, chosen: Mapping[str, str], has_classes: bool, images: str | Path | None
 ) -> tuple[list[Row], TableFiles]:
-    """A row for each meme, with its latest decision and its picture."""
+    """A row for each meme, with its moderators' votes and its picture."""
     files = TableFiles(Tree(saved.place if saved.place.is_dir() else saved.place.parent), chosen)
-    every: list[Row] = []
-    for path in saved.paths:
-        files.record(path, table := files.tables(path)[0])
-        every += read_rows(_unescaped(table), "train", chosen)
-    _warn_of_other_files(saved.paths)
-    _warn_of_corrections(every)
-    rows, changed = _latest(every, lambda row: _key(row) or (row.image, row.text))
-    # One page may have had a meme's text from OCR, and another the same text from a table.
-    rows, more = _latest(rows, lambda row: (picture_part(_key(row)) or row.image, row.text))
+    every = [row for path in saved.paths for row in read_decisions(path, files)]
+    _warn_of_other_files(saved.paths, every)
+    if has_classes:
+        _agree_on_question(every)
+    rows = merge_decisions(every)
     if len(saved.paths) > 1 or len(rows) < len(every):
-        log.info(
-            "%s: %d decisions on %d memes. Changed by a later decision: %d.",
-            *(saved, len(every), len(rows), changed + more),
-        )
+        log.info("%s: %d decisions on %d memes", saved, len(every), len(rows))
     if has_classes and not (rows := [row for row in rows if row.label is not None]):
         raise InputError(f"{saved}: no meme has a label. Decide on some, and save the file again.")
     rows = _with_pictures(rows, images)
@@ -99,23 +104,48 @@ def read(
     return rows, files
 
 
-def _warn_of_other_files(paths: Sequence[Path]) -> None:
-    """A browser names a second download `decisions (1).csv`, which is easy to miss."""
-    beside = (each for folder in {p.parent for p in paths} for each in folder.glob("decisions*"))
-    if others := sorted(p.name for p in beside if p not in paths and is_decision_file(p)):
-        log.warning("not read: %s. To add them, give them all, as decisions*.csv", listing(others))
+def read_decisions(path: Path, files: TableFiles) -> list[Row]:
+    """A file's rows. Their cells have each of the page's own columns, as text."""
+    files.record(path, table := files.tables(path)[0])
+    rows = list(read_rows(_as_written(table), "train", files.chosen))
+    question = next(filter(None, (row.origin.cells[QUESTION] for row in rows)), "")
+    if not question and {row.label for row in rows} <= {None, "0", "1", "hateful", "not hateful"}:
+        question = HATEFUL.name
+    for row in rows:
+        row.origin.cells = {**row.origin.cells, QUESTION: row.origin.cells[QUESTION] or question}
+    return rows
 
 
-def _warn_of_corrections(rows: Iterable[Row]) -> None:
-    """A label that was changed in a spreadsheet keeps its time, and so ties with other files."""
-    first: dict[Hashable, Row] = {}
-    pairs = ((first.setdefault((_key(row), row.origin.label(TIME)), row), row) for row in rows)
-    if ties := [(a, b) for a, b in pairs if _key(a) and _decision(a) != _decision(b)]:
-        log.warning(
-            "decisions that have one time and two labels: %d, such as %s and %s. The latter "
-            "counts, so name a file that you corrected last.",
-            *(len(ties), *(row.place for row in ties[0])),
+def answers(row: Row, question: Question) -> bool:
+    """Whether a decision answers this question. One that names none is not about a policy."""
+    name = row.origin.cells[QUESTION]
+    return fold(name) == fold(question.name) if name else not question.is_policy
+
+
+def _agree_on_question(rows: Sequence[Row]) -> None:
+    """Refuse answers to several questions, and give every row the one question and its rules."""
+    first = next((row for row in rows if row.origin.cells[QUESTION]), None)
+    if first is None:
+        return
+    question = Question(first.origin.cells[QUESTION])
+    if other := next((row for row in rows if not answers(row, question)), None):
+        raise InputError(
+            f"{first.place} answers the question {question.name!r}, and {other.place} "
+            f"{other.origin.cells[QUESTION] or 'an unnamed one'!r}. A model learns one question, "
+            f"so give only its files, such as {question.file_stem}*.csv"
         )
+    rules = next(filter(None, (row.origin.cells[RULES] for row in rows)), "")
+    for row in rows:
+        row.origin.cells = {**row.origin.cells, QUESTION: question.name, RULES: rules}
+
+
+def _warn_of_other_files(paths: Sequence[Path], rows: Sequence[Row]) -> None:
+    """Each download is a new file, which is easy to miss."""
+    stem = Question(rows[0].origin.cells[QUESTION]).file_stem if rows else "decisions"
+    patterns = (f"{stem}-*", "decisions.*", "decisions (*")
+    beside = (each for p in {p.parent for p in paths} for name in patterns for each in p.glob(name))
+    if others := sorted(p.name for p in beside if p not in paths and is_decision_file(p)):
+        log.warning("not read: %s. To add them, give them too.", listing(others))
 
 
 def _has_labels(path: Path, files: TableFiles) -> bool:
@@ -125,43 +155,17 @@ def _has_labels(path: Path, files: TableFiles) -> bool:
     return False
 
 
-def _unescaped(table: Table) -> Table:
-    """Undo the escaping that protects cells from a spreadsheet."""
-    rows = [(n, {name: unescape(cell) for name, cell in row.items()}) for n, row in table.rows]
+def _as_written(table: Table) -> Table:
+    """Undo the escaping that protects cells from a spreadsheet, and a spreadsheet's own changes."""
+    columns = {fold(name): name for name in table.header}
+    rows = []
+    for number, row in table.rows:
+        cells = {name: unescape(cell) for name, cell in row.items()}
+        for name in (KEY, TIME, *OPTIONAL):
+            cell = cells.pop(columns.get(fold(name), name), None)
+            cells[name] = as_text(cell).strip() if is_given(cell) else ""
+        rows.append((number, cells))
     return replace(table, rows=rows)
-
-
-def _key(row: Row) -> str:
-    return (row.origin.label(KEY) or "").lower()
-
-
-def _latest(rows: Iterable[Row], meme_of: Callable[[Row], Hashable]) -> tuple[list[Row], int]:
-    """Each meme's latest row, and the number of memes whose decisions disagree."""
-    memes: dict[Hashable, list[Row]] = {}
-    for row in rows:
-        memes.setdefault(meme_of(row), []).append(row)
-    disputed = [own for own in memes.values() if len({*map(_decision, own)}) > 1]
-    for own in disputed:
-        own.sort(key=_time)
-    return [own[-1] for own in memes.values()], len(disputed)
-
-
-def _decision(row: Row) -> object:
-    """A label for comparison: `1` and `hateful` are equal, but two grades of harm are not."""
-    is_plain = row.label in ("0", "1", "hateful", "not hateful")
-    return meaning(row.label or "") if is_plain else row.label
-
-
-def _time(row: Row) -> datetime:
-    cell = row.origin.label(TIME) or ""
-    try:
-        time = datetime.fromisoformat(cell)
-    except ValueError:
-        raise InputError(
-            f"{row.place}: this meme was decided twice, and {TIME} {cell!r} does not tell which "
-            "came later. Write it as 2026-01-31T09:30:00Z, or delete one of the rows."
-        ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
@@ -170,12 +174,13 @@ def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
         return rows
     # The cell itself, since a row's `image` has been normalised and a path must not be.
     wanted = [
-        (row.origin.cells[row.origin.table.roles["image"]], picture_part(_key(row)))
+        (row.origin.cells[row.origin.table.roles["image"]], picture_part(key_of(row)))
         for row in named
     ]
     near = {row.origin.table.path.parent for row in named}
     for row, picture in zip(named, find_pictures(wanted, images, near), strict=True):
         row.picture = picture
+        row.origin.is_outside = _is_outside(row, images)
     if lost := [row for row in named if row.picture is None]:
         way = "If they have moved, give their folder or their archive with --images."
         if len(lost) == len(named):
@@ -189,6 +194,14 @@ def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
             *(len(lost), lost[0].image, way),
         )
     return [row for row in rows if row.picture or not row.image]
+
+
+def _is_outside(row: Row, images: str | Path | None) -> bool:
+    """A page may show a picture that an earlier page showed, as the digest in its key proves."""
+    if key_of(row) and not row.origin.cells[OUTSIDE]:
+        return False
+    file = row.picture and file_of(row.picture)
+    return not (file and images and file.resolve().is_relative_to(expand(images).resolve()))
 
 
 def _number_repeated_ids(rows: Sequence[Row]) -> None:

@@ -1,249 +1,200 @@
-"use strict";
+// The page's display, cursor and keys.
 
 const byId = (id) => document.getElementById(id);
-const { question, classes, columns, groups } = JSON.parse(byId("data").textContent);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const say = (words) => (byId("said").textContent = words);
-const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
 
 // An item is one meme, or several copies of one.
 const items = [...document.querySelectorAll(".item")].map((node, index) => ({
   node,
   index,
-  memes: groups[index],
+  memes: data.groups[index],
 }));
 const itemOf = new Map(items.map((item) => [item.node, item]));
 const itemAround = (node) => itemOf.get(node?.closest?.(".item"));
 const batches = document.querySelectorAll(".batch");
-const memes = groups.flat();
-const onPage = new Set(memes.map((meme) => meme.key));
+const openedAt = Date.now();
 
-// ---- Decisions
-// Each is { label, at, filed, row }, by its meme's key. `filed` is the label that was last saved to
-// a file. `row` is kept until then, so that a page which lacks the meme can still save it.
-// Each has an entry of its own in the storage, so that two tabs never overwrite each other's.
+let shown = items;
+let current; // The item that a key labels. There is none once no open one is left.
+let place = -1; // The index of the last current item, from which Next and Previous go on.
+let showsAll = false;
 
-const UNDECIDED = null;
-const SKIPPED = "";
-const PREFIX = `memefuse:${question}:`;
-const decisions = new Map();
-const undoable = [];
+// ---- Actions
 
-const labelOf = (meme) => decisions.get(meme.key)?.label ?? UNDECIDED;
-const isUnsaved = (decision) => Boolean(decision) && (decision.label || "") !== (decision.filed || "");
-
-function withStorage(use) {
-  try {
-    use(localStorage);
-  } catch {
-    byId("trouble").hidden = false;
-    byId("trouble").textContent =
-      "This browser's storage is full or turned off, so decisions will not survive a reload. " +
-      "Save the CSV before you leave.";
-  }
-}
-
-function take(name, json) {
-  if (!name?.startsWith(PREFIX)) return;
-  try {
-    const decision = JSON.parse(json);
-    if (![UNDECIDED, SKIPPED, ...classes].includes(decision.label)) return;
-    if (new Date(decision.at).toISOString()) decisions.set(name.slice(PREFIX.length), decision);
-  } catch {
-    // A damaged or a removed entry leaves this page's own decision as it is.
-  }
-}
-
-function keep(key, decision) {
-  if (!isUnsaved(decision)) delete decision.row;
-  decisions.set(key, decision);
-  withStorage((storage) => storage.setItem(PREFIX + key, JSON.stringify(decision)));
-}
-
-function record(meme, label) {
-  const before = decisions.get(meme.key);
-  const at = Math.max(Date.now(), (before?.at ?? 0) + 1); // Later, even if the clock went back.
-  keep(meme.key, { label, at, filed: before?.filed, row: meme.row });
-}
+const QUICKEST = 350; // Milliseconds. The same answer again within them is a double tap.
+let lastAnswer = {};
 
 function decide(item, chosen, label) {
-  undoable.push({ item, before: chosen.map((meme) => [meme, labelOf(meme)]) });
-  for (const meme of chosen) record(meme, label);
-  const copies = chosen.length > 1 ? ` (${chosen.length} copies)` : "";
-  say(`${label === UNDECIDED ? "Cleared" : nameOf(label)}: ${chosen[0].row.id}${copies}`);
+  const name = chosen[0].row.id + (chosen.length > 1 ? ` (${chosen.length} copies)` : "");
+  apply({ name, item }, chosen.map((meme) => myDecision(meme, label)));
+  say(`${label === CLEARED ? "Cleared" : wordsFor(label)}: ${name}`);
+  refresh();
 }
 
-function decideAndMoveOn(label) {
-  if (!current) return;
-  decide(current, current.memes, label);
-  const later = shown.slice(shown.indexOf(current) + 1);
-  const next = later.find(isOpen) ?? later[0] ?? shown.find(isOpen) ?? current;
-  refresh();
-  moveTo(next);
+function mayDecide() {
+  if (!current) say("No meme is chosen. Choose one with Next, Previous or a click.");
+  else if (isInView(current)) return true;
+  else {
+    moveTo(current);
+    say("This meme was out of view, so it is as it was. Now decide.");
+  }
+  return false;
 }
 
-function clear() {
-  if (!current) return;
-  decide(current, current.memes, UNDECIDED);
-  refresh();
+function decideAndMoveOn(label, { timeStamp }) {
+  if (label === lastAnswer.label && timeStamp - lastAnswer.timeStamp < QUICKEST && current === lastAnswer.next) {
+    return say("That was a double tap, so this meme is as it was.");
+  }
+  if (mayDecide()) {
+    const { index } = current;
+    decide(current, current.memes, label);
+    const open = shown.filter(isOpen);
+    moveTo(open.find((item) => item.index > index) ?? open[0]);
+    if (!current) byId("said").append(". No open meme is left here.");
+  }
+  lastAnswer = { label, timeStamp, next: current };
 }
 
 function undo() {
-  if (!undoable.length) return say("Nothing to undo.");
-  const { item, before } = undoable.pop();
-  for (const [meme, label] of before) record(meme, label);
-  if (!item.memes.some(readFilters())) byId("filters").reset();
+  if (!steps.length) return say("Nothing to undo.");
+  const { name, item, edits = [], undo } = steps.pop();
+  edits.reverse().forEach(revert);
+  undo?.();
   refresh();
-  moveTo(item);
-  say(`Undone: ${before[0][0].row.id}`);
+  if (item?.node.hidden) {
+    for (const field of byId("filters").elements) field.value = field.options ? "all" : "";
+    refresh();
+  }
+  moveTo(item ?? current ?? shown.find(isOpen));
+  lastAnswer = {};
+  say(`Undone: ${name}`);
 }
 
-// ---- The CSV file
-
-// The apostrophe keeps a spreadsheet from running the cell as a formula. `train` takes it off.
-const asCell = (text) => `"${text.replace(/^(?=['\s]*[=+\-@])/, "'").replaceAll('"', '""')}"`;
-const fromCell = (cell) =>
-  cell.replace(/^"|"$/g, "").replaceAll('""', '"').replace(/^'(?=['\s]*[=+\-@])/, "");
-
-function download(rowsByKey) {
-  const lines = [];
-  for (const [key, row] of rowsByKey) {
-    const decision = decisions.get(key);
-    // A label that was saved and then cleared is written as empty, which overrides the older file.
-    if (!decision || (!decision.label && decision.filed === undefined)) continue;
-    const label = decision.label || "";
-    const cells = { ...row, label, decided_at: new Date(decision.at).toISOString(), meme_key: key };
-    lines.push({ key, label, text: columns.map((name) => asCell(cells[name])).join(",") });
-  }
-  if (!lines.length) return say("No meme has a label yet, so there is nothing to save.");
-  // Excel reads UTF-8 only after a byte order mark.
-  const text = `\ufeff${[columns.join(","), ...lines.map((line) => line.text)].join("\r\n")}\r\n`;
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  link.download = "decisions.csv";
-  link.click();
-  for (const { key, label } of lines) keep(key, { ...decisions.get(key), filed: label });
+function rename(name) {
+  becomeModerator(name.trim());
   refresh();
-  say(`Downloaded decisions.csv, with ${counted(lines.filter((line) => line.label).length, "label")}.`);
+  if (!current || !isOpen(current)) select(shown.find(isOpen));
 }
 
-const unsavedElsewhere = () => [...decisions].filter(([key, { row }]) => row && !onPage.has(key));
-
-function parseCsv(text) {
-  const separator = text.match(/[,;\t]/)?.[0] ?? ",";
-  const cell = new RegExp(`("[^"]*(?:""[^"]*)*"|[^${separator}\r\n]*)(${separator}|\r\n?|\n|$)`, "g");
-  const rows = [[]];
-  for (const [, value, end] of text.matchAll(cell)) {
-    rows.at(-1).push(fromCell(value).trim());
-    if (end !== separator) rows.push([]);
+function save() {
+  if (document.activeElement === byId("moderator")) rename(byId("moderator").value);
+  if (!decisionsToSave().length) return say("You have no label yet, so there is nothing to save.");
+  if (isAnonymous(me) && !allDecisions().some((each) => each.moderator === me && mayBeInFile(each))) {
+    rename(prompt("Your name, so that your labels count as one person's:") ?? "");
   }
-  return rows.slice(1).map((row) => Object.fromEntries(rows[0].map((name, at) => [name, row[at]])));
-}
-
-// Reads a label that was typed in a spreadsheet, as `train` does. Undefined if it names no class.
-function readLabel(cell) {
-  const name = folded(cell).replace(/[_-]/g, " ");
-  if (classes.length === 2 && ["1", "0"].includes(name)) return classes[name === "1" ? 0 : 1];
-  return [...classes, ""].find((each) => folded(each).replace(/[_-]/g, " ") === name);
-}
-
-async function load(files) {
-  const other = [...files].find((file) => !/\.[ct]sv$/i.test(file.name));
-  if (other) return say(`${other.name} is not a CSV file. Save it as one, and load that.`);
-  let [taken, older, unclear] = [0, 0, 0];
-  for (const file of files) {
-    for (const row of parseCsv(await file.text())) {
-      if (!onPage.has(row.meme_key)) continue;
-      const [at, label] = [Date.parse(row.decided_at), readLabel(row.label ?? "?")];
-      if (!at || label === undefined) unclear += 1;
-      else if (at < decisions.get(row.meme_key)?.at) older += 1;
-      else {
-        keep(row.meme_key, { label: label || UNDECIDED, at, filed: label });
-        taken += 1;
-      }
-    }
-  }
+  const due = decisionsToSave();
+  const name = download(due);
   refresh();
-  moveTo(shown.find(isOpen) ?? current);
-  if (!(taken || older || unclear)) return say("No decision on these memes is in that file.");
-  say(
-    `Loaded ${counted(taken, "decision")}.` +
-      (older ? ` Older than those here, and left out: ${older}.` : "") +
-      (unclear ? ` With an unknown label or time, and left out: ${unclear}.` : ""),
-  );
+  say(`Started the download of ${name}, with ${counted(due.filter(({ label }) => label).length, "label")}.`);
+}
+
+async function loadFiles(files) {
+  try {
+    const { taken, older, unclear } = await load(files);
+    refresh();
+    moveTo(shown.find(isOpen));
+    say(
+      (taken || older || unclear ? `Loaded ${counted(taken, "decision")}.` : "No decision on these memes is in that file.") +
+        (older ? ` Older than the same moderator's here, and left out: ${older}.` : "") +
+        (unclear ? ` With an unknown label or time, and left out: ${unclear}.` : ""),
+    );
+  } catch (error) {
+    say(`Nothing was loaded. ${error.message}`);
+  }
 }
 
 // ---- Filtering and display
 
-let shown = items;
-let current;
-let showsAll = false;
+const OWN_STATES = [CLEARED, ...choices.map(({ label }) => label), SKIPPED]; // As in each copy's menu.
+const wordsFor = (label) => choices.find((choice) => choice.label === label)?.words ?? "Skipped";
+const ownLabel = (meme) => meme.verdict.mine?.label ?? CLEARED;
+const isDecided = (meme) => Boolean(meme.verdict.label) || ownLabel(meme) === SKIPPED;
 
-const isOpen = (item) => item.memes.some((meme) => labelOf(meme) === UNDECIDED);
-const STATES = [UNDECIDED, ...classes, SKIPPED]; // In the order of each copy's menu.
+// Whether the cursor stops at an item by itself. Some filters ask for a further opinion.
+function isOpen(item) {
+  const filter = byId("label").value;
+  return item.memes.some((meme) => {
+    if (filter === "disputed") return meme.verdict.isDisputed && !(meme.verdict.mine?.at >= openedAt);
+    return ownLabel(meme) === CLEARED && (filter === "others" || !meme.verdict.label);
+  });
+}
 
-function nameOf(label) {
-  if (label === UNDECIDED) return "Undecided";
-  return label === SKIPPED ? "Skipped" : label[0].toUpperCase() + label.slice(1);
+function stateOf(meme) {
+  const { label, isTied } = meme.verdict;
+  return label ? wordsFor(label) : isTied ? "Tied" : isDecided(meme) ? "Skipped" : "Undecided";
 }
 
 function readFilters() {
-  const words = folded(byId("search").value).trim();
-  const [lowest, highest] = [byId("lowest").valueAsNumber, byId("highest").valueAsNumber];
+  const words = folded(byId("search").value).split(" ");
+  const [lowest, highest] = [byId("lowest")?.valueAsNumber, byId("highest")?.valueAsNumber];
   const [kind, index] = byId("label").value.split(" ");
   const hasLabel = {
     all: () => true,
-    undecided: (meme) => labelOf(meme) === UNDECIDED,
-    skipped: (meme) => labelOf(meme) === SKIPPED,
-    unsaved: (meme) => isUnsaved(decisions.get(meme.key)),
-    decided: (meme) => labelOf(meme) === classes[index],
-    predicted: (meme) => meme.predicted === classes[index],
+    undecided: (meme) => !isDecided(meme),
+    others: (meme) => ownLabel(meme) === CLEARED,
+    disputed: (meme) => meme.verdict.isDisputed,
+    skipped: (meme) => ownLabel(meme) === SKIPPED,
+    unsaved: isPending,
+    decided: (meme) => meme.verdict.label === choices[index].label,
+    predicted: (meme) => meme.predicted === choices[index].name,
   }[kind];
-  const hasWords = (meme) => (meme.words ??= folded(`${meme.row.text} ${meme.row.id}`)).includes(words);
+  const hasWords = (meme) => words.every((word) => (meme.words ??= folded(`${meme.row.text} ${meme.row.id}`)).includes(word));
   // An empty field is NaN, so both comparisons are false and it filters nothing.
-  return (meme) =>
-    !(meme.score < lowest || meme.score > highest) && hasLabel(meme) && (!words || hasWords(meme));
+  return (meme) => !(meme.score < lowest || meme.score > highest) && hasLabel(meme) && (!words[0] || hasWords(meme));
+}
+
+const isPending = (meme) => Boolean(meme.verdict.mine && isUnsaved(meme.verdict.mine));
+
+// Empty where the meme's state says it all.
+function describeVotes({ key, verdict: { votes, mine } }) {
+  const wasOtherText = votes.some((vote) => vote.key !== key);
+  if (votes.every((vote) => vote === mine) && !wasOtherText) return "";
+  const each = votes.map((vote) => `${vote === mine ? "You" : vote.moderator || "Unnamed"}: ${wordsFor(vote.label)}`);
+  return each.join(" · ") + (wasOtherText ? " (decided with another source of text)" : "");
 }
 
 function paint(item) {
-  const labels = item.memes.map(labelOf);
-  const isPending = item.memes.some((meme) => isUnsaved(decisions.get(meme.key)));
-  const look = JSON.stringify([labels, isPending]);
+  const [states, votes, own] = [stateOf, describeVotes, ownLabel].map((each) => item.memes.map(each));
+  const hasPending = item.memes.some(isPending);
+  const look = JSON.stringify([states, votes, own, hasPending]);
   if (look === item.look) return;
   item.look = look;
-  const [first] = labels;
-  const isMixed = labels.some((label) => label !== first);
-  const name = isMixed ? [...new Set(labels)].map(nameOf).join(", ") : nameOf(first);
-  const state = first ? classes.indexOf(first) : name.toLowerCase();
-  item.node.dataset.state = isMixed ? "mixed" : state;
-  item.node.querySelector(".decision").textContent = name + (isPending ? " · unsaved" : "");
-  const copies = labels.length > 1 ? `, ${labels.length} copies` : "";
-  item.node.ariaLabel = `Meme ${item.index + 1} of ${items.length}${copies}: ${name}`;
-  item.node.querySelectorAll("select").forEach((menu, at) => (menu.selectedIndex = STATES.indexOf(labels[at])));
+  const names = [...new Set(states)];
+  const choice = choices.findIndex(({ label }) => label === item.memes[0].verdict.label);
+  item.node.dataset.state = names.length > 1 ? "mixed" : choice < 0 ? names[0].toLowerCase() : choice;
+  item.node.querySelector(".decision").textContent = names.join(", ") + (hasPending ? " · unsaved" : "");
+  item.node.ariaLabel = `${item.node.querySelector(".place span").textContent}: ${names.join(", ")}`;
+  item.node.querySelectorAll(".votes").forEach((line, at) => (line.textContent = votes[at]));
+  item.node.querySelectorAll("select").forEach((menu, at) => (menu.selectedIndex = OWN_STATES.indexOf(own[at])));
 }
 
-function countUnsaved() {
-  return memes.filter((meme) => isUnsaved(decisions.get(meme.key))).length;
+function countAtRisk() {
+  const own = allDecisions().filter(belongsInFile);
+  return [NEW, DOWNLOADED].map((state) => own.filter((each) => each.state === state).length);
 }
 
 function paintProgress() {
-  const count = (label) => memes.filter((meme) => labelOf(meme) === label).length;
-  const done = memes.length - count(UNDECIDED);
-  const each = [...classes, SKIPPED].filter(count).map((label) => `${count(label)} ${label || "skipped"}`);
-  byId("progress").value = done;
-  byId("counts").textContent = `${done} of ${memes.length} decided${done ? `: ${each.join(", ")}` : ""}`;
-  const unsaved = countUnsaved();
-  const atRest = done > count(SKIPPED) ? "All labels are saved" : "Nothing to save yet";
+  const done = memes.filter(isDecided);
+  const names = [...choices.map(({ words }) => words), "Skipped"];
+  const each = names.map((name) => [done.filter((meme) => stateOf(meme) === name).length, name.toLowerCase()]);
+  const parts = each.filter(([count]) => count).map((pair) => pair.join(" "));
+  const disputed = memes.filter((meme) => meme.verdict.isDisputed).length;
+  byId("progress").value = done.length;
+  byId("counts").textContent =
+    `${done.length} of ${memes.length} decided${parts.length ? `: ${parts.join(", ")}` : ""}` +
+    (disputed ? ` · ${disputed} disputed` : "");
+  const [unsaved, downloaded] = countAtRisk();
+  const atRest = downloaded ? "Download started. Check that the file arrived" : "Nothing to save";
   byId("unsaved").textContent = unsaved ? `${counted(unsaved, "decision")} not saved to a file yet` : atRest;
   byId("status").classList.toggle("pending", unsaved > 0);
-  byId("undo").ariaDisabled = !undoable.length;
-  const others = unsavedElsewhere().length;
-  byId("elsewhere").hidden = !others;
-  byId("elsewhere").firstChild.textContent =
-    `Another page left ${counted(others, "decision")} on other memes in this browser, and in no file.`;
+  byId("trouble").hidden = isStorageSound;
+  byId("undo").ariaDisabled = !steps.length;
+  if (document.activeElement !== byId("moderator")) byId("moderator").value = isAnonymous(me) ? "" : me;
 }
 
 function refresh() {
+  for (const meme of memes) meme.verdict = verdictOn(meme);
   const passes = readFilters();
   shown = items.filter((item) => {
     paint(item);
@@ -256,10 +207,10 @@ function refresh() {
   for (const batch of batches) if (batch.hidden === filled.has(batch)) batch.hidden = !batch.hidden;
   paintProgress();
   const count = shown.reduce((sum, item) => sum + item.memes.length, 0);
-  const matches = count ? `Showing ${count} of ${memes.length}` : "No meme passes these filters";
+  const some = count ? `Showing ${count} of ${memes.length}` : "No meme passes these filters";
+  const matches = count < memes.length ? some : "";
   if (byId("matches").textContent !== matches) byId("matches").textContent = matches;
-  if (current?.node.hidden) select(shown.find((item) => item.index > current.index) ?? shown.at(-1));
-  else if (!current) select(shown[0]);
+  if (current?.node.hidden) select(undefined);
 }
 
 const switchesOf = (item) => [...(item?.node.querySelectorAll(".picture input") ?? [])];
@@ -276,8 +227,8 @@ function togglePicture() {
   if (current) moveTo(current);
 }
 
-function toggleAllPictures() {
-  showsAll = !showsAll;
+function showAllPictures(areShown) {
+  showsAll = areShown;
   for (const each of document.querySelectorAll(".picture input")) each.checked = showsAll;
   paintSwitches();
 }
@@ -293,6 +244,7 @@ function select(item) {
   current?.node.removeAttribute("aria-current");
   current?.node.setAttribute("tabindex", -1);
   current = item;
+  place = item?.index ?? place;
   current?.node.setAttribute("aria-current", true);
   current?.node.setAttribute("tabindex", 0);
   paintSwitches();
@@ -308,8 +260,8 @@ function settle() {
 }
 
 function moveTo(item) {
-  if (!item || item.node.hidden) return;
   select(item);
+  if (!item) return;
   loadPictures(item);
   // Batches that come into view may shift it for some frames, and that is not the reader's scrolling.
   settling = 3;
@@ -318,16 +270,26 @@ function moveTo(item) {
   if (!isPressingButton) item.node.focus({ preventScroll: true });
 }
 
-const step = (by) => moveTo(shown[shown.indexOf(current) + by]);
+function step(by) {
+  const ahead = by > 0 ? shown : [...shown].reverse();
+  // With no current item, Previous goes back to the last one, and either key goes round the end.
+  const isNext = (item) => by * (item.index - place) > 0 || (by < 0 && !current && item.index === place);
+  moveTo(ahead.find(isNext) ?? current ?? ahead[0]);
+  lastAnswer = {};
+}
+
+const freeSpace = () => [byId("status").getBoundingClientRect().bottom, byId("actions").getBoundingClientRect().top];
+
+function isInView(item) {
+  const [top, bottom] = freeSpace();
+  const box = item.node.getBoundingClientRect();
+  return Math.min(box.bottom, bottom) - Math.max(box.top, top) >= Math.min(box.height / 2, (bottom - top) / 3);
+}
 
 // A key must never label a meme that has been scrolled away, so the selection follows the view.
 function followScroll() {
-  if (!current || settling) return;
-  const top = byId("status").getBoundingClientRect().bottom;
-  const bottom = byId("actions").getBoundingClientRect().top;
-  const box = current.node.getBoundingClientRect();
-  const seen = Math.min(box.bottom, bottom) - Math.max(box.top, top);
-  if (seen >= Math.min(box.height, bottom - top) / 2) return;
+  if (!current || settling || isInView(current)) return;
+  const [top, bottom] = freeSpace();
   const middle = (top + bottom) / 2;
   const itemAt = (y) => itemAround(document.elementFromPoint(innerWidth / 2, y));
   const isBelow = (item) => item.node.getBoundingClientRect().top > middle;
@@ -339,26 +301,36 @@ function followScroll() {
 // ---- Events
 
 let isPressingButton = false;
+const answer = (label) => (event) => decideAndMoveOn(label, event);
 const actions = {
-  ...Object.fromEntries(classes.map((name, index) => [`class-${index}`, () => decideAndMoveOn(name)])),
-  skip: () => decideAndMoveOn(SKIPPED),
+  ...Object.fromEntries(choices.map(({ label }, index) => [`class-${index}`, answer(label)])),
+  skip: answer(SKIPPED),
   undo,
-  clear,
+  clear: () => mayDecide() && decide(current, current.memes, CLEARED),
   previous: () => step(-1),
   next: () => step(1),
   show: togglePicture,
-  "show-all": toggleAllPictures,
-  save: () => download(memes.map((meme) => [meme.key, meme.row])),
-  rescue: () => download(unsavedElsewhere().map(([key, { row }]) => [key, row])),
+  "show-all": () => showAllPictures(!showsAll),
+  save,
+  release() {
+    const count = release();
+    refresh();
+    say(`Cleared ${counted(count, "decision")} from this browser's storage.`);
+  },
 };
 const shortcuts = new Map([["/", () => byId("search").focus()]]);
 for (const [id, act] of Object.entries(actions)) {
   byId(id).addEventListener("click", (event) => {
     isPressingButton = event.detail === 0; // By Enter or Space. After a click, Space must not press it again.
-    act();
+    act(event);
     isPressingButton = false;
   });
   for (const key of byId(id).getAttribute("aria-keyshortcuts").toLowerCase().split(" ")) if (key) shortcuts.set(key, act);
+}
+
+function leaveField() {
+  document.activeElement.blur();
+  moveTo(current);
 }
 
 document.addEventListener("keydown", (event) => {
@@ -367,26 +339,30 @@ document.addEventListener("keydown", (event) => {
   const key = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
   const name = `${event.ctrlKey ? "control+" : event.metaKey ? "meta+" : ""}${key.toLowerCase()}`;
   let act = shortcuts.get(name);
-  if (event.target.matches("select, #filters input") && act !== actions.save) {
-    const leaves = name === "escape" || (name === "enter" && event.target.matches("input"));
-    act = leaves && (() => moveTo(current));
+  const isTyping = event.target.matches("#moderator, #filters input");
+  // A menu keeps its arrows. A letter is a shortcut there too, and must not choose from the menu.
+  const isChoosing = event.target.matches("select") && /^(arrow|escape)/.test(name);
+  if ((isTyping || isChoosing) && act !== save) {
+    act = (name === "escape" || name === "enter") && leaveField;
   } else if (name === " " && event.target.matches("body, .item")) {
     act = togglePicture;
   }
   if (!act) return;
   event.preventDefault();
   // A key that is held down moves on, and never labels a run of memes unseen.
-  if (!event.repeat || act === actions.next || act === actions.previous) act();
+  if (!event.repeat || act === actions.next || act === actions.previous) act(event);
 });
 
 byId("filters").addEventListener("input", () => {
   cancelAnimationFrame(nextFrame);
   settling = 0;
-  select(undefined);
   refresh();
+  select(shown.find(isOpen));
+  place = current?.index ?? -1;
 });
+byId("moderator").addEventListener("change", ({ target }) => rename(target.value));
 byId("load").addEventListener("change", async ({ target }) => {
-  await load([...target.files]);
+  await loadFiles([...target.files]);
   target.value = "";
 });
 const main = document.querySelector("main");
@@ -394,19 +370,22 @@ main.addEventListener("focusin", ({ target }) => select(itemAround(target) ?? cu
 main.addEventListener("change", ({ target }) => {
   if (!target.matches("select")) return paintSwitches();
   const item = itemAround(target);
-  const place = [...item.node.querySelectorAll("select")].indexOf(target);
-  decide(item, [item.memes[place]], STATES[target.selectedIndex]);
-  refresh();
+  const meme = item.memes[[...item.node.querySelectorAll("select")].indexOf(target)];
+  decide(item, [meme], OWN_STATES[target.selectedIndex]);
 });
 addEventListener("scroll", followScroll, { passive: true });
 // After a long jump, the batch in view is laid out only some frames later.
 const followSoon = () => requestAnimationFrame(() => setTimeout(followScroll));
 for (const batch of batches) batch.addEventListener("contentvisibilityautostatechange", followSoon);
-addEventListener("beforeunload", (event) => countUnsaved() && event.preventDefault());
+addEventListener("beforeunload", (event) => {
+  const [unsaved, downloaded] = countAtRisk();
+  if (unsaved || (downloaded && !isStorageSound)) event.preventDefault();
+});
+addEventListener("pagehide", () => showAllPictures(false)); // Back may bring the page back as it was.
 
 let pendingRefresh;
-addEventListener("storage", ({ key, newValue }) => {
-  take(key, newValue);
+addEventListener("storage", (event) => {
+  takeFromOtherTab(event);
   clearTimeout(pendingRefresh); // A save in another tab sends an event for each meme.
   pendingRefresh = setTimeout(refresh);
 });
@@ -424,13 +403,12 @@ const nearby = new IntersectionObserver(
 );
 for (const batch of batches) nearby.observe(batch);
 
-withStorage((storage) => {
-  for (const name of Object.keys(storage)) take(name, storage.getItem(name));
-  storage.setItem(PREFIX, ""); // Warns of unusable storage before any labelling.
-  storage.removeItem(PREFIX);
-});
+restore();
+becomeModerator(me); // Also warns of unusable storage before any labelling.
+const names = new Set(allDecisions().map(({ moderator }) => moderator));
+byId("moderators").append(...[...names].filter(Boolean).map((name) => new Option(name)));
 history.scrollRestoration = "manual";
-for (const each of document.querySelectorAll(".picture input")) each.checked = false; // Firefox restores them.
-byId("actions").classList.toggle("two", classes.length === 2);
+byId("actions").classList.toggle("two", choices.length === 2);
 refresh();
-if (items.find(isOpen) !== items[0]) moveTo(items.find(isOpen));
+const first = shown.find(isOpen);
+(first === items[0] ? select : moveTo)(first);

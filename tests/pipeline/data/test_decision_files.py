@@ -8,7 +8,8 @@ import pytest
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline import InputError, read_dataset
-from memefuse.pipeline.data.decisions import COLUMNS, meme_key
+from memefuse.pipeline.data.dataset import is_outside
+from memefuse.pipeline.data.decisions import COLUMNS, OPTIONAL, meme_key
 from memefuse.pipeline.data.forms.decision_files import join
 from memefuse.pipeline.data.sources import gather
 
@@ -27,6 +28,11 @@ def saved(name, *rows, **dialect):
     return write_csv(Path("Downloads", name), [COLUMNS, *rows], **dialect)
 
 
+def signed(name, moderator, *rows, question="hateful"):
+    rows = ([*each, moderator, question, "", ""] for each in rows)
+    return write_csv(Path("Downloads", name), [[*COLUMNS, *OPTIONAL], *rows])
+
+
 def labels(path, **flags):
     return {meme.id: meme.label for meme in read_dataset(path, **flags).memes}
 
@@ -37,7 +43,7 @@ def test_files_add_up_to_one_dataset_and_the_later_decision_wins(cli, recipe):
     old = saved("old.csv", *rows[:30])
     flags = ["--recipe", recipe, "--head", "linear", "--out", "run", "--json"]
     result = cli("train", new, old, *flags)
-    assert "53 decisions on 40 memes. Changed by a later decision: 2." in result.err
+    assert "53 decisions on 40 memes" in result.err
     assert "datasets" not in result.json
     assert sum(result.json[part]["used"] for part in ("train", "val", "test")) == 39
     expected = {f"{n}.png": n % 2 for n in range(2, 40)} | {"0.png": 1}
@@ -46,9 +52,46 @@ def test_files_add_up_to_one_dataset_and_the_later_decision_wins(cli, recipe):
 
 
 def test_a_meme_counts_once_wherever_its_text_came_from():
-    saved("a.csv", row(0, "hateful", 9), row(1))
-    saved("b.csv", row(0, "not hateful", text="=words 0"), row(1, "0", text="other words"))
-    assert labels("Downloads") == {"0.png": 1, "1.png": 1, "1.png#2": 0}
+    saved("a.csv", row(0, "hateful", 9), row(1), row(2), row(2, text="one caption"))
+    saved("b.csv", row(0, "0", text="=words 0"), row(1, "0", 5, text="wards"), row(2, "0", text="two"))
+    assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 1, "2.png#3": 0}
+
+
+def test_each_moderators_latest_decision_is_one_vote(cli, caplog):
+    signed("a.csv", "Ana", row(0), row(1), row(2), row(3), row(4, "0"))
+    signed("a2.csv", "ana ", row(0), row(4, "1", 9))
+    signed("b.csv", "Nan", row(0, "0", 5), row(1, "0", 5), row(2, "", 5), row(4, "1", 5))
+    signed("c.csv", "Cem", row(0, "hateful", 1))
+    assert labels("Downloads") == {"0.png": 1, "1.png": None, "2.png": 1, "3.png": 1, "4.png": 1}
+    assert "agree on 1 of the 3 memes that several labelled, and not on 0.png, 1.png" in caplog.text
+    votes = cli("inspect", *Path("Downloads").iterdir(), "--json").json["votes"]
+    assert [votes[name] for name in ("memes", "votes", "unanimous", "ties")] == [3, 7, 1, 1]
+
+
+def test_an_unnamed_decision_is_no_vote_beside_a_later_one():
+    saved("old.csv", row(0), row(1), row(2, "hateful", 9), row(3))
+    signed("new.csv", "Ana", row(0, "0", 5), row(1, "", 5), row(2, "0", 5), row(3))
+    found = {meme.id: (meme.label, meme.votes) for meme in read_dataset("Downloads").memes}
+    assert found == {"0.png": (0, ()), "1.png": (1, ()), "2.png": (None, (0, 1)), "3.png": (1, ())}
+
+
+@pytest.mark.parametrize("label", ["hateful", "yes"])
+def test_answers_to_two_questions_are_not_mixed(label, cli, caplog):
+    name = "decisions-policy-no-ads-1a2b3c-ana.csv"
+    rules = signed(name, "Ana", row(0, "yes"), row(1, "no"), question="policy-no-ads-1a2b3c")
+    other = saved("decisions-hateful-ana.csv", row(2, label))
+    assert labels(rules) == {"0.png": 1, "1.png": 0} and "not read" not in caplog.text
+    for data in ([rules, other], ["Downloads"]):
+        error = cli("train", *data).error
+        assert "one question" in error and name in error and other.name in error
+    assert len(gather([rules, other], None, None, None, {}, False)[0]) == 3
+
+
+def test_only_a_picture_that_a_page_has_shown_may_be_shown_again():
+    rows = [[*row(0), ""], [*row(1, "0"), "yes"], [*row(2)[:-1], "", ""]]
+    path = write_csv(Path("Downloads/a.csv"), [[*COLUMNS, "Outside"], *rows])
+    assert [*map(is_outside, read_dataset(path).memes)] == [False, True, True]
+    assert not any(map(is_outside, read_dataset(path, images="inbox").memes))
 
 
 def test_a_forgotten_download_and_an_overruled_correction_are_told_of(caplog):

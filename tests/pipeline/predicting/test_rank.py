@@ -124,7 +124,7 @@ def test_a_shuffled_page_is_a_sample_of_all_scores(ranks, train, cli, data, monk
             assert ("in a random order" in page) == bool(flags)
             shown.append([*map(float, re.findall(r'<b class="score">(.*?)</b>', page))])
         highest, sample, again = shown
-        assert len(highest) == len(sample) == 20 and sample == again
+        assert len(highest) == len(sample) == 20 and sample != again
         assert min(sample) < min(highest) and sample != sorted(sample, reverse=True)
 
 

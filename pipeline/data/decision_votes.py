@@ -1,0 +1,125 @@
+"""Turning decisions into votes: each moderator's latest decision on a meme is their one vote."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import UTC, datetime
+
+from memefuse.pipeline.data.decisions import KEY, MODERATOR, TIME, has_text, picture_part
+from memefuse.pipeline.data.labels import meaning
+from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+UNNAMED = ""  # The moderator of a file that names none.
+
+
+def key_of(row: Row) -> str:
+    return row.origin.cells[KEY].lower()
+
+
+def time_of(row: Row) -> int:
+    """The time of a decision, in milliseconds since 1970. 0 if it cannot be read."""
+    try:
+        time = datetime.fromisoformat(row.origin.cells[TIME])
+    except ValueError:
+        return 0
+    return round(1000 * time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+
+
+def merge_decisions(decisions: Sequence[Row]) -> list[Row]:
+    """One row for each meme, with its votes."""
+    _warn_of_corrections(decisions)
+    memes = []
+    for own in _by_meme(decisions):
+        votes = _votes(own)
+        labels = tuple(vote.label or "" for vote in votes)
+        memes.append(meme := (votes or own)[-1])
+        meme.label, meme.votes = next(iter(labels), None), labels if len(labels) > 1 else ()
+    voted = [meme for meme in memes if meme.votes]
+    if disputed := [meme.id for meme in voted if len({*map(_answer, meme.votes)}) > 1]:
+        log.warning(
+            "moderators agree on %d of the %d memes that several labelled, and not on %s. "
+            "To settle those, give the files to `memefuse inspect --report disputed.html`.",
+            *(len(voted) - len(disputed), len(voted), listing(disputed, 5)),
+        )
+    return memes
+
+
+def _by_meme(decisions: Sequence[Row]) -> Iterable[list[Row]]:
+    """Group decisions by meme. `decisionsOn` in decisions.js follows the same rule.
+
+    A picture may come bare on one page and with its text on another. That is one meme, unless the
+    picture has come with several texts.
+    """
+    keys_by_text: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for row in decisions:
+        if has_text(key := key_of(row)):
+            keys_by_text[picture_part(key)][row.text] = key
+    only_keys = {
+        picture: next(iter(keys.values()))
+        for picture, keys in keys_by_text.items()
+        if len({*keys.values()}) == 1
+    }
+    memes: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in decisions:
+        if (key := key_of(row)) and not has_text(key):
+            picture = picture_part(key)
+            key = only_keys.get(picture) or keys_by_text[picture].get(row.text, picture)
+        memes[key or (row.image, row.text)].append(row)
+    return memes.values()
+
+
+def _votes(decisions: Sequence[Row]) -> list[Row]:
+    """Each moderator's latest decision on one meme, unless it takes their label back."""
+    by_moderator = defaultdict(list)
+    for row in decisions:
+        by_moderator[_moderator(row)].append(row)
+    votes = {
+        name: latest
+        for name, own in by_moderator.items()
+        if (latest := _latest(own)).label is not None
+    }
+    # An unnamed decision may be anyone's, so it is no vote beside a later one.
+    if UNNAMED in votes and _latest([unnamed := votes.pop(UNNAMED), *votes.values()]) is unnamed:
+        votes[UNNAMED] = unnamed
+    return [*votes.values()]
+
+
+def _latest(decisions: Sequence[Row]) -> Row:
+    """The latest decision, or of two at one time the last. Only unlike labels need their times."""
+    timeless = [row for row in decisions if not time_of(row)]
+    if timeless and len({_answer(row.label) for row in decisions}) > 1:
+        raise InputError(
+            f"{timeless[0].place}: this meme was decided twice, and {TIME} "
+            f"{timeless[0].origin.cells[TIME]!r} does not tell which came later. "
+            "Write it as 2026-01-31T09:30:00Z, or delete one of the rows."
+        )
+    return max(reversed(decisions), key=time_of)
+
+
+def _moderator(row: Row) -> str:
+    return fold(row.origin.cells[MODERATOR])
+
+
+def _answer(label: str | None) -> object:
+    """A label for comparison: `1` and `hateful` are equal, but two grades of harm are not."""
+    is_plain = label in ("0", "1", "yes", "no", "hateful", "not hateful")
+    return meaning(label or "") if is_plain else label
+
+
+def _warn_of_corrections(decisions: Iterable[Row]) -> None:
+    """A label that was changed in a spreadsheet keeps its time, and so ties with other files."""
+    first: dict[Hashable, Row] = {}
+    pairs = (
+        (first.setdefault((key_of(row), _moderator(row), row.origin.cells[TIME]), row), row)
+        for row in decisions
+    )
+    if ties := [(a, b) for a, b in pairs if key_of(a) and _answer(a.label) != _answer(b.label)]:
+        log.warning(
+            "decisions that have one time and two labels: %d, such as %s and %s. The latter "
+            "counts, so name a file that you corrected last.",
+            *(len(ties), *(row.place for row in ties[0])),
+        )
