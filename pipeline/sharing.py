@@ -41,7 +41,9 @@ log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
-RECORD_KEYS = {"memefuse", "features", "classes", "threshold", "prevalence", "ocr", "tasks"}
+RECORD_KEYS = {
+    *("memefuse", "features", "classes", "threshold", "prevalence", "ocr", "tasks", "question"),
+}
 METRIC_KEYS = ("fusion", "features", "classes", "threshold", "threshold_by", "prevalence")
 FIGURE_KEYS = (*METRIC_TITLES, "auroc_interval", "too_few", "confusion", "queue", "used", "folds")
 

@@ -27,7 +27,7 @@ class Question:
         return "-".join(["decisions", *(words or [digest_json(self.name)[:6]])])
 
 
-HATEFUL = Question("hateful")
+HATEFUL = Question("hate")
 
 
 def policy_question(settings: Mapping[str, Any]) -> Question | None:

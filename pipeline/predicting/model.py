@@ -119,12 +119,13 @@ class Model:
             two classes, where the likeliest class is predicted.
         prevalence: The share of hateful memes that the probabilities are adjusted to, or None if
             they are calibrated for the validation split's own share.
+        question: What its labels answer: a `name`, and the `rules` if it is a policy.
         options: The options that it was loaded with.
     """
 
     def __init__(self, run: SavedRun, wish: ThresholdTarget, options: Options) -> None:
         self.folder, self.classes = run.folder, tuple(run.record.classes)
-        self.options = options
+        self.options, self.question = options, run.question
         self._models = Models(options.device)
         # The decoders are forks, which would keep the weights in memory.
         weakref.finalize(self, stop_workers)

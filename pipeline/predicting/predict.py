@@ -18,7 +18,6 @@ from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.ownership import REVIEW, SCORES
-from memefuse.pipeline.predicting.asking import question_of
 from memefuse.pipeline.predicting.model import Model, load_model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, split_inputs
@@ -124,7 +123,7 @@ def predict(
     _check_parts(model, memes)
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
-    earlier = EarlierDecisions([*saved, *manifests] if page else [], question_of(model._run))
+    earlier = EarlierDecisions([*saved, *manifests] if page else [], model.question)
     shortlist = Shortlist(model.classes, shuffle, spare=len(earlier))
     failures: list[Prediction] = []
     is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.

@@ -21,6 +21,8 @@ from memefuse.classifiers.calibration import calibrate, shift_prior
 from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.statistics import unsound_metrics
+from memefuse.pipeline.data.questions import Question, classes_question, policy_question
+from memefuse.pipeline.data.tasks import TASK_CLASSES
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
@@ -36,6 +38,7 @@ from memefuse.pipeline.runs.run_folder import (
     locked_run,
 )
 from memefuse.pipeline.runs.stage_records import StageRecord
+from memefuse.pipeline.stages.policy import RANK
 
 
 class OcrRecord(BaseModel):
@@ -58,6 +61,7 @@ class RunRecord(BaseModel):
     # None means the validation split's own share.
     prevalence: float | None = Field(default=None, gt=0, lt=1)
     ocr: OcrRecord | None = None
+    question: Question | None = None  # Only if it learned from decision files.
     digests: dict[str, str] = {}
     # Each label's folder, in a run with several. The first is the run's own.
     tasks: dict[str, Annotated[str, Field(pattern=rf"^(\.|{TASK_NAME.pattern})$")]] = {}
@@ -76,6 +80,18 @@ class SavedRun:
     further: Mapping[str, "SavedRun"]  # The runs of its other labels.
     validation_groups: Integers | None  # Not every release stored them.
     metrics: Mapping[str, Any]  # Empty if they cannot be read, since scoring does without.
+
+    @property
+    def question(self) -> Question:
+        """What its labels answer, and so what its review page asks."""
+        record, folder = self.record, self.folder.name
+        if record.question:
+            return record.question
+        if record.tasks or tuple(record.classes) == TASK_CLASSES:
+            return Question(next(iter(record.tasks), folder.removeprefix("task-")))
+        stage = record.stages.get(RANK.stage) if len(record.classes) == 2 else None
+        settings = stage.identity["settings"] if stage else {}
+        return policy_question(settings) or classes_question(record.classes)
 
     def at_prevalence(self, prevalence: float) -> "SavedRun":
         """A copy whose head and validation probabilities are adjusted to this prevalence.

@@ -10,6 +10,7 @@ from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
+from memefuse.pipeline.data.questions import HATEFUL, Question, answered_by, policy_question
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.final_model import evaluate
@@ -28,7 +29,7 @@ from memefuse.pipeline.runs.stage_records import record_ocr
 from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.policy import RANK, read_policy, with_policy
+from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
 from memefuse.pipeline.training.trained import TrainedModel, write_tasks
 
 log = logging.getLogger(__name__)
@@ -116,6 +117,7 @@ def train(
     threshold_target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     for own in by_task.values():
         threshold_target.check(len(own[0].classes))
+    question = _question_of(datasets, rules) if UNNAMED in by_task else None
     for each in datasets:
         names = choose_features(model, each, recipe, features)
     chosen = recipe.select(names or ([] if model.reads_text else recipe.features))
@@ -138,6 +140,7 @@ def train(
         **version_and_date(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
         "ocr": ocr,
+        **({"question": vars(question)} if question else {}),
         **({"started_from": backbones} if backbones else {}),
     }
 
@@ -164,6 +167,23 @@ def train(
             saved = f"The run is saved in {folder}, with the default threshold."
             raise InputError(_about(task, f"{threshold_error} {saved}"))
     return Run(folder, metrics)
+
+
+def _question_of(datasets: Sequence[Dataset], policy: Policy | None) -> Question | None:
+    """The question of the decision files among the datasets. The others must answer it too."""
+    question = next(filter(None, map(answered_by, datasets)), None)
+    own = policy_question(policy._asdict() if policy else {})
+    if (
+        question
+        and question.is_policy
+        and len(datasets) > 1
+        and (own or HATEFUL).name != question.name
+    ):
+        raise InputError(
+            f"the decisions answer {question.name!r}, and a model learns one question. Train on "
+            "them alone, or if all the labels follow that policy, give its file as --policy."
+        )
+    return question
 
 
 def _would_gain_from_ranking(datasets: Sequence[Dataset]) -> bool:
