@@ -10,6 +10,7 @@ from memefuse.classifiers.statistics import FEWEST_GROUPS
 from memefuse.pipeline.ablation.study import Study
 from memefuse.pipeline.ablation.trial import Trial
 from memefuse.pipeline.ablation.variants import MAJORITY
+from memefuse.pipeline.data.dataset import is_outside
 from memefuse.pipeline.evaluation.outcome import SHUFFLES
 from memefuse.pipeline.evaluation.scores import Scores
 from memefuse.pipeline.evaluation.slices import find_slices
@@ -96,7 +97,8 @@ def _errors(scores: Scores, cached: CachedFeatures) -> Iterator[dict[str, Any]]:
         meme = design.memes[place := design.scored[row]]
         found = vars(read_findings(cached, design.rows[place]))
         yield {
-            "card": card_of(meme.id, meme.text, meme.image, found),
+            "card": card_of(meme, found),
+            "is_outside": is_outside(meme),
             "real": design.dataset.classes[y[row]],
             "said": design.dataset.classes[predicted[row]],
             "proba": proba[row, predicted[row]],

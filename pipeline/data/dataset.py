@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import Table, as_text
@@ -93,6 +94,15 @@ def is_outside(meme: Meme) -> bool:
     Data from elsewhere can name any file of this machine, and pages are passed on.
     """
     return meme.origin is not None and meme.origin.is_outside
+
+
+def shown_text(meme: Meme) -> str | None:
+    """The text that a page may show: of a picture outside, only what a manifest gives."""
+    if not (meme.origin and meme.origin.is_outside):
+        return meme.text
+    table = meme.origin.table
+    is_given = table.unit != "picture" and meme.origin.label(table.roles.get("text", ""))
+    return meme.text if is_given and meme.origin.label(TEXT_SOURCE) != "ocr" else None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ _KINDS: dict[str, tuple[Any, str]] = {
 }
 
 
+class ShippedFolder(str):
+    """The `images` of a file that may have come with the data. The user did not name it."""
+
+
 def is_dataset_file(path: str | Path) -> bool:
     return str(path).lower().endswith(".toml") and expand(path).is_file()
 
@@ -44,6 +48,11 @@ def read_dataset_file(path: str | Path) -> dict[str, Any]:
         keys[key] = path.parent / expand(keys[key])
     if is_dataset_file(keys["path"]) or not keys["path"].exists():
         raise InputError(f"{path}: no dataset at {keys['path']}. Mend its path.")
+    if "images" in keys:
+        own, data, images = (p.resolve() for p in (path.parent, keys["path"], keys["images"]))
+        is_with_data = data.is_relative_to(own) or own.is_relative_to(data)
+        if is_with_data and not images.is_relative_to(own):
+            keys["images"] = ShippedFolder(images)
     if "hateful" in keys:
         labels = keys["hateful"] if isinstance(keys["hateful"], list) else [keys["hateful"]]
         keys["hateful"] = list(map(str, labels))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -164,28 +164,6 @@ class ImageFinder:
             for stem in [stem for stem in entries if stem.isdecimal()]:
                 entries.setdefault(f"/{stem.lstrip('0') or 0}", []).extend(entries[stem])
         return self._listings[folder]
-
-
-def find_outside(paths: Iterable[Path], homes: Sequence[Path]) -> set[Path]:
-    """The files that lie in none of these folders, once `..` and links are followed."""
-
-    @cache
-    def is_home(folder: str) -> bool:
-        return any(map(Path(os.path.realpath(folder)).is_relative_to, homes))
-
-    @cache
-    def links_in(folder: str) -> set[str]:  # One listing is quicker than a call for each file.
-        with suppress(OSError, ValueError), os.scandir(folder or os.sep) as entries:
-            return {entry.name for entry in entries if entry.is_symlink()}
-        return set()
-
-    outside = set()
-    for path in map(str, paths):
-        folder, _, name = path.rpartition(os.sep)
-        real = os.path.realpath(path) if name in links_in(folder) else path
-        if not is_home(real.rpartition(os.sep)[0] or os.sep):
-            outside.add(Path(path))
-    return outside
 
 
 def _fold_file_name(name: str) -> str:

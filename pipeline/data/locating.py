@@ -1,13 +1,16 @@
 """Attaching to each row its picture, and its sidecar text if the row has none."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives, label_studio
-from memefuse.pipeline.data.image_folder import ImageFinder, Part, find_outside
+from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of
+from memefuse.pipeline.data.outside import NamedFolders
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.spreadsheets import rounding_hint
@@ -35,27 +38,51 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     names: Names = defaultdict(list)
     for row, name in named:
         names[row.part].append(name)
-    paths, tree = _find_anywhere(names, tree, folder) if names else ({}, tree)
+    paths, tree = _find_all(names, tree, folder) if names else ({}, tree)
     if names and not paths:
         if not any(row.picture for row in rows):
             return _fall_back_to_text(rows, named[0][1], folder, tree.root)
         paths = {part: {name: tree.root / name for name in own} for part, own in names.items()}
-    found = (path for own in paths.values() for path in own.values())
-    if outside := find_outside(found, [tree.root, folder or tree.root]):
-        log.warning(
-            "pictures outside the dataset's folder, which a report would show: %d, such as %s. "
-            "If they belong to it, --images can name their folder.",
-            *(len(outside), next(iter(outside))),
-        )
     sidecars, read = Sidecars(tree), 0
     for row, name in named:
         row.picture = tree.source(path := paths[row.part][name])
-        row.origin.is_outside = path in outside
         if row.text is None and (text := sidecars.text(path)) is not None:
             row.text, read = normalise_text(text), read + 1
     if read:
         log.info("memes whose text is the .txt file beside their picture: %d", read)
-    return None
+    # A table's cell holds its picture, and rows in memory are the user's own program's.
+    listed = [row for row, _ in named if row.origin.table.path.is_absolute()]
+    loose = [row for row in rows if row.origin.table.unit == "picture"]
+    return _mark_outside([*listed, *loose], NamedFolders(tree, images))
+
+
+def _mark_outside(rows: Sequence[Row], folders: NamedFolders) -> None:
+    if outside := [row for row in rows if row.picture and folders.lack(row.picture)]:
+        log.warning(
+            "pictures outside the dataset's folder, which no page will show: %d, such as %s. "
+            "To show them, name their folder with --images.",
+            *(len(outside), _real(outside[0].picture)),
+        )
+    for row in outside:
+        row.origin.is_outside = True
+
+
+def _find_all(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tree]:
+    """Search the folder, unless it is only one outside the dataset into which some names lead."""
+    given = _find_anywhere(names, tree, folder)
+    missing = _count_missing(*given) if folder and given[0] else sum(map(len, names.values()))
+    if folder and missing:
+        with suppress(InputError):
+            usual = _find_anywhere(names, tree, None)
+            real = (_real(path) for own in usual[0].values() for path in own.values())
+            outside = (path for path in real if not path.is_relative_to(tree.root))
+            if any(p.is_relative_to(folder) for p in outside) and _count_missing(*usual) < missing:
+                return usual
+    return given
+
+
+def _real(picture: object) -> Path:
+    return Path(os.path.realpath(str(picture).replace("\0", "")))
 
 
 def _find_anywhere(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tree]:

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import columns_for
-from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Packed
+from memefuse.pipeline.data.outside import NamedFolders
 from memefuse.pipeline.data.pictures import list_pictures, warn_of_skipped_files
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
 from memefuse.pipeline.data.sidecars import Sidecars
+from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.tables import SUFFIXES
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree
@@ -57,7 +59,7 @@ def gather(
         if isinstance(found, Dataset):
             root = found.path if found.path.is_dir() else found.path.parent
             manifests += [root / name for name in found.manifests]
-            rest = [] if splits or found is source else _read_unlisted(found, name)
+            rest = [] if splits or found is source else _read_unlisted(found, name, images)
             found = _with_distinct_ids([*_choose(found, splits), *rest])
         elif not expand(name).is_dir():
             name = ""  # A picture's id is its path already.
@@ -89,7 +91,7 @@ def _read(
         is_dataset = path.name.lower().endswith(DATASET_SUFFIXES)
         return read() if is_dataset else [Meme(str(source), SPLIT, path, None, None)]
     if pictures or not holds_dataset(path, chosen):
-        return _read_folder(path, with_texts=not pictures)
+        return _read_folder(path, images, with_texts=not pictures)
     try:
         dataset = read()
     except InputError as error:
@@ -98,7 +100,7 @@ def _read(
     return dataset
 
 
-def _read_unlisted(dataset: Dataset, name: str) -> list[Meme]:
+def _read_unlisted(dataset: Dataset, name: str, images: str | Path | None) -> list[Meme]:
     """A folder's pictures that its tables leave out, unless those make it a finished dataset."""
     if not expand(name).is_dir():
         return []
@@ -115,26 +117,30 @@ def _read_unlisted(dataset: Dataset, name: str) -> list[Meme]:
         log.warning("pictures not in %s, and not scored: %d. %s", tables, count, ONLY_PICTURES)
         return []
     log.warning("pictures not in %s, which are scored too: %d", tables, count)
-    return _as_memes(others, tree, with_texts=True)
+    return _as_memes(others, tree, images, with_texts=True)
 
 
-def _read_folder(folder: Path, with_texts: bool) -> list[Meme]:
+def _read_folder(folder: Path, images: str | Path | None, with_texts: bool) -> list[Meme]:
     found, others = list_pictures(tree := Tree(folder), folder)
     if not found:
         raise InputError(f"{folder} holds no pictures and no manifest.")
     warn_of_skipped_files(
         folder, Sidecars(tree).without_sidecars(found, others) if with_texts else others
     )
-    return _as_memes(found, tree, with_texts)
+    return _as_memes(found, tree, images, with_texts)
 
 
-def _as_memes(pictures: Sequence[Path], tree: Tree, with_texts: bool) -> list[Meme]:
-    sidecars = Sidecars(tree)
-    texts = [sidecars.text(path) if with_texts else None for path in pictures]
-    return [
-        Meme(p.relative_to(tree.root).as_posix(), SPLIT, p, text and normalise_text(text), None)
-        for p, text in zip(pictures, texts, strict=True)
-    ]
+def _as_memes(
+    pictures: Sequence[Path], tree: Tree, images: str | Path | None, with_texts: bool
+) -> list[Meme]:
+    sidecars, folders, memes = Sidecars(tree), NamedFolders(tree, images), []
+    outside = Origin(Table(tree.root, [], [], unit="picture"), 0, {}, is_outside=True)
+    for path in pictures:
+        name = path.relative_to(tree.root).as_posix()
+        text = sidecars.text(path) if with_texts else None
+        origin = outside if folders.lack(path) else None
+        memes.append(Meme(name, SPLIT, path, text and normalise_text(text), None, origin))
+    return memes
 
 
 def _merge(parts: Sequence[tuple[str, list[Meme]]]) -> list[Meme]:

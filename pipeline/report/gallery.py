@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from memefuse.classifiers.words import cut_at
+from memefuse.pipeline.data.dataset import Meme, is_outside, shown_text
 from memefuse.pipeline.data.media.decoders import decode_in_worker
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
@@ -33,9 +34,11 @@ class Card:
         return cut_at(self.text or "", self.marked)
 
 
-def card_of(name: str, text: str | None, image: Source | None, found: Record) -> Card:
+def card_of(meme: Meme, found: Record) -> Card:
     """A meme's card. `found` has the stages' outputs: `captions`, `objects` and `sentiment`."""
-    return make_card(name, text, _thumbnail(image) if image else None, found)
+    if is_outside(meme):
+        return make_card(meme.id, shown_text(meme), None, None)
+    return make_card(meme.id, meme.text, _thumbnail(meme.image) if meme.image else None, found)
 
 
 def make_card(name: str, text: str | None, picture: str | None, found: Record | None) -> Card:

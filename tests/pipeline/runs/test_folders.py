@@ -14,7 +14,7 @@ import pytest
 from memefuse.pipeline import Options, list_runs, load_model, read_dataset, train
 from memefuse.pipeline.runs import run_folder
 
-from helpers import ROOT, edit_row, extend, read_jsonl, save_picture, scores, write_jsonl
+from helpers import ROOT, edit_row, extend, read_jsonl, scores, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
 
@@ -235,15 +235,3 @@ def test_control_characters_do_not_reach_the_terminal(train, ablate, cli, data):
     results += [cli("predict", "run", data, "--explain"), cli("runs", "run"), ablate(*KNN)]
     assert {result.code for result in results} == {0}
     assert not {*"\x1b\x07\x9b\u202e"} & {*"".join(r.out + r.err for r in results)}
-
-
-@pytest.mark.parametrize(
-    "name", ["../private/a.png", "img/../../private/a.png", "WHOLE", "link.png"]
-)
-def test_a_picture_outside_the_dataset_gets_a_warning(name, cli, data, tmp_path):
-    private = save_picture(tmp_path / "private/a.png")
-    (data / "link.png").symlink_to(private)
-    edit_row(data / "test.jsonl", 1, img="img/../img/1.png")
-    assert "outside" not in cli("inspect", data).err
-    edit_row(data / "test.jsonl", 0, img=name.replace("WHOLE", str(private)))
-    assert "outside the dataset's folder, which a report would show: 1," in cli("inspect", data).err
