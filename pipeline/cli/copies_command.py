@@ -53,7 +53,8 @@ def copies(
     """Find edited copies of known memes.
 
     A copy may be cropped, mirrored or a screenshot. The same template with other words is not a
-    copy. It writes a row for each match, with the columns id, copy_of and similarity.
+    copy. It writes one row for each copy, against the first of its group of reposts, with the
+    columns id, copy_of and similarity.
 
     Each INPUT, like KNOWN, is a dataset, a manifest, a folder of pictures or an image file.
     """

@@ -9,7 +9,8 @@ from os.path import commonpath
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.data.sources import Source, gather
 from memefuse.pipeline.data.text import printable
@@ -20,7 +21,6 @@ from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.stages.scheduler import FAILURES_SHOWN
-from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ MATCHES = r'\ufeff?id,copy_of,similarity\r?\n|\{"id": "([^"\\]|\\.)*", "copy_of"
 
 
 class Copy(NamedTuple):
-    """One match: a meme, and the meme that it is a near-duplicate of.
+    """One match: a meme, and the first of the memes that it is a near-duplicate of.
 
     Attributes:
         id: The id of the input meme.
@@ -47,9 +47,9 @@ class Copies:
     """The result of `copies`.
 
     Attributes:
-        matches: The matches in input order, and for each meme the most similar first.
+        matches: One match for each copy, in input order.
         searched: The number of input memes, not counting those that failed.
-        copies: The number of those that have at least one match.
+        copies: The number of those that have a match.
         failed: The id of each unreadable meme, input or known, with the reason.
     """
 
@@ -79,8 +79,9 @@ def copies(
 
     Args:
         inputs: One or more datasets, manifests, folders of pictures or image files.
-        of: The known memes, in the same forms. Without them, each meme of `inputs` is compared with
-            those before it.
+        of: The known memes, in the same forms. If several are reposts of one another, the first
+            that has the closest one's label is named. Without them, the memes of `inputs` are
+            grouped, and each copy is named against the first of its group.
         out: A file to write the matches to, as CSV with the columns `id`, `copy_of` and
             `similarity`. By default nothing is written.
         jsonl: Write JSON lines. A `.csv`, `.json` or `.jsonl` suffix on `out` overrides this.
@@ -117,7 +118,7 @@ def copies(
         )
 
     folder = _common_folder(known_sources or sources)
-    matcher = Matcher(memes, options or Options(), range(len(known or new)), folder)
+    matcher = Matcher(memes, options or Options(), range(len(known)), folder)
     failures, rows = matcher.sketches.failures, range(len(known), len(memes))
     for side, name in ((range(len(known)), "known meme"), (rows, "meme")):
         if side and all(row in failures for row in side):
@@ -129,15 +130,12 @@ def copies(
     for name, reason in failed[:FAILURES_SHOWN]:
         log.warning("meme %s failed: %s", name, reason)
 
-    matches, found = list[Copy](), 0
-    for row in progress_bar("searching", len(rows), "meme", iterable=rows, delay=1):
-        own = sorted(matcher.find(row, row.__gt__), key=lambda match: (-match[1], match[0]))
-        matches += [Copy(memes[row].id, memes[other].id, round(s, 4)) for other, s in own]
-        found += bool(own)
+    found = matcher.match_known(rows, [*map(_label, known)]) if known else matcher.group()
+    matches = [Copy(memes[row].id, memes[n].id, round(s, 4)) for row, (n, s) in found.items()]
     if target:
         with open_target(target) as file:
             write_matches(file, matches, jsonl, is_stream(target))
-    return Copies(matches, sum(row not in failures for row in rows), found, failed)
+    return Copies(matches, sum(row not in failures for row in rows), len(matches), failed)
 
 
 def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown: bool) -> None:
@@ -149,6 +147,13 @@ def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown
     writer.writerow(Copy._fields)
     for *ids, similarity in matches:
         writer.writerow([*(as_cell(as_shown(name)) for name in ids), f"{similarity:.4f}"])
+
+
+def _label(meme: Meme) -> object:
+    """A meme's class, or else its label cells, since `gather` assigns no classes."""
+    if meme.label is not None or not meme.origin:
+        return meme.label
+    return [*map(meme.origin.label, columns_for(meme.origin.table.header, "label", {}))]
 
 
 def _as_list(sources: Source | Sequence[Source]) -> list[Source]:

@@ -19,9 +19,16 @@ _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
 
 class PatchIndex:
-    """The index of `codes` where `used`, both (pictures, KEYPOINTS). Low bits give the bucket."""
+    """The index of `codes` where `used`, both (pictures, KEYPOINTS). Low bits give the bucket.
 
-    def __init__(self, codes: Codes, used: NDArray[np.bool_]) -> None:
+    With an `order`, it has only those pictures, and a full bucket gives the earliest of them.
+    """
+
+    def __init__(
+        self, codes: Codes, used: NDArray[np.bool_], order: Integers | None = None
+    ) -> None:
+        if order is not None:
+            codes, used = codes[order], used[order]
         # Sorting integers that pack bucket and position is several times faster than an argsort.
         entries = codes[used] & np.uint64(BUCKETS - 1)
         entries <<= np.uint64(40)
@@ -31,7 +38,7 @@ class PatchIndex:
         entries &= np.uint64((1 << 40) - 1)
         self._codes = codes.ravel()[entries.view(np.int64)]
         entries //= np.uint64(KEYPOINTS)
-        self._owners = entries.astype(np.int32)
+        self._owners = (entries if order is None else order[entries]).astype(np.int32)
 
     def search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
         """Yield (picture, is mirrored) for the pictures that share patches, the likeliest first."""

@@ -14,10 +14,11 @@ from reposts import meme, on_a_phone, save, template, with_bar, written
 from memefuse.features.sketch import MIRROR, Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
 from memefuse.pipeline.data.demo_pictures import draw_landscape
-from memefuse.pipeline.matching import group_copies
+from memefuse.pipeline.matching import group_copies, wording
+from memefuse.pipeline.matching.pairs import Pair
 from memefuse.pipeline.matching.wording import same_words
 
-from helpers import edit_row, save_picture
+from helpers import edit_row, save_picture, write_csv
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -68,7 +69,8 @@ def test_edits_are_copies_and_other_words_are_not_whichever_is_the_known_one():
     assert {*pairs(found)} == expected
     assert (found.searched, found.copies) == (len(EDITS) + len(NEAR_MISSES), len(EDITS))
     assert all(0.4 < match.similarity <= 1 for match in found.matches)
-    assert {pair[::-1] for pair in pairs(copies("known", of="new"))} == expected
+    for name in [*EDITS, *NEAR_MISSES]:
+        assert copies("known", of=f"new/{name}.png").copies == (name in EDITS)
 
 
 def test_a_copy_is_found_among_many_captions_of_its_template():
@@ -109,26 +111,82 @@ def test_a_plain_picture_of_any_size_matches_only_its_own_file(size):
 
 
 @pytest.mark.decode_workers
-def test_the_command_gives_each_pair_once_and_reads_the_cache_again(cli, monkeypatch):
+def test_the_command_gives_each_copy_once_and_reads_the_cache_again(cli, monkeypatch):
     save("in", **{"=a": meme(), "b": ImageOps.mirror(meme()), "c": meme(), "d": meme(1)})
     Path("in/broken.png").write_bytes(b"no picture")
     result = cli("copies", "in")
     header, *rows = csv.reader(io.StringIO(result.out))
     assert header == ["id", "copy_of", "similarity"]
-    assert [row[:2] for row in rows] == [
-        ["b.png", "'=a.png"],
-        ["c.png", "'=a.png"],
-        ["c.png", "b.png"],
-    ]
+    assert [row[:2] for row in rows] == [["b.png", "'=a.png"], ["c.png", "'=a.png"]]
     assert rows[1][2] == "1.0000" and "broken.png failed" in result.err
     monkeypatch.setattr(Sketch, "load", None)
     for _ in range(2):  # It may replace its own file.
         counts = cli("copies", "in", "--out", "found.csv", "--json").json
-    assert counts == {"searched": 4, "copies": 2, "matches": 3, "failed": 1}
+    assert counts == {"searched": 4, "copies": 2, "matches": 2, "failed": 1}
     assert Path("found.csv").read_text() == result.out
     lines = cli("copies", "in/c.png", "--of", "in/=a.png", "--of", "in/d.png", "--json").out
     assert json.loads(lines) == {"id": "in/c.png", "copy_of": "in/=a.png", "similarity": 1}
     assert cli("copies", "in/d.png", "--of", "in/c.png").out == "id,copy_of,similarity\n"
+
+
+def counted(monkeypatch, owner, name):
+    """A list that grows with each call of a function."""
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(None) or function(*given))
+    return calls
+
+
+def save_reposts(folder, widths):
+    Path(folder).mkdir()
+    for number, width in enumerate(widths):
+        picture = meme().resize((width, width * 7 // 8))
+        picture.save(f"{folder}/{number:03}.jpg", quality=60 + width % 30)
+    return folder
+
+
+@pytest.mark.parametrize("most_read", [512, 8])  # With 8, the reposts overfill the index's buckets.
+def test_edited_reposts_cost_a_linear_number_of_comparisons(most_read, monkeypatch):
+    monkeypatch.setattr("memefuse.pipeline.matching.index.MOST_READ", most_read)
+    known, new = save_reposts("known", range(320, 240, -2)), save_reposts("new", range(241, 321, 2))
+    names, calls = [f"{n:03}.jpg" for n in range(40)], counted(monkeypatch, Pair, "similarity")
+    assert pairs(copies(known)) == [(name, "000.jpg") for name in names[1:]]
+    assert len(calls) == 39
+    memes = [Meme(name, "new", Path(known, name), None, None) for name in names]
+    assert group_copies(memes, Options()).tolist() == [0] * 40 and len(calls) == 2 * 39
+    calls.clear()
+    assert pairs(copies(new, of=known)) == [(name, "000.jpg") for name in names]
+    assert 40 <= len(calls) <= 3 * 40
+
+
+def test_identical_files_are_compared_once_whichever_side_they_are_on(monkeypatch):
+    save("in", a=meme(), b=ImageOps.mirror(meme()))
+    rows = [[n, "b.png" if n else "a.png"] for n in range(3000)]
+    table = write_csv(Path("in/memes.csv"), [["id", "image"], *rows])
+    calls = counted(monkeypatch, Pair, "similarity")
+    assert pairs(copies(table)) == [(f"{n}", "0") for n in range(1, 3000)] and len(calls) == 1
+    assert pairs(copies(table, of=table)) == [(f"{n}", "0") for n in range(3000)]
+    assert len(calls) <= 3
+
+
+def test_one_picture_under_many_texts_costs_a_linear_number_of_comparisons(monkeypatch):
+    save("in", a=template(0))
+    words = np.random.default_rng(0).integers(10**8, size=(500, 3)).tolist()
+    texts = [f"when the {a:x} is {b:x} and {c:x}" for a, b, c in words]
+    rows = enumerate([*texts, *(f"{text} lol" for text in texts)])
+    table = [["id", "image", "text"], *([n, "a.png", text] for n, text in rows)]
+    calls = counted(monkeypatch, wording, "same_words")
+    found = copies(write_csv(Path("in/memes.csv"), table))
+    assert pairs(found) == [(f"{500 + n}", f"{n}") for n in range(500)]
+    assert len(calls) <= 40 * 1000
+
+
+def test_a_known_repost_is_not_exchanged_for_one_with_another_label():
+    save("known", a=meme().convert("L"), b=ImageOps.mirror(meme()), c=meme())
+    save("new", x=meme())
+    for labels, first in (("110", "c"), ("100", "b"), ("000", "a")):
+        rows = [[name, f"{name}.png", label] for name, label in zip("abc", labels, strict=True)]
+        write_csv(Path("known/train.csv"), [["id", "image", "label"], *rows])
+        assert pairs(copies("new", of="known")) == [("x.png", first)]
 
 
 def test_given_texts_decide_between_memes_of_one_picture():
