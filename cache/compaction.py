@@ -1,4 +1,4 @@
-"""Merging small shards into large ones, without locks, while every row stays readable."""
+"""Merging small shards into large ones, while every row stays readable."""
 
 import json
 from collections import defaultdict
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memefuse.cache.errors import DamagedShardError
+from memefuse.cache.files import UPKEEP, lock
 from memefuse.cache.shard import find_shards, read_contents, write_shard
 from memefuse.cache.store import StageStore, read_spec
 from memefuse.cache.upkeep import stage_folders
@@ -48,7 +49,8 @@ def _compact_stage(store: StageStore) -> None:
     for column in store.columns:
         store.verify(store.keys(column), [column])
     for paths in _merge_groups(store.shards):
-        with suppress(FileNotFoundError, DamagedShardError):  # Another command got there first.
+        # Another command may have got there first.
+        with lock(store.folder.parent, UPKEEP), suppress(FileNotFoundError, DamagedShardError):
             _merge(store, paths)
 
 

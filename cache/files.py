@@ -1,4 +1,4 @@
-"""Atomic file writes: write to a temporary file, then rename it."""
+"""Atomic file writes, by renaming a temporary file, and locks for what takes several."""
 
 import errno
 import json
@@ -9,8 +9,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
+
+from memefuse.cache.keys import digest_json
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
+UPKEEP = "replacing shards"  # Without this lock, a merge could bring back a removed row.
+
+
+def lock(root: Path, job: str) -> BaseFileLock:
+    """The lock by which commands take turns at a job. A killed process gives it up."""
+    return FileLock(root / "memo" / f"{digest_json(job)}.lock")
+
+
+def temporary_files(folder: Path) -> list[Path]:
+    return [p for p in folder.glob(".*.tmp") if TEMPORARY_NAME.fullmatch(p.name) and p.is_file()]
 
 
 @contextmanager

@@ -68,12 +68,12 @@ class ImportStore(StageStore):
     def __reduce__(self) -> tuple[Any, ...]:
         return ImportStore, (self._root, self.spec["stage"], self.identity, self._name, self._parts)
 
-    def _read_index(self) -> Index:
+    def _index_shards(self) -> Index:
         index = Index()
         for part in self._parts:
             for path in part_store(self._root, self._name, part).shards:
                 if path not in self._damaged:
-                    with suppress(FileNotFoundError, DamagedShardError):  # Its rows are missing.
+                    with suppress(DamagedShardError):  # Its rows are missing.
                         index.add(path)
         return index
 

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,7 @@ from memefuse.cache.keys import digest_file, digest_json
 
 # Some file systems round times to two seconds, so a newer file could change unnoticed.
 SETTLED_SECONDS = 2.0
+DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -32,6 +34,26 @@ def forget_receipts(root: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def forget_digests(root: Path, digests: Set[str]) -> None:
+    """Delete each memo that has any of these digests, and the receipts, which may name files."""
+    forget_receipts(root)
+    for path in root.glob("memo/*.json"):
+        if not digests.isdisjoint(DIGEST.findall(path.read_text(errors="replace"))):
+            path.unlink()
+
+
+def recall_all(root: Path) -> dict[str, str]:
+    """By path, the digest that each file had when it was last seen."""
+    entries = (each for path in root.glob("memo/*.json") for each in _read_entries(path).items())
+    return {file: str(entry).partition(" ")[2] for file, entry in entries}
+
+
+def _read_entries(path: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, AttributeError):
+        return dict(json.loads(path.read_bytes()).items())
+    return {}
+
+
 class DigestMemo:
     """Remembers the digests of one dataset's or model's files between runs.
 
@@ -47,9 +69,7 @@ class DigestMemo:
         self._path = root / "memo" / f"{digest_json(str(subject))}.json"
         self._opened = time.time()
         self._changed = False
-        self._entries: dict[str, str] = {}
-        with suppress(OSError, ValueError, AttributeError):
-            self._entries = dict(json.loads(self._path.read_bytes()).items())
+        self._entries = _read_entries(self._path)
 
     def digest(
         self,

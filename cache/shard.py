@@ -7,7 +7,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,10 @@ class Contents:
     def keys(self) -> list[str]:
         return list(map(bytes.decode, self.raw_keys.tolist()))
 
+    @property
+    def all_keys(self) -> list[str]:
+        return [*self.keys, *self.failures]
+
 
 def write_shard(
     folder: Path,
@@ -77,12 +81,14 @@ def write_shard(
                 _put(group, name, _encode(column))
             else:
                 _put(group, name, column)
-    with temporary_file(folder) as temporary:
-        temporary.write_bytes(data := image.getbuffer())
-        moment = int(before.name.partition("-")[0], 16) - 1 if before else time.time_ns()
-        path = folder / f"{moment:016x}-{zlib.crc32(data):08x}.h5"
-        publish(temporary, path)
-    return path
+    while True:
+        with temporary_file(folder) as temporary:
+            temporary.write_bytes(data := image.getbuffer())
+            moment = int(before.name.partition("-")[0], 16) - 1 if before else time.time_ns()
+            path = folder / f"{moment:016x}-{zlib.crc32(data):08x}.h5"
+            with suppress(FileNotFoundError):  # `cache forget` removes every temporary file.
+                publish(temporary, path)
+                return path
 
 
 def find_shards(folder: Path) -> list[Path]:
@@ -136,6 +142,15 @@ def read_rows(path: Path, column: str, rows: Array) -> Iterator[tuple[Array, Col
                     raise DamagedShardError(path)
             own = slice(*np.searchsorted(slots, [first, first + CHUNKS_AT_ONCE]))
             yield order[own], chunks[slots[own] - first, rows[order[own]] % shape[0]]
+
+
+def read_texts(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield the key and the text of each row, for each column of text."""
+    with _open(path) as file:
+        for node in file["columns"].values():
+            if isinstance(node, h5py.Dataset) and node.dtype.kind == "S":
+                for key, text in zip(file["keys"][:], node[:], strict=True):
+                    yield key.decode(), text.decode()
 
 
 def checksum_of(path: Path) -> str:

@@ -207,9 +207,8 @@ class StageStore:
 
     def _read_index(self) -> Index:
         while True:
-            paths = [path for path in find_shards(self.folder) if path not in self._damaged]
             with suppress(FileNotFoundError):  # Its rows may be in a shard that the listing missed.
-                return self._index_intact(paths)
+                return self._index_shards()
 
     def _gather(self, keys: Sequence[str], column: str) -> Column:
         locations = self._index.of([column])[0].find(keys)
@@ -246,7 +245,9 @@ class StageStore:
             raise DamagedShardError(path)
         self._intact[path] = stamp
 
-    def _index_intact(self, paths: Sequence[Path]) -> Index:
+    def _index_shards(self) -> Index:
+        paths = [path for path in find_shards(self.folder) if path not in self._damaged]
+
         # Checksum each shard before HDF5 opens it, since damage can crash or hang HDF5.
         def has_checksum(path: Path) -> bool:
             status = path.stat()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from memefuse.cache.errors import CacheError, DamagedShardError
-from memefuse.cache.files import TEMPORARY_NAME
+from memefuse.cache.files import temporary_files
 from memefuse.cache.memo import DigestMemo
 from memefuse.cache.shard import check_format, checksum_of, find_shards, is_intact, read_contents
 from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
@@ -79,14 +79,9 @@ def find_waste(root: Path, stages: Collection[str] = ()) -> dict[Path, str]:
     folders = stage_folders(root)
     waste = dict.fromkeys(find_damage(root)[1], "damaged")
     for folder in [*folders, root / "memo", root / "pins", root / "models", root / "imports"]:
-        for path in folder.glob(".*.tmp"):
+        for path in temporary_files(folder):
             with suppress(FileNotFoundError):  # Its writer has just finished.
-                age = time.time() - path.stat().st_mtime
-                if (
-                    TEMPORARY_NAME.fullmatch(path.name)
-                    and path.is_file()
-                    and age > ABANDONED_SECONDS
-                ):
+                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                     waste[path] = "left by an interrupted run"
     for name in stages:
         named = [

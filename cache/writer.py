@@ -66,7 +66,7 @@ class ShardWriter:
         if batches or failures:
             keys = [key for batch_keys, _ in batches for key in batch_keys]
             names = batches[0][1] if batches else ()
-            columns = {name: _join([batch[name] for _, batch in batches]) for name in names}
+            columns = {name: join_columns([batch[name] for _, batch in batches]) for name in names}
             if apart := {name: columns.pop(name) for name in names if name in self._large}:
                 self._store.write(keys, apart, {}, self._provenance)
             self._store.write(keys, columns, failures, self._provenance)
@@ -89,7 +89,7 @@ def _copy(column: Column) -> Column:
     return [row.copy() for row in column] if isinstance(column, list) else column.copy()
 
 
-def _join(parts: list[Column]) -> Column:
+def join_columns(parts: list[Column]) -> Column:
     if isinstance(parts[0], list):
         return [row for part in parts for row in part]
     return np.concatenate(parts)

@@ -1,9 +1,11 @@
-"""The `cache` commands: `list`, `verify`, `prune`, `compact`, `import` and `export`."""
+"""The `cache` commands: `list`, `verify`, `prune`, `compact`, `forget`, `import` and `export`."""
 
+import logging
 import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,13 +17,20 @@ from memefuse.pipeline.cli.flags import (
     cache_flag,
     json_flag,
     names_flag,
+    pictures_flag,
+    takes_manifest,
     takes_options,
+    text_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.data.sources import gather
 from memefuse.pipeline.errors import listing
 from memefuse.pipeline.importing.vector_files import holds_vectors
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.stages.forgetting import forget
+
+log = logging.getLogger(__name__)
 
 
 @click.group()
@@ -44,21 +53,11 @@ def list_(cache: str | None, as_json: bool) -> None:
         return
     say(f"{root}:" if stages else f"{root} holds no features.")
     if stages:
-        print_table(
-            ["folder", "columns", "rows", "failed", "shards", "MB", "weights"],
-            (
-                [
-                    s.folder,
-                    ",".join(s.columns),
-                    s.rows,
-                    s.failed,
-                    s.shards,
-                    s.bytes / 1e6,
-                    s.weights,
-                ]
-                for s in stages
-            ),
+        rows = (
+            [s.folder, ",".join(s.columns), s.rows, s.failed, s.shards, s.bytes / 1e6, s.weights]
+            for s in stages
         )
+        print_table(["folder", "columns", "rows", "failed", "shards", "MB", "weights"], rows)
 
 
 @cache.command()
@@ -127,6 +126,42 @@ def compact_(cache: str | None, as_json: bool) -> None:
     else:
         header = ["folder", "shards before", "shards after"]
         print_table(header, ([stage.folder, stage.before, stage.after] for stage in done))
+
+
+@cache.command("forget")
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.option("--dry-run", is_flag=True, help="Only print what would be removed.")
+@text_flag
+@pictures_flag
+@takes_manifest
+@cache_flag
+@json_flag
+def forget_(
+    inputs: list[str], cache: str | None, as_json: bool, dry_run: bool, **given: Any
+) -> None:
+    """Remove some memes from every stage of the cache, with all that was derived from them.
+
+    Each INPUT is a dataset, a manifest, a folder of pictures or an image file. If a meme was cached
+    with a text or an id from a manifest, give it with those again.
+
+    It needs no weights. If it is interrupted, the same command finishes the job.
+    """
+    if not inputs and given["text"] is None:
+        raise InputError("nothing to forget. Give a dataset, a manifest, a folder or image files.")
+    roles = {role: given[f"{role}_column"] for role in ("id", "image", "text", "split")}
+    memes, _ = gather(inputs, given["text"], None, given["images"], roles, given["pictures"])
+    done = forget(memes, _existing_root(cache), dry_run)
+    if bare := sum(meme.text is None for meme in memes):
+        log.info("memes given with no text, so that rows of a manifest's text would stay: %d", bare)
+    if done.unreadable:
+        log.warning("rows may stay, since a picture cannot be read: %s", listing(done.unreadable))
+    if as_json:
+        print_json({"memes": len(memes), **asdict(done), "removed": not dry_run})
+        return
+    print_table(["folder", "rows"], done.rows.items())
+    for path in done.files:
+        say(f"damaged or temporary: {path}")
+    say(f"Rows {'to remove' if dry_run else 'removed'}: {sum(done.rows.values())}")
 
 
 @cache.command("import")

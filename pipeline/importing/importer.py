@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memefuse.cache import ShardWriter, StageStore, write_pin
+from memefuse.cache.files import lock
 from memefuse.features.regions import Imported, Regions, region_columns
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
@@ -115,13 +116,14 @@ def import_regions(
     entries = read_entries(paths)
     root = cache_root(cache)
     require_folder(root, "--cache", writable=True)
-    store = _open_store(name, root)
     keys = Digests(dataset, root).keys(Imported.reads)
     result = ImportResult()
-    provenance = {"imported_from": [path.name for path in paths]}
+    # An .npy file is named after its meme, and `cache forget` could not take that name out again.
+    provenance = {"imported_from": [path.name for path in paths if path.suffix != ".npy"]}
     with (
+        lock(root, f"import:{name}"),
         progress_bar("importing", None, "row", iterable=entries) as shown,
-        ShardWriter(store, provenance) as writer,
+        ShardWriter(store := _open_store(name, root), provenance) as writer,
     ):
         rows = _of_one_width(_matched(shown, Matcher(dataset, match), keys, result), store, result)
         _store(rows, store, writer, result)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from memefuse.cache.files import lock
 from memefuse.cache.imports import (
     ImportStore,
     current_parts,
@@ -99,7 +100,8 @@ def import_features(
     rows = _one_row_each(path, table, dataset, keys, pairs)
     found = sorted(rows)  # So that the order of the file's rows does not change their digest.
     values = table.values[[rows[key] for key in found]]
-    cached, replaced = _store(path, root, name, found, values)
+    with lock(root, f"import:{name}"):
+        cached, replaced = _store(path, root, name, found, values)
 
     store = ImportStore(root, name, {}, name, current_parts(root, name))
     lacking = set(store.missing(keys, [EMBEDDING]))
@@ -212,7 +214,7 @@ def _store(
     """Store the vectors. Returns how many rows were cached, and whether values were replaced."""
     # Drop a part whose rows are lost: nothing could tell whether the new values differ from them.
     parts = [part for part in current_parts(root, name) if _is_intact(root, name, part)]
-    stores = [part_store(root, name, part) for part in parts]
+    stores = [store for part in parts if (store := part_store(root, name, part)).columns]
     held, replaced = set[str](), False
     for store in stores:
         lacking = set(store.missing(keys, [EMBEDDING]))
@@ -231,10 +233,10 @@ def _store(
 
     digest = sha256("".join(keys).encode())
     digest.update(values.data)
-    if not _is_intact(root, name, part := digest.hexdigest()[:KEY_LENGTH]):
-        # One shard, so that a part is either whole or absent.
-        provenance = {"imported_from": [path.name]}
-        part_store(root, name, part).write(keys, {EMBEDDING: values}, {}, provenance)
+    store = part_store(root, name, part := digest.hexdigest()[:KEY_LENGTH])
+    store.verify(keys, [EMBEDDING])
+    if store.missing(keys, [EMBEDDING]):  # One shard, so that no kill leaves half of a part.
+        store.write(keys, {EMBEDDING: values}, {}, {"imported_from": [path.name]})
     if replaced or not parts:  # Re-importing a file also restores the parts added after it.
         earlier = [version for version in read_versions(root, name) if version[0] == part]
         parts = [each for each in (earlier or [[]])[-1] if _is_intact(root, name, each)]

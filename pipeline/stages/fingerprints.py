@@ -20,6 +20,7 @@ from memefuse.pipeline.workers import progress_bar
 
 REVISED = "+revised"  # See the loader's `Decoded.is_revised`.
 TALL = "+tall"  # OCR reads it in strips. Other stages leave this mark out.
+MARKS = ["", REVISED, TALL, REVISED + TALL]
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ class Fingerprints:
             new: dict[Source, os.stat_result | None] = {}
             for source in sources:
                 status = _status(source) if memo and source else None
-                known.append(memo.recall(_memo_key(source), status) if memo and status else None)
+                known.append(memo.recall(memo_key(source), status) if memo and status else None)
                 if source and not known[-1] and source not in self._taken:
                     new.setdefault(source, status)
             for (source, status), taken in zip(new.items(), _fingerprint_all([*new]), strict=True):
                 self._taken[source] = taken
                 if memo and status and isinstance(taken, str):
-                    memo.remember(_memo_key(source), status, taken)
+                    memo.remember(memo_key(source), status, taken)
         if memo and new:  # A whole dataset is hashed once, and no decoding may follow.
             stop_workers()
         return [each or self._taken[source] for each, source in zip(known, sources, strict=True)]
@@ -73,7 +74,7 @@ def _status(source: Source) -> os.stat_result | None:
         return None
 
 
-def _memo_key(source: Source | None) -> str:
+def memo_key(source: Source | None) -> str:
     if not isinstance(source, Packed):
         return str(source)
     return f"{source.container}\0{source}{source.position}"

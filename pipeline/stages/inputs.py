@@ -12,7 +12,7 @@ from memefuse.features import Extractor, Inputs
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import Ocr
 from memefuse.features.regions import Imported
-from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.media.source import Source, fetch
 from memefuse.pipeline.stages.fingerprints import TALL, Fingerprints, plain_digest
@@ -92,12 +92,7 @@ class Digests:
         The id tells apart copies, and the content tells apart datasets with the same ids. A text
         from OCR does not count, and a picture that cannot be opened is identified by its name.
         """
-        return [
-            digest_json(
-                [m.id, image if isinstance(image, str) else m.image and m.image.name, m.text]
-            )
-            for m, image in zip(self._dataset.memes, self.image, strict=True)
-        ]
+        return list(map(import_key, self._dataset.memes, self.image))
 
     def keys_for(self, extractor: Extractor, given: Mapping[str, Keys] | None = None) -> Keys:
         """Each meme's row key for a stage. Imported rows do not depend on how pictures decode."""
@@ -121,6 +116,11 @@ class Digests:
                     keys[row] = failure
             self._made[made_from] = keys, parts
         return self._made[made_from][0]
+
+
+def import_key(meme: Meme, image: str | Unreadable) -> str:
+    picture = image if isinstance(image, str) else meme.image and meme.image.name
+    return digest_json([meme.id, picture, meme.text])
 
 
 def digest_texts(texts: Sequence[str | Unreadable]) -> Keys:

@@ -1,0 +1,132 @@
+"""`forget`: removing memes from every stage of a cache, whichever recipe or release wrote it.
+
+A row's key follows from a meme's picture and texts, and from the stage's `spec.json`. So the rows
+are found with no recipe and no weights, even where a row that they were derived from is gone.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from memefuse.cache import digest_bytes, find_damage, remove_files, row_key
+from memefuse.cache.files import UPKEEP, lock, temporary_files
+from memefuse.cache.memo import forget_digests, recall_all
+from memefuse.cache.removal import remove_rows
+from memefuse.cache.shard import find_shards, read_contents, read_texts
+from memefuse.cache.store import read_spec
+from memefuse.cache.upkeep import stage_folders
+from memefuse.features import EXTRACTORS
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.stages.fingerprints import MARKS, Fingerprints, memo_key, plain_digest
+from memefuse.pipeline.stages.inputs import import_key
+
+Step = tuple[Path, set[str]]  # A stage's folder, and some of its keys.
+
+ANY_READS = [(), ("image",), ("text",), ("image", "text")]
+
+
+@dataclass
+class Forgotten:
+    rows: dict[str, int]  # By stage folder. A recorded failure counts as a row.
+    files: list[str]  # Damaged shards and temporary files, which may hold anything.
+    unreadable: list[str]  # The ids of memes whose picture is gone, so that its rows may stay.
+
+
+@dataclass
+class _Inputs:
+    """All that one meme's row keys can be made from."""
+
+    images: set[str]  # Fingerprints.
+    texts: set[str]
+    imports: set[str]  # The keys of imported vectors.
+
+    def keys(self, stage: str, identities: Mapping[str, Any]) -> set[str]:
+        """Every key that the meme may have in the stage with this key."""
+        identity = identities.get(stage, {})
+        sources = {p: self.keys(key, identities) for p, key in identity.get("upstream", {}).items()}
+        own = {"image": self.images, "text": {digest_bytes(text.encode()) for text in self.texts}}
+        keys = set() if "extractor" in identity else set(self.imports)
+        # Nothing records what a plugin reads, or a stage that has been pruned.
+        kind = EXTRACTORS.get(identity.get("extractor"))
+        for reads in [kind.reads] if kind else ANY_READS:
+            parts = {part: own[part] for part in reads} | sources
+            rows = product(*parts.values()) if parts else ()
+            keys.update(row_key(dict(zip(parts, row, strict=True))) for row in rows)
+        return keys
+
+
+def forget(memes: Sequence[Meme], root: Path, dry_run: bool = False) -> Forgotten:
+    """Remove these memes' rows. If it is interrupted, the same call finishes the job."""
+    folders = [*stage_folders(root), root / "memo"]
+    for folder in () if dry_run else folders:
+        require_folder(folder, "--cache", writable=True)
+    inputs = list(_read_inputs(memes, root))
+    with nullcontext() if dry_run else lock(root, UPKEEP):
+        waste = [*find_damage(root)[1], *(p for f in folders for p in temporary_files(f))]
+        shards = {f: [p for p in find_shards(f) if p not in waste] for f in stage_folders(root)}
+        steps = _find_rows(inputs, shards)
+        if not dry_run:
+            remove_files(waste)
+            for folder, keys in reversed(steps):  # A text goes after all that it leads to.
+                remove_rows(folder, keys)
+            forget_digests(root, {image for each in inputs for image in each.images})
+    lost = [m.id for m, each in zip(memes, inputs, strict=True) if m.image and not each.images]
+    rows = Counter(folder.name for folder, keys in steps for _ in keys)
+    return Forgotten(dict(sorted(rows.items())), [*map(str, waste)], lost)
+
+
+def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
+    taken = Fingerprints(None).take([meme.image for meme in memes], root)
+    remembered = recall_all(root)
+    for meme, fingerprint in zip(memes, taken, strict=True):
+        if not isinstance(fingerprint, str):  # The picture may have been deleted first.
+            fingerprint = remembered.get(memo_key(meme.image), fingerprint)
+        digest, text = plain_digest(fingerprint), meme.text and normalise_text(meme.text)
+        marks = [""] if digest == fingerprint else MARKS
+        # `gather` may have put an input's or a split's name before the id.
+        ids = {meme.id.split("/", n)[-1] for n in range(meme.id.count("/") + 1)}
+        yield _Inputs(
+            {digest + mark for mark in marks} if isinstance(digest, str) else set(),
+            {text or "", ""},  # `rank` takes no text for an empty one.
+            {import_key(replace(meme, id=i, text=t), digest) for i in ids for t in (text, None)},
+        )
+
+
+def _find_rows(inputs: list[_Inputs], shards: Mapping[Path, list[Path]]) -> list[Step]:
+    """The memes' keys in each stage. A row of text comes before the rows that it leads to."""
+    stages = {folder: folder.name.rpartition("-")[2] for folder in shards}
+    identities = {stages[f]: spec["identity"] for f in shards if (spec := read_spec(f))}
+    # By stage and key, the texts that OCR read or a captioner wrote. Each may key further rows.
+    texts: dict[Path, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for folder, paths in shards.items():
+        for key, text in (pair for path in paths for pair in read_texts(path)):
+            texts[folder][key] |= {text, normalise_text(text)}
+    leads: list[Step] = []
+    waiting = [*texts]
+    while waiting:
+        rows, keys = texts[folder := waiting.pop()], set[str]()
+        for each in inputs:
+            keys |= (own := rows.keys() & each.keys(stages[folder], identities))
+            each.texts.update(*(rows[key] for key in own))
+        if keys:
+            leads.append((folder, keys))
+            texts[folder], waiting = {key: rows[key] for key in rows.keys() - keys}, [*texts]
+    # What follows from a text alone stays, if that text is empty or another picture has it too.
+    shared = {""}.union(*(own for rows in texts.values() for own in rows.values()))
+    found: dict[Path, set[str]] = defaultdict(set)
+    for folder, paths in shards.items():
+        stored = {key for path in paths for key in read_contents(path).all_keys}
+        for each in inputs:
+            if keys := each.keys(stages[folder], identities) & stored:
+                blank = _Inputs(set(), each.texts & shared, set())
+                found[folder] |= keys - blank.keys(stages[folder], identities)
+    leads = [(folder, keys & found[folder]) for folder, keys in leads]
+    for folder, keys in leads:
+        found[folder] -= keys
+    return [*leads, *found.items()]
