@@ -158,9 +158,10 @@ bench-%: $(WITH)dev
 	$(if $(filter $*,$(BENCHMARKS)),,$(error There is no benchmark '$*'. NAME is one of: $(BENCHMARKS)))
 	@$(BIN)/python benchmarks/$(if $(filter $*,$(PAPERS)),papers.py $*,$*.py) $(call word_of,DATA) $(ARGS)
 
-soak: $(WITH)dev ## Kill writers of the cache and of run folders at random, and check what is left
+soak: $(WITH)dev ## Kill commands that write the cache or a run at random, and check what is left
 	@$(BIN)/python benchmarks/soak.py $(ARGS)
 	@$(BIN)/python benchmarks/soak_runs.py $(ARGS)
+	@$(BIN)/python benchmarks/soak_commands.py $(ARGS)
 
 ##@ On an offline machine, with the packages that its PYTHON already has
 
