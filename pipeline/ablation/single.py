@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from memefuse.pipeline.ablation.details import find_details
@@ -214,6 +214,11 @@ def ablate_one(
     public, rows = without_folders([record, study.rows], places)
     suspects = find_label_errors(study.scores[study.best.name])
     details = find_details(study, cached, memes) | {"suspects": suspects}
+    predictions = {name: scores.predictions() for name, scores in study.scores.items()}
+    if not memes:
+        public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
+        suspects = [each | {"id": _without_path(each["id"])} for each in suspects]
+        predictions = {n: [(_without_path(i), a) for i, a in own] for n, own in predictions.items()}
     table = score_table(public, rows)
     texts = {
         RESULTS_FILE: as_csv(rows, COLUMNS),
@@ -221,10 +226,15 @@ def ablate_one(
         "results.tex": as_latex(table),
         LABELS_FILE: as_csv(suspects, LABELS_COLUMNS if memes else LABELS_COLUMNS[:-2]),
     }
-    predictions = {name: scores.predictions() for name, scores in study.scores.items()}
     report = make_report(public, rows, details)
     write_folder(folder, record if memes else public, texts, report, predictions, dataset.classes)
     return FinishedAblation(Ablation(folder, rows, record), study, cached, places)
+
+
+def _without_path(name: str) -> str:
+    """An id is the picture's name if the manifest has none, and that may be a whole path."""
+    path = PureWindowsPath(name)  # It reads the paths of every system.
+    return path.name if path.root or name.startswith(("../", "~")) else name
 
 
 def _default_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:

@@ -1,24 +1,28 @@
 """Choosing and writing an ablation's folder. docs/reference/formats.md has its format."""
 
 import logging
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import digest_bytes, write_atomically, write_json
+from memefuse.cache.files import TEMPORARY_NAME
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.runs.folders import (
+    LOCK_FILE,
     default_folders,
     file_stems,
     lock,
     read_record,
     version_and_date,
 )
-from memefuse.pipeline.runs.plot_folder import remove_plots, writable_plots, write_plots
+from memefuse.pipeline.runs.plot_folder import PLOTS, remove_plots, writable_plots, write_plots
 from memefuse.pipeline.runs.predictions import Predictions, Table
 
 log = logging.getLogger(__name__)
@@ -27,7 +31,9 @@ FORMAT = 1
 RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
 TRANSFER_FILE, LABELS_FILE = "transfer.csv", "labels-to-check.csv"
 OUTCOMES, PREDICTIONS, DATASETS = "variants", "predictions", "by-dataset"
-OWN_NAMES = (RECORD_FILE, REPORT_FILE, "results.md", "results.tex", OUTCOMES, PREDICTIONS)
+DOCUMENTS = (REPORT_FILE, "results.md", "results.tex")
+OWN_NAMES = (RECORD_FILE, *DOCUMENTS, OUTCOMES, PREDICTIONS)
+OUTCOME_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
 COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
     *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
@@ -94,7 +100,7 @@ def write_folder(
     """Write each variant's predictions, the report with its plots, and the `texts` by file name.
 
     During the write, the record has no results. So a record with results always matches the files
-    beside it.
+    beside it. The ablations of datasets that are not among its `folders` are removed.
     """
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
@@ -114,9 +120,11 @@ def write_folder(
         begun["plots"] = {name: digest_bytes(data) for name, data in plots.items()}
         write_json(folder / RECORD_FILE, {**begun, "predictions": earlier | files})
         write_plots(folder, plots)
-        for file in {*earlier.values()} - {*files.values()}:
-            if starts_as(path := folder / PREDICTIONS / Path(file).name, SCORES):
-                path.unlink()
+        _remove_predictions(folder, {*earlier.values()} - {*files.values()})
+        current = [folder / name for name in record.get("folders", {}).values()]
+        for part, own in _parts(folder).items():
+            if not any(map(part.samefile, current)):
+                _remove(part, own)
         for name, rows in predictions.items():
             with write_atomically(folder / PREDICTIONS / files[name]) as temporary:
                 Table(rows, classes).write(temporary)
@@ -125,7 +133,7 @@ def write_folder(
         for file, text in texts.items():
             with write_atomically(folder / file) as temporary:
                 temporary.write_bytes(text.encode())
-        digests = {name: digest_file(folder / name) for name in texts if name == LABELS_FILE}
+        digests = {name: digest_file(folder / name) for name in texts}
         write_json(
             folder / RECORD_FILE, {**begun, **record, "predictions": files, "digests": digests}
         )
@@ -137,19 +145,58 @@ def check_overwrite(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
     if not (record := read_record(folder / RECORD_FILE, FORMAT)):
         for name in OWN_NAMES:
             require_own(folder / name)
-    for file, start in TABLES.items():
-        require_own(folder / file, start)
-    written, labels = record.get("digests", {}).get(LABELS_FILE), folder / LABELS_FILE
-    if written and labels.exists() and digest_file(labels) != written:
-        raise InputError(
-            f"{labels} has been edited, and would be lost. Move it, or choose another --out."
-        )
+    for place, own in {folder: record, **_parts(folder)}.items():
+        for file, start in TABLES.items():
+            require_own(place / file, start)
+        if _is_edited(labels := place / LABELS_FILE, own):
+            raise InputError(
+                f"{labels} has been edited, and would be lost. Move it, or choose another --out."
+            )
     for name, was in _differences(folder, dataset).items():
         raise InputError(
             f"{folder} holds an ablation whose --{name.replace('_', '-')} is {was!r}, and not "
             f"{dataset[name]!r}. It would be lost, so choose another --out."
         )
     return record
+
+
+def _parts(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The ablations of single datasets within one of several, with their records."""
+    places = (path for path in sorted((folder / DATASETS).glob("*")) if not path.is_symlink())
+    return {place: own for place in places if (own := read_record(place / RECORD_FILE, FORMAT))}
+
+
+def _is_edited(path: Path, record: Mapping[str, Any]) -> bool:
+    written = record.get("digests", {}).get(path.name)
+    return bool(written and path.exists() and digest_file(path) != written)
+
+
+def _remove_predictions(folder: Path, files: Collection[str]) -> None:
+    for file in files:
+        if starts_as(path := folder / PREDICTIONS / Path(file).name, SCORES):
+            path.unlink()
+
+
+def _remove(folder: Path, record: Mapping[str, Any]) -> None:
+    """Remove an ablation's own files, with its record last so that a kill strands none."""
+    log.info("%s is of a dataset that is no longer compared, so it is removed", folder)
+    inner = [folder / name for name in (PLOTS, PREDICTIONS, OUTCOMES)]
+    with lock(folder):
+        remove_plots(folder, record)
+        _remove_predictions(folder, record.get("predictions", {}).values())
+        files = [folder / name for name in (*DOCUMENTS, *TABLES)]
+        files += [p for p in (folder / OUTCOMES).glob("*") if OUTCOME_NAME.fullmatch(p.name)]
+        hidden = (path for place in (folder, *inner) for path in place.glob(".*"))
+        files += [path for path in hidden if TEMPORARY_NAME.fullmatch(path.name)]
+        for path in (*files, folder / RECORD_FILE):
+            if _is_edited(path, record):
+                log.warning("%s was edited, so it stays. It is not of this ablation.", path)
+            else:
+                path.unlink(missing_ok=True)
+    (folder / LOCK_FILE).unlink(missing_ok=True)
+    for place in (*inner, folder, folder.parent):
+        with suppress(OSError):  # It holds files of the user's.
+            place.rmdir()
 
 
 def _differences(folder: Path, dataset: Mapping[str, Any], *more: str) -> dict[str, Any]:
