@@ -115,7 +115,7 @@ def _synthetic_data(head: Head, classes: int, seed: int) -> tuple[Inputs, Intege
 
     inputs: dict[str, Block] = {name: sequences() for name in head.needs()}
     if head.gets_text:
-        inputs[RAW_TEXT] = Texts([f"{WORDS[k]} {'la ' * random.integers(4)}{WORDS[k]}" for k in y])
+        inputs[RAW_TEXT] = Texts([f"{WORDS[k]} {'la ' * random.integers(12)}{WORDS[k]}" for k in y])
     if not head.reads_text:
         for name in ("image.embedding", "text.embedding"):
             inputs[name] = sequences() if head.reads_sequences else Vectors(rows(y))

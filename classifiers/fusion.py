@@ -43,7 +43,8 @@ class Concatenation:
         """
         parts = as_vectors(inputs)
         joined = np.hstack(list(parts.values()), dtype=np.float32)
-        spread = joined.std(0, dtype=np.float64).astype(np.float32)
+        # By blocks, since `std` makes a float64 copy.
+        spread = np.hstack([p.std(0, dtype=np.float64) for p in parts.values()], dtype=np.float32)
         fusion = cls(
             widths={name: part.shape[1] for name, part in parts.items()},
             mean=joined.mean(0, dtype=np.float64).astype(np.float32),

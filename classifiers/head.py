@@ -21,13 +21,14 @@ from memefuse.classifiers.folds import hold_out
 from memefuse.classifiers.fusion import FUSIONS, Concatenation
 from memefuse.classifiers.hate_prior import HatePrior, apply_prior, without_hate_text
 
-FORMAT = 3
+FORMAT = 4
 MODEL_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 
 Arrays = dict[str, NDArray[Any]]
 
-# The arrays of built-in heads that tell of single training memes, and what each holds.
+# The arrays of built-in heads that tell of single training memes, and what each holds. Only
+# earlier releases wrote the last two.
 MEMORIES = {
     "support": "the features and labels of its training memes",
     "memory": "the features and labels of its training memes",

@@ -5,24 +5,26 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Head, Task, Validation, pack_json, unpack_json
+from memefuse.classifiers.base import Head, Task, Validation, pack_json
 from memefuse.classifiers.blocks import Floats, Inputs, Integers, only_text
-from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.linear import fit_logistic, predict_logistic
+from memefuse.classifiers.vocabulary import VOCABULARY, common_terms, read_vocabulary
 
 
 class NgramHead(Head):
     """Logistic regression on the TF-IDF of character n-grams within words.
 
-    It is deterministic, so one model serves every seed.
+    It keeps only n-grams that are in at least five groups of memes. It is deterministic, so one
+    model serves every seed.
 
     Attributes:
         longest: The maximum number of characters in an n-gram.
-        most_ngrams: The vocabulary's maximum size. The most frequent n-grams are kept.
+        most_ngrams: The vocabulary's maximum size. The n-grams in the most groups are kept.
         c: The inverse regularisation strength. By default, cross-validation chooses it.
     """
 
     name = "ngram"
+    version = 2
     reads_text = True
     reads_features = False
 
@@ -38,22 +40,21 @@ class NgramHead(Head):
         groups: Integers | None = None,
     ) -> Self:
         classes, texts = self._count_classes(y), only_text(inputs, self.name)
-        if not any(map(str.strip, texts)):
-            raise HeadError("every training text is empty, so the ngram head has nothing to read.")
-        counter = self._counter(max_features=self.most_ngrams)
-        sample = self._sample(counter.fit_transform(texts), y)
-        task = Task(sample, None, np.arange(len(y)) if groups is None else groups, classes)
+        groups = np.arange(len(y)) if groups is None else groups
+        ngrams = common_terms(texts, groups, self._counter().build_analyzer())[: self.most_ngrams]
+        counter = self._counter(vocabulary=ngrams)
+        task = Task(self._sample(counter.fit_transform(texts), y), None, groups, classes)
         self._facts = {}
         self._arrays = {
             **fit_logistic(task, self.c, self.seed),
-            "ngrams": pack_json(counter.get_feature_names_out().tolist()),
+            VOCABULARY: pack_json(ngrams),
             "idf": counter.idf_,
         }
         return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         arrays = self._fitted_arrays()
-        counter = self._counter(vocabulary=unpack_json(arrays["ngrams"]))
+        counter = self._counter(vocabulary=read_vocabulary(arrays))
         counter.idf_ = arrays["idf"]
         return predict_logistic(arrays, counter.transform(only_text(inputs, self.name)))
 

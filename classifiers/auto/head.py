@@ -20,21 +20,22 @@ from memefuse.classifiers.statistics import has_enough_groups
 log = logging.getLogger(__name__)
 
 FOLDS = 3
+BUDGET, BUDGET_PER_MEME = 120.0, 0.02  # Enough for all candidates on `best`, at any size.
 MIN_SHARE = 0.03  # A member with a smaller share is not worth its time and storage.
 
 Member = tuple[Head, Sequence[str], float]  # A head, its features, and its weight.
 
 
 class AutoHead(Head):
-    """A weighted ensemble of linear, kernel ridge, k-NN, MLP and n-gram heads.
+    """A weighted ensemble of linear, kernel ridge, MLP and n-gram heads.
 
     The weights start from fixed priors, and move as far as out-of-fold predictions justify. The
     ensemble counts as one model; each stochastic member averages `seeds` seeds. With two classes,
     under 300 training memes, and `rank.score` among several features, it uses the `few` head alone.
 
     Attributes:
-        budget: The compute to spend, in estimated seconds on two fast cores. The linear head is
-            always tried.
+        budget: The compute to spend, in estimated seconds on two fast cores. By default it is
+            120, or 0.02 for each training meme if that is more. The linear head is always tried.
         ngrams: Whether it may use character n-grams of the raw text, when a feature also reads that
             text.
     """
@@ -42,7 +43,7 @@ class AutoHead(Head):
     name = "auto"
     version = 5 + sum(kind.version - 1 for kind in MEMBERS.values())
 
-    budget: float = Field(default=120.0, gt=0)
+    budget: float | None = Field(default=None, gt=0)
     ngrams: bool = True
 
     @classmethod
@@ -76,7 +77,8 @@ class AutoHead(Head):
         elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
             blocks = without_ranking(inputs) if len(widths) > 1 else inputs
-            search = Search(blocks, y, self._weigh(y), groups, folds, common, self.budget)
+            budget = self.budget or max(BUDGET, BUDGET_PER_MEME * len(y))
+            search = Search(blocks, y, self._weigh(y), groups, folds, common, budget)
             search.run()
             members, bias, facts["tried"] = _blend(search)
             facts["out_of_time"] = search.out_of_time
@@ -153,7 +155,9 @@ def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
 
 def _candidate_record(candidate: Candidate, search: Search, share: float) -> dict[str, Any]:
     fused = ["fusion"] if candidate.head.fusion != "concat" else []
-    settings = candidate.head.model_dump(include={"gamma", "penalty", *fused})
+    settings = candidate.head.model_dump(
+        include={"gamma", "penalty", "components", *fused}, exclude_none=True
+    )
     truth = GroundTruth.of(search.y, search.groups)
     is_sound = has_enough_groups("auroc", truth, candidate.proba.shape[1])
     return {

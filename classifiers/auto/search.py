@@ -13,13 +13,12 @@ from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import Fold
 from memefuse.classifiers.linear import LinearHead
 from memefuse.classifiers.memory.few import FewLabelsHead
-from memefuse.classifiers.memory.kernel import MOST_MEMES
 from memefuse.classifiers.memory.neighbours import NeighboursHead
 from memefuse.classifiers.memory.ridge import RidgeHead
 from memefuse.classifiers.mlp import MlpHead
 from memefuse.classifiers.ngram import NgramHead
 
-# The heads that a saved ensemble may hold.
+# The heads that a saved ensemble may hold. Only those of earlier releases hold k-NN or trees.
 MEMBERS: dict[str, type[Head]] = {
     kind.name: kind
     for kind in (
@@ -35,7 +34,6 @@ MEMBERS: dict[str, type[Head]] = {
 # On easy data the MLP's loss keeps falling, which takes time and does not improve the ranking.
 LIMITS: dict[str, dict[str, Any]] = {"mlp": {"max_checks": 30}}
 ENOUGH_HELD_OUT = 4000  # More folds would take time from candidates, and tell little.
-FEW_ENOUGH_FOR_KERNELS = 5000  # Their time is cubic, so with more memes networks go first.
 SEEDS_TRIED = 2  # Seeds per fold. The final member gets the head's full number.
 FINAL_FIT = 3  # The cost of the final fit on all rows, in fits of one fold.
 
@@ -49,12 +47,14 @@ class HeadSpec(NamedTuple):
 
 
 # These make different errors, so their ensemble beats each one on small and large datasets.
-LINEAR = HeadSpec("linear", {}, 0.1)
-KERNELS = [
+CANDIDATES = [
+    HeadSpec("linear", {}, 0.1),
     HeadSpec("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
-    HeadSpec("knn", {"neighbours": 40}, 0.15),
+    # A narrow kernel in few dimensions follows the nearest memes, as k-NN would, and keeps none.
+    HeadSpec("ridge", {"gamma": 2.0, "penalty": 2.0, "components": 32, "frequencies": 2048}, 0.15),
+    HeadSpec("mlp", {}, 0.25),
+    HeadSpec("ngram", {"c": 1.0}, 0.2),
 ]
-OTHERS = [HeadSpec("mlp", {}, 0.25), HeadSpec("ngram", {"c": 1.0}, 0.2)]
 # For memes whose picture and text are each harmless alone. It needs a lot of data.
 PRODUCT, MEMES_FOR_PRODUCT = HeadSpec("mlp", {"fusion": "product"}, 0.05), 1000
 
@@ -91,11 +91,7 @@ class Search:
         self.out_of_time = False
 
     def run(self) -> None:
-        count = len(self._y)
-        kernels = KERNELS if count <= MOST_MEMES else []
-        others = [*OTHERS, *[PRODUCT] * (count >= MEMES_FOR_PRODUCT)]
-        first, last = (kernels, others) if count <= FEW_ENOUGH_FOR_KERNELS else (others, kernels)
-        for entry in (LINEAR, *first, *last):
+        for entry in (*CANDIDATES, *[PRODUCT] * (len(self._y) >= MEMES_FOR_PRODUCT)):
             self._try(entry)
 
     def _try(self, entry: HeadSpec) -> None:
@@ -134,12 +130,15 @@ def _estimate_seconds(head: Head, inputs: Inputs, rows: int) -> float:
     """
     width = sum(b.values.shape[1] for b in inputs.values() if isinstance(b, Vectors))
     letters = sum(np.mean([*map(len, b.values)]) for b in inputs.values() if isinstance(b, Texts))
+    if isinstance(head, RidgeHead):
+        width = head.components or width
+        features = width + 2 * head.frequencies
+        side = min(rows, features)  # Of the system that is solved.
+        return 0.01 + 5e-12 * (rows * (2 * width * head.frequencies + features * side) + side**3)
     fusion = 1.4 if head.fusion == "product" else 1
     seconds = {
         "linear": 3e-8 * rows * width,
-        "ridge": rows**2 * (4e-11 * width + 8e-12 * rows),
-        "knn": 1e-11 * rows**2 * width,
-        "ngram": 4e-6 * rows * float(letters),
+        "ngram": 6e-6 * rows * float(letters),
         "mlp": head.seeds * fusion * (0.25 + 1e-4 * width) * max(1, rows / 2500),
     }
     return 0.01 + seconds[head.name]

@@ -1,1 +1,1 @@
-"""Memory-based heads (k-NN and kernel methods), which compare a meme with the training memes."""
+"""k-NN and the kernel heads, which judge a meme by the training memes that are like it."""

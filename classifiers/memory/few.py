@@ -8,8 +8,9 @@ from pydantic import Field
 from memefuse.classifiers.base import Head, Validation
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.fourier import FREQUENCIES, fit_fourier
 from memefuse.classifiers.fusion import Concatenation, as_vectors
-from memefuse.classifiers.memory.kernel import kernel_matrix, kernel_proba
+from memefuse.classifiers.memory.kernel import kernel_proba
 from memefuse.classifiers.relevance import learn_weights
 
 RANKING = "rank.score"
@@ -24,7 +25,7 @@ SLOPE_VARIANCE, BIAS_VARIANCE = 0.03, 1.0
 class FewLabelsHead(Head):
     """Gaussian process regression that corrects the zero-shot score `rank.score` with few labels.
 
-    It is deterministic, so one model serves every seed.
+    It works on random Fourier features. It is deterministic, so one model serves every seed.
 
     Attributes:
         penalty: The noise variance, which acts as a ridge penalty.
@@ -32,7 +33,7 @@ class FewLabelsHead(Head):
     """
 
     name = "few"
-    version = 2
+    version = 3
 
     penalty: float = Field(default=1.0, ge=1e-3)
     gamma: float = Field(default=0.5, gt=0)
@@ -44,8 +45,6 @@ class FewLabelsHead(Head):
         validation: Validation | None = None,
         groups: Integers | None = None,
     ) -> Self:
-        from scipy.linalg import solve
-
         classes = self._count_classes(y)
         if not (features := without_ranking(inputs)):
             raise HeadError(f"the few head corrects {RANKING} by other features. Add image,text.")
@@ -61,14 +60,13 @@ class FewLabelsHead(Head):
         ranking = self._ranking(inputs, len(y))
         centred, slope = ranking - ranking.mean(), np.zeros(classes)
         slope[:2] = -SLOPE, SLOPE
-        kernel = kernel_matrix(x, self.gamma, np.float32, self.name)
-        kernel += BIAS_VARIANCE + np.outer(SLOPE_VARIANCE * centred, centred)
-        kernel[np.diag_indices_from(kernel)] += self.penalty / self._weigh(y)
         residuals = 2 * np.eye(classes)[y] - 1 - np.outer(centred, slope)
-        dual = solve(kernel.T, residuals.astype(np.float32), overwrite_a=True, assume_a="pos")
-        slope += SLOPE_VARIANCE * centred @ dual
-        bias = BIAS_VARIANCE * dual.sum(0) - ranking.mean() * slope
-        self._arrays = {"support": x, "dual": dual, "slope": slope, "bias": bias}
+        spreads = np.sqrt([BIAS_VARIANCE, SLOPE_VARIANCE])
+        line, noise = spreads * np.c_[np.ones(len(y)), centred], self.penalty / self._weigh(y)
+        weight = fit_fourier(x, residuals, noise, self.gamma, FREQUENCIES, line)
+        bias, correction = spreads[:, None] * weight[:2]
+        slope += correction
+        self._arrays = {"weight": weight[2:], "slope": slope, "bias": bias - ranking.mean() * slope}
         self._keep_scaling(fuse)
         return self
 

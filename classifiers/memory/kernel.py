@@ -5,6 +5,7 @@ import numpy as np
 from memefuse.classifiers.base import Arrays
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.fourier import predict_fourier
 from memefuse.classifiers.memory.neighbours import row_chunks
 
 MOST_MEMES = 15_000  # The kernel matrix then takes up to 1.8 GB.
@@ -17,26 +18,31 @@ def gaussian(a: Floats, b: Floats, gamma: float) -> Floats:
     return kernel
 
 
-def kernel_matrix(x: Floats, gamma: float, kind: type, head: str) -> Floats:
-    """The training set's Gram matrix, of dtype `kind`. `head` is a name for the error message."""
+def kernel_matrix(x: Floats, gamma: float) -> Floats:
+    """The training set's Gram matrix, in float64."""
     if len(x) > MOST_MEMES:
         raise HeadError(
-            f"the {head} head takes at most {MOST_MEMES} training memes, and there are "
-            f"{len(x)}. Use mlp or linear."
+            f"the svm head takes at most {MOST_MEMES} training memes, and there are {len(x)}. "
+            "Use ridge, mlp or linear."
         )
-    kernel: Floats = np.empty((len(x), len(x)), kind)
+    kernel: Floats = np.empty((len(x), len(x)))
     for rows in row_chunks(*kernel.shape):
         kernel[rows] = gaussian(x[rows], x, gamma)
     return kernel
 
 
 def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
-    """Probabilities (1, memes, classes), from `support` rows, `dual` weights and a `bias`."""
+    """Probabilities (1, memes, classes), from a `bias` and the weights of either kind of model.
+
+    Those are `dual` for `support` rows, which `ridge` and `few` also kept in release 0.1.0, or a
+    `weight` for Fourier features.
+    """
     from scipy.special import softmax
 
-    support = arrays["support"]
-    sums = [
-        gaussian(x[r], support, gamma) @ arrays["dual"] for r in row_chunks(len(x), len(support))
-    ]
-    probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
+    if (support := arrays.get("support")) is None:
+        sums = predict_fourier(x, gamma, arrays["weight"])
+    else:
+        chunks = row_chunks(len(x), len(support))
+        sums = np.concatenate([gaussian(x[r], support, gamma) @ arrays["dual"] for r in chunks])
+    probabilities: Floats = softmax(sums + arrays["bias"], axis=1)
     return probabilities[None]

@@ -17,7 +17,8 @@ PRIOR_VOTES = 0.01
 class NeighboursHead(WeighingHead):
     """A vote of the nearest training memes, weighted by cosine similarity.
 
-    It is deterministic, so one model serves every seed. It also has `WeighingHead`'s setting.
+    It keeps the features of every training meme. It is deterministic, so one model serves every
+    seed. It also has `WeighingHead`'s setting.
 
     Attributes:
         neighbours: The number of training memes that vote.

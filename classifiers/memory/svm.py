@@ -14,7 +14,8 @@ SHARPNESS = (0.1, 10)  # The range of the factor that turns margins into logits.
 class SvmHead(WeighingHead):
     """A one-vs-rest SVM, whose margins are scaled into logits on the validation set.
 
-    It is deterministic, so one model serves every seed. It also has `WeighingHead`'s setting.
+    It keeps the features of many training memes. It is deterministic, so one model serves every
+    seed. It also has `WeighingHead`'s setting.
 
     Attributes:
         c: The inverse regularisation strength.
@@ -34,7 +35,7 @@ class SvmHead(WeighingHead):
         train, held = task.train, task.validation
         assert held is not None
         # One matrix product is many times faster than libsvm's own kernel.
-        kernel = kernel_matrix(train.x, self.gamma, np.float64, self.name)
+        kernel = kernel_matrix(train.x, self.gamma)
         dual, bias = np.zeros((len(train.y), task.classes)), np.zeros(task.classes)
         for label in [1] if task.classes == 2 else range(task.classes):
             model = SVC(C=self.c, kernel="precomputed").fit(kernel, train.y == label, train.weight)

@@ -39,6 +39,7 @@ class NetworkHead(Head):
     dropout: float = Field(default=0.3, ge=0, lt=1)
 
     _network: "nn.Module | None" = PrivateAttr(None)  # Kept, since building a BERT takes seconds.
+    _groups: Integers = PrivateAttr()  # Of the memes that `_study` gets.
 
     @abstractmethod
     def _study(self, inputs: Inputs) -> None:
@@ -65,7 +66,8 @@ class NetworkHead(Head):
     ) -> Self:
         classes = self._count_classes(y)
         if validation is None:
-            inputs, y, _, validation = self._hold_out(inputs, y, groups)
+            inputs, y, groups, validation = self._hold_out(inputs, y, groups)
+        self._groups = np.arange(len(y)) if groups is None else groups
         self._facts, self._arrays, self._network = {"classes": classes}, {}, None
         self._study(inputs)
         train, held_out = self._labelled(inputs, y), self._labelled(*validation)

@@ -163,6 +163,7 @@ def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
     assert metrics["test"]["auroc"] > 0.9
     assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS} - {
         "few",
+        "knn",
         "lightgbm",
     }
     assert not metrics["choices"]["out_of_time"]
@@ -177,11 +178,27 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
     assert best["features"] == "raw-text,text,mpnet,toxicity,labse,hate-text"
 
 
-def test_with_many_memes_the_networks_come_before_the_kernels(monkeypatch):
-    monkeypatch.setattr(search, "FEW_ENOUGH_FOR_KERNELS", 10)
-    rng, y = np.random.default_rng(0), np.arange(20) % 2
-    head = HEADS["auto"](seeds=1).fit({"a": noise(rng, 20, 2)}, y)
-    assert [tried["head"] for tried in head.choices["tried"]][:3] == ["linear", "mlp", "ridge"]
+@pytest.mark.parametrize("memes", [3000, 10_000, 25_000, 100_000])
+def test_the_default_budget_covers_every_candidate_at_any_size(memes, monkeypatch):
+    """The features are as wide as `best`'s, and no head is really trained."""
+    for kind in search.MEMBERS.values():
+        monkeypatch.setattr(kind, "fit", lambda self, *_, **__: self)
+        monkeypatch.setattr(kind, "state", lambda _: ({}, {}))
+        monkeypatch.setattr(kind, "predict_proba", lambda _, inputs: guess(*inputs.values()))
+    wide = Vectors(np.broadcast_to(np.float32(0), (memes, 3848)))
+    monkeypatch.setattr(Vectors, "take", lambda _, rows: Vectors(wide.values[: len(rows)]))
+
+    def guess(block):
+        return np.full((len(block), 2), 0.5)
+
+    inputs, y = {"a": wide, RAW_TEXT: Texts(["x" * 120] * memes)}, np.arange(memes) % 2
+    choices = HEADS["auto"]().fit(inputs, y, groups=np.arange(memes) % 999).choices
+    assert len(choices["tried"]) == 6 and not choices["out_of_time"]
+    assert (
+        HEADS["auto"](budget=20)
+        .fit(inputs, y, groups=np.arange(memes) % 999)
+        .choices["out_of_time"]
+    )
 
 
 def test_copies_of_validation_memes_in_the_test_split_are_told(cli, recipe):

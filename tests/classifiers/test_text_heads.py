@@ -45,7 +45,7 @@ def problem(name, count=96, classes=2, seed=0, signal="raw-text", extra=()):
 
     def texts(block):
         return Texts(
-            [" ".join([WORDS[k], *["la"] * random.integers(4), WORDS[k]]) for k in labels(block)]
+            [" ".join([WORDS[k], *["la"] * random.integers(12), WORDS[k]]) for k in labels(block)]
         )
 
     regions = [random.normal(size=(1 + random.integers(3), 16)) + 3 * k for k in labels("regions")]
