@@ -11,6 +11,7 @@ subtrees:
   - file: docs/guides/deploy
   - file: docs/guides/extend
   - file: docs/guides/scale
+  - file: docs/guides/forget
 - caption: Reference
   entries:
   - file: docs/reference/commands
