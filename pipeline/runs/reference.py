@@ -13,6 +13,7 @@ from memefuse.classifiers.base import Arrays, pack_json, select_prefix, unpack_j
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Labels
 from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.dataset import shown_text
 from memefuse.pipeline.stages.stage import Stage
 
 SAMPLE = 32
@@ -55,9 +56,9 @@ class Reference:
         chosen = [part[len(part) // 2] for part in np.array_split(order, min(SAMPLE, len(order)))]
         return cls(
             sample=take(inputs, np.array(chosen)),
-            memes=[
-                {"id": meme.id, "label": meme.label, "text": meme.text and meme.text[:LONGEST_TEXT]}
-                for meme in memes
+            memes=[  # Pages show these texts, as those of the nearest training memes.
+                {"id": meme.id, "label": meme.label, "text": text and text[:LONGEST_TEXT]}
+                for meme, text in zip(memes, map(shown_text, memes), strict=True)
             ],
             centres=centres,
             embeddings=_embed(vectors, centres),
