@@ -41,10 +41,9 @@ log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
-RECORD_KEYS = {
-    *("memefuse", "features", "classes", "threshold", "prevalence", "ocr", "tasks", "question"),
-}
-METRIC_KEYS = ("fusion", "features", "classes", "threshold", "threshold_by", "prevalence")
+COMMON_KEYS = ("features", "classes", "threshold", "prevalence")
+RECORD_KEYS = {*COMMON_KEYS, "memefuse", "ocr", "tasks", "question"}
+METRIC_KEYS = (*COMMON_KEYS, "fusion", "threshold_by")
 FIGURE_KEYS = (*METRIC_TITLES, "auroc_interval", "too_few", "confusion", "queue", "used", "folds")
 
 
@@ -112,7 +111,7 @@ def _not_from_share(folder: Path) -> Iterator[Path]:
 def _write(run: SavedRun, folder: Path, has_card: bool = False) -> tuple[Record, Record]:
     """Write the shared run, and give its record and its metrics."""
     named = {"head": without_folder(run.head.full_name)}
-    record = run.record.model_dump(include=RECORD_KEYS) | named | {"shared": True}
+    record: Record = run.record.model_dump(include=RECORD_KEYS) | named | {"shared": True}
     metrics = {key: run.metrics.get(key) for key in METRIC_KEYS} | named | _figures(run.metrics)
     parts = enumerate(run.metrics.get("datasets", {}).values(), 1)
     metrics["datasets"] = {f"dataset {number}": _figures(own) for number, own in parts}

@@ -122,10 +122,9 @@ def _contents(record: Record, labels: Iterable[tuple[Record, Record]]) -> Iterat
     stages, needs = record["stages"], record.get("needs", {})
     if any(stages[name]["model"].startswith("./model-") for name in stages.keys() - needs.keys()):
         yield COPIES
-    for stage in stages.values():
-        has_policy = stage["identity"]["settings"].keys() & {"rules", "allowed"}
-        if stage["identity"]["extractor"] == "ranking" and has_policy:
-            yield "Its ranking goes by a policy of its own, whose rules are in `run.json`."
+    asked = [record.get("question") or {}, *(s["identity"]["settings"] for s in stages.values())]
+    if any(each.get("rules") or each.get("allowed") for each in asked):
+        yield "It goes by a policy of its own, whose rules are in `run.json`."
     if needs:
         yield _table(["part", "what you must supply"], needs.items())
 

@@ -67,14 +67,15 @@ def _copy_model(name: str, recipe: StageRecipe, draft: Path, renamed: dict[str, 
     for file in extractor.model_files(source):
         (target := copy / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         if file.name == description or CONFIG.fullmatch(file.name):
-            kept = json.loads(file.read_bytes(), object_hook=without_places)
+            kept = json.loads(data := file.read_bytes(), object_hook=without_places)
             if file.name == description:
                 kept["training"] = {}
                 refuse_paths(f"the model of stage {name}", kept.get("base_model"))
                 if trained_on := kept.get("trained_on"):
                     weights = trained_on["weights"]
                     trained_on["weights"] = renamed.get(weights, weights)
-            target.write_text(json.dumps(kept))
+            # Unchanged bytes keep the stage's key, and so the rows that a cache has for it.
+            target.write_bytes(data if kept == json.loads(data) else json.dumps(kept).encode())
         elif LOADED.fullmatch(file.name):
             shutil.copyfile(file, target)
         else:

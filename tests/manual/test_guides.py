@@ -99,7 +99,8 @@ def test_comparing_models(cli):
 def test_putting_a_model_to_use(cli, demo):
     train(read_dataset(demo.memes), "linear", ["image", "text"], out="runs/first")
     results, names = follow("guides/deploy.md", cli)
-    assert results[-1].json["contributions"].keys() == {"image", "text"}
+    assert results[-3].json["contributions"].keys() == {"image", "text"}
+    assert scores(Path("partner.csv")) == pytest.approx(scores(Path("flagged.csv")), abs=1e-5)
     assert (names["prediction"].id, names["prediction"].error) == ("demo/inbox/02.jpg", None)
 
 

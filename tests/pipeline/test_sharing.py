@@ -294,6 +294,14 @@ def test_a_users_file_beside_another_label_stays(train, cli):
     assert "holds task-pet/notes.txt" in cli("share", run, "--out", shared).error
 
 
+def test_the_rules_that_its_labels_answer_go_along_and_the_card_says_so(run):
+    question = {"name": "policy-no-cats-123456", "rules": "No cats."}
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"question": question}))
+    assert vars(load_model(share(run, "shared").folder).question) == question
+    assert "a policy of its own" in Path("shared/README.md").read_text()
+
+
 def test_an_edited_card_stays_behind(run, cli):
     assert "warning" not in cli("share", run, "--out", "shared").err
     with (run / "README.md").open("a") as card:

@@ -167,6 +167,14 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
     assert "--min-recall 1 rests on only 2 validation memes" in result.err
 
 
+def test_a_stored_shared_run_scores_as_the_run_that_it_came_from(cli):
+    stored = ROOT / "tests/stored"
+    result = cli("predict", stored / "shared-1", stored / "runs-2/memes/val.jsonl")
+    expected = scores(stored / "runs-2/runs/mlp/predictions-val.csv")
+    assert scores(result.out) == pytest.approx(expected, abs=1e-4)
+    assert "validation memes of the training dataset" in result.err and "warning" not in result.err
+
+
 def test_a_stored_run_keeps_its_prevalence_and_its_card_is_still_its_own(cli, tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/prevalence-1", tmp_path / "stored")
     run, memes = stored / "runs/ngram", stored / "memes"

@@ -14,7 +14,7 @@ import pytest
 from memefuse.pipeline import Options, list_runs, load_model, read_dataset, train
 from memefuse.pipeline.runs import run_folder
 
-from helpers import ROOT, edit_row, extend, read_jsonl, scores, write_jsonl
+from helpers import ROOT, edit_row, extend, read_jsonl, save_picture, scores, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
 
@@ -157,10 +157,20 @@ def test_a_run_and_an_ablation_share_a_folder_and_are_listed(train, ablate, cli,
     assert "knn on text" in cli("runs").out and "no folder" in cli("runs", "nowhere").error
 
 
+def test_a_run_keeps_no_text_that_was_read_from_a_picture_outside(data, recipe, tmp_path):
+    for row, source in enumerate(["ocr", "given"]):
+        outside = str(save_picture(tmp_path / f"private/{row}.png", 90 + row))
+        edit_row(data / "train.jsonl", row, img=outside, text=f"by {source}", text_source=source)
+    train(read_dataset(data), "linear", ["text"], out="run", options=Options(recipe=recipe))
+    kept = Path("run/training.safetensors").read_bytes()
+    assert b"by given" in kept and b"by ocr" not in kept
+
+
 def test_what_earlier_releases_stored_is_listed(cli):
     stored = ROOT / "tests/stored"
     found = cli("runs", stored, "--json").json
-    assert len(found) == len([*stored.glob("*/runs/*"), *stored.glob("*/ablation")])
+    kinds = ("*/runs/*", "*/ablation", "shared-*")
+    assert len(found) == sum(len([*stored.glob(kind)]) for kind in kinds)
     scored = [entry["score"] for entry in found if entry["score"] is not None]
     assert 0 < len(scored) < len(found) and all(0 <= score <= 1 for score in scored)
     assert all(entry["date"] and entry["without_duplicates"] is None for entry in found)
