@@ -123,7 +123,8 @@ def import_round() -> int:
     """Import several files at once under one name. Each import that succeeds must be whole."""
     write_pictures()
     Path("memes.csv").write_text("id,image\n" + "".join(f"m{n},{n}.png\n" for n in range(MEMES)))
-    suffix, store = random.choice([("npz", import_features), ("tsv", import_regions)])
+    suffix = random.choice(["npz", "tsv"])
+    store: Callable[..., Any] = import_features if suffix == "npz" else import_regions
     files = [Path(f"{part}.{suffix}") for part in range(IMPORTS)]
     box = base64.b64encode(np.arange(4, dtype=np.float32).tobytes()).decode()
     for part, file in enumerate(files):
@@ -138,7 +139,7 @@ def import_round() -> int:
     kills, dataset = finish(*importers), read_dataset("memes.csv")
     for file, importer in zip(files, importers, strict=True):
         with redirect_stderr(io.StringIO()):  # Its progress bar.
-            done: Any = store(dataset, file, cache=CACHE)
+            done = store(dataset, file, cache=CACHE)
         if done.imported and not importer.exitcode:
             sys.exit("an import reported success, and was lost")
     if done.missing:
