@@ -123,7 +123,7 @@ class EstimatorHead(FusedHead):
         for kind in (kind for model in models for kind in _step_types(model)):
             if not (kind.__module__.startswith("sklearn.") and kind.__name__ in PARAMETRIC):
                 return f"a fitted {kind.__name__}, which may include its training memes"
-        return None
+        return super().memorised
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         record, arrays = super().state()

@@ -35,6 +35,8 @@ MEMORIES = {
     "ngrams": "rare n-grams of its training texts, which can spell out a name or a number",
     "words": "rare words of its training texts, which can be names or numbers",
 }
+# With fewer groups in a class, any head's weights point almost straight at those memes.
+FEWEST_IN_CLASS = 3
 
 
 class Validation(NamedTuple):
@@ -220,6 +222,8 @@ class Head(BaseModel, ABC):
         """
         if not type(self).__module__.startswith("memefuse.classifiers."):
             return "whatever its own code keeps, which may include its training memes"
+        if self._facts.get("has_tiny_class"):
+            return "nearly the features of single memes, since a class has too few and needs more"
         names = {name.rpartition("/")[2] for name in self._fitted_arrays()}
         return next((what for name, what in MEMORIES.items() if name in names), None)
 
@@ -347,7 +351,11 @@ class Head(BaseModel, ABC):
             This head.
         """
         validation = Validation(take(inputs, held), y[held])
-        return self.fit(take(inputs, kept), y[kept], validation, groups[kept])
+        self.fit(take(inputs, kept), y[kept], validation, groups[kept])
+        classes = np.unique([y[kept], groups[kept]], axis=1)[0]
+        if self.reads_features and np.bincount(classes).min() < FEWEST_IN_CLASS:
+            self._facts = {**self._facts, "has_tiny_class": True}
+        return self
 
     @abstractmethod
     def predict_seeds(self, inputs: Inputs) -> Floats:

@@ -69,6 +69,17 @@ def test_a_head_says_truly_whether_its_arrays_hold_a_meme(name, settings, keeps,
     assert best_cosine(head, x) > 0.95 if keeps else best_cosine(head, x) < 0.7
 
 
+@pytest.mark.parametrize(
+    ("hateful", "is_shown"), [([0], True), ([0, 0, 1, 1], True), ([0, 1, 2], False)]
+)
+def test_a_class_of_one_or_two_memes_shows_in_the_weights(hateful, is_shown, tmp_path):
+    rows = np.r_[hateful, np.arange(10, 40)]
+    x, y, kept = memes(40)[0][rows], (rows < 10).astype(int), np.arange(len(rows))
+    HEADS["few"]().fit_rows({"a": Vectors(x)}, y, rows, kept, kept).save(tmp_path)
+    head = load_head(tmp_path)
+    assert (best_cosine(head, x) > 0.65) == bool(head.memorised) == is_shown
+
+
 def test_a_viral_or_outlying_meme_does_not_become_a_principal_axis():
     x, y = memes(100)
     x[1] *= 3
