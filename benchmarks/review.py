@@ -25,6 +25,7 @@ from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED
 
 CURRENT = ".item[aria-current]"
 OPENINGS, PRESSES = 5, 100
+DOUBLE_TAP = 0.4  # Seconds. The page ignores the same answer if it comes sooner.
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -56,12 +57,15 @@ def replay(tab: Page, labels: Mapping[str, str], count: int, out: Path) -> None:
         for button in tab.locator("[id^=class-]").all()
         for key in button.locator("kbd").all_inner_texts()
     }
+    last = None
     for _ in range(count):
-        if "Undecided" not in tab.locator(f"{CURRENT} .decision").inner_text():
+        if not tab.locator(CURRENT).count():
             break
         name = tab.locator(f"{CURRENT} dd").first.text_content() or ""
         label = labels.get(name) or labels.get(PurePosixPath(name).name)
-        tab.keyboard.press(keys[label].lower() if label else "s")
+        key = keys[label].lower() if label else "s"
+        time.sleep(DOUBLE_TAP if key == last else 0)
+        tab.keyboard.press(last := key)
     with tab.expect_download() as download:
         tab.keyboard.press("Control+s")
     download.value.save_as(out)

@@ -9,7 +9,7 @@ from typing import Any
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.agreement import count_votes
-from memefuse.pipeline.data.dataset import is_outside
+from memefuse.pipeline.data.dataset import is_outside, shown_text
 from memefuse.pipeline.data.decisions import KEY, meme_key
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.errors import ImageError
@@ -195,7 +195,7 @@ def _record(meme: Meme, prediction: Prediction) -> dict[str, Any]:
         record["text_source"] = None if prediction.text is None else "ocr"
     if is_outside(meme):  # What was read from the picture shows it too.
         record["explanation"] = None
-        if record["text_source"] == "ocr":
+        if shown_text(meme) is None:
             record["text"] = record["text_source"] = None
     return record
 

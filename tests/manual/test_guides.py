@@ -80,7 +80,7 @@ def test_starting_with_no_labels(cli, demo, monkeypatch):
         key = meme_key(digest_bytes(meme.image.read_bytes()), meme.text)
         cells = [meme.id, meme.image, meme.text, meme.label, "given", "2025-01-01T00:00:00Z", key]
         decisions.append(cells)
-    write_csv(Path("Downloads/decisions.csv"), [COLUMNS, *decisions])
+    write_csv(Path("Downloads/decisions-hate-1.csv"), [COLUMNS, *decisions])
     results, _ = follow("guides/moderate.md", cli)
     ranked, by_policy = (read_csv(Path(name)) for name in ("ranked.csv", "by-policy.csv"))
     assert len(ranked) == len(scores(Path("scores.csv"))) == demo.unlabelled + 1

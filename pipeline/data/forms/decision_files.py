@@ -23,7 +23,7 @@ from memefuse.pipeline.data.decisions import (
     unescape,
 )
 from memefuse.pipeline.data.layout import find_candidates
-from memefuse.pipeline.data.media.source import file_of
+from memefuse.pipeline.data.outside import NamedFolders
 from memefuse.pipeline.data.questions import HATEFUL, Question
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import Table, as_text, is_given
@@ -99,7 +99,7 @@ def read(
         log.info("%s: %d decisions on %d memes", saved, len(every), len(rows))
     if has_classes and not (rows := [row for row in rows if row.label is not None]):
         raise InputError(f"{saved}: no meme has a label. Decide on some, and save the file again.")
-    rows = _with_pictures(rows, images)
+    rows = _with_pictures(rows, files.tree, images)
     _number_repeated_ids(rows)
     return rows, files
 
@@ -168,7 +168,7 @@ def _as_written(table: Table) -> Table:
     return replace(table, rows=rows)
 
 
-def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
+def _with_pictures(rows: list[Row], tree: Tree, images: str | Path | None) -> list[Row]:
     """Attach the pictures, and drop the memes whose picture is gone or has changed."""
     if not (named := [row for row in rows if row.image]):
         return rows
@@ -178,9 +178,12 @@ def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
         for row in named
     ]
     near = {row.origin.table.path.parent for row in named}
+    folders = NamedFolders(tree, images)
     for row, picture in zip(named, find_pictures(wanted, images, near), strict=True):
         row.picture = picture
-        row.origin.is_outside = _is_outside(row, images)
+        # A page may show a picture that an earlier page showed, as the digest in its key proves.
+        was_shown = key_of(row) and not row.origin.cells[OUTSIDE]
+        row.origin.is_outside = bool(picture and not was_shown and folders.lack(picture))
     if lost := [row for row in named if row.picture is None]:
         way = "If they have moved, give their folder or their archive with --images."
         if len(lost) == len(named):
@@ -194,14 +197,6 @@ def _with_pictures(rows: list[Row], images: str | Path | None) -> list[Row]:
             *(len(lost), lost[0].image, way),
         )
     return [row for row in rows if row.picture or not row.image]
-
-
-def _is_outside(row: Row, images: str | Path | None) -> bool:
-    """A page may show a picture that an earlier page showed, as the digest in its key proves."""
-    if key_of(row) and not row.origin.cells[OUTSIDE]:
-        return False
-    file = row.picture and file_of(row.picture)
-    return not (file and images and file.resolve().is_relative_to(expand(images).resolve()))
 
 
 def _number_repeated_ids(rows: Sequence[Row]) -> None:

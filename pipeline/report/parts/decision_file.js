@@ -49,7 +49,7 @@ function parseCsv(text) {
 async function readFile(file) {
   if (!/\.[ct]sv$/i.test(file.name)) throw new Error(`${file.name} is not a CSV file. Save it as one, and load that.`);
   const rows = parseCsv(await file.text()).filter((row) => row["meme key"]);
-  const usual = rows.find((row) => row.question)?.question ?? (question.isPolicy ? "hateful" : question.name);
+  const usual = rows.find((row) => row.question)?.question ?? (question.isPolicy ? "hate" : question.name);
   const other = rows.map((row) => row.question || usual).find((name) => folded(name) !== folded(question.name));
   if (other) throw new Error(`${file.name} answers “${other}”, and this page asks “${question.name}”.`);
   return rows.map((row) => ({

@@ -143,7 +143,8 @@ const isOfThisQuestion = (name, entry) =>
 function migrate(storage) {
   for (const name of Object.keys(storage).filter((each) => each.startsWith(data.firstPrefix))) {
     const { label, at, filed, row } = parseEntry(storage.getItem(name)) ?? {};
-    const decision = { moderator: UNNAMED, key: name.slice(data.firstPrefix.length), at, row };
+    const moderator = filed === undefined ? me : UNNAMED; // As its file has it.
+    const decision = { moderator, key: name.slice(data.firstPrefix.length), at, row };
     const read = label ? readLabel(label) : label;
     if (read === undefined || latest(decision)?.at > at) continue;
     const state = (label || "") === (filed || "") ? DOWNLOADED : NEW;

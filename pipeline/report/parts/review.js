@@ -23,6 +23,7 @@ let showsAll = false;
 // ---- Actions
 
 const QUICKEST = 350; // Milliseconds. The same answer again within them is a double tap.
+const LEAST_IN_VIEW = 120; // Pixels of a meme, for a key to label it.
 let lastAnswer = {};
 
 function decide(item, chosen, label) {
@@ -37,14 +38,14 @@ function mayDecide() {
   else if (isInView(current)) return true;
   else {
     moveTo(current);
-    say("This meme was out of view, so it is as it was. Now decide.");
+    say("Nothing changed, since this meme was out of view.");
   }
   return false;
 }
 
 function decideAndMoveOn(label, { timeStamp }) {
   if (label === lastAnswer.label && timeStamp - lastAnswer.timeStamp < QUICKEST && current === lastAnswer.next) {
-    return say("That was a double tap, so this meme is as it was.");
+    return say("That was a double tap, so this meme got no label.");
   }
   if (mayDecide()) {
     const { index } = current;
@@ -280,22 +281,23 @@ function step(by) {
 
 const freeSpace = () => [byId("status").getBoundingClientRect().bottom, byId("actions").getBoundingClientRect().top];
 
-function isInView(item) {
+function heightInView(item) {
   const [top, bottom] = freeSpace();
   const box = item.node.getBoundingClientRect();
-  return Math.min(box.bottom, bottom) - Math.max(box.top, top) >= Math.min(box.height / 2, (bottom - top) / 3);
+  return Math.min(box.bottom, bottom) - Math.max(box.top, top);
 }
+
+const isInView = (item) => heightInView(item) >= Math.min(item.node.offsetHeight / 2, LEAST_IN_VIEW);
 
 // A key must never label a meme that has been scrolled away, so the selection follows the view.
 function followScroll() {
-  if (!current || settling || isInView(current)) return;
+  if (!current || settling) return;
   const [top, bottom] = freeSpace();
+  if (heightInView(current) >= Math.min(current.node.offsetHeight, bottom - top) / 2) return;
   const middle = (top + bottom) / 2;
   const itemAt = (y) => itemAround(document.elementFromPoint(innerWidth / 2, y));
-  const isBelow = (item) => item.node.getBoundingClientRect().top > middle;
   // The middle may lie between two items, or beyond them all.
-  const end = () => (isBelow(shown[0]) ? shown[0] : isBelow(shown.at(-1)) ? current : shown.at(-1));
-  select(itemAt(middle) ?? itemAt(middle - 20) ?? end());
+  select(itemAt(middle) ?? itemAt(middle - 20) ?? current);
 }
 
 // ---- Events
@@ -412,3 +414,7 @@ byId("actions").classList.toggle("two", choices.length === 2);
 refresh();
 const first = shown.find(isOpen);
 (first === items[0] ? select : moveTo)(first);
+// A tall header gives way a little. On a phone it would have to go altogether, unread.
+if (first && !isInView(first) && matchMedia("(min-width: 46rem)").matches) {
+  scrollBy(0, LEAST_IN_VIEW + 1 - heightInView(first));
+}

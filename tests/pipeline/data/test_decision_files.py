@@ -28,7 +28,7 @@ def saved(name, *rows, **dialect):
     return write_csv(Path("Downloads", name), [COLUMNS, *rows], **dialect)
 
 
-def signed(name, moderator, *rows, question="hateful"):
+def signed(name, moderator, *rows, question="hate"):
     rows = ([*each, moderator, question, "", ""] for each in rows)
     return write_csv(Path("Downloads", name), [[*COLUMNS, *OPTIONAL], *rows])
 
@@ -53,7 +53,9 @@ def test_files_add_up_to_one_dataset_and_the_later_decision_wins(cli, recipe):
 
 def test_a_meme_counts_once_wherever_its_text_came_from():
     saved("a.csv", row(0, "hateful", 9), row(1), row(2), row(2, text="one caption"))
-    saved("b.csv", row(0, "0", text="=words 0"), row(1, "0", 5, text="wards"), row(2, "0", text="two"))
+    saved(
+        "b.csv", row(0, "0", text="=words 0"), row(1, "0", 5, text="wards"), row(2, "0", text="two")
+    )
     assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 1, "2.png#3": 0}
 
 
@@ -79,7 +81,7 @@ def test_an_unnamed_decision_is_no_vote_beside_a_later_one():
 def test_answers_to_two_questions_are_not_mixed(label, cli, caplog):
     name = "decisions-policy-no-ads-1a2b3c-ana.csv"
     rules = signed(name, "Ana", row(0, "yes"), row(1, "no"), question="policy-no-ads-1a2b3c")
-    other = saved("decisions-hateful-ana.csv", row(2, label))
+    other = saved("decisions-hate-ana.csv", row(2, label))
     assert labels(rules) == {"0.png": 1, "1.png": 0} and "not read" not in caplog.text
     for data in ([rules, other], ["Downloads"]):
         error = cli("train", *data).error

@@ -1,6 +1,7 @@
 """Deciding on the review page in a real browser, and training on what it saves."""
 
 import csv
+import json
 import runpy
 import shutil
 from dataclasses import replace
@@ -14,8 +15,8 @@ from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
 from memefuse.pipeline.report.review import render_review
 
-from browser import chromium, expect
-from helpers import ROOT, save_picture
+from browser import InChromium, chromium, expect
+from helpers import ROOT, read_csv, save_picture
 from packing import MEMES, content, hub_rows, manifest, pack_parquet, pack_zip
 
 pytestmark = pytest.mark.browser
@@ -64,8 +65,7 @@ def show(tab, memes, name="page.html", by_ocr=()):
 
 
 def press(tab, keys):
-    for key in keys.split():
-        tab.keyboard.press(key)
+    InChromium(tab).press(keys)
 
 
 def current(tab):
@@ -80,10 +80,10 @@ def decided(tab):
     return [text.split(" · ")[0] for text in tab.locator(".decision").all_text_contents()]
 
 
-def save(tab, name="Downloads/decisions.csv", button="Save CSV"):
+def save(tab, name="Downloads/decisions.csv"):
     with tab.expect_download() as download:
-        tab.get_by_role("button", name=button).click()
-    assert download.value.suggested_filename == "decisions.csv"
+        tab.get_by_role("button", name="Save CSV").click()
+    assert download.value.suggested_filename.startswith("decisions-")
     download.value.save_as(name)
     return Path(name)
 
@@ -113,7 +113,7 @@ def test_keys_label_skip_undo_and_move(tab):
     assert tab.inner_text("#unsaved") == "3 decisions not saved to a file yet"
     assert warns_on_leaving(tab)
     assert labels(save(tab)) == {"0.png": 0, "1.png": 0, "4.png": 1}
-    assert tab.inner_text("#unsaved") == "All labels are saved"
+    assert tab.inner_text("#unsaved") == "Download started. Check that the file arrived"
     assert not warns_on_leaving(tab)
     for _ in range(3):  # Held down.
         tab.keyboard.down("h")
@@ -161,11 +161,23 @@ def test_decisions_follow_the_memes_and_not_their_names(tab):
     read = [replace(meme, id=f"new-{meme.id}", text=f"read {meme.id}") for meme in memes]
     show(tab, [read[1], read[0], read[5]], "again.html", by_ocr=range(3))
     assert (current(tab), decided(tab)) == ("new-5.png", ["Not hateful", "Hateful", "Undecided"])
-    others = [replace(meme, text=None) for meme in make_memes(2, "other", seed=50)]
-    show(tab, [*others, replace(memes[0], text="another caption")])
+    show(tab, [replace(meme, text=None) for meme in make_memes(2, "other", seed=50)])
     assert set(decided(tab)) == {"Undecided"}
-    assert labels(save(tab, button="Download those")) == {"0.png": 1, "1.png": 0}
-    expect(tab.locator("#elsewhere")).to_be_hidden()
+    assert labels(save(tab)) == {"0.png": 1, "1.png": 0}
+
+
+def test_a_decision_follows_a_picture_to_another_source_of_text_but_not_to_another_caption(tab):
+    first, second, third = make_memes(3)
+    show(tab, [first, second, third], by_ocr=[0, 2])
+    press(tab, "h h h")
+    captions = [replace(third, id=text, text=text) for text in ("one caption", "or some other")]
+    show(tab, [replace(first, text="a transcript"), replace(second, text="Words, 1!"), *captions])
+    assert decided(tab) == ["Hateful", "Hateful", "Undecided", "Undecided"]
+    assert "another source of text" in tab.locator(".votes").first.text_content()
+    press(tab, "k n k k n")
+    assert labels(save(tab)) == {"0.png": 0, "1.png": 0, "2.png": 1}
+    show(tab, [replace(second, text="a different caption")])
+    assert decided(tab) == ["Undecided"]
 
 
 def test_two_tabs_share_their_decisions(tab):
@@ -176,7 +188,7 @@ def test_two_tabs_share_their_decisions(tab):
     for each in (tab, other):
         expect(each.locator("#counts")).to_have_text("2 of 3 decided: 1 hateful, 1 not hateful")
     save(other)
-    expect(tab.locator("#unsaved")).to_have_text("All labels are saved")
+    expect(tab.locator("#unsaved")).to_contain_text("Download started")
 
 
 @pytest.mark.parametrize("trouble", [FULL, OFF], ids=["full", "off"])
@@ -227,6 +239,11 @@ def test_copies_stand_together_and_one_key_labels_them(tab):
     assert labels(save(tab)) == {"0.png": 1, "twin": 1}
     tab.get_by_label("This one alone").last.select_option("Not hateful")
     assert labels(save(tab)) == {"0.png": 1, "twin": 0}
+    tab.get_by_label("This one alone").last.focus()
+    press(tab, "u")
+    assert labels(save(tab)) == {"0.png": 1, "twin": 1}
+    places = ["Memes 1 to 2 of 4", "Meme 3 of 4", "Meme 4 of 4"]
+    assert tab.locator(".place span:first-child").all_text_contents() == places
 
 
 def test_users_text_stays_text_and_comes_back_unchanged(tab, caplog):
@@ -247,7 +264,7 @@ def test_a_label_that_is_taken_back_overrules_the_older_file(tab):
     show(tab, make_memes(3))
     press(tab, "h n h")
     save(tab, "Downloads/b.csv")
-    press(tab, "x k k n")
+    press(tab, "k x k k n")
     assert tab.inner_text("#unsaved") == "2 decisions not saved to a file yet"
     save(tab, "Downloads/a.csv")
     assert labels("Downloads") == {"0.png": 0, "1.png": 0}
@@ -295,6 +312,128 @@ def test_on_a_narrow_screen_the_marked_meme_is_the_one_in_view(tab):
     tab.evaluate("scrollBy(0, -7000)")
     expect(tab.locator("[aria-current] dd")).not_to_have_text("45.png")
     expect(tab.locator("[aria-current]")).to_be_in_viewport()
+
+
+def test_a_button_labels_no_meme_that_is_out_of_view(tab):
+    tab.set_viewport_size({"width": 320, "height": 480})
+    show(tab, make_memes(3))
+    tab.click("#class-0")
+    assert set(decided(tab)) == {"Undecided"}
+    expect(tab.locator("[aria-current] img")).to_be_in_viewport()
+    press(tab, "h")
+    assert decided(tab)[0] == "Hateful"
+
+
+def test_a_double_tap_labels_one_meme(tab):
+    show(tab, make_memes(4))
+    tab.dblclick("#class-0")
+    tab.evaluate("""() => {
+        const tap = () => new KeyboardEvent("keydown", { key: "n", bubbles: true });
+        for (const event of [tap(), tap()]) document.body.dispatchEvent(event);
+    }""")
+    assert decided(tab) == ["Hateful", "Not hateful", "Undecided", "Undecided"]
+
+
+def test_the_cursor_stops_at_no_decided_meme(tab):
+    show(tab, make_memes(4))
+    press(tab, "h j h h")
+    assert current(tab) == "1.png"
+    press(tab, "/ 3")
+    tab.get_by_label("Search").fill("")
+    assert current(tab) == "1.png"
+    press(tab, "Enter h n n x")
+    assert (set(decided(tab)), tab.locator("[aria-current]").count()) == ({"Hateful"}, 0)
+    tab.reload()
+    press(tab, "n")
+    assert set(decided(tab)) == {"Hateful"}
+    press(tab, "j n")
+    assert decided(tab)[:2] == ["Not hateful", "Hateful"]
+
+
+def test_search_takes_separate_words_and_a_long_text_opens(tab):
+    first, second = make_memes(2)
+    show(tab, [first, replace(second, text="a red " + "long " * 200 + "balloon")])
+    tab.get_by_label("Search").fill(" Balloon  red")
+    assert visible(tab) == ["1.png"] and "balloon" not in tab.inner_text("main")
+    tab.get_by_text("The whole text").click()
+    assert "balloon" in tab.inner_text("main") and tab.inner_text("main").count("a red") == 1
+
+
+def test_undo_gives_a_label_its_own_time_back_unless_a_file_has_the_change(tab):
+    def saved_row():
+        (row,) = read_csv(save(tab))
+        return row["label"], row["decided_at"]
+
+    show(tab, make_memes(2))
+    press(tab, "h")
+    first = saved_row()
+    press(tab, "k n u")
+    assert saved_row() == first
+    press(tab, "n")
+    changed = saved_row()
+    press(tab, "u")
+    assert (undone := saved_row())[0] == "hateful" and undone[1] > changed[1]
+    press(tab, "u")
+    assert saved_row()[0] == ""
+
+
+def test_a_cancelled_download_is_made_good_from_any_page(tab):
+    show(tab, make_memes(2))
+    press(tab, "h n")
+    with tab.expect_download() as download:
+        press(tab, "Control+s")
+    download.value.cancel()
+    assert "saved" not in tab.inner_text("#status")
+    show(tab, make_memes(1, "other", seed=50), "other.html")
+    assert labels(save(tab)) == {"0.png": 1, "1.png": 0}
+
+
+def test_a_name_that_is_given_late_signs_the_labels_and_undo_still_works(tab):
+    show(tab, make_memes(3))
+    press(tab, "h n k h")
+    InChromium(tab).sign("Ana")
+    press(tab, "u")
+    rows = read_csv(save(tab))
+    assert [(row["moderator"], row["label"]) for row in rows] == [
+        ("Ana", "hateful"),
+        ("Ana", "not hateful"),
+    ]
+    InChromium(tab).sign("Ben")  # At the same computer.
+    press(tab, "k k n")
+    assert decided(tab)[0] == "Tied"
+
+
+def test_full_storage_can_be_cleared_of_all_but_unsaved_labels(tab):
+    show(tab, make_memes(3))
+    press(tab, "h n")
+    save(tab)
+    press(tab, "h")
+    tab.click("#help summary")
+    tab.click("#release")
+    assert "Cleared 2 decisions" in tab.inner_text("#said")
+    press(tab, "u")
+    tab.reload()
+    assert decided(tab) == ["Hateful", "Not hateful", "Hateful"]
+    tab.click("#help summary")
+    tab.click("#release")
+    tab.reload()
+    assert decided(tab) == ["Undecided", "Undecided", "Hateful"]
+
+
+@pytest.mark.parametrize("version", ["decisions-1", "decisions-2"])
+def test_what_a_release_kept_in_the_browser_comes_back(version, tab):
+    stored = ROOT / "tests/stored" / version
+    pictures = sorted((stored / "memes").iterdir())
+    show(tab, [Meme(path.name, "new", path, None, None) for path in pictures])
+    entries = json.loads((stored / "storage.json").read_text())
+    tab.evaluate("entries => Object.assign(localStorage, entries) && 0", entries)
+    for _ in range(2):
+        tab.reload()
+        assert decided(tab) == ["Hateful", "Undecided", "Skipped", "Not hateful"]
+        assert tab.inner_text("#unsaved") == "2 decisions not saved to a file yet"
+    shutil.copy(stored / "decisions.csv", save(tab, "Downloads/new.csv").parent)
+    found = read_dataset("Downloads", images=stored / "memes").memes
+    assert {meme.id: meme.label for meme in found} == {"0.png": 1, "3.png": 0}
 
 
 def test_from_the_page_through_train_to_a_second_round(tab, cli, data, recipe, monkeypatch):
