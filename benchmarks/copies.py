@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pdqhash
 from edits import EDITS, NEAR_MISSES, Picture, as_jpeg, caption, words
-from PIL import Image
+from PIL import Image, ImageOps
 from rows import read_suite
 from timing import report
 
@@ -39,6 +39,7 @@ from memefuse.pipeline.stages.stage import open_stage
 PDQ_DISTANCE = 31
 LIKE_COSINE, MOST_SHARED = 0.85, 0.3  # Of a real near miss: its pictures, and its texts' trigrams.
 VARIANTS = 300
+REPOSTS = (160, 1000)
 PER_SHARD = 2000
 
 Pair = tuple[Meme, Meme]  # A new meme and a known one.
@@ -133,13 +134,29 @@ def one_template(template: Meme, folder: Path, options: Options) -> None:
     memes = [saved(each, folder, random) for each in [*variants, *edited]]
     matcher = Matcher(memes, options, range(len(variants)))
     start = time.perf_counter()
-    found = [{row for row, _ in matcher.find(len(variants) + n)} for n in range(len(edited))]
+    found = matcher.match_known(range(len(variants), len(memes)), [None] * len(variants))
+    right = sum(first == row - len(variants) for row, (first, _) in found.items())
     print(
         f"Among {len(variants)} captions of one picture, {len(edited)} edited copies: "
-        f"{sum(n in own for n, own in enumerate(found))} found, "
-        f"{sum(bool(own - {n}) for n, own in enumerate(found))} with a false match, "
+        f"{right} found, {len(found) - right} with a false match, "
         f"{1000 * (time.perf_counter() - start) / len(edited):.0f} ms each"
     )
+
+
+def viral(meme: Meme, folder: Path, options: Options) -> None:
+    """Resized and recompressed reposts of one meme, once their keypoints are cached."""
+    random, picture, reposts = Random(4), opened(meme), []
+    for number in range(max(REPOSTS)):
+        repost = ImageOps.scale(picture, random.uniform(0.6, 1))
+        repost.save(path := folder / f"repost-{number}.jpg", quality=random.randint(50, 95))
+        reposts.append(Meme(path.name, "new", path, None, None))
+    for count in REPOSTS:
+        matcher, start = Matcher(reposts[:count], options), time.process_time()
+        firsts = [first for first, _ in matcher.group().values()]
+        print(
+            f"{count} reposts: {len(firsts)} rows, {firsts.count(0)} against the first, "
+            f"{time.process_time() - start:.1f} s of CPU"
+        )
 
 
 def add_fillers(folder: Path, count: int, real: Sketches, cache: Path) -> None:
@@ -190,9 +207,10 @@ def speed(
     print(f"Found: {counts['copies']} of {counts['searched']}")
     files = [Meme("", "", path, None, None) for path in known.iterdir()]
     matcher, seconds = Matcher([*files, *sought], options, range(total), known), []
+    labels = [None] * total
     for row in range(total, total + len(sought)):
         start = time.perf_counter()
-        list(matcher.find(row))
+        matcher.match_known([row], labels)
         seconds.append(time.perf_counter() - start)
     mean, worst = 1000 * np.mean(seconds), 1000 * np.quantile(seconds, 0.95)
     print(f"A search: {mean:.0f} ms on average, and {worst:.0f} ms at the 95th centile")
@@ -201,7 +219,7 @@ def speed(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--part", choices=["accuracy", "template", "speed"], help="only this")
+    parser.add_argument("--part", choices=["accuracy", "template", "viral", "speed"])
     parser.add_argument("--sample", type=int, default=150, help="pictures to edit")
     parser.add_argument("--cosines", type=int, default=10, help="of them, for the slow cosine")
     parser.add_argument("--known", type=int, default=100_000, help="for the speed")
@@ -217,6 +235,8 @@ def main() -> None:
             accuracy(memes, folder, options, arguments.sample, arguments.cosines)
         if arguments.part in (None, "template"):
             one_template(memes[0], folder, options)
+        if arguments.part in (None, "viral"):
+            viral(memes[0], folder, options)
         if arguments.part in (None, "speed"):
             speed(memes, others, folder, options, arguments.known)
 

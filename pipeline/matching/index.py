@@ -58,7 +58,8 @@ class PatchIndex:
         flipped = np.bitwise_count(self._codes[places] ^ np.repeat(codes, each))
         hits = np.flatnonzero(flipped <= MOST_FLIPPED)
         patches = each.cumsum().searchsorted(hits, "right")
-        pairs = np.unique(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
+        pairs = np.sort(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique hashes, which is far slower.
         owners, patches = np.divmod(pairs, KEYPOINTS)
         # Weight by rarity: variants share their template's patches, so the caption's decide the
         # order.

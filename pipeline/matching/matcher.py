@@ -23,6 +23,7 @@ Match = tuple[int, float]  # A row, and a similarity up to 1.
 # One picture may come with thousands of texts. A text is compared with this many of the first,
 # and with as many again that share its rarest words.
 MOST_TEXTS = 20
+LEAST_BLOCK = 64  # Memes that are grouped with one index.
 
 
 class Matcher:
@@ -40,14 +41,12 @@ class Matcher:
         folder: Path | None = None,
     ) -> None:
         self._memes, self._texts = memes, [meme.text for meme in memes]
-        self.sketches = sketches = Sketches(memes, options, folder)
+        self.sketches = Sketches(memes, options, folder)
         self._holders: dict[Hashable, list[int]] = defaultdict(list)
         self._by_word: dict[tuple[Hashable, str], list[int]] = defaultdict(list)
         for row in known:
             self._add(row)
-        numbers = (sketches.numbers[known] if known else sketches.numbers).tolist()
-        order = np.array([number for number in dict.fromkeys(numbers) if number >= 0], int)
-        self._index = PatchIndex(sketches.codes, sketches.used, order)
+        self._index = self._make_index(known)
 
     def find(self, row: int, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Match]:
         """Yield known `wanted` rows that are copies of `row`, the likeliest first."""
@@ -78,16 +77,22 @@ class Matcher:
 
         Copies of copies are not followed, since a bare template could then join two captions.
         """
+        rows, firsts, indexed = range(len(self._memes)), list[int](), 0
 
         def join(row: int) -> Match:
+            nonlocal indexed
+            if row >= indexed:  # The copies so far, and all later memes, would only crowd it.
+                indexed = row + max(LEAST_BLOCK, len(firsts) // 4)
+                self._index = self._make_index([*firsts, *rows[row:indexed]])
             if not (match := next(self.find(row), None)):
+                firsts.append(row)
                 self._add(row)
                 return row, 1.0
             # A first meme with no text matches any text, but the group must still agree on one.
             self._texts[match[0]] = self._texts[match[0]] or self._texts[row]
             return match
 
-        found = self._match_each(range(len(self._memes)), join)
+        found = self._match_each(rows, join)
         return {row: match for row, match in found.items() if match[0] != row}
 
     def match_known(self, rows: Sequence[int], labels: Sequence[object]) -> dict[int, Match]:
@@ -122,6 +127,11 @@ class Matcher:
             twin = seen.setdefault((self._content(row), self._memes[row].text), row)
             found[row] = match(row) if twin == row else found[twin]
         return {row: own for row, own in found.items() if own}
+
+    def _make_index(self, rows: Sequence[int]) -> PatchIndex:
+        numbers = dict.fromkeys(self.sketches.numbers[[*rows]].tolist())
+        order = np.array([number for number in numbers if number >= 0], int)
+        return PatchIndex(self.sketches.codes, self.sketches.used, order)
 
     def _add(self, row: int) -> None:
         (holders := self._holders[content := self._content(row)]).append(row)

@@ -147,6 +147,7 @@ def save_reposts(folder, widths):
 @pytest.mark.parametrize("most_read", [512, 8])  # With 8, the reposts overfill the index's buckets.
 def test_edited_reposts_cost_a_linear_number_of_comparisons(most_read, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.matching.index.MOST_READ", most_read)
+    monkeypatch.setattr("memefuse.pipeline.matching.matcher.LEAST_BLOCK", 16)
     known, new = save_reposts("known", range(320, 240, -2)), save_reposts("new", range(241, 321, 2))
     names, calls = [f"{n:03}.jpg" for n in range(40)], counted(monkeypatch, Pair, "similarity")
     assert pairs(copies(known)) == [(name, "000.jpg") for name in names[1:]]
