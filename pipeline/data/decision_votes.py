@@ -17,7 +17,7 @@ UNNAMED = ""  # The moderator of a file that names none.
 
 
 def key_of(row: Row) -> str:
-    return row.origin.cells[KEY].lower()
+    return str(row.origin.cells[KEY]).lower()
 
 
 def time_of(row: Row) -> int:

@@ -146,9 +146,8 @@ def _in_page_order(
     for row in sorted(ranked):  # A container is cheap to read only in its own order.
         with suppress(ImageError):
             image, text = memes[row].image, _given_text(memes[row], ranked[row])
-            if earlier.labelled_keys(
-                meme_key(image and digest_bytes(read_source(image)), text), text
-            ):
+            digest = digest_bytes(read_source(image)) if image else None
+            if earlier.labelled_keys(meme_key(digest, text), text):
                 labelled.add(row)
     return {row: ranked[row] for row in sorted(ranked, key=labelled.__contains__)[: shortlist.most]}
 
