@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import digest_bytes, write_atomically, write_json
-from memefuse.cache.files import TEMPORARY_NAME
+from memefuse.cache.files import temporary_files
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
@@ -186,8 +186,7 @@ def _remove(folder: Path, record: Mapping[str, Any]) -> None:
         _remove_predictions(folder, record.get("predictions", {}).values())
         files = [folder / name for name in (*DOCUMENTS, *TABLES)]
         files += [p for p in (folder / OUTCOMES).glob("*") if OUTCOME_NAME.fullmatch(p.name)]
-        hidden = (path for place in (folder, *inner) for path in place.glob(".*"))
-        files += [path for path in hidden if TEMPORARY_NAME.fullmatch(path.name)]
+        files += [path for place in (folder, *inner) for path in temporary_files(place)]
         for path in (*files, folder / RECORD_FILE):
             if _is_edited(path, record):
                 log.warning("%s was edited, so it stays. It is not of this ablation.", path)
