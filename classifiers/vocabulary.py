@@ -27,7 +27,7 @@ def common_terms(
     if not any(map(str.strip, common)):
         raise HeadError(
             f"the training texts are empty, or no word or part of one is in {FEWEST_GROUPS} "
-            "unrelated memes. Rarer ones are not learned, to keep names and numbers private. Add "
+            "groups of memes. Rarer ones are not learned, to keep names and numbers private. Add "
             "memes, or use a head on features."
         )
     return sorted(common, key=lambda term: (-counts[term], term))

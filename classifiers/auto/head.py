@@ -41,7 +41,7 @@ class AutoHead(Head):
     """
 
     name = "auto"
-    version = 5 + sum(kind.version - 1 for kind in MEMBERS.values())
+    version = 6 + sum(kind.version - 1 for kind in MEMBERS.values())
 
     budget: float | None = Field(default=None, gt=0)
     ngrams: bool = True

@@ -44,14 +44,17 @@ class HeadSpec(NamedTuple):
     name: str
     settings: dict[str, Any]
     prior_share: float  # Its prior share of the ensemble, which the data can move.
+    first_only: bool = False  # Whether it reads only the first feature, of several.
 
 
+# A narrow kernel in few dimensions follows the nearest memes, as k-NN would, and keeps none.
+LOCAL = {"gamma": 2.0, "penalty": 2.0, "components": 32, "frequencies": 2048}
 # These make different errors, so their ensemble beats each one on small and large datasets.
 CANDIDATES = [
     HeadSpec("linear", {}, 0.1),
     HeadSpec("ridge", {"gamma": 0.7, "penalty": 1.5}, 0.3),
-    # A narrow kernel in few dimensions follows the nearest memes, as k-NN would, and keeps none.
-    HeadSpec("ridge", {"gamma": 2.0, "penalty": 2.0, "components": 32, "frequencies": 2048}, 0.15),
+    HeadSpec("ridge", LOCAL, 0.15),
+    HeadSpec("ridge", LOCAL, 0.25, first_only=True),
     HeadSpec("mlp", {}, 0.25),
     HeadSpec("ngram", {"c": 1.0}, 0.2),
 ]
@@ -97,6 +100,8 @@ class Search:
     def _try(self, entry: HeadSpec) -> None:
         head = MEMBERS[entry.name](**self._common, **entry.settings | LIMITS.get(entry.name, {}))
         features = [name for name in self._inputs if (name == RAW_TEXT) == head.reads_text]
+        if entry.first_only:
+            features = features[:1] if len(features) > 1 else []
         if not features:
             return
         inputs = {feature: self._inputs[feature] for feature in features}

@@ -20,6 +20,7 @@ FEW_LABELS = 300
 SLOPE = 0.4
 # Prior variances, relative to the kernel's 1. Enough labels can override a poor zero-shot score.
 SLOPE_VARIANCE, BIAS_VARIANCE = 0.03, 1.0
+CHEAP_MEMES = 10_000  # Up to here, twice the frequencies take little memory.
 
 
 class FewLabelsHead(Head):
@@ -63,7 +64,8 @@ class FewLabelsHead(Head):
         residuals = 2 * np.eye(classes)[y] - 1 - np.outer(centred, slope)
         spreads = np.sqrt([BIAS_VARIANCE, SLOPE_VARIANCE])
         line, noise = spreads * np.c_[np.ones(len(y)), centred], self.penalty / self._weigh(y)
-        weight = fit_fourier(x, residuals, noise, self.gamma, FREQUENCIES, line)
+        count = 2 * FREQUENCIES if len(y) <= CHEAP_MEMES else FREQUENCIES
+        weight = fit_fourier(x, residuals, noise, self.gamma, count, line)
         bias, correction = spreads[:, None] * weight[:2]
         slope += correction
         self._arrays = {"weight": weight[2:], "slope": slope, "bias": bias - ranking.mean() * slope}

@@ -185,15 +185,17 @@ def test_the_default_budget_covers_every_candidate_at_any_size(memes, monkeypatc
         monkeypatch.setattr(kind, "fit", lambda self, *_, **__: self)
         monkeypatch.setattr(kind, "state", lambda _: ({}, {}))
         monkeypatch.setattr(kind, "predict_proba", lambda _, inputs: guess(*inputs.values()))
-    wide = Vectors(np.broadcast_to(np.float32(0), (memes, 3848)))
+    wide = Vectors(np.broadcast_to(np.float32(0), (memes, 1924)))
     monkeypatch.setattr(Vectors, "take", lambda _, rows: Vectors(wide.values[: len(rows)]))
 
-    def guess(block):
+    def guess(block, *_):
         return np.full((len(block), 2), 0.5)
 
-    inputs, y = {"a": wide, RAW_TEXT: Texts(["x" * 120] * memes)}, np.arange(memes) % 2
+    inputs, y = {"a": wide, "b": wide, RAW_TEXT: Texts(["x" * 120] * memes)}, np.arange(memes) % 2
     choices = HEADS["auto"]().fit(inputs, y, groups=np.arange(memes) % 999).choices
-    assert len(choices["tried"]) == 6 and not choices["out_of_time"]
+    assert len(choices["tried"]) == 7 and not choices["out_of_time"]
+    ridges = [each["features"] for each in choices["tried"] if each["head"] == "ridge"]
+    assert ridges == [["a", "b"], ["a", "b"], ["a"]]
     assert (
         HEADS["auto"](budget=20)
         .fit(inputs, y, groups=np.arange(memes) % 999)

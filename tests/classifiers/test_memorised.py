@@ -176,7 +176,7 @@ def test_five_groups_are_enough_and_the_most_widespread_ngrams_come_first():
 @pytest.mark.parametrize("words", [[" "] * 8, [*"abcdefgh"], ["same text"] * 8])
 @pytest.mark.parametrize("name", ["ngram", "bilstm-cnn"])
 def test_texts_with_nothing_in_common_are_refused(name, words):
-    with pytest.raises(HeadError, match="is in 5 unrelated memes"):
+    with pytest.raises(HeadError, match="is in 5 groups of memes"):
         HEADS[name]().fit({"raw-text": Texts(words)}, np.arange(8) % 2)
 
 

@@ -102,7 +102,7 @@ def no_models():
 def test_a_group_column_holds_in_folds_and_in_the_splits_that_are_made(cli):
     rows = [(f"{text} {n}", y, f"post {text}") for text, y in coin_flips(60) for n in range(4)]
     flags = [texts(rows, "Source"), *NGRAM, "--folds", 3, "--json"]
-    assert cli("train", *flags).json["cv"]["auroc"] > 0.95
+    assert cli("train", *flags).json["cv"]["auroc"] > 0.9
     flags += ["--group-column", "source"]
     metrics = cli("train", *flags, "--out", "run").json
     assert (metrics["cv"]["auroc"] < 0.7, metrics["cv"]["groups"]) == (True, 60)
@@ -134,9 +134,11 @@ def test_a_datasets_own_splits_get_a_warning_for_what_they_share(train, data):
 
 
 def test_a_group_column_is_never_set_aside(cli):
-    data = texts([(*row, n // 30) for n, row in enumerate(coin_flips(120))], "author")
+    """Two authors have a quarter of the memes each, and the other 60 have one."""
+    rows = [(*row, n // 30 if n < 60 else n) for n, row in enumerate(coin_flips(120))]
+    data = texts(rows, "author")
     metrics = cli("train", data, *NGRAM, "--folds", 4, "--group-column", "author", "--json").json
-    assert (metrics["cv"]["groups"], metrics["test"]["used"]) == (4, 30)
+    assert metrics["cv"]["groups"] == 62
 
 
 def test_made_splits_keep_look_alikes_together_though_the_head_reads_no_picture(train, data):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("blank_plots")
 def noise(seed, count):
     """Texts with coin-flip labels, which a model can only learn by heart."""
     random = np.random.default_rng(seed)
-    words = ["".join(random.choice([*"abcdefghijklmnop"], 12)) for _ in range(count)]
+    words = ["".join(random.choice([*"abcdefghijklmnop"], 40)) for _ in range(count)]
     return [*zip(words, random.permutation(count) % 2, strict=True)]
 
 
