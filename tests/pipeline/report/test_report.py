@@ -136,7 +136,7 @@ def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     assert page.locator(".failures b").all_inner_texts() == [MARKUP]
     ranked = sorted(filter(found.get, found), key=found.get, reverse=True)
     assert page.locator(".card dt:text-is('id') + dd").all_inner_texts() == ranked[:10]
-    assert "The 10 highest scores" in page.locator("h2").all_inner_texts()
+    assert "The 10 highest scores" in page.inner_text("main h2")
     assert {MARKUP, BENGALI} <= {*page.locator(".card blockquote").all_inner_texts()}
     card = page.locator(".card").first
     assert card.locator("img").evaluate("image => getComputedStyle(image).filter") == "blur(18px)"
