@@ -8,9 +8,9 @@ import numpy as np
 
 from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.evaluation.leakage import Flags, find_similar_texts
 from memefuse.pipeline.matching import Families, Kin
-from memefuse.pipeline.matching.wording import given_text
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.runs.reference import LONGEST_TEXT
 from memefuse.pipeline.stages.extract import read_texts

@@ -11,9 +11,9 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import Families, Kin
-from memefuse.pipeline.matching.wording import given_text
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache, read_texts

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from memefuse.cache import digest_json, write_json
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.pairs import MOST_REFUSED, MOST_UNALIGNED, Pair, find_pairs
 from memefuse.pipeline.matching.sketches import Sketches
-from memefuse.pipeline.matching.wording import texts_agree
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.workers import progress_bar
 

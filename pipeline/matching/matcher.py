@@ -11,10 +11,10 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
+from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.pairs import MOST_REFUSED, find_pairs
 from memefuse.pipeline.matching.sketches import Sketches
-from memefuse.pipeline.matching.wording import texts_agree
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.workers import progress_bar
 

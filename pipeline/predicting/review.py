@@ -15,9 +15,9 @@ from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import fetch, read_source
 from memefuse.pipeline.data.questions import HATEFUL, answered_by, classes_question, is_recoded
+from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import group_copies
-from memefuse.pipeline.matching.wording import given_text
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.ownership import REVIEW
 from memefuse.pipeline.predicting.model import Model

@@ -18,8 +18,8 @@ from memefuse.pipeline.data.questions import Question
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tree import Tree
+from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.errors import listing
-from memefuse.pipeline.matching.wording import texts_agree
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from difflib import SequenceMatcher
 
 from memefuse.classifiers.words import split_words
-from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.dataset import Meme
 from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.text import bare_text
 
