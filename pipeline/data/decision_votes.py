@@ -2,18 +2,20 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from memefuse.pipeline.data.decisions import KEY, MODERATOR, TIME, has_text, picture_part
+from memefuse.pipeline.data.decisions import KEY, MODERATOR, TIME, has_text, subject_of
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
 UNNAMED = ""  # The moderator of a file that names none.
+MOST_TRANSCRIPTS = 10  # A picture with more texts is a template.
 
 
 def key_of(row: Row) -> str:
@@ -48,28 +50,41 @@ def merge_decisions(decisions: Sequence[Row]) -> list[Row]:
     return memes
 
 
-def _by_meme(decisions: Sequence[Row]) -> Iterable[list[Row]]:
+def _by_meme(decisions: Sequence[Row]) -> Iterator[list[Row]]:
     """Group decisions by meme. `decisionsOn` in decisions.js follows the same rule.
 
     A picture may come bare on one page and with its text on another. That is one meme, unless the
     picture has come with several texts.
     """
-    keys_by_text: dict[str, dict[str | None, str]] = defaultdict(dict)
+    by_picture: dict[Hashable, list[Row]] = defaultdict(list)
     for row in decisions:
-        if has_text(key := key_of(row)):
-            keys_by_text[picture_part(key)][row.text] = key
-    only_keys = {
-        picture: next(iter(keys.values()))
-        for picture, keys in keys_by_text.items()
-        if len({*keys.values()}) == 1
-    }
-    memes: dict[Hashable, list[Row]] = defaultdict(list)
+        by_picture[subject_of(key_of(row)) or (row.image, row.text)].append(row)
+    for own in by_picture.values():
+        memes = _by_transcript(row for row in own if has_text(key_of(row)))
+        by_text, bare = {row.text: meme for meme in memes for row in meme}, list[Row]()
+        for row in (row for row in own if not has_text(key_of(row))):
+            (memes[0] if len(memes) == 1 else by_text.get(row.text, bare)).append(row)
+        places = {id(row): place for place, row in enumerate(own)}
+        yield from (
+            sorted(meme, key=lambda row: places[id(row)]) for meme in [*memes, bare] if meme
+        )
+
+
+def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:
+    """Group one picture's decisions by text. Two that one moderator decided on apart stay apart."""
+    by_key = defaultdict(list)
     for row in decisions:
-        if (key := key_of(row)) and not has_text(key):
-            picture = picture_part(key)
-            key = only_keys.get(picture) or keys_by_text[picture].get(row.text, picture)
-        memes[key or (row.image, row.text)].append(row)
-    return memes.values()
+        by_key[key_of(row)].append(row)
+    memes: list[list[Row]] = []
+    for own in by_key.values():
+        for meme in memes if len(by_key) <= MOST_TRANSCRIPTS else ():
+            is_apart = {*map(_moderator, own)} & {*map(_moderator, meme)}
+            if not is_apart and texts_agree(own[0].text, meme[0].text):
+                meme += own
+                break
+        else:
+            memes.append(own)
+    return memes
 
 
 def _votes(decisions: Sequence[Row]) -> list[Row]:

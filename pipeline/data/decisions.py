@@ -35,6 +35,11 @@ def picture_part(key: str) -> str:
     return key.partition("-")[0]
 
 
+def subject_of(key: str) -> str:
+    """What all of a meme's keys share: its picture's part, or with no picture the whole key."""
+    return key if picture_part(key) == "m" else picture_part(key)
+
+
 # How a key ends if its meme came with no text, or with an empty one.
 NO_TEXT = tuple(meme_key(None, text).removeprefix("m") for text in (None, ""))
 

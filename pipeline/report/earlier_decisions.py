@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.decision_votes import key_of, time_of
+from memefuse.pipeline.data.decision_votes import MOST_TRANSCRIPTS, key_of, time_of
 from memefuse.pipeline.data.decisions import (
     MODERATOR,
     has_text,
     is_decision_file,
-    picture_part,
+    subject_of,
 )
 from memefuse.pipeline.data.forms.decision_files import answers, read_decisions
+from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.questions import Question
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.table_files import TableFiles
@@ -29,14 +30,18 @@ class EarlierDecisions:
 
     def __init__(self, paths: Iterable[Path], question: Question) -> None:
         self.question = question
-        self._by_picture: dict[str, list[Row]] = defaultdict(list)
+        self._rows: list[Row] = []
+        # By picture and by key, the text under which it has a label.
+        self._labelled: dict[str, dict[str, str | None]] = defaultdict(dict)
         unrelated = set()
         for path in filter(is_decision_file, dict.fromkeys(each.absolute() for each in paths)):
             for row in read_decisions(path, TableFiles(Tree(path.parent), {})):
                 if not answers(row, question):
                     unrelated.add(path.name)
                 elif key := key_of(row):
-                    self._by_picture[_picture(key)].append(row)
+                    self._rows.append(row)
+                    if row.label is not None:
+                        self._labelled[subject_of(key)][key] = row.text
         if unrelated:
             log.warning(
                 "the page asks %r, so it leaves out the decisions on other questions in %s",
@@ -44,32 +49,31 @@ class EarlierDecisions:
             )
 
     def __len__(self) -> int:
-        return len({key_of(row) for own in self._by_picture.values() for row in own})
+        return sum(map(len, self._labelled.values()))
 
     def labelled_keys(self, key: str, text: str | None) -> set[str]:
         """The keys under which a meme has a label: its picture's, unless their texts differ."""
+        texts = self._labelled.get(subject_of(key), {})
+        if len(texts) > MOST_TRANSCRIPTS:
+            return {key} & texts.keys()
         return {
-            own
-            for row in self._by_picture.get(_picture(key), ())
-            if row.label is not None
-            and (
-                not (has_text(own := key_of(row)) and has_text(key)) or texts_agree(row.text, text)
-            )
+            other
+            for other, its_text in texts.items()
+            if not (has_text(other) and has_text(key)) or texts_agree(its_text, text)
         }
 
-    def for_page(self, keys: Iterable[str]) -> dict[str, Any]:
+    def for_page(self, keys: Iterable[str], is_binary: bool) -> dict[str, Any]:
         """What decisions.js reads: the decisions on these memes' pictures, and what is in files."""
-        shown = (row for own in {*map(_picture, keys)} for row in self._by_picture.get(own, ()))
-        every = (row for own in self._by_picture.values() for row in own)
+
+        def label_of(label: str) -> str:
+            return str(meaning(label)) if is_binary and meaning(label) is not None else label
+
+        subjects = {*map(subject_of, keys)}
         return {
             "earlier": [
-                [row.origin.cells[MODERATOR], key_of(row), row.label or "", time_of(row)]
-                for row in shown
+                [row.origin.cells[MODERATOR], key_of(row), label_of(row.label or ""), time_of(row)]
+                for row in self._rows
+                if subject_of(key_of(row)) in subjects
             ],
-            "filed": sorted({f"{key_of(row)} {time_of(row)}" for row in every}),
+            "filed": sorted({f"{key_of(row)} {time_of(row)}" for row in self._rows}),
         }
-
-
-def _picture(key: str) -> str:
-    """A meme with no picture is known by its text."""
-    return key if picture_part(key) == "m" else picture_part(key)

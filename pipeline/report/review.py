@@ -87,7 +87,7 @@ def render_review(
         "columns": [*COLUMNS, *OPTIONAL],
         "noText": NO_TEXT,
         "groups": listed,
-        **earlier.for_page(meme["key"] for group in listed for meme in group),
+        **earlier.for_page((meme["key"] for own in listed for meme in own), len(choices) == 2),
     }
     context = {
         "question": question,

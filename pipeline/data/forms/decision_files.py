@@ -117,9 +117,12 @@ def read_decisions(path: Path, files: TableFiles) -> list[Row]:
 
 
 def answers(row: Row, question: Question) -> bool:
-    """Whether a decision answers this question. One that names none is not about a policy."""
-    name = row.origin.cells[QUESTION]
-    return fold(name) == fold(question.name) if name else not question.is_policy
+    """Whether a decision answers this question. One that names none is known by its label."""
+    if name := row.origin.cells[QUESTION]:
+        return fold(name) == fold(question.name)
+    return not (
+        question.is_policy or (question.name == HATEFUL.name and row.label in ("yes", "no"))
+    )
 
 
 def _agree_on_question(rows: Sequence[Row]) -> None:

@@ -8,7 +8,7 @@ const fromCell = (cell) =>
 // This moderator's decisions on the page, and all that no file is known to hold. So a download that
 // was cancelled is made good by the next, from any page.
 function decisionsToSave() {
-  const rows = new Map(memes.flatMap((meme) => decisionsOn(meme).map((each) => [each, meme.row])));
+  const rows = rowsOnPage();
   const isDue = (each) => each.state !== FILED || (each.at && rows.has(each) && folded(each.moderator) === folded(me));
   const due = allDecisions().filter((each) => belongsInFile(each) && isDue(each));
   return due.map((each) => ({ ...each, row: each.row ?? rows.get(each) })).filter(({ row }) => row);
@@ -46,10 +46,18 @@ function parseCsv(text) {
   return rows.slice(1).map((row) => Object.fromEntries(header.map((name, at) => [name, row[at] ?? ""])));
 }
 
+// For a file that names no question, as `answers` in decision_files.py has it.
+function questionOfLabels(labels) {
+  if (labels.every((label) => ["", "0", "1", "hateful", "not hateful"].includes(label))) return "hate";
+  const isOther = question.isPolicy || (question.name === "hate" && labels.some((label) => /^(yes|no)$/.test(label)));
+  return isOther ? "an unnamed question" : question.name;
+}
+
 async function readFile(file) {
   if (!/\.[ct]sv$/i.test(file.name)) throw new Error(`${file.name} is not a CSV file. Save it as one, and load that.`);
   const rows = parseCsv(await file.text()).filter((row) => row["meme key"]);
-  const usual = rows.find((row) => row.question)?.question ?? (question.isPolicy ? "hate" : question.name);
+  if (rows.some((row) => row.moderator?.includes("\ufffd"))) throw new Error(`Save ${file.name} as UTF-8, and load that.`);
+  const usual = rows.find((row) => row.question)?.question ?? questionOfLabels(rows.map((row) => folded(row.label ?? "")));
   const other = rows.map((row) => row.question || usual).find((name) => folded(name) !== folded(question.name));
   if (other) throw new Error(`${file.name} answers “${other}”, and this page asks “${question.name}”.`);
   return rows.map((row) => ({
@@ -58,6 +66,7 @@ async function readFile(file) {
     label: readLabel(row.label ?? "?"),
     at: Date.parse(row["decided at"]),
     state: FILED,
+    text: row.text,
   }));
 }
 
@@ -68,5 +77,7 @@ async function load(files) {
   const clear = near.filter((each) => each.at && each.label !== undefined).sort((a, b) => a.at - b.at);
   const taken = clear.filter((each) => !(latest(each)?.at > each.at));
   if (taken.length) apply({ name: `the loading of ${files.map((file) => file.name).join(", ")}` }, taken);
-  return { taken: taken.length, older: clear.length - taken.length, unclear: near.length - clear.length };
+  const rows = rowsOnPage();
+  const shown = taken.filter((each) => rows.has(latest(each)));
+  return { taken: shown.length, older: clear.length - taken.length, unclear: near.length - clear.length };
 }

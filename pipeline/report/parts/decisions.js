@@ -7,8 +7,8 @@ const memes = data.groups.flat();
 const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
 // A decision is { moderator, key, label, at, state }, and is replaced but never changed. It has its
-// meme's `row` until a file is known to hold it, so that a page which lacks the meme can save it.
-// It `overrules` if a file may hold an older label of that moderator's.
+// meme's `row` until a file is known to hold it, so that a page which lacks the meme can save it,
+// and from then on only its `text`. It `overrules` if a file may hold an older label of that moderator's.
 const CLEARED = null;
 const SKIPPED = "";
 // A page cannot tell whether a download arrived. Only a file that it has read is proof.
@@ -21,8 +21,8 @@ const isUnsaved = (decision) => decision.state === NEW && belongsInFile(decision
 // Reads a label as `train` does, since it may have been typed. Undefined if it names no class.
 function readLabel(cell) {
   const name = folded(cell);
-  const place = { 1: 0, yes: 0, hateful: 0, 0: 1, no: 1, "not hateful": 1 }[name];
-  if (choices.length === 2 && Number.isInteger(place)) return choices[place].label;
+  const place = [/^(1|yes|true|hate(ful)?)$/, /^(0|no|false|no[tn] hate(ful)?)$/].findIndex((form) => form.test(name));
+  if (choices.length === 2 && place >= 0) return choices[place].label;
   return name ? choices.find((choice) => folded(choice.label) === name)?.label : CLEARED;
 }
 
@@ -50,8 +50,8 @@ function decisionsOn(meme) {
   const picture = pictureOf(meme.key);
   if (keysOnPage.get(picture).size > 1) return [...onKey(meme.key).values()];
   const near = [...inner(decisions, picture).values()].flatMap((own) => [...own.values()]);
-  const isTranscript = ({ key, row }) =>
-    meme.aliases.includes(key) || (row && letters(row.text) === letters(meme.row.text));
+  const isTranscript = ({ key, row, text = row?.text }) =>
+    meme.aliases.includes(key) || (text && letters(text) === letters(meme.row.text));
   const isOwn = (each) => each.key === meme.key || (hasText(meme.key) && hasText(each.key) && isTranscript(each));
   const otherTexts = new Set(near.filter((each) => hasText(each.key) && !isOwn(each)).map(({ key }) => key));
   return otherTexts.size > (hasText(meme.key) ? 0 : 1) ? near.filter(isOwn) : near;
@@ -80,7 +80,7 @@ function verdictOn(meme) {
 // ---- Storage. Each decision has an entry of its own, so that two tabs never overwrite each other's.
 
 const PREFIX = "memefuse-2:";
-const MODERATOR = "memefuse-moderator";
+const [MODERATOR, ANONYMOUS] = ["memefuse-moderator", "memefuse-anonymous"];
 const entryName = ({ moderator, key }) => PREFIX + JSON.stringify([question.name, folded(moderator), key]);
 let isStorageSound = true;
 
@@ -113,17 +113,20 @@ function writeEntry(name, decision) {
     try {
       storage.setItem(name, JSON.stringify(decision));
     } catch {
-      // Full, so make room: no label is lost with these.
-      for (const [other, entry] of storedEntries()) {
+      // Full, so make room once: no label is lost with these.
+      for (const [other, entry] of isStorageSound ? storedEntries() : []) {
         if (entry.state === FILED || !belongsInFile(entry)) storage.removeItem(other);
       }
+      isStorageSound = false;
       storage.setItem(name, JSON.stringify(decision));
     }
   });
 }
 
 function keep(decision) {
-  const kept = decision.state === FILED || !belongsInFile(decision) ? { ...decision, row: undefined } : decision;
+  const { row, text = row?.text } = decision;
+  const needsRow = decision.state !== FILED && belongsInFile(decision);
+  const kept = needsRow ? decision : { ...decision, row: undefined, text: hasText(decision.key) ? text : undefined };
   remember(kept);
   writeEntry(entryName(kept), kept);
 }
@@ -174,23 +177,39 @@ function restore() {
 
 // ---- The moderator
 
-const isAnonymous = (name) => /^unnamed-[0-9a-f]{4}$/.test(name);
-const newAnonymous = () => `unnamed-${crypto.getRandomValues(new Uint16Array(1))[0].toString(16).padStart(4, "0")}`;
-let me = withStorage((storage) => storage.getItem(MODERATOR)) || newAnonymous();
+// Who decides until a name is given. This browser alone uses it.
+const anonymous =
+  withStorage((storage) => storage.getItem(ANONYMOUS)) ||
+  `unnamed-${crypto.getRandomValues(new Uint16Array(1))[0].toString(16).padStart(4, "0")}`;
+// A tab keeps its moderator over a reload, whoever has signed in another since.
+let me = withStorage((storage) => sessionStorage.getItem(MODERATOR) || storage.getItem(MODERATOR)) || anonymous;
 
 function becomeModerator(name) {
-  // What someone decided before giving their name is theirs, unless a file has it without.
-  const unsigned = isAnonymous(me) ? allDecisions().filter((each) => each.moderator === me) : [];
-  me = folded(name) ? name : isAnonymous(me) ? me : newAnonymous();
-  withStorage((storage) => storage.setItem(MODERATOR, me));
-  for (const decision of unsigned.filter((each) => each.state === NEW && !each.overrules && each.moderator !== me)) {
+  me = folded(name) ? name : anonymous;
+  withStorage((storage) => {
+    storage.setItem(ANONYMOUS, anonymous);
+    for (const each of me === anonymous ? [] : [storage, sessionStorage]) each.setItem(MODERATOR, me);
+  });
+  if (me !== anonymous) signDecisions();
+}
+
+const rowsOnPage = () => new Map(memes.flatMap((meme) => decisionsOn(meme).map((each) => [each, meme.row])));
+
+// What someone decided before giving their name is theirs.
+function signDecisions() {
+  const rows = rowsOnPage();
+  for (const decision of allDecisions().filter((each) => each.moderator === anonymous && each.label !== CLEARED)) {
+    const row = decision.row ?? rows.get(decision);
+    if (!row) continue; // A page that has the meme will sign it.
     const before = latest({ ...decision, moderator: me });
-    const sign = (each) => each && { ...each, moderator: me, overrules: mayBeInFile(before) };
+    const sign = (each) => each && { ...each, moderator: me, state: NEW, overrules: mayBeInFile(before), row };
+    // If a file has it with no name, it must be taken back there, or it would be a second vote.
+    if (mayBeInFile(decision)) keep(newDecision({ ...decision, row }, CLEARED));
+    else drop(decision);
     if (before?.at > decision.at) continue;
-    drop(decision);
     keep(sign(decision));
     for (const edit of steps.flatMap((step) => step.edits ?? [])) {
-      if (edit.after.key !== decision.key || edit.after.moderator !== decision.moderator) continue;
+      if (edit.after.key !== decision.key || edit.after.moderator !== anonymous) continue;
       [edit.before, edit.after] = [sign(edit.before) ?? before, sign(edit.after)];
     }
   }
@@ -213,7 +232,9 @@ function myDecision(meme, label) {
   const { mine } = verdictOn(meme);
   const decision = newDecision({ moderator: me, key: known?.key ?? meme.key, row: meme.row }, label);
   const at = Math.max(decision.at, (mine?.at ?? 0) + 1);
-  return { ...decision, at, overrules: decision.overrules || mayBeInFile(mine) };
+  // A label under another of the meme's keys stays there, and will be saved too.
+  const isElsewhere = Boolean(mine?.label) && mine.key !== decision.key;
+  return { ...decision, at, overrules: decision.overrules || mayBeInFile(mine) || isElsewhere };
 }
 
 function apply(step, changed) {
@@ -244,14 +265,13 @@ function release() {
   };
   if (entries.length) steps.push({ name: "the clearing of the storage", undo });
   isStorageSound = true;
-  becomeModerator(me); // Tries the storage again.
   allDecisions().filter(isUnsaved).forEach(keep);
   return entries.length;
 }
 
 function takeFromOtherTab({ key: name, oldValue, newValue }) {
   const [before, after] = [oldValue, newValue].map(parseEntry);
-  if (name === MODERATOR && newValue && isAnonymous(me)) me = newValue;
+  if (name === MODERATOR && newValue && me === anonymous) me = newValue;
   else if (isOfThisQuestion(name, after)) remember(after);
   // An entry that a file holds may have left the storage, but its decision stands.
   else if (isOfThisQuestion(name, before) && before.state === NEW && !newValue) forget(before);

@@ -13,6 +13,7 @@ const items = [...document.querySelectorAll(".item")].map((node, index) => ({
 const itemOf = new Map(items.map((item) => [item.node, item]));
 const itemAround = (node) => itemOf.get(node?.closest?.(".item"));
 const batches = document.querySelectorAll(".batch");
+const FIELDS = "#moderator, #filters input";
 const openedAt = Date.now();
 
 let shown = items;
@@ -33,6 +34,22 @@ function decide(item, chosen, label) {
   refresh();
 }
 
+// Takes back this moderator's decisions, and those that this browser saved before it knew moderators.
+function clear() {
+  if (!mayDecide()) return;
+  const mine = current.memes.filter((meme) => ownLabel(meme) !== CLEARED).map((meme) => myDecision(meme, CLEARED));
+  const unsigned = current.memes.flatMap((meme) =>
+    decisionsOn(meme)
+      .filter(({ moderator, state, label }) => moderator === UNNAMED && state !== FILED && label)
+      .map((each) => newDecision({ ...each, row: meme.row }, CLEARED)),
+  );
+  if (!mine.length && !unsigned.length) return say("You have no decision on this meme.");
+  const name = current.memes[0].row.id;
+  apply({ name, item: current }, [...mine, ...unsigned]);
+  say(`Cleared: ${name}`);
+  refresh();
+}
+
 function mayDecide() {
   if (!current) say("No meme is chosen. Choose one with Next, Previous or a click.");
   else if (isInView(current)) return true;
@@ -49,8 +66,12 @@ function decideAndMoveOn(label, { timeStamp }) {
   }
   if (mayDecide()) {
     const { index } = current;
-    decide(current, current.memes, label);
-    const open = shown.filter(isOpen);
+    // Among copies that are partly decided, a key answers for the rest. Skip takes no label back.
+    const asked = isOpen(current) ? current.memes.filter(needsAnswer) : current.memes;
+    const chosen = asked.filter((meme) => label !== SKIPPED || !ownLabel(meme));
+    if (chosen.length) decide(current, chosen, label);
+    else say("Your label stays");
+    const open = shown.filter((item) => isOpen(item) && item.index !== index);
     moveTo(open.find((item) => item.index > index) ?? open[0]);
     if (!current) byId("said").append(". No open meme is left here.");
   }
@@ -62,6 +83,7 @@ function undo() {
   const { name, item, edits = [], undo } = steps.pop();
   edits.reverse().forEach(revert);
   undo?.();
+  becomeModerator(me); // What comes back may be from before they gave their name.
   refresh();
   if (item?.node.hidden) {
     for (const field of byId("filters").elements) field.value = field.options ? "all" : "";
@@ -81,7 +103,7 @@ function rename(name) {
 function save() {
   if (document.activeElement === byId("moderator")) rename(byId("moderator").value);
   if (!decisionsToSave().length) return say("You have no label yet, so there is nothing to save.");
-  if (isAnonymous(me) && !allDecisions().some((each) => each.moderator === me && mayBeInFile(each))) {
+  if (me === anonymous && !allDecisions().some((each) => each.moderator === me && mayBeInFile(each))) {
     rename(prompt("Your name, so that your labels count as one person's:") ?? "");
   }
   const due = decisionsToSave();
@@ -112,14 +134,14 @@ const wordsFor = (label) => choices.find((choice) => choice.label === label)?.wo
 const ownLabel = (meme) => meme.verdict.mine?.label ?? CLEARED;
 const isDecided = (meme) => Boolean(meme.verdict.label) || ownLabel(meme) === SKIPPED;
 
-// Whether the cursor stops at an item by itself. Some filters ask for a further opinion.
-function isOpen(item) {
+// Whether the cursor stops at a meme by itself. Some filters ask for a further opinion.
+function needsAnswer(meme) {
   const filter = byId("label").value;
-  return item.memes.some((meme) => {
-    if (filter === "disputed") return meme.verdict.isDisputed && !(meme.verdict.mine?.at >= openedAt);
-    return ownLabel(meme) === CLEARED && (filter === "others" || !meme.verdict.label);
-  });
+  if (filter === "disputed") return meme.verdict.isDisputed && !(meme.verdict.mine?.at >= openedAt);
+  return ownLabel(meme) === CLEARED && (filter === "others" || !meme.verdict.label);
 }
+
+const isOpen = (item) => item.memes.some(needsAnswer);
 
 function stateOf(meme) {
   const { label, isTied } = meme.verdict;
@@ -191,7 +213,7 @@ function paintProgress() {
   byId("status").classList.toggle("pending", unsaved > 0);
   byId("trouble").hidden = isStorageSound;
   byId("undo").ariaDisabled = !steps.length;
-  if (document.activeElement !== byId("moderator")) byId("moderator").value = isAnonymous(me) ? "" : me;
+  if (document.activeElement !== byId("moderator")) byId("moderator").value = me === anonymous ? "" : me;
 }
 
 function refresh() {
@@ -289,15 +311,18 @@ function heightInView(item) {
 
 const isInView = (item) => heightInView(item) >= Math.min(item.node.offsetHeight / 2, LEAST_IN_VIEW);
 
-// A key must never label a meme that has been scrolled away, so the selection follows the view.
+// A key must never label a meme that has been scrolled away, so the cursor follows the view. It goes
+// to a decided meme only by a click, Next or Previous.
 function followScroll() {
-  if (!current || settling) return;
+  if (settling || document.activeElement.matches(FIELDS)) return;
   const [top, bottom] = freeSpace();
-  if (heightInView(current) >= Math.min(current.node.offsetHeight, bottom - top) / 2) return;
+  if (current && heightInView(current) >= Math.min(current.node.offsetHeight, bottom - top) / 2) return;
   const middle = (top + bottom) / 2;
   const itemAt = (y) => itemAround(document.elementFromPoint(innerWidth / 2, y));
-  // The middle may lie between two items, or beyond them all.
-  select(itemAt(middle) ?? itemAt(middle - 20) ?? current);
+  const item = itemAt(middle) ?? itemAt(middle - 20); // The middle may lie between two items.
+  if (!item || item === current) return;
+  select(isOpen(item) ? item : undefined);
+  place = item.index;
 }
 
 // ---- Events
@@ -308,7 +333,7 @@ const actions = {
   ...Object.fromEntries(choices.map(({ label }, index) => [`class-${index}`, answer(label)])),
   skip: answer(SKIPPED),
   undo,
-  clear: () => mayDecide() && decide(current, current.memes, CLEARED),
+  clear,
   previous: () => step(-1),
   next: () => step(1),
   show: togglePicture,
@@ -332,7 +357,7 @@ for (const [id, act] of Object.entries(actions)) {
 
 function leaveField() {
   document.activeElement.blur();
-  moveTo(current);
+  moveTo(current ?? shown.find(isOpen));
 }
 
 document.addEventListener("keydown", (event) => {
@@ -341,7 +366,7 @@ document.addEventListener("keydown", (event) => {
   const key = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
   const name = `${event.ctrlKey ? "control+" : event.metaKey ? "meta+" : ""}${key.toLowerCase()}`;
   let act = shortcuts.get(name);
-  const isTyping = event.target.matches("#moderator, #filters input");
+  const isTyping = event.target.matches(FIELDS);
   // A menu keeps its arrows. A letter is a shortcut there too, and must not choose from the menu.
   const isChoosing = event.target.matches("select") && /^(arrow|escape)/.test(name);
   if ((isTyping || isChoosing) && act !== save) {
@@ -368,7 +393,7 @@ byId("load").addEventListener("change", async ({ target }) => {
   target.value = "";
 });
 const main = document.querySelector("main");
-main.addEventListener("focusin", ({ target }) => select(itemAround(target) ?? current));
+for (const kind of ["focusin", "click"]) main.addEventListener(kind, ({ target }) => select(itemAround(target) ?? current));
 main.addEventListener("change", ({ target }) => {
   if (!target.matches("select")) return paintSwitches();
   const item = itemAround(target);

@@ -56,7 +56,22 @@ def test_a_meme_counts_once_wherever_its_text_came_from():
     saved(
         "b.csv", row(0, "0", text="=words 0"), row(1, "0", 5, text="wards"), row(2, "0", text="two")
     )
-    assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 1, "2.png#3": 0}
+    assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 0, "2.png#3": 1}
+
+
+def test_two_moderators_with_two_transcripts_vote_on_one_meme():
+    signed("a.csv", "Ana", row(0, text="such lovely weather today"), row(1, text="a red cat"))
+    signed("b.csv", "Ben", row(0, "0", text="SUCH LOVELY WEATHR TODAY!"), row(1, "0", text="a dog"))
+    assert labels("Downloads") == {"0.png": None, "1.png": 1, "1.png#2": 0}
+
+
+def test_unnamed_answers_of_yes_and_no_are_not_about_hate():
+    saved("old.csv", row(0, "yes"))
+    signed("new.csv", "Ana", row(1, "no"), question="joy")
+    assert labels("Downloads") == {"0.png": 1, "1.png": 0}
+    signed("new.csv", "Ana", row(1))
+    with pytest.raises(InputError, match="one question"):
+        labels("Downloads")
 
 
 def test_each_moderators_latest_decision_is_one_vote(cli, caplog):

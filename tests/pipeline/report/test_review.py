@@ -195,7 +195,7 @@ def test_two_tabs_share_their_decisions(tab):
 def test_without_storage_it_says_so_and_a_file_brings_decisions_back(trouble, tab):
     tab.add_init_script(trouble)
     show(tab, [replace(m, text=text) for m, text in zip(make_memes(5), ODD, strict=True)])
-    expect(tab.get_by_role("alert")).to_contain_text("will not survive a reload")
+    expect(tab.get_by_role("alert")).to_contain_text("may not survive a reload")
     press(tab, "h n h")
     saved = save(tab)
     tab.reload()
@@ -348,6 +348,53 @@ def test_the_cursor_stops_at_no_decided_meme(tab):
     assert set(decided(tab)) == {"Hateful"}
     press(tab, "j n")
     assert decided(tab)[:2] == ["Not hateful", "Hateful"]
+
+
+def test_scrolling_and_searching_do_not_put_the_cursor_on_a_decided_meme(tab):
+    show(tab, make_memes(12))
+    press(tab, "h n " * 4)
+    tab.wait_for_function("() => !settling")
+    press(tab, "/")
+    expect(tab.locator(".item").first).to_be_in_viewport()
+    press(tab, "x Backspace Enter")
+    assert current(tab) == "8.png"
+    tab.wait_for_function("() => !settling")
+    tab.evaluate("items[2].node.scrollIntoView()")
+    expect(tab.locator("[aria-current]")).to_have_count(0)
+    press(tab, "n")
+    assert decided(tab)[:8] == ["Hateful", "Not hateful"] * 4
+    tab.locator(".place").nth(2).click()
+    press(tab, "n")
+    assert decided(tab)[2] == "Not hateful"
+
+
+def test_skip_and_a_key_on_partly_decided_copies_take_no_label_back(tab):
+    first, second = make_memes(2)
+    show(tab, [first, second])
+    press(tab, "h k s")
+    show(tab, [first, replace(first, id="twin", text="WORDS 0!"), second])
+    assert decided(tab)[0] == "Hateful, Undecided"
+    press(tab, "n")
+    assert labels(save(tab)) == {"0.png": 1, "twin": 0}
+
+
+def test_a_label_that_is_cleared_under_another_source_of_text_is_not_trained_on(tab):
+    show(tab, memes := make_memes(2), by_ocr=[0])
+    press(tab, "h n")
+    show(tab, memes)
+    press(tab, "j x")
+    assert labels(save(tab)) == {"1.png": 0}
+
+
+def test_labels_that_were_saved_with_no_name_do_not_become_a_second_vote(tab):
+    show(tab, make_memes(3))
+    press(tab, "h n")
+    save(tab, "Downloads/first.csv")
+    InChromium(tab).sign("Ana")
+    press(tab, "k k n")
+    save(tab, "Downloads/second.csv")
+    assert decided(tab)[:2] == ["Not hateful"] * 2
+    assert [(meme.label, meme.votes) for meme in read_dataset("Downloads").memes] == [(0, ())] * 2
 
 
 def test_search_takes_separate_words_and_a_long_text_opens(tab):
