@@ -82,3 +82,42 @@ def test_ray_does_not_keep_the_handler_and_nor_does_a_finished_command(monkeypat
         with connect.connected(None):
             assert signal.getsignal(signal.SIGTERM) is own
     assert signal.signal(signal.SIGTERM, before) == signal.SIG_DFL != own
+
+
+# SIGTERM arrives within `step`, which stands for a library's code.
+IN_A_LIBRARY = """
+import signal, time
+from memefuse.pipeline.cli import signals
+
+def send(*_):
+    signal.raise_signal(signal.SIGTERM)
+
+def like_ray():
+    try:
+        send()
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt from None
+    except BaseException:
+        pass
+
+def like_an_import():
+    try:
+        send()
+    except BaseException as error:
+        raise ImportError from error
+
+def in_a_finaliser():
+    signals.GRACE_SECONDS = 0.1
+    type("Handle", (), {{"__del__": send}})()
+    time.sleep(30)
+
+with signals.exit_on_signals():
+    {step}()
+    print("It went on.", flush=True)
+"""
+
+
+@pytest.mark.parametrize("step", ["like_ray", "like_an_import", "in_a_finaliser"])
+def test_a_library_cannot_swallow_the_signal_or_make_an_error_of_it(step):
+    done = run_python(IN_A_LIBRARY.format(step=step))
+    assert (done.code, done.out) == (143, "")
