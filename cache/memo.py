@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Set
 from contextlib import suppress
 from pathlib import Path
@@ -35,17 +36,28 @@ def forget_receipts(root: Path) -> None:
 
 
 def forget_digests(root: Path, digests: Set[str]) -> None:
-    """Delete each memo that has any of these digests, and the receipts, which may name files."""
+    """Take these digests out of every memo, and delete the receipts, which may name files."""
+
+    def names_any(text: object) -> bool:
+        return not digests.isdisjoint(DIGEST.findall(str(text)))
+
     forget_receipts(root)
     for path in root.glob("memo/*.json"):
-        if not digests.isdisjoint(DIGEST.findall(path.read_text(errors="replace"))):
-            path.unlink()
+        if names_any(path.read_text(errors="replace")):
+            # The other entries stay, since nothing else leads to a deleted picture's rows.
+            if kept := dict(each for each in _read_entries(path).items() if not names_any(each)):
+                write_json(path, kept, indent=None)
+            else:
+                path.unlink()
 
 
-def recall_all(root: Path) -> dict[str, str]:
-    """By path, the digest that each file had when it was last seen."""
-    entries = (each for path in root.glob("memo/*.json") for each in _read_entries(path).items())
-    return {file: str(entry).partition(" ")[2] for file, entry in entries}
+def recall_all(root: Path) -> dict[str, set[str]]:
+    """By path, the digests that each file had when it was seen."""
+    seen = defaultdict(set)
+    for path in root.glob("memo/*.json"):
+        for file, entry in _read_entries(path).items():
+            seen[file].update(DIGEST.findall(str(entry)))
+    return seen
 
 
 def _read_entries(path: Path) -> dict[str, str]:

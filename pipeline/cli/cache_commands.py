@@ -23,12 +23,13 @@ from memefuse.pipeline.cli.flags import (
     text_flag,
 )
 from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.sources import gather
 from memefuse.pipeline.errors import listing
 from memefuse.pipeline.importing.vector_files import holds_vectors
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.stages.forgetting import forget
+from memefuse.pipeline.stages.forgetting import forget, seen_at
 
 log = logging.getLogger(__name__)
 
@@ -149,8 +150,11 @@ def forget_(
     if not inputs and given["text"] is None:
         raise InputError("nothing to forget. Give a dataset, a manifest, a folder or image files.")
     roles = {role: given[f"{role}_column"] for role in ("id", "image", "text", "split")}
-    memes, _ = gather(inputs, given["text"], None, given["images"], roles, given["pictures"])
-    done = forget(memes, _existing_root(cache), dry_run)
+    seen, memes = seen_at(inputs, root := _existing_root(cache)), list[Meme]()
+    present = [each for each in inputs if each not in seen or not _is_gone(expand(each))]
+    if present or given["text"] is not None:
+        memes, _ = gather(present, given["text"], None, given["images"], roles, given["pictures"])
+    done = forget(memes, set().union(*seen.values()), root, dry_run)
     if bare := sum(meme.text is None for meme in memes):
         log.info("memes given with no text, so that rows of a manifest's text would stay: %d", bare)
     if done.unreadable:
@@ -162,6 +166,10 @@ def forget_(
     for path in done.files:
         say(f"damaged or temporary: {path}")
     say(f"Rows {'to remove' if dry_run else 'removed'}: {sum(done.rows.values())}")
+
+
+def _is_gone(path: Path) -> bool:
+    return not (any(path.iterdir()) if path.is_dir() else path.exists())
 
 
 @cache.command("import")

@@ -4,8 +4,9 @@ A row's key follows from a meme's picture and texts, and from the stage's `spec.
 are found with no recipe and no weights, even where a row that they were derived from is gone.
 """
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
@@ -22,7 +23,7 @@ from memefuse.cache.upkeep import stage_folders
 from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import normalise_text
-from memefuse.pipeline.paths import require_folder
+from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.stages.fingerprints import MARKS, Fingerprints, memo_key, plain_digest
 from memefuse.pipeline.stages.inputs import import_key
 
@@ -61,12 +62,26 @@ class _Inputs:
         return keys
 
 
-def forget(memes: Sequence[Meme], root: Path, dry_run: bool = False) -> Forgotten:
-    """Remove these memes' rows. If it is interrupted, the same call finishes the job."""
+def seen_at(paths: Sequence[str], root: Path) -> dict[str, set[str]]:
+    """By path, the digests of the pictures that lay at or under it, even if they are gone now."""
+    forms = (os.path.abspath, os.path.realpath)
+    places, seen = {Path(form(expand(p))): p for p in paths for form in forms}, defaultdict(set)
+    for key, digests in recall_all(root).items():
+        file = Path(os.path.normpath(key.partition("\0")[0]))  # Or the archive that it lay in.
+        for place in places.keys() & {file, *file.parents}:
+            seen[places[place]].update(digests)
+    return seen
+
+
+def forget(memes: Sequence[Meme], earlier: Set[str], root: Path, dry_run: bool) -> Forgotten:
+    """Remove the rows of these memes and `earlier` pictures. If interrupted, call it again."""
     folders = [*stage_folders(root), root / "memo"]
     for folder in () if dry_run else folders:
         require_folder(folder, "--cache", writable=True)
     inputs = list(_read_inputs(memes, root))
+    lost = [m.id for m, each in zip(memes, inputs, strict=True) if m.image and not each.images]
+    others = earlier - {image for each in inputs for image in each.images}
+    inputs += [_Inputs({digest + mark for mark in MARKS}, {""}, set()) for digest in others]
     with nullcontext() if dry_run else lock(root, UPKEEP):
         waste = [*find_damage(root)[1], *(p for f in folders for p in temporary_files(f))]
         shards = {f: [p for p in find_shards(f) if p not in waste] for f in stage_folders(root)}
@@ -76,7 +91,6 @@ def forget(memes: Sequence[Meme], root: Path, dry_run: bool = False) -> Forgotte
             for folder, keys in reversed(steps):  # A text goes after all that it leads to.
                 remove_rows(folder, keys)
             forget_digests(root, {image for each in inputs for image in each.images})
-    lost = [m.id for m, each in zip(memes, inputs, strict=True) if m.image and not each.images]
     rows = Counter(folder.name for folder, keys in steps for _ in keys)
     return Forgotten(dict(sorted(rows.items())), [*map(str, waste)], lost)
 
@@ -85,16 +99,17 @@ def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
     taken = Fingerprints(None).take([meme.image for meme in memes], root)
     remembered = recall_all(root)
     for meme, fingerprint in zip(memes, taken, strict=True):
-        if not isinstance(fingerprint, str):  # The picture may have been deleted first.
-            fingerprint = remembered.get(memo_key(meme.image), fingerprint)
-        digest, text = plain_digest(fingerprint), meme.text and normalise_text(meme.text)
-        marks = [""] if digest == fingerprint else MARKS
+        # The picture may have been deleted or blacked out first.
+        digests = {plain_digest(fingerprint), *remembered.get(memo_key(meme.image), ())}
+        marks = [""] if digests == {fingerprint} else MARKS
+        text = meme.text and normalise_text(meme.text)
         # `gather` may have put an input's or a split's name before the id.
         ids = {meme.id.split("/", n)[-1] for n in range(meme.id.count("/") + 1)}
+        forms = [replace(meme, id=i, text=t) for i in ids for t in (text, None)]
         yield _Inputs(
-            {digest + mark for mark in marks} if isinstance(digest, str) else set(),
+            {digest + mark for digest in digests if isinstance(digest, str) for mark in marks},
             {text or "", ""},  # `rank` takes no text for an empty one.
-            {import_key(replace(meme, id=i, text=t), digest) for i in ids for t in (text, None)},
+            {import_key(form, digest) for form in forms for digest in digests},
         )
 
 

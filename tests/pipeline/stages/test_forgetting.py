@@ -235,6 +235,40 @@ def test_a_deleted_picture_is_found_by_its_remembered_digest(memes, fill, cache,
     assert again.json["unreadable"] == ["erika-1"] and "cannot be read: erika-1" in again.err
 
 
+@pytest.mark.parametrize(
+    ("given", "is_deleted"),
+    [("inbox/scan.png", True), ("inbox", True), ("inbox/scan.png", False), ("inbox.jsonl", False)],
+)
+def test_a_picture_that_was_deleted_or_blacked_out_first_is_found(
+    given, is_deleted, memes, fill, cache, cli
+):
+    for name, folder, size in [("inbox", "inbox", (30, 40)), ("kept", "inbox-2", (40, 30))]:
+        save_picture(memes / folder / "scan.png", len(folder), size=size)
+        write_jsonl(memes / f"{name}.jsonl", [{"img": f"{folder}/scan.png"}])
+    fill("kept")
+    expected = rows_in(cache)
+    fill("inbox")
+    (Path.unlink if is_deleted else save_picture)(memes / "inbox/scan.png")
+    assert cli("cache", "forget", Path("memes", given)).code == 0
+    assert rows_in(cache) == expected and not files_with(cache, [NAME, "inbox/scan"])
+
+
+def test_a_deleted_archive_is_found(memes, whole_recipe, cache, cli):
+    archive = Path(shutil.make_archive("posts", "zip", memes / "img"))
+    flags = ["--stages", "text", "--recipe", whole_recipe, "--ocr", "rapidocr"]
+    assert cli("features", archive, *flags).code == 0 and files_with(cache, [NAME])
+    archive.unlink()
+    assert cli("cache", "forget", archive).code == 0 and not files_with(cache, [NAME, "erika"])
+
+
+def test_one_request_does_not_lose_the_way_to_another_deleted_picture(memes, fill, cache, cli):
+    fill("train")
+    (memes / HERS[0]["img"]).unlink()
+    assert cli("cache", "forget", memes / HERS[3]["img"]).code == 0
+    assert cli("cache", "forget", memes / "hers.jsonl", "--json").json["unreadable"] == []
+    assert not files_with(cache, [NAME, "erika"])
+
+
 def test_damaged_shards_and_temporary_files_go_and_a_dry_run_removes_nothing(
     memes, fill, cache, cli
 ):
