@@ -135,7 +135,8 @@ def _blend(search: Search) -> tuple[list[Member], Floats, list[dict[str, Any]]]:
     found, shares = search.candidates, {}
     members = []
     bias: Floats = np.zeros(0)
-    kept = list(range(len(found)))
+    # A constant cannot be scaled to unit variance, and would get an enormous weight.
+    kept = [index for index, each in enumerate(found) if each.proba.std(0).max() > 1e-6]
     while kept:
         logits = np.array([to_logits(found[index].proba) for index in kept])
         prior = np.array([found[index].prior_share for index in kept])

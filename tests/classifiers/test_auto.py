@@ -51,6 +51,18 @@ def test_it_reads_the_text_where_the_features_miss_the_point():
     assert held_out_auroc("auto", make, ngrams=False)[0] < 0.7
 
 
+def test_a_member_that_learned_nothing_in_the_folds_gets_no_weight(monkeypatch):
+    monkeypatch.setattr(
+        HEADS["ngram"],
+        "predict_seeds",
+        lambda _, inputs: np.full((1, len(inputs[RAW_TEXT]), 2), 0.5),
+    )
+    y = np.arange(60) % 2
+    inputs = {RAW_TEXT: Texts([f"a {n}" for n in range(60)]), "a": Vectors(1.0 * y[:, None])}
+    tried = HEADS["auto"](seeds=1).fit(inputs, y).choices["tried"]
+    assert [each["share"] for each in tried if each["head"] == "ngram"] == [0]
+
+
 def test_no_group_is_on_both_sides_of_a_fold():
     """Twins share a random label, so only a leak can score."""
     rng = np.random.default_rng(0)
