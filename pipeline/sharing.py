@@ -13,6 +13,7 @@ from typing import Any
 
 from memefuse.cache import write_json
 from memefuse.classifiers.base import MODEL_FILE
+from memefuse.classifiers.head import FEWEST_IN_CLASS
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import split_names
@@ -74,7 +75,8 @@ def share(
         if memorised := each.head.memorised:
             raise InputError(
                 f"{each.folder} cannot be shared: its head, {each.head.full_name}, holds "
-                f"{memorised}. Train again with a built-in recipe's own head, or --head linear."
+                f"{memorised}. Train again with a built-in recipe's own head, and at least "
+                f"{FEWEST_IN_CLASS} different memes of each class."
             )
     require_folder(folder, "--out", writable=True)
     if folder.resolve().is_relative_to(saved.folder.resolve()):
