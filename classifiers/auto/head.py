@@ -20,7 +20,7 @@ from memefuse.classifiers.statistics import has_enough_groups
 log = logging.getLogger(__name__)
 
 FOLDS = 3
-BUDGET, BUDGET_PER_MEME = 120.0, 0.02  # Enough for all candidates on `best`, at any size.
+BUDGET_PER_MEME = 0.02  # Enough for all candidates on `best`, at any size.
 MIN_SHARE = 0.03  # A member with a smaller share is not worth its time and storage.
 
 Member = tuple[Head, Sequence[str], float]  # A head, its features, and its weight.
@@ -34,8 +34,8 @@ class AutoHead(Head):
     under 300 training memes, and `rank.score` among several features, it uses the `few` head alone.
 
     Attributes:
-        budget: The compute to spend, in estimated seconds on two fast cores. By default it is
-            120, or 0.02 for each training meme if that is more. The linear head is always tried.
+        budget: The compute to spend, in estimated seconds on two fast cores. Unless you set it, it
+            is at least 0.02 for each training meme. The linear head is always tried.
         ngrams: Whether it may use character n-grams of the raw text, when a feature also reads that
             text.
     """
@@ -43,7 +43,7 @@ class AutoHead(Head):
     name = "auto"
     version = 6 + sum(kind.version - 1 for kind in MEMBERS.values())
 
-    budget: float | None = Field(default=None, gt=0)
+    budget: float = Field(default=120.0, gt=0)
     ngrams: bool = True
 
     @classmethod
@@ -77,7 +77,8 @@ class AutoHead(Head):
         elif folds := most_folds(y, groups, FOLDS, self.seed):
             log.info("auto: trying heads on %d folds", len(folds))
             blocks = without_ranking(inputs) if len(widths) > 1 else inputs
-            budget = self.budget or max(BUDGET, BUDGET_PER_MEME * len(y))
+            is_given = "budget" in self.model_fields_set
+            budget = self.budget if is_given else max(self.budget, BUDGET_PER_MEME * len(y))
             search = Search(blocks, y, self._weigh(y), groups, folds, common, budget)
             search.run()
             members, bias, facts["tried"] = _blend(search)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from memefuse.pipeline.data.decisions import KEY, MODERATOR, TIME, has_text, subject_of
@@ -50,8 +50,8 @@ def merge_decisions(decisions: Sequence[Row]) -> list[Row]:
     return memes
 
 
-def _by_meme(decisions: Sequence[Row]) -> Iterator[list[Row]]:
-    """Group decisions by meme. `decisionsOn` in decisions.js follows the same rule.
+def _by_meme(decisions: Sequence[Row]) -> Iterable[list[Row]]:
+    """Group decisions by meme, in order. `decisionsOn` in decisions.js follows the same rule.
 
     A picture may come bare on one page and with its text on another. That is one meme, unless the
     picture has come with several texts.
@@ -59,15 +59,18 @@ def _by_meme(decisions: Sequence[Row]) -> Iterator[list[Row]]:
     by_picture: dict[Hashable, list[Row]] = defaultdict(list)
     for row in decisions:
         by_picture[subject_of(key_of(row)) or (row.image, row.text)].append(row)
-    for own in by_picture.values():
-        memes = _by_transcript(row for row in own if has_text(key_of(row)))
-        by_text, bare = {row.text: meme for meme in memes for row in meme}, list[Row]()
-        for row in (row for row in own if not has_text(key_of(row))):
-            (memes[0] if len(memes) == 1 else by_text.get(row.text, bare)).append(row)
-        places = {id(row): place for place, row in enumerate(own)}
-        yield from (
-            sorted(meme, key=lambda row: places[id(row)]) for meme in [*memes, bare] if meme
-        )
+    meme_of: dict[int, Hashable] = {}
+    for picture, own in by_picture.items():
+        worded = _by_transcript(row for row in own if has_text(key_of(row)))
+        numbers = {id(row): number for number, meme in enumerate(worded) for row in meme}
+        by_text = {row.text: numbers[id(row)] for meme in worded for row in meme}
+        for row in own:
+            number = numbers.get(id(row), by_text.get(row.text)) if len(worded) > 1 else 0
+            meme_of[id(row)] = picture, number
+    memes = defaultdict(list)
+    for row in decisions:
+        memes[meme_of[id(row)]].append(row)
+    return memes.values()
 
 
 def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:

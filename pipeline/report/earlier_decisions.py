@@ -63,7 +63,7 @@ class EarlierDecisions:
         }
 
     def for_page(self, keys: Iterable[str], is_binary: bool) -> dict[str, Any]:
-        """What decisions.js reads: the decisions on these memes' pictures, and what is in files."""
+        """For the page's script: the decisions on these memes' pictures, and all that is filed."""
 
         def label_of(label: str) -> str:
             return str(meaning(label)) if is_binary and meaning(label) is not None else label
@@ -71,9 +71,13 @@ class EarlierDecisions:
         subjects = {*map(subject_of, keys)}
         return {
             "earlier": [
-                [row.origin.cells[MODERATOR], key_of(row), label_of(row.label or ""), time_of(row)]
+                [_moderator(row), key_of(row), label_of(row.label or ""), time_of(row)]
                 for row in self._rows
                 if subject_of(key_of(row)) in subjects
             ],
-            "filed": sorted({f"{key_of(row)} {time_of(row)}" for row in self._rows}),
+            "filed": sorted({(_moderator(row), key_of(row), time_of(row)) for row in self._rows}),
         }
+
+
+def _moderator(row: Row) -> str:
+    return str(row.origin.cells[MODERATOR])

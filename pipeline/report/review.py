@@ -26,7 +26,13 @@ from memefuse.pipeline.report.tables import Record
 PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
 LONGEST_SIDE = 4000
 QUALITY = 50
-SCRIPTS = ("decisions.js", "decision_file.js", "review.js")
+SCRIPTS = (
+    "decisions.js",
+    "decision_storage.js",
+    "decision_changes.js",
+    "decision_file.js",
+    "review.js",
+)
 
 
 class Preview(NamedTuple):

@@ -56,7 +56,7 @@ def test_a_meme_counts_once_wherever_its_text_came_from():
     saved(
         "b.csv", row(0, "0", text="=words 0"), row(1, "0", 5, text="wards"), row(2, "0", text="two")
     )
-    assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 0, "2.png#3": 1}
+    assert labels("Downloads") == {"0.png": 1, "1.png": 0, "2.png": 1, "2.png#2": 1, "2.png#3": 0}
 
 
 def test_two_moderators_with_two_transcripts_vote_on_one_meme():

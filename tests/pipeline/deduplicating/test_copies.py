@@ -13,9 +13,10 @@ from reposts import meme, on_a_phone, save, template, with_bar, written
 
 from memefuse.features.sketch import MIRROR, Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
+from memefuse.pipeline.data import wording
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.wording import same_words
-from memefuse.pipeline.matching import group_copies, wording
+from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.matching.pairs import Pair
 
 from helpers import edit_row, save_picture, write_csv

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
+from memefuse.pipeline.data.questions import HATEFUL
 from memefuse.pipeline.ownership import REVIEW, starts_as
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_ranking_page
+from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.report.review import render_review
 
 from browser import InChromium, chromium, expect
@@ -57,10 +59,10 @@ def make_memes(count=6, folder="inbox", seed=0):
     return [Meme(path.name, "new", path, f"words {path.stem}", None) for path in paths]
 
 
-def show(tab, memes, name="page.html", by_ocr=()):
+def show(tab, memes, name="page.html", by_ocr=(), earlier=None):
     """They stand in the given order, with the scores 3, 2, 1 and so on."""
     scores = [3.0 - place for place in range(len(memes))]
-    write_ranking_page(path := Path(name).absolute(), memes, scores, {}, by_ocr, None, Options())
+    write_ranking_page(path := Path(name).absolute(), memes, scores, {}, by_ocr, earlier, Options())
     tab.goto(path.as_uri())
 
 
@@ -391,6 +393,7 @@ def test_labels_that_were_saved_with_no_name_do_not_become_a_second_vote(tab):
     press(tab, "h n")
     save(tab, "Downloads/first.csv")
     InChromium(tab).sign("Ana")
+    show(tab, make_memes(3), earlier=EarlierDecisions([Path("Downloads/first.csv")], HATEFUL))
     press(tab, "k k n")
     save(tab, "Downloads/second.csv")
     assert decided(tab)[:2] == ["Not hateful"] * 2
