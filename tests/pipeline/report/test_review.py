@@ -18,7 +18,7 @@ from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.report.review import render_review
 
 from browser import InChromium, chromium, expect
-from helpers import ROOT, read_csv, save_picture
+from helpers import ROOT, read_csv, save_picture, write_csv
 from packing import MEMES, content, hub_rows, manifest, pack_parquet, pack_zip
 
 pytestmark = pytest.mark.browser
@@ -283,6 +283,25 @@ def test_pictures_inside_an_archive_or_a_table_are_found_again(kind, tab):
     assert content(save(tab)) == MEMES
 
 
+def test_a_picture_outside_the_dataset_is_labelled_unseen_and_stays_off_later_pages(tab):
+    save_picture(Path("memes/in.png"), 1)
+    save_picture(outside := Path("private/out.png").absolute(), 2)
+    manifest = write_csv(Path("memes/memes.csv"), [["image"], ["in.png"], [outside]])
+
+    def shown(data, **flags):
+        memes = read_dataset(data, **flags).memes
+        read = [replace(meme, text=f"read from {meme.image.stem}") for meme in memes]
+        show(tab, read, by_ocr=[0, 1])
+        html = Path("page.html").read_text()
+        return html.count("data:image/jpeg"), "read from out" in html, "left out, since" in html
+
+    assert shown(manifest) == (1, False, True)
+    press(tab, "h n")
+    assert [*labels(saved := save(tab)).values()] == [1, 0]
+    assert shown(saved) == (1, False, True)
+    assert shown(saved, images="private") == (2, True, False)
+
+
 def test_more_classes_get_a_key_each_and_their_own_decisions(tab):
     show(tab, memes := make_memes(3))
     press(tab, "h")
@@ -298,6 +317,41 @@ def test_more_classes_get_a_key_each_and_their_own_decisions(tab):
     tab.get_by_role("button", name="Dog").click()
     dataset = read_dataset(save(tab), multiclass=True)
     assert [dataset.classes[meme.label] for meme in dataset.memes] == ["owl", *classes[:2]]
+
+
+@pytest.mark.parametrize(
+    ("labels_of", "flags", "question", "keys"),
+    [
+        (
+            {"mood": ["calm", "sad", "glad"]},
+            ["--label-column", "mood"],
+            "one of calm, glad, sad",
+            "123",
+        ),
+        ({"joy": ["0", "1"], "fear": ["1", "0"]}, ["--label-columns", "joy,fear"], "joy", "yn"),
+    ],
+)
+def test_a_model_from_decisions_asks_their_question_again(
+    labels_of, flags, question, keys, tab, cli, data, recipe
+):
+    rows = [
+        [meme.text, *(own[row % len(own)] for own in labels_of.values())]
+        for row, meme in enumerate(read_dataset(data).memes)
+    ]
+    table = write_csv(Path("texts.csv"), [["text", *labels_of], *rows])
+    common = ["--recipe", recipe, "--head", "linear", "--features", "text", "--out", "run"]
+    assert cli("train", table, *flags, *common).code == 0
+    assert cli("predict", "run", table, "--report", "page.html").code == 0
+    tab.goto(Path("page.html").absolute().as_uri())
+    for key in keys * 12:
+        tab.keyboard.press(key)
+    counts, saved = tab.inner_text("#counts"), save(tab)
+    assert {row["question"] for row in read_csv(saved)} == {question}
+    assert cli("train", saved, *common).code == 0
+    assert load_model("run").question.name == question
+    assert cli("predict", "run", table, "--report", "page.html", "--decisions", saved).code == 0
+    tab.reload()
+    assert (tab.inner_text("#counts"), tab.inner_text("#unsaved")) == (counts, "Nothing to save")
 
 
 def test_on_a_narrow_screen_the_marked_meme_is_the_one_in_view(tab):
