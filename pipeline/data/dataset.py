@@ -14,6 +14,8 @@ from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
 
 _fold = lru_cache(1024)(fold)  # Every row has the same headers.
+# `transcribe` marks in this column what came from outside, since its own folder may hold that.
+OUTSIDE_MARK, OUTSIDE_BOTH = "from_outside", "picture and text"
 
 
 @dataclass(slots=True)
@@ -102,7 +104,9 @@ def shown_text(meme: Meme) -> str | None:
         return meme.text
     table = meme.origin.table
     is_given = table.unit != "picture" and meme.origin.label(table.roles.get("text", ""))
-    return meme.text if is_given and meme.origin.label(TEXT_SOURCE) != "ocr" else None
+    is_read = meme.origin.label(TEXT_SOURCE) == "ocr"
+    is_read |= meme.origin.label(OUTSIDE_MARK) == OUTSIDE_BOTH
+    return meme.text if is_given and not is_read else None
 
 
 @dataclass(frozen=True)

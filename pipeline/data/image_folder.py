@@ -50,6 +50,8 @@ class ImageFinder:
         for form in (whole, bare) if len(set(bare.values())) == len(whole) else (whole,):
             folders = {part: self._folders([form[n] for n in names[part]], part) for part in names}
             if usual := next(filter(None, folders.values()), None):
+                if form != whole and not self._given and self._is_namesake([*whole], usual[0]):
+                    break
                 return {
                     part: {
                         name: self._path(own, form[name]) or (own or usual)[0] / form[name]
@@ -58,6 +60,12 @@ class ImageFinder:
                     for part, own in folders.items()
                 }
         return {}
+
+    def _is_namesake(self, names: Sequence[str], folder: Path) -> bool:
+        """Whether the only name matched a file of its name in a folder that nothing points to."""
+        likely = {*USUAL_NAMES, *names[0].lower().split("/")}
+        is_likely = folder == self._root or archives.stem(folder.name).lower() in likely
+        return len(names) == 1 and not is_likely
 
     def _path(self, folders: Sequence[Path], name: str) -> Path | None:
         if folders and (path := self._find(folders[0], name)):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives, label_studio
+from memefuse.pipeline.data.dataset import OUTSIDE_MARK
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.outside import NamedFolders
@@ -38,7 +39,8 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     names: Names = defaultdict(list)
     for row, name in named:
         names[row.part].append(name)
-    paths, tree = _find_all(names, tree, folder) if names else ({}, tree)
+    has_marks = any(map(_is_marked, rows))
+    paths, tree = _find_all(names, tree, folder, has_marks) if names else ({}, tree)
     if names and not paths:
         if not any(row.picture for row in rows):
             return _fall_back_to_text(rows, named[0][1], folder, tree.root)
@@ -56,8 +58,12 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     return _mark_outside([*listed, *loose], NamedFolders(tree, images))
 
 
+def _is_marked(row: Row) -> bool:
+    return OUTSIDE_MARK in row.origin.cells and bool(row.origin.label(OUTSIDE_MARK))
+
+
 def _mark_outside(rows: Sequence[Row], folders: NamedFolders) -> None:
-    if outside := [row for row in rows if row.picture and folders.lack(row.picture)]:
+    if outside := [r for r in rows if r.picture and folders.lack(r.picture, _is_marked(r))]:
         log.warning(
             "pictures outside the dataset's folder, which no page will show: %d, such as %s. "
             "To show them, name their folder with --images.",
@@ -67,7 +73,7 @@ def _mark_outside(rows: Sequence[Row], folders: NamedFolders) -> None:
         row.origin.is_outside = True
 
 
-def _find_all(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tree]:
+def _find_all(names: Names, tree: Tree, folder: Path | None, has_marks: bool) -> tuple[Paths, Tree]:
     """Search the folder, unless it is only one outside the dataset into which some names lead."""
     given = _find_anywhere(names, tree, folder)
     missing = _count_missing(*given) if folder and given[0] else sum(map(len, names.values()))
@@ -75,7 +81,7 @@ def _find_all(names: Names, tree: Tree, folder: Path | None) -> tuple[Paths, Tre
         with suppress(InputError):
             usual = _find_anywhere(names, tree, None)
             real = (_real(path) for own in usual[0].values() for path in own.values())
-            outside = (path for path in real if not path.is_relative_to(tree.root))
+            outside = (path for path in real if has_marks or not path.is_relative_to(tree.root))
             if any(p.is_relative_to(folder) for p in outside) and _count_missing(*usual) < missing:
                 return usual
     return given

@@ -16,16 +16,20 @@ class NamedFolders:
 
     def __init__(self, tree: Tree, images: str | Path | None) -> None:
         self._folders = [tree.root.resolve()]
+        self._images = None
         if images and not isinstance(images, ShippedFolder):
             self._folders.append(expand(images).resolve())
+            self._images = NamedFolders(Tree(self._folders[-1]), None)
         # A Hugging Face snapshot links to its repository's blobs, and those to the whole cache's.
         snapshots = [p for own in self._folders for p in own.parents if p.name == "snapshots"]
         self._folders += [above / "blobs" for each in snapshots for above in each.parents[:2]]
         self._sidecars = Sidecars(tree)
         self._holds_folder = cache(self._holds)
 
-    def lack(self, picture: Source) -> bool:
+    def lack(self, picture: Source, is_marked: bool = False) -> bool:
         """Whether a picture, or a sidecar of it, lies elsewhere once links are followed."""
+        if is_marked:  # By `transcribe`, so lying beside its manifest proves nothing.
+            return self._images is None or self._images.lack(picture)
         if not isinstance(picture, Path):
             file = file_of(picture)
             return file is not None and not self._holds_folder(file)

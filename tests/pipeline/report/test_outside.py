@@ -11,6 +11,7 @@ from pyarrow import parquet
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.data.dataset import is_outside, shown_text
 from memefuse.pipeline.data.sources import gather
+from memefuse.pipeline.data.writer import write_manifest
 
 from helpers import edit_row, read_jsonl, save_picture, write_csv
 
@@ -173,3 +174,39 @@ def test_a_report_scores_an_outside_picture_and_shows_it_only_on_request(ablate,
     page, shown = cards("--images", private.parent)
     assert "Jane Doe" in shown[0] and "--images FOLDER" not in page
     assert all("data:image" in card and "caption-sat" in card for card in shown)
+
+
+@pytest.mark.parametrize("name", ["a.png", "more.zip/b.png", "odd /a.png"])
+def test_a_transcribed_picture_and_its_sidecar_stay_outside(name, private):
+    with zipfile.ZipFile("private/more.zip", "w") as archive:
+        archive.write(private, "b.png")
+        archive.writestr("b.txt", "a secret")
+    private.with_suffix(".txt").write_text("a secret")
+    shutil.copytree("private", odd := Path("private/odd "))
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        archive.write(save_picture(Path("own.png")), "own.png")
+        archive.writestr("own.txt", "mine")
+        rows = f"own,own.png,0\nfar,{odd.parent.absolute() / name},1\n"
+        archive.writestr("train.csv", f"id,image,label\n{rows}")
+    dataset = read_dataset("set.zip")
+    for out in (Path("first.csv"), Path("second.csv")):
+        write_manifest(dataset, ["given"] * 2, out)
+        dataset = read_dataset(out)
+        far = dataset.memes[1]
+        assert (far.image.read_bytes(), far.text) == (private.read_bytes(), "a secret")
+        assert outside(dataset) == ["far"] and [*map(shown_text, dataset.memes)] == ["mine", None]
+    named = read_dataset(out, images=far.image.parent)
+    assert outside(named) == [] and all(meme.image.exists() for meme in named.memes)
+    write_manifest(named, ["given"] * 2, Path("third.csv"))
+    assert outside(read_dataset("third.csv")) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "is_found"),
+    [("a", "b", False), ("/old/b", "b", True), ("a", "images", True), ("a", ".", True)],
+)
+def test_an_only_picture_that_is_gone_is_not_replaced_by_a_namesake(name, folder, is_found):
+    write_csv(Path("set/train.csv"), [["image", "text", "label"], [f"{name}/scan.png", "hi", 1]])
+    other = save_picture(Path("set", folder, "scan.png")).resolve()
+    assert read_dataset("set").memes[0].image == (other if is_found else None)
+    assert read_dataset("set", images=other.parent).memes[0].image == other
