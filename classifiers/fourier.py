@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.errors import HeadError
 
 FREQUENCIES = 4096
 ROWS_AT_ONCE = 4096
@@ -62,7 +63,10 @@ def _solve_ridge(gram: Floats, right: Floats) -> Floats:
     from scipy.linalg import cho_factor, cho_solve
 
     gram[np.diag_indices_from(gram)] += 1
-    return np.asarray(cho_solve(cho_factor(gram.T, overwrite_a=True), right), np.float32)
+    try:
+        return np.asarray(cho_solve(cho_factor(gram.T, overwrite_a=True), right), np.float32)
+    except np.linalg.LinAlgError as error:  # The rounding of float32 outweighed the ridge.
+        raise HeadError("penalty is too small for so many similar memes. Raise it.") from error
 
 
 def _chunks(rows: int) -> list[Integers]:

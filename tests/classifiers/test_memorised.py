@@ -202,3 +202,9 @@ def test_ridge_takes_more_memes_than_a_kernel_matrix_could():
     head = HEADS["ridge"](frequencies=64, penalty=1e-3).fit({"a": Vectors(x)}, y)
     assert (head.predict_proba({"a": Vectors(x)}).argmax(1) == y).mean() > 0.83
     assert sum(array.size for array in head.state()[1].values()) < 300
+
+
+def test_a_penalty_that_rounding_outweighs_is_refused():
+    # Which data rounds so far depends on the BLAS, so this gives the broken matrix itself.
+    with pytest.raises(HeadError, match="penalty is too small"):
+        fourier._solve_ridge(np.array([[1e8, 1e8 + 8], [1e8 + 8, 1e8]]), np.ones((2, 1)))
