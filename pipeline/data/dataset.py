@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from memefuse.pipeline.data.decisions import TEXT_SOURCE
+from memefuse.pipeline.data.decisions import OUTSIDE, TEXT_SOURCE
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import Table, as_text
@@ -14,8 +14,7 @@ from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
 
 _fold = lru_cache(1024)(fold)  # Every row has the same headers.
-# `transcribe` marks in this column what came from outside, since its own folder may hold that.
-OUTSIDE_MARK, OUTSIDE_BOTH = "from_outside", "picture and text"
+OUTSIDE_BOTH = "picture and text"  # In the column OUTSIDE. Its other value is "picture".
 
 
 @dataclass(slots=True)
@@ -105,7 +104,7 @@ def shown_text(meme: Meme) -> str | None:
     table = meme.origin.table
     is_given = table.unit != "picture" and meme.origin.label(table.roles.get("text", ""))
     is_read = meme.origin.label(TEXT_SOURCE) == "ocr"
-    is_read |= meme.origin.label(OUTSIDE_MARK) == OUTSIDE_BOTH
+    is_read |= meme.origin.label(OUTSIDE) == OUTSIDE_BOTH
     return meme.text if is_given and not is_read else None
 
 

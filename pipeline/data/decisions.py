@@ -11,7 +11,11 @@ from memefuse.cache import digest_json
 KEY, TIME, TEXT_SOURCE = "meme_key", "decided_at", "text_source"
 COLUMNS = ("id", "image", "text", "label", TEXT_SOURCE, TIME, KEY)
 # A file need not have these. The rules stand in one row only, since they may be long.
-MODERATOR, QUESTION, RULES, OUTSIDE = OPTIONAL = "moderator", "question", "rules", "outside"
+MODERATOR, QUESTION, RULES = "moderator", "question", "rules"
+# It marks what came from outside a dataset's folder, since the file's own folder may hold that.
+# `transcribe` writes it too.
+OUTSIDE = "from_outside"
+OPTIONAL = (MODERATOR, QUESTION, RULES, OUTSIDE)
 
 _DIGITS = 16  # Of each digest in a key.
 _START = 4096  # Bytes that are searched for the header.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data import archives, label_studio
-from memefuse.pipeline.data.dataset import OUTSIDE_MARK
+from memefuse.pipeline.data.decisions import OUTSIDE
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.outside import NamedFolders
@@ -59,7 +59,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
 
 
 def _is_marked(row: Row) -> bool:
-    return OUTSIDE_MARK in row.origin.cells and bool(row.origin.label(OUTSIDE_MARK))
+    return OUTSIDE in row.origin.cells and bool(row.origin.label(OUTSIDE))
 
 
 def _mark_outside(rows: Sequence[Row], folders: NamedFolders) -> None:

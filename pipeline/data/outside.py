@@ -28,7 +28,7 @@ class NamedFolders:
 
     def lack(self, picture: Source, is_marked: bool = False) -> bool:
         """Whether a picture, or a sidecar of it, lies elsewhere once links are followed."""
-        if is_marked:  # By `transcribe`, so lying beside its manifest proves nothing.
+        if is_marked:  # It came from outside, so lying beside its manifest proves nothing.
             return self._images is None or self._images.lack(picture)
         if not isinstance(picture, Path):
             file = file_of(picture)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from memefuse.cache import digest_bytes, write_atomically
 from memefuse.pipeline.data.columns import KNOWN_NAMES, has_column
-from memefuse.pipeline.data.dataset import OUTSIDE_BOTH, OUTSIDE_MARK, Dataset, Meme, shown_text
-from memefuse.pipeline.data.decisions import KEY, OPTIONAL, TEXT_SOURCE, TIME
+from memefuse.pipeline.data.dataset import OUTSIDE_BOTH, Dataset, Meme, shown_text
+from memefuse.pipeline.data.decisions import KEY, OPTIONAL, OUTSIDE, TEXT_SOURCE, TIME
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source
@@ -77,11 +77,11 @@ def _other_cells(meme: Meme, is_label_written: bool) -> dict[str, object]:
     if not meme.image:
         roles.pop("image", None)
     left_out = {TEXT_SOURCE, KEY, TIME, *roles.values()}
-    cells.pop(OUTSIDE_MARK, None)
+    cells.pop(OUTSIDE, None)
     if meme.origin.is_outside:
-        cells[OUTSIDE_MARK] = OUTSIDE_BOTH if meme.text and not shown_text(meme) else "picture"
+        cells[OUTSIDE] = OUTSIDE_BOTH if meme.text and not shown_text(meme) else "picture"
     if KEY in cells:
-        left_out.update(OPTIONAL)
+        left_out |= {*OPTIONAL} - {OUTSIDE}
     if meme.votes:  # The row is only the first annotator's.
         left_out.update(filter(is_annotator, cells))
     return {

@@ -149,7 +149,7 @@ def _script_data(meme: Record, preview: Preview, earlier: EarlierDecisions) -> R
             "image": str(image.absolute() if isinstance(image, Path) else image or ""),
             "text": meme["text"] or "",
             "text_source": source or "",
-            **({OUTSIDE: "yes"} if meme["is_outside"] else {}),
+            **({OUTSIDE: "picture"} if meme["is_outside"] else {}),
         },
     }
 

@@ -185,8 +185,8 @@ def _with_pictures(rows: list[Row], tree: Tree, images: str | Path | None) -> li
     for row, picture in zip(named, find_pictures(wanted, images, near), strict=True):
         row.picture = picture
         # A page may show a picture that an earlier page showed, as the digest in its key proves.
-        was_shown = key_of(row) and not row.origin.cells[OUTSIDE]
-        row.origin.is_outside = bool(picture and not was_shown and folders.lack(picture))
+        if picture and ((is_marked := bool(row.origin.cells[OUTSIDE])) or not key_of(row)):
+            row.origin.is_outside = folders.lack(picture, is_marked)
     if lost := [row for row in named if row.picture is None]:
         way = "If they have moved, give their folder or their archive with --images."
         if len(lost) == len(named):

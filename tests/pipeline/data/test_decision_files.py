@@ -105,8 +105,10 @@ def test_answers_to_two_questions_are_not_mixed(label, cli, caplog):
 
 
 def test_only_a_picture_that_a_page_has_shown_may_be_shown_again():
-    rows = [[*row(0), ""], [*row(1, "0"), "yes"], [*row(2)[:-1], "", ""]]
-    path = write_csv(Path("Downloads/a.csv"), [[*COLUMNS, "Outside"], *rows])
+    rows = [[*row(0), ""], [*row(1, "0"), "picture"], [*row(2)[:-1], "", ""]]
+    above = write_csv(Path("a.csv"), [[*COLUMNS, "From_Outside"], *rows])
+    assert [*map(is_outside, read_dataset(above).memes)] == [False, True, False]
+    path = write_csv(Path("Downloads/a.csv"), [[*COLUMNS, "From_Outside"], *rows])
     assert [*map(is_outside, read_dataset(path).memes)] == [False, True, True]
     assert not any(map(is_outside, read_dataset(path, images="inbox").memes))
 
