@@ -229,12 +229,12 @@ def test_a_broken_picture_fails_only_its_meme(bare, train):
 
 @pytest.mark.weights
 def test_a_head_learns_from_what_was_read(cli, tmp_path):
-    words = {0: ["sunny beach", "sunny field", "sunny park"], 1: ["cold rain", "cold fog", "cold"]}
-    for split, place in (("train", slice(2)), ("val", slice(2, 3))):
+    places = ["beach", "field", "park", "garden", "valley", "road", "lake"]
+    for split, own in (("train", places[:-1]), ("val", places[-1:])):
         rows = [
-            {"img": f"{text}.png", "label": y}
-            for y, texts in words.items()
-            for text in texts[place]
+            {"img": f"{weather} {place}.png", "label": y}
+            for y, weather in enumerate(["sunny", "cold"])
+            for place in own
         ]
         for row in rows:
             lettered({(9, 9): row["img"][:-4]}, (240, 64)).save(row["img"])
