@@ -6,7 +6,6 @@ The writers run the real `extract`, with a stand-in model whose every row can be
 forks of this process, so that a kill falls in their work and not in seconds of importing torch.
 """
 
-import argparse
 import logging
 import multiprocessing
 import os
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from soak_flags import start_soak
 
 from memefuse.cache import StageStore, find_damage, writer
 from memefuse.features import EXTRACTORS, Encoder, Extractor
@@ -126,18 +126,14 @@ def soak(round_: Round, most_kills: int) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    random.seed(arguments.seed)
+    most_kills = start_soak(__doc__)
     logging.disable(logging.INFO)
     import_module("memefuse.features.int8.device")  # With torch, once for all the forks.
     EXTRACTORS["check"], writer.FLUSH_SECONDS = Checkable, 0  # A shard for every batch.
     kills = rounds = halfway = 0
-    while kills < arguments.kills:
+    while kills < most_kills:
         with tempfile.TemporaryDirectory() as scratch:
-            kills += soak(Round(Path(scratch, "round")), arguments.kills - kills)
+            kills += soak(Round(Path(scratch, "round")), most_kills - kills)
             halfway += len(list(Path(scratch).rglob(".*.tmp")))
         rounds += 1
     print(

@@ -6,7 +6,6 @@ The commands are forks of this process. One kills itself before a random one of 
 disk, since a kill at a random moment would seldom fall between two of them.
 """
 
-import argparse
 import base64
 import io
 import logging
@@ -25,6 +24,7 @@ from typing import Any
 
 import numpy as np
 from numpy.dtypes import StringDType
+from soak_flags import start_soak
 
 from memefuse.cache import StageStore, digest_bytes, find_damage, row_key
 from memefuse.pipeline import cli, import_features, import_regions, read_dataset
@@ -183,18 +183,14 @@ def soak(round_: Callable[[], int], most_kills: int) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    random.seed(arguments.seed)
+    most_kills = start_soak(__doc__)
     logging.disable(logging.WARNING)
     for round_, result in {
         forget_round: "kills of `cache forget`. The memes' rows went, and no others.",
         import_round: f"kills among {IMPORTS} imports at once. No finished import was lost.",
         signal_round: "signals to `predict` and `train`. None left a temporary file.",
     }.items():
-        print(soak(round_, arguments.kills), result, flush=True)
+        print(soak(round_, most_kills), result, flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ A writer kills itself before a random one of its changes to the folder, since a 
 moment would seldom fall within the milliseconds that a replacement takes.
 """
 
-import argparse
 import csv
 import json
 import logging
@@ -18,6 +17,8 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from soak_flags import start_soak
 
 from memefuse.pipeline import Options, ablate, list_runs, load_model, read_dataset, train
 
@@ -57,11 +58,7 @@ def check(scratch: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    random.seed(arguments.seed)
+    most_kills = start_soak(__doc__)
     logging.disable(logging.WARNING)
     kills = rounds = halfway = 0
     with tempfile.TemporaryDirectory() as name:
@@ -72,7 +69,7 @@ def main() -> None:
         for longest in (1, None):  # This also imports all that the forks need.
             write(scratch, longest, -1)
         (scratch / "out/notes.txt").write_text(NOTES)
-        while kills < arguments.kills:
+        while kills < most_kills:
             jobs = [(scratch, n, random.randint(1, MOST_CHANGES)) for n in (2, 3, None)]
             writers = [
                 multiprocessing.get_context("fork").Process(target=write, args=job) for job in jobs

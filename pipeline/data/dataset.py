@@ -177,3 +177,8 @@ class Dataset:
             The copy. Its other attributes are unchanged.
         """
         return replace(self, memes=tuple(memes))
+
+
+def manifest_paths(dataset: Dataset) -> list[Path]:
+    root = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    return [root / name for name in dataset.manifests]

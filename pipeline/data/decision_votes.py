@@ -22,6 +22,10 @@ def key_of(row: Row) -> str:
     return str(row.origin.cells[KEY]).lower()
 
 
+def moderator_of(row: Row) -> str:
+    return str(row.origin.cells[MODERATOR])
+
+
 def time_of(row: Row) -> int:
     """The time of a decision, in milliseconds since 1970. 0 if it cannot be read."""
     try:
@@ -81,7 +85,7 @@ def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:
     memes: list[list[Row]] = []
     for own in by_key.values():
         for meme in memes if len(by_key) <= MOST_TRANSCRIPTS else ():
-            is_apart = {*map(_moderator, own)} & {*map(_moderator, meme)}
+            is_apart = {*map(_voter, own)} & {*map(_voter, meme)}
             if not is_apart and texts_agree(own[0].text, meme[0].text):
                 meme += own
                 break
@@ -94,7 +98,7 @@ def _votes(decisions: Sequence[Row]) -> list[Row]:
     """Each moderator's latest decision on one meme, unless it takes their label back."""
     by_moderator = defaultdict(list)
     for row in decisions:
-        by_moderator[_moderator(row)].append(row)
+        by_moderator[_voter(row)].append(row)
     votes = {
         name: latest
         for name, own in by_moderator.items()
@@ -118,8 +122,8 @@ def _latest(decisions: Sequence[Row]) -> Row:
     return max(reversed(decisions), key=time_of)
 
 
-def _moderator(row: Row) -> str:
-    return fold(row.origin.cells[MODERATOR])
+def _voter(row: Row) -> str:
+    return fold(moderator_of(row))
 
 
 def _answer(label: str | None) -> object:
@@ -132,7 +136,7 @@ def _warn_of_corrections(decisions: Iterable[Row]) -> None:
     """A label that was changed in a spreadsheet keeps its time, and so ties with other files."""
     first: dict[Hashable, Row] = {}
     pairs = (
-        (first.setdefault((key_of(row), _moderator(row), row.origin.cells[TIME]), row), row)
+        (first.setdefault((key_of(row), _voter(row), row.origin.cells[TIME]), row), row)
         for row in decisions
     )
     if ties := [(a, b) for a, b in pairs if key_of(a) and _answer(a.label) != _answer(b.label)]:

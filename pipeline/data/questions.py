@@ -49,10 +49,15 @@ def classes_question(classes: Sequence[str]) -> Question:
     return HATEFUL if len(classes) == 2 else Question(f"one of {', '.join(sorted(classes))}")
 
 
+def is_from_decisions(dataset: Dataset) -> bool:
+    origin = dataset.memes[0].origin
+    return origin is not None and KEY in origin.cells
+
+
 def answered_by(dataset: Dataset) -> Question | None:
     """The question of the decision files that a dataset was read from, if its labels answer it."""
     origin = dataset.memes[0].origin
-    if not (origin and KEY in origin.cells and (name := origin.cells.get(QUESTION))):
+    if not (origin and is_from_decisions(dataset) and (name := origin.cells.get(QUESTION))):
         return None
     return None if is_recoded(dataset) else Question(name, origin.cells[RULES])
 

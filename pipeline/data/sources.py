@@ -10,7 +10,7 @@ from pathlib import Path
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import columns_for
-from memefuse.pipeline.data.dataset import Dataset, Meme, Origin
+from memefuse.pipeline.data.dataset import Dataset, Meme, Origin, manifest_paths
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Packed
@@ -57,8 +57,7 @@ def gather(
         found = source if isinstance(source, Dataset) else _read(source, images, chosen, pictures)
         name = str(source.path if isinstance(source, Dataset) else source)
         if isinstance(found, Dataset):
-            root = found.path if found.path.is_dir() else found.path.parent
-            manifests += [root / name for name in found.manifests]
+            manifests += manifest_paths(found)
             rest = [] if splits or found is source else _read_unlisted(found, name, images)
             found = _with_distinct_ids([*_choose(found, splits), *rest])
         elif not expand(name).is_dir():

@@ -9,12 +9,18 @@ from typing import Any
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.agreement import count_votes
-from memefuse.pipeline.data.dataset import is_outside, shown_text
-from memefuse.pipeline.data.decisions import KEY, meme_key
+from memefuse.pipeline.data.dataset import is_outside, manifest_paths, shown_text
+from memefuse.pipeline.data.decisions import meme_key
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import fetch, read_source
-from memefuse.pipeline.data.questions import HATEFUL, answered_by, classes_question, is_recoded
+from memefuse.pipeline.data.questions import (
+    HATEFUL,
+    answered_by,
+    classes_question,
+    is_from_decisions,
+    is_recoded,
+)
 from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import group_copies
@@ -113,7 +119,7 @@ def write_disputes_page(report: str | Path, dataset: Dataset) -> int:
     """Write a page of the memes on which moderators disagree, ties first. Returns their number."""
     page = check_target(report, "--report", (), REVIEW)
     assert page is not None
-    if not (dataset.memes[0].origin and KEY in dataset.memes[0].origin.cells):
+    if not is_from_decisions(dataset):
         raise InputError(
             f"{dataset.path}: --report shows the memes on which moderators disagree. "
             "Give the files that the review page saved as DATA."
@@ -121,8 +127,7 @@ def write_disputes_page(report: str | Path, dataset: Dataset) -> int:
     if is_recoded(dataset):
         raise InputError("--report shows the labels as they were saved. Leave out --hateful.")
     question = answered_by(dataset) or classes_question(dataset.classes)
-    root = dataset.path if dataset.path.is_dir() else dataset.path.parent
-    earlier = EarlierDecisions((root / name for name in dataset.manifests), question)
+    earlier = EarlierDecisions(manifest_paths(dataset), question)
     disputed = [row for row, meme in enumerate(dataset.memes) if len({*meme.votes}) > 1]
     disputed.sort(key=lambda row: dataset.memes[row].label is not None)
     memes = _fetch_some(dataset.memes, disputed[:MOST_REVIEWED])

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.decision_votes import MOST_TRANSCRIPTS, key_of, time_of
+from memefuse.pipeline.data.decision_votes import MOST_TRANSCRIPTS, key_of, moderator_of, time_of
 from memefuse.pipeline.data.decisions import (
-    MODERATOR,
     has_text,
     is_decision_file,
     subject_of,
@@ -71,13 +70,9 @@ class EarlierDecisions:
         subjects = {*map(subject_of, keys)}
         return {
             "earlier": [
-                [_moderator(row), key_of(row), label_of(row.label or ""), time_of(row)]
+                [moderator_of(row), key_of(row), label_of(row.label or ""), time_of(row)]
                 for row in self._rows
                 if subject_of(key_of(row)) in subjects
             ],
-            "filed": sorted({(_moderator(row), key_of(row), time_of(row)) for row in self._rows}),
+            "filed": sorted({(moderator_of(row), key_of(row), time_of(row)) for row in self._rows}),
         }
-
-
-def _moderator(row: Row) -> str:
-    return str(row.origin.cells[MODERATOR])

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from memefuse.cache import write_atomically
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.dataset import manifest_paths
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.ownership import EXPORT, require_own
@@ -68,8 +69,7 @@ def export(
             "`memefuse transcribe` writes OCR's texts as CSV."
         )
     require_folder(out.parent, "--out", writable=True)
-    root = dataset.path if dataset.path.is_dir() else dataset.path.parent
-    if out.resolve() in [(root / name).resolve() for name in dataset.manifests]:
+    if out.resolve() in [path.resolve() for path in manifest_paths(dataset)]:
         raise InputError(f"{out} is the dataset's own manifest. Choose another --out.")
     if not _is_own_npz(out):
         require_own(out, EXPORT)
