@@ -208,28 +208,6 @@ class Extractor(BaseModel, ABC):
         """
         return None
 
-    def doubt_sources(self, signatures: Mapping[str, Signature]) -> str | None:
-        """An alias of `warning_for_sources`. memefuse calls this one, so either can be overridden.
-
-        Args:
-            signatures: Each source stage's extractor, settings and weights, by stage name.
-
-        Returns:
-            A warning for the user, or None.
-        """
-        return self.warning_for_sources(signatures)
-
-    def doubt_outputs(self, read: Callable[[str], Any]) -> str | None:
-        """An alias of `warning_for_outputs`. memefuse calls this one, so either can be overridden.
-
-        Args:
-            read: Given a column's name, returns its rows for the dataset.
-
-        Returns:
-            A warning for the user, or None.
-        """
-        return self.warning_for_outputs(read)
-
     def locate(self, find: Callable[[str], Path]) -> Self:
         """Resolve the settings that are file paths.
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from memefuse.classifiers.auto import search
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.ocr import tesseract
-from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import Options, extract, read_dataset
 from memefuse.pipeline.cli import main
 from memefuse.pipeline.data.media import decoders
@@ -94,7 +94,7 @@ def models(tmp_path_factory):
     tiny_models.save_detr(folder / "detr")
     tiny_models.save_faster_rcnn(folder / "rcnn.pth")
     tiny_models.save_blip(folder / "blip")
-    image = StageRecipe("siglip-image", SiglipImage(model="siglip"), (), folder)
+    image = StageRecipe("siglip-image", ImageEncoder(model="siglip"), (), folder)
     signature = open_stage("image", image, tmp_path_factory.mktemp("cache"), "exact").signature
     tiny_models.save_captioner(folder / "sat", "show-attend-tell", signature)
     tiny_models.save_captioner(folder / "butd", "bottom-up-top-down", signature)

@@ -190,7 +190,7 @@ def _open_backbone(
     if is_visual and regions:
         signature = open_stage(regions, recipe.stages[regions], root, precision).signature
         reader = stage.extractor.model_copy(update={"regions": regions})
-        if warning := reader.doubt_sources({regions: signature}):
+        if warning := reader.warning_for_sources({regions: signature}):
             log.warning("%s: %s", name, warning)
     return stage
 

@@ -193,5 +193,5 @@ def _check_sources(stage: Stage) -> None:
         stage.extractor.check_sources(signatures)
     except ModelError as error:
         raise _IncompatibleSource(f"stage {stage.name}: {error}") from error
-    if warning := stage.extractor.doubt_sources(signatures):
+    if warning := stage.extractor.warning_for_sources(signatures):
         log.warning("%s: %s", stage.name, warning)

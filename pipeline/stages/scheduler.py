@@ -122,7 +122,8 @@ class Scheduler:
             illegible = find_illegible(stage, self.keys[stage.name], self.dataset.memes)
             warning = describe_illegible(stage, illegible)
             self.warn(
-                stage.name, warning or stage.extractor.doubt_outputs(partial(self.read, stage))
+                stage.name,
+                warning or stage.extractor.warning_for_outputs(partial(self.read, stage)),
             )
 
     def warn(self, name: str, warning: str | None) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from memefuse.features.prompts import Prompts
-from memefuse.features.siglip import SiglipText
+from memefuse.features.text_tower import TextTower
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.runs import stage_records
 
@@ -17,7 +17,7 @@ from helpers import cosines, extend
 
 
 def test_it_keeps_the_contract(models):
-    text = SiglipText(model=str(models / "siglip"))
+    text = TextTower(model=str(models / "siglip"))
     check_contract(Prompts(sentences=["a cat", "a dog"]).with_sources({"text": text}))
 
 

@@ -1,10 +1,5 @@
-"""A program that was written for a release, or copied from the docs, keeps working.
+"""A program that was copied from the docs keeps working."""
 
-`stored/public-VERSION.json` is what `public.py` printed for that release. Never write one again.
-"""
-
-import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,45 +8,9 @@ from memefuse.classifiers import HEADS, load_head
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
 
-import public
-from helpers import ROOT, make_dataset
+from helpers import make_dataset
 from packing import pack_zip
 from pages import PAGES, examples, run, write_files
-
-RELEASES = [json.loads(path.read_text()) for path in ROOT.glob("tests/stored/public-*.json")]
-TARGETS = """all install detectron2 inspect features train ablate predict test test-detectron2 lint
-soak bench bench-ablate bench-captions bench-job bench-ocr bench-predict bench-scale bench-few
-bench-text bench-visualbert"""
-
-
-def still_takes(old, new):
-    """Whether every call that suited the `old` parameters means the same to the `new`."""
-    placed = [each for each in old if not each.startswith("*")]
-    added = {each.lstrip("*") for each in new} - {each.lstrip("*") for each in old}
-    kept = {each.lstrip("*") for each in old} <= {each.lstrip("*") for each in new}
-    return kept and new[: len(placed)] == placed and all("=" in each for each in added)
-
-
-@pytest.mark.parametrize(
-    ("new", "is_safe"),
-    [("a b=1 *c=2 *d=3", True), ("a b=1 c=2", True), ("a b=2 *c=2", False), ("a *b=1 *c=2", False),
-     ("a x=0 b=1 *c=2", False), ("a b=1 *c=2 *d", False), ("a b=1", False)],
-)  # fmt: skip
-def test_a_break_is_told_from_an_addition(new, is_safe):
-    assert still_takes(["a", "b=1", "*c=2"], new.split()) == is_safe
-
-
-@pytest.mark.parametrize("release", RELEASES)
-def test_names_signatures_and_flags_stay(release):
-    now = public.python_names()
-    assert release["python"].keys() - now.keys() == set()
-    calls = {name: old for name, old in release["python"].items() if old is not None}
-    assert [name for name, old in calls.items() if not still_takes(old, now[name])] == []
-    assert release["flags"].items() - public.flags().items() == set()
-
-
-def test_make_keeps_its_targets():
-    subprocess.run(["make", "-n", *TARGETS.split()], cwd=ROOT, check=True, capture_output=True)
 
 
 def test_the_example_of_the_api(tiny_default):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from memefuse.classifiers import HEADS
-from memefuse.features.siglip import SiglipImage
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
 from memefuse.pipeline.predicting import Prediction, shortlist
 from memefuse.pipeline.predicting import model as model_module
@@ -152,7 +152,7 @@ def test_large_weights_are_found_by_a_recipe_and_no_others_stand_in(cli, data, m
 
 @pytest.mark.empty_cache
 def test_a_stage_that_this_release_computes_otherwise_is_refused(run, cli, data, monkeypatch):
-    monkeypatch.setattr(SiglipImage, "version", 2)
+    monkeypatch.setattr(ImageEncoder, "version", 2)
     assert "its version differs" in cli("predict", run, data).error
 
 
@@ -312,8 +312,8 @@ def test_the_test_labels_do_not_shape_the_calibration(train, data):
 
 @pytest.mark.empty_cache
 def test_in_python_a_model_loads_once_and_takes_paths_and_pil_images(run, monkeypatch):
-    loads, load = [], SiglipImage.load
-    monkeypatch.setattr(SiglipImage, "load", lambda *given: loads.append(1) or load(*given))
+    loads, load = [], ImageEncoder.load
+    monkeypatch.setattr(ImageEncoder, "load", lambda *given: loads.append(1) or load(*given))
     (exif := Image.Exif())[0x0112] = 6
     picture(5).convert("RGBA").save("turned.png", exif=exif)
     model = load_model(run)

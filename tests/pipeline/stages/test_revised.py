@@ -89,7 +89,7 @@ def test_a_model_that_cannot_be_downloaded_or_a_read_only_cache_does_the_same(
     with earlier():
         features()
     for name, fault in (
-        ("memefuse.features.siglip.SiglipImage.load", offline),
+        ("memefuse.features.image_encoder.ImageEncoder.load", offline),
         ("os.access", None),
     ):
         with monkeypatch.context() as patch:

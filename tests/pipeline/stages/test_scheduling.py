@@ -15,8 +15,8 @@ from memefuse.cache import StageStore
 from memefuse.cache.shard import is_intact, read_contents
 from memefuse.features import EXTRACTORS, Encoder, Extractor
 from memefuse.features.device import Device
+from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.pixels import Normaliser, resize_as
-from memefuse.features.siglip import SiglipImage
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.stages import compute, prepare, scheduler
 
@@ -186,7 +186,7 @@ def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
 
 @pytest.mark.decode_workers
 def test_an_extractor_may_prepare_in_a_way_that_no_worker_could(features, monkeypatch):
-    class Wrapped(SiglipImage):
+    class Wrapped(ImageEncoder):
         def load(self, device, sequences=()):
             encoder = super().load(device, sequences)
 
