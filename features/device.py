@@ -198,6 +198,8 @@ def watch_outputs(*parts: nn.Module) -> None:
 
 
 def _choose(name: str) -> str:
+    if name == torch._C._get_privateuse1_backend_name() and hasattr(torch, name):
+        return name  # A backend that was added to torch, such as the tests' stand-in for a GPU.
     cards = usable_cards() if name != "cpu" else []
     present = [f"cuda:{index}" for index in cards]
     present = ["cuda", *present] if 0 in cards else present
