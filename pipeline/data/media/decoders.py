@@ -1,4 +1,7 @@
-"""Decoding in worker processes, so that a file which crashes or hangs a decoder fails alone."""
+"""Decoding in worker processes, so that a file which crashes or hangs a decoder fails alone.
+
+Any thread may call these functions. All share the workers, of which at most `WORKERS` are busy.
+"""
 
 import atexit
 import logging
@@ -13,9 +16,8 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from memefuse.pipeline.data.media import worker as workers
 from memefuse.pipeline.data.media.chunks import in_chunks
-from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
+from memefuse.pipeline.data.media.errors import ImageError, TooLarge
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, read_size
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.data.media.source import Source, fetch, read_source
@@ -28,8 +30,9 @@ log = logging.getLogger(__name__)
 LARGE_PIXELS = 16_000_000
 PER_SCAN, BYTES_PER_SCAN = 32, 4 * 2**20  # The most that a worker is sent at a time.
 _large_turns = threading.Semaphore(max(1, WORKERS // 2))
-# Idle workers by process id, since a fork must not use its parent's.
-_idle: dict[int, list[Worker]] = defaultdict(list)
+# By process id, since a fork must not use its parent's. A thread that pops a worker owns it.
+_idle: dict[int, list["Worker"]] = defaultdict(list)
+_turns: dict[int, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(WORKERS))
 
 Result = TypeVar("Result")
 Transform = Callable[[Image.Image], Any]  # It runs in the worker, so it must survive pickling.
@@ -67,7 +70,7 @@ def scan(
 
 def read_sizes(pictures: Sequence[Picture]) -> list[tuple[int, int] | ImageError]:
     """Each picture's width and height as it is stored, from its header alone."""
-    return _run_in_worker(_size, pictures)
+    return run_in_worker(_size, pictures)
 
 
 def decode_in_worker(data: bytes, name: str, side: int | None = None) -> Image.Image:
@@ -82,29 +85,31 @@ def decode_in_worker(data: bytes, name: str, side: int | None = None) -> Image.I
 def start_workers(count: int) -> None:
     """Have `count` idle workers ready. It is best to fork them before other threads are busy."""
     idle = _idle[os.getpid()]
-    idle += [Worker() for _ in range(min(count, WORKERS) - len(idle))]
+    for _ in range(wanted := min(count, WORKERS)):
+        with _turns[os.getpid()]:  # Or each of many threads would start its own.
+            if len(idle) < wanted:
+                idle.append(Worker())
 
 
 @atexit.register
 def stop_workers() -> None:
     """Stop the idle workers. A fork keeps alive all the memory that its parent had."""
-    idle = _idle[os.getpid()]
-    while worker := _pop_idle(idle):
+    while worker := _pop_idle():
         worker.stop()
 
 
-def _run_in_worker(job: Job, pictures: Sequence[object]) -> list[Any]:
-    """Run a job in one worker. If it dies, retry the pictures one by one."""
-    idle = _idle[os.getpid()]
-    worker = _pop_idle(idle) or Worker()
-    if (results := worker.ask(job, pictures)) is None:
-        log.warning("a decode worker died, and a new one tries its pictures one by one")
-        results = []
-        for picture in pictures:
-            worker = worker if worker.status is None else Worker()
-            results += worker.ask(job, [picture]) or [_crash_error(worker)]
-    if worker.status is None:
-        idle.append(worker)
+def run_in_worker(job: Job, items: Sequence[object]) -> list[Any]:
+    """`job(item)` or an ImageError for each item. If the worker dies, each is retried alone."""
+    with _turns[os.getpid()]:
+        worker = _pop_idle() or Worker()
+        if (results := worker.ask(job, items)) is None:
+            log.warning("a decode worker died, and a new one tries its work again, piece by piece")
+            results = []
+            for item in items:
+                worker = worker if worker.status is None else Worker()
+                results += worker.ask(job, [item]) or [worker.crash_error()]
+        if worker.status is None:
+            _idle[os.getpid()].append(worker)
     return results
 
 
@@ -116,7 +121,7 @@ def _run_with_size_limit(
     """Run `job(most_pixels, picture)`. Large pictures are retried singly, in limited slots."""
 
     def ask(some: Sequence[object], most_pixels: int) -> list[Any]:
-        results = _run_in_worker(partial(job, most_pixels), some)
+        results = run_in_worker(partial(job, most_pixels), some)
         return [each if isinstance(each, ImageError) else finish(each) for each in results]
 
     results = ask(pictures, LARGE_PIXELS)
@@ -127,18 +132,11 @@ def _run_with_size_limit(
     return results
 
 
-def _pop_idle(idle: list[Worker]) -> Worker | None:
-    try:
-        return idle.pop()
+def _pop_idle() -> "Worker | None":
+    try:  # With no lock, since the garbage collector may call `stop_workers` at any point.
+        return _idle[os.getpid()].pop()
     except IndexError:
         return None
-
-
-def _crash_error(worker: Worker) -> TransientError:
-    return TransientError(
-        f"its decoder died twice (status {worker.status}): it crashed, ran out of memory, or took "
-        f"over {workers.MOST_SECONDS:.0f} seconds"
-    )
 
 
 def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> Any:

@@ -26,25 +26,30 @@ PIPE_BYTES = 2**20
 FORKS = sys.platform == "linux"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
-Job = Callable[[Any], Any]  # It takes a Picture or a Source. It and its result are pickled.
+Job = Callable[[Any], Any]  # It, its argument and its result are pickled.
 
 
 class Worker:
-    """One worker process. It exits when its stdin closes, so a killed parent leaves no orphan."""
+    """One worker process. It exits when its stdin closes, so a killed parent leaves no orphan.
+
+    No library's pool will do. In loky's and the standard one, a crash fails every pending job, and
+    the workers outlive a killed parent. pebble's cannot start within another pool's process, breaks
+    if its idle workers are killed, and needs a `__main__` guard where it cannot fork.
+    """
 
     def __init__(self) -> None:
         self.process = _Fork() if FORKS else _spawn()
         self.status: int | None = None  # The exit status, once it has stopped.
 
-    def ask(self, job: Job, pictures: Sequence[object]) -> list[Any] | None:
-        """Each picture's result or ImageError. None if the worker died."""
+    def ask(self, job: Job, items: Sequence[object]) -> list[Any] | None:
+        """Each item's result or ImageError. None if the worker died."""
         requests, answers = self.process.stdin, self.process.stdout
         assert requests and answers
         watchdog = threading.Timer(MOST_SECONDS, self.process.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            pickle.dump((job, pictures), requests)
+            pickle.dump((job, items), requests)
             requests.flush()
             results, warnings = pickle.load(answers)
         except BaseException as error:
@@ -65,6 +70,12 @@ class Worker:
                 pipe.close()
         self.status = self.process.wait()
 
+    def crash_error(self) -> TransientError:
+        return TransientError(
+            f"its decoder died twice (status {self.status}): it crashed, ran out of memory, or "
+            f"took over {MOST_SECONDS:.0f} seconds"
+        )
+
 
 def serve() -> None:
     """Answer requests on the standard streams until there are no more."""
@@ -80,19 +91,18 @@ def serve() -> None:
 
 
 def _answer(requests: IO[bytes], answers: IO[bytes], log_buffer: BufferingHandler) -> None:
-    job, pictures = pickle.load(requests)
-    results = [_attempt(job, picture) for picture in pictures]
+    job, items = pickle.load(requests)
+    results = [_attempt(job, item) for item in items]
+    warnings = [record.getMessage() for record in log_buffer.buffer]
     # With this protocol, an array goes through the pipe with no copy of its own.
-    pickle.dump(
-        (results, [record.getMessage() for record in log_buffer.buffer]), answers, protocol=5
-    )
+    pickle.dump((results, warnings), answers, protocol=5)
     answers.flush()
     log_buffer.flush()
 
 
-def _attempt(job: Job, picture: object) -> Any:
+def _attempt(job: Job, item: object) -> Any:
     try:
-        return job(picture)
+        return job(item)
     except ImageError as error:
         return type(error)(str(error))  # A new one, whose traceback holds no pixels.
     except Exception as error:

@@ -1,16 +1,19 @@
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 from memefuse.pipeline.data.media import decoders, worker
 from memefuse.pipeline.data.media.decoders import decode_in_worker, decode_pictures
 from memefuse.pipeline.data.media.errors import ImageError, TransientError, UnavailableFileError
-from memefuse.pipeline.data.media.loader import FORMATS
+from memefuse.pipeline.data.media.loader import FORMATS, decode_image
 from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.workers import WORKERS
 
 pytestmark = pytest.mark.decode_workers
 
@@ -98,6 +101,24 @@ def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
     assert first.process.stdout.read() == b""
     for stop in (first.stop, second.stop, decoders.stop_workers):
         stop()
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_many_threads_share_a_few_workers_and_each_gets_its_own_picture(stops):
+    def widths(width):
+        picture = Picture.from_bytes(encode(Image.new("RGB", (width, 4))), "a")
+        [image] = decode_pictures([picture])
+        [(_, scanned)] = decoders.scan(decode_image, [picture.source])
+        if stops and width % 10 == 0:
+            decoders.stop_workers()
+        return image.width, scanned.width
+
+    before = {*psutil.Process().children()}
+    with ThreadPoolExecutor(threads := 8 * WORKERS) as pool:
+        assert [*pool.map(widths, range(1, 4 * threads))] == [(n, n) for n in range(1, 4 * threads)]
+    assert len({*psutil.Process().children()} - before) <= 2 * WORKERS
+    decoders.stop_workers()
+    assert {*psutil.Process().children()} <= before
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "AVIF", "TIFF"])
