@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.cache.files import lock
 from memefuse.cache.imports import (
     ImportStore,
     current_parts,
@@ -22,18 +21,18 @@ from memefuse.cache.keys import KEY_LENGTH
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.importing.matching import Matcher
-from memefuse.pipeline.importing.vector_files import EMBEDDING
-from memefuse.pipeline.importing.vector_table import VectorTable, read_table
-from memefuse.pipeline.options import cache_root, split_names
-from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.recipes.recipe import BUILT_IN, STAGE_NAME
+from memefuse.pipeline.importing.common import MemeIndex, find_missing, locked_cache
+from memefuse.pipeline.importing.vector_files import EMBEDDING, Vectors, read_vectors
+from memefuse.pipeline.options import split_names
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.recipe import BUILT_IN, STAGE_NAME, read_recipe
 from memefuse.pipeline.stages.inputs import Digests
 
 log = logging.getLogger(__name__)
 
 IDS_SHOWN = 5
+
+Pairs = list[tuple[int, int]]  # A row of the file, and its meme's position in the dataset.
 
 
 @dataclass(frozen=True)
@@ -91,25 +90,19 @@ def import_features(
         InputError: If the file is faulty or ambiguous. Nothing is stored then.
     """
     _check_name(name)
-    path, root = expand(file), cache_root(cache)
-    require_folder(root, "--cache", writable=True)
-    chosen = split_names(columns)
-    table = read_table(path, chosen, dataset.reading.get("id_column"), dataset.columns)
-    keys = Digests(dataset, root).identities
-    pairs, unknown = _match(path, table, dataset, keys)
-    rows = _one_row_each(path, table, dataset, keys, pairs)
-    found = sorted(rows)  # So that the order of the file's rows does not change their digest.
-    values = table.values[[rows[key] for key in found]]
-    with lock(root, f"import:{name}"):
+    path, id_column = expand(file), dataset.reading.get("id_column")
+    table = read_vectors(path, split_names(columns), id_column, dataset.columns)
+    with locked_cache(cache, name) as root:
+        keys = Digests(dataset, root).identities
+        pairs, unknown = _match(path, table, dataset, keys)
+        rows = _one_row_each(path, table, dataset, keys, pairs)
+        found = sorted(rows)  # So that the order of the file's rows does not change their digest.
+        values = table.values[[rows[key] for key in found]]
         cached, replaced = _store(path, root, name, found, values)
-
-    store = ImportStore(root, name, {}, name, current_parts(root, name))
-    lacking = set(store.missing(keys, [EMBEDDING]))
-    missing = [meme.id for meme, key in zip(dataset.memes, keys, strict=True) if key in lacking]
+        store = ImportStore(root, name, {}, name, current_parts(root, name))
+    missing = find_missing(dataset, keys, store, EMBEDDING)
     if unknown:
-        log.warning(
-            "%s: ids that no meme has, which are not imported: %s", path, _summarise(unknown)
-        )
+        log.warning("%s: ids that no meme has are not imported: %s", path, _summarise(unknown))
     if missing:
         log.warning("memes with no row, which runs on %s leave out: %s", name, _summarise(missing))
     width, imported = values.shape[1], len(found) - cached
@@ -131,9 +124,9 @@ def _check_name(name: str) -> None:
 
 
 def _match(
-    path: Path, table: VectorTable, dataset: Dataset, keys: Sequence[str]
-) -> tuple[list[tuple[int, int]], list[str]]:
-    """Pairs of a row of the file and a meme's position, and the ids that no meme has."""
+    path: Path, table: Vectors, dataset: Dataset, keys: Sequence[str]
+) -> tuple[Pairs, list[str]]:
+    """The rows that belong to a meme, and the ids that no meme has."""
     memes = dataset.memes
     if table.ids is None:
         if len(table.values) != len(memes):
@@ -145,10 +138,10 @@ def _match(
                 f"{path.stem}_info.npy is missing."
             )
         return [(row, row) for row in range(len(memes))], []
-    matcher, pairs, unknown, shared = Matcher(dataset, "id"), [], [], {}
+    index, pairs, unknown, shared = MemeIndex(dataset, "id"), [], [], {}
     uses, moved = Counter(table.ids), []
     for row, id_ in enumerate(table.ids):
-        found = matcher.rows(id_)
+        found = index.find(id_)
         if table.splits and found:
             own = [each for each in found if memes[each].split == table.splits[row]]
             if own or uses[id_] > 1:
@@ -179,11 +172,7 @@ def _match(
 
 
 def _one_row_each(
-    path: Path,
-    table: VectorTable,
-    dataset: Dataset,
-    keys: Sequence[str],
-    pairs: Sequence[tuple[int, int]],
+    path: Path, table: Vectors, dataset: Dataset, keys: Sequence[str], pairs: Pairs
 ) -> dict[str, int]:
     """The file's row for each cache key. An id may repeat as often as the manifests list it."""
     values, ids = table.values, [meme.id for meme in dataset.memes]

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memefuse.features.unpickle import unpickle
-from memefuse.pipeline.importing import files, tsv
+from memefuse.pipeline.importing import region_files
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.stage import open_stage
 
@@ -169,7 +169,7 @@ def test_a_tsv_as_people_save_it_reads_like_a_clean_one(save, cli, data, tmp_pat
 
 
 def test_a_line_past_the_limit_is_skipped_whole(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(tsv, "MAX_BYTES", 500)
+    monkeypatch.setattr(region_files, "MAX_BYTES", 500)
     (tmp_path / "r.tsv").write_text(tsv_line(1, 1, count=50) + tsv_line(2, 2))
     result = cli("cache", "import", data, "r.tsv", "--json").json
     assert (result["imported"], [p["place"] for p in result["problems"]]) == (1, ["r.tsv, line 1"])
@@ -226,7 +226,7 @@ def test_any_damage_gives_sound_regions_or_a_reason(tmp_path, name, position, ju
     content = (tmp_path / name).read_bytes()
     position %= len(content)
     (tmp_path / name).write_bytes(content[:position] + junk + content[position + 2 :])
-    for entry in files.read_entries([tmp_path / name]):
+    for entry in region_files.read_entries([tmp_path / name]):
         try:
             read = entry.read()
         except ValueError as error:

@@ -10,7 +10,7 @@ import pytest
 
 from memefuse.cache import imports
 from memefuse.pipeline import import_features, import_regions, read_dataset
-from memefuse.pipeline.importing import importer
+from memefuse.pipeline.importing import regions
 
 from region_files import tsv_line
 
@@ -29,7 +29,7 @@ def save_regions(name, ids):
     ("store", "save", "module", "step"),
     [
         (import_features, save_vectors, imports, "write_json"),
-        (import_regions, save_regions, importer, "write_pin"),
+        (import_regions, save_regions, regions, "write_pin"),
     ],
 )
 def test_neither_import_is_lost(store, save, module, step, data, monkeypatch):

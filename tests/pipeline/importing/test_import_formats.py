@@ -7,10 +7,11 @@ import pickle
 import shutil
 import signal
 import sys
-from contextlib import closing
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import Mock
 
 import lmdb
 import numpy as np
@@ -20,12 +21,13 @@ from hypothesis import strategies as st
 
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.data.media.source import InMemory
-from memefuse.pipeline.importing import mmf_lmdb
-from memefuse.pipeline.importing.files import read_entries
-from memefuse.pipeline.importing.lmdb_process import LmdbReader
-from memefuse.pipeline.importing.matching import Matcher
+from memefuse.pipeline.importing import region_files
+from memefuse.pipeline.importing.common import MemeIndex
+from memefuse.pipeline.importing.region_files import read_entries
 
 from helpers import edit_row, read_jsonl, run_without
+
+pytestmark = pytest.mark.decode_workers  # In which an LMDB is read.
 
 SIDES = st.integers(1, 5000)
 RECORDS = st.lists(
@@ -144,9 +146,9 @@ def test_a_packed_picture_is_matched_by_its_name(data):
         replace(meme, image=InMemory(b"", f"all.zip, {name}", name))
         for meme, name in zip(dataset.memes, names, strict=False)
     ]
-    matcher = Matcher(replace(dataset, memes=tuple(memes)), "image")
+    index = MemeIndex(replace(dataset, memes=tuple(memes)), "image")
     asked = ["625", "00625.png", "img/00625.png", "train/cat", "."]
-    assert [matcher.rows(name) for name in asked] == [[0], [0], [0], [1], []]
+    assert [index.find(name) for name in asked] == [[0], [0], [0], [1], []]
 
 
 @given(RECORDS, st.integers(0, 1))
@@ -202,7 +204,7 @@ def test_bad_records_are_reported_by_key_and_no_pickle_is_run(cli, data, tmp_pat
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    monkeypatch.setattr(mmf_lmdb, "MAX_BYTES", 5000)
+    monkeypatch.setattr(region_files, "MAX_BYTES", 5000)
     bad = {
         "mkdir": record(1) | {"feature_path": Trap()},
         "has no 'bbox'": record(1) | {"bbox": None},
@@ -261,21 +263,29 @@ def test_a_record_said_to_end_past_the_file_fails_alone():
     assert_same(intact, record(2))
 
 
-def test_a_reader_that_dies_loses_one_record():
-    file = write_lmdb("db", {"1": "sky"}) / "data.mdb"
-    with closing(LmdbReader(file, 999)) as reader:
-        value = reader.get(b"1")
-        reader._process.send_signal(signal.SIGKILL)
-        with pytest.raises(ValueError, match=r"reader died \(status -9\)"):
-            reader.get(b"1")
-        assert reader.get(b"1") == value == pickle.dumps("sky", 4)
-        process = reader._process
-    assert process.returncode is not None
+@pytest.mark.skipif(sys.platform != "linux", reason="only a fork has the trap")
+def test_a_record_that_crashes_the_library_fails_alone(monkeypatch):
+    write_lmdb("db", {"sky": record(1), "sea": record(2)})
+    real = lmdb.open
+
+    @contextmanager
+    def open_trapped(*arguments, **keywords):
+        def get(key):
+            return os.kill(os.getpid(), signal.SIGKILL) if key == b"sky" else own.get(key)
+
+        with real(*arguments, **keywords) as database, database.begin() as own:
+            begin = Mock(return_value=nullcontext(Mock(get=get)))
+            yield Mock(info=database.info, stat=database.stat, begin=begin)
+
+    monkeypatch.setattr(lmdb, "open", open_trapped)
+    reason, intact = read_all("db")
+    assert "the LMDB may be damaged" in reason and "status -9" in reason
+    assert_same(intact, record(2))
 
 
-def test_lmdb_is_loaded_only_by_the_reader_and_its_extra_is_named(cli, data, monkeypatch):
+def test_an_lmdb_needs_no_torch_and_its_extra_is_named(cli, data, monkeypatch):
     shutil.copy(write_lmdb("db", {"1": record(1)}) / "data.mdb", "detectron.lmdb")
-    done = run_without(["lmdb", "torch"], "cache", "import", data, "detectron.lmdb", "--json")
+    done = run_without(["torch"], "cache", "import", data, "detectron.lmdb", "--json")
     assert done.json["imported"] == 1
     monkeypatch.setitem(sys.modules, "lmdb", None)
     assert "memefuse[lmdb]" in cli("cache", "import", data, "detectron.lmdb").error

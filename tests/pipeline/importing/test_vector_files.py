@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from memefuse.pipeline import InputError
-from memefuse.pipeline.importing.vector_table import read_table
+from memefuse.pipeline.importing.vector_files import read_vectors
 
 quick = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -74,7 +74,7 @@ kinds_of_id = [st.integers(0, 2**62), st.text("ab01/.কü", min_size=1, max_siz
 @given(values=matrices, kind=st.sampled_from(kinds_of_id), data=st.data())
 def test_what_is_written_is_read(write, values, kind, data):
     ids = data.draw(st.lists(kind, min_size=len(values), max_size=len(values)))
-    table = read_table(write(ids, values))
+    table = read_vectors(write(ids, values))
     assert table.ids == (None if write is npy else [*map(str, ids)])
     assert table.values.dtype == np.float32
     assert np.array_equal(table.values, values.astype(np.float32))
@@ -89,7 +89,7 @@ def test_a_damaged_file_gives_a_table_or_a_message(write, place, byte):
     at = int(place * len(data))
     path.write_bytes(data[:at] + (b"" if byte is None else bytes([byte]) + data[at + 1 :]))
     try:
-        table = read_table(path)
+        table = read_vectors(path)
     except InputError as error:
         message = str(error)
     else:

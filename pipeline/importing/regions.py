@@ -1,28 +1,23 @@
 """`import_regions`: matches precomputed region features to a dataset, and caches them."""
 
-import itertools
 import logging
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from memefuse.cache import ShardWriter, StageStore, write_pin
-from memefuse.cache.files import lock
 from memefuse.features.regions import Imported, Regions, region_columns
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.importing.entry import Entry
-from memefuse.pipeline.importing.files import read_entries
-from memefuse.pipeline.importing.matching import BY, Matcher
-from memefuse.pipeline.options import cache_root
-from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.recipes import StageRecipe
-from memefuse.pipeline.recipes.recipe import REGIONS
+from memefuse.pipeline.importing.common import MATCH_BY, MemeIndex, find_missing, locked_cache
+from memefuse.pipeline.importing.region_files import Entry, read_entries
+from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes.recipe import REGIONS, StageRecipe
 from memefuse.pipeline.stages.inputs import Digests, Keys
 from memefuse.pipeline.stages.stage import open_stage
 from memefuse.pipeline.workers import progress_bar
@@ -32,6 +27,8 @@ log = logging.getLogger(__name__)
 PROBLEMS_SHOWN = 20
 # The feature width is the commonest among this many first rows: any one may be damaged.
 WIDTH_SAMPLE = 9
+
+Matched = tuple[Entry, str, Regions]  # With its picture's key.
 
 
 @dataclass
@@ -55,27 +52,6 @@ class ImportResult:
     unmatched: int = 0
     problems: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-
-    def add_problem(self, entry: Entry, reason: str) -> None:
-        """Add a refused row to `problems`, and log a warning for the first few.
-
-        Args:
-            entry: The row.
-            reason: Why it is left out.
-        """
-        self.problems.append((entry.place, reason))
-        if len(self.problems) <= PROBLEMS_SHOWN:
-            log.warning("%s is left out: %s", entry.place, reason)
-        elif len(self.problems) == PROBLEMS_SHOWN + 1:
-            log.warning("more rows are left out; --json lists all")
-
-    refuse = add_problem  #: Alias of `add_problem`.
-
-
-class _Row(NamedTuple):
-    entry: Entry
-    key: str
-    regions: Regions
 
 
 @as_input_errors()
@@ -109,34 +85,25 @@ def import_regions(
     paths = [expand(file) for file in ([files] if isinstance(files, str | Path) else files)]
     if not paths or not name:
         raise InputError("an import needs DATA, one or more FILES, and a --name that is not empty.")
-    if match not in (*BY, None):
-        raise InputError(f"--match must be {' or '.join(BY)}, not {match!r}.")
+    if match not in (*MATCH_BY, None):
+        raise InputError(f"--match must be {' or '.join(MATCH_BY)}, not {match!r}.")
     if not dataset.has("image"):
         raise InputError(f"{dataset.path} has no images, and regions are stored by their picture.")
-    entries = read_entries(paths)
-    root = cache_root(cache)
-    require_folder(root, "--cache", writable=True)
-    keys = Digests(dataset, root).keys(Imported.reads)
-    result = ImportResult()
+    entries, result = read_entries(paths), ImportResult()
     # An .npy file is named after its meme, and `cache forget` could not take that name out again.
     provenance = {"imported_from": [path.name for path in paths if path.suffix != ".npy"]}
     with (
-        lock(root, f"import:{name}"),
-        progress_bar("importing", None, "row", iterable=entries) as shown,
+        locked_cache(cache, name) as root,
         ShardWriter(store := _open_store(name, root), provenance) as writer,
     ):
-        rows = _of_one_width(_matched(shown, Matcher(dataset, match), keys, result), store, result)
-        _store(rows, store, writer, result)
+        keys = Digests(dataset, root).keys(Imported.reads)
+        with progress_bar("importing", None, "row", iterable=entries) as shown:
+            _store(_match(shown, MemeIndex(dataset, match), keys, result), store, writer, result)
     if not result.imported + result.cached:
         ids = listing((meme.id for meme in dataset.memes), 3)
         cause = "{}: {}".format(*result.problems[0]) if result.problems else f"no id matches {ids}"
         raise InputError(f"nothing was imported from {listing(paths, 3)}: {cause}.")
-    lacking = set(store.missing((key for key in keys if isinstance(key, str)), ["pooled"]))
-    result.missing = [
-        meme.id
-        for meme, key in zip(dataset.memes, keys, strict=True)
-        if not isinstance(key, str) or key in lacking
-    ]
+    result.missing = find_missing(dataset, keys, store, "pooled")
     return result
 
 
@@ -150,75 +117,72 @@ def _open_store(name: str, root: Path) -> StageStore:
     return open_stage(REGIONS, recipe, root, "exact").store
 
 
-def _matched(
-    entries: Iterable[Entry], matcher: Matcher, keys: Keys, result: ImportResult
-) -> Iterator[_Row]:
+def _match(
+    entries: Iterable[Entry], index: MemeIndex, keys: Keys, result: ImportResult
+) -> Iterator[Matched]:
+    """Decode the entries that name one picture of the dataset, and count the others."""
     for entry in entries:
-        found = {keys[row] for row in matcher.rows(entry.id)} if entry.id else set()
+        found = {keys[position] for position in index.find(entry.id)} if entry.id else set()
         if not found and entry.id is not None:
             result.unmatched += 1
             continue
         try:
             regions = entry.read()
+            if len(found) > 1:
+                raise ValueError(
+                    f"{entry.id} could be {len(found)} pictures. Say which with --match"
+                )
+            if not isinstance(key := found.pop(), str):
+                raise ValueError(key.reason)
+            yield entry, key, regions
         except ValueError as error:
-            result.add_problem(entry, str(error))
-            continue
-        key, *others = found
-        if others:
-            result.add_problem(
-                entry, f"{entry.id} could be {len(found)} pictures. Say which with --match"
-            )
-        elif isinstance(key, str):
-            yield _Row(entry, key, regions)
-        else:
-            result.add_problem(entry, key.reason)
-
-
-def _of_one_width(rows: Iterator[_Row], store: StageStore, result: ImportResult) -> Iterator[_Row]:
-    """Refuse the rows whose feature width is not the import's."""
-    # A TSV row with no boxes does not show its width.
-    first: list[_Row] = []
-    votes: Counter[int] = Counter()
-    while votes.total() < WIDTH_SAMPLE and (row := next(rows, None)):
-        first.append(row)
-        votes.update(filter(None, row.regions.features.shape[1:]))
-    if stored := store.keys("pooled")[:1]:
-        width = len(store.read(stored, "pooled")[0])
-    else:
-        width = max(votes, key=votes.__getitem__, default=0)
-    for entry, key, regions in itertools.chain(first, rows):
-        if not width:
-            result.add_problem(entry, "no row has a box")
-        elif not len(regions.boxes):
-            yield _Row(entry, key, replace(regions, features=np.empty((0, width), np.float32)))
-        elif (own := regions.features.shape[1]) != width:
-            result.add_problem(entry, f"its features are {own} wide, and this import's are {width}")
-        else:
-            yield _Row(entry, key, regions)
+            _leave_out(entry, str(error), result)
 
 
 def _store(
-    rows: Iterable[_Row], store: StageStore, writer: ShardWriter, result: ImportResult
+    rows: Iterator[Matched], store: StageStore, writer: ShardWriter, result: ImportResult
 ) -> None:
+    width, sampled = _find_width(rows, store)
     seen: dict[str, tuple[str | None, int]] = {}  # Each key's first id and content.
-    for entry, key, regions in rows:
+    for entry, key, regions in chain(sampled, rows):
+        if not len(regions.boxes):  # Such a row of a TSV does not show its width.
+            regions = replace(regions, features=np.empty((0, width), np.float32))
+        if (own := regions.features.shape[1]) != width or not width:
+            reason = f"its features are {own} wide, and this import's are {width}"
+            _leave_out(entry, reason if width else "no row has a box", result)
+            continue
         columns = region_columns([regions])
         content = hash((columns["pooled"][0].tobytes(), columns["boxes"][0].tobytes()))
-        if key in seen:
-            if seen[key][0] == entry.id and seen[key][1] != content:
-                result.add_problem(
-                    entry, f"it repeats {entry.id} with other values; the first is kept"
-                )
-            else:
-                result.repeated += 1
-            continue
-        seen[key] = (entry.id, content)
-        if store.missing([key], columns):
+        if key in seen and seen[key][0] == entry.id and seen[key][1] != content:
+            _leave_out(entry, f"it repeats {entry.id} with other values; the first is kept", result)
+        elif key in seen:
+            result.repeated += 1
+        elif store.missing([key], columns):
             writer.add([key], columns)
             result.imported += 1
         elif content == hash(tuple(store.read([key], c)[0].tobytes() for c in ("pooled", "boxes"))):
             result.cached += 1
         else:
-            result.add_problem(
-                entry, "an earlier import stored other values. Give this one a --name"
+            _leave_out(
+                entry, "an earlier import stored other values. Give this one a --name", result
             )
+        seen.setdefault(key, (entry.id, content))
+
+
+def _find_width(rows: Iterator[Matched], store: StageStore) -> tuple[int, list[Matched]]:
+    """The import's feature width, and the rows that were taken from `rows` to find it."""
+    if stored := store.keys("pooled")[:1]:
+        return len(store.read(stored, "pooled")[0]), []
+    sampled, votes = [], Counter[int]()
+    while votes.total() < WIDTH_SAMPLE and (row := next(rows, None)):
+        sampled.append(row)
+        votes.update(filter(None, row[2].features.shape[1:]))
+    return max(votes, key=votes.__getitem__, default=0), sampled
+
+
+def _leave_out(entry: Entry, reason: str, result: ImportResult) -> None:
+    result.problems.append((entry.place, reason))
+    if len(result.problems) <= PROBLEMS_SHOWN:
+        log.warning("%s is left out: %s", entry.place, reason)
+    elif len(result.problems) == PROBLEMS_SHOWN + 1:
+        log.warning("more rows are left out; --json lists all")
