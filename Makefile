@@ -30,7 +30,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 MACHINE = $(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(MACHINE)
-TRAINING = $(call word_of,HEAD, --head)$(call word_of,FEATURES, --features)$(call word_of,FUSION, --fusion)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
+TRAINING = $(call word_of,FEATURES, --features)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
 .PHONY: all demo inspect features transcribe train ablate predict rank check
@@ -57,10 +57,10 @@ transcribe: $(READY) ## Write DATA as a table, with OCR's texts to correct
 	@$(BIN)/memefuse transcribe $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
 train: $(READY) ## Train a model, and write it to runs/
-	@$(BIN)/memefuse train $(COMMON) $(TRAINING) $(ARGS)
+	@$(BIN)/memefuse train $(COMMON)$(call word_of,HEAD, --head)$(call word_of,FUSION, --fusion) $(TRAINING) $(ARGS)
 
 ablate: $(READY) ## Compare features, fusions and heads, and write a report
-	@$(BIN)/memefuse ablate $(COMMON) $(TRAINING) $(ARGS)
+	@$(BIN)/memefuse ablate $(COMMON)$(call word_of,HEAD, --heads)$(call word_of,FUSION, --fusions) $(TRAINING) $(ARGS)
 
 predict: $(READY) ## Score DATA with the model in RUN
 	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
@@ -151,12 +151,11 @@ docs: $(WITH)docs ## Build the manual in site/. A broken link is an error
 # Two benchmarks share benchmarks/papers.py. The others have the script of their name.
 PAPERS := text visualbert
 BENCHMARKS = $(sort $(PAPERS) $(filter-out papers soak%,$(basename $(notdir $(shell grep -l __main__ benchmarks/*.py)))))
+BENCHMARK = $(or $(call given,NAME),speed)
 
-bench: bench-$(or $(call given,NAME),speed) ## Run the benchmark NAME, by default speed
-
-bench-%: $(WITH)dev
-	$(if $(filter $*,$(BENCHMARKS)),,$(error There is no benchmark '$*'. NAME is one of: $(BENCHMARKS)))
-	@$(BIN)/python benchmarks/$(if $(filter $*,$(PAPERS)),papers.py $*,$*.py) $(call word_of,DATA) $(ARGS)
+bench: $(WITH)dev ## Run the benchmark NAME, by default speed
+	$(if $(filter $(BENCHMARK),$(BENCHMARKS)),,$(error There is no benchmark '$(BENCHMARK)'. NAME is one of: $(BENCHMARKS)))
+	@$(BIN)/python benchmarks/$(if $(filter $(BENCHMARK),$(PAPERS)),papers.py $(BENCHMARK),$(BENCHMARK).py) $(call word_of,DATA) $(ARGS)
 
 soak: $(WITH)dev ## Kill commands that write the cache or a run at random, and check what is left
 	@$(BIN)/python benchmarks/soak.py $(ARGS)

@@ -4,31 +4,31 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 from tqdm import tqdm
 
 from memefuse.cache.files import NO_ROOM
-from memefuse.pipeline.cli.ablate_command import ablate
 from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.check_command import check
-from memefuse.pipeline.cli.commands import features, inspect, runs, train, transcribe
-from memefuse.pipeline.cli.copies_command import copies
-from memefuse.pipeline.cli.demo_command import demo
+from memefuse.pipeline.cli.data_commands import demo, features, inspect, transcribe
 from memefuse.pipeline.cli.fit_commands import fit
-from memefuse.pipeline.cli.predict_command import predict
-from memefuse.pipeline.cli.rank_command import rank
-from memefuse.pipeline.cli.share_command import share
-from memefuse.pipeline.cli.signals import exit_on_signals
+from memefuse.pipeline.cli.scoring_commands import copies, predict, rank
+from memefuse.pipeline.cli.training_commands import ablate, runs, share, train
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.recipes.user_files import describe, place_of
 
 RESUME = "Finished work is kept, and the same command goes on from there."
+ENDING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+GRACE_SECONDS = 20.0
 
 
 class _Commands(click.Group):
@@ -115,3 +115,41 @@ def _describe(error: OSError | MemoryError) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error).rstrip(".") or "out of memory"
+
+
+@contextmanager
+def exit_on_signals() -> Iterator[None]:
+    """On SIGTERM or SIGHUP, clean up as on Ctrl-C and exit with 128 + N. `nohup` still works."""
+    status = 0
+
+    def terminate(number: int, _frame: object) -> None:
+        nonlocal status
+        for each in caught:  # `timeout` and a closing terminal send their signal twice.
+            signal.signal(each, signal.SIG_IGN)
+        # A finaliser may swallow the exception, and a full pipe may block the way out.
+        deadline = threading.Timer(GRACE_SECONDS, os._exit, [status := 128 + number])
+        deadline.daemon = True
+        deadline.start()
+        raise KeyboardInterrupt  # Ray's waits pass on no other.
+
+    is_main = threading.current_thread() is threading.main_thread()
+    caught = [each for each in ENDING if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in caught:
+        signal.signal(each, terminate)
+    try:
+        yield
+    finally:
+        if status:  # Whatever error a library has made of it.
+            sys.exit(status)
+        for each in caught:
+            if signal.getsignal(each) is terminate:
+                signal.signal(each, signal.SIG_DFL)
+
+
+# Second spellings, until their last uses are gone.
+for _command, _name, _spelling in [
+    (features, "features", "--stages"),
+    (ablate, "heads", "--head"),
+    (ablate, "fusions", "--fusion"),
+]:
+    next(each for each in _command.params if each.name == _name).opts.append(_spelling)

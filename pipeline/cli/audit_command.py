@@ -4,22 +4,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import click
-
 from memefuse import pipeline
 from memefuse.pipeline.auditing.rates import FEWEST_MEMES, RATES
-from memefuse.pipeline.cli.flags import (
-    DATASET_FLAGS,
-    Command,
-    cache_flag,
-    json_flag,
-    names_flag,
-    prevalence_flag,
-    saved_head_flag,
-    takes_options,
-    takes_threshold,
-    trust_flag,
-)
+from memefuse.pipeline.cli.flags import command
 from memefuse.pipeline.cli.output import print_json, print_table, say
 
 WIDTH, LONGEST_NAME = 100, 40
@@ -31,69 +18,7 @@ SHOWN_AS = {
 }
 
 
-def _takes_reading(command: Command) -> Command:
-    for flag in reversed(DATASET_FLAGS.values()):
-        command = flag(command)
-    return command
-
-
-@click.command()
-@cache_flag
-@takes_options
-@click.argument("run")
-@click.argument("data", required=False)
-@click.option(
-    "--sentences",
-    metavar="FILE",
-    help="Score these in place of the templates: a table with the columns text, label and perhaps "
-    "kind, or HateCheck's file. Each sentence is printed on a picture.",
-)
-@click.option(
-    "--photos",
-    metavar="DIR",
-    help="A folder of pictures to print the sentences on. [default: drawn landscapes]",
-)
-@click.option(
-    "--by",
-    metavar="COLUMN",
-    help="A column of DATA to break the error rates down by. [default: the groups that each "
-    "text mentions]",
-)
-@names_flag(
-    "--split",
-    "The splits of DATA to measure error rates on. [default: test, or else all]",
-    "--test",
-    "split",
-)
-@names_flag(
-    "--language",
-    "The languages of the template sentences: english, bengali. [default: those of the "
-    "run's training texts]",
-)
-@click.option(
-    "--add-group",
-    "add_groups",
-    metavar="NAME,WORD",
-    multiple=True,
-    help="Audit another group too: its plural name, then any other words for it. It can be "
-    "repeated.",
-)
-@click.option(
-    "--label",
-    metavar="NAME",
-    help="Which label to audit, in a run trained with --label-columns. [default: the first]",
-)
-@names_flag(
-    "--harmless",
-    "For a run with more than two classes, those that do not count as flagged. "
-    "[default: recognised by their names]",
-)
-@saved_head_flag
-@trust_flag
-@json_flag
-@takes_threshold
-@prevalence_flag
-@_takes_reading
+@command(pipeline.audit, pipeline.read_dataset)
 def audit(as_json: bool, **arguments: Any) -> None:
     """Measure a run's bias towards groups of people.
 

@@ -11,17 +11,9 @@ import click
 
 from memefuse import pipeline
 from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
-from memefuse.pipeline import Dataset, InputError, Options, VectorImport
+from memefuse.pipeline import Dataset, InputError, VectorImport
 from memefuse.pipeline.cli.datasets import takes_dataset
-from memefuse.pipeline.cli.flags import (
-    cache_flag,
-    json_flag,
-    names_flag,
-    pictures_flag,
-    takes_manifest,
-    takes_options,
-    text_flag,
-)
+from memefuse.pipeline.cli.flags import command, flag, names_flag
 from memefuse.pipeline.cli.output import print_json, print_table, say
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.sources import gather
@@ -34,15 +26,8 @@ from memefuse.pipeline.stages.forgetting import forget, seen_at
 log = logging.getLogger(__name__)
 
 
-@click.group()
-def cache() -> None:
-    """Maintain the feature cache, and import or export features."""
-
-
-@cache.command("list")
-@cache_flag
-@json_flag
-def list_(cache: str | None, as_json: bool) -> None:
+@command()
+def list_command(cache: str | None, as_json: bool) -> None:
     """List the stages in the cache.
 
     It prints each stage's folder, columns, numbers of rows, failures and shards, size and weights.
@@ -61,9 +46,7 @@ def list_(cache: str | None, as_json: bool) -> None:
         print_table(["folder", "columns", "rows", "failed", "shards", "MB", "weights"], rows)
 
 
-@cache.command()
-@cache_flag
-@json_flag
+@command()
 def verify(cache: str | None, as_json: bool) -> None:
     """Check the cache for damaged files.
 
@@ -81,15 +64,13 @@ def verify(cache: str | None, as_json: bool) -> None:
     sys.exit(1 if damaged else 0)
 
 
-@cache.command()
+@command()
 @names_flag(
     "--stages",
-    "Also remove all features of these stages, each given by its name or by its folder "
+    help="Also remove all features of these stages, each given by its name or by its folder "
     "in `memefuse cache list`.",
 )
 @click.option("--yes", is_flag=True, help="Remove the files without asking.")
-@cache_flag
-@json_flag
 def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool) -> None:
     """Remove damaged shards and the leftovers of interrupted runs.
 
@@ -112,10 +93,8 @@ def prune(cache: str | None, stages: list[str] | None, yes: bool, as_json: bool)
         say("Nothing to remove.")
 
 
-@cache.command("compact")
-@cache_flag
-@json_flag
-def compact_(cache: str | None, as_json: bool) -> None:
+@command()
+def compact_command(cache: str | None, as_json: bool) -> None:
     """Merge the cache's small shards into larger ones.
 
     It prints each stage's number of shards before and after. It is safe to interrupt, and to run
@@ -129,15 +108,12 @@ def compact_(cache: str | None, as_json: bool) -> None:
         print_table(header, ([stage.folder, stage.before, stage.after] for stage in done))
 
 
-@cache.command("forget")
+@command(pipeline.read_dataset, label_column=None, hateful=None, multiclass=None)
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Only print what would be removed.")
-@text_flag
-@pictures_flag
-@takes_manifest
-@cache_flag
-@json_flag
-def forget_(
+@click.option("--text", metavar="TEXT", help="The meme's text, when INPUT is one image.")
+@flag(pipeline.copies, "pictures")
+def forget_command(
     inputs: list[str], cache: str | None, as_json: bool, dry_run: bool, **given: Any
 ) -> None:
     """Remove some memes from every stage of the cache, with all that was derived from them.
@@ -172,29 +148,8 @@ def _is_gone(path: Path) -> bool:
     return not (any(path.iterdir()) if path.is_dir() else path.exists())
 
 
-@cache.command("import")
-@takes_dataset
-@click.argument("files", nargs=-1)
-@click.option(
-    "--name",
-    metavar="NAME",
-    default="imported",
-    help="The name to store the features under, by which later commands refer to them. "
-    "[default: imported]",
-)
-@click.option(
-    "--match",
-    metavar="id|image",
-    help="Whether regions are matched to memes by id or by the picture's file name. "
-    "[default: either]",
-)
-@names_flag(
-    "--columns",
-    "For vectors: the arrays of an .npz file, or the columns of a Parquet file, that "
-    "hold them. [default: embedding]",
-)
-@json_flag
-def import_(
+@command(pipeline.import_features, pipeline.import_regions, reads=takes_dataset)
+def import_command(
     dataset: Dataset,
     files: tuple[str, ...],
     name: str,
@@ -238,20 +193,8 @@ def import_(
     say(f"To use these as `regions`, add --detector {shlex.quote(detector)} to a command.")
 
 
-@cache.command()
-@takes_dataset
-@takes_options
-@names_flag(
-    "--stages",
-    "The features to export, each as STAGE or STAGE.COLUMN. [default: the recipe's features]",
-    "--features",
-    "stages",
-)
-@click.option("--out", metavar="FILE", required=True, help="The .npz or .jsonl file to write.")
-@json_flag
-def export(
-    dataset: Dataset, options: Options, stages: list[str] | None, out: str, as_json: bool
-) -> None:
+@command(pipeline.export, reads=takes_dataset, stages=None, features={"spelling": "--stages"})
+def export(dataset: Dataset, out: str, as_json: bool, **arguments: Any) -> None:
     """Write a dataset's features to one file, for use in other programs.
 
     The file has each meme's id and features, in manifest order. Features that the cache lacks are
@@ -260,7 +203,7 @@ def export(
     DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
     is used.
     """
-    written = pipeline.export(dataset, out, stages, options=options)
+    written = pipeline.export(dataset, out, **arguments)
     if as_json:
         print_json({"out": out, "memes": written, "left_out": len(dataset.memes) - written})
     else:
@@ -282,3 +225,10 @@ def _existing_root(cache: str | None) -> Path:
     if not root.is_dir():
         raise InputError(f"no cache at {root}. Check --cache and $MEMEFUSE_CACHE.")
     return root
+
+
+cache = click.Group(
+    "cache",
+    [list_command, verify, prune, compact_command, forget_command, import_command, export],
+    help="Maintain the feature cache, and import or export features.",
+)

@@ -4,16 +4,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import click
-
 from memefuse import pipeline
-from memefuse.pipeline.cli.flags import device_flag, json_flag
+from memefuse.pipeline.cli.flags import command
 from memefuse.pipeline.cli.output import print_json, print_table, say
 
 
-@click.command()
-@device_flag
-@json_flag
+@command(pipeline.check)
 def check(device: str, as_json: bool) -> None:
     """Check that models run correctly here, and how fast.
 

@@ -81,12 +81,10 @@ def test_help_lists_every_job_and_benchmark():
     assert targets | {"speed", "table", "visualbert"} <= listed
 
 
-def test_a_benchmark_has_a_name_and_its_own_target():
+def test_a_benchmark_is_chosen_by_its_name():
     ready = ["-n", "-o", ".venv/.with-dev", "DATA=memes"]
-    by_name, by_target = (
-        make(*ready, *goal, cwd=ROOT).stdout for goal in (["bench", "NAME=text"], ["bench-text"])
-    )
-    assert by_name == by_target and "benchmarks/papers.py text" in by_name
+    assert "benchmarks/speed.py" in make(*ready, "bench", cwd=ROOT).stdout
+    assert "benchmarks/papers.py text" in make(*ready, "bench", "NAME=text", cwd=ROOT).stdout
     assert "NAME is one of" in make(*ready, "bench", "NAME=no", cwd=ROOT, check=False).stderr
 
 

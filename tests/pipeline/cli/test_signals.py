@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from memefuse.pipeline.cli.signals import exit_on_signals
+from memefuse.pipeline.cli import exit_on_signals
 from memefuse.pipeline.cluster import connect
 
 from helpers import run_python, write_csv
@@ -87,7 +87,7 @@ def test_ray_does_not_keep_the_handler_and_nor_does_a_finished_command(monkeypat
 # SIGTERM arrives within `step`, which stands for a library's code.
 IN_A_LIBRARY = """
 import signal, time
-from memefuse.pipeline.cli import signals
+from memefuse.pipeline import cli
 
 def send(*_):
     signal.raise_signal(signal.SIGTERM)
@@ -107,11 +107,11 @@ def like_an_import():
         raise ImportError from error
 
 def in_a_finaliser():
-    signals.GRACE_SECONDS = 0.1
+    cli.GRACE_SECONDS = 0.1
     type("Handle", (), {{"__del__": send}})()
     time.sleep(30)
 
-with signals.exit_on_signals():
+with cli.exit_on_signals():
     {step}()
     print("It went on.", flush=True)
 """

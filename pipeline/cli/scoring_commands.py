@@ -1,0 +1,85 @@
+"""The commands that write a row for each new meme: `predict`, `rank` and `copies`."""
+
+import logging
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from memefuse import pipeline
+from memefuse.pipeline.cli.flags import command, flags
+from memefuse.pipeline.cli.output import print_json
+from memefuse.pipeline.deduplicating.search import write_matches
+
+log = logging.getLogger(__name__)
+
+ROWS = {"help": "The .csv or .jsonl file to write the rows to. By default, stdout."}
+
+
+@command(pipeline.load_model, pipeline.predict, out=ROWS)
+def predict(**arguments: Any) -> None:
+    """Score new memes with a trained run.
+
+    It writes a row for each meme, in the order of the input, with the columns id, proba and label.
+    A meme that fails keeps its row, with no score.
+
+    RUN is a folder that `memefuse train` wrote. Each INPUT is a dataset, a manifest, a folder of
+    pictures or an image file. Labels in it are ignored.
+    """
+    loading = {name: arguments.pop(name) for name in (*flags(pipeline.load_model), "options")}
+    model = pipeline.load_model(**loading)
+    if description := model.describe_threshold():
+        log.info("%s", description)
+    tally = pipeline.predict(model, **arguments)
+    if arguments["jsonl"] and arguments["out"] not in (None, "-"):
+        print_json(asdict(tally))
+    for note, count in model.notes.items():
+        log.info("%s: %d", note, count)
+    counts = ", ".join(f"{count} {name}" for name, count in reversed(tally.labels.items()))
+    log.info(
+        "Scored: %d (%s). Failed: %d. Read by OCR: %d.",
+        *(tally.scored, counts, tally.failed, tally.read_by_ocr),
+    )
+    if warning := model.drift_warning():
+        log.warning("%s", warning)
+
+
+@command(pipeline.rank, out={**ROWS, "default": "-"})
+def rank(**arguments: Any) -> None:
+    """Score memes for review, with no labels and no trained run.
+
+    The scores are zero-shot. It writes a row for each meme, in the order of the input, with the
+    columns id and score. A higher score means more likely to be hateful. It orders memes for
+    review, and is not a probability.
+
+    Each INPUT is a dataset, a manifest, a folder of pictures or an image file.
+    """
+    ranked = pipeline.rank(**arguments)
+    failed = sum(each.score is None for each in ranked)
+    if arguments["jsonl"] and arguments["out"] != "-":
+        print_json({"scored": len(ranked) - failed, "failed": failed})
+    log.info(
+        "Ranked: %d. Failed: %d. A score is an order for review, and not a probability.",
+        *(len(ranked) - failed, failed),
+    )
+
+
+@command(pipeline.copies, out=ROWS)
+def copies(of: tuple[str, ...], out: str | None, jsonl: bool, **arguments: Any) -> None:
+    """Find edited copies of known memes.
+
+    A copy may be cropped, mirrored or a screenshot. The same template with other words is not a
+    copy. It writes one row for each copy, against the first of its group of reposts, with the
+    columns id, copy_of and similarity.
+
+    Each INPUT, like KNOWN, is a dataset, a manifest, a folder of pictures or an image file.
+    """
+    out = None if out == "-" else out
+    found = pipeline.copies(of=of or None, out=out, jsonl=jsonl, **arguments)
+    counts = {"searched": found.searched, "copies": found.copies, "matches": len(found.matches)}
+    if out is None:
+        write_matches(sys.stdout, found.matches, jsonl, is_shown=True)
+    elif jsonl:
+        print_json({**counts, "failed": len(found.failed)})
+    log.info(
+        "Searched: %d. Copies: %d. Matches: %d. Failed: %d.", *counts.values(), len(found.failed)
+    )
