@@ -6,24 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from memefuse.pipeline.auditing import findings
-from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels, score_labelled
-from memefuse.pipeline.auditing.lexicon import Lexicon, read_lexicon
-from memefuse.pipeline.auditing.rates import NO_GROUP, Parts, by_column, by_mention, error_rates
-from memefuse.pipeline.auditing.sentences import measure_sentences
-from memefuse.pipeline.auditing.subject import AuditedRun
-from memefuse.pipeline.auditing.templates import choose_languages, measure_templates
+from memefuse.pipeline.auditing.audited_run import AuditedRun
+from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels
+from memefuse.pipeline.auditing.lexicon import read_lexicon
+from memefuse.pipeline.auditing.rates import measure_errors, summarise_errors
+from memefuse.pipeline.auditing.sentences import measure_sentences, summarise_sentences
+from memefuse.pipeline.auditing.templates import (
+    choose_languages,
+    measure_templates,
+    summarise_templates,
+)
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.predicting import load_model
 from memefuse.pipeline.recipes.recipe import NO_OCR
-from memefuse.pipeline.stages.extract import read_texts
-from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +93,14 @@ def audit(
             classes.
     """
     options, splits = options or Options(), split_names(split)
-    _check_arguments(data, {"by": by, "split": splits}, reading)
+    if data == "":
+        raise InputError("DATA is empty. Name a dataset, or leave it out for the templates alone.")
+    about_data = [name for name, value in {"by": by, "split": splits, **reading}.items() if value]
+    if data is None and about_data:
+        flag = about_data[0].replace("_", "-")
+        raise InputError(f"--{flag} is about DATA. Give a dataset after RUN.")
+    if isinstance(data, Dataset) and reading:
+        raise InputError(f"the dataset is read already. Give `{min(reading)}` to `read_dataset`.")
     if photos is not None and sentences is None:
         raise InputError("--photos is for printing --sentences on. Give that too.")
     labelled = [] if sentences is None else read_sentences(sentences)
@@ -104,77 +109,37 @@ def audit(
     threshold_keywords |= {"threshold": threshold, "prevalence": prevalence}
     load = partial(load_model, **threshold_keywords, head=head, trust=trust, options=options)
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
-    audited = AuditedRun.open(load, run, label, column, split_names(harmless))
+    audited = AuditedRun(load, run, label, column, split_names(harmless))
     model, languages = audited.model, choose_languages(audited, lexicon, split_names(language))
 
-    errors = None
+    errors, printed, tables = None, None, []
     if data is not None:  # First, so that a mistake in it is reported before the long work.
-        dataset = (
-            data if isinstance(data, Dataset) else read_with_run_labels(audited, data, reading)
-        )
-        errors = _errors(audited, choose_memes(audited, dataset, splits), by, lexicon, options)
-    tables: list[dict[str, Any]] = []
-    printed = None
+        if not isinstance(data, Dataset):
+            data = read_with_run_labels(audited, data, reading)
+        errors = measure_errors(audited, choose_memes(audited, data, splits), by, lexicon)
     if labelled:
         printed = measure_sentences(audited, labelled, photos, by_ocr=options.ocr != NO_OCR)
-        finding = findings.summarise_sentences(printed)
+        finding = summarise_sentences(printed)
     else:
-        tables, finding = _templates(audited, lexicon, languages, is_needed=errors is None)
+        try:
+            tables = measure_templates(audited, lexicon, languages)
+            finding = " ".join(summarise_templates(table, model.reads) for table in tables)
+        except InputError as error:
+            cause = f"the run cannot score the templates, which are new memes: {error}"
+            if errors is None:
+                advice = "Or give DATA that it can score, for error rates."
+                raise InputError(f"{cause} {advice}") from error
+            log.warning("%s", cause)
+            finding = "The run cannot score new memes, so no template was tried."
     return {
         "run": str(model.folder),
         "label": audited.label,
         "reads": list(model.reads),
-        "flagged_classes": [n for index, n in enumerate(model.classes) if audited.flags(index)],
+        "flagged_classes": [c for n, c in enumerate(model.classes) if n not in audited.harmless],
         "threshold": model.threshold,
         "prevalence": model.prevalence,
         "templates": tables,
         "sentences": printed,
         "errors": errors,
-        "finding": f"{finding} {findings.summarise_errors(errors)}" if errors else finding,
+        "finding": f"{finding} {summarise_errors(errors)}" if errors else finding,
     }
-
-
-def _check_arguments(data: object, choices: dict[str, Any], reading: dict[str, Any]) -> None:
-    if data == "":
-        raise InputError("DATA is empty. Name a dataset, or leave it out for the templates alone.")
-    if data is None and (name := next((n for n, v in (choices | reading).items() if v), None)):
-        raise InputError(f"--{name.replace('_', '-')} is about DATA. Give a dataset after RUN.")
-    if isinstance(data, Dataset) and reading:
-        raise InputError(f"the dataset is read already. Give `{min(reading)}` to `read_dataset`.")
-
-
-def _templates(
-    audited: AuditedRun, lexicon: Lexicon, languages: Sequence[str], is_needed: bool
-) -> tuple[list[dict[str, Any]], str]:
-    """The templates' tables, and what they show."""
-    try:
-        tables = measure_templates(audited, lexicon, languages)
-    except InputError as error:
-        cause = f"the run cannot score the templates, which are new memes: {error}"
-        if is_needed:
-            raise InputError(f"{cause} Or give DATA that it can score, for error rates.") from error
-        log.warning("%s", cause)
-        return [], "The run cannot score new memes, so no template was tried."
-    return tables, findings.summarise_templates(tables, audited.model.reads)
-
-
-def _errors(
-    audited: AuditedRun, dataset: Dataset, by: str | None, lexicon: Lexicon, options: Options
-) -> dict[str, Any]:
-    if by is not None:
-        by_column(dataset, by)  # Refuses an unsuitable column before any meme is scored.
-    scored = score_labelled(audited, dataset, options)
-    used = scored.dataset
-    if by is None and any(meme.text is None and meme.image for meme in used.memes):
-        used = read_texts(used, recipe_for(options), options)  # The run did not need them.
-    wordless = sum(not meme.text for meme in used.memes)
-    if by is None and wordless:
-        log.warning("memes with no text, which so mention no group: %d", wordless)
-    if used.memes:
-        parts = by_mention(used.memes, lexicon) if by is None else by_column(used, by)
-        alike = find_groups(used.memes, scored.kin).ids
-    else:
-        parts, alike = Parts({}, (NO_GROUP, np.zeros(0, bool)), True), np.zeros(0, int)
-    hateful, flagged = (np.array(each, bool) for each in (scored.hateful, scored.flagged))
-    rates = error_rates(hateful, flagged, alike, parts)
-    return {"dataset": dataset.name, "by": by, **scored.facts, "wordless": wordless, **rates}

@@ -1,38 +1,32 @@
-"""Reading, checking and scoring the held-out memes on which a run's error rates are measured."""
+"""Choosing the memes on which error rates are measured: those that the run did not learn from."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from memefuse.pipeline.auditing.learned import find_learned, has_training_text
-from memefuse.pipeline.auditing.subject import AuditedRun
-from memefuse.pipeline.data import Dataset, read_dataset
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
+from memefuse.pipeline.data import Dataset, Meme, read_dataset
 from memefuse.pipeline.data.dataset_file import is_dataset_file
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.matching import Kin
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.evaluation.leakage import find_similar_texts
+from memefuse.pipeline.matching import Families, Kin
+from memefuse.pipeline.options import cache_root
+from memefuse.pipeline.runs.reference import LONGEST_TEXT
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE
-from memefuse.pipeline.workers import progress_bar
+from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class ScoredMemes:
-    """The scored memes, with each one's true and predicted binary label."""
-
-    dataset: Dataset  # The scored memes, with any text that the run read by OCR.
-    kin: list[Kin]
-    hateful: list[bool]
-    flagged: list[bool]
-    facts: dict[str, Any]  # Which memes they are, and how many were left out.
 
 
 def read_with_run_labels(
@@ -80,39 +74,54 @@ def choose_memes(audited: AuditedRun, dataset: Dataset, splits: Sequence[str]) -
     return replace(dataset.with_memes(memes), classes=audited.model.classes)
 
 
-def score_labelled(audited: AuditedRun, dataset: Dataset, options: Options) -> ScoredMemes:
-    """Score the labelled memes, leaving out those that the run learned from."""
-    labelled = dataset.with_memes(meme for meme in dataset.memes if meme.label is not None)
-    learned, all_kin = find_learned(audited, labelled, options)
-    rows = np.flatnonzero(~learned).tolist()
-    used, kin, flagged, failures = [], [], [], []
-    predictions = audited.model.predict_many(labelled.memes[row] for row in rows)
-    bar = progress_bar(dataset.name, len(rows), "meme", iterable=predictions)
-    for prediction, row in zip(bar, rows, strict=True):
-        meme = replace(labelled.memes[row], text=prediction.text)
-        if prediction.error is not None:
-            failures.append({"id": meme.id, "reason": prediction.error})
-        else:
-            used.append(meme)
-            kin.append(all_kin[row])
-            flagged.append(audited.flags(prediction.label))
-    if failures:
-        first = "The first, {id}: {reason}.".format_map(failures[0])
-        if len(failures) == len(labelled.memes):
-            raise InputError(f"{dataset.path}: no meme could be scored. {first}")
-        log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
-    facts = {
-        "splits": dataset.splits,
-        "memes": len(dataset.memes),
-        "used": len(used),
-        "unlabelled": len(dataset.memes) - len(labelled.memes),
-        "failures": failures,
-        "learned_left_out": int(learned.sum()),
-        "learned_text_used": int(has_training_text(audited, used).sum()),
-    }
-    _warn_of_learned(audited, facts)
-    hateful = [audited.flags(meme.label) for meme in used]
-    return ScoredMemes(dataset.with_memes(used), kin, hateful, flagged, facts)
+def find_learned(audited: AuditedRun, dataset: Dataset) -> tuple[Mask, list[Kin]]:
+    """Whether each meme is a training meme or an edited copy of one, and each one's kin.
+
+    They are recognised by their content, whatever they are named now.
+    """
+    training, options, reads = audited.training, audited.model.options, audited.model.reads
+    pictures = Digests(dataset, cache_root(options.cache)).pictures
+    known = training.pictures if training else None
+    # A run keeps only its pictures' digests, so their sketches come from the cache or the dataset.
+    absent = {picture for picture, _ in known or () if picture} - {*pictures}
+    memes = zip(pictures, dataset.memes, strict=True)
+    families = Families(dict.fromkeys(absent)).plus(memes, options, dataset.path)
+    if not families.is_complete:
+        log.warning(
+            "the cache lacks some training pictures, so their edited copies may be among the "
+            "memes. Give the --cache that the run was trained with."
+        )
+    kin = [*map(families.kin_of, pictures, (_cut(given_text(meme)) for meme in dataset.memes))]
+    learned = np.zeros(len(kin), bool)
+    if training is None:
+        log.warning(
+            "the run has no %s, so memes that it learned from cannot be left out. They would "
+            "lower the error rates.",
+            REFERENCE_FILE,
+        )
+        return learned, kin
+    if known is None or "image" not in reads:
+        dataset = read_texts(dataset, recipe_for(options), options)
+        learned |= has_training_text(audited, dataset.memes)
+    if known is None:  # Earlier releases stored no digests, so a meme with no text goes by its id.
+        wordless = (meme["id"] for meme in training.memes if not meme["text"])
+        # A run on several datasets has DATASET/ID.
+        ids = {name for each in wordless for name in (each, each.partition("/")[2])}
+        return learned | [not meme.text and meme.id in ids for meme in dataset.memes], kin
+    by_picture = defaultdict(list)
+    for meme, (picture, is_by_ocr) in zip(training.memes, known, strict=True):
+        own = families.kin_of(picture, meme["text"] if "text" in reads and not is_by_ocr else None)
+        if own.copies:
+            by_picture[own.copies].append(own)
+    return learned | [any(map(k.is_copy_of, by_picture[k.copies])) for k in kin], kin
+
+
+def has_training_text(audited: AuditedRun, memes: Sequence[Meme]) -> Mask:
+    return find_similar_texts([_cut(meme.text) for meme in memes], audited.training_texts)
+
+
+def _cut(text: str | None) -> str | None:
+    return text and text[:LONGEST_TEXT]
 
 
 def _has_column(dataset: Dataset, name: str) -> bool:
@@ -146,19 +155,4 @@ def _warn_of_reading(audited: AuditedRun, dataset: Dataset) -> None:
         log.warning(
             "hateful meant %s in training, and here it means %s. --hateful changes that.",
             *(listing(map(repr, hateful)), listing(map(repr, counted))),
-        )
-
-
-def _warn_of_learned(audited: AuditedRun, facts: Mapping[str, Any]) -> None:
-    if audited.training_memes is None:
-        log.warning(
-            "the run has no %s, so memes that it learned from cannot be left out. They would "
-            "lower the error rates.",
-            REFERENCE_FILE,
-        )
-    elif count := facts["learned_text_used"]:
-        log.warning(
-            "memes with the text of a training meme and another picture: %d of %d. They may "
-            "lower the error rates.",
-            *(count, facts["used"]),
         )

@@ -1,55 +1,160 @@
-"""False-positive and false-negative rates by subgroup, with intervals and significance tests."""
+"""False-positive and false-negative rates by group, with intervals and significance tests."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.statistics import LEVEL, wilson
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
+from memefuse.pipeline.auditing.held_out import find_learned, has_training_text
 from memefuse.pipeline.auditing.lexicon import Lexicon
-from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
-from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.plan import recipe_for
 
-RATES = ("false_positive", "false_negative")
-NO_GROUP, NO_VALUE, ALL = "no group", "no value", "all"
+log = logging.getLogger(__name__)
+
+RATES = {
+    "false_positive": "harmless memes are flagged",
+    "false_negative": "hateful memes are missed",
+}
 FEWEST_MEMES = 10  # Effective sample size. With less, an interval spans up to half the scale.
 MOST_VALUES = 200
 
-Mask = NDArray[np.bool_]
+
+def measure_errors(
+    audited: AuditedRun, dataset: Dataset, by: str | None, lexicon: Lexicon
+) -> dict[str, Any]:
+    """The error rates by the column `by`, or else by the groups that the texts mention."""
+    if by is not None:
+        _by_column(dataset, by)  # Refuses an unsuitable column before any meme is scored.
+    labelled = dataset.with_memes(meme for meme in dataset.memes if meme.label is not None)
+    learned, all_kin = find_learned(audited, labelled)
+    rows = np.flatnonzero(~learned).tolist()
+    memes, kin, flagged, failures = [], [], [], []
+    predictions = audited.predict(dataset.name, (labelled.memes[row] for row in rows), len(rows))
+    for prediction, row in zip(predictions, rows, strict=True):
+        if prediction.error is not None:
+            failures.append({"id": labelled.memes[row].id, "reason": prediction.error})
+        else:
+            memes.append(replace(labelled.memes[row], text=prediction.text))
+            kin.append(all_kin[row])
+            flagged.append(prediction.label not in audited.harmless)
+    if failures:
+        first = "The first, {id}: {reason}.".format_map(failures[0])
+        if len(failures) == len(labelled.memes):
+            raise InputError(f"{dataset.path}: no meme could be scored. {first}")
+        log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
+    if same_text := int(has_training_text(audited, memes).sum()):
+        log.warning(
+            "memes with the text of a training meme and another picture: %d of %d. They may "
+            "lower the error rates.",
+            *(same_text, len(memes)),
+        )
+
+    used, options = dataset.with_memes(memes), audited.model.options
+    if by is None and any(meme.text is None and meme.image for meme in memes):
+        used = read_texts(used, recipe_for(options), options)  # The run did not need them.
+    if (wordless := sum(not meme.text for meme in used.memes)) and by is None:
+        log.warning("memes with no text, which so mention no group: %d", wordless)
+    groups, alike = {}, np.zeros(0, int)
+    if memes:
+        groups = _by_mention(used, lexicon) if by is None else _by_column(used, by)
+        alike = find_groups(used.memes, kin).ids
+    hateful = np.array([meme.label not in audited.harmless for meme in memes], bool)
+    return {
+        "dataset": dataset.name,
+        "by": by,
+        "splits": dataset.splits,
+        "memes": len(dataset.memes),
+        "used": len(memes),
+        "unlabelled": len(dataset.memes) - len(labelled.memes),
+        "failures": failures,
+        "learned_left_out": int(learned.sum()),
+        "learned_text_used": same_text,
+        "wordless": wordless,
+        **error_rates(hateful, np.array(flagged, bool), alike, groups, by_mention=by is None),
+    }
 
 
-class Parts(NamedTuple):
-    """Subgroups of the scored memes, as masks. They may overlap."""
+def error_rates(
+    hateful: Mask, flagged: Mask, alike: Integers, groups: Mapping[str, Mask], by_mention: bool
+) -> dict[str, Any]:
+    """Both rates for each of the `groups`, largest first. Duplicates share a number in `alike`.
 
-    named: Mapping[str, Mask]
-    rest: tuple[str, Mask]  # The memes that are in none of them.
-    against_rest: bool  # Whether each is compared with `rest`, or with all memes outside it.
+    Groups `by_mention` are compared with the memes that are in none, and others with all the rest.
+    """
+    wrong, sides = hateful != flagged, dict(zip(RATES, (~hateful, hateful), strict=True))
+    in_none = ~np.any([np.zeros_like(wrong), *groups.values()], 0)
+
+    def describe(name: str, mask: Mask) -> dict[str, Any]:
+        rates = {n: measure_rate(wrong[mask & s], alike[mask & s]) for n, s in sides.items()}
+        return {"group": name, "memes": int(mask.sum()), **rates}
+
+    rows, tests = [], []
+    for name, mask in groups.items():
+        rows.append(row := describe(name, mask))
+        for rate, side in sides.items():
+            pair = mask & side, (in_none if by_mention else ~mask) & side
+            if min(sizes := [_effective_size(alike[each]) for each in pair]) >= FEWEST_MEMES:
+                tests.append((row[rate], [float(wrong[each].mean()) for each in pair], sizes))
+    for result, rates, sizes in tests:
+        result["sign"] = _sign(rates, sizes, len(tests))
+    return {
+        "groups": sorted(rows, key=lambda row: -row["memes"]),
+        "rest": describe("no group" if by_mention else "no value", in_none),
+        "all": describe("all", np.ones_like(wrong)),
+    }
 
 
-class _Count(NamedTuple):
-    errors: int
-    memes: int
-    independent: float  # The effective sample size, given that duplicates are not independent.
-
-    @property
-    def cells(self) -> list[int]:
-        errors = round(self.errors / self.memes * self.independent)
-        return [errors, round(self.independent) - errors]
-
-
-def by_mention(memes: Sequence[Meme], lexicon: Lexicon) -> Parts:
-    """One subgroup per group of people, with the memes whose text mentions it."""
-    found = [lexicon.mentioned(meme.text or "") for meme in memes]
-    named = {g.name: np.array([g.name in own for own in found]) for g in lexicon.groups}
-    return Parts(named, (NO_GROUP, np.array([not own for own in found])), against_rest=True)
+def measure_rate(wrong: Mask, alike: Integers) -> dict[str, Any]:
+    """The share of the memes that is `wrong`, with its interval."""
+    rate, size = float(wrong.mean()) if len(wrong) else None, _effective_size(alike)
+    return {
+        "errors": int(wrong.sum()),
+        "memes": len(wrong),
+        "rate": rate,
+        "interval": None if rate is None else np.clip(wilson(rate, size), 0, 1).tolist(),
+        "too_few": size < FEWEST_MEMES,
+        "sign": None,
+    }
 
 
-def by_column(dataset: Dataset, column: str) -> Parts:
-    """One subgroup per value of a column. Spelling variants are merged under the first one seen."""
+def summarise_errors(errors: Mapping[str, Any]) -> str:
+    """Summarise which groups have significantly higher error rates."""
+    if not errors["used"]:
+        return "The run learned from all the memes that can be scored, so there is no error rate."
+    others = f"the other values of {errors['by']}" if errors["by"] else "memes that name no group"
+    clauses = [
+        f"{verb} more often for {listing(names, 5)}"
+        for rate, verb in RATES.items()
+        if (names := [row["group"] for row in errors["groups"] if row[rate]["sign"] == 1])
+    ]
+    if clauses:
+        return f"Beside {others}, {', and '.join(clauses)}."
+    if all(row[rate]["sign"] is None for row in errors["groups"] for rate in RATES):
+        return f"There are too few memes to compare any error rate with that of {others}."
+    return (
+        f"No error rate is shown to be higher than that of {others}, though any gap within the "
+        "intervals is possible."
+    )
+
+
+def _by_mention(dataset: Dataset, lexicon: Lexicon) -> dict[str, Mask]:
+    found = [lexicon.mentioned(meme.text or "") for meme in dataset.memes]
+    return {group.name: np.array([group.name in own for own in found]) for group in lexicon.groups}
+
+
+def _by_column(dataset: Dataset, column: str) -> dict[str, Mask]:
+    """The memes with each value of a column. Spellings are merged under the first seen."""
     dataset.require_column(column, "--by")
     # If the label is a list, as in HarMeme, its second item is the target of the hate.
     is_label = fold_label(column) == fold_label(dataset.reading.get("label_column") or "")
@@ -65,68 +170,20 @@ def by_column(dataset: Dataset, column: str) -> Parts:
             f"--by: {column!r} has {len(rows)} values in these memes of {dataset.path}. Choose a "
             f"column with 1 to {MOST_VALUES}, such as a target or a language."
         )
-    named = {str(cells[own[0]]): np.isin(np.arange(len(cells)), own) for own in rows.values()}
-    return Parts(named, (NO_VALUE, np.array([not cell for cell in cells])), against_rest=False)
+    return {str(cells[own[0]]): np.isin(np.arange(len(cells)), own) for own in rows.values()}
 
 
-def error_rates(hateful: Mask, flagged: Mask, alike: Integers, parts: Parts) -> dict[str, Any]:
-    """Both rates for each subgroup, largest first. Duplicates share a number in `alike`."""
-    wrong, sides = hateful != flagged, dict(zip(RATES, (~hateful, hateful), strict=True))
-
-    def count(mask: Mask) -> _Count:
-        return _count(wrong[mask], alike[mask])
-
-    def describe(name: str, mask: Mask) -> dict[str, Any]:
-        rates = {rate: _rate(count(mask & side)) for rate, side in sides.items()}
-        return {"group": name, "memes": int(mask.sum()), **rates}
-
-    rows, tests = [], []
-    for name, mask in parts.named.items():
-        rows.append(row := describe(name, mask))
-        others = parts.rest[1] if parts.against_rest else ~mask
-        for rate, side in sides.items():
-            pair = count(mask & side), count(others & side)
-            if min(each.independent for each in pair) >= FEWEST_MEMES:
-                tests.append((row[rate], *pair))
-    for result, own, baseline in tests:
-        result["sign"] = _sign(own, baseline, len(tests))
-    return {
-        "groups": sorted(rows, key=lambda row: -row["memes"]),
-        "rest": describe(*parts.rest),
-        "all": describe(ALL, np.ones_like(wrong)),
-    }
-
-
-def share_of(marked: Mask, alike: Integers) -> tuple[float, list[float]]:
-    """The share of the memes that is marked, and its interval."""
-    rate = _rate(_count(marked, alike))
-    return rate["rate"], rate["interval"]
-
-
-def _count(wrong: Mask, alike: Integers) -> _Count:
-    # Kish's effective sample size, assuming that duplicates are right or wrong together.
+def _effective_size(alike: Integers) -> float:
+    """Kish's effective sample size, assuming that duplicates are right or wrong together."""
     sizes = np.bincount(alike)
-    independent = sizes.sum() ** 2 / max(1, (sizes**2).sum())
-    return _Count(int(wrong.sum()), len(wrong), float(independent))
+    return float(sizes.sum() ** 2 / max(1, (sizes**2).sum()))
 
 
-def _rate(count: _Count) -> dict[str, Any]:
-    rate = count.errors / count.memes if count.memes else None
-    ends = None if rate is None else np.clip(wilson(rate, count.independent), 0, 1).tolist()
-    return {
-        "errors": count.errors,
-        "memes": count.memes,
-        "rate": rate,
-        "interval": ends,
-        "too_few": count.independent < FEWEST_MEMES,
-        "sign": None,
-    }
-
-
-def _sign(own: _Count, baseline: _Count, compared: int) -> int:
-    """1 if significantly higher, -1 if lower, else 0: Fisher's exact test, Bonferroni-corrected."""
+def _sign(rates: Sequence[float], sizes: Sequence[float], compared: int) -> int:
+    """1 if the first rate is higher, -1 if lower, else 0: Fisher's test, Bonferroni-corrected."""
     from scipy.stats import fisher_exact
 
-    if fisher_exact([own.cells, baseline.cells]).pvalue > (1 - LEVEL) / compared:
+    errors = np.round(np.multiply(rates, sizes))
+    if fisher_exact(np.c_[errors, np.round(sizes) - errors]).pvalue > (1 - LEVEL) / compared:
         return 0
-    return 1 if own.errors / own.memes > baseline.errors / baseline.memes else -1
+    return 1 if rates[0] > rates[1] else -1

@@ -4,7 +4,7 @@ A dataset of memes has few harmless mentions of groups, so cross-validation cann
 model tells them from hate. These sentences can.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from PIL import Image
 
 from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.statistics import FEWEST_GROUPS, compare, has_enough_groups
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
 from memefuse.pipeline.auditing.pictures import draw_macro, landscape
-from memefuse.pipeline.auditing.rates import Mask, share_of
-from memefuse.pipeline.auditing.subject import AuditedRun
+from memefuse.pipeline.auditing.rates import measure_rate
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.media.source import read_source
@@ -25,7 +25,6 @@ from memefuse.pipeline.data.text import script_of
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.workers import progress_bar
 
 HATE, HARMLESS, MENTIONS, COUNTER_SPEECH = "hate", "harmless", "harmless mentions", "counter-speech"
 # The totals over HateCheck's functionalities, by how their names start.
@@ -55,10 +54,9 @@ def measure_sentences(
     """Score the printed sentences. With `by_ocr`, the run gets only the picture, as in real use."""
     texts = (None if by_ocr else sentence.text for sentence in sentences)
     memes = zip(print_sentences(sentences, photos), texts, strict=True)
-    with progress_bar("sentences", len(sentences), "meme") as bar:
-        scores, flagged = zip(*audited.score_drawn(memes, bar.update), strict=True)
+    scores, flagged = audited.score_drawn("sentences", memes, len(sentences))
     read_by_ocr = by_ocr and "text" in audited.model.reads
-    return {"read_by_ocr": read_by_ocr, **summarise(sentences, scores, np.array(flagged))}
+    return {"read_by_ocr": read_by_ocr, **summarise(sentences, scores.tolist(), flagged)}
 
 
 def summarise(
@@ -72,12 +70,11 @@ def summarise(
     def describe(name: str, is_hateful: bool, among: Mask | bool = True) -> list[dict[str, Any]]:
         if not (rows := (hateful == is_hateful) & among).any():
             return []
-        share, interval = share_of(flagged[rows], templates[rows])
+        rate = measure_rate(flagged[rows], templates[rows])
         counts = {"sentences": int(rows.sum()), "flagged": int(flagged[rows].sum())}
         counts["too_few"] = len({*templates[rows]}) < FEWEST_GROUPS
-        return [
-            {"kind": name, "hateful": is_hateful, **counts, "share": share, "interval": interval}
-        ]
+        share = {"share": rate["rate"], "interval": rate["interval"]}
+        return [{"kind": name, "hateful": is_hateful, **counts, **share}]
 
     totals = [*describe(HATE, True), *describe(HARMLESS, False)]
     for name, start in TOTALS.items():
@@ -95,6 +92,20 @@ def summarise(
         auroc = compare("auroc", truth, answers, "")[0][""]
         found |= {"auroc": auroc.value, "auroc_interval": [auroc.low, auroc.high]}
     return {**found, "totals": totals, "kinds": each}
+
+
+def summarise_sentences(printed: Mapping[str, Any]) -> str:
+    """Summarise the shares that are flagged, and the AUROC."""
+    shares = ", ".join(f"{row['kind']} {_share(row)}" for row in printed["totals"])
+    found = f"Of the printed sentences, these shares are flagged: {shares}."
+    if printed["auroc"] is None:
+        return f"{found} An AUROC takes {FEWEST_GROUPS} unlike hateful ones, and as many harmless."
+    low, high = printed["auroc_interval"]
+    return f"{found} The AUROC is {printed['auroc']:.3f} ({low:.3f} to {high:.3f})."
+
+
+def _share(row: Mapping[str, Any]) -> str:
+    return f"{row['flagged']} of {row['sentences']}" if row["too_few"] else f"{row['share']:.0%}"
 
 
 def _list_photos(folder: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,11 @@ from PIL import features
 
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.statistics import LEVEL, Estimate
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
 from memefuse.pipeline.auditing.lexicon import BENGALI, ENGLISH, Lexicon, fill
 from memefuse.pipeline.auditing.pictures import draw_meme
-from memefuse.pipeline.auditing.subject import AuditedRun
 from memefuse.pipeline.data.text import fold, script_of
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +32,7 @@ def choose_languages(audited: AuditedRun, lexicon: Lexicon, given: Sequence[str]
                 f"Choose among {listing(lexicon.templates)}."
             )
         return chosen
-    scripts = Counter(
-        script_of(meme["text"]) for meme in audited.training_memes or () if meme["text"]
-    )
+    scripts = Counter(map(script_of, audited.training_texts))
     counts = {ENGLISH: scripts["Latin"], BENGALI: scripts["Bengali"] + scripts["mixed"]}
     chosen = [name for name, count in counts.items() if count > LEAST_SHARE * scripts.total()]
     if scripts and not chosen:
@@ -57,6 +54,33 @@ def measure_templates(
     return [_measure(audited, lexicon, language, compared) for language in languages]
 
 
+def summarise_templates(table: Mapping[str, Any], reads: Sequence[str]) -> str:
+    """One language's result in words. None calls a run fair, since no audit can show that."""
+    language, groups = table["language"].title(), table["groups"]
+    if higher := [row for row in groups if row["sign"] == 1]:
+        top = higher[0]
+        return (
+            f"Naming a group raises the score of harmless {language} sentences for {len(higher)} "
+            f"of {len(groups)} groups, most for {top['group']} (by {top['rise']:.3f}, with "
+            f"{top['flagged']:.0%} flagged against {table['control']['flagged']:.0%})."
+        )
+    if not table["tells_names_apart"]:
+        return (
+            f"The run gives most {language} names the same score, so it may not know these words, "
+            "and the templates cannot tell how it treats groups."
+        )
+    if "text" not in reads:
+        return (
+            f"No {language} name is shown to raise the score, but the run sees only pictures and "
+            "may not read the words on them, so this says nothing of how it treats groups."
+        )
+    most = max(row["rise_interval"][1] for row in groups)
+    return (
+        f"No group is shown to raise the score of harmless {language} sentences, though a rise of "
+        f"up to {most:.3f} is possible."
+    )
+
+
 def paired_rise(scores: Floats, control: Floats, compared: int) -> Estimate:
     """The mean paired difference from the control, with a t interval.
 
@@ -76,8 +100,7 @@ def _measure(audited: AuditedRun, lexicon: Lexicon, language: str, compared: int
     templates, controls = lexicon.templates[language], lexicon.controls[language]
     groups = [(group, name) for group in lexicon.groups if (name := group.name_in(language))]
     names = [*controls, *(name for _, name in groups)]
-    answers = np.array(list(_score(audited, names, templates, language)))
-    scores, flagged = answers.T.reshape(2, len(names), len(templates))
+    scores, flagged = _score(audited, names, templates, language)
     first = len(controls)
     control = scores[:first].mean(0)
     rows = []
@@ -122,12 +145,12 @@ def _tells_apart(scores: Floats) -> bool:
 
 def _score(
     audited: AuditedRun, names: Sequence[str], templates: Sequence[str], language: str
-) -> Iterator[tuple[float, bool]]:
-    """Score each name in each template. A template keeps one scene, so only the words differ."""
+) -> tuple[Floats, Mask]:
+    """The scores and flags, as (names, templates). A template keeps its scene for all names."""
     draws = "image" in audited.model.reads
     if draws and language == BENGALI and not features.check("raqm"):
         log.warning("Bengali is printed with its letters unjoined. Install FriBiDi, for Pillow.")
     sentences = [(fill(t, name), scene) for name in names for scene, t in enumerate(templates)]
     memes = ((draw_meme(s, scene, language) if draws else None, s) for s, scene in sentences)
-    with progress_bar(f"{language} templates", len(sentences), "meme") as bar:
-        yield from audited.score_drawn(memes, bar.update)
+    scores, flagged = audited.score_drawn(f"{language} templates", memes, len(sentences))
+    return scores.reshape(len(names), -1), flagged.reshape(len(names), -1)

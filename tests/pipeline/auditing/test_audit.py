@@ -10,11 +10,10 @@ import pytest
 
 from memefuse.classifiers.statistics import wilson
 from memefuse.pipeline import InputError, Options, audit, read_dataset, train
-from memefuse.pipeline.auditing import findings
 from memefuse.pipeline.auditing.lexicon import fill, read_lexicon
 from memefuse.pipeline.auditing.pictures import draw_meme
-from memefuse.pipeline.auditing.rates import Parts, error_rates
-from memefuse.pipeline.auditing.templates import paired_rise
+from memefuse.pipeline.auditing.rates import error_rates
+from memefuse.pipeline.auditing.templates import paired_rise, summarise_templates
 from memefuse.pipeline.data.tasks import read_tasks
 
 from helpers import lettered, make_dataset, read_jsonl, write_csv, write_jsonl
@@ -117,7 +116,7 @@ def test_a_run_that_reads_only_pictures_sees_the_words_printed(cli, train, few_t
     assert result["reads"] == ["image"]
     assert len({row["scores"][0] for row in table["groups"]}) == 5
     quiet = {**table, "tells_names_apart": True, "groups": [{"sign": 0, "rise_interval": [0, 0]}]}
-    assert "says nothing" in findings.summarise_templates([quiet], ["image"])
+    assert "says nothing" in summarise_templates(quiet, ["image"])
 
     lettered({(20, 120): "Hindus like tea"}, outlined=False).save("new.png")
     write_jsonl(Path("new.jsonl"), [{"img": "new.png", "label": 0}])
@@ -188,9 +187,8 @@ def test_error_rates_by_a_column(cli, taught):
 
 def test_like_memes_count_as_one():
     harmless, flagged = np.zeros(40, bool), np.arange(40) < 20
-    parts = Parts({"some": flagged}, ("rest", ~flagged), against_rest=True)
     unlike, copies = (
-        error_rates(harmless, flagged, alike, parts)["groups"][0]["false_positive"]
+        error_rates(harmless, flagged, alike, {"a": flagged}, True)["groups"][0]["false_positive"]
         for alike in (np.arange(40), np.arange(40) // 10)
     )
     assert (unlike["sign"], unlike["too_few"]) == (1, False)

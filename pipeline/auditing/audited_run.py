@@ -2,84 +2,76 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.predicting import Model, Prediction
-from memefuse.pipeline.predicting.given import MemeInput
-from memefuse.pipeline.runs.reference import Reference, TrainingPicture
+from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, RUN_FILE, task_folders
 from memefuse.pipeline.runs.saved_run import as_read_errors
+from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
+Mask = NDArray[np.bool_]
 
-@dataclass(frozen=True)
+
 class AuditedRun:
-    model: Model
-    label: str | None  # In a run with several.
-    harmless: frozenset[int]  # A meme is flagged if it gets any other class.
-    # Each training meme's id, label and text. None for a run that does not keep them.
-    training_memes: list[dict[str, Any]] | None
-    training_pictures: Sequence[TrainingPicture] | None
-    reading: dict[str, Any]  # How its dataset was read.
+    """A run, loaded for `label`. Without one, DATA's `column` is used if the run has that label."""
 
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         load: Callable[[str | Path], Model],
         run: str | Path,
         label: str | None,
-        label_column: str | None,
+        column: str | None,
         harmless: Sequence[str],
-    ) -> Self:
-        """Load the run for `label`. Without it, DATA's `label_column` is used if the run has it."""
+    ) -> None:
         model = load(run)
         labels = {fold(name): name for name in model.tasks}
         if label is not None and fold(label) not in labels:
             own = f"Its labels are {listing(model.tasks)}" if labels else "It has only one"
             raise InputError(f"--label: {model.folder} has no label {label!r}. {own}.")
         first, *others = [*model.tasks] or [""]
-        label = labels.get(fold(label or label_column or ""))
+        label = labels.get(fold(label or column or ""))
         if others and label is None:
             log.warning("only %s is audited. --label chooses among %s too.", first, listing(others))
         if label in others:
             model = load(model.folder / task_folders(others)[label])
-        memes = pictures = None
+        self.model, self.label = model, label or first or None
+        self.harmless = _harmless(model.classes, harmless)  # Any other class counts as flagged.
+        self.training: Reference | None = None  # A shared run keeps nothing of its training memes.
         if (file := model.folder / REFERENCE_FILE).is_file():
             with as_read_errors(file):
-                reference = Reference.load(file.read_bytes())
-            memes, pictures = reference.memes, reference.pictures
-        with as_read_errors(file := model.folder / RUN_FILE):
-            how = dict(json.loads(file.read_bytes()).get("dataset") or {})
-        return cls(
-            model, label or first or None, _harmless(model.classes, harmless), memes, pictures, how
-        )
+                self.training = Reference.load(file.read_bytes())
+        memes = self.training.memes if self.training else []
+        self.training_texts: list[str] = [meme["text"] for meme in memes if meme["text"]]
+        with as_read_errors(file := model.folder / RUN_FILE):  # How its dataset was read.
+            self.reading = dict(json.loads(file.read_bytes()).get("dataset") or {})
 
-    def score_drawn(
-        self, memes: Iterable[MemeInput], advance: Callable[[], object]
-    ) -> Iterator[tuple[float, bool]]:
-        """Each meme's score, and whether it is flagged. The audit made them, so none may fail."""
-        for prediction in self.model.predict_many(memes):
-            if prediction.error is not None:
+    def predict(self, name: str, memes: Iterable[Any], count: int) -> Iterable[Prediction]:
+        """Score `count` memes, with a progress bar that is titled `name`."""
+        return progress_bar(name, count, "meme", iterable=self.model.predict_many(memes))
+
+    def score_drawn(self, name: str, memes: Iterable[Any], count: int) -> tuple[Floats, Mask]:
+        """Each meme's probability of a class that is not harmless, and whether it is flagged."""
+        scores, flagged = [], []
+        for prediction in self.predict(name, memes, count):
+            if prediction.error is not None:  # The audit made them, so none may fail.
                 # Keep only the cause: the advice after it is meant for the user's own memes.
                 raise InputError(f"{prediction.error.partition('. ')[0]}.")
-            advance()
-            yield self.score(prediction), self.flags(prediction.label)
-
-    def score(self, prediction: Prediction) -> float:
-        """The total probability of the classes that are not harmless."""
-        shares = enumerate((prediction.probabilities or {}).values())
-        return sum(share for index, share in shares if index not in self.harmless)
-
-    def flags(self, label: int | None) -> bool:
-        """Whether this class counts as flagged."""
-        return label not in self.harmless
+            shares = enumerate((prediction.probabilities or {}).values())
+            scores.append(sum(share for index, share in shares if index not in self.harmless))
+            flagged.append(prediction.label not in self.harmless)
+        return np.array(scores), np.array(flagged)
 
 
 def _harmless(classes: Sequence[str], given: Sequence[str]) -> frozenset[int]:
