@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.features.sketch import MIRROR
-from memefuse.pipeline.matching.index import Codes
 
+Codes = NDArray[np.uint64]
 Grey = NDArray[Any]  # (height, width), from 0 to 255.
 
 # Hamming distance. Looser than the index's, as only two pictures' patches compete.

@@ -1,17 +1,26 @@
-"""Comparing two aligned pictures. They are copies if a watermark explains all that differs.
+"""Judging two aligned pictures: whether they are copies, and whether they share a template.
 
-A changed caption removes strokes and adds others, at full opacity. A watermark is translucent, or
-stays near an edge, or is slanted.
+They are copies if a frame and a watermark explain all that differs. A changed caption removes
+strokes and adds others, at full opacity. A watermark is translucent, near an edge, or slanted.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.pipeline.matching.alignment import Grey, Overlay, blur, contrast
+from memefuse.pipeline.matching.alignment import Grey, Overlay, Placement, blur, contrast, overlay
 
 Mask = NDArray[np.bool_]
+
+MOST_CROPPED = 0.08  # A share of the overlap, at each edge.
+BUSY = 24  # The contrast of a pixel that is not plain background.
+MOST_BUSY = 0.6  # The share of such pixels around a meme on a screen full of print.
+# For a screenshot, as shares of its width: the least room above and below the meme, and the meme's
+# least width.
+LEAST_ROOM, NARROWEST = 0.04, 0.45
 
 LEAST_CORRELATION = 0.4
 # A watermark changes few pixels. A change of tone changes all, but keeps the correlation high.
@@ -29,8 +38,78 @@ FAINT = 130  # Grey levels. An outlined caption differs by more from what lies u
 SIDE_GAP, OFF_CENTRE, WIDEST = 0.06, 0.12, 0.85
 LOGO_REACH, NAME_DEPTH, STRIP_DEPTH = 0.3, 0.16, 0.11
 
+# The least share that a template takes of one picture, such as a screenshot, and of the other.
+LEAST_COVERAGE = 0.2, 0.5
+CELL = 14  # Pixels along a side of the squares that are compared.
+TEXTURE = 4  # The standard deviation, in grey levels, of a cell that is not plain.
+CELL_CORRELATION, CELL_VARIANCE_RATIO = 0.8, 0.2
+# Another caption changes a cell's strokes. Another photo also changes its mean shade, and another
+# backdrop that of a plain cell. So these count for more: each has its grey levels, and its weight.
+OTHER_PHOTO, PHOTO_WEIGHT = 30, 4
+OTHER_BACKDROP, BACKDROP_WEIGHT = 6, 16
+LEAST_AGREEMENT = 0.45  # Of the cells that say anything.
+LEAST_AREA = 0.1  # Of all the cells. A shared logo or word takes less.
+FEWEST_CELLS = 12  # Fewer may agree by chance, in tiny pictures.
 
-def compare(both: Overlay) -> float | None:
+
+@dataclass(frozen=True)
+class Pair:
+    """Two thumbnails, and where the first lies in the second."""
+
+    first: Grey
+    second: Grey
+    placement: Placement
+
+    def similarity(self) -> float | None:
+        """Their correlation if one is a copy of the other, and otherwise None."""
+        first, second, (scale, shift) = self.first, self.second, self.placement
+        # Neither may have a caption or a panel outside the overlap.
+        if not _is_frame(first, -shift / scale, (second.shape[::-1] - shift) / scale):
+            return None
+        if not _is_frame(second, shift, shift + scale * np.array(first.shape[::-1])):
+            return None
+        return _compare(self._overlay) if self._overlay else None
+
+    def shares_template(self) -> bool:
+        """Whether they show one photo or drawing, whatever their captions."""
+        first, second, (scale, shift) = self.first, self.second, self.placement
+        ends = (shift + scale * np.array(first.shape[::-1])).clip(max=second.shape[::-1])
+        overlap = float((ends - shift.clip(0)).prod())
+        less, more = sorted([overlap / scale**2 / first.size, overlap / second.size])
+        both = less >= LEAST_COVERAGE[0] and more >= LEAST_COVERAGE[1] and self._overlay
+        return bool(both and _cells_agree(both))
+
+    @cached_property
+    def _overlay(self) -> Overlay | None:
+        return overlay(self.first, self.second, self.placement)
+
+
+def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
+    """Whether all that lies outside the box from `low` to `high` is a crop, border or screen."""
+    height, width = grey.shape
+    left, top = low.clip(0).round().astype(int)
+    right, bottom = np.minimum(high, [width, height]).round().astype(int)
+    if (inner := np.array([right - left, bottom - top])).min() < 1:
+        return False
+    margins = np.array([left, top, width - right, height - bottom]) / np.tile(inner, 2)
+    # A crop that is even on all sides removes no caption bar, and so may be deeper.
+    is_cropped = margins <= MOST_CROPPED + min(margins.min(), MOST_CROPPED)
+    if is_cropped.all():
+        return True
+    busy = contrast(grey) > BUSY
+    busy[max(0, top - 2) : bottom + 2, max(0, left - 2) : right + 2] = False
+    strips = busy[:, :left], busy[:top], busy[:, right:], busy[bottom:]
+    if all(thin or strip.mean() < 0.01 for thin, strip in zip(is_cropped, strips, strict=True)):
+        return True
+    # A caption's bar lies on one side, while a screen goes on above and below, and is mostly plain.
+    return bool(
+        min(top, height - bottom) > LEAST_ROOM * width
+        and inner[0] > NARROWEST * width
+        and busy.sum() < MOST_BUSY * (grey.size - inner.prod())
+    )
+
+
+def _compare(both: Overlay) -> float | None:
     """The pictures' correlation if one is a copy of the other, and otherwise None."""
     a, b = (blur(grey, 0.7) for grey in both)
     x, y = (grey.ravel() - grey.mean() for grey in (a, b))
@@ -42,11 +121,8 @@ def compare(both: Overlay) -> float | None:
     changed = _unexplained(a, b, slack)
     if changed.sum() >= LEAST_CHANGE:
         changed &= ~_marks_at_edges(changed, a, b)
-    return (
-        correlation
-        if changed.sum() < LEAST_CHANGE or _is_central_watermark(changed, a, b)
-        else None
-    )
+    is_copy = changed.sum() < LEAST_CHANGE or _is_central_watermark(changed, a, b)
+    return correlation if is_copy else None
 
 
 def _unexplained(a: Grey, b: Grey, slack: Grey) -> Mask:
@@ -154,3 +230,30 @@ def _adds_strokes(where: Mask, a: Grey, b: Grey, share: float) -> bool:
     """Whether one picture has less than `share` of the other's contrast within the mask."""
     weaker, stronger = sorted(contrast(grey)[where].mean() for grey in (a, b))
     return bool(weaker < share * stronger)
+
+
+def _cells_agree(both: Overlay) -> bool:
+    """Whether enough of the overlap agrees for the pictures to share a template."""
+    import cv2
+
+    a, b = (blur(grey, 1) for grey in both)
+    cells = [max(2, round(side / CELL)) for side in a.shape[::-1]]
+    mean_a, mean_b, aa, bb, ab = (
+        cv2.resize(each, cells, interpolation=cv2.INTER_AREA)
+        for each in (a, b, a * a, b * b, a * b)
+    )
+    less, more = np.sort([aa - mean_a**2, bb - mean_b**2], 0).clip(0)
+    is_textured = more > TEXTURE**2
+    agrees = is_textured & (less > CELL_VARIANCE_RATIO * more)
+    agrees &= ab - mean_a * mean_b > CELL_CORRELATION * np.sqrt(less * more)
+    if agrees.sum() < FEWEST_CELLS:
+        return False
+    shades = np.abs(mean_a - mean_b - np.median((mean_a - mean_b)[agrees]))
+    against = np.select(
+        [agrees, is_textured & (shades > OTHER_PHOTO), is_textured, shades > OTHER_BACKDROP],
+        [0, PHOTO_WEIGHT, 1, BACKDROP_WEIGHT],
+    )
+    # Captions lie at the edges, so the centre counts most.
+    weights = np.outer(*(np.hanning(side + 2)[1:-1] for side in agrees.shape))
+    same, other = (np.average(each, weights=weights) for each in (agrees, against))
+    return bool(same > max(LEAST_AREA, LEAST_AGREEMENT * (same + other)))

@@ -4,7 +4,7 @@ The search takes longer than training a head, so the cache remembers its result.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,7 @@ from typing import NamedTuple
 from memefuse.cache import digest_json, write_json
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.wording import texts_agree
-from memefuse.pipeline.matching.index import PatchIndex
-from memefuse.pipeline.matching.pairs import MOST_REFUSED, MOST_UNALIGNED, Pair, find_pairs
+from memefuse.pipeline.matching.index import MOST_REFUSED, MOST_UNALIGNED, PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.workers import progress_bar
@@ -77,55 +76,42 @@ class Families:
         at_hand = {picture: meme for picture, meme in known.items() if meme}
         absent = sorted(known.keys() - at_hand.keys())
         sketches = Sketches([*at_hand.values()], options, folder, absent)
-        found = _Search(self, sketches, [*at_hand, *absent]).run(new)
+        copies, templates = self._search(sketches, [*at_hand, *absent], new)
         if sketches.is_complete and not sketches.lacking:
             with suppress(OSError):  # A read-only cache.
-                write_json(memo, found, indent=None)
-        return Families(known, *found, is_complete=not sketches.lacking)
+                write_json(memo, [copies, templates], indent=None)
+        return Families(known, copies, templates, is_complete=not sketches.lacking)
 
+    def _search(self, sketches: Sketches, rows: list[str], new: list[str]) -> list[dict[str, str]]:
+        """`copies` and `templates` with the `new` pictures. `rows` has each sketch row's digest."""
+        numbers = {own: n for own, n in zip(rows, sketches.numbers.tolist(), strict=True) if n >= 0}
+        names, index = {n: picture for picture, n in numbers.items()}, PatchIndex(sketches)
+        copies, templates = (_Partition(each, self.memes) for each in (self.copies, self.templates))
 
-class _Search:
-    """Extends earlier families. `pictures` has the digest for each row of `sketches`."""
+        def link(own: str) -> None:
+            refused = unrelated = 0
 
-    def __init__(self, earlier: Families, sketches: Sketches, pictures: list[str]) -> None:
-        rows = zip(pictures, sketches.numbers.tolist(), strict=True)
-        self._numbers = {picture: number for picture, number in rows if number >= 0}
-        self._pictures = {number: picture for picture, number in self._numbers.items()}
-        self._sketches, self._index = sketches, PatchIndex(sketches.codes, sketches.used)
-        self._copies = _Partition(earlier.copies, earlier.memes.keys())
-        self._templates = _Partition(earlier.templates, earlier.memes.keys())
+            def is_open(other: int) -> bool:
+                # A template may have hundreds of captions, and a copy comes before most of them.
+                kind = copies if refused < MOST_REFUSED else templates
+                return kind.find(names[other]) != kind.find(own)
 
-    def run(self, new: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+            for other, pair in index.pairs(numbers[own], is_open):
+                is_copy = refused < MOST_REFUSED and pair.similarity() is not None
+                refused = 0 if is_copy else refused + 1
+                if is_copy:
+                    copies.join(own, names[other])
+                is_known = templates.find(names[other]) == templates.find(own)
+                if is_copy or is_known or pair.shares_template():
+                    templates.join(own, names[other])
+                    unrelated = 0
+                elif (unrelated := unrelated + 1) == MOST_UNALIGNED:
+                    return
+
         for picture in progress_bar("finding copies", len(new), "picture", iterable=new, delay=3):
-            if picture in self._numbers and self._sketches.used[self._numbers[picture]].any():
-                self._link(picture)
-        return self._copies.names(), self._templates.names()
-
-    def _link(self, own: str) -> None:
-        refused = unrelated = 0
-
-        def is_open(other: str) -> bool:
-            # A template may have hundreds of captions, and a copy comes before most of them.
-            kind = self._copies if refused < MOST_REFUSED else self._templates
-            return kind.find(other) != kind.find(own)
-
-        for other, pair in self._pairs(own, is_open):
-            if refused < MOST_REFUSED and pair.similarity() is not None:
-                self._copies.join(own, other)
-                self._templates.join(own, other)
-                refused = unrelated = 0
-                continue
-            refused += 1
-            if self._templates.find(other) == self._templates.find(own) or pair.shares_template():
-                self._templates.join(own, other)
-                unrelated = 0
-            elif (unrelated := unrelated + 1) == MOST_UNALIGNED:
-                return
-
-    def _pairs(self, own: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Pair]]:
-        names, number = self._pictures, self._numbers[own]
-        pairs = find_pairs(self._sketches, self._index, number, lambda n: wanted(names[n]))
-        return ((names[other], pair) for other, pair in pairs)
+            if picture in numbers and sketches.used[numbers[picture]].any():
+                link(picture)
+        return [copies.names(), templates.names()]
 
 
 class _Partition:

@@ -1,6 +1,7 @@
-"""An inverted index of binary patch codes, which finds candidate near-duplicates."""
+"""An inverted index of binary patch codes, which finds the pictures that align with one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,13 @@ from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Integers
 from memefuse.features.sketch import BUCKET_BITS, KEYPOINTS, MIRROR, WEAK_BITS
+from memefuse.pipeline.matching.alignment import Codes, place
+from memefuse.pipeline.matching.comparison import Pair
+from memefuse.pipeline.matching.sketches import Sketches
 
-Codes = NDArray[np.uint64]
-
+# A search ends after this many consecutive candidates that fail to align, or fail the comparison.
+MOST_UNALIGNED, MOST_REFUSED = 12, 6
+MOST_CANDIDATES = 2000
 BUCKETS = 1 << BUCKET_BITS
 MOST_FLIPPED = 10  # The largest Hamming distance between two 64-bit codes of one patch.
 LEAST_VOTES = 3
@@ -19,14 +24,13 @@ _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
 
 class PatchIndex:
-    """The index of `codes` where `used`, both (pictures, KEYPOINTS). Low bits give the bucket.
+    """The index of the sketches' patches. A code's low bits give its bucket.
 
     With an `order`, it has only those pictures, and a full bucket gives the earliest of them.
     """
 
-    def __init__(
-        self, codes: Codes, used: NDArray[np.bool_], order: Integers | None = None
-    ) -> None:
+    def __init__(self, sketches: Sketches, order: Integers | None = None) -> None:
+        self._sketches, codes, used = sketches, sketches.codes, sketches.used
         if order is not None:
             codes, used = codes[order], used[order]
         # Sorting integers that pack bucket and position is several times faster than an argsort.
@@ -40,13 +44,32 @@ class PatchIndex:
         entries //= np.uint64(KEYPOINTS)
         self._owners = (entries if order is None else order[entries]).astype(np.int32)
 
-    def search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
+    def pairs(self, number: int, wanted: Callable[[int], bool]) -> Iterator[tuple[int, Pair]]:
+        """Yield the other `wanted` pictures that align with the picture `number`, best first."""
+        sketches, used, unaligned = self._sketches, self._sketches.used[number], 0
+        points, codes = sketches.points[number, used], sketches.codes[number, used]
+        candidates = self._search(codes, sketches.weak_bits[number, used])
+        for other, mirrored in islice(candidates, MOST_CANDIDATES):
+            if other == number or not wanted(other):
+                continue
+            theirs = other, sketches.used[other]
+            found = place(points, codes, sketches.points[theirs], sketches.codes[theirs], mirrored)
+            if (unaligned := unaligned + 1 if found is None else 0) == MOST_UNALIGNED:
+                return
+            if found:
+                first, second = map(sketches.thumbnail, (number, other))
+                if mirrored:
+                    first = first[:, ::-1]
+                    found = found._replace(shift=found.shift - [found.scale * first.shape[1], 0])
+                yield other, Pair(first, second, found)
+
+    def _search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
         """Yield (picture, is mirrored) for the pictures that share patches, the likeliest first."""
         flips = (1 << weak_bits.astype(np.int64)) @ _SUBSETS
         sides = [self._vote(own, flips) for own in (codes, codes ^ MIRROR)]
         owners, weights = map(np.concatenate, zip(*sides, strict=True))
-        for place in np.argsort(-weights, kind="stable"):
-            yield int(owners[place]), bool(place >= len(sides[0][0]))
+        for slot in np.argsort(-weights, kind="stable"):
+            yield int(owners[slot]), bool(slot >= len(sides[0][0]))
 
     def _vote(self, codes: Codes, flips: Integers) -> tuple[Integers, NDArray[Any]]:
         buckets = (codes.view(np.int64)[:, None] & (BUCKETS - 1)) ^ flips

@@ -12,8 +12,7 @@ from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.data.wording import texts_agree
-from memefuse.pipeline.matching.index import PatchIndex
-from memefuse.pipeline.matching.pairs import MOST_REFUSED, find_pairs
+from memefuse.pipeline.matching.index import MOST_REFUSED, PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.workers import progress_bar
@@ -64,7 +63,7 @@ class Matcher:
         if number < 0:
             return
         done, refused = set[int](), 0
-        for other, pair in find_pairs(self.sketches, self._index, number, is_open):
+        for other, pair in self._index.pairs(number, is_open):
             if (similarity := pair.similarity()) is not None:
                 done.add(other)
                 refused = 0
@@ -131,7 +130,7 @@ class Matcher:
     def _make_index(self, rows: Sequence[int]) -> PatchIndex:
         numbers = dict.fromkeys(self.sketches.numbers[[*rows]].tolist())
         order = np.array([number for number in numbers if number >= 0], int)
-        return PatchIndex(self.sketches.codes, self.sketches.used, order)
+        return PatchIndex(self.sketches, order)
 
     def _add(self, row: int) -> None:
         (holders := self._holders[content := self._content(row)]).append(row)

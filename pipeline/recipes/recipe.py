@@ -228,21 +228,21 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         is_built_in = path.parent == Path(__file__).parent.resolve()
         built_in = is_built_in if file.features else parent.features_built_in
         every = [name for name, stage in stages.items() if stage.kind not in OCR_ENGINES]
-        recipe = Recipe(file.features or parent.features or every, stages, heads, built_in)
+        features = file.features or parent.features or every
         if built_in and not is_built_in:
-            recipe = replace(
-                recipe, features=_drop_shadowed_sentiment(recipe.features, stages, parent)
-            )
-        if not recipe.select(recipe.features):
-            raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
-        # Variants form a set, so a recipe that has any inherits none.
-        recipe = replace(
-            recipe,
-            variants=variants or parent.variants,
+            features = [name for name in features if not _is_shadowed(name, stages, parent)]
+        recipe = Recipe(
+            features,
+            stages,
+            heads,
+            features_built_in=built_in,
+            variants=variants or parent.variants,  # They form a set, so they are never mixed.
             metric=check_metric(file.metric or parent.metric),
             note=file.note or (None if file.variants else parent.note),
             default_head=default_head or parent.default_head,
         )
+        if not recipe.select(features):
+            raise InputError('the recipe has no stages. Add some, or `extends = "default"`.')
         for name, variant in variants.items():
             with error_context(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
@@ -256,16 +256,11 @@ def check_metric(name: str) -> str:
     return name
 
 
-def _drop_shadowed_sentiment(
-    features: list[str], stages: Mapping[str, StageRecipe], parent: Recipe
-) -> list[str]:
-    """Drop a built-in sentiment feature if the user's stage of that name is of another kind."""
-
-    def is_shadowed(name: str) -> bool:
-        was, now = parent.stages[name].extractor.vectors, stages[name].extractor.vectors
-        return name.endswith("sentiment") and was != now
-
-    return [feature for feature in features if not is_shadowed(feature.partition(".")[0])]
+def _is_shadowed(feature: str, stages: Mapping[str, StageRecipe], parent: Recipe) -> bool:
+    """Whether the user has given a built-in sentiment stage's name to a stage of another kind."""
+    name = feature.partition(".")[0]
+    was, now = parent.stages[name].extractor.vectors, stages[name].extractor.vectors
+    return name.endswith("sentiment") and was != now
 
 
 def _make_stage(

@@ -17,7 +17,7 @@ from memefuse.pipeline.data import wording
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.wording import same_words
 from memefuse.pipeline.matching import group_copies
-from memefuse.pipeline.matching.pairs import Pair
+from memefuse.pipeline.matching.comparison import Pair
 
 from helpers import edit_row, save_picture, write_csv
 
