@@ -167,6 +167,17 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
     assert "--min-recall 1 rests on only 2 validation memes" in result.err
 
 
+@pytest.mark.parametrize("run", ["labels", "skops"])
+def test_a_stored_run_with_several_labels_or_an_estimator_scores_as_it_did(run, cli, tmp_path):
+    stored = ROOT / "tests/stored/runs-3"
+    result = cli("predict", stored / run, stored / "memes/test.jsonl", "--out", "now.csv")
+    assert result.code == 0, result.err
+    now, then = read_csv(tmp_path / "now.csv"), read_csv(stored / f"{run}.csv")
+    assert [(*row, row.pop("id")) for row in now] == [(*row, row.pop("id")) for row in then]
+    figures = [[[*map(float, row.values())] for row in rows] for rows in (now, then)]
+    np.testing.assert_allclose(*figures, atol=1e-5)
+
+
 def test_a_stored_shared_run_scores_as_the_run_that_it_came_from(cli):
     stored = ROOT / "tests/stored"
     result = cli("predict", stored / "shared-1", stored / "runs-2/memes/val.jsonl")
