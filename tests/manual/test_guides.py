@@ -13,7 +13,7 @@ from memefuse.pipeline.data.decisions import COLUMNS, meme_key
 
 import tiny_vlms
 from helpers import make_dataset, read_csv, save_picture, scores, write_csv, write_xlsx
-from pages import PAGES, examples, follow
+from pages import PAGES, RELEASED, examples, follow, run, steps
 
 pytestmark = pytest.mark.usefixtures("tiny_default", "blank_plots")
 
@@ -34,6 +34,61 @@ def demo(monkeypatch, shared_cache):
     return written
 
 
+@pytest.fixture
+def own_memes():
+    rows = [["picture", "words", "verdict"]]
+    for number in range(40):
+        save_picture(Path(f"memes/{number}.png"), number, tint=(127 * (number % 2), 0, 0))
+        rows.append([f"{number}.png", f"meme {number}", ["keep", "remove"][number % 2]])
+    write_xlsx(Path("memes/labels.xlsx"), Sheet1=rows)
+
+
+@pytest.fixture
+def decisions(demo, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    rows = []
+    for meme in read_dataset(demo.memes).memes:
+        key = meme_key(digest_bytes(meme.image.read_bytes()), meme.text)
+        cells = [meme.id, meme.image, meme.text, meme.label, "given", "2025-01-01T00:00:00Z", key]
+        rows.append(cells)
+    write_csv(Path("Downloads/decisions-hate-1.csv"), [COLUMNS, *rows])
+
+
+@pytest.fixture
+def first_run(demo):
+    train(read_dataset(demo.memes), "linear", ["image", "text"], out="runs/first")
+
+
+@pytest.fixture
+def easy_memes(demo, monkeypatch):
+    for path in demo.memes.iterdir():
+        path.unlink()
+    make_dataset(demo.memes)  # Easy enough for tiny models.
+    monkeypatch.syspath_prepend(Path.cwd())
+
+
+@pytest.fixture
+def abusive_memes():
+    make_dataset(Path("path/to/memes"), labels=("kind", "abusive"))
+
+
+# What a page takes its reader to have already.
+NEEDS = {
+    "own-data": "own_memes",
+    "moderate": "decisions",
+    "deploy": "first_run",
+    "extend": "easy_memes",
+    "api": "abusive_memes",
+}
+ONLY_INSTALL = {"README", "install"}  # test_command_lines.py parses what they ask of make.
+
+
+def is_run_today(released):
+    """Whether today's page of the same name has all of its steps, in their order."""
+    today = (step for page in PAGES if page.stem == released.stem for step in steps(page))
+    return all(step in today for step in steps(released))
+
+
 def variants(folder):
     rows = read_csv(Path(folder, "results.csv"))
     assert {row["status"] for row in rows} == {"ok"}
@@ -47,8 +102,31 @@ def auroc(run):
 def test_every_page_with_examples_is_run_by_a_test():
     found = {page.stem for page in PAGES if examples(page) or examples(page, "sh")}
     guides = {"tutorial", "own-data", "moderate", "compare", "deploy", "extend", "scale"}
-    # The first two only install and call make. test_public.py runs the others.
-    assert found == {"README", "install", "api", "datasets", *guides}
+    assert found == {*ONLY_INSTALL, "api", "datasets", *guides}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [page for page in RELEASED if page.stem not in ONLY_INSTALL and not is_run_today(page)],
+    ids=lambda page: page.stem,
+)
+def test_a_released_page_that_has_changed_still_runs(page, cli, request):
+    if page.stem in NEEDS:
+        request.getfixturevalue(NEEDS[page.stem])
+    results, names = follow(page, cli, skip=["memefuse check"])
+    assert results or names
+
+
+def test_the_example_of_the_api(abusive_memes):
+    [source] = examples("reference/api.md")
+    assert run(source)["run"].metrics["cv"]["auroc"] > 0.9
+    assert Path("features.npz").exists()
+
+
+def test_the_example_of_rows_in_memory():
+    memes = run(*examples("reference/datasets.md"))["dataset"].memes
+    assert [meme.label for meme in memes] == [0, 0]
 
 
 def test_the_tutorial(cli):
@@ -61,26 +139,14 @@ def test_the_tutorial(cli):
     assert variants("runs/sample") == {line.split("  ")[0] for line in table.splitlines()[1:]}
 
 
-def test_training_on_ones_own_memes(cli):
-    rows = [["picture", "words", "verdict"]]
-    for number in range(40):
-        save_picture(Path(f"memes/{number}.png"), number, tint=(127 * (number % 2), 0, 0))
-        rows.append([f"{number}.png", f"meme {number}", ["keep", "remove"][number % 2]])
-    write_xlsx(Path("memes/labels.xlsx"), Sheet1=rows)
+def test_training_on_ones_own_memes(cli, own_memes):
     follow("guides/own-data.md", cli)
     assert auroc("mine") > 0.9
     assert {row["text_source"] for row in read_csv(Path("texts.csv"))} == {"ocr"}
     assert len(json.loads(Path("runs/both/metrics.json").read_text())["datasets"]) == 2
 
 
-def test_starting_with_no_labels(cli, demo, monkeypatch):
-    monkeypatch.setenv("HOME", str(Path.cwd()))
-    decisions = []
-    for meme in read_dataset(demo.memes).memes:
-        key = meme_key(digest_bytes(meme.image.read_bytes()), meme.text)
-        cells = [meme.id, meme.image, meme.text, meme.label, "given", "2025-01-01T00:00:00Z", key]
-        decisions.append(cells)
-    write_csv(Path("Downloads/decisions-hate-1.csv"), [COLUMNS, *decisions])
+def test_starting_with_no_labels(cli, demo, decisions):
     results, _ = follow("guides/moderate.md", cli)
     ranked, by_policy = (read_csv(Path(name)) for name in ("ranked.csv", "by-policy.csv"))
     assert len(ranked) == len(scores(Path("scores.csv"))) == demo.unlabelled + 1
@@ -96,8 +162,7 @@ def test_comparing_models(cli):
 
 
 @pytest.mark.slow
-def test_putting_a_model_to_use(cli, demo):
-    train(read_dataset(demo.memes), "linear", ["image", "text"], out="runs/first")
+def test_putting_a_model_to_use(cli, first_run):
     results, names = follow("guides/deploy.md", cli)
     assert results[-3].json["contributions"].keys() == {"image", "text"}
     assert scores(Path("partner.csv")) == pytest.approx(scores(Path("flagged.csv")), abs=1e-5)
@@ -105,11 +170,7 @@ def test_putting_a_model_to_use(cli, demo):
 
 
 @pytest.mark.slow
-def test_adding_ones_own_features_and_heads(cli, demo, monkeypatch):
-    for path in demo.memes.iterdir():
-        path.unlink()
-    make_dataset(demo.memes)  # Easy enough for tiny models.
-    monkeypatch.syspath_prepend(Path.cwd())
+def test_adding_ones_own_features_and_heads(cli, easy_memes):
     _, names = follow("guides/extend.md", cli)
     assert {"with my colours", "my pipeline", "my centroids"} < variants("runs/idea")
     assert min(auroc("centroid"), auroc("own"), names["scores"].mean()) > 0.9

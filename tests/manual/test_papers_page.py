@@ -1,18 +1,19 @@
 """The commands on the papers' page run, on tiny models."""
 
-import re
 import shlex
 
 import pytest
 
 from memefuse.pipeline.recipes import read_recipe
 
-from helpers import ROOT, extend
+from helpers import extend
 from mute import make_mute
+from pages import PAGES, RELEASED, mentions
 
 
 def documented_commands():
-    return sorted(set(re.findall(r"`(--head [^`]+)`", (ROOT / "docs/papers.md").read_text())))
+    pages = [page for page in PAGES + RELEASED if page.stem == "papers"]
+    return sorted({code for page in pages for code in mentions(page) if code.startswith("--head ")})
 
 
 def as_flags(variant):

@@ -8,22 +8,8 @@ from memefuse.classifiers import HEADS, load_head
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
 
-from helpers import make_dataset
 from packing import pack_zip
-from pages import PAGES, examples, run, write_files
-
-
-def test_the_example_of_the_api(tiny_default):
-    make_dataset(Path("path/to/memes"), labels=("kind", "abusive"))
-    [source] = examples("reference/api.md")
-    assert run(source)["run"].metrics["cv"]["auroc"] > 0.9
-    assert Path("features.npz").exists()
-
-
-def test_the_example_of_rows_in_memory():
-    memes = run(*examples("reference/datasets.md"))["dataset"].memes
-    assert [meme.label for meme in memes] == [0, 0]
-
+from pages import PAGES, RELEASED, examples, run, write_files
 
 DINO = """\
 import torch
@@ -90,9 +76,10 @@ def test_a_head_can_be_added_to_the_built_in_ones(train, monkeypatch):
     assert load_head(Path("run")).sharpness == 0.1
 
 
-@pytest.mark.parametrize(
-    "source", [each for page in PAGES if page.stem != "own-data" for each in examples(page, "toml")]
-)
+TOML = {s for page in PAGES + RELEASED if page.stem != "own-data" for s in examples(page, "toml")}
+
+
+@pytest.mark.parametrize("source", sorted(TOML))
 def test_each_toml_file_in_the_docs_is_valid(source):
     if source.startswith("path ="):
         Path("own.toml").write_text(source)

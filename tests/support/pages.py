@@ -10,6 +10,8 @@ from pathlib import Path
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# The examples of earlier releases' pages, without the prose. They are never edited.
+RELEASED = sorted(ROOT.glob("tests/stored/manual-*/**/*.md"))
 BLOCK = re.compile(r"(?:\b[Ii]n\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
@@ -20,6 +22,17 @@ def blocks(page):
 
 def examples(page, language="python"):
     return [content for _, kind, content in blocks(page) if kind == language]
+
+
+def mentions(page):
+    """Each piece of code within a sentence or a table."""
+    prose = BLOCK.sub("", (ROOT / "docs" / page).read_text())
+    return [" ".join(code.split()) for code in re.findall("`([^`]+)`", prose)]
+
+
+def steps(page):
+    """The blocks that `follow` writes or runs."""
+    return [block for block in blocks(page) if block[0] or block[1] in ("python", "sh")]
 
 
 def write_files(page):
