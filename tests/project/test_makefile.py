@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+from helpers import PACKAGES, ROOT
 from packing import pack_zip
-from public import PACKAGES
 
 PIP = '#!/bin/sh\necho "$*" >> pip.log\n'
 
@@ -122,3 +121,12 @@ def test_a_host_runs_the_checkout_itself_and_installs_nothing(tmp_path):
     assert printed.startswith("Usage: memefuse check")
     assert printed.endswith(f"{tmp_path}/.links/memefuse/cache/__init__.py\n")
     assert not Path(".venv").exists()
+
+
+@pytest.mark.parametrize(
+    ("job", "flags"),
+    [("train", "--head knn --fusion late"), ("ablate", "--heads knn --fusions late")],
+)
+def test_head_and_fusion_become_each_commands_own_flags(job, flags):
+    printed = make("-n", "-o", ".venv/.installed", job, "HEAD=knn", "FUSION=late").stdout
+    assert shlex.split(printed)[1:] == [job, *flags.split()]

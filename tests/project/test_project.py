@@ -11,8 +11,7 @@ import pytest
 
 from memefuse.classifiers import HEADS
 
-from helpers import ROOT, run_without
-from public import PACKAGES
+from helpers import PACKAGES, ROOT, run_without
 
 HEAVY = ["torch", "transformers", "timm", "lightgbm", "sklearn", "scipy", "huggingface_hub"]
 

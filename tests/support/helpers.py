@@ -20,6 +20,7 @@ from memefuse.features.ocr.tesseract import find_program
 
 VECTOR_HEADS = [n for n, head in HEADS.items() if not (head.reads_text or head.reads_sequences)]
 ROOT = Path(__file__).parents[2]
+PACKAGES = ["cache", "classifiers", "features", "pipeline"]
 MEMEFUSE = [sys.executable, "-P", "-c", "from memefuse.pipeline.cli import main; main()"]
 BENGALI = ["আজ আকাশ খুব সুন্দর", "আমি বাংলায় গান গাই"]
 
