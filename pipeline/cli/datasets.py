@@ -15,7 +15,6 @@ from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_fi
 from memefuse.pipeline.data.forms import decision_files
 from memefuse.pipeline.data.reader import UnclearFolders, read_unlabelled
 from memefuse.pipeline.data.tasks import read_tasks
-from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,55 +22,52 @@ log = logging.getLogger(__name__)
 Flags = Mapping[str, Any]  # Keywords of `read_dataset`.
 Read = TypeVar("Read")
 
-NO_DATA = "no DATA was given. Name a dataset folder or a manifest file."
-
 
 def takes_dataset(command: Command, joins_decisions: bool = False) -> Command:
     """Add DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
-
-    @wraps(command)
-    def wrapper(data: str | None, more: Sequence[str] = (), **values: Any) -> None:
-        flags = _take_flags(values)
-        paths: Sequence[Any] = decision_files.join([data or "", *more]) if more else [data]
-        if len(paths) > 1:
-            raise InputError(f"{more[0]}: give one DATA. Only decision files can be several.")
-        try:
-            dataset = _read_one(paths[0], flags, values["cache"])
-        except UnclearFolders as error:
-            log.warning("%s Until then, the pictures have no labels.", error)
-            dataset = read_unlabelled(data or "")
-        command(dataset=dataset, **values)
-
-    data = click.argument("data", required=False)
-    more = [click.argument("more", metavar="[MORE DECISIONS]...", nargs=-1)] * joins_decisions
-    return decorate(wrapper, data, *more, *DATASET_FLAGS.values(), cache_flag)
+    return _with_data(command, _read_one, "[MORE DECISIONS]..." if joins_decisions else None)
 
 
 def takes_datasets(command: Command) -> Command:
     """Like `takes_dataset`, but `dataset` may be a list, or with --label-columns a dict."""
+    return _with_data(command, _read_all, "[MORE DATA]...")
 
+
+def _with_data(command: Command, read: Callable[..., object], metavar: str | None) -> Command:
     @wraps(command)
-    def wrapper(data: str | None, more: Sequence[str], **values: Any) -> None:
-        flags, columns = _take_flags(values), values.pop("label_columns", None)
-        if (more or columns) and not all([data, *more]):
-            raise InputError(NO_DATA)
-        paths: Sequence[Any] = decision_files.join([data, *more]) if data and more else [data]
-        if len(paths) > 1 and "images" in flags:
-            raise InputError("--images is one dataset's. Give it as `images` in a .toml file.")
-        if columns:
-            _check_columns(columns, flags)
-            each = _read_several(partial(read_tasks, columns=columns), paths, flags)
-            command(dataset={name: [own[name] for own in each] for name in each[0]}, **values)
-        elif len(paths) > 1:
-            command(dataset=_read_several(read_dataset, paths, flags), **values)
-        else:
-            command(dataset=_read_one(paths[0], flags, values["cache"]), **values)
+    def wrapper(data: str | None, more: Sequence[str] = (), **values: Any) -> None:
+        given = {name: values.pop(name, None) for name in (*DATASET_FLAGS, "label_columns")}
+        flags = {name: value for name, value in given.items() if value not in (None, (), [], False)}
+        if data is None and not flags:
+            return command(dataset=demo_dataset(values["cache"]), **values)
+        if not (data and all(more)):
+            raise InputError("no DATA was given. Name a dataset folder or a manifest file.")
+        paths = decision_files.join([data, *more]) if more else [data]
+        return command(dataset=read(paths, **flags), **values)
 
-    data, more = (
-        click.argument("data", required=False),
-        click.argument("more", metavar="[MORE DATA]...", nargs=-1),
-    )
-    return decorate(wrapper, data, more, *DATASET_FLAGS.values(), cache_flag)
+    data = click.argument("data", required=False)
+    more = [click.argument("more", metavar=metavar, nargs=-1)] if metavar else []
+    return decorate(wrapper, data, *more, *DATASET_FLAGS.values(), cache_flag)
+
+
+def _read_one(paths: Sequence[Any], **flags: Any) -> Dataset:
+    if len(paths) > 1:
+        raise InputError(f"{paths[1]}: give one DATA. Only decision files can be several.")
+    try:
+        return read_dataset(paths[0], **flags)
+    except UnclearFolders as error:
+        log.warning("%s Until then, the pictures have no labels.", error)
+        return read_unlabelled(paths[0])
+
+
+def _read_all(paths: Sequence[Any], label_columns: Sequence[str] = (), **flags: Any) -> object:
+    read: Any = partial(read_tasks, columns=label_columns) if label_columns else read_dataset
+    if len(paths) == 1:
+        return read(paths[0], **flags)
+    if "images" in flags:
+        raise InputError("--images is one dataset's. Give it as `images` in a .toml file.")
+    each = _read_several(read, paths, flags)
+    return {name: [own[name] for own in each] for name in each[0]} if label_columns else each
 
 
 def read_other_dataset(path: str) -> Dataset:
@@ -89,28 +85,8 @@ def read_other_dataset(path: str) -> Dataset:
     return dataset
 
 
-def _take_flags(values: dict[str, Any]) -> Flags:
-    flags = {name: values.pop(name) for name in DATASET_FLAGS}
-    return {name: value for name, value in flags.items() if value not in (None, (), False)}
-
-
-def _read_one(data: str | None, flags: Flags, cache: str | None) -> Dataset:
-    if data == "" or (data is None and flags):
-        raise InputError(NO_DATA)
-    return read_dataset(data, **flags) if data else demo_dataset(cache)
-
-
-def _check_columns(columns: Sequence[str], flags: Flags) -> None:
-    if "label_column" in flags:
-        raise InputError("--label-columns cannot go with --label-column. Give only one.")
-    if len({*map(fold, columns)}) < len(columns):
-        raise InputError(f"--label-columns names a column twice: {','.join(columns)}.")
-
-
 def _read_several(read: Callable[..., Read], paths: Sequence[str], flags: Flags) -> list[Read]:
     """Read each dataset with the flags that fit it. A flag that fits none is an error."""
-    if len(paths) == 1:
-        return [read(paths[0], **flags)]
     found = [_read_with_what_fits(read, path, flags) for path in paths]
     if {name for _, fitting in found for name in fitting} != flags.keys():
         read(paths[0], **flags)  # Raises the error that explains why.

@@ -11,11 +11,11 @@ from typing import Any
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.formats import json_rows, parquet
 from memefuse.pipeline.data.formats.columnar import CLASS_NUMBER, class_names_in, name_of_class
-from memefuse.pipeline.data.formats.limits import read_manifest
 from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.layout import SPLIT_WORDS, table_words, words
 from memefuse.pipeline.data.pictures import has_picture_suffix
-from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.rows import Row, labels_of
+from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tables import decode_text, numbered_lines
 from memefuse.pipeline.data.text import fold
@@ -52,7 +52,7 @@ def name_classes(
     rows: Sequence[Row], files: TableFiles, path: Path | None = None, hateful: Collection[str] = ()
 ) -> None:
     """Replace the labels that are still numbers. `path` is the dataset, if it is on disk."""
-    tables = {id(row.origin.table): row.origin.table for row in rows}.values()
+    tables = dict.fromkeys(row.table for row in rows)
     for column, own in _numbered_rows(rows).items():
         found = {
             _folded(names): table.path
@@ -67,7 +67,7 @@ def name_classes(
                 continue
         if len(found) > 1:
             raise InputError(
-                f"{own[0].origin.table.path}: its classes are numbers, which are named differently "
+                f"{own[0].table.path}: its classes are numbers, which are named differently "
                 f"by {listing(found.values())}. Write the names in {column!r}."
             )
         for names, source in found.items():
@@ -78,13 +78,9 @@ def name_classes(
 
 def _numbered_rows(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """By label column, the rows of the tables that number their classes and do not name them."""
-    by_table: dict[int, list[Row]] = defaultdict(list)
     by_column: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_table[id(row.origin.table)].append(row)
-    for own in by_table.values():
-        table = own[0].origin.table
-        is_numbered = not table.is_own and any(map(CLASS_NUMBER.fullmatch, _labels(own)))
+    for table, own in group_by(rows, lambda row: row.table).items():
+        is_numbered = not table.is_own and any(map(CLASS_NUMBER.fullmatch, labels_of(own)))
         if is_numbered and (column := table.roles["label"]) not in table.class_names:
             by_column[column] += own
     return by_column
@@ -92,16 +88,12 @@ def _numbered_rows(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 def _rename(rows: Sequence[Row], column: str, names: Names, source: Path) -> None:
     log.info("%s names the classes from 0: %s", source, listing(names))
-    for row in rows:
-        given = [label for label in row.votes or [row.label] if label]
-        named = [*filter(None, name_of_class(given, names, f"{row.place}, by {source.name}"))]
-        row.label, row.votes = next(iter(named), None), tuple(named) if row.votes else ()
-        if given:
-            row.origin.cells = {**row.origin.cells, column: named if row.votes else row.label}
-
-
-def _labels(rows: Sequence[Row]) -> set[str]:
-    return {label for row in rows for label in row.votes or [row.label] if label}
+    for row in (row for row in rows if row.labels):
+        named = [
+            *filter(None, name_of_class([*row.labels], names, f"{row.place}, by {source.name}"))
+        ]
+        is_list, row.labels = len(row.labels) > 1, tuple(named)
+        row.origin.cells = {**row.origin.cells, column: named if is_list else row.label}
 
 
 def _folded(names: Sequence[str]) -> Names:
@@ -117,7 +109,7 @@ def _search(
     column: str, rows: Sequence[Row], files: TableFiles, path: Path
 ) -> Iterator[tuple[Names, Path]]:
     """The names that other files give a column's classes: cards, lists and Parquet parts."""
-    tables = {table.path for table in {id(r.origin.table): r.origin.table for r in rows}.values()}
+    tables = {row.table.path for row in rows}
     kinds = {table_words(table) for table in tables}
     for folder in _folders(files, path, tables):
         for name in filter(_MAY_NAME.match, files.tree.entries(folder)):
@@ -157,7 +149,7 @@ def _read_info(path: Path, files: TableFiles, tables: set[Path]) -> list[Any]:
 
     data = b""
     with suppress(InputError):
-        data = read_manifest(path, files.tree.source(path))
+        data = files.read(path, is_recorded=False)
     if b"class_label" not in data and b"ClassLabel" not in data:
         return []
     if path.suffix.lower() == ".json":
@@ -184,14 +176,14 @@ def _names_in_list(path: Path, rows: Sequence[Row], files: TableFiles) -> Names:
     names, is_numbered = _read_list(path, files)
     sides, is_sure = [*map(meaning, names)], bool(match["sure"])
     # The numbers of loose samples index a list by custom. A table's may mean no and yes.
-    are_indices = rows[0].origin.table.unit == "picture"
+    are_indices = rows[0].table.unit == "picture"
     if is_sure and are_indices and len(names) < 2:
         raise InputError(f"{path} lists no classes. Put one on each line, class 0 first.")
     if len(names) < 2 or (not (is_sure and are_indices) and _lists_kinds_of_boxes(path, files)):
         return ()
     if is_sure or are_indices:
         return names
-    labels = _labels(rows)
+    labels = labels_of(rows)
     if not ({0, 1} <= {*sides} or (len(names) == len(labels) and {*sides} != {None})):
         return ()
     if labels <= {"0", "1"} and (sides[0] == 1 or sides[1] == 0) and not is_numbered:
@@ -207,7 +199,7 @@ def _lists_kinds_of_boxes(path: Path, files: TableFiles) -> bool:
     for folder, names in files.tree.walk(path.parent):
         for name in [name for name in names if name.endswith(".txt")][:10]:
             with suppress(InputError):
-                if _BOX.match(read_manifest(folder / name, files.tree.source(folder / name))):
+                if _BOX.match(files.read(folder / name, is_recorded=False)):
                     return True
     return False
 
@@ -215,7 +207,7 @@ def _lists_kinds_of_boxes(path: Path, files: TableFiles) -> bool:
 def _read_list(path: Path, files: TableFiles) -> tuple[Names, bool]:
     """A list's names in order, and whether it gives their numbers. Empty if it is no such list."""
     try:
-        text = decode_text(path, read_manifest(path, files.tree.source(path)))
+        text = decode_text(path, files.read(path, is_recorded=False))
         items = json_rows.parse(text, path) if path.suffix.lower() == ".json" else _lines(text)
     except InputError:
         return (), False

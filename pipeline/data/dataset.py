@@ -148,8 +148,8 @@ class Dataset:
     @property
     def columns(self) -> list[str]:
         """The names of the manifests' columns."""
-        tables = {id(m.origin.table): m.origin.table for m in self.memes if m.origin}
-        return list(dict.fromkeys(name for table in tables.values() for name in table.header))
+        tables = dict.fromkeys(meme.origin.table for meme in self.memes if meme.origin)
+        return list(dict.fromkeys(name for table in tables for name in table.header))
 
     def require_column(self, name: str, asker: str) -> None:
         """Check that some manifest has a column.

@@ -1,13 +1,13 @@
 """Turning decisions into votes: each moderator's latest decision on a meme is their one vote."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from memefuse.pipeline.data.decisions import KEY, MODERATOR, TIME, has_text, subject_of
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.rows import Row
+from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.errors import InputError, listing
@@ -41,11 +41,10 @@ def merge_decisions(decisions: Sequence[Row]) -> list[Row]:
     memes = []
     for own in _by_meme(decisions):
         votes = _votes(own)
-        labels = tuple(vote.label or "" for vote in votes)
         memes.append(meme := (votes or own)[-1])
-        meme.label, meme.votes = next(iter(labels), None), labels if len(labels) > 1 else ()
-    voted = [meme for meme in memes if meme.votes]
-    if disputed := [meme.id for meme in voted if len({*map(_answer, meme.votes)}) > 1]:
+        meme.labels = tuple(vote.labels[0] for vote in votes)
+    voted = [meme for meme in memes if len(meme.labels) > 1]
+    if disputed := [meme.id for meme in voted if len({*map(_answer, meme.labels)}) > 1]:
         log.warning(
             "moderators agree on %d of the %d memes that several labelled, and not on %s. "
             "To settle those, give the files to `memefuse inspect --report disputed.html`.",
@@ -60,28 +59,20 @@ def _by_meme(decisions: Sequence[Row]) -> Iterable[list[Row]]:
     A picture may come bare on one page and with its text on another. That is one meme, unless the
     picture has come with several texts.
     """
-    by_picture: dict[Hashable, list[Row]] = defaultdict(list)
-    for row in decisions:
-        by_picture[subject_of(key_of(row)) or (row.image, row.text)].append(row)
-    meme_of: dict[int, Hashable] = {}
+    by_picture = group_by(decisions, lambda row: subject_of(key_of(row)) or (row.image, row.text))
+    meme_of: dict[Row, Hashable] = {}
     for picture, own in by_picture.items():
         worded = _by_transcript(row for row in own if has_text(key_of(row)))
-        numbers = {id(row): number for number, meme in enumerate(worded) for row in meme}
-        by_text = {row.text: numbers[id(row)] for meme in worded for row in meme}
+        numbers = {row: number for number, meme in enumerate(worded) for row in meme}
+        by_text = {row.text: number for row, number in numbers.items()}
         for row in own:
-            number = numbers.get(id(row), by_text.get(row.text)) if len(worded) > 1 else 0
-            meme_of[id(row)] = picture, number
-    memes = defaultdict(list)
-    for row in decisions:
-        memes[meme_of[id(row)]].append(row)
-    return memes.values()
+            meme_of[row] = picture, numbers.get(row, by_text.get(row.text)) if worded[1:] else 0
+    return group_by(decisions, meme_of.get).values()
 
 
 def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:
     """Group one picture's decisions by text. Two that one moderator decided on apart stay apart."""
-    by_key = defaultdict(list)
-    for row in decisions:
-        by_key[key_of(row)].append(row)
+    by_key = group_by(decisions, key_of)
     memes: list[list[Row]] = []
     for own in by_key.values():
         for meme in memes if len(by_key) <= MOST_TRANSCRIPTS else ():
@@ -96,14 +87,8 @@ def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:
 
 def _votes(decisions: Sequence[Row]) -> list[Row]:
     """Each moderator's latest decision on one meme, unless it takes their label back."""
-    by_moderator = defaultdict(list)
-    for row in decisions:
-        by_moderator[_voter(row)].append(row)
-    votes = {
-        name: latest
-        for name, own in by_moderator.items()
-        if (latest := _latest(own)).label is not None
-    }
+    latest = {name: _latest(own) for name, own in group_by(decisions, _voter).items()}
+    votes = {name: row for name, row in latest.items() if row.labels}
     # An unnamed decision may be anyone's, so it is no vote beside a later one.
     if UNNAMED in votes and _latest([unnamed := votes.pop(UNNAMED), *votes.values()]) is unnamed:
         votes[UNNAMED] = unnamed
@@ -139,9 +124,9 @@ def _warn_of_corrections(decisions: Iterable[Row]) -> None:
         (first.setdefault((key_of(row), _voter(row), row.origin.cells[TIME]), row), row)
         for row in decisions
     )
-    if ties := [(a, b) for a, b in pairs if key_of(a) and _answer(a.label) != _answer(b.label)]:
+    if clashes := [(a, b) for a, b in pairs if key_of(a) and _answer(a.label) != _answer(b.label)]:
         log.warning(
             "decisions that have one time and two labels: %d, such as %s and %s. The latter "
             "counts, so name a file that you corrected last.",
-            *(len(ties), *(row.place for row in ties[0])),
+            *(len(clashes), *(row.place for row in clashes[0])),
         )

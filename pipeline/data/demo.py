@@ -1,20 +1,14 @@
-"""The first demo, for commands with no DATA: synthetic, harmless memes about the weather.
-
-A meme is "sarcastic", the stand-in for hateful, when its words contradict its picture. Memes
-come in fours, two pictures by two texts, so each picture and each text has both labels: these
-are benign confounders. No text is drawn on a picture, because SigLIP would read it.
-"""
+"""The demo for commands with no DATA: synthetic, harmless memes about the weather."""
 
 import itertools
 import json
 import logging
 import random
-import secrets
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from memefuse.pipeline.data.dataset import Dataset
+from memefuse.pipeline.data.demo_folder import encode, write_missing
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.reader import read_dataset
 from memefuse.pipeline.options import cache_root
@@ -79,26 +73,21 @@ def demo_dataset(cache: str | Path | None = None) -> Dataset:
         256 memes in the splits `train`, `val` and `test`, of the classes "sincere" and "sarcastic".
     """
     folder = cache_root(cache) / FOLDER
-    if not folder.exists():
+    if not (folder / "test.jsonl").exists():  # It is written last.
         require_folder(folder, "--cache", writable=True)
-        draft = folder.with_name(f".{FOLDER}-{secrets.token_hex(8)}")
-        try:
-            _write_memes(draft)
-            draft.rename(folder)
-        except OSError:
-            if not folder.exists():  # Otherwise another run got there first.
-                raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        write_missing(folder, _weather_files())
     log.info("using the synthetic demo, in which sarcasm about the weather stands in for hate")
     dataset = read_dataset(folder, hateful=["sarcastic"])
     return replace(dataset, name="synthetic-demo", classes=("sincere", "sarcastic"))
 
 
-def _write_memes(folder: Path) -> None:
-    rng = random.Random(0)
-    (folder / "images").mkdir(parents=True)
-    (folder / "README.txt").write_text(NOTICE)
+def _weather_files() -> dict[str, bytes]:
+    """The files of `demo_dataset`, by their paths within its folder.
+
+    Memes come in fours, two pictures by two texts, so each picture and each text has both labels:
+    these are benign confounders. No text is drawn on a picture, because SigLIP would read it.
+    """
+    rng, files = random.Random(0), {"README.txt": NOTICE.encode()}
     texts = {
         weather: [" ".join(parts).capitalize() for parts in itertools.product(phrases, OCCASIONS)]
         for weather, phrases in PHRASES.items()
@@ -112,7 +101,7 @@ def _write_memes(folder: Path) -> None:
             scene = rng.getrandbits(32)
             for shown in PHRASES:
                 image = f"{split}-{group:02}-{shown}.png"
-                draw_landscape(scene, stormy=shown == "stormy").save(folder / "images" / image)
+                files[f"images/{image}"] = encode(draw_landscape(scene, shown == "stormy"), "PNG")
                 for claimed, text in text_of.items():
                     row = {
                         "id": f"synthetic-{split}-{len(lines):03}",
@@ -121,4 +110,5 @@ def _write_memes(folder: Path) -> None:
                         "label": "sincere" if claimed == shown else "sarcastic",
                     }
                     lines.append(json.dumps(row) + "\n")
-        (folder / f"{split}.jsonl").write_text("".join(lines))
+        files[f"{split}.jsonl"] = "".join(lines).encode()
+    return files

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from memefuse.pipeline.data.demo_cartoons import draw_cartoon
+from memefuse.pipeline.data.demo_pictures import draw_cartoon
 
 # The numbers of labelled and of inbox memes, by whether the words grumble and whether it rains.
 COUNTS = {

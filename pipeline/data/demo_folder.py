@@ -3,6 +3,9 @@
 import csv
 import io
 import logging
+import os
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,49 +69,53 @@ def write_demo(folder: str | Path = "demo") -> DemoFolder:
     root = expand(folder)
     for place in (root, root / MEMES, root / INBOX):
         require_folder(place, "FOLDER", writable=True)
-    files = {root / name: content for name, content in _make_files().items()}
-    present = [path for path in files if path.exists() or path.is_symlink()]
-    kept = [path for path in present if not path.is_file() or path.read_bytes() != files[path]]
-    if kept == present:  # Nothing here is the demo's.
-        for place in (root / MEMES, root / INBOX):
-            if any(place.glob("[!.]*")):
-                raise InputError(
-                    f"{place} holds files of your own, and the demo's would be mixed with them. "
-                    "Choose another FOLDER."
-                )
-    missing = [path for path in files if path not in present]
-    for path in missing:
-        with write_atomically(path) as temporary:
-            temporary.write_bytes(files[path])
+    files = _complaint_files()
+    present = [name for name in files if os.path.lexists(root / name)]
+    kept = [n for n in present if not (root / n).is_file() or (root / n).read_bytes() != files[n]]
+    for place in (root / MEMES, root / INBOX):
+        if kept == present and any(place.glob("[!.]*")):  # Nothing here is the demo's.
+            raise InputError(
+                f"{place} holds files of your own, and the demo's would be mixed with them. "
+                "Choose another FOLDER."
+            )
+    written = write_missing(root, files)
     if kept:
-        names = listing([str(path.relative_to(root)) for path in kept])
-        log.warning("these differ from the demo's files, and were kept: %s", names)
-    labelled, unlabelled = (
-        sum(path.parent == root / name and path.suffix == ".jpg" for path in files)
-        for name in (MEMES, INBOX)
-    )
-    return DemoFolder(root / MEMES, root / INBOX, labelled, unlabelled, len(missing), kept)
+        log.warning("these differ from the demo's files, and were kept: %s", listing(kept))
+    count = Counter(name.partition("/")[0] for name in files if name.endswith(".jpg"))
+    changed = [root / name for name in kept]
+    return DemoFolder(root / MEMES, root / INBOX, count[MEMES], count[INBOX], written, changed)
 
 
-def _make_files() -> dict[str, bytes]:
-    """Each file's content, by its path within the folder."""
+def write_missing(folder: Path, files: Mapping[str, bytes]) -> int:
+    """Write the files that a folder lacks, in order. Returns their number."""
+    missing = [name for name in files if not os.path.lexists(folder / name)]
+    for name in missing:
+        with write_atomically(folder / name) as temporary:
+            temporary.write_bytes(files[name])
+    return len(missing)
+
+
+def _complaint_files() -> dict[str, bytes]:
+    """The files of `write_demo`, by their paths within its folder."""
     labelled, inbox = make_memes()
     files, table = {"README.txt": README.encode()}, io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["image", "text", "label"])
     for number, meme in enumerate(labelled, 1):
         name = f"{number:03}.jpg"
-        files[f"{MEMES}/{name}"] = _as_jpeg(meme.draw())
+        files[f"{MEMES}/{name}"] = encode(meme.draw())
         writer.writerow([name, meme.text, meme.label])
     files[f"{MEMES}/labels.csv"] = table.getvalue().encode()
     for number, meme in enumerate(inbox, 1):
-        files[f"{INBOX}/{number:02}.jpg"] = _as_jpeg(meme.draw())
+        files[f"{INBOX}/{number:02}.jpg"] = encode(meme.draw())
     framed, shrunk = (next(m for m in labelled if m.label == label).draw() for label in (1, 0))
-    files[f"{INBOX}/repost-1.jpg"] = _as_jpeg(ImageOps.expand(framed, 24, "white"))
-    files[f"{INBOX}/repost-2.jpg"] = _as_jpeg(ImageOps.scale(ImageOps.crop(shrunk, 5), 0.8), 50)
+    files[f"{INBOX}/repost-1.jpg"] = encode(ImageOps.expand(framed, 24, "white"))
+    files[f"{INBOX}/repost-2.jpg"] = encode(
+        ImageOps.scale(ImageOps.crop(shrunk, 5), 0.8), "JPEG", 50
+    )
     return files
 
 
-def _as_jpeg(picture: Image.Image, quality: int = 88) -> bytes:
-    picture.save(data := io.BytesIO(), "JPEG", quality=quality)
+def encode(picture: Image.Image, kind: str = "JPEG", quality: int = 88) -> bytes:
+    picture.save(data := io.BytesIO(), kind, quality=quality)
     return data.getvalue()

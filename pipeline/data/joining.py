@@ -4,15 +4,14 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from memefuse.pipeline.data.columns import count_known_names
-from memefuse.pipeline.data.label_files import read_label_file
+from memefuse.pipeline.data.columns import count_known_names, has_column
 from memefuse.pipeline.data.layout import (
     LABEL_WORDS,
-    has_scores,
     holds_guesses,
     is_label_file,
     is_named_as_truth,
@@ -24,9 +23,11 @@ from memefuse.pipeline.data.layout import (
     words,
 )
 from memefuse.pipeline.data.pictures import bare_name
+from memefuse.pipeline.data.roles import SAMPLE
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import Table, as_text
+from memefuse.pipeline.data.table import Table, as_text, group_by, table_from_dicts
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.tables import read_headerless
 from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.data.votes import is_annotator
 from memefuse.pipeline.errors import InputError
@@ -34,19 +35,17 @@ from memefuse.pipeline.errors import InputError
 log = logging.getLogger(__name__)
 
 # What a row takes from another table, for each role that it lacks.
-_FIELDS = {
-    "image": ["image", "picture"],
-    "split": ["split"],
-    "text": ["text"],
-    "label": ["label", "votes"],
-}
+_FIELDS = {"image": ["image", "picture"], "split": ["split"], "text": ["text"], "label": ["labels"]}
 _BOX_COLUMNS = {"xmin", "x min", "bbox", "bbox x"}
 _ROW_NUMBER = re.compile("unnamed|index$")
 _NO_COLUMNS = "it needs a column of ids or images, and a header that names the label's."
 _NO_MEMES = "it gives no label to any meme's id or image."
 
 Name = Callable[[Row], str | None]
-Matches = dict[int, list[Row]]  # By the `id()` of a manifest's row, other tables' rows of its meme.
+Matches = dict[Row, list[Row]]  # For a manifest's row, other tables' rows of its meme.
+
+_SCORE_COLUMN = re.compile(r"prob(as?|s|abilit\w+)?|logits?|pred(s|ict\w*)?|confidence")
+_FRACTION = re.compile(r"0\.\d*[1-9]\d*")
 
 
 def join_tables(rows: list[Row], others: Sequence[Path], files: TableFiles) -> list[Row]:
@@ -54,12 +53,12 @@ def join_tables(rows: list[Row], others: Sequence[Path], files: TableFiles) -> l
     for role in _FIELDS if others else ():
         matches: Matches = {}
         givers: set[Path] = set()
-        for split in sorted(dict.fromkeys(row.split for row in rows), key=split_order):
-            own = [row for row in rows if row.split == split]
-            join = _Join(role, split, own, rows, files, givers)
+        splits = group_by(rows, attrgetter("split"))
+        for split in sorted(splits, key=split_order):
+            join = _Join(role, split, splits[split], rows, files, givers)
             matches |= join.match_all(others) if join.is_needed() else {}
-        headings: dict[tuple[int, int], Table] = {}
-        rows = [new for row in rows for new in _joined(row, matches.get(id(row)), role, headings)]
+        headings: dict[tuple[Table, Table], Table] = {}
+        rows = [new for row in rows for new in _joined(row, matches.get(row), role, headings)]
     return rows
 
 
@@ -75,7 +74,7 @@ class _Join:
     givers: set[Path]  # The files that have given this role to any split.
 
     def is_needed(self) -> bool:
-        table = self.own[0].origin.table
+        table = self.own[0].table
         if self.role == "label":
             return all(row.label is None for row in self.own)
         is_named = role_of(table.sheet or "") or split_of_file(table.path, self.files.tree.root)
@@ -107,11 +106,11 @@ class _Join:
             self._is_truth(path)
             or role_of(self.split) == "train"
             or ("label" in self.files.chosen and all(row.label is None for row in self.rows))
-            or table_words(path) in map(table_words, [self.own[0].origin.table.path, *self.givers])
+            or table_words(path) in map(table_words, [self.own[0].table.path, *self.givers])
         )
 
     def _is_truth(self, path: Path) -> bool:
-        return self.role == "label" and is_named_as_truth(path, self.own[0].origin.table.path)
+        return self.role == "label" and is_named_as_truth(path, self.own[0].table.path)
 
     def _is_meant(self, table: Table) -> bool:
         """Whether a table's labels are people's, and are of whole memes, not of boxes in them."""
@@ -123,7 +122,7 @@ class _Join:
         role, files = self.role, self.files
         is_labels = role == "label" and is_label_file(path) and files.has_classes
         if is_labels:
-            table = read_label_file(path, self.own, self.rows[0].origin.table, files)
+            table = _read_label_file(path, self.own, self.rows[0].table, files)
         else:
             table = files.table_with(path, role)
         if table and role == "label" and not self._is_meant(table):
@@ -154,14 +153,14 @@ class _Join:
         theirs = self._read_rows(table, keys[0])
         tries = [(_pair(self.own, theirs, *way), way) for way in self._find_ways(table, keys)]
         found, way = max(tries, key=lambda each: len(each[0]))
-        texts = [(row.text, found[id(row)][0].text) for row in self.own if id(row) in found]
+        texts = [(row.text, found[row][0].text) for row in self.own if row in found]
         if {bare_text(a) == bare_text(b) for a, b in texts if a and b} == {False}:
             return {}  # It has other memes under the same names.
         root = self.files.tree.root
         if not (split_of_file(table.path, root) or self.files.columns(table, "split")):
-            taken = {id(each[0]) for each in found.values()}
+            taken = {each[0] for each in found.values()}
             rivals = _pair([row for row in self.rows if row.split != self.split], theirs, *way)
-            if twin := next((each[0] for each in rivals.values() if id(each[0]) in taken), None):
+            if twin := next((each[0] for each in rivals.values() if each[0] in taken), None):
                 raise InputError(f"{twin.place} fits another split's meme too. Add a split column.")
         return found
 
@@ -229,7 +228,7 @@ def _pair(own: Sequence[Row], theirs: Sequence[Row], mine: Name, their: Name) ->
         if name := their(row):
             exact[name].append(row)
             loose[bare_name(name)].add(name)
-    names = {id(row): name for row in own if (name := mine(row))}
+    names = {row: name for row in own if (name := mine(row))}
     uses = Counter(map(bare_name, set(names.values())))
     found = {}
     for key, name in names.items():
@@ -242,20 +241,20 @@ def _pair(own: Sequence[Row], theirs: Sequence[Row], mine: Name, their: Name) ->
 
 
 def _are_votes(theirs: Sequence[Row], role: str) -> bool:
-    return role == "label" and all(any(map(is_annotator, r.origin.table.header)) for r in theirs)
+    return role == "label" and all(any(map(is_annotator, r.table.header)) for r in theirs)
 
 
 def _joined(
-    row: Row, theirs: Sequence[Row] | None, role: str, headings: dict[tuple[int, int], Table]
+    row: Row, theirs: Sequence[Row] | None, role: str, headings: dict[tuple[Table, Table], Table]
 ) -> Iterator[Row]:
     """The row with what the other table adds, once for each annotator."""
     if not theirs:
         yield row
         return
     for other in theirs if _are_votes(theirs, role) else theirs[:1]:
-        mine, its = row.origin.table, other.origin.table
+        mine, its = row.table, other.table
         column = its.roles[role]
-        if (key := (id(mine), id(its))) not in headings:
+        if (key := (mine, its)) not in headings:
             headings[key] = replace(
                 mine,
                 header=[*dict.fromkeys([*mine.header, *its.header])],
@@ -269,5 +268,52 @@ def _joined(
         )
         for name in _FIELDS[role]:
             setattr(new, name, getattr(other, name))
-        new.part = row.part._replace(split=new.split)
         yield new
+
+
+def _read_label_file(
+    path: Path, own: Sequence[Row], full: Table, files: TableFiles
+) -> Table | None:
+    """The labels for the rows `own`, or None if the file has no column of labels.
+
+    Competitions often publish it with no header. Then a name is followed by the label, or by the
+    columns that the rows lack and the manifest `full` has.
+    """
+    known = {bare_name(name) for row in own for name in (row.id, row.image) if name}
+    table = files.table_with(path, "label")
+    if table and not known & {*map(bare_name, table.header)}:  # Else its header is a meme's row.
+        return table
+    if not (bare := _read_bare(path, known, files)):
+        return None
+    has = {*map(fold, own[0].table.header)}
+    lacking = [name for name in full.header if fold(name) not in has]
+    label = files.chosen.get("label") or full.roles.get("label", "label")
+    are_lacking = len(bare.header) == 1 + len(lacking) and fold(label) in map(fold, lacking)
+    header = ["key", *(lacking if are_lacking else [label])]
+    top = bare.rows[0][1]
+    is_titled = bare_name(top["0"]) not in known and count_known_names(map(str, top.values()), {})
+    if len(bare.header) != len(header) or (is_titled and "label" in files.chosen):
+        return None
+    named = [(n, dict(zip(header, row.values(), strict=True))) for n, row in bare.rows]
+    return replace(bare, header=header, rows=named)
+
+
+def _read_bare(path: Path, known: set[str], files: TableFiles) -> Table | None:
+    """A text table, or a JSON object from name to label, with columns named 0, 1, ..."""
+    with suppress(InputError):
+        if path.suffix.lower() != ".json":
+            return read_headerless(path, files.read(path, is_recorded=False))
+        labels = files.read_json(path, is_recorded=False)
+        # Numbers as keys may be those of the classes.
+        if any(bare_name(name) in known and not name.isdecimal() for name in labels):
+            rows = ({"0": name, "1": label} for name, label in labels.items())
+            return table_from_dicts(path, enumerate(rows, 1), "item")
+    return None
+
+
+def has_scores(table: Table) -> bool:
+    """Whether a table has a model's confidences, in a column of their own or as its labels."""
+    labels = [column for column in table.header if has_column([column], "label")]
+    cells = (as_text(row.get(column)) for column in labels for _, row in table.rows[:SAMPLE])
+    titles = (word for column in table.header for word in words(column))
+    return any(map(_FRACTION.fullmatch, cells)) or any(map(_SCORE_COLUMN.fullmatch, titles))

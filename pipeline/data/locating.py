@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from memefuse.pipeline.data import archives, label_studio
+from memefuse.pipeline.data import annotation_tools, archives
+from memefuse.pipeline.data.damage import rounding_hint
 from memefuse.pipeline.data.decisions import OUTSIDE
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.outside import NamedFolders
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.sidecars import Sidecars
-from memefuse.pipeline.data.spreadsheets import rounding_hint
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
@@ -38,7 +38,7 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
     named = [(row, row.image) for row in rows if row.image is not None and row.picture is None]
     names: Names = defaultdict(list)
     for row, name in named:
-        names[row.part].append(name)
+        names[Part(row.table.path, row.split)].append(name)
     has_marks = any(map(_is_marked, rows))
     paths, tree = _find_all(names, tree, folder, has_marks) if names else ({}, tree)
     if names and not paths:
@@ -47,14 +47,14 @@ def locate_pictures(rows: Sequence[Row], tree: Tree, images: str | Path | None) 
         paths = {part: {name: tree.root / name for name in own} for part, own in names.items()}
     sidecars, read = Sidecars(tree), 0
     for row, name in named:
-        row.picture = tree.source(path := paths[row.part][name])
+        row.picture = tree.source(path := paths[Part(row.table.path, row.split)][name])
         if row.text is None and (text := sidecars.text(path)) is not None:
             row.text, read = normalise_text(text), read + 1
     if read:
         log.info("memes whose text is the .txt file beside their picture: %d", read)
     # A table's cell holds its picture, and rows in memory are the user's own program's.
-    listed = [row for row, _ in named if row.origin.table.path.is_absolute()]
-    loose = [row for row in rows if row.origin.table.unit == "picture"]
+    listed = [row for row, _ in named if row.table.path.is_absolute()]
+    loose = [row for row in rows if row.table.unit == "picture"]
     return _mark_outside([*listed, *loose], NamedFolders(tree, images))
 
 
@@ -121,13 +121,13 @@ def _find(names: Names, tree: Tree, folder: Path | None) -> Paths:
     addresses = {
         name
         for part, own in names.items()
-        for name in filter(label_studio.is_address, own)
+        for name in filter(annotation_tools.is_address, own)
         if not (path := paths.get(part, {}).get(name)) or path.name not in tree.entries(path.parent)
     }
     if plain == names and not addresses:
         return paths
     home = folder or tree.root
-    found = label_studio.locate(sorted(addresses), tree, home)
+    found = annotation_tools.locate(sorted(addresses), tree, home)
     if not paths and not found:
         return {}
     return {

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from memefuse.pipeline.data.class_names import name_classes
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
-from memefuse.pipeline.data.forms import decision_files, folders, in_memory, read_form
+from memefuse.pipeline.data.forms import decision_files, find_form, folders, in_memory
 from memefuse.pipeline.data.labels import assign_classes, meaning, split_labels
 from memefuse.pipeline.data.locating import locate_pictures
 from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids, read_labels
@@ -114,7 +113,7 @@ def make_dataset(found: FoundRows) -> Dataset:
     resolve_label_lists(found.rows)
     rows = merge_annotators(found.rows)
     classes, indices = _find_classes(found, rows)
-    roles = next((row for row in rows if row.label is not None), rows[0]).origin.table.roles
+    roles = next((row for row in rows if row.label is not None), rows[0]).table.roles
     reading: dict[str, Any] = {f"{role}_column": roles.get(role) for role in KNOWN_NAMES}
     reading["multiclass"] = len(classes) > 2
     reading["hateful"] = sorted(n for n, i in indices.items() if i == 1 and len(classes) == 2)
@@ -131,7 +130,7 @@ def read_unlabelled(
     """
     given = {f"{role}_column": name for role, name in chosen.items()}
     found = find_rows(path, {**given, "images": images}, has_classes=False)
-    if row := next((row for row in found.rows if row.votes and row.votes[0][-1].isdigit()), None):
+    if row := next((r for r in found.rows if r.labels[1:] and r.labels[0][-1].isdigit()), None):
         raise several_values_error(row, "several people's ratings")
     rows = merge_annotators(found.rows) if chosen.get("label") == NO_LABELS else found.rows
     return Dataset(found.name, found.path, _make_memes(found, rows, {}), (), found.files.digests)
@@ -142,39 +141,41 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
     settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
     settings |= {key: value for key, value in given.items() if value is not None}
     chosen = {role: settings[key] for role in KNOWN_NAMES if (key := f"{role}_column") in settings}
-    read_decisions = partial(
-        decision_files.read, chosen=chosen, has_classes=has_classes, images=settings.get("images")
-    )
+    images = settings.get("images")
     if isinstance(data, decision_files.DecisionFiles):
-        return FoundRows("decisions", data.place, *read_decisions(data), settings)
-    if not is_path:
+        name, path = "decisions", data.place
+        rows, files = decision_files.read(data, chosen, has_classes, images)
+    elif not is_path:
+        name, path = "memes", Path(f"<{type(data).__name__}>")
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
         name_classes(rows := in_memory.read(data, files), files)
-        return FoundRows("memes", Path(f"<{type(data).__name__}>"), rows, files, settings)
-    path = expand(settings.get("path", data)).absolute()
-    if not path.exists():
-        raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
-    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
-    # Scoring a folder covers all its memes, and not only those in its decision files.
-    if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
-        return FoundRows(name, path, *read_decisions(saved), settings)
-    images = expand(settings["images"]).resolve() if settings.get("images") else None
-    rows, files = read_form(path, chosen, has_classes, images)
-    name_classes(rows, files, path, settings.get("hateful", ()))
+    else:
+        if not (path := expand(settings.get("path", data)).absolute()).exists():
+            raise InputError(f"no dataset at {path}. Give a folder, an archive or a manifest file.")
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
+        # Scoring a folder covers all its memes, and not only those in its decision files.
+        if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
+            rows, files = decision_files.read(saved, chosen, has_classes, images)
+        else:
+            form, top, files = find_form(path, chosen, expand(images).resolve() if images else None)
+            files.has_classes = has_classes
+            name_classes(rows := form.read(top, files), files, path, settings.get("hateful", ()))
+    if not rows:
+        raise InputError(f"{path} holds no memes. It needs a row for each.")
     return FoundRows(name, path, rows, files, settings)
 
 
 def _find_classes(found: FoundRows, rows: Sequence[Row]) -> tuple[tuple[str, ...], dict[str, int]]:
     places: dict[str, str] = {}
     for row in rows:
-        for label in row.votes or [row.label]:
-            if label is not None and label not in places:
+        for label in row.labels:
+            if label not in places:
                 places[label] = row.place
     if (column := found.settings.get("label_column")) is not None and not places:
         raise InputError(
             f"{found.path}: no labels in a column {column!r}. "
-            f"Choose a --label-column from {listing(rows[0].origin.table.header)}."
+            f"Choose a --label-column from {listing(rows[0].table.header)}."
         )
     hateful, multiclass = found.settings.get("hateful", ()), found.settings.get("multiclass", False)
     if hateful and _is_applied(hateful, rows):
@@ -189,10 +190,10 @@ def _find_classes(found: FoundRows, rows: Sequence[Row]) -> tuple[tuple[str, ...
 
 def _is_applied(hateful: Collection[str], rows: Sequence[Row]) -> bool:
     """Whether `transcribe` made the labels with this --hateful, which must not act twice."""
-    table = rows[0].origin.table
+    table = rows[0].table
     if not table.is_own or fold(table.roles.get("label", "")) != "label":
         return False
-    written = [[meaning(y) for y in row.votes or [row.label] if y is not None] for row in rows]
+    written = [[*map(meaning, row.labels)] for row in rows]
     for column in (name for name in table.header if name not in table.roles.values()):
         given = [read_labels(row.origin.label(column) or "") for row in rows]
         named = split_labels(labels := {label for own in given for label in own}, hateful)
@@ -215,16 +216,16 @@ def _make_memes(
     locate_pictures(rows, found.files.tree, found.settings.get("images"))
     memes = []
     for row, id_ in zip(rows, ids, strict=True):
-        label = None if row.label is None else indices.get(row.label)
-        if row.votes:
-            row.origin.votes = tuple(indices[vote] for vote in row.votes if vote in indices)
-            label = majority(row.origin.votes)
+        votes = tuple(indices[label] for label in row.labels if label in indices)
+        if len(row.labels) > 1:
+            row.origin.votes = votes
+        label = majority(votes) if len(votes) > 1 else next(iter(votes), None)
         memes.append(Meme(id_, row.split, row.picture, row.text, label, row.origin))
     if voted := [meme for meme in memes if meme.votes]:
-        ties = sum(meme.label is None for meme in voted)
+        tied = sum(meme.label is None for meme in voted)
         log.log(
-            logging.WARNING if ties else logging.INFO,
+            logging.WARNING if tied else logging.INFO,
             "the label is the majority of several votes, for %d memes. Ties, which have none: %d",
-            *(len(voted), ties),
+            *(len(voted), tied),
         )
     return tuple(memes)

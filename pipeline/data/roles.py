@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-from memefuse.pipeline.data import label_studio, prodigy
+from memefuse.pipeline.data import annotation_tools
 from memefuse.pipeline.data.columns import columns_for, find_column, has_column
 from memefuse.pipeline.data.formats.columnar import file_name
 from memefuse.pipeline.data.media.errors import ImageError
@@ -36,7 +36,7 @@ Stems = Callable[[], Container[str]]  # Lists the `bare_name` of each picture ne
 
 def find_roles(table: Table, chosen: Mapping[str, str], stems: Stems = frozenset) -> Table:
     """Set the table's roles. A column whose values are pictures is the image, whatever its name."""
-    table = prodigy.adapt(label_studio.adapt(table, chosen), chosen)
+    table = annotation_tools.adapt(table, chosen)
     if table.is_own and "label" in table.header and _sample(table, "label"):
         table = replace(table, roles={"label": "label", **table.roles})  # Others are the originals.
     named = columns_for(table.header, "image", chosen)
@@ -68,7 +68,7 @@ def _choose_names(
     if named in pictures:
         return []
     pictures = [name for name in pictures if name in free]
-    found = [n for n in pictures if not named or _mostly(table, n, label_studio.is_address)]
+    found = [n for n in pictures if not named or _mostly(table, n, annotation_tools.is_address)]
     # The files decide: names may lack their extension, and a column `name` may be the author's.
     if len(found) != 1 and named not in (files := columns_of_files(table, stems())):
         files = [n for n in files if n in free and not _mostly(table, n, _may_count_rows)]
@@ -134,7 +134,7 @@ def _may_count_rows(cell: str) -> bool:
 def _is_picture_like(cell: str) -> bool:
     """Whether a cell holds a picture or a local file's name. A link's picture may not be here."""
     is_local = has_picture_suffix(cell.strip()) and "://" not in cell
-    return is_local or bool(_INLINE.match(cell)) or label_studio.is_address(cell)
+    return is_local or bool(_INLINE.match(cell)) or annotation_tools.is_address(cell)
 
 
 def _unwrapped(cell: Any) -> tuple[Any, str]:

@@ -3,65 +3,66 @@
 import json
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from memefuse.pipeline.data.columns import columns_for, find_columns
+from memefuse.pipeline.data.damage import repair_table, rounding_hint
 from memefuse.pipeline.data.dataset import Origin
 from memefuse.pipeline.data.decisions import TEXT_SOURCE
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
-from memefuse.pipeline.data.image_folder import Part
 from memefuse.pipeline.data.labels import fold_label, is_unlabelled
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Source
-from memefuse.pipeline.data.spreadsheets import repair_table, rounding_hint
-from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
+from memefuse.pipeline.data.table import PictureCell, Table, as_text, group_by, is_given
 from memefuse.pipeline.data.text import fold, normalise_text
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
-
 WITHHELD = "-1"
 # A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
 _LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
 _ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?n/?a[nt]?>?""")
 
 
-@dataclass(slots=True)  # Not frozen, which would make construction three times slower.
+@dataclass(slots=True, eq=False)  # Not frozen, which would make construction three times slower.
 class Row:
     origin: Origin
     split: str
     id: str | None
     image: str | None  # Its name.
     text: str | None
-    label: str | None  # Folded. If there are several, the first.
-    part: Part
+    labels: tuple[str, ...]  # Folded.
     picture: Source | None = None  # Once it is found, or if the table holds it.
-    votes: tuple[str, ...] = ()  # Its labels, if it has several.
+
+    @property
+    def label(self) -> str | None:
+        return self.labels[0] if self.labels else None
+
+    @property
+    def table(self) -> Table:
+        return self.origin.table
 
     @property
     def place(self) -> str:
         return self.origin.place
 
 
-def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
-    """The column for each role. The user's choices override those of the dataset's form."""
+def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[Row]:
+    """Parse a table's rows. `split` applies if it has no split column.
+
+    `chosen` has the columns that the user named, which override those of the dataset's form.
+    """
     taken = {name for role, name in chosen.items() if role != "id"}  # A picture's name may be both.
     fixed = {role: name for role, name in table.roles.items() if name not in taken}
-    return find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
-
-
-def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[Row]:
-    """Parse a table's rows. `split` applies if it has no split column."""
-    columns = _find_columns(table, chosen)
+    columns = find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
     table, faults = repair_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
     # These columns have few distinct values.
     as_split, as_labels = cache(split_name), cache(read_labels)
-    as_part = cache(partial(Part, table.path))
     others = [(role, column) for role, column in columns.items() if role != "label"]
     source = next((name for name in table.header if fold(name) == fold(TEXT_SOURCE)), None)
     # Corrections may be written only where the text needs them.
@@ -88,12 +89,15 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
             raise InputError(f"{origin.place}: no split in {columns['split']!r}. Fill it in.")
         own = as_split(cells["split"]) if "split" in cells else split
         image = cells.get("image", "").replace("\\", "/") or None
-        label, votes = labels[0] if labels else None, labels if len(labels) > 1 else ()
         given_id, text = cells.get("id") or None, cells.get("text")
         # OCR never read it, so it is absent, not empty.
         if source and not text and not origin.label(source):
             text = None
-        yield Row(origin, own, given_id, image, text, label, as_part(own), picture, votes)
+        yield Row(origin, own, given_id, image, text, labels, picture)
+
+
+def labels_of(rows: Sequence[Row]) -> set[str]:
+    return {label for row in rows for label in row.labels}
 
 
 def read_labels(cell: str) -> tuple[str, ...]:
@@ -157,11 +161,10 @@ def find_ids(rows: Sequence[Row]) -> Iterator[str]:
 
 def clear_withheld_labels(rows: Sequence[Row]) -> None:
     """Unlabel splits whose labels are all -1, which marks withheld labels unless others use it."""
-    labels = defaultdict(set)
-    for row in rows:
-        labels[row.split].add(row.label)
+    splits = group_by(rows, lambda row: row.split)
+    labels = {split: {row.label for row in own} for split, own in splits.items()}
     withheld = {split for split, own in labels.items() if own - {None} == {WITHHELD}}
     if withheld and not any(WITHHELD in labels[split] for split in labels.keys() - withheld):
         log.warning("every label of %s is -1, which is read as no label", listing(sorted(withheld)))
         for row in (row for row in rows if row.split in withheld):
-            row.label, row.votes = None, ()
+            row.labels = ()

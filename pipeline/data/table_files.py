@@ -55,14 +55,15 @@ class TableFiles:
             return next((table for table in self.tables(path) if self.columns(table, role)), None)
         return None
 
-    def read(self, path: Path) -> bytes:
-        """Read a file's bytes, and record its digest as part of the dataset."""
+    def read(self, path: Path, is_recorded: bool = True) -> bytes:
+        """Read a file's bytes, and by default record its digest as part of the dataset."""
         data = read_manifest(path, self.tree.source(path))
-        self.digests[self.name(path)] = digest_bytes(data)
+        if is_recorded:
+            self.digests[self.name(path)] = digest_bytes(data)
         return data
 
     def read_json(self, path: Path, is_recorded: bool = True) -> dict[str, Any]:
-        data = self.read(path) if is_recorded else read_manifest(path, self.tree.source(path))
+        data = self.read(path, is_recorded)
         if not isinstance(document := json_rows.parse(decode_text(path, data), path), dict):
             raise InputError(f"{path} holds no JSON object. Fetch it, or save it, again.")
         return document

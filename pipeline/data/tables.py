@@ -4,7 +4,7 @@ import csv
 import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known_names, find_header
-from memefuse.pipeline.data.formats import arrow, json_rows, parquet, workbook
+from memefuse.pipeline.data.formats import columnar, json_rows, parquet, workbook
 from memefuse.pipeline.data.formats.limits import LONGEST_LINE, check_lines, read_manifest
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.table import Table, as_text, table_from_dicts
@@ -28,10 +28,6 @@ HEADER_SEARCH = 20  # Titles and empty rows may stand above the header.
 # Not splitlines(), which also splits at characters that JSON allows inside a string.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
-_COLUMNAR: dict[str, Callable[[Path, Source], Table]] = {
-    ".parquet": parquet.read_table,
-    ".arrow": arrow.read_table,
-}
 # Turn off charset_normalizer's plausibility checks: memes are full of symbols and mixed scripts.
 _WHOLE_FILE: dict[str, Any] = {
     "steps": 1,
@@ -41,7 +37,7 @@ _WHOLE_FILE: dict[str, Any] = {
     "enable_fallback": False,
 }
 
-Rows = list[tuple[int, list[str]]]
+Lines = list[tuple[int, list[str]]]
 
 
 class NoRows(InputError):
@@ -56,8 +52,8 @@ def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[T
             f"{path} is not a manifest or an archive. Give a folder, or a file ending in "
             f"{listing([*SUFFIXES, *archives.SUFFIXES, '.toml'])}."
         )
-    if suffix in _COLUMNAR and (isinstance(source, Packed) or source.is_file()):
-        tables = [_COLUMNAR[suffix](path, source)]
+    if suffix in (".parquet", ".arrow") and (isinstance(source, Packed) or source.is_file()):
+        tables = [(columnar.read_arrow if suffix == ".arrow" else parquet.read_table)(path, source)]
     else:
         tables = _parse(path, read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
@@ -72,13 +68,10 @@ def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
             _tabulate(path, enumerate(([*map(_as_shown, row)] for row in rows), 1), chosen, name)
             for name, rows in workbook.read_sheets(path, data).items()
         ]
-    if suffix != ".json":
-        check_lines(path, data)
     text = decode_text(path, data)
     if suffix == ".json" and (arrays := json_rows.read_arrays(path, text)):
         return [table_from_dicts(path, rows, "item", name) for name, rows in arrays.items()]
-    if suffix == ".json":
-        check_lines(path, data)
+    check_lines(path, data)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return [table_from_dicts(path, json_rows.read_lines(path, numbered_lines(text)), "line")]
     return [_read_delimited(path, text, chosen)]
@@ -123,7 +116,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
     def fit(delimiter: str) -> tuple[int, int]:
-        top: Rows = []
+        top: Lines = []
         with suppress(InputError):
             top.extend(islice(_split(path, text, delimiter, strict=False), HEADER_SEARCH))
         known = max((count_known_names(cells, chosen) for _, cells in top), default=0)
@@ -134,7 +127,7 @@ def _read_delimited(path: Path, text: str, chosen: Mapping[str, str]) -> Table:
     return _tabulate(path, rows, chosen)
 
 
-def _split_tabs(path: Path, text: str) -> Rows:
+def _split_tabs(path: Path, text: str) -> Lines:
     """Many TSV files are written with no quoting, so that a quote is just a character."""
     plain = list(_split(path, text, "\t", quoting=csv.QUOTE_NONE))
     try:
@@ -187,11 +180,8 @@ def _tabulate(
     names = [name.strip() for name in rows[start][1]]
     width = max(index for index, name in enumerate(names) if name) + 1
     # An unnamed last column that every row fills, such as pandas' index, shows no shift.
-    end = (
-        len(names)
-        if all("".join(cells[width:]).strip() for _, cells in rows[start + 1 :])
-        else width
-    )
+    is_filled = all("".join(cells[width:]).strip() for _, cells in rows[start + 1 :])
+    end = len(names) if is_filled else width
     unit = "line" if sheet is None else "row"
     table = Table(path, [name for name in names if name], [], sheet, unit, rows[start][0])
     for line, cells in rows[start + 1 :]:

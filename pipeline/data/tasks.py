@@ -8,6 +8,8 @@ from typing import Any
 from memefuse.pipeline.data.dataset import Dataset
 from memefuse.pipeline.data.labels import split_labels
 from memefuse.pipeline.data.reader import find_rows, make_dataset
+from memefuse.pipeline.data.rows import labels_of
+from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError
 
 TASK_CLASSES = ("no", "yes")  # A column such as `joy` does not say that a meme is hateful.
@@ -18,10 +20,14 @@ def read_tasks(path: str | Path, columns: Sequence[str], **given: Any) -> dict[s
 
     Each column uses those of the `hateful` labels that occur in it.
     """
+    if "label_column" in given:
+        raise InputError("--label-columns cannot go with --label-column. Give only one.")
+    if len({*map(fold, columns)}) < len(columns):
+        raise InputError(f"--label-columns names a column twice: {','.join(columns)}.")
     tasks, seen = {}, set[str]()
     for column in columns:
         found = find_rows(path, {**given, "label_column": column}, has_classes=True)
-        labels = {label for row in found.rows for label in row.votes or [row.label] if label}
+        labels = labels_of(found.rows)
         seen |= labels
         named = found.settings.get("hateful", ())
         hateful = sorted(labels & split_labels(labels, named))

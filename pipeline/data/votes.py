@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from functools import cache
@@ -12,6 +12,7 @@ from memefuse.pipeline.data.labels import NO_VALUE, meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import read_source
 from memefuse.pipeline.data.rows import WITHHELD, Row
+from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
@@ -32,15 +33,15 @@ def resolve_label_lists(rows: Sequence[Row]) -> None:
     They are votes if their items are classes. Otherwise, as in HarMeme, the first item is the
     label. The whole column follows the majority of its lists.
     """
-    if not (listed := [row for row in rows if row.votes and not row.origin.table.is_own]):
+    if not (listed := [row for row in rows if len(row.labels) > 1 and not row.table.is_own]):
         return
     _refuse_vectors(listed)
     firsts = {row.label for row in rows}
-    classes = {items: _classes_in(items, firsts) for items in {row.votes for row in listed}}
-    odd = [row for row in listed if {*row.votes} - {*NO_VALUE, WITHHELD} - classes[row.votes]]
+    classes = {items: _classes_in(items, firsts) for items in {row.labels for row in listed}}
+    odd = [row for row in listed if {*row.labels} - {*NO_VALUE, WITHHELD} - classes[row.labels]]
     are_votes = 2 * len(odd) <= len(listed)
     known = set().union(*classes.values()) if are_votes else firsts
-    if strays := sorted({item for row in odd for item in row.votes} - known - NO_VALUE):
+    if strays := sorted({item for row in odd for item in row.labels} - known - NO_VALUE):
         place, names = odd[0].place, listing(strays, 5)
         if are_votes:
             log.warning("%s: these are not classes, and so count as no vote: %s", place, names)
@@ -51,8 +52,8 @@ def resolve_label_lists(rows: Sequence[Row]) -> None:
                 *(place, len(listed), names),
             )
     for row in listed:
-        votes = tuple(vote for vote in row.votes if are_votes and vote in known)
-        row.label, row.votes = votes[0] if votes else row.label, votes if len(votes) > 1 else ()
+        votes = tuple(vote for vote in row.labels if are_votes and vote in known)
+        row.labels = votes or row.labels[:1]
 
 
 def _classes_in(items: Sequence[str], firsts: Container[str | None]) -> set[str]:
@@ -64,20 +65,20 @@ def _classes_in(items: Sequence[str], firsts: Container[str | None]) -> set[str]
 
 def _refuse_vectors(rows: Sequence[Row]) -> None:
     """Refuse one-hot labels and probabilities, which would be mistaken for votes."""
-    lists = {row.votes for row in rows}
+    lists = {row.labels for row in rows}
     is_one_hot = len(set(map(len, lists))) == 1 and all(
         {*items} in ({"0", "1"}, {"false", "true"}) and [*map(meaning, items)].count(1) == 1
         for items in lists
     )
     shares = {each for each in lists if any("." in i and _NUMBER.fullmatch(i) for i in each)}
-    if row := next((row for row in rows if is_one_hot or row.votes in shares), None):
+    if row := next((row for row in rows if is_one_hot or row.labels in shares), None):
         raise several_values_error(
             row, f"{'one-hot labels' if is_one_hot else 'scores'}, not as votes"
         )
 
 
 def several_values_error(row: Row, kind: str) -> InputError:
-    column = row.origin.table.roles["label"]
+    column = row.table.roles["label"]
     return InputError(
         f"{row.place}: {column!r} holds several values, which read as {kind}. "
         "Give each meme one label, or choose another --label-column."
@@ -90,46 +91,34 @@ def is_annotator(column: str) -> bool:
 
 def merge_annotators(rows: Sequence[Row]) -> list[Row]:
     """If a column names the annotator, merge each meme's rows into one, with their votes."""
-    tables = {id(row.origin.table): row.origin.table for row in rows}
-    columns = {key: [*filter(is_annotator, t.header)] for key, t in tables.items()}
-    voters = {
-        id(row): tuple(filter(None, map(row.origin.label, names)))
-        for row in rows
-        if (names := columns.get(id(row.origin.table)))
-    }
-    if not voters:
+    columns = {t: [*filter(is_annotator, t.header)] for t in {row.table for row in rows}}
+    if not (voted := [row for row in rows if columns[row.table]]):
         return list(rows)
-    voted = [row for row in rows if id(row) in voters]
-    keys = {id(row): _meme_identity(row, row.id) for row in voted}
+    voters = {row: tuple(filter(None, map(row.origin.label, columns[row.table]))) for row in voted}
+    keys = {row: _meme_identity(row, row.id) for row in voted}
     # If no id is shared among annotators, and yet memes are, then the ids are those of the votes.
-    table = voted[0].origin.table
+    table = voted[0].table
     if not (table.is_own or "annotation_id" in table.header or _are_shared(keys, voters)):
-        contents = {id(row): _meme_identity(row, None) for row in voted}
+        contents = {row: _meme_identity(row, None) for row in voted}
         # Different posts may have the same words, so without pictures repeats must be the rule.
-        is_sure = (
-            voted[0].image or voted[0].picture or 3 * len({*contents.values()}) <= 2 * len(voted)
-        )
+        has_pictures = voted[0].image or voted[0].picture
+        is_sure = has_pictures or 3 * len({*contents.values()}) <= 2 * len(voted)
         keys = contents if is_sure and _are_shared(contents, voters) else keys
-    memes: dict[object, list[Row]] = defaultdict(list)
-    for row in rows:
-        memes[keys.get(id(row), id(row))].append(row)
-    for own in (own for own in memes.values() if len(own) > 1):
+    memes = group_by(rows, lambda row: keys.get(row, row)).values()
+    for own in (own for own in memes if len(own) > 1):
         _refuse_several_questions(own)
-        by_voter: dict[object, list[Row]] = defaultdict(list)
-        for row in (row for row in own if row.label is not None):
-            by_voter[voters[id(row)] or row.origin.label("annotation_id") or id(row)].append(row)
-        votes = tuple(vote for each in by_voter.values() for vote in _votes_of_one(each))
-        first = own[0]
-        first.label, first.votes = next(iter(votes), None), votes if len(votes) > 1 else ()
+        first, answered = own[0], (row for row in own if row.labels)
+        by_voter = group_by(answered, lambda r: voters[r] or r.origin.label("annotation_id") or r)
+        first.labels = tuple(vote for each in by_voter.values() for vote in _votes_of_one(each))
         first.text = next((row.text for row in own if row.text), first.text)
-        first.origin.merged = votes
-    return [own[0] for own in memes.values()]
+        first.origin.merged = first.labels
+    return [own[0] for own in memes]
 
 
 def _refuse_several_questions(rows: Sequence[Row]) -> None:
     """Answers to different questions are neither votes nor corrections of each other."""
     answered = [row for row in rows if row.label is not None]
-    for column in filter(_is_question, rows[0].origin.table.header):
+    for column in filter(_is_question, rows[0].table.header):
         if len(asked := {row.origin.label(column) or "" for row in answered}) > 1:
             raise InputError(
                 f"{answered[-1].place}: one meme has labels for {listing(sorted(asked))} in "
@@ -142,18 +131,18 @@ def _is_question(column: str) -> bool:
     return bool(_QUESTION.fullmatch(fold(column)))
 
 
-def _are_shared(memes: dict[int, object], voters: dict[int, tuple[str, ...]]) -> bool:
+def _are_shared(memes: dict[Row, object], voters: dict[Row, tuple[str, ...]]) -> bool:
     """Whether some meme has rows from two annotators."""
     return len({(memes[row], voters[row]) for row in memes}) > len(set(memes.values()))
 
 
 def _votes_of_one(rows: Sequence[Row]) -> list[str]:
     """One annotator's vote: the latest. With no times to tell that, each different answer once."""
-    answers = [*dict.fromkeys(row.votes or (row.label or "",) for row in rows)]
+    answers = [*dict.fromkeys(row.labels for row in rows)]
     if len(answers) > 1 and None not in (times := [*map(_time, rows)]):
         last = max(time or 0 for time in times)
         latest = (row for row, time in zip(rows, times, strict=True) if time == last)
-        answers = [*dict.fromkeys(row.votes or (row.label or "",) for row in latest)]
+        answers = [*dict.fromkeys(row.labels for row in latest)]
     return [vote for answer in answers for vote in answer]
 
 

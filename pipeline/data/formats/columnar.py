@@ -1,4 +1,4 @@
-"""Helpers for Parquet and Arrow tables: picture columns and Hugging Face class labels."""
+"""Reading Arrow tables, which Parquet's become too: pictures and Hugging Face class labels."""
 
 import json
 import re
@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, check_member, too_large
+from memefuse.pipeline.data.formats.limits import (
+    LARGEST_DOCUMENT,
+    MB,
+    check_member,
+    check_shape,
+    too_large,
+)
 from memefuse.pipeline.data.media.source import Packed, Source
-from memefuse.pipeline.data.media.span import unpacked
+from memefuse.pipeline.data.media.span import Span, unpacked
 from memefuse.pipeline.data.table import PictureCell, Table, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
 
@@ -119,10 +125,6 @@ def picture_field(column: "pyarrow.Array", part: str) -> "pyarrow.Array":
     return parts.get(part, pyarrow.nulls(len(column)))
 
 
-def picture_paths(column: "pyarrow.Array") -> list[Any]:
-    return list(each_picture(column, lambda own: picture_field(own, "path").to_pylist()))
-
-
 def file_name(path: object) -> str:
     return PurePosixPath(str(path or "")).name
 
@@ -138,12 +140,14 @@ def read_batch(
     pictures = picture_columns(batch.schema)
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        is_held = name in pictures and max(_lengths(column), default=0) < 2
-        values = picture_paths(column) if is_held else column.to_pylist()
-        for index, data in enumerate(each_picture(column, _buffers) if is_held else ()):
-            if data is not None:
-                picture = wrap(data, address(path, first + index, name), file_name(values[index]))
-                values[index] = PictureCell(values[index] or "", picture)
+        if name in pictures and max(_lengths(column), default=0) < 2:
+            values = [*each_picture(column, lambda own: picture_field(own, "path").to_pylist())]
+            for at, data in enumerate(each_picture(column, _buffers)):
+                if data is not None:
+                    picture = wrap(data, address(path, first + at, name), file_name(values[at]))
+                    values[at] = PictureCell(values[at] or "", picture)
+        else:
+            values = column.to_pylist()
         for row, value in zip(rows, values, strict=True):
             row[name] = value
     return rows
@@ -211,3 +215,29 @@ def name_of_class(cell: Any, names: Sequence[str], place: str) -> Any:
             "counted from 0. Mend the label or the names."
         )
     return names[number] if number >= 0 else None
+
+
+def read_arrow(path: Path, source: Source, features: Mapping[str, Any] | None = None) -> Table:
+    """Read a stream of `save_to_disk`. It is memory-mapped, so addresses give the offsets."""
+    import pyarrow
+
+    rows: list[dict[str, Any]] = []
+    with reading(path, "Arrow"), open_table(source, mapped=True) as file:
+        whole = file.read_buffer()
+
+        def wrap(data: pyarrow.Buffer, address: str, name: str) -> Span:
+            offset = data.address - whole.address if data.size else 0
+            if not 0 <= offset <= whole.size - data.size:
+                raise ValueError("its pictures are compressed")
+            return Span(source, offset, data.size, address, name)
+
+        stream, size = pyarrow.ipc.open_stream(whole), 0
+        for batch in stream:
+            check_shape(path, len(rows) + len(batch), batch.num_columns)
+            batch.validate(full=True)  # Arrow trusts a file's offsets, and bad ones would crash it.
+            size += sum(map(unpacked_size, batch.columns))
+            if size > whole.size + LARGEST_DOCUMENT:
+                raise unpacks_too_large(path)
+            rows += read_batch(batch, path, len(rows) + 1, wrap)
+        features = features if class_names_in(features) else None
+        return class_table(path, rows, features or features_of(stream.schema))

@@ -2,14 +2,16 @@
 
 import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PureWindowsPath
 
+from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import has_column, has_meme_columns
-from memefuse.pipeline.data.decision_pictures import find_pictures
 from memefuse.pipeline.data.decision_votes import key_of, merge_decisions
 from memefuse.pipeline.data.decisions import (
     KEY,
@@ -19,14 +21,18 @@ from memefuse.pipeline.data.decisions import (
     RULES,
     TIME,
     is_decision_file,
+    meme_key,
     picture_part,
     unescape,
 )
-from memefuse.pipeline.data.layout import find_candidates
+from memefuse.pipeline.data.forms.manifests import find_candidates
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.source import Source, read_source
 from memefuse.pipeline.data.outside import NamedFolders
+from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.questions import HATEFUL, Question
 from memefuse.pipeline.data.rows import Row, read_rows
-from memefuse.pipeline.data.table import Table, as_text, is_given
+from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
@@ -34,6 +40,9 @@ from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
+
+
+_CELL = re.compile(r"(?s)(.+?\.\w+)(?:, sheet .+)?, (?:row|line|item) (\d+), column (.+)")
 
 
 @dataclass(frozen=True)
@@ -177,10 +186,9 @@ def _with_pictures(rows: list[Row], tree: Tree, images: str | Path | None) -> li
         return rows
     # The cell itself, since a row's `image` has been normalised and a path must not be.
     wanted = [
-        (row.origin.cells[row.origin.table.roles["image"]], picture_part(key_of(row)))
-        for row in named
+        (row.origin.cells[row.table.roles["image"]], picture_part(key_of(row))) for row in named
     ]
-    near = {row.origin.table.path.parent for row in named}
+    near = {row.table.path.parent for row in named}
     folders = NamedFolders(tree, images)
     for row, picture in zip(named, find_pictures(wanted, images, near), strict=True):
         row.picture = picture
@@ -212,3 +220,55 @@ def _number_repeated_ids(rows: Sequence[Row]) -> None:
                 uses[name] += 1
             if uses[name] > 1:
                 row.id = numbered
+
+
+def find_pictures(
+    wanted: Sequence[tuple[str, str]], images: str | Path | None, near: Iterable[Path]
+) -> list[Source | None]:
+    """Each picture, or None. A different picture with the same name is never taken.
+
+    Args:
+        wanted: Each picture's address and the `picture_part` of its key. If that is empty, the
+            content is not checked.
+        images: A folder or an archive to search, under any name, for pictures that have moved.
+        near: The folders to search for files of the same names, if `images` is not given.
+    """
+    tree = Tree(Path.cwd(), opens_archives=True)
+    cells_of = cache(lambda table, column: _read_cells(Path(table), column, tree))
+    found: list[Source | None] = [None] * len(wanted)
+    for index in sorted(range(len(wanted)), key=lambda index: _table_order(wanted[index][0])):
+        address, part = wanted[index]
+        with suppress(InputError):  # Its archive or its table is gone, or damaged.
+            cell = _CELL.fullmatch(address)
+            source = cells_of(cell[1], cell[3]).get(address) if cell else tree.source(Path(address))
+            if source and (own := _part_of(source)) and own == (part or own):
+                found[index] = source
+    if all(found):
+        return found
+    if images:
+        paths = list_pictures(tree, expand(images).resolve())[0]
+    else:  # Such a folder may be all of Downloads, so its archives are not opened.
+        names = {PureWindowsPath(address).name for address, _ in wanted}
+        folders = (each for folder in sorted(near) for each in Tree(folder).walk())
+        paths = [folder / name for folder, files in folders for name in files if name in names]
+    moved = {_part_of(source): source for source in map(tree.source, paths)}
+    return [own or moved.get(part) for own, (_, part) in zip(found, wanted, strict=True)]
+
+
+def _table_order(address: str) -> tuple[str, int]:
+    """Sort key: a table's pictures are cheap to read only in row order."""
+    return (cell[1], int(cell[2])) if (cell := _CELL.fullmatch(address)) else ("", 0)
+
+
+def _read_cells(path: Path, column: str, tree: Tree) -> Mapping[str, Source]:
+    tables = TableFiles(tree, {"image": column, "label": ""}).tables(path)
+    rows = (row for table in tables for _, row in table.rows)
+    cells = (cell for row in rows for cell in row.values() if isinstance(cell, PictureCell))
+    return {str(cell.source): cell.source for cell in cells}
+
+
+def _part_of(source: Source) -> str | None:
+    try:
+        return picture_part(meme_key(digest_bytes(read_source(source)), None))
+    except ImageError:
+        return None

@@ -49,8 +49,6 @@ def read(data: object, files: TableFiles) -> list[Row]:
         files.digests[str(path)] = digest_rows(table)
         if table.rows:
             rows += read_rows(find_roles(table, files.chosen), split_name(str(split)), files.chosen)
-    if not rows:
-        raise InputError(f"the {type(data).__name__} holds no memes. It needs a row for each.")
     return rows
 
 

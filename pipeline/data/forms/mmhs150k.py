@@ -42,8 +42,6 @@ def read(path: Path, files: TableFiles) -> list[Row]:
         if wants_ocr and f"{name}.json" in files.tree.entries(folder):
             row["img_text"] = files.read_json(folder / f"{name}.json", False).get("img_text")
         rows.append(row)
-    if not rows:
-        raise InputError(f"{manifest} holds no memes. It needs an object for each.")
     numbers = {name: number for number, name in enumerate(tweets, 1)}
     table = Table(
         manifest, HEADER, [(numbers[r["id"]], r) for r in rows], unit="tweet", roles=ROLES

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.formats import arrow
+from memefuse.pipeline.data.formats.columnar import read_arrow
 from memefuse.pipeline.data.layout import ROLES, role_of, split_name, split_order
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
@@ -28,12 +28,10 @@ def read(path: Path, files: TableFiles) -> list[Row]:
             if (name := str(entry.get("filename"))) not in files.tree.entries(folder):
                 raise InputError(f"{folder / STATE} names {name}, which is not there. Copy it too.")
             shard = folder / name
-            table = arrow.read_table(shard, files.tree.source(shard), features)
+            table = read_arrow(shard, files.tree.source(shard), features)
             files.record(shard, table)
             if table.rows:
                 rows += read_rows(find_roles(table, files.chosen), split, files.chosen)
-    if not rows:
-        raise InputError(f"{path} holds no memes. It needs a row for each.")
     return rows
 
 

@@ -15,7 +15,6 @@ from pyarrow import parquet
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline import InputError, read_dataset
-from memefuse.pipeline.data.formats import parquet_cells
 from memefuse.pipeline.stages.fingerprints import Fingerprints
 
 from packing import (
@@ -114,14 +113,13 @@ def test_failed_downloads_are_left_out_and_counted(tmp_path, caplog):
 
 def test_listing_reads_no_picture_and_reading_in_order_reads_each_group_once(monkeypatch):
     path = pack_parquet("m.parquet", hub_rows(MEMES * 10), row_group_size=20)
-    groups, read_column = [], parquet_cells.read_column
+    groups, iter_batches = [], parquet.ParquetFile.iter_batches
 
-    def watched(file, column, group):
-        groups.append(group)
-        return read_column(file, column, group)
+    def watched(file, size, row_groups, *args, **keywords):
+        groups.extend(row_groups)
+        return iter_batches(file, size, row_groups, *args, **keywords)
 
-    monkeypatch.setattr(parquet_cells, "read_column", watched)
-    monkeypatch.setattr("memefuse.pipeline.data.formats.parquet.read_column", watched)
+    monkeypatch.setattr(parquet.ParquetFile, "iter_batches", watched)
     memes = read_dataset(path).memes
     assert groups == []
     assert [meme.image.read_bytes() for meme in memes[::2]] == [MEMES[0][0], MEMES[2][0]] * 10

@@ -61,7 +61,7 @@ def test_a_hugging_face_dataset_keeps_its_bytes_its_class_names_and_its_order():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ([], "the list holds no memes"),
+        ([], "<list> holds no memes"),
         ([{"text": "a"}, "b.png"], "<list>, row 2 is 'b.png'"),
         (7, "<int>, row 1 is 7"),
         ([{"text": "a"}, {"text": b"b"}], "<list>, row 2: 'text' holds bytes"),

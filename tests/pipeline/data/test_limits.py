@@ -139,10 +139,11 @@ def long_tar_header():
 MANIFESTS = {
     "m.csv unpacks to over 256 MB": lambda: zip_bomb("m.csv"),
     "m.csv: its bytes in the zip are damaged": lambda: zip_bomb("m.csv", stated=100),
+    "csv: its bytes in the zip are damaged": lambda: zip_bomb("m.csv", zipfile.ZIP_BZIP2, 100),
     "1.txt: a file beside a picture may have 16 MB": lambda: zip_bomb("1.txt"),
     "m.zip has over 1,000,000 members": crowded_zip,
     "m.tar has over 1,000,000 members": crowded_tar,
-    "a header of 4,294,967,296 bytes": long_tar_header,
+    "m.tar lists over 256 MB of names": long_tar_header,
     "has folders over 64 deep": lambda: pack_zip("m.zip", {"a/" * 5000 + "1.jpg": b""}),
     "larger than 1024 MB": lambda: hollow("m.csv", 2**33),
     "larger than 256 MB": lambda: hollow("m.json", 2**29),

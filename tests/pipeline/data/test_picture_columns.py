@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 from memefuse.pipeline import InputError, inspect, read_dataset, transcribe
-from memefuse.pipeline.data.decision_pictures import find_pictures
+from memefuse.pipeline.data.forms.decision_files import find_pictures
 
 from helpers import write_csv, write_jsonl
 from packing import MEMES, content, pack_loose, pack_parquet, pack_saved
