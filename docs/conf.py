@@ -22,7 +22,7 @@ myst_heading_anchors = 3
 smartquotes = False  # It would turn --flag into a dash.
 
 default_role = "literal"  # Docstrings put code in single backticks.
-autodoc_default_options = {"members": True, "exclude-members": "model_config, model_post_init"}
+autodoc_default_options = {"exclude-members": "model_config, model_post_init"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"

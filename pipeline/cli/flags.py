@@ -8,7 +8,7 @@ import inspect
 import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -116,7 +116,7 @@ def flag(function: Function, name: str, **particulars: Any) -> Decorator:
     """
     if name in _ARGUMENTS:
         return click.argument(name, **_ARGUMENTS[name])
-    parameter = inspect.signature(function, eval_str=True).parameters[name]
+    parameter = _parameters(function)[name]
     own = {**_PARTICULARS.get(name, {}), **particulars}
     spelling = own.pop("spelling", _spell(name))
     if parameter.default is True:
@@ -134,6 +134,11 @@ def flag(function: Function, name: str, **particulars: Any) -> Decorator:
         derived["default"] = parameter.default
     derived |= {"help": help, "show_default": not stated}
     return click.option(spelling, name, **derived | own)
+
+
+@cache
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function, eval_str=True).parameters
 
 
 def _spell(name: str) -> str:
@@ -159,7 +164,7 @@ def _help(function: Function, name: str) -> str:
     text = " ".join(dict(_ENTRY.findall(inspect.getdoc(function) or "")).get(name, "").split())
     if same := re.match(r"As for `(\w+)`\.", text):
         return _help(getattr(pipeline, same[1]), name)
-    for other in inspect.signature(function).parameters:
+    for other in _parameters(function):
         shown = other.upper() if other in _ARGUMENTS else _spell(other)
         text = text.replace(f"`{other}`", {"dataset": "DATA", "inputs": "INPUT"}.get(other, shown))
     return re.sub(r'"(\S+)"', r"\1", text)  # A shell needs no quotes around one word.
@@ -169,7 +174,7 @@ def flags(function: Function, **particulars: Particulars) -> dict[str, Decorator
     """The flags for a function's parameters, by name. One whose particulars are None gets none."""
     return {
         name: flag(function, name, **own)
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in _parameters(function).items()
         if name not in _NO_FLAGS and parameter.kind is not parameter.VAR_KEYWORD
         if (own := particulars.get(name, {})) is not None
     }
@@ -193,7 +198,7 @@ def command(
     for function in functions:
         found |= flags(function, **particulars | dict.fromkeys([*taken, *found]))
     shared = {name: each for name, each in _SHARED_FLAGS.items() if name not in (*taken, *found)}
-    has_options = bool(functions) and "options" in inspect.signature(functions[0]).parameters
+    has_options = bool(functions) and "options" in _parameters(functions[0])
 
     def make(body: Command) -> click.Command:
         @wraps(body)
@@ -204,7 +209,7 @@ def command(
 
         for each in reversed(found.values()):
             each(run)
-        wanted = {*inspect.signature(body).parameters, *(_OPTION_FLAGS if has_options else ())}
+        wanted = {*_parameters(body), *(_OPTION_FLAGS if has_options else ())}
         decorate(run, *(shared[name] for name in shared if name in wanted))
         return click.command()(reads(run) if reads else run)
 
