@@ -9,7 +9,7 @@ import time
 
 from memefuse.features.device import Device
 from memefuse.pipeline import Dataset, Options, demo_dataset
-from memefuse.pipeline.fitting.caption_scores import score_captions
+from memefuse.pipeline.fitting.captioner import score_captions
 from memefuse.pipeline.fitting.corpus import read_corpus
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from memefuse.classifiers import HEADS, Vectors, take
 from memefuse.classifiers.folds import grouped_folds
-from memefuse.classifiers.validation import cross_validate
+from memefuse.classifiers.metrics import auroc
 from memefuse.pipeline import Dataset, Options
 
 FOLDS = SEEDS = 5
@@ -100,5 +100,9 @@ def compare_precisions(dataset: Dataset, options: Options) -> None:
     _, y, groups = read_rows(dataset, PAIR, options)
     for precision in ("exact", "int8"):
         inputs, _, _ = read_rows(dataset, PAIR, replace(options, precision=precision))
-        score = np.mean([*cross_validate(HEADS["mlp"](), inputs, y, groups, FOLDS)])
+        scores = []
+        for kept, held in grouped_folds(y, groups, FOLDS, 0):
+            head = HEADS["mlp"]().fit(take(inputs, kept), y[kept], groups=groups[kept])
+            scores.append(auroc(y[held], head.predict_proba(take(inputs, held))))
+        score = np.mean(scores)
         print(f"{','.join(PAIR)}, {precision}: cross-validated AUROC {score:.4f}", flush=True)

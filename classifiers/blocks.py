@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,29 @@ RAW_TEXT = "raw-text"  # The name of the block that holds the memes' own text.
 
 
 @dataclass(frozen=True)
-class Vectors:
+class _InMemory:
+    """A block that holds its values, with one entry for each meme."""
+
+    values: Any
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Integers) -> Self:
+        """Select memes.
+
+        Args:
+            rows: Their indices in this block.
+
+        Returns:
+            A block of those memes, in that order.
+        """
+        is_array = isinstance(self.values, np.ndarray)
+        return type(self)(self.values[rows] if is_array else [self.values[row] for row in rows])
+
+
+@dataclass(frozen=True)
+class Vectors(_InMemory):
     """A block with one fixed-width vector per meme, such as an embedding.
 
     Attributes:
@@ -30,20 +52,6 @@ class Vectors:
     def __post_init__(self) -> None:
         if self.values.ndim != 2:
             raise ValueError(f"vectors have the shape (memes, width), not {self.values.shape}")
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def take(self, rows: Integers) -> "Vectors":
-        """Select memes.
-
-        Args:
-            rows: Their indices in this block.
-
-        Returns:
-            A block of those memes, in that order.
-        """
-        return Vectors(self.values[rows])
 
 
 @dataclass(frozen=True)
@@ -109,12 +117,7 @@ class Sequences:
             Zero-padded float32 values of shape (rows, longest, width), and a mask of shape (rows,
             longest) that is False at padding.
         """
-        items = self.fetch(self.rows[rows].tolist())
-        lengths = np.array([len(item) for item in items])
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        values = np.zeros((*mask.shape, items[0].shape[1]), np.float32)
-        values[mask] = np.concatenate(items)
-        return values, mask
+        return pad(self.fetch(self.rows[rows].tolist()), np.float32(0))
 
     def lengths(self) -> Integers:
         """Measure the sequences, which reads all of them.
@@ -122,11 +125,8 @@ class Sequences:
         Returns:
             Each meme's number of positions, of shape (memes,).
         """
-        chunks = (
-            self.rows[start : start + CHUNK_ROWS].tolist()
-            for start in range(0, len(self), CHUNK_ROWS)
-        )
-        return np.array([len(item) for chunk in chunks for item in self.fetch(chunk)])
+        parts = chunks(self.rows, CHUNK_ROWS)
+        return np.array([len(item) for rows in parts for item in self.fetch(rows.tolist())])
 
     def mean(self) -> Vectors:
         """Mean-pool each sequence. An empty one gives zeros.
@@ -134,15 +134,13 @@ class Sequences:
         Returns:
             Vectors of shape (memes, width).
         """
-        chunks = (
-            self.read(slice(start, start + CHUNK_ROWS)) for start in range(0, len(self), CHUNK_ROWS)
-        )
-        means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in chunks]
+        parts = map(self.read, chunks(np.arange(len(self)), CHUNK_ROWS))
+        means = [values.sum(1) / mask.sum(1, keepdims=True).clip(min=1) for values, mask in parts]
         return Vectors(np.concatenate(means, dtype=np.float32))
 
 
 @dataclass(frozen=True)
-class Texts:
+class Texts(_InMemory):
     """A block of raw text.
 
     Attributes:
@@ -151,23 +149,9 @@ class Texts:
 
     values: Sequence[str]
 
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def take(self, rows: Integers) -> "Texts":
-        """Select memes.
-
-        Args:
-            rows: Their indices in this block.
-
-        Returns:
-            A block of those memes, in that order.
-        """
-        return Texts([self.values[row] for row in rows])
-
 
 @dataclass(frozen=True)
-class Labels:
+class Labels(_InMemory):
     """A block of auxiliary labels, which are a training target and never an input.
 
     Attributes:
@@ -175,20 +159,6 @@ class Labels:
     """
 
     values: Integers
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def take(self, rows: Integers) -> "Labels":
-        """Select memes.
-
-        Args:
-            rows: Their indices in this block.
-
-        Returns:
-            A block of those memes, in that order.
-        """
-        return Labels(self.values[rows])
 
 
 Block = Vectors | Sequences | Texts | Labels
@@ -208,15 +178,21 @@ def take(inputs: Inputs, rows: Integers) -> Inputs:
     return {name: block.take(rows) for name, block in inputs.items()}
 
 
-def join(first: Block, second: Block) -> Block:
-    """Concatenate the rows of two blocks of the same type."""
-    if isinstance(first, Sequences) and isinstance(second, Sequences):
-        return Sequences.of([*first.items(), *second.items()])
-    if isinstance(first, Texts) and isinstance(second, Texts):
-        return Texts([*first.values, *second.values])
-    if isinstance(first, Vectors) and isinstance(second, Vectors):
-        return Vectors(np.concatenate([first.values, second.values]))
-    raise HeadError(f"cannot join {type(first).__name__} and {type(second).__name__}.")
+def without(inputs: Inputs, *names: str) -> Inputs:
+    return {name: block for name, block in inputs.items() if name not in names}
+
+
+def chunks(rows: Integers, size: int) -> list[Integers]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def pad(items: Sequence[Any], padding: np.generic) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Sequences as one array (rows, longest, ...) of `padding`'s type, and where they are real."""
+    lengths = np.array([len(item) for item in items])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    values = np.full((*mask.shape, *np.shape(items[0])[1:]), padding)
+    values[mask] = np.concatenate(items)
+    return values, mask
 
 
 def only_text(inputs: Inputs, head: str) -> Sequence[str]:

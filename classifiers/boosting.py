@@ -9,14 +9,20 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers import boosting_worker
-from memefuse.classifiers.base import Arrays, FusedHead, Task
+from memefuse.classifiers.base import FusedHead, Task
 from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.state import Arrays
 
 Result = TypeVar("Result")
 
 # On macOS, torch and LightGBM each bring an OpenMP runtime, and the two crash one process.
 OWN_PROCESS = sys.platform == "darwin"
+CHILD = """
+import pickle, sys
+out, sys.stdout = sys.stdout.buffer, sys.stderr
+function, arguments = pickle.load(sys.stdin.buffer)
+pickle.dump(function(*arguments), out)
+"""
 # Trees that see only a few of a narrow input's columns cannot combine them.
 FEWEST_COLUMNS = 32
 
@@ -43,7 +49,6 @@ class LightGbmHead(FusedHead):
     patience: int = Field(default=40, ge=1)
 
     def _fit(self, task: Task) -> Arrays:
-        assert task.validation is not None
         rows, columns = task.train.x.shape
         parameters: dict[str, Any] = {
             "objective": "binary" if task.classes == 2 else "multiclass",
@@ -62,29 +67,46 @@ class LightGbmHead(FusedHead):
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
+            "data_random_seed": 0,
         }
-        seeds = range(self.seed, self.seed + self.seeds)
-        samples = [(part.x, part.y, part.weight) for part in (task.train, task.validation)]
-        models = _call(boosting_worker.fit, parameters, seeds, *samples)
+        models = _call(_boost, parameters, range(self.seed, self.seed + self.seeds), task)
         # LightGBM's text format, as bytes among the other arrays.
-        return {
-            f"trees.{i}": np.frombuffer(text.encode(), np.uint8) for i, text in enumerate(models)
-        }
+        return {f"trees.{i}": np.frombuffer(m.encode(), np.uint8) for i, m in enumerate(models)}
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         models = [arrays[f"trees.{index}"].tobytes().decode() for index in range(self.seeds)]
-        return _call(boosting_worker.predict, models, x)
+        return _call(_score, models, x)
+
+
+def _boost(parameters: dict[str, Any], seeds: range, task: Task) -> list[str]:
+    """One model per seed, in LightGBM's text format, cut at its best round."""
+    import lightgbm
+
+    train, validation = task.train, task.validation
+    assert validation is not None
+    # Binning the columns is a large part of the work, so the seeds share it.
+    rows = lightgbm.Dataset(train.x, train.y, weight=train.weight, params=parameters)
+    held = rows.create_valid(validation.x, validation.y, weight=validation.weight)
+    return [
+        lightgbm.train({**parameters, "seed": seed}, rows, valid_sets=[held]).model_to_string()
+        for seed in seeds
+    ]
+
+
+def _score(models: list[str], x: Floats) -> Floats:
+    """Probabilities of shape (models, rows, classes)."""
+    import lightgbm
+
+    scores = np.array([lightgbm.Booster(model_str=model).predict(x) for model in models])
+    return scores if scores.ndim == 3 else np.stack([1 - scores, scores], axis=-1)
 
 
 def _call(function: Callable[..., Result], *arguments: object) -> Result:
     if not OWN_PROCESS:
         return function(*arguments)
     # Not multiprocessing, whose child imports the user's script, and with it torch.
-    child = subprocess.run(
-        [sys.executable, "-P", boosting_worker.__file__],
-        input=pickle.dumps((function.__name__, arguments)),
-        capture_output=True,
-    )
+    call = pickle.dumps((function, arguments))
+    child = subprocess.run([sys.executable, "-P", "-c", CHILD], input=call, capture_output=True)
     if child.returncode:
         raise RuntimeError(f"LightGBM's process failed:\n{child.stderr.decode(errors='replace')}")
     result: Result = pickle.loads(child.stdout)

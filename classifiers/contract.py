@@ -8,20 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers.base import Head
+from memefuse.classifiers.base import Head, take
 from memefuse.classifiers.blocks import (
     RAW_TEXT,
-    Block,
     Floats,
     Inputs,
     Integers,
     Sequences,
     Texts,
     Vectors,
-    take,
 )
 from memefuse.classifiers.errors import HeadError, UntrustedTypes
-from memefuse.classifiers.kinds import new_head, restore_head
+from memefuse.classifiers.kinds import load_head, new_head
 from memefuse.classifiers.metrics import auroc
 
 MEMES = 120
@@ -91,7 +89,7 @@ def check_head(
         )
         require(
             np.array_equal(_reloaded(fitted, untrained).predict_proba(unseen), proba),
-            "predicts otherwise once it is saved and loaded. Keep all that it learns in its arrays",
+            "predicts differently once it is saved and loaded. Keep what it learns in its arrays",
         )
     require(
         np.array_equal(untrained.model_copy().fit(inputs, y).predict_proba(unseen), proba),
@@ -113,12 +111,12 @@ def _synthetic_data(head: Head, classes: int, seed: int) -> tuple[Inputs, Intege
     def sequences() -> Sequences:
         return Sequences.of([rows(np.full(random.integers(1, 4), label)) for label in y])
 
-    inputs: dict[str, Block] = {name: sequences() for name in head.needs()}
-    if head.gets_text:
+    inputs: dict[str, Any] = {name: sequences() for name in head.needs.always}
+    if head.needs.any_text:
         inputs[RAW_TEXT] = Texts([f"{WORDS[k]} {'la ' * random.integers(12)}{WORDS[k]}" for k in y])
-    if not head.reads_text:
+    if not head.needs.text:
         for name in ("image.embedding", "text.embedding"):
-            inputs[name] = sequences() if head.reads_sequences else Vectors(rows(y))
+            inputs[name] = sequences() if head.needs.sequences else Vectors(rows(y))
     return inputs, y
 
 
@@ -131,9 +129,9 @@ def _reloaded(fitted: Head, untrained: Head) -> Head:
     with tempfile.TemporaryDirectory() as name:
         fitted.save(Path(name))
         try:
-            return restore_head(Path(name), untrained)
+            return load_head(Path(name), untrained)
         except UntrustedTypes as error:  # This check wrote the file, so its types are safe.
-            return restore_head(Path(name), untrained, error.names)
+            return load_head(Path(name), untrained, error.names)
 
 
 def _refuses(call: Callable[..., object], *arguments: object) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from memefuse.classifiers.base import Head
-from memefuse.classifiers.blocks import Floats, Inputs, join
-from memefuse.classifiers.memory.neighbours import row_chunks
+from memefuse.classifiers.base import Head, HeadError
+from memefuse.classifiers.blocks import Block, Floats, Inputs, Sequences, Texts, Vectors
+from memefuse.classifiers.neighbours import row_chunks
 
 # Assumed size of one meme's features, which are some thousands wide. It sets the chunk size.
 CELLS = 2**13
@@ -29,7 +29,7 @@ def shapley_values(
     origins = np.tile(np.arange(size), 2)
     # Whether each group has been swapped in yet: (paths, intermediate steps, groups).
     swapped = turns[:, None] < np.arange(1, groups)[:, None]
-    both = {name: join(sample[name], block) for name, block in inputs.items()}
+    both = {name: _join(sample[name], block) for name, block in inputs.items()}
     shares = []
     for rows in filter(len, row_chunks(count, CELLS * swapped[..., 0].size)):
         walk = np.empty((len(rows), len(turns), groups + 1, end.shape[1]))
@@ -40,3 +40,14 @@ def shapley_values(
             walk[:, :, 1:-1] = head.predict_proba(mixed).reshape(*whose.shape[:3], -1)
         shares.append(np.take_along_axis(np.diff(walk, axis=2), turns[None, ..., None], 2).mean(1))
     return start.mean(0), np.concatenate(shares)
+
+
+def _join(first: Block, second: Block) -> Block:
+    """Concatenate the rows of two blocks of the same type."""
+    if isinstance(first, Sequences) and isinstance(second, Sequences):
+        return Sequences.of([*first.items(), *second.items()])
+    if isinstance(first, Texts) and isinstance(second, Texts):
+        return Texts([*first.values, *second.values])
+    if isinstance(first, Vectors) and isinstance(second, Vectors):
+        return Vectors(np.concatenate([first.values, second.values]))
+    raise HeadError(f"cannot join {type(first).__name__} and {type(second).__name__}.")

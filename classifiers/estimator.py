@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import JsonValue, PrivateAttr
 
 from memefuse.classifiers import estimator_file
-from memefuse.classifiers.base import Arrays, FusedHead, Head, Task
+from memefuse.classifiers.base import FusedHead, Head, HeadError, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.state import Arrays
 
 MODELS = "estimators"  # The array of fitted objects, which is saved as skops' bytes.
 # Strings that stand for Python constants. TOML has no None, and scikit-learn's documentation spells

@@ -1,6 +1,6 @@
 """Early fusion: concatenating and standardising blocks into one feature matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -58,19 +58,6 @@ class Concatenation:
         check_widths(self.widths, {name: part.shape[1] for name, part in parts.items()})
         return self._standardise(np.hstack([parts[name] for name in self.widths], dtype=np.float32))
 
-    def weighted(self, shares: Floats) -> tuple[Self, Floats]:
-        """Rescale the blocks so that each has a given share of the total variance.
-
-        Args:
-            shares: Each block's share, of shape (blocks,).
-
-        Returns:
-            The rescaled concatenation, and the factor on each column, of shape (total width,).
-        """
-        widths = np.array([*self.widths.values()])
-        factors = np.sqrt(shares * widths.sum() / widths).repeat(widths).astype(np.float32)
-        return replace(self, scale=self.scale / factors), factors
-
     def _standardise(self, joined: Floats) -> Floats:
         joined -= self.mean
         joined /= self.scale
@@ -90,3 +77,8 @@ def as_vectors(inputs: Inputs) -> dict[str, Floats]:
         if not isinstance(block, Labels):
             parts[name] = (block.mean() if isinstance(block, Sequences) else block).values
     return parts
+
+
+def read_score(inputs: Inputs, name: str) -> Floats:
+    """A feature that is one number, of shape (memes,)."""
+    return as_vectors({name: inputs[name]})[name][:, 0]

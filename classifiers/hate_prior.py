@@ -10,7 +10,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
-from memefuse.classifiers.fusion import as_vectors
+from memefuse.classifiers.fusion import read_score
 
 HATE_TEXT = "hate-text.score"
 LEAST_SPREAD = 0.1
@@ -42,17 +42,13 @@ class HatePrior(TypedDict):
     hateful: list[bool]
 
 
-def without_hate_text(inputs: Inputs) -> Inputs:
-    return {name: block for name, block in inputs.items() if name != HATE_TEXT}
-
-
 def fit_prior(inputs: Inputs, y: Integers, classes: HateClasses, proba: Floats) -> HatePrior:
     """The prior for a head that learned from `inputs`, and gave held-out memes `proba`."""
     hateful = np.array(classes.hateful)
     towards, against = (proba[:, side].sum(1).clip(MIN_PROBABILITY) for side in (hateful, ~hateful))
     # Heads' logits differ in scale, so a point of the score counts as one standard deviation.
     spread = max(LEAST_SPREAD, float(np.log(towards / against).std()))
-    evidence = _evidence(_scores(inputs), hateful[y])
+    evidence = _evidence(read_score(inputs, HATE_TEXT), hateful[y])
     trust = float(np.clip(classes.presumed + evidence / CONVINCING, 0, 1))
     return {"weight": trust * spread, "trust": trust, "hateful": hateful.tolist()}
 
@@ -63,13 +59,9 @@ def apply_prior(prior: HatePrior, inputs: Inputs, proba: Floats) -> Floats:
 
     if not prior["weight"]:
         return proba
-    shifts = prior["weight"] * np.outer(_scores(inputs), prior["hateful"])
+    shifts = prior["weight"] * np.outer(read_score(inputs, HATE_TEXT), prior["hateful"])
     moved: Floats = softmax(np.log(proba.clip(MIN_PROBABILITY), dtype=np.float64) + shifts, -1)
     return moved
-
-
-def _scores(inputs: Inputs) -> Floats:
-    return as_vectors({HATE_TEXT: inputs[HATE_TEXT]})[HATE_TEXT][:, 0]
 
 
 def _evidence(scores: Floats, is_hateful: Integers) -> float:
@@ -78,3 +70,11 @@ def _evidence(scores: Floats, is_hateful: Integers) -> float:
     gradient = hate @ (is_hateful - share)
     information = share * (1 - share) * len(hate) * hate.var()
     return float(EXPECTED_SLOPE * gradient - EXPECTED_SLOPE**2 * information / 2)
+
+
+# OLD NAMES: for call sites that are not yet renamed.
+def without_hate_text(inputs: Inputs) -> Inputs:
+    return {name: block for name, block in inputs.items() if name != HATE_TEXT}
+
+
+# END OF OLD NAMES

@@ -1,6 +1,5 @@
-"""`Head`, the base class of all classifiers, and the helpers for its trained state."""
+"""`Head`, the base class of all classifiers, with what one needs and what it reports."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,25 +7,18 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, cast, get_origin
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
-from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.blocks import CAPTION, Floats, Inputs, Integers, take, without
 from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.folds import hold_out
 from memefuse.classifiers.fusion import FUSIONS, Concatenation
-from memefuse.classifiers.hate_prior import HatePrior, apply_prior, without_hate_text
+from memefuse.classifiers.hate_prior import HATE_TEXT, HatePrior, apply_prior
+from memefuse.classifiers.state import Arrays, read_state, write_state
 
-FORMAT = 4
-MODEL_FILE = "model.json"
-WEIGHTS_FILE = "model.safetensors"
-
-Arrays = dict[str, NDArray[Any]]
-
+CAPTION_ENCODER = "caption_encoder"  # The role of a pretrained model that reads only captions.
 # The arrays of built-in heads that tell of single training memes, and what each holds. Only
 # earlier releases wrote the last two.
 MEMORIES = {
@@ -52,27 +44,12 @@ class Validation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A fused feature matrix with its labels and sample weights.
-
-    Attributes:
-        x: The standardised features, of shape (memes, width).
-        y: The class indices, of shape (memes,).
-        weight: Each meme's weight in the loss, of shape (memes,). Their mean is 1.
-    """
-
-    x: Floats
-    y: Integers
-    weight: Floats
-
-
-@dataclass(frozen=True)
 class FineTuningContext:
     """What a fine-tuning head needs at run time, apart from its settings. It is never saved.
 
     Attributes:
         device: The torch device to train and predict on.
-        backbones: A loader for each role that `Head.backbones` names. Given the maximum number of
+        backbones: A loader for each role that `Needs.backbones` names. Given the maximum number of
             tokens, it returns a transformers model and its tokenizer's JSON.
         show: Given a label and an epoch's batches, wraps the batches in a progress bar.
     """
@@ -82,6 +59,74 @@ class FineTuningContext:
     show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a head reads, and how it must be trained. The default is cached features, on the CPU.
+
+    Attributes:
+        text: Whether it must have the memes' raw text, as the block "raw-text".
+        optional_text: Whether it gets that block if a feature reads the text too. If none does,
+            `Head.forgo_text` is called.
+        features: Whether it accepts cached features.
+        captions: Whether it accepts generated captions as text.
+        sequences: Whether it reads sequences position by position, instead of their mean.
+        always: The features that it reads whichever others are chosen, each as STAGE.COLUMN.
+        second_label: The manifest column that it wants as `Labels`, for multi-task training.
+        fine_tunes: Whether it trains a pretrained model on the device. It then gets progress bars,
+            and a learning rate with warm-up and decay.
+        backbones: For each role, such as "encoder", the recipe's stage whose pretrained model fills
+            it. The role "caption_encoder" is filled only if a caption is among the features.
+        regions: For each role whose model reads regions, the stage that gives them.
+        chooses_on_validation: Whether it selects models on the validation set, which makes its
+            validation score optimistic.
+    """
+
+    text: bool = False
+    optional_text: bool = False
+    features: bool = True
+    captions: bool = False
+    sequences: bool = False
+    always: Sequence[str] = ()
+    second_label: str | None = None
+    fine_tunes: bool = False
+    backbones: Mapping[str, str] = field(default_factory=dict)
+    regions: Mapping[str, str] = field(default_factory=dict)
+    chooses_on_validation: bool = False
+
+    # OLD NAMES: for call sites that are not yet renamed.
+    def __call__(self) -> Sequence[str]:
+        return self.always
+
+    # END OF OLD NAMES
+    @property
+    def any_text(self) -> bool:
+        """Whether its inputs include the block "raw-text"."""
+        return self.text or self.optional_text
+
+    def backbones_for(self, features: Sequence[str]) -> dict[str, str]:
+        """Those of `backbones` that are used with these features, each named as STAGE.COLUMN."""
+        has_caption = any(name.endswith(f".{CAPTION}") for name in features)
+        return {
+            r: stage for r, stage in self.backbones.items() if has_caption or r != CAPTION_ENCODER
+        }
+
+
+class FitReport(NamedTuple):
+    """What a head found in training, which a run records with its metrics.
+
+    Attributes:
+        feature_weights: The learned weight of each feature, summing to 1, if it learned any.
+        calibration: The scale and shift that are applied to the logits, if it is calibrated.
+        choices: What it selected during training, as JSON data.
+        warnings: Warnings for the user that arose in training.
+    """
+
+    feature_weights: dict[str, float] | None = None
+    calibration: Calibration | None = None
+    choices: dict[str, Any] | None = None
+    warnings: Sequence[str] = ()
+
+
 class _ClassName:
     """A descriptor whose value is the name of the class that it is read from."""
 
@@ -89,6 +134,16 @@ class _ClassName:
         return owner.__name__
 
 
+# OLD NAMES: for call sites that are not yet renamed.
+class _Old:
+    def __init__(self, value: str, name: str) -> None:
+        self.value, self.name = value, name
+
+    def __get__(self, head: Any, owner: Any) -> Any:
+        return getattr(getattr(head or owner.model_construct(), self.value), self.name)
+
+
+# END OF OLD NAMES
 class Head(BaseModel, ABC):
     """Base class of all classifiers over named feature blocks.
 
@@ -107,27 +162,15 @@ class Head(BaseModel, ABC):
         name: The head's name. By default, the class's name.
         version: Raise it when the same settings would give other predictions, so that ablations
             train again.
-        reads_text: Whether it always gets the memes' raw text, as the block "raw-text".
-        reads_features: Whether it accepts cached features.
-        reads_captions: Whether it accepts generated captions as text.
-        reads_sequences: Whether it reads sequences position by position, instead of their mean.
-        fine_tunes: Whether it trains a pretrained model on the device. It then gets progress bars,
-            and a learning rate with warm-up and decay.
-        chooses_on_validation: Whether it selects models on the validation set, which makes its
-            validation score optimistic.
         fusions: The values of `fusion` that it supports.
     """
 
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, ignored_types=(Needs,)
+    )
 
     name: ClassVar[str] = cast(str, _ClassName())
     version: ClassVar[int] = 1
-    reads_text: ClassVar[bool] = False
-    reads_features: ClassVar[bool] = True
-    reads_captions: ClassVar[bool] = False
-    reads_sequences: ClassVar[bool] = False
-    fine_tunes: ClassVar[bool] = False
-    chooses_on_validation: ClassVar[bool] = False
     fusions: ClassVar[tuple[str, ...]] = ("concat",)
 
     seed: int = Field(default=0, ge=0, lt=2**30)
@@ -156,17 +199,16 @@ class Head(BaseModel, ABC):
         if fusion in cls.fusions:
             return fusion
         unknown = f"there is no fusion {fusion!r}. Choose from {', '.join(FUSIONS)}"
-        reason = cls._why_not(fusion) if fusion in FUSIONS else unknown
+        reason = cls.model_construct()._why_not(fusion) if fusion in FUSIONS else unknown
         raise PydanticCustomError("fusion", "{reason}", {"reason": reason})
 
-    @classmethod
-    def _why_not(cls, fusion: str) -> str:
+    def _why_not(self, fusion: str) -> str:
         """The reason, for an error message, why this head does not support `fusion`."""
-        if not cls.reads_features:
+        if not self.needs.features:
             return "it reads the text alone, and so has nothing to fuse"
-        if "late" in cls.fusions and "gated" not in cls.fusions:
+        if "late" in self.fusions and "gated" not in self.fusions:
             return f"{fusion} fusion has weights, which this head cannot learn. Use the mlp head"
-        return f"its network has {' or '.join(cls.fusions)} fusion built in. Use the mlp head"
+        return f"its network has {' or '.join(self.fusions)} fusion built in. Use the mlp head"
 
     def set_source(self, full_name: str, digest: str) -> Self:
         """Record where a user-defined head came from.
@@ -192,27 +234,17 @@ class Head(BaseModel, ABC):
         return self._source[1] if self._source else None
 
     @property
-    def gets_text(self) -> bool:
-        """Whether its inputs include the memes' raw text, as the block "raw-text"."""
-        return self.reads_text
+    def needs(self) -> Needs:
+        """What it reads. A subclass assigns its own, or a property if the settings decide them."""
+        return Needs()
 
     def forgo_text(self) -> None:
         """Stop using the raw text, if it is optional. Called when no feature reads the text."""
 
     @property
-    def choices(self) -> dict[str, Any] | None:
-        """What it selected during training, as JSON data to report with the metrics, or None."""
-        return None
-
-    @property
-    def cautions(self) -> list[str]:
-        """Warnings for the user that arose in training."""
-        return []
-
-    @property
-    def feature_weights(self) -> dict[str, float] | None:
-        """The learned weight of each feature, summing to 1, or None if it learned none."""
-        return self._facts.get("feature_weights")
+    def report(self) -> FitReport:
+        """What it found in training. A subclass may add `choices` and `warnings`."""
+        return FitReport(self._facts.get("feature_weights"), self._facts.get("calibration"))
 
     @property
     def memorised(self) -> str | None:
@@ -238,44 +270,6 @@ class Head(BaseModel, ABC):
         """
         return self.model_dump(exclude_none=True)
 
-    def second_label(self) -> str | None:
-        """Name the auxiliary label for multi-task training.
-
-        Returns:
-            The manifest column that the head wants as a block of `Labels`, or None.
-        """
-        return None
-
-    def needs(self) -> list[str]:
-        """List the features that the head always reads, whichever others are chosen.
-
-        Returns:
-            Their names, each as STAGE.COLUMN.
-        """
-        return []
-
-    def backbones(self, features: Sequence[str]) -> dict[str, str]:
-        """Name the pretrained models that the head fine-tunes.
-
-        Args:
-            features: The chosen features, each as STAGE.COLUMN.
-
-        Returns:
-            For each role, such as "encoder", the recipe's stage whose model fills it.
-        """
-        return {}
-
-    def regions_for(self, role: str) -> str | None:
-        """Name the region features that one of its pretrained models reads.
-
-        Args:
-            role: A role that `backbones` returned.
-
-        Returns:
-            The stage that gives the regions, or None if that model reads none.
-        """
-        return None
-
     def check(self, features: Sequence[str]) -> None:
         """Validate the settings against the features and pretrained models, before any long work.
 
@@ -295,18 +289,7 @@ class Head(BaseModel, ABC):
         Returns:
             This head.
         """
-        return self.equip(context)
-
-    def equip(self, bench: FineTuningContext) -> Self:
-        """The same as `set_context`, which calls this method, so an override affects both.
-
-        Args:
-            bench: The device, the loaders of pretrained models, and the progress display.
-
-        Returns:
-            This head.
-        """
-        self._fine_tuning = bench
+        self._fine_tuning = context
         return self
 
     @abstractmethod
@@ -353,7 +336,7 @@ class Head(BaseModel, ABC):
         validation = Validation(take(inputs, held), y[held])
         self.fit(take(inputs, kept), y[kept], validation, groups[kept])
         classes = np.unique([y[kept], groups[kept]], axis=1)[0]
-        if self.reads_features and np.bincount(classes).min() < FEWEST_IN_CLASS:
+        if self.needs.features and np.bincount(classes).min() < FEWEST_IN_CLASS:
             self._facts = {**self._facts, "has_tiny_class": True}
         return self
 
@@ -384,18 +367,7 @@ class Head(BaseModel, ABC):
         Raises:
             HeadError: If the head is untrained, or the inputs differ from those of training.
         """
-        return self.join_seeds(predict_with_prior(self, inputs))
-
-    def join_seeds(self, seeds: Floats) -> Floats:
-        """Average the seeds' probabilities, and apply the calibration if there is one.
-
-        Args:
-            seeds: The result of `predict_seeds`, of shape (seeds, memes, classes).
-
-        Returns:
-            Probabilities of shape (memes, classes).
-        """
-        return calibrate(mean_of_seeds(seeds), self.calibration)
+        return calibrate(mean_of_seeds(predict_with_prior(self, inputs)), self.report.calibration)
 
     def calibrate(self, y: Integers, proba: Floats) -> Self:
         """Fit Platt scaling on held-out memes, replacing any earlier calibration.
@@ -420,13 +392,8 @@ class Head(BaseModel, ABC):
         Returns:
             This head.
         """
-        self._facts = {**self._facts, "calibration": shift_prior(self.calibration, old, new)}
+        self._facts = {**self._facts, "calibration": shift_prior(self.report.calibration, old, new)}
         return self
-
-    @property
-    def calibration(self) -> Calibration | None:
-        """The scale and shift that are applied to the logits, or None if it is uncalibrated."""
-        return self._facts.get("calibration")
 
     @property
     def hate_prior(self) -> HatePrior | None:
@@ -480,10 +447,7 @@ class Head(BaseModel, ABC):
         Raises:
             HeadError: If the head is untrained.
         """
-        record, arrays = self.state()
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MODEL_FILE).write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
-        (folder / WEIGHTS_FILE).write_bytes(save(arrays))
+        write_state(folder, *self.state())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -498,23 +462,32 @@ class Head(BaseModel, ABC):
         Raises:
             HeadError: If the weights are damaged, or the format is newer than this release reads.
         """
-        record = json.loads((folder / MODEL_FILE).read_bytes())
-        if (version := record.pop("format")) > FORMAT:
-            raise HeadError(f"{folder} has model format {version}. Upgrade memefuse.")
-        try:
-            return cls.from_state(record, load_file(folder / WEIGHTS_FILE))
-        except SafetensorError as error:
-            raise HeadError(f"{folder / WEIGHTS_FILE} is damaged. Train it again.") from error
+        return cls.from_state(*read_state(folder))
 
-    @property
-    def _bench(self) -> FineTuningContext:
-        """An alias of `_fine_tuning`, for users' subclasses."""
-        return self._fine_tuning
+    # OLD NAMES: for call sites that are not yet renamed.
+    reads_text: ClassVar[Any] = _Old("needs", "text")
+    gets_text: ClassVar[Any] = _Old("needs", "any_text")
+    reads_features: ClassVar[Any] = _Old("needs", "features")
+    reads_captions: ClassVar[Any] = _Old("needs", "captions")
+    reads_sequences: ClassVar[Any] = _Old("needs", "sequences")
+    fine_tunes: ClassVar[Any] = _Old("needs", "fine_tunes")
+    chooses_on_validation: ClassVar[Any] = _Old("needs", "chooses_on_validation")
+    backbones: ClassVar[Any] = _Old("needs", "backbones_for")
+    cautions: ClassVar[Any] = _Old("report", "warnings")
+    choices: ClassVar[Any] = _Old("report", "choices")
+    feature_weights: ClassVar[Any] = _Old("report", "feature_weights")
+    calibration: ClassVar[Any] = _Old("report", "calibration")
 
-    @_bench.setter
-    def _bench(self, context: FineTuningContext) -> None:
-        self._fine_tuning = context
+    def second_label(self) -> str | None:
+        return self.needs.second_label
 
+    def regions_for(self, role: str) -> str | None:
+        return self.needs.regions.get(role)
+
+    def join_seeds(self, seeds: Floats) -> Floats:
+        return calibrate(mean_of_seeds(seeds), self.report.calibration)
+
+    # END OF OLD NAMES
     def _fitted_arrays(self) -> Arrays:
         if not self._arrays:
             raise HeadError("the head has not been trained. Call `fit` first.")
@@ -538,9 +511,6 @@ class Head(BaseModel, ABC):
         weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
         return np.asarray(weight / weight.mean(), np.float32)
 
-    def _sample(self, x: Floats, y: Integers) -> Sample:
-        return Sample(x, y, self._weigh(y))
-
     def _keep_scaling(self, fuse: Concatenation) -> None:
         """Store the fitted standardisation in the trained state. `_scaling` reads it back."""
         self._facts["widths"] = fuse.widths
@@ -555,54 +525,9 @@ def predict_with_prior(head: Head, inputs: Inputs) -> Floats:
     """`Head.predict_seeds`, moved by the head's hate prior if it has one."""
     if (prior := head.hate_prior) is None:
         return head.predict_seeds(inputs)
-    return apply_prior(prior, inputs, head.predict_seeds(without_hate_text(inputs)))
+    return apply_prior(prior, inputs, head.predict_seeds(without(inputs, HATE_TEXT)))
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:
-    """Average probabilities over seeds.
-
-    Args:
-        seeds: Probabilities of shape (seeds, memes, classes).
-
-    Returns:
-        Their float64 mean, of shape (memes, classes).
-    """
-    mean: Floats = seeds.mean(0, dtype=np.float64)
-    return mean
-
-
-def select_prefix(arrays: Arrays, prefix: str) -> Arrays:
-    """Select the arrays whose names start with a prefix.
-
-    Args:
-        arrays: Arrays by name.
-        prefix: The prefix, such as "seed0/".
-
-    Returns:
-        The matching arrays, with the prefix removed from their names.
-    """
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-
-
-def pack_json(value: object) -> NDArray[np.uint8]:
-    """Encode JSON data as an array, to keep long values out of the readable `model.json`.
-
-    Args:
-        value: Any data that JSON can hold, such as a vocabulary.
-
-    Returns:
-        The JSON text's bytes, of shape (length,).
-    """
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)
-
-
-def unpack_json(packed: NDArray[np.uint8]) -> Any:
-    """Decode the result of `pack_json`.
-
-    Args:
-        packed: The JSON text's bytes, of shape (length,).
-
-    Returns:
-        The data.
-    """
-    return json.loads(packed.tobytes())
+    """The float64 mean (memes, classes) of probabilities of shape (seeds, memes, classes)."""
+    return np.asarray(seeds.mean(0, dtype=np.float64))

@@ -1,16 +1,18 @@
-"""Logistic regression, with its penalty chosen by grouped cross-validation."""
+"""The `linear` and `ngram` heads: logistic regression, with its penalty cross-validated."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from memefuse.classifiers.base import Arrays, Sample, Task
-from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.base import Head, Needs, Sample, Task, Validation
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, only_text
 from memefuse.classifiers.folds import most_folds
+from memefuse.classifiers.state import Arrays, pack_json
 from memefuse.classifiers.weighing import WeighingHead
+from memefuse.classifiers.words import VOCABULARY, common_terms, read_vocabulary
 
 # Values of C to try, from the strongest penalty, half a decade apart.
 C_GRID = np.logspace(-4, 2, 13)
@@ -38,6 +40,59 @@ class LinearHead(WeighingHead):
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         return predict_logistic(arrays, x)
+
+
+class NgramHead(Head):
+    """Logistic regression on the TF-IDF of character n-grams within words: the text baseline.
+
+    It keeps only n-grams that are in at least five groups of memes. It is deterministic, so one
+    model serves every seed.
+
+    Attributes:
+        longest: The maximum number of characters in an n-gram.
+        most_ngrams: The vocabulary's maximum size. The n-grams in the most groups are kept.
+        c: The inverse regularisation strength. By default, cross-validation chooses it.
+    """
+
+    name = "ngram"
+    version = 2
+    needs = Needs(text=True, features=False)
+
+    longest: int = Field(default=5, ge=1, le=10)
+    most_ngrams: int = Field(default=200_000, ge=1)
+    c: float | None = Field(default=None, gt=0)
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        classes, texts = self._count_classes(y), only_text(inputs, self.name)
+        groups = np.arange(len(y)) if groups is None else groups
+        ngrams = common_terms(texts, groups, self._counter().build_analyzer())[: self.most_ngrams]
+        counter = self._counter(vocabulary=ngrams)
+        train = Sample(counter.fit_transform(texts), y, self._weigh(y))
+        fitted = fit_logistic(Task(train, None, groups, classes), self.c, self.seed)
+        self._facts, self._arrays = (
+            {},
+            {**fitted, VOCABULARY: pack_json(ngrams), "idf": counter.idf_},
+        )
+        return self
+
+    def predict_seeds(self, inputs: Inputs) -> Floats:
+        arrays = self._fitted_arrays()
+        counter = self._counter(vocabulary=read_vocabulary(arrays))
+        counter.idf_ = arrays["idf"]
+        return predict_logistic(arrays, counter.transform(only_text(inputs, self.name)))
+
+    def _counter(self, **options: Any) -> Any:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        return TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(1, self.longest), sublinear_tf=True, **options
+        )
 
 
 def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:

@@ -3,13 +3,14 @@
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Arrays, Task
+from memefuse.classifiers.base import Needs, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.memory.neighbours import l2_normalise, vote, weighted_votes
-from memefuse.classifiers.stacked.settings import MlpSettings
+from memefuse.classifiers.neighbours import l2_normalise, vote, weighted_votes
+from memefuse.classifiers.state import Arrays
+from memefuse.classifiers.weighing import WeighingHead
 
 
-class MlpHead(MlpSettings):
+class MlpHead(WeighingHead):
     """A multi-layer perceptron, trained with AdamW and early stopping. All seeds train at once.
 
     Attributes:
@@ -29,12 +30,27 @@ class MlpHead(MlpSettings):
 
     name = "mlp"
     fusions = ("concat", "late", "gated", "bilinear", "product")
+    # Adam compensates for a small input scale, so small weights must shrink further.
+    small_share = 0.15
 
-    def second_label(self) -> str | None:
-        return self.auxiliary
+    width: int = Field(default=128, ge=1)
+    layers: int = Field(default=1, ge=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    learning_rate: float = Field(default=3e-4, gt=0)
+    weight_decay: float = Field(default=0.1, ge=0)
+    batch_size: int = Field(default=64, ge=1)
+    max_checks: int = Field(default=200, ge=1)
+    patience: int = Field(default=6, ge=1)
+    fusion_width: int = Field(default=128, ge=1)
+    auxiliary: str | None = None
+    auxiliary_weight: float = Field(default=0.5, gt=0)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(second_label=self.auxiliary)
 
     def _fit(self, task: Task) -> Arrays:
-        from memefuse.classifiers.mlp_training import train_seeds
+        from memefuse.classifiers.stacked_mlp import train_seeds
 
         return train_seeds(self, task)
 
@@ -49,7 +65,7 @@ class MlpHead(MlpSettings):
     def _states(self, arrays: Arrays, x: Floats) -> Floats:
         """The last hidden layer, of shape (seeds, memes, width)."""
         if self.fusion not in ("concat", "late"):
-            from memefuse.classifiers.mlp_training import apply_fusion
+            from memefuse.classifiers.stacked_mlp import apply_fusion
 
             x = apply_fusion(self, list(self._facts["widths"].values()), arrays, x)
         # Weights are (seeds, in, out), so each product serves all the seeds.
@@ -76,14 +92,10 @@ class RgclHead(MlpHead):
     neighbours: int | None = Field(default=None, ge=1)
 
     def _fit(self, task: Task) -> Arrays:
-        from memefuse.classifiers.mlp_training import Contrast, train_seeds
-
-        arrays = train_seeds(self, task, Contrast(self.margin, self.contrast_weight))
+        arrays = super()._fit(task)
         if self.neighbours:
-            arrays |= {
-                "memory": l2_normalise(self._states(arrays, task.train.x)),
-                "votes": weighted_votes(task),
-            }
+            arrays["memory"] = l2_normalise(self._states(arrays, task.train.x))
+            arrays["votes"] = weighted_votes(task)
         return arrays
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:

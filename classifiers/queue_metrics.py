@@ -8,8 +8,8 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import GroundTruth, Predictions
-from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.statistics import FEWEST_GROUPS, MANY_MEMES, group_counts, wilson
+from memefuse.classifiers.thresholds import threshold_figures
 
 FALSE_POSITIVE_RATES = (0.01, 0.05)
 FIRST = (10, 50, 100)

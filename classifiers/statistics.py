@@ -155,9 +155,14 @@ def _draw(metric: str, scored: Scored, classes: int, resamples: int, seed: int) 
     fewest = (sizes := truth.groups_per_class(classes)).min()
     # Bootstrap intervals are too narrow on small samples, so widen them as Student's t does.
     widen = stdtrit(fewest - 1, (1 + LEVEL) / 2) / Z_95 * np.sqrt(fewest / (fewest - 1))
+    pieces: dict[str, list[Floats]] = {name: [] for name in variants}
+    for counts in group_counts(truth.groups, resamples, seed):
+        for name, answers in variants.items():
+            pieces[name].append(measure(metric, truth, answers, counts).mean(0))
     by_memes, by_seeds = {}, {}
-    for name, drawn in _resample(metric, truth, variants, resamples, seed).items():
-        own = measure(metric, truth, variants[name]).ravel()
+    for name, parts in pieces.items():
+        drawn, own = np.concatenate(parts), measure(metric, truth, variants[name]).ravel()
+        drawn = drawn[~np.isnan(drawn)]  # A score is not defined in a resample that lacks a class.
         by_memes[name] = widen * (drawn - own.mean())
         by_seeds[name] = _seed_errors(seeds[name] if seeds else own, len(drawn))
     # The effective sample size of a metric that weights the classes equally.
@@ -170,18 +175,6 @@ def _mean(errors: Sequence[Floats]) -> Floats:
     """The mean over datasets, truncated to the fewest resamples in which a score was defined."""
     mean: Floats = np.mean([each[: min(map(len, errors))] for each in errors], 0)
     return mean
-
-
-def _resample(
-    metric: str, truth: GroundTruth, variants: Mapping[str, Predictions], resamples: int, seed: int
-) -> dict[str, Floats]:
-    """Each variant's score in each resample for which it is defined."""
-    pieces: dict[str, list[Floats]] = {name: [] for name in variants}
-    for counts in group_counts(truth.groups, resamples, seed):
-        for name, answers in variants.items():
-            pieces[name].append(measure(metric, truth, answers, counts).mean(0))
-    draws = {name: np.concatenate(parts) for name, parts in pieces.items()}
-    return {name: values[~np.isnan(values)] for name, values in draws.items()}
 
 
 def _seed_errors(scores: Floats, count: int) -> Floats:

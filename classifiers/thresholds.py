@@ -1,16 +1,19 @@
-"""Choosing a decision threshold: a fixed value, or a target precision or recall on validation."""
+"""Decision thresholds: choosing one for a target precision or recall, and its figures.
+
+Figures at a prevalence other than the labelled data's assume label shift: each class looks the same
+in deployment as in the labelled data, and only the class proportions differ.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.metrics import GroundTruth, choose_threshold
-from memefuse.classifiers.prevalence import harmless_weight, precision_at
-from memefuse.classifiers.statistics import wilson
+from memefuse.classifiers.statistics import LEVEL, wilson
 
 FEWEST_FLAGGED = 5  # Precision on fewer flagged memes is mostly luck.
 SLACK = 0.1  # Warn if the interval reaches further than this below the target.
@@ -19,6 +22,7 @@ TARGETS = ("threshold", "min_precision", "min_recall")
 MIN_PREVALENCE = 1e-6
 # A precision that needs this many times the validation memes counts as unreachable.
 MAX_SAMPLE_FACTOR = 1e5
+WIDEST_INTERVAL = 0.5  # With a wider interval, precision gets no point estimate.
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,51 @@ class ThresholdTarget:
                 f"{self.flags[0]} rests on only {len(hits)} validation memes. On new ones, the "
                 f"{'precision' if self.min_precision else 'recall'} may be as low as {low:.2f}."
             )
+
+
+def harmless_weight(y: Integers, prevalence: float) -> float:
+    """The weight on each harmless meme that makes the hateful share equal `prevalence`."""
+    return float(y.mean() / (1 - y.mean()) * (1 - prevalence) / prevalence)
+
+
+def precision_at(
+    prevalence: float, truth: GroundTruth, caught: Any, false_alarms: Any, times: float = 1
+) -> tuple[Floats, Floats, Floats]:
+    """The precision at a prevalence, and both ends of its 95% interval.
+
+    `caught` and `false_alarms` count the true and false positives in `truth`, at one threshold or
+    at many. `times` scales the sample size, keeping the same rates.
+
+    The Clopper-Pearson interval for precision holds even with no false positives, and a change of
+    prevalence only multiplies its odds. Each class's sample size is its number of groups.
+    """
+    from scipy.special import betaincinv
+
+    harmless, hateful = times * truth.groups_per_class(2)
+    hits = np.asarray(caught) * hateful / (truth.y == 1).sum()
+    misses = np.asarray(false_alarms) * harmless / (truth.y == 0).sum()
+    tail, weight = (1 - LEVEL) / 2, hateful / harmless * (1 - prevalence) / prevalence
+    with np.errstate(invalid="ignore"):
+        low = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0)
+        high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1)
+        value, low, high = (s / (s + (1 - s) * weight) for s in (hits / (hits + misses), low, high))
+    return value, low, high
+
+
+def threshold_figures(prevalence: float, truth: GroundTruth, predicted: Integers) -> dict[str, Any]:
+    """Precision, recall and FPR of `predicted` at a prevalence. `truth` has both classes.
+
+    `precision` is None if `precision_interval` is too wide for a point estimate.
+    """
+    false_alarms, caught = np.bincount(truth.y[predicted == 1], minlength=2).tolist()
+    harmless, hateful = np.bincount(truth.y).tolist()
+    value, low, high = map(float, precision_at(prevalence, truth, caught, false_alarms))
+    return {
+        "precision": value if high - low <= WIDEST_INTERVAL else None,
+        "precision_interval": [low, high],
+        "recall": caught / hateful,
+        "false_positive_rate": false_alarms / harmless,
+    }
 
 
 def _precision_lower_bounds(

@@ -1,1 +1,1 @@
-"""k-NN and the kernel heads, which judge a meme by the training memes that are like it."""
+# OLD NAMES: for call sites that are not yet renamed.

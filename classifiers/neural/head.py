@@ -1,26 +1,42 @@
 """`NetworkHead`: the base class that trains, stores and runs a torch network for each seed."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from memefuse.classifiers.base import Arrays, Head, Validation, select_prefix
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
+from memefuse.classifiers.fusion import Concatenation
+from memefuse.classifiers.head import Head, Validation
+from memefuse.classifiers.state import Arrays, select_prefix
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from memefuse.classifiers.neural.loop import Examples, Labelled
-
 START = "start/"  # Prefix of the pretrained weights that every seed starts from.
+
+
+class Examples(NamedTuple):
+    """A dataset that builds batches on demand.
+
+    Attributes:
+        batch: Given rows, returns the network's keyword arguments, as arrays or tensors.
+        lengths: Each row's sequence length, for batching rows of similar length.
+    """
+
+    batch: Callable[[Integers], Mapping[str, Any]]
+    lengths: Integers
+
+
+Labelled = tuple[Examples, Integers, Floats]  # With their class indices and sample weights.
 
 
 class NetworkHead(Head):
     """Base class of heads that are torch networks, trained with AdamW and early stopping.
 
-    A subclass implements `_study`, `_build` and `_examples`.
+    A subclass implements `_prepare`, `_build` and `_examples`.
 
     Attributes:
         epochs: The maximum number of epochs. The one with the lowest validation loss is kept.
@@ -39,10 +55,10 @@ class NetworkHead(Head):
     dropout: float = Field(default=0.3, ge=0, lt=1)
 
     _network: "nn.Module | None" = PrivateAttr(None)  # Kept, since building a BERT takes seconds.
-    _groups: Integers = PrivateAttr()  # Of the memes that `_study` gets.
+    _groups: Integers = PrivateAttr()  # Of the memes that `_prepare` gets.
 
     @abstractmethod
-    def _study(self, inputs: Inputs) -> None:
+    def _prepare(self, inputs: Inputs) -> None:
         """Fit the preprocessing. Store what `_build` and `_examples` need in the trained state."""
 
     @abstractmethod
@@ -50,7 +66,7 @@ class NetworkHead(Head):
         """A new network, with `requires_grad` off for its frozen weights."""
 
     @abstractmethod
-    def _examples(self, inputs: Inputs) -> "Examples":
+    def _examples(self, inputs: Inputs) -> Examples:
         """Preprocess the inputs into a source of batches for the network."""
 
     def _rate_of(self, weight: str) -> float:
@@ -69,10 +85,12 @@ class NetworkHead(Head):
             inputs, y, groups, validation = self._hold_out(inputs, y, groups)
         self._groups = np.arange(len(y)) if groups is None else groups
         self._facts, self._arrays, self._network = {"classes": classes}, {}, None
-        self._study(inputs)
-        train, held_out = self._labelled(inputs, y), self._labelled(*validation)
+        self._prepare(inputs)
+        splits = [
+            (self._examples(x), own, self._weigh(own)) for x, own in ((inputs, y), validation)
+        ]
         for index in range(self.seeds):
-            trained = self._fit_seed(self.seed + index, train, held_out)
+            trained = self._fit_seed(self.seed + index, *splits)
             self._arrays |= {f"seed{index}/{n}": weight.numpy() for n, weight in trained.items()}
         for name in trained:
             self._arrays.pop(START + name, None)
@@ -91,10 +109,10 @@ class NetworkHead(Head):
             logits.append(predict(network, examples, self.batch_size))
         return np.stack([each.softmax(1).numpy() for each in logits])
 
-    def _fit_seed(self, seed: int, train: "Labelled", held_out: "Labelled") -> "dict[str, Tensor]":
+    def _fit_seed(self, seed: int, train: Labelled, held_out: Labelled) -> "dict[str, Tensor]":
         import torch
 
-        from memefuse.classifiers.neural.loop import Loop, Schedule, has_bfloat16
+        from memefuse.classifiers.neural.loop import ClassifierLoop, has_bfloat16
 
         torch.manual_seed(seed)
         network = self._build(self._facts["classes"])
@@ -109,21 +127,23 @@ class NetworkHead(Head):
             [{"params": p, "lr": rate, "weight_decay": d} for (rate, d), p in groups.items()],
             fused=True,
         )
-        schedule = Schedule(
-            self.epochs,
-            self.batch_size,
-            seed,
-            self.patience,
-            decays=self.fine_tunes,
-            mixed_precision=self.fine_tunes and has_bfloat16(self._fine_tuning.device),
+        loop = ClassifierLoop(
+            network, optimiser, self.epochs, self.batch_size, seed, train, held_out
         )
-        show = self._fine_tuning.show if self.fine_tunes else None
-        return Loop(network, optimiser, schedule, show).fit(train, held_out)
+        loop.patience = self.patience
+        if self.needs.fine_tunes:
+            loop.decays, loop.show = True, self._fine_tuning.show
+            loop.mixed_precision = has_bfloat16(self._fine_tuning.device)
+        return loop.fit()
 
-    def _labelled(self, inputs: Inputs, y: Integers) -> "Labelled":
-        from memefuse.classifiers.neural.loop import Labelled
+    def _fit_scaling(self, vectors: Inputs) -> None:
+        """Learn to standardise the vector features. There may be none."""
+        self._facts["widths"] = {}
+        if vectors:
+            self._keep_scaling(Concatenation.fit(vectors)[0])
 
-        return Labelled(self._examples(inputs), y, self._weigh(y))
+    def _scaled(self, vectors: Inputs, memes: int) -> Floats:
+        return self._scaling()(vectors) if vectors else np.empty((memes, 0), np.float32)
 
 
 def _tensors(arrays: Arrays, prefix: str) -> "dict[str, Tensor]":

@@ -1,8 +1,9 @@
-"""The mini-batch training loop, with early stopping on the validation loss."""
+"""The resumable training loop of every network but the MLP, and its form for classifiers."""
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
-from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.blocks import Floats, Integers, chunks
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.neural.head import Examples, Labelled
 
 log = logging.getLogger(__name__)
 
@@ -25,40 +26,114 @@ BATCHES_SORTED = 20
 MIN_PATIENCE_STEPS = 100
 
 
-@dataclass(frozen=True)
-class Examples:
-    """A dataset that builds batches on demand."""
-
-    batch: Callable[[Integers], Mapping[str, Tensor]]  # Rows to the network's keyword arguments.
-    lengths: Integers  # Sequence lengths, for batching rows of similar length.
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """Examples with their class indices and sample weights."""
-
-    examples: Examples
-    y: Integers
-    weight: Floats
-
-
 @dataclass
-class Progress:
-    """The loop's state. With the weights and the optimiser's state, it lets training resume."""
+class Loop(ABC):
+    """Trains a network. Each step is seeded by its number, so resuming changes no result."""
 
-    step: int = 0
-    best: dict[str, Tensor] = field(default_factory=dict)
-    history: list[dict[str, float]] = field(default_factory=list)  # Each epoch's scores.
-
-
-@dataclass(frozen=True)
-class Schedule:
+    network: nn.Module
+    optimiser: torch.optim.Optimizer
     epochs: int
     batch_size: int
     seed: int
-    patience: int | None = None  # Epochs without improvement before early stopping.
+
+    # Wraps an epoch's batches in a progress bar of this name.
+    show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = field(default=None, init=False)
+    # With the weights and the optimiser's state, these three let training resume.
+    step: int = field(default=0, init=False)
+    best: dict[str, Tensor] = field(default_factory=dict, init=False)
+    history: list[dict[str, float]] = field(default_factory=list, init=False)  # Of each epoch.
+
+    def fit(self, checkpoint: Callable[[bool], None] = lambda _: None) -> dict[str, Tensor]:
+        """Return the best epoch's weights. `checkpoint` gets False after a step, True an epoch."""
+        peaks = [group["lr"] for group in self.optimiser.param_groups]
+        for epoch in range(len(self.history), self.epochs):
+            name, random = (
+                f"epoch {epoch + 1} of {self.epochs}",
+                np.random.default_rng([self.seed, epoch]),
+            )
+            batches = self._batches(random)
+            order = random.permutation(len(batches))[self.step - epoch * len(batches) :].tolist()
+            self.network.train()
+            for index in self.show(name, order) if self.show else order:
+                for group, peak in zip(self.optimiser.param_groups, peaks, strict=True):
+                    group["lr"] = self._rate(self.epochs * len(batches)) * peak
+                self.step += 1
+                self.optimiser.zero_grad()
+                self._loss(batches[index]).backward()
+                nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+                self.optimiser.step()
+                checkpoint(False)
+            self.network.eval()
+            if not (waited := self._validate(name)):
+                self.best = trained_weights(self.network)
+            checkpoint(True)
+            if self._stops(waited, len(batches)):
+                break
+        return self.best
+
+    @abstractmethod
+    def _batches(self, random: np.random.Generator) -> list[Integers]:
+        """An epoch's batches of rows. The loop shuffles their order."""
+
+    @abstractmethod
+    def _rate(self, steps: int) -> float:
+        """The factor on the peak learning rate, after `step` of `steps` steps."""
+
+    @abstractmethod
+    def _loss(self, rows: Integers) -> Tensor:
+        """A batch's loss. It seeds torch's dropout by `seed` and `step` first."""
+
+    @abstractmethod
+    def _validate(self, name: str) -> int:
+        """Add the scores of the epoch `name` to `history`, and return the epochs since the best."""
+
+    def _stops(self, waited: int, steps_per_epoch: int) -> bool:
+        return False
+
+
+@dataclass
+class ClassifierLoop(Loop):
+    """Minimises weighted cross-entropy, and keeps the epoch with the lowest validation loss."""
+
+    train: Labelled
+    validation: Labelled
+    patience: float = math.inf  # Epochs without improvement before early stopping.
     decays: bool = False  # Linear warm-up and decay, which pretrained weights need.
     mixed_precision: bool = False  # For training only. Predictions are always in float32.
+
+    def _batches(self, random: np.random.Generator) -> list[Integers]:
+        lengths, size = self.train[0].lengths, self.batch_size
+        return [
+            batch
+            for rows in chunks(random.permutation(len(lengths)), BATCHES_SORTED * size)
+            for batch in chunks(rows[np.argsort(lengths[rows], kind="stable")], size)
+        ]
+
+    def _rate(self, steps: int) -> float:
+        done = (self.step + 0.5) / steps
+        return min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)) if self.decays else 1.0
+
+    def _loss(self, rows: Integers) -> Tensor:
+        # Only a seed's lowest 32 bits count, so the two numbers are mixed.
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, self.step]).generate_state(1)[0]))
+        (examples, y, weight), device = self.train, next(self.network.parameters()).device
+        with torch.autocast(device.type, torch.bfloat16, self.mixed_precision):
+            logits = _forward(self.network, examples, rows)
+        # Divide by the full batch size, so that a short last batch counts for less.
+        return _total_loss(logits.float(), y[rows], weight[rows]) / min(self.batch_size, len(y))
+
+    def _validate(self, name: str) -> int:
+        examples, y, weight = self.validation
+        logits = predict(self.network, examples, self.batch_size)
+        loss = _total_loss(logits, y, weight).item() / len(y)
+        accuracy = float(np.mean(logits.argmax(1).numpy() == y))
+        if self.show:
+            log.info("%s: validation loss %.3f, accuracy %.3f", name, loss, accuracy)
+        self.history.append({"loss": loss, "accuracy": accuracy})
+        return len(self.history) - 1 - int(np.argmin([scores["loss"] for scores in self.history]))
+
+    def _stops(self, waited: int, steps_per_epoch: int) -> bool:
+        return waited >= self.patience and waited * steps_per_epoch >= MIN_PATIENCE_STEPS
 
 
 def has_bfloat16(device: str) -> bool:
@@ -69,15 +144,10 @@ def has_bfloat16(device: str) -> bool:
 
 
 def trained_weights(network: nn.Module) -> dict[str, Tensor]:
-    """A CPU copy of the trainable parameters."""
-    return {n: p.detach().cpu().clone() for n, p in network.named_parameters() if p.requires_grad}
-
-
-def pad_ids(ids: Sequence[Sequence[int]], pad: int) -> dict[str, Tensor]:
-    """Pad token ids into `ids` (rows, longest), with a `mask` that is False at padding."""
-    padded = pad_sequence([torch.tensor(each) for each in ids], True, pad)
-    lengths = torch.tensor([len(each) for each in ids])
-    return {"ids": padded, "mask": torch.arange(padded.shape[1]) < lengths.unsqueeze(1)}
+    """A CPU copy of all that training can change: the state without the frozen parameters."""
+    state = network.state_dict(keep_vars=True).items()
+    changing = ((n, t) for n, t in state if t.requires_grad or not isinstance(t, nn.Parameter))
+    return {name: tensor.detach().cpu().clone() for name, tensor in changing}
 
 
 def predict(network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
@@ -85,102 +155,20 @@ def predict(network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
     order = np.argsort(examples.lengths, kind="stable")
     network.eval()
     with torch.no_grad():
-        logits = [_forward(network, examples, rows).cpu() for rows in _chunks(order, batch_size)]
+        logits = [_forward(network, examples, rows).cpu() for rows in chunks(order, batch_size)]
     return torch.cat(logits)[torch.from_numpy(order.argsort())]
 
 
-@dataclass
-class Loop:
-    """Trains a network. Each step is seeded by its number, so resuming changes no result."""
-
-    network: nn.Module
-    optimiser: torch.optim.Optimizer
-    schedule: Schedule
-    # Wraps an epoch's batches in a progress bar of this name. With one, each epoch is logged too.
-    show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = None
-    after_step: Callable[[], None] = lambda: None
-    progress: Progress = field(default_factory=Progress)
-
-    def fit(self, train: Labelled, validation: Labelled) -> dict[str, Tensor]:
-        """Train, and return the trainable parameters from the best epoch."""
-        schedule, progress = self.schedule, self.progress
-        peaks = [group["lr"] for group in self.optimiser.param_groups]
-        for epoch in range(len(progress.history), schedule.epochs):
-            name = f"epoch {epoch + 1} of {schedule.epochs}"
-            batches = self._batches(train.examples.lengths, epoch)
-            left = batches[progress.step - epoch * len(batches) :]
-            self.network.train()
-            for rows in self.show(name, left) if self.show else left:
-                share = self._rate((progress.step + 0.5) / (schedule.epochs * len(batches)))
-                for group, peak in zip(self.optimiser.param_groups, peaks, strict=True):
-                    group["lr"] = share * peak
-                self._learn(train, rows)
-                self.after_step()
-            waited = self._check(validation, name)
-            if waited >= (schedule.patience or math.inf) and (
-                waited * len(batches) >= MIN_PATIENCE_STEPS
-            ):
-                break
-        return progress.best
-
-    def _batches(self, lengths: Integers, epoch: int) -> list[Integers]:
-        random, size = np.random.default_rng([self.schedule.seed, epoch]), self.schedule.batch_size
-        batches = [
-            batch
-            for rows in _chunks(random.permutation(len(lengths)), BATCHES_SORTED * size)
-            for batch in _chunks(rows[np.argsort(lengths[rows], kind="stable")], size)
-        ]
-        return [batches[index] for index in random.permutation(len(batches))]
-
-    def _rate(self, done: float) -> float:
-        """The factor on the peak learning rate, once the share `done` of training has passed."""
-        rising, falling = done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)
-        return min(rising, falling) if self.schedule.decays else 1.0
-
-    def _learn(self, train: Labelled, rows: Integers) -> None:
-        self.progress.step += 1
-        # For dropout. Only a seed's lowest 32 bits count, so the two numbers are mixed.
-        mixed = np.random.SeedSequence([self.schedule.seed, self.progress.step]).generate_state(1)
-        torch.manual_seed(int(mixed[0]))
-        device = next(self.network.parameters()).device.type
-        with torch.autocast(device, torch.bfloat16, self.schedule.mixed_precision):
-            logits = _forward(self.network, train.examples, rows)
-        loss = _total_loss(logits.float(), train, rows)
-        self.optimiser.zero_grad()
-        # Divide by the full batch size, so that a short last batch counts for less.
-        (loss / min(self.schedule.batch_size, len(train.y))).backward()
-        nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
-        self.optimiser.step()
-
-    def _check(self, validation: Labelled, name: str) -> int:
-        """Validate, keep the weights if they are the best, and return the epochs since the best."""
-        logits = predict(self.network, validation.examples, self.schedule.batch_size)
-        loss = _total_loss(logits, validation, slice(None)).item() / len(logits)
-        accuracy = float(np.mean(logits.argmax(1).numpy() == validation.y))
-        if self.show:
-            log.info("%s: validation loss %.3f, accuracy %.3f", name, loss, accuracy)
-        history = self.progress.history
-        history.append({"loss": loss, "accuracy": accuracy})
-        waited = len(history) - 1 - int(np.argmin([scores["loss"] for scores in history]))
-        if not waited:
-            self.progress.best = trained_weights(self.network)
-        return waited
-
-
-def _chunks(rows: Integers, size: int) -> list[Integers]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
 def _forward(network: nn.Module, examples: Examples, rows: Integers) -> Tensor:
-    device = next(network.parameters()).device
-    logits: Tensor = network(**{name: t.to(device) for name, t in examples.batch(rows).items()})
+    device, batch = next(network.parameters()).device, examples.batch(rows)
+    logits: Tensor = network(**{name: torch.as_tensor(batch[name]).to(device) for name in batch})
     return logits
 
 
-def _total_loss(logits: Tensor, labelled: Labelled, rows: Integers | slice) -> Tensor:
-    y = torch.tensor(labelled.y[rows], dtype=torch.long, device=logits.device)
-    each = functional.cross_entropy(logits, y, reduction="none")
-    loss = each @ torch.tensor(labelled.weight[rows], dtype=each.dtype, device=logits.device)
+def _total_loss(logits: Tensor, y: Integers, weight: Floats) -> Tensor:
+    labels = torch.tensor(y, dtype=torch.long, device=logits.device)
+    each = functional.cross_entropy(logits, labels, reduction="none")
+    loss = each @ torch.tensor(weight, dtype=each.dtype, device=logits.device)
     if not loss.isfinite():
         raise HeadError("training has diverged. Lower the learning rate.")
     return loss

@@ -1,6 +1,5 @@
 """Training a LoRA adapter and a head on a frozen text encoder."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +7,21 @@ import numpy as np
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.helpers import disable_input_dtype_casting
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from memefuse.cache import digest_json, write_atomically, write_json
-from memefuse.classifiers.neural.loop import Examples, Labelled, Loop, Schedule, has_bfloat16
+from memefuse.classifiers.neural.head import Examples, Labelled
+from memefuse.classifiers.neural.loop import ClassifierLoop, has_bfloat16
 from memefuse.features import Extractor
 from memefuse.features.device import Device
-from memefuse.features.fitted import WEIGHTS_FILE, AdapterDescription, read_checkpoint_json
+from memefuse.features.fitted import WEIGHTS_FILE, AdapterDescription
 from memefuse.features.language import main_language
 from memefuse.features.lora import digest_layers, load_base
 from memefuse.features.text_encoder import require_positions
 from memefuse.features.tokenizer import Tokenizer
-from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.fitting.job import STATE_FILE
+from memefuse.pipeline.fitting.checkpoints import Weights, train_once
 from memefuse.pipeline.fitting.settings import AdapterSettings
-from memefuse.pipeline.fitting.state import SAVE_SECONDS, TrainingState
 from memefuse.pipeline.fitting.texts import Split
-from memefuse.pipeline.workers import show_batches
 
 MAX_TOKENS = 128
 SCALE = 2.0
@@ -68,7 +64,6 @@ def train_adapter(
 
     `start` is the folder of an adapter to go on from. Its classes are the first of these.
     """
-    folder = description_file.parent
     torch.manual_seed(settings.seed)
     model, new = load_base(base, len(classes))
     require_positions(model, base, MAX_TOKENS)
@@ -87,59 +82,38 @@ def train_adapter(
         lower_case=all(text == text.lower() for text in train.texts),
         language=main_language(train.texts),
     )
-    if not description_file.exists():
+
+    def new_loop() -> ClassifierLoop:
         lora = LoraConfig(
             r=settings.rank, lora_alpha=int(SCALE * settings.rank), target_modules=layers
         )
         inject_adapter_in_model(lora, model)  # This freezes all the other weights.
         for name in new:
             model.get_parameter(name).requires_grad_()
+        learning = {n: p for n, p in model.named_parameters("model") if p.requires_grad}
         if start:
-            _copy_weights(load_file(start / WEIGHTS_FILE), model)
-        tokenizer = Tokenizer(base, MAX_TOKENS)
-        splits = [_labelled(split, tokenizer, description.lower_case) for split in (train, dev)]
-        _train(_Logits(model, device), splits, settings, description, folder)
-        write_json(description_file, description.model_dump())
-    elif read_checkpoint_json(description_file, AdapterDescription, "an adapter") != description:
-        raise InputError(
-            f"{folder} holds an adapter from another corpus, another base or other settings. "
-            "Remove it, or choose another --out."
+            saved = load_file(start / WEIGHTS_FILE)
+            for name, parameter in learning.items():
+                values = saved[_saved_name(name)]
+                parameter.data[: len(values)] = values
+        network, tokenizer = _Logits(model, device), Tokenizer(base, MAX_TOKENS)
+        optimiser = torch.optim.AdamW(
+            learning.values(), settings.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
-    (folder / STATE_FILE).unlink(missing_ok=True)
+        schedule = settings.epochs, settings.texts_per_step, settings.seed
+        first, second = (
+            _labelled(part, tokenizer, description.lower_case) for part in (train, dev)
+        )
+        return ClassifierLoop(network, optimiser, *schedule, first, second, decays=True)
+
+    def as_saved(best: Weights) -> Weights:
+        return {_saved_name(n): best[n] for n, _ in model.named_parameters("model") if n in best}
+
+    train_once(new_loop, description, description_file, "an adapter", as_saved)
 
 
-def _copy_weights(saved: dict[str, Tensor], model: nn.Module) -> None:
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            values = saved[_as_saved(name)]
-            parameter.data[: len(values)] = values
-
-
-def _as_saved(name: str) -> str:
-    return name.replace(".default.", ".")  # peft's name for an only adapter.
-
-
-def _train(
-    network: nn.Module,
-    splits: list[Labelled],
-    settings: AdapterSettings,
-    description: AdapterDescription,
-    folder: Path,
-) -> None:
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(
-        learning, settings.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
-    )
-    identity = digest_json(description.model_dump())
-    state = TrainingState(folder / STATE_FILE, identity, network, optimiser)
-    schedule = Schedule(settings.epochs, settings.texts_per_step, settings.seed, decays=True)
-    keep = partial(state.save_every, SAVE_SECONDS)
-    loop = Loop(network, optimiser, schedule, show_batches, keep, state.progress)
-    best = loop.fit(*splits)
-    state.save()
-    weights = {_as_saved(n.removeprefix("model.")): t.half() for n, t in best.items()}
-    with write_atomically(folder / WEIGHTS_FILE) as temporary:
-        temporary.write_bytes(save(weights))
+def _saved_name(name: str) -> str:
+    return name.removeprefix("model.").replace(".default.", ".")  # peft's name for an only adapter.
 
 
 def _labelled(split: Split, tokenizer: Tokenizer, lower_case: bool) -> Labelled:
@@ -148,4 +122,4 @@ def _labelled(split: Split, tokenizer: Tokenizer, lower_case: bool) -> Labelled:
         batch=lambda rows: tokenizer([texts[row] for row in rows], padding="longest"),
         lengths=np.array([tokenizer.length(text) for text in texts]),
     )
-    return Labelled(examples, split.y, np.ones(len(texts)))
+    return examples, split.y, np.ones(len(texts))

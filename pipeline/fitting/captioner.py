@@ -1,43 +1,34 @@
 """`fit captioner`: training a caption stage's decoder on a corpus of captioned pictures."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 
-from memefuse.cache import digest_json, write_atomically, write_json
+from memefuse.cache import digest_json
 from memefuse.cache.store import read_spec
+from memefuse.classifiers.blocks import chunks
 from memefuse.features.captions import Captioner
-from memefuse.features.captions.checkpoint import (
-    DESCRIPTION_FILE,
-    Description,
-    Design,
-    read_description,
-)
-from memefuse.features.captions.vocabulary import Vocabulary
-from memefuse.features.fitted import WEIGHTS_FILE
+from memefuse.features.captions.checkpoint import DESCRIPTION_FILE, Description, Design
+from memefuse.features.captions.views import View
+from memefuse.features.captions.vocabulary import Vocabulary, split_words
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.fitting.caption_scores import score_captions
 from memefuse.pipeline.fitting.corpus import Corpus, read_corpus
-from memefuse.pipeline.fitting.job import STATE_FILE, check_settings, claim_folder
+from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish
 from memefuse.pipeline.fitting.settings import CaptionerSettings
-from memefuse.pipeline.fitting.views import Views
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.recipes import Recipe, read_recipe
-from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
+from memefuse.pipeline.recipes import Feature, read_recipe
+from memefuse.pipeline.runs.run_folder import Run
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import make_plan
-
-if TYPE_CHECKING:
-    from memefuse.features.captions.decoders import Decoder
-    from memefuse.features.device import Device
+from memefuse.pipeline.workers import progress_bar
 
 LONGEST_CAPTION = 50  # Words. Longer captions are truncated in training.
 SAMPLE = 1000  # Training pictures whose features set the standardisation.
-SEARCH_BATCH = 64
+SEARCH_BATCH, READ_BATCH = 64, 256
 
 
 @as_input_errors()
@@ -76,7 +67,11 @@ def fit_captioner(
     """
     options = options or Options()
     recipe = read_recipe(options.recipe, options.detector)
-    captioner, chosen = _find_captioner(recipe, stage), check_settings(CaptionerSettings, settings)
+    extractors = {name: each.extractor for name, each in recipe.stages.items()}
+    trainable = {name: each for name, each in extractors.items() if isinstance(each, Captioner)}
+    if stage not in trainable:
+        raise InputError(f"--stage {stage} is no trainable captioner. Use {listing(trainable)}.")
+    captioner, chosen = trainable[stage], check_settings(CaptionerSettings, settings)
     folder = claim_folder(out, stage, DESCRIPTION_FILE)
     data = read_corpus(corpus, images)
     sources = list(captioner.sources().values())
@@ -85,51 +80,76 @@ def fit_captioner(
     cached = fill_cache(data.pictures, recipe, sources, options)
     spec = read_spec(cached.stages[captioner.feature_stage].store.folder) or {}
     captioner.check_legend(spec.get("provenance", {}))
-    rows = _usable_rows(data, cached)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Beside the output, because the usual temporary folder may be held in memory.
-    with tempfile.TemporaryFile(dir=folder) as file:
-        views = Views(captioner, cached, [row for split in rows.values() for row in split], file)
-        job = _Job(captioner, data, views, _describe(captioner, data, cached, rows, views, chosen))
-        metrics = {"stage": stage, **job.run(rows, chosen, folder, options, dev_only)}
-    metrics["failed"] = len(cached.failures)
-    write_json(folder / METRICS_FILE, metrics)
-    return Run(folder, metrics)
-
-
-def _find_captioner(recipe: Recipe, stage: str) -> Captioner:
-    trainable = {
-        name: each.extractor
-        for name, each in recipe.stages.items()
-        if isinstance(each.extractor, Captioner)
-    }
-    if stage not in trainable:
-        raise InputError(f"--stage {stage} is no trainable captioner. Use {listing(trainable)}.")
-    return trainable[stage]
-
-
-def _usable_rows(corpus: Corpus, cached: CachedFeatures) -> dict[str, list[int]]:
     rows: dict[str, list[int]] = {"train": [], "val": [], "test": []}
-    for row, picture in enumerate(corpus.pictures.memes):
+    for row, picture in enumerate(data.pictures.memes):
         if row not in cached.failures:
             rows[picture.split].append(row)
     for split in ("train", "val"):
         if not rows[split]:
-            raise InputError(f"{corpus.pictures.path}: no picture of the split {split} is usable.")
-    return rows
+            raise InputError(f"{data.pictures.path}: no picture of the split {split} is usable.")
+    folder.mkdir(parents=True, exist_ok=True)
+    # Beside the output, because the usual temporary folder may be held in memory.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        view = _read_views(captioner, cached, [row for own in rows.values() for row in own], file)
+        rows["test"] = [] if dev_only else rows["test"]
+        metrics = _train(captioner, data, cached, rows, view, chosen, folder, options)
+    return finish(folder, stage=stage, **metrics, failed=len(cached.failures))
 
 
-def _describe(
+def score_captions(
+    captions: Sequence[str], references: Sequence[Sequence[Sequence[str]]]
+) -> dict[str, float]:
+    """BLEU and CIDEr by COCO's toolkit, times 100. `references` are tokenised, for each picture."""
+    from pycocoevalcap.bleu.bleu import Bleu
+    from pycocoevalcap.cider.cider import Cider
+
+    # The toolkit's own tokenizer needs Java.
+    made = {row: [" ".join(split_words(caption))] for row, caption in enumerate(captions)}
+    given = {row: [" ".join(words) for words in each] for row, each in enumerate(references)}
+    bleu, _ = Bleu(4).compute_score(given, made, verbose=0)
+    cider, _ = Cider().compute_score(given, made)
+    return {**{f"bleu{n}": 100 * x for n, x in enumerate(bleu, 1)}, "cider": 100 * float(cider)}
+
+
+def _read_views(
+    captioner: Captioner, cached: CachedFeatures, rows: list[int], file: IO[bytes]
+) -> Callable[[int], View]:
+    """The decoder's input for a row. They are kept in `file`, since COCO's exceed memory."""
+    sources = {part: Feature(*name.split(".")) for part, name in captioner.sources().items()}
+    places, end = {}, 0
+    with progress_bar("reading features", len(rows), "picture", delay=2, leave=False) as bar:
+        for piece in (each.tolist() for each in chunks(np.array(rows), READ_BATCH)):
+            columns = {part: cached.read(feature, piece) for part, feature in sources.items()}
+            for position, row in enumerate(piece):
+                view = captioner.view({part: c[position] for part, c in columns.items()})
+                file.write(view.parts.tobytes())
+                places[row] = view.summary, slice(end, end := end + len(view.parts))
+            bar.update(len(piece))
+    file.flush()
+    parts = np.memmap(file, view.parts.dtype, "r").reshape(end, -1)
+    return lambda row: View(places[row][0], parts[places[row][1]])
+
+
+def _train(
     captioner: Captioner,
     corpus: Corpus,
     cached: CachedFeatures,
     rows: dict[str, list[int]],
-    views: Views,
+    view: Callable[[int], View],
     settings: CaptionerSettings,
-) -> Description:
-    """Everything that determines the weights. Training resumes only if this is unchanged."""
-    captions = [words for row in rows["train"] for words in corpus.captions[row]]
-    vocabulary = Vocabulary.count(captions, settings.min_count, settings.words)
+    folder: Path,
+    options: Options,
+) -> dict[str, Any]:
+    """Train the decoder unless the same one is in `folder`, and return its metrics."""
+    import torch
+
+    from memefuse.features.captions.decoders import DECODERS, Decoder
+    from memefuse.features.device import Device
+    from memefuse.pipeline.fitting.caption_training import CaptionLoop
+    from memefuse.pipeline.fitting.checkpoints import train_once
+
+    pairs = [(row, words) for row in rows["train"] for words in corpus.captions[row]]
+    vocabulary = Vocabulary.count([words for _, words in pairs], settings.min_count, settings.words)
     if not vocabulary.words:
         raise InputError(f"no word occurs {settings.min_count} times. Lower --min-count.")
     content = [
@@ -137,12 +157,12 @@ def _describe(
         for split in ("train", "val")
         for row in rows[split]
     ]
-    first = views(rows["train"][0])
-    return Description(
+    sample = [view(row) for row in rows["train"][:: max(1, len(rows["train"]) // SAMPLE)]]
+    description = Description(
         design=Design(
             decoder=captioner.decoder,
-            summary_width=len(first.summary),
-            part_width=first.parts.shape[1],
+            summary_width=len(sample[0].summary),
+            part_width=sample[0].parts.shape[1],
             width=settings.width,
             hidden=settings.hidden,
         ),
@@ -150,83 +170,33 @@ def _describe(
         training={
             "corpus": digest_json(content),
             "pictures": len(rows["train"]),
-            "captions": len(captions),
+            "captions": len(pairs),
             "stages": {name: stage.store.spec["key"] for name, stage in cached.stages.items()},
             "settings": settings.model_dump(),
         },
         words=vocabulary.words,
     )
+    device = Device(options.device)
 
+    def score(split: str, decoder: Decoder) -> dict[str, float]:
+        captions = []
+        for batch in chunks(np.array(rows[split]), SEARCH_BATCH):
+            captions += captioner.describe(decoder, vocabulary, [*map(view, batch)], device)
+        return score_captions(captions, [corpus.captions[row] for row in rows[split]])
 
-@dataclass(frozen=True)
-class _Job:
-    captioner: Captioner
-    corpus: Corpus
-    views: Views
-    description: Description
-
-    def run(
-        self,
-        rows: dict[str, list[int]],
-        settings: CaptionerSettings,
-        folder: Path,
-        options: Options,
-        dev_only: bool,
-    ) -> dict[str, Any]:
-        from memefuse.features.device import Device
-
-        device = Device(options.device)
-        if not (folder / DESCRIPTION_FILE).exists():
-            self._train(rows, settings, folder, device)
-        elif read_description(folder) != self.description:
-            raise InputError(
-                f"{folder} holds a captioner from another corpus, other features or other "
-                "settings. Remove it, or choose another --out."
-            )
-        (folder / STATE_FILE).unlink(missing_ok=True)
-        # The scores are those of the saved file. Only now is the test split captioned.
-        decoder = device.place(self.captioner.read_decoder(folder))
-        metrics: dict[str, Any] = {"decoder": self.captioner.decoder}
-        metrics["words"] = len(self.description.words)
-        for name, split in {"dev": rows["val"], "test": [] if dev_only else rows["test"]}.items():
-            if split:
-                metrics[name] = {"pictures": len(split), **self._score(decoder, split, device)}
-        return metrics
-
-    def _train(
-        self,
-        rows: dict[str, list[int]],
-        settings: CaptionerSettings,
-        folder: Path,
-        device: "Device",
-    ) -> None:
-        import torch
-        from safetensors.torch import save
-
-        from memefuse.features.captions.decoders import DECODERS
-        from memefuse.pipeline.fitting.caption_training import Examples, Trainer
-
-        vocabulary = Vocabulary(self.description.words)
+    def new_loop() -> CaptionLoop:
         torch.manual_seed(settings.seed)
-        decoder = DECODERS[self.captioner.decoder](self.description.design, len(vocabulary))
-        sample = [self.views(row) for row in rows["train"][:: max(1, len(rows["train"]) // SAMPLE)]]
-        decoder.read_summary.adapt(torch.tensor(np.array([view.summary for view in sample])))
-        decoder.read_parts.adapt(torch.tensor(np.vstack([view.parts for view in sample])).float())
-        pairs = [(row, words) for row in rows["train"] for words in self.corpus.captions[row]]
-        tokens = [vocabulary.encode(words[:LONGEST_CAPTION]) for _, words in pairs]
-        identity = digest_json(self.description.model_dump())
-        trainer = Trainer(decoder.to(device.name), settings, folder / STATE_FILE, identity)
-        best = trainer.fit(
-            Examples(self.views, [row for row, _ in pairs], tokens),
-            score=lambda: self._score(decoder, rows["val"], device),
-        )
-        with write_atomically(folder / WEIGHTS_FILE) as temporary:
-            temporary.write_bytes(save({name: tensor.half() for name, tensor in best.items()}))
-        write_json(folder / DESCRIPTION_FILE, self.description.model_dump(), indent=None)
+        decoder = DECODERS[captioner.decoder](description.design, len(vocabulary))
+        decoder.read_summary.adapt(torch.tensor(np.array([each.summary for each in sample])))
+        decoder.read_parts.adapt(torch.tensor(np.vstack([each.parts for each in sample])).float())
+        captions = [(row, vocabulary.encode(words[:LONGEST_CAPTION])) for row, words in pairs]
+        return CaptionLoop(decoder.to(device.name), settings, captions, view, partial(score, "val"))
 
-    def _score(self, decoder: "Decoder", rows: Sequence[int], device: "Device") -> dict[str, float]:
-        vocabulary, captions = Vocabulary(self.description.words), []
-        for start in range(0, len(rows), SEARCH_BATCH):
-            views = [self.views(row) for row in rows[start : start + SEARCH_BATCH]]
-            captions += self.captioner.describe(decoder, vocabulary, views, device)
-        return score_captions(captions, [self.corpus.captions[row] for row in rows])
+    train_once(new_loop, description, folder / DESCRIPTION_FILE, "a captioner", indent=None)
+    # The scores are those of the saved file. Only now is the test split captioned.
+    saved = device.place(captioner.read_decoder(folder))
+    metrics: dict[str, Any] = {"decoder": captioner.decoder, "words": len(vocabulary.words)}
+    for name, split in {"dev": "val", "test": "test"}.items():
+        if rows[split]:
+            metrics[name] = {"pictures": len(rows[split]), **score(split, saved)}
+    return metrics

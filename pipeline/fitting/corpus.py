@@ -132,14 +132,11 @@ def _read_json(path: Path) -> list[_Picture]:
         is_coco = "annotations" in content
         for index, image in enumerate(content["images"]):
             place = f"images[{index}]"
-            picture = _coco_picture(path, image) if is_coco else _karpathy_picture(path, image)
-            if (
-                pictures.setdefault(str(image["id"]) if is_coco else picture.name, picture)
-                != picture
-            ):
-                raise InputError(
-                    f"{path}, {place}: {picture.name} repeats an earlier picture's id."
-                )
+            picture = _read_picture(path, image, is_coco)
+            key = str(image["id"]) if is_coco else picture.name
+            if pictures.setdefault(key, picture) != picture:
+                fault = f"{picture.name} repeats an earlier picture's id"
+                raise InputError(f"{path}, {place}: {fault}.")
         for index, note in enumerate(content["annotations"] if is_coco else ()):
             place = f"annotations[{index}]"
             if (image_id := str(note["image_id"])) not in pictures:
@@ -153,11 +150,9 @@ def _read_json(path: Path) -> list[_Picture]:
     return list(pictures.values())
 
 
-def _coco_picture(path: Path, image: Any) -> _Picture:
-    return _Picture(path, _text(image["file_name"]), _split_in_name(path) or "train")
-
-
-def _karpathy_picture(path: Path, image: Any) -> _Picture:
+def _read_picture(path: Path, image: Any, is_coco: bool) -> _Picture:
+    if is_coco:
+        return _Picture(path, _text(image["file_name"]), _split_in_name(path) or "train")
     name = "/".join(filter(None, [image.get("filepath"), _text(image["filename"])]))
     split = "train" if image["split"] == "restval" else role_of(image["split"])
     if split is None:

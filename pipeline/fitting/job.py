@@ -1,4 +1,4 @@
-"""The checks that every `fit` command makes of its settings and its output folder."""
+"""What every `fit` command does with its settings and its output folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from memefuse.features.fitted import WEIGHTS_FILE
+from memefuse.cache import write_json
+from memefuse.features.fitted import WEIGHTS_FILE, read_checkpoint_json
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import STATE, read_own, require_own, starts_as
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.runs.run_folder import METRICS_FILE
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
 
 STATE_FILE = "training.safetensors"
 
@@ -36,3 +37,18 @@ def claim_folder(out: str | Path | None, stage: str, description_file: str) -> P
         for name in (description_file, *weights, METRICS_FILE):
             require_own(folder / name)
     return folder
+
+
+def is_fitted(path: Path, description: BaseModel, what: str) -> bool:
+    """Whether `path` already holds this description. If it holds another, that is an error."""
+    if path.exists() and read_checkpoint_json(path, type(description), what) != description:
+        raise InputError(
+            f"{path.parent} holds {what} from another corpus, another backbone or other settings. "
+            "Remove it, or choose another --out."
+        )
+    return path.exists()
+
+
+def finish(folder: Path, **metrics: Any) -> Run:
+    write_json(folder / METRICS_FILE, metrics)
+    return Run(folder, metrics)

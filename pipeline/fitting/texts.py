@@ -1,7 +1,7 @@
 """What the `fit` commands for text share, apart from training: the base encoder, and scoring."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -36,9 +36,18 @@ def open_base(name: str, options: Options) -> Extractor:
     return stage.extractor
 
 
-def encode(encoder: Encoder, texts: Sequence[str], column: str) -> Floats:
-    """One column for all the texts, which are batched by their length."""
-    order = np.argsort([len(text) for text in texts], kind="stable")
-    batches = np.array_split(order, -(-len(order) // BATCH))
-    values = [encoder([{"text": texts[row]} for row in rows])[column] for rows in batches]
-    return np.asarray(np.concatenate(values)[order.argsort()])
+def score_splits(
+    encoder: Encoder,
+    column: str,
+    measure: Callable[[Integers, Floats], dict[str, Any]],
+    **splits: Split,
+) -> dict[str, Any]:
+    """For each split that has texts, their number, and `measure` of their labels and `column`."""
+    metrics = {}
+    for name, (texts, y) in splits.items():
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        if texts:
+            batches = np.array_split(order, -(-len(order) // BATCH))
+            values = [encoder([{"text": texts[row]} for row in rows])[column] for rows in batches]
+            metrics[name] = {"texts": len(texts), **measure(y[order], np.concatenate(values))}
+    return metrics

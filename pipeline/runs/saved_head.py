@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from memefuse.classifiers import HEADS, Head, load_head
-from memefuse.classifiers.base import MODEL_FILE
 from memefuse.classifiers.errors import UntrustedTypes
+from memefuse.classifiers.state import MODEL_FILE
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.lookup import blank_head

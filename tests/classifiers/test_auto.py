@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from memefuse.classifiers import HEADS, Texts, Vectors, take
-from memefuse.classifiers.auto import search
-from memefuse.classifiers.auto.blend import fit_blend
+from memefuse.classifiers import HEADS, Texts, Vectors, auto, take
+from memefuse.classifiers.auto import fit_blend
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.metrics import auroc
 
@@ -38,7 +37,7 @@ def test_it_finds_what_two_features_show_only_together_and_drops_noise():
 
     score, head = held_out_auroc("auto", make)
     assert score > 0.95 and held_out_auroc("linear", make)[0] < 0.6
-    assert head.feature_weights["junk"] < 0.1
+    assert head.report.feature_weights["junk"] < 0.1
 
 
 def test_it_reads_the_text_where_the_features_miss_the_point():
@@ -59,7 +58,7 @@ def test_a_member_that_learned_nothing_in_the_folds_gets_no_weight(monkeypatch):
     )
     y = np.arange(60) % 2
     inputs = {RAW_TEXT: Texts([f"a {n}" for n in range(60)]), "a": Vectors(1.0 * y[:, None])}
-    tried = HEADS["auto"](seeds=1).fit(inputs, y).choices["tried"]
+    tried = HEADS["auto"](seeds=1).fit(inputs, y).report.choices["tried"]
     assert [each["share"] for each in tried if each["head"] == "ngram"] == [0]
 
 
@@ -69,7 +68,7 @@ def test_no_group_is_on_both_sides_of_a_fold():
     groups = np.tile(np.arange(150), 2)
     inputs, y = {"a": noise(rng, 150, 20).take(groups)}, rng.integers(2, size=150)[groups]
     head = HEADS["auto"](seeds=1).fit(inputs, y, groups=groups)
-    assert max(tried["auroc"] for tried in head.choices["tried"]) < 0.65
+    assert max(tried["auroc"] for tried in head.report.choices["tried"]) < 0.65
 
 
 def test_its_budget_is_of_work_and_no_clock_changes_the_model(monkeypatch):
@@ -78,7 +77,7 @@ def test_its_budget_is_of_work_and_no_clock_changes_the_model(monkeypatch):
 
     def fit(budget):
         head = HEADS["auto"](seeds=1, budget=budget).fit(inputs, y)
-        return head.choices, head.predict_proba(inputs).tolist()
+        return head.report.choices, head.predict_proba(inputs).tolist()
 
     fast = {budget: fit(budget) for budget in (0.01, 1, 120)}
     tried = [{each["head"] for each in choices["tried"]} for choices, _ in fast.values()]
@@ -166,14 +165,14 @@ def flags(data, models):
 @pytest.mark.as_shipped
 @pytest.mark.slow
 def test_the_best_recipe_as_it_is_shipped(cli, flags, monkeypatch):
-    monkeypatch.setattr("memefuse.classifiers.auto.head.FEW_LABELS", 20)
+    monkeypatch.setattr("memefuse.classifiers.auto.FEW_LABELS", 20)
     metrics = cli("train", *flags).json
     _, *learned, ranking, hate = metrics["features"]
     assert (metrics["head"], ranking, hate) == ("auto", "rank.score", "hate-text.score")
     assert learned == [*metrics["feature_weights"]]
     assert {name.partition(".")[0] for name in learned} == {*SWAPS, "zero-shot"} - {"hate-text"}
     assert metrics["test"]["auroc"] > 0.9
-    assert {each["head"] for each in metrics["choices"]["tried"]} == {*search.MEMBERS} - {
+    assert {each["head"] for each in metrics["choices"]["tried"]} == {*auto.MEMBERS} - {
         "few",
         "knn",
         "lightgbm",
@@ -193,7 +192,7 @@ def test_the_best_recipe_suits_text_alone(cli, data, flags):
 @pytest.mark.parametrize("memes", [3000, 10_000, 25_000, 100_000])
 def test_the_default_budget_covers_every_candidate_at_any_size(memes, monkeypatch):
     """The features are as wide as `best`'s, and no head is really trained."""
-    for kind in search.MEMBERS.values():
+    for kind in auto.MEMBERS.values():
         monkeypatch.setattr(kind, "fit", lambda self, *_, **__: self)
         monkeypatch.setattr(kind, "state", lambda _: ({}, {}))
         monkeypatch.setattr(kind, "predict_proba", lambda _, inputs: guess(*inputs.values()))
@@ -204,15 +203,20 @@ def test_the_default_budget_covers_every_candidate_at_any_size(memes, monkeypatc
         return np.full((len(block), 2), 0.5)
 
     inputs, y = {"a": wide, "b": wide, RAW_TEXT: Texts(["x" * 120] * memes)}, np.arange(memes) % 2
-    choices = HEADS["auto"]().fit(inputs, y, groups=np.arange(memes) % 999).choices
+    choices = HEADS["auto"]().fit(inputs, y, groups=np.arange(memes) % 999).report.choices
     assert len(choices["tried"]) == 7 and not choices["out_of_time"]
     ridges = [each["features"] for each in choices["tried"] if each["head"] == "ridge"]
     assert ridges == [["a", "b"], ["a", "b"], ["a"]]
     assert (
         HEADS["auto"](budget=20)
         .fit(inputs, y, groups=np.arange(memes) % 999)
-        .choices["out_of_time"]
+        .report.choices["out_of_time"]
     )
+
+
+def test_an_ablation_tells_a_given_budget_from_the_default():
+    default, given = (HEADS["auto"](**own).settings_in_effect(2) for own in ({}, {"budget": 120.0}))
+    assert default != given
 
 
 def test_copies_of_validation_memes_in_the_test_split_are_told(cli, recipe):

@@ -24,7 +24,9 @@ def test_features_of_noise_do_little_harm(name):
 
     def score(names, **settings):
         head = HEADS[name](seeds=2, **settings).fit({n: inputs[n] for n in names}, y)
-        return auroc(truth, head.predict_proba({n: unseen[n] for n in names})), head.feature_weights
+        return auroc(
+            truth, head.predict_proba({n: unseen[n] for n in names})
+        ), head.report.feature_weights
 
     (alone, _), (plain, none) = score(["signal"]), score(inputs, weigh_features=False)
     weighed, weights = score(inputs, weigh_features=True)
@@ -37,15 +39,17 @@ def test_two_features_that_tell_only_together_keep_their_weight():
     rng = np.random.default_rng(0)
     inputs = {n: rng.normal(size=(400, w)) for n, w in (("junk", 50), ("a", 1), ("b", 1))}
     y = (inputs["a"] * inputs["b"] > 0).ravel().astype(int)
-    weights = HEADS["ridge"]().fit({n: Vectors(v) for n, v in inputs.items()}, y).feature_weights
+    weights = (
+        HEADS["ridge"]().fit({n: Vectors(v) for n, v in inputs.items()}, y).report.feature_weights
+    )
     assert min(weights["a"], weights["b"]) > 3 * weights["junk"]
 
 
 def test_copies_do_not_make_noise_look_useful():
     (inputs, y), groups = memes(0, 200), np.arange(200).repeat(4)
     copies = {name: block.take(groups) for name, block in inputs.items()}
-    once = HEADS["ridge"]().fit(inputs, y).feature_weights
-    grouped = HEADS["ridge"]().fit(copies, y[groups], groups=groups).feature_weights
+    once = HEADS["ridge"]().fit(inputs, y).report.feature_weights
+    grouped = HEADS["ridge"]().fit(copies, y[groups], groups=groups).report.feature_weights
     assert grouped == pytest.approx(once, abs=0.01)
 
 

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 from memefuse.classifiers import HEADS, HeadError, Sequences, Validation, Vectors, load_head, take
 from memefuse.classifiers.blocks import Labels
 from memefuse.classifiers.metrics import auroc
-from memefuse.classifiers.stacked.retrieval import retrieve
+from memefuse.classifiers.stacked_mlp import retrieve
 
 from helpers import edit_row, read_jsonl
 

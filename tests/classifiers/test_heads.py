@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from memefuse.classifiers import (
     HEADS,
@@ -17,7 +18,10 @@ from memefuse.classifiers import (
     load_head,
     take,
 )
-from memefuse.classifiers.validation import cross_validate
+from memefuse.classifiers.base import Needs
+from memefuse.classifiers.folds import grouped_folds
+from memefuse.classifiers.metrics import auroc
+from memefuse.classifiers.neural.head import Examples, NetworkHead
 
 from helpers import VECTOR_HEADS
 
@@ -144,8 +148,32 @@ def test_grouped_folds_give_no_credit_for_remembering_duplicates():
     groups = np.repeat(np.arange(100), 4)
     inputs, y = {"a": Vectors(rng.normal(size=(100, 150))[groups])}, groups % 2
 
-    def mean_auroc(groups):
-        return np.mean(list(cross_validate(HEADS["linear"](c=1.0), inputs, y, groups, 4)))
+    def held_out_auroc(groups):
+        kept, held = grouped_folds(y, groups, 2, 0)[0]
+        head = HEADS["linear"](c=1.0).fit(take(inputs, kept), y[kept])
+        return auroc(y[held], head.predict_proba(take(inputs, held)))
 
-    assert mean_auroc(groups) < 0.65
-    assert mean_auroc(np.arange(400)) > 0.95
+    assert held_out_auroc(groups) < 0.65
+    assert held_out_auroc(np.arange(400)) > 0.9
+
+
+class Normalised(NetworkHead):
+    """A user's own network, which learns running statistics as well as parameters."""
+
+    needs = Needs(captions=True)
+
+    def _prepare(self, inputs):
+        self._fit_scaling(inputs)
+
+    def _build(self, classes):
+        return torch.nn.Sequential(torch.nn.BatchNorm1d(11), torch.nn.Linear(11, classes))
+
+    def _examples(self, inputs):
+        x = self._scaling()(inputs)
+        return Examples(lambda rows: {"input": x[rows]}, np.zeros(len(x), int))
+
+
+def test_a_network_of_ones_own_keeps_the_contract_and_says_what_it_needs():
+    head = Normalised(seeds=2, epochs=5, learning_rate=0.05, batch_size=30)
+    check_head(head, problem)
+    assert head.needs.captions and "needs" not in head.model_dump()

@@ -11,9 +11,8 @@ from sklearn.metrics import f1_score, roc_curve
 from memefuse.classifiers import HeadError
 from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.metrics import GroundTruth, Predictions
-from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.queue_metrics import queue_figures
-from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.classifiers.thresholds import ThresholdTarget, threshold_figures
 
 GAP = 2
 

@@ -30,7 +30,7 @@ import references
 import tiny_models
 from contract import inputs_for
 
-every_head = pytest.mark.parametrize("name", [n for n in HEADS if HEADS[n].reads_text])
+every_head = pytest.mark.parametrize("name", [n for n in HEADS if HEADS[n]().needs.text])
 TUNED = {"epochs": 5, "learning_rate": 3e-3, "new_learning_rate": 3e-3}
 QUICK = {"ngram": {}, "finetune": TUNED, "visualbert": TUNED}
 WORDS = ["মেঘ", "ফুল", "নদী"]
@@ -55,7 +55,7 @@ def problem(name, count=96, classes=2, seed=0, signal="raw-text", extra=()):
         "a.caption": texts("a.caption"),
         "v": Vectors(random.normal(size=(count, 3)) + 3 * labels("v")[:, None]),
     }
-    return {n: blocks[n] for n in ("raw-text", *HEADS[name]().needs(), *extra)}, y
+    return {n: blocks[n] for n in ("raw-text", *HEADS[name]().needs.always, *extra)}, y
 
 
 def loader(extractor):

@@ -8,9 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from memefuse.pipeline import InputError
-from memefuse.pipeline.fitting import caption_training
-from memefuse.pipeline.fitting.caption_scores import score_captions
 from memefuse.pipeline.fitting.caption_training import dropout_seed
+from memefuse.pipeline.fitting.captioner import score_captions
 from memefuse.pipeline.fitting.corpus import read_corpus
 
 import tiny_models
@@ -158,22 +157,13 @@ def test_a_fitted_captioner_describes_new_pictures(stage, line, fit, cli, recipe
 
 
 @pytest.mark.parametrize("step", [4, 6, 9])
-def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one(step, fit, monkeypatch):
+def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one(step, fit, interrupt):
     fit("--epochs", 2, "--out", "whole")
-    learn, steps = caption_training.Trainer._step, []
-
-    def dies(*arguments):
-        steps.append(None)
-        if len(steps) == step + 1:
-            raise KeyboardInterrupt
-        return learn(*arguments)
-
-    monkeypatch.setattr(caption_training, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(caption_training.Trainer, "_step", dies)
+    steps = interrupt(step)
     assert fit("--epochs", 2, "--out", "broken").code == 1
     assert "other settings" in fit("--epochs", 3, "--out", "broken").error
     assert f"going on from step {step}" in fit("--epochs", 2, "--out", "broken").err
-    assert len(steps) == 12 + 1
+    assert next(steps) == 12 + 1
     whole, broken = (load_file(f"{name}/model.safetensors") for name in ("whole", "broken"))
     assert all(whole[name].equal(broken[name]) for name in whole)
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from memefuse.pipeline import Options, load_features, read_dataset
-from memefuse.pipeline.fitting.hate.augmenting import as_on_a_meme, augment
+from memefuse.pipeline.fitting.augmenting import as_on_a_meme, augment
 
 from helpers import BENGALI, extend, write_csv
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
-from memefuse.classifiers.neural.loop import Loop
 from memefuse.features import ModelError
 from memefuse.features.device import Device
 from memefuse.features.sentiment import TextSentiment
 from memefuse.pipeline import InputError
-from memefuse.pipeline.fitting import adapter
-from memefuse.pipeline.fitting.sentiment.corpus import read_image_corpus, read_text_corpus
+from memefuse.pipeline.fitting.sentiment_corpus import read_image_corpus, read_text_corpus
 
 import tiny_models
 from helpers import extend, save_picture, write_csv
@@ -83,17 +81,10 @@ def test_a_corpus_that_is_unclear_is_refused(table, message, tmp_path):
         read_text_corpus(write_csv(tmp_path / "all.csv", table), None, None)
 
 
-def test_an_adapter_learns_and_its_stage_gives_what_training_saw(fit, sst, tmp_path, monkeypatch):
-    check, losses = Loop._check, []
-
-    def watched(loop, *arguments):
-        waited = check(loop, *arguments)
-        losses.append(loop.progress.history[-1]["loss"])
-        return waited
-
-    monkeypatch.setattr(Loop, "_check", watched)
+def test_an_adapter_learns_and_its_stage_gives_what_training_saw(fit, sst, tmp_path, caplog):
     metrics = fit("text", sst, *QUICK, "--json").json
     assert (metrics["dev"], metrics["test"]) == tuple({"texts": n, "accuracy": 1} for n in (12, 10))
+    losses = [each.args[1] for each in caplog.records if "validation loss" in each.msg]
     # The merged weights against peft's own forward pass. Capitals are as the corpus had them.
     dev = sentences(12, 50)
     encoder = TextSentiment(model=metrics["model"]).load(Device("cpu"))
@@ -105,19 +96,10 @@ def test_an_adapter_learns_and_its_stage_gives_what_training_saw(fit, sst, tmp_p
     assert not any("embeddings" in name for name in weights)
 
 
-def test_a_killed_training_goes_on_to_the_same_weights(fit, sst, tmp_path, monkeypatch):
+def test_a_killed_training_goes_on_to_the_same_weights(fit, sst, tmp_path, interrupt):
     assert "test" not in fit("text", sst, *QUICK, "--out", "whole", "--dev-only", "--json").json
-    learn = Loop._learn
-
-    def dies(loop, *arguments):
-        if loop.progress.step == 9:
-            raise MemoryError
-        learn(loop, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(adapter, "SAVE_SECONDS", 0)
-        patch.setattr(Loop, "_learn", dies)
-        assert fit("text", sst, *QUICK, "--out", "broken").code == 1
+    interrupt(9)
+    assert fit("text", sst, *QUICK, "--out", "broken").code == 1
     assert "other settings" in fit("text", sst, "--out", "broken").error
     assert "going on from step 9" in fit("text", sst, *QUICK, "--out", "broken").err
     whole, broken = (tmp_path / name / "model.safetensors" for name in ("whole", "broken"))

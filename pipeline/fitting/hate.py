@@ -6,14 +6,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import regex
 
-from memefuse.cache import digest_json, write_json
+from memefuse.cache import digest_json
+from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import auroc
-from memefuse.features import Extractor
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.features.hate.text import CLASSES, DESCRIPTION_FILE, HateText, plain
 from memefuse.features.language import main_language
@@ -22,16 +22,12 @@ from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.fitting.hate.augmenting import LETTER, augment
-from memefuse.pipeline.fitting.hate.mentions import with_mentions
-from memefuse.pipeline.fitting.job import check_settings, claim_folder
+from memefuse.pipeline.fitting.augmenting import LETTER, augment, with_mentions
+from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish
 from memefuse.pipeline.fitting.settings import HateAdapterSettings
-from memefuse.pipeline.fitting.texts import Split, encode, open_base
+from memefuse.pipeline.fitting.texts import Split, open_base, score_splits
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
-
-if TYPE_CHECKING:
-    from memefuse.features.device import Device
+from memefuse.pipeline.runs.run_folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -93,68 +89,50 @@ def fit_hate_text(
             f"{data.path} has too few training texts of up to {chosen.max_words} words. It needs "
             "both hateful and harmless ones, and at least eight."
         )
-    base_encoder = open_base(base, options)
+    encoder = open_base(base, options)
 
-    from memefuse.features.device import Device  # This imports torch, which takes seconds.
-
-    device = Device(options.device)
-    _train(base_encoder, train, dev, excluded, chosen, random, folder, device)
-
-    # The scores are those of the saved file. Only now is the test split read.
-    saved = HateText(model=str(folder)).load(device)
-    metrics: dict[str, Any] = {"stage": STAGE}
-    for name, split in {"dev": dev, **({} if dev_only else {"test": test})}.items():
-        if split.texts:
-            scores = encode(saved, split.texts, "log_odds")
-            metrics[name] = {
-                "texts": len(scores),
-                "auroc": auroc(split.y, np.hstack([-scores, scores])),
-                "accuracy": float(np.mean((scores[:, 0] > 0) == split.y)),
-            }
-    write_json(folder / METRICS_FILE, metrics)
-    return Run(folder, metrics)
-
-
-def _train(
-    base: Extractor,
-    train: Split,
-    dev: Split,
-    excluded: Set[str],
-    settings: HateAdapterSettings,
-    random: Random,
-    folder: Path,
-    device: "Device",
-) -> None:
-    """Train on the corpus. In English, a short second round then adds the harmless mentions."""
+    # These import torch, which takes seconds.
+    from memefuse.features.device import Device
     from memefuse.pipeline.fitting.adapter import train_adapter
 
+    device = Device(options.device)
     pairs = [[*zip(part.texts, part.y.tolist(), strict=True)] for part in (train, dev)]
     training = {
         "corpus": digest_json(pairs),
         "texts": len(train.texts),
-        "settings": settings.model_dump(),
+        "settings": chosen.model_dump(),
     }
-    dev = Split([*map(plain, dev.texts)], dev.y)
-    learn = partial(train_adapter, base, dev=dev, training=training, device=device)
+    watched = Split([*map(plain, dev.texts)], dev.y)
+    learn = partial(train_adapter, encoder, dev=watched, training=training, device=device)
 
     # The passes are drawn first and trained on as one, so that batches go by their noisy lengths.
     is_english = main_language(train.texts) == "en"
-    passes = (augment(train.texts, train.y, random, is_english) for _ in range(settings.epochs))
+    passes = (augment(train.texts, train.y, random, is_english) for _ in range(chosen.epochs))
     noisy = Split.of([pair for each in passes for pair in each])
-    once = settings.model_copy(update={"epochs": 1})
+    once = chosen.model_copy(update={"epochs": 1})
     final, first = folder / DESCRIPTION_FILE, folder / FIRST_ROUND / DESCRIPTION_FILE
-    if not is_english:
-        learn(BINARY_CLASSES, noisy, settings=once, description_file=final)
-        return
-    if not final.exists():
-        learn(BINARY_CLASSES, noisy, settings=once, description_file=first)
-    gentler = once.model_copy(update={"learning_rate": settings.learning_rate / 2})
-    mixed = Split.of([*with_mentions(train, random, lambda text: _words(text) in excluded)])
-    learn(CLASSES, mixed, settings=gentler, description_file=final, start=first.parent)
-    for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
-        first.with_name(name).unlink(missing_ok=True)
-    with suppress(OSError):
-        first.parent.rmdir()
+    if not (is_english and final.exists()):
+        learn(BINARY_CLASSES, noisy, settings=once, description_file=first if is_english else final)
+    if is_english:  # A short second round adds the harmless mentions.
+        gentler = once.model_copy(update={"learning_rate": chosen.learning_rate / 2})
+        mixed = Split.of([*with_mentions(train, random, lambda text: _words(text) in excluded)])
+        learn(CLASSES, mixed, settings=gentler, description_file=final, start=first.parent)
+        for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
+            first.with_name(name).unlink(missing_ok=True)
+        with suppress(OSError):
+            first.parent.rmdir()
+
+    # The scores are those of the saved file. Only now is the test split read.
+    saved = HateText(model=str(folder)).load(device)
+    scores = score_splits(
+        saved, "log_odds", _measure, dev=dev, **{} if dev_only else {"test": test}
+    )
+    return finish(folder, stage=STAGE, **scores)
+
+
+def _measure(y: Integers, log_odds: Floats) -> dict[str, Any]:
+    accuracy = float(np.mean((log_odds[:, 0] > 0) == y))
+    return {"auroc": auroc(y, np.hstack([-log_odds, log_odds])), "accuracy": accuracy}
 
 
 def _split(

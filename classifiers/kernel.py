@@ -1,4 +1,4 @@
-"""Kernel ridge regression on random Fourier features, so that a model keeps no training row.
+"""The RBF kernel, and ridge regression on its random Fourier features, which keeps no training row.
 
 The RBF kernel is e(a) e(b) exp(2g a.b), where e(a) = exp(-g |a|^2). The constant and linear terms
 of that exponential are most of it, and get exact features. Random frequencies (Rahimi and Recht
@@ -11,9 +11,37 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.errors import HeadError
+from memefuse.classifiers.neighbours import row_chunks
+from memefuse.classifiers.state import Arrays
 
 FREQUENCIES = 4096
 ROWS_AT_ONCE = 4096
+
+
+def gaussian(a: Floats, b: Floats, gamma: float) -> Floats:
+    """The kernel (rows of `a`, rows of `b`). `gamma` scales the mean squared difference."""
+    squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * (a @ b.T)
+    kernel: Floats = np.exp(-gamma / a.shape[1] * squares.clip(min=0))
+    return kernel
+
+
+def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
+    """Probabilities (1, memes, classes), from a `bias` and the weights of either kind of model.
+
+    Those are `dual` for `support` rows, which `ridge` and `few` also kept in release 0.1.0, or a
+    `weight` for Fourier features.
+    """
+    from scipy.special import softmax
+
+    if (support := arrays.get("support")) is None:
+        weight = arrays["weight"]
+        count = (len(weight) - 1 - x.shape[1]) // 2
+        sums = [fourier_features(x[rows], gamma, count) @ weight for rows in _chunks(len(x))]
+    else:
+        chunks = row_chunks(len(x), len(support))
+        sums = [gaussian(x[rows], support, gamma) @ arrays["dual"] for rows in chunks]
+    probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
+    return probabilities[None]
 
 
 def fourier_features(x: Floats, gamma: float, count: int) -> Floats:
@@ -51,12 +79,6 @@ def fit_fourier(
         gram += features.T @ features
         right += features.T @ targets[rows]
     return _solve_ridge(gram, right)
-
-
-def predict_fourier(x: Floats, gamma: float, weight: Floats) -> Floats:
-    """The regression's outputs, of shape (memes, classes)."""
-    count = (len(weight) - 1 - x.shape[1]) // 2
-    return np.concatenate([fourier_features(x[r], gamma, count) @ weight for r in _chunks(len(x))])
 
 
 def _solve_ridge(gram: Floats, right: Floats) -> Floats:

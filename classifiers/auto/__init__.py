@@ -1,1 +1,0 @@
-"""The head that chooses and blends other heads by cross-validation."""

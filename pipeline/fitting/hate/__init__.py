@@ -1,1 +1,0 @@
-"""`fit hate-text`: teaching a text encoder to tell hate from the mention of a group."""
