@@ -17,8 +17,7 @@ from tqdm import tqdm
 from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
-from memefuse.pipeline.cli.check_command import check
-from memefuse.pipeline.cli.data_commands import demo, features, inspect, transcribe
+from memefuse.pipeline.cli.data_commands import check, demo, features, inspect, transcribe
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.scoring_commands import copies, predict, rank
 from memefuse.pipeline.cli.training_commands import ablate, runs, share, train

@@ -199,9 +199,6 @@ def export(dataset: Dataset, out: str, as_json: bool, **arguments: Any) -> None:
 
     The file has each meme's id and features, in manifest order. Features that the cache lacks are
     extracted first, and memes that fail are left out.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used.
     """
     written = pipeline.export(dataset, out, **arguments)
     if as_json:

@@ -1,7 +1,8 @@
-"""The commands that write, read or extract a dataset, and train nothing."""
+"""The commands that come before training: those about a dataset and its features, and `check`."""
 
 import logging
 import shlex
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -72,10 +73,8 @@ def inspect(
     """Show a dataset's statistics and problems.
 
     It prints the counts per split and class, word statistics, and problems such as broken images or
-    copies across splits. Use it to check that a dataset is read as you meant.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used. Several decision files are read as one dataset.
+    copies across splits. Use it to check that a dataset is read as you meant. Several decision
+    files are read as one dataset.
     """
     if rows and kappa:
         raise pipeline.InputError("--kappa belongs to the statistics. Give it without --rows.")
@@ -171,9 +170,6 @@ def features(as_json: bool, **arguments: Any) -> None:
     Only what the cache lacks is computed, so an interrupted run resumes. It prints how many memes
     each stage computed, found cached and failed on. Other commands extract what they need by
     themselves; use this one to do that beforehand, for example on a GPU machine.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used.
     """
     results = pipeline.extract(**arguments)
     seconds = {name: result.seconds for name, result in results.items() if result.seconds}
@@ -203,9 +199,6 @@ def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> N
 
     The file is a manifest of the whole dataset, with OCR's text for each meme that had none.
     Correct its column `text`, and then give the file as DATA to other commands.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used.
     """
     read, count = pipeline.transcribe(dataset, out, options=options), len(dataset.memes)
     if as_json:
@@ -214,3 +207,43 @@ def transcribe(dataset: Dataset, options: Options, out: str, as_json: bool) -> N
         say(f"Wrote {count} memes to {out}, {read} of them with OCR's text.")
         flag = ", with --multiclass" if dataset.classes[2:] else ""
         say(f"Correct its column `text`, and then give that file as DATA{flag}.")
+
+
+@command(pipeline.check)
+def check(device: str, as_json: bool) -> None:
+    """Check that models run correctly here, and how fast.
+
+    It prints the libraries' versions, how well each extractor's output on the device agrees with
+    the CPU's, and the throughput. The exit status is 1 if the check fails.
+
+    It takes about a minute, with seeded random weights. It downloads nothing, and neither reads nor
+    writes the cache.
+    """
+    report = pipeline.check(device)
+    (print_json if as_json else _print_check)(report)
+    if not report["passed"]:
+        sys.exit(1)
+
+
+def _print_check(report: Mapping[str, Any]) -> None:
+    versions = (f"{name} {version}" for name, version in report["versions"].items() if version)
+    say(f"Versions: {', '.join(versions)}")
+    say("Device: {device}, in {compute}".format_map(report["device"]))
+    say(f"Weights: {report['weights']}")
+    say()
+    keys: tuple[str, ...] = ("extractor", "compared", "cosine", "needed")
+    rows = ([*map(e.get, keys), "ok" if e["passed"] else "FAILED"] for e in report["extractors"])
+    print_table(["extractor", "compared", "least cosine", "needed", "result"], rows, 6)
+    say()
+    print_table(["not run", "reason"], report["not_run"].items())
+    say()
+    if report["rates"]:
+        keys = ("memes", "seconds", "memes_per_second")
+        rows = ([name, *map(rate.get, keys)] for name, rate in report["rates"].items())
+        print_table(["image stage", "memes", "seconds", "memes/s"], rows, 1)
+        say()
+    errors = {each["extractor"]: each["error"] for each in report["extractors"]}
+    for name, error in {**errors, "rates": report["rates_error"]}.items():
+        if error:
+            say(f"{name}: {error}")
+    say("The check passed." if report["passed"] else "The check FAILED.")

@@ -24,6 +24,10 @@ Decorator = Callable[[Command], Command]
 Function = Callable[..., Any]
 Particulars = Mapping[str, Any] | None
 
+_ABOUT_DATA = (
+    "\n\nDATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the "
+    "synthetic demo is used."
+)
 _ENTRY = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 _DEFAULT = re.compile(r" By default,? (?:it is |they are )?(.*?)\.(?= |$)")
 
@@ -132,8 +136,8 @@ def flag(function: Function, name: str, **particulars: Any) -> Decorator:
         derived["required"] = "default" not in own
     elif parameter.default not in (None, ()):
         derived["default"] = parameter.default
-    derived |= {"help": help, "show_default": not stated}
-    return click.option(spelling, name, **derived | own)
+    shows_default = not stated and (derived | own).get("default", False) is not False
+    return click.option(spelling, name, help=help, show_default=shows_default, **derived | own)
 
 
 @cache
@@ -211,7 +215,9 @@ def command(
             each(run)
         wanted = {*_parameters(body), *(_OPTION_FLAGS if has_options else ())}
         decorate(run, *(shared[name] for name in shared if name in wanted))
-        return click.command()(reads(run) if reads else run)
+        help = inspect.getdoc(body) or ""
+        help += _ABOUT_DATA if reads and "DATA is" not in help else ""  # Unless it has its own.
+        return click.command(help=help)(reads(run) if reads else run)
 
     return make
 

@@ -34,10 +34,7 @@ def train(as_json: bool, **arguments: Any) -> None:
 
     Features that the cache lacks are extracted first. The metrics are printed, and the run folder
     gets the model, its metrics, its predictions and a model card. Give that folder to `memefuse
-    predict` to score new memes.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used. Several datasets give one model, in which each of them has the same weight.
+    predict` to score new memes. Several datasets give one model, in which each has the same weight.
     """
     run = pipeline.train(**arguments)
     if as_json:
@@ -166,10 +163,7 @@ def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
 
     It prints a table with confidence intervals, and writes a folder with report.html, results.csv
     and each variant's predictions, but no model. Finished variants are kept, so a second run trains
-    only new ones.
-
-    DATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the synthetic demo
-    is used. With several datasets, the table has a column for each, and their mean.
+    only new ones. With several datasets, the table has a column for each, and their mean.
     """
     done = pipeline.ablate(
         test_on=None if test_on is None else read_other_dataset(test_on), **arguments
