@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from memefuse.cache.files import temporary_file
 from memefuse.pipeline.cluster.connect import connected
@@ -51,22 +51,17 @@ def _round_for_ray(amount: float) -> float:
     return math.floor(amount) if amount >= 1 else math.floor(1000 * amount) / 1000
 
 
-class Cluster:
+class Cluster(ExitStack[Any]):
     """The Ray workers that the options ask for. It connects only when it first has jobs."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._stack = options, ExitStack()
+        super().__init__()
+        self._options = options
         self._variables: dict[str, str] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def shares(self, use_gpus: bool) -> Allocation:
         if self._variables is None:
-            self._variables = self._stack.enter_context(connected(self._options.ray))
+            self._variables = self.enter_context(connected(self._options.ray))
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -22,7 +22,7 @@ VERSION = 1  # Raise it when the same pictures would give other families.
 
 
 class Kin(NamedTuple):
-    """What tells a meme's edited copies, and the other memes of its template."""
+    """A meme's families, by which its edited copies and the memes of its template are found."""
 
     copies: str | None  # Its picture's families. None if it has no picture.
     template: str | None
@@ -37,7 +37,7 @@ class Kin(NamedTuple):
 
 @dataclass(frozen=True)
 class Families:
-    """The families of some pictures. A picture goes by its digest, and a family by a member's."""
+    """The families of some pictures. Each is named after the digest of one of its pictures."""
 
     # A meme with each picture, or None if only the cache may still have its sketch.
     memes: Mapping[str, Meme | None] = field(default_factory=dict)

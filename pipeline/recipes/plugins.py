@@ -58,8 +58,10 @@ def find_plugin(name: str, group: str) -> Plugin | None:
     if not (target := name if ":" in name else installed(group).get(name)):
         return None
     place, _, attribute = target.rpartition(":")
+    if (is_file := place.endswith(".py")) and not Path(place).is_file():
+        raise InputError(f"there is no file {Path(place).resolve()}.")
     try:
-        module, digest = _from_file(place) if place.endswith(".py") else _from_package(place)
+        module, digest = import_file(Path(place).resolve()) if is_file else _from_package(place)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -74,12 +76,6 @@ def find_plugin(name: str, group: str) -> Plugin | None:
         ]
         others = f"Its classes are {listing(classes)}." if classes else "It defines no class."
         raise InputError(f"{place} has no {attribute!r}. {others}") from None
-
-
-def _from_file(name: str) -> tuple[ModuleType, str]:
-    if not (path := Path(name).resolve()).is_file():
-        raise InputError(f"there is no file {path}.")
-    return import_file(path)
 
 
 def _from_package(name: str) -> tuple[ModuleType, str]:

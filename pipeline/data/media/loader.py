@@ -6,22 +6,26 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from memefuse.pipeline.data.media.background import WHITE, choose_background
 from memefuse.pipeline.data.media.errors import ImageError, TooLarge
-from memefuse.pipeline.data.media.frames import later_frame, may_be_animated
 from memefuse.pipeline.data.media.opening import FORMATS as FORMATS
 from memefuse.pipeline.data.media.opening import open_image
-from memefuse.pipeline.data.media.profiles import find_transform, to_srgb
+from memefuse.pipeline.data.media.rendering import (
+    WHITE,
+    choose_background,
+    find_transform,
+    later_frame,
+    may_be_animated,
+    to_srgb,
+)
 
 log = logging.getLogger(__name__)
 
 # Part of every image stage's cache key. Raising it invalidates all pictures' rows, so a change that
-# affects only some pictures marks just those: see `Decoded.is_revised`.
+# affects only some pictures marks just those: see `examine`.
 LOADER_VERSION = 1
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 1_000_000  # Each row costs memory of its own, however narrow.
@@ -31,29 +35,26 @@ MOST_LOST = 0.2  # The share of its rows that a truncated JPEG may lack.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class Decoded(NamedTuple):
-    image: Image.Image
-    # Whether it differs from the baseline decoding that `LOADER_VERSION` stands for: what Pillow
-    # opens unaided, at its first frame, with no colour profile, on a white background.
-    is_revised: bool
-
-
 def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -> Image.Image:
     """Decode fully, detecting the format by content. With no `name`, no warning is logged."""
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
-        return _render(_load(open_image(data)[0], data, name, most_pixels)).image
+        return _render(_load(open_image(data)[0], data, name, most_pixels))[0]
 
 
 def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int], bool]:
-    """A picture's stored size and `Decoded.is_revised`. Most need only their header read."""
+    """A picture's stored size and whether it is revised. Most need only their header read.
+
+    It is revised if it differs from the decoding that `LOADER_VERSION` stands for: what Pillow
+    opens unaided, at its first frame, with no colour profile, on a white background.
+    """
     with _decoding():
         image, is_revised = open_image(data)
         size = image.size
         may_differ = image.has_transparency_data or may_be_animated(image) or find_transform(image)
         if may_differ and not is_revised:
-            is_revised = _render(_load(image, data, None, most_pixels)).is_revised
+            is_revised = _render(_load(image, data, None, most_pixels))[1]
         return size, is_revised
 
 
@@ -67,7 +68,7 @@ def as_shown(image: Image.Image) -> Image.Image:
     with _decoding():
         _check_size(image, MAX_PIXELS)
         frame = image.tell()  # If the caller has chosen a frame, use that one.
-        shown = _render(image if may_be_animated(image) and not frame else image.copy()).image
+        shown = _render(image if may_be_animated(image) and not frame else image.copy())[0]
         if image.tell() != frame:
             image.seek(frame)
             image.load()
@@ -116,8 +117,8 @@ def _decode_truncated_jpeg(data: bytes, name: str | None) -> Image.Image:
     return image
 
 
-def _render(image: Image.Image) -> Decoded:
-    """Choose the frame, apply EXIF rotation and the colour profile, and flatten transparency."""
+def _render(image: Image.Image) -> tuple[Image.Image, bool]:
+    """The picture in RGB as a viewer shows it, and whether it is revised."""
     later = None
     if may_be_animated(image):
         first = image.copy()
@@ -130,14 +131,14 @@ def _render(image: Image.Image) -> Decoded:
     managed = to_srgb(image, transform) if transform else None
     if image.mode != "RGBA":
         image = managed or (image if image.mode == "RGB" else image.convert("RGB"))
-        return Decoded(image, bool(later or managed))
+        return image, bool(later or managed)
     if managed:
         managed.putalpha(image.getchannel("A"))
         image = managed
     ground = choose_background(image)
     flat = Image.new("RGB", image.size, (ground,) * 3)
     flat.paste(image, mask=image)
-    return Decoded(flat, bool(later or managed) or ground != WHITE)
+    return flat, bool(later or managed) or ground != WHITE
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -8,11 +8,13 @@ import psutil
 import pytest
 from PIL import Image
 
+from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.media import decoders, worker
-from memefuse.pipeline.data.media.decoders import decode_in_worker, decode_pictures
+from memefuse.pipeline.data.media.decoders import decode_pictures
 from memefuse.pipeline.data.media.errors import ImageError, TransientError, UnavailableFileError
 from memefuse.pipeline.data.media.loader import FORMATS, decode_image
 from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.source import InMemory
 from memefuse.pipeline.workers import WORKERS
 
 pytestmark = pytest.mark.decode_workers
@@ -24,6 +26,17 @@ def encode(image, format="PNG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def picture_of(data, name):
+    return Picture(name, digest_bytes(data), InMemory(data, name))
+
+
+def decode_in_worker(data, name):
+    [image] = decode_pictures([picture_of(data, name)])
+    if isinstance(image, ImageError):
+        raise image
+    return image
 
 
 def colour(data, place=(0, 0)):
@@ -74,7 +87,7 @@ def test_every_mode_looks_as_in_a_viewer(image, options, expected):
 def test_only_large_images_take_turns(monkeypatch):
     monkeypatch.setattr(decoders, "LARGE_PIXELS", 1000)
     monkeypatch.setattr(decoders, "_large_turns", turn := threading.Lock())
-    pictures = [Picture.from_bytes(encode(Image.new("1", (n, n))), "a") for n in (30, 300, 20)]
+    pictures = [picture_of(encode(Image.new("1", (n, n))), "a") for n in (30, 300, 20)]
     seen = decode_pictures(pictures, attrgetter("width"), lambda width: (width, turn.locked()))
     assert seen == [(30, False), (300, True), (20, False)]
 
@@ -82,7 +95,7 @@ def test_only_large_images_take_turns(monkeypatch):
 def test_a_picture_gives_only_the_bytes_that_it_was_hashed_with(tmp_path):
     (path := tmp_path / "a.png").write_bytes(data := encode(Image.new("RGB", (4, 4), RED)))
     picture = Picture.from_file(path)
-    assert (picture.read(), picture.digest) == (data, Picture.from_bytes(data, "b").digest)
+    assert (picture.read(), picture.digest) == (data, picture_of(data, "b").digest)
     path.write_bytes(encode(Image.new("RGB", (4, 4), BLUE)))
     [changed] = decode_pictures([picture])
     assert (type(changed), str(changed)) == (TransientError, f"{path} changed during the run")
@@ -94,7 +107,7 @@ def test_a_picture_gives_only_the_bytes_that_it_was_hashed_with(tmp_path):
 def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
     monkeypatch.setattr(worker, "FORKS", forks)
     decoders.stop_workers()
-    assert decode_in_worker(noisy_jpeg()[:-300], "meme.jpg", side=10).width <= 10
+    assert decode_in_worker(noisy_jpeg()[:-300], "meme.jpg").width == 64
     assert "meme.jpg is slightly truncated" in caplog.text
     first, second = worker.Worker(), worker.Worker()  # The second must not hold the first's input.
     first.process.stdin.close()
@@ -106,7 +119,7 @@ def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
 @pytest.mark.parametrize("stops", [False, True])
 def test_many_threads_share_a_few_workers_and_each_gets_its_own_picture(stops):
     def widths(width):
-        picture = Picture.from_bytes(encode(Image.new("RGB", (width, 4))), "a")
+        picture = picture_of(encode(Image.new("RGB", (width, 4))), "a")
         [image] = decode_pictures([picture])
         [(_, scanned)] = decoders.scan(decode_image, [picture.source])
         if stops and width % 10 == 0:
