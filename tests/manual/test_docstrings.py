@@ -24,11 +24,15 @@ def is_ours(function):
     return (getattr(function, "__module__", None) or "").startswith("memefuse")
 
 
+def is_method(member):
+    return inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)
+
+
 def public_functions():
     for name in public_names():
         value = resolve_name(name)
-        methods = dir(value) if inspect.isclass(value) else ()
-        own = {f"{name}.{each}": getattr(value, each, None) for each in methods if each[0] != "_"}
+        members = inspect.getmembers_static(value, is_method) if inspect.isclass(value) else ()
+        own = {f"{name}.{each}": getattr(value, each) for each, _ in members if each[0] != "_"}
         for key, each in {name: value, **own}.items():
             if inspect.isroutine(each) and is_ours(each):
                 yield key, each
