@@ -27,8 +27,6 @@ _ADDRESS = re.compile(
 )
 _PREFIX = re.compile("^[0-9a-f]{8}-")  # Label Studio adds it to an upload's name.
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
-
-
 _PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
 _PRODIGY_KEYS = {"input hash", "task hash", "view id", "session id", "annotator id", "accept"}
 

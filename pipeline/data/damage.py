@@ -43,29 +43,31 @@ CAUSES = {
     "the meme is unlabelled. Move its cells back under their headers",
 }
 
-Faults = dict[int, dict[str, str]]  # By line, each kind of fault with its cause.
+Problems = dict[int, dict[str, str]]  # By line, each kind of damage with its cause.
 
 
-def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Faults]:
-    """The repaired table, and its remaining faults. Warns once per kind of fault and column."""
+def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Problems]:
+    """The repaired table, and its remaining problems. Warns once per kind of problem and column."""
     while len(table.rows) > 1 and _ends_in_total(table, columns):
         log.warning("%s adds up the rows above, and is no meme", table.place(table.rows[-1][0]))
         table = replace(table, rows=table.rows[:-1])
-    faults: Faults = defaultdict(dict)
+    problems: Problems = defaultdict(dict)
     changes: dict[int, dict[str, str]] = defaultdict(dict)
     for role, column in columns.items():
         cells = {line: row[column] for line, row in table.rows if row.get(column)}
         texts = {line: value for line, value in cells.items() if isinstance(value, str)}
         shifted = _find_shifted(table, column) if role == "label" and not table.is_own else []
-        found = [("shifted row", shifted), *_find_faults(role, cells, texts, len(table.rows))]
+        found = [("shifted row", shifted), *_find_problems(role, cells, texts, len(table.rows))]
         for kind, lines in found:
             for line in lines:
-                faults[line][kind] = CAUSES[kind].format(column=repr(column), value=cells.get(line))
+                problems[line][kind] = CAUSES[kind].format(
+                    column=repr(column), value=cells.get(line)
+                )
                 # Such a cell is not a real name or class.
                 if kind in ("spreadsheet error", "shifted row") and role != "text":
                     changes[line][column] = ""
             if lines:
-                place, cause = table.place(lines[0]), faults[lines[0]][kind]
+                place, cause = table.place(lines[0]), problems[lines[0]][kind]
                 log.warning("%s: %s. Such rows: %d.", place, cause, len(lines))
         if shifted and (split := columns.get("split")):  # Its own has moved too.
             usual = Counter(str(row.get(split)) for _, row in table.rows).most_common(1)[0][0]
@@ -77,7 +79,7 @@ def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Fault
                 changes[line][column] = _WHOLE.sub(r"\1", text)
     if changes:
         table = replace(table, rows=[(n, row | changes.get(n, {})) for n, row in table.rows])
-    return table, dict(faults)
+    return table, dict(problems)
 
 
 def _ends_in_total(table: Table, columns: Mapping[str, str]) -> bool:
@@ -107,7 +109,7 @@ def rounding_hint(name: str) -> str | None:
     return None
 
 
-def _find_faults(
+def _find_problems(
     role: str, cells: Mapping[int, object], texts: Mapping[int, str], rows: int
 ) -> Iterator[tuple[str, list[int]]]:
     errors = [line for line, text in texts.items() if text[0] in "#E" and _ERROR.fullmatch(text)]

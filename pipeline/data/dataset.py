@@ -24,7 +24,7 @@ class Origin:
     table: Table  # Without its rows.
     line: int
     cells: Mapping[str, Any]
-    faults: Mapping[str, str] | None = None  # Spreadsheet damage: the cause, by kind.
+    problems: Mapping[str, str] | None = None  # Spreadsheet damage: the cause, by kind.
     votes: tuple[int, ...] = ()
     merged: tuple[str, ...] = ()  # The labels of all annotators' rows, of which this is the first.
     is_outside: bool = False  # Whether its picture lies in no folder that the user named.

@@ -17,7 +17,7 @@ INK, WHITE, PINK, ORANGE = "#33282a", "#fffdf8", "#f7a8b4", "#f59a23"
 Colour = str | tuple[int, ...]
 
 
-LANDSCAPE_SIZE = 256
+LANDSCAPE_SIZE = 256  # SIZE is a cartoon's.
 
 
 class Animal(NamedTuple):

@@ -262,9 +262,9 @@ def _joined(
                 class_names=its.class_names if role == "label" else mine.class_names,
             )
         cells = {**other.origin.cells, **row.origin.cells, column: other.origin.cells.get(column)}
-        faults = {**(other.origin.faults or {}), **(row.origin.faults or {})}
+        problems = {**(other.origin.problems or {}), **(row.origin.problems or {})}
         new = replace(
-            row, origin=replace(row.origin, table=headings[key], cells=cells, faults=faults)
+            row, origin=replace(row.origin, table=headings[key], cells=cells, problems=problems)
         )
         for name in _FIELDS[role]:
             setattr(new, name, getattr(other, name))

@@ -21,8 +21,6 @@ _GUESSES = re.compile(
     "|generated|(chat)?gpt|blip|llava"
 )
 PART = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?$")  # As in train-00000-of-00002.parquet
-
-
 _SHARD_RECORD = re.compile(r"(\d+)(\.parquet|_stats\.json)")
 
 

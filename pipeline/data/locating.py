@@ -146,6 +146,6 @@ def _fall_back_to_text(rows: Sequence[Row], example: str, folder: Path | None, r
         raise InputError(f"{problem}. {rounding or 'Give their folder with --images.'}")
     for row in rows if rounding else ():
         if cause := row.image and rounding_hint(row.image):
-            row.origin.faults = {"rounded name": cause, **(row.origin.faults or {})}
+            row.origin.problems = {"rounded name": cause, **(row.origin.problems or {})}
     advice = rounding or "--images gives their folder."
     log.warning("%s, so only the text is used. %s", problem, advice)

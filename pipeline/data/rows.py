@@ -59,7 +59,7 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     taken = {name for role, name in chosen.items() if role != "id"}  # A picture's name may be both.
     fixed = {role: name for role, name in table.roles.items() if name not in taken}
     columns = find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
-    table, faults = repair_table(table, columns)
+    table, problems = repair_table(table, columns)
     heading = replace(table, rows=[], roles=columns)
     # These columns have few distinct values.
     as_split, as_labels = cache(split_name), cache(read_labels)
@@ -71,7 +71,7 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     for line, values in table.rows:
         if plain and not values.get(columns["text"]):
             values[columns["text"]] = values.get(plain[0])
-        cells, origin, picture = {}, Origin(heading, line, values, faults.get(line)), None
+        cells, origin, picture = {}, Origin(heading, line, values, problems.get(line)), None
         for role, column in others:
             value = values.get(column)
             if role == "image" and type(value) is PictureCell:

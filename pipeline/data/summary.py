@@ -83,7 +83,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
                 found["copy with another label"] = f"the same as {twin.id} in {twin.split}"
         if id(meme) in placeholders:
             found["placeholder image"] = placeholders[id(meme)]
-        found |= (meme.origin and meme.origin.faults) or {}
+        found |= (meme.origin and meme.origin.problems) or {}
         problems += [
             {"id": meme.id, "split": meme.split, "problem": problem, "detail": detail}
             for problem, detail in found.items()

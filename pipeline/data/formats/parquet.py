@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 ROWS_AT_ONCE = 16  # Few, since one dictionary-encoded value may be expanded for every row.
-
-
 PICTURES_AT_ONCE = 8
 
 

@@ -26,8 +26,6 @@ from memefuse.pipeline.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 BY_FOLDERS = "the folders' names"  # Used in place of a manifest's name.
-
-
 _SHARD = re.compile(r"\d{5,}|.*\d.*\.(tar|zip)", re.IGNORECASE)
 
 
