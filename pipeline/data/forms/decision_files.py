@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from memefuse.cache import digest_bytes
-from memefuse.pipeline.data.columns import has_column, has_meme_columns
+from memefuse.pipeline.data.columns import has_meme_columns
 from memefuse.pipeline.data.decision_votes import key_of, merge_decisions
 from memefuse.pipeline.data.decisions import (
     KEY,
@@ -66,7 +66,8 @@ def find(path: Path) -> DecisionFiles | None:
     if not (found := list_files(path)):
         return None
     files = TableFiles(Tree(path), {})
-    if other := next((p for p in find_candidates(files) if _has_labels(p, files)), None):
+    tables = (files.table_with(each, "label") for each in find_candidates(files))
+    if other := next((t.path for t in tables if t and has_meme_columns(t.header, {})), None):
         log.warning(
             "%s has labels, so the decisions in %s are not read. To read them, give them as DATA.",
             *(other, listing(each.name for each in found)),
@@ -158,13 +159,6 @@ def _warn_of_other_files(paths: Sequence[Path], rows: Sequence[Row]) -> None:
     beside = (each for p in {p.parent for p in paths} for name in patterns for each in p.glob(name))
     if others := sorted(p.name for p in beside if p not in paths and is_decision_file(p)):
         log.warning("not read: %s. To add them, give them too.", listing(others))
-
-
-def _has_labels(path: Path, files: TableFiles) -> bool:
-    with suppress(InputError):
-        headers = [table.header for table in files.tables(path)]
-        return any(has_meme_columns(each, {}) and has_column(each, "label") for each in headers)
-    return False
 
 
 def _as_written(table: Table) -> Table:
