@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
 from memefuse.features.model_kinds import require_kind
-from memefuse.features.text_encoder import require_positions
-from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.text_encoder import Tokenizer, require_positions
 from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
@@ -27,35 +26,30 @@ class TextClassifier(TextReader):
         max_tokens: The number of tokens to which a text is truncated.
     """
 
-    vectors = VECTORS
+    vectors: ClassVar[tuple[str, ...]] = VECTORS
 
     max_tokens: int = Field(default=128, ge=3)
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        model, tokenizer = self.load_classifier("text-classifier")
+        classifier = _Classifier(model, self, device)
+
+        def run(texts: Sequence[str]) -> Columns:
+            return dict(zip(VECTORS, tokenizer.run(device, classifier.forward, texts), strict=True))
+
+        return tokenizer.encoder(device, run, **classifier.legend)
+
+    def load_classifier(self, kind: str) -> tuple[Any, Tokenizer]:
+        """The model and its tokenizer. `kind` is the extractor's name, for errors."""
         from transformers import AutoModelForSequenceClassification
 
-        require_kind(self, "text-classifier")
+        require_kind(self, kind)
         model = load_model(AutoModelForSequenceClassification, self)
         require_positions(model, self, self.max_tokens)
         tokenizer = Tokenizer(self, self.max_tokens)
         if model.config.pad_token_id is None:  # A decoder finds each text's last token by it.
             model.config.pad_token_id = tokenizer.pad_token_id
-        classifier = _Classifier(model, self, device)
-
-        def run(texts: Sequence[str]) -> Columns:
-            outputs = device.run_rows(classifier.forward, **tokenizer(texts, padding="longest"))
-            tokenizer.count_truncated(texts)
-            return dict(zip(VECTORS, outputs, strict=True))
-
-        return Encoder(
-            prepare=lambda inputs: inputs["text"],
-            run=run,
-            length=lambda inputs: tokenizer.length(inputs["text"]),
-            notes=tokenizer.notes,
-            legend=classifier.legend,
-            batch_size=device.batch_for(memes_per_core=8),
-            thread_safe=True,
-        )
+        return model, tokenizer
 
 
 class ImageClassifier(Extractor):
@@ -67,7 +61,7 @@ class ImageClassifier(Extractor):
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         from transformers import AutoModelForImageClassification
 
-        from memefuse.features.image_processor import ImageProcessor
+        from memefuse.features.pixels import ImageProcessor
 
         require_kind(self, "image-classifier")
         model = load_model(AutoModelForImageClassification, self)
@@ -86,6 +80,10 @@ class ImageClassifier(Extractor):
         )
 
 
+def class_names(model: Any) -> list[str]:
+    return [str(model.config.id2label[index]) for index in range(model.config.num_labels)]
+
+
 class _Classifier:
     """A classifier split before its output layer, so that the layer's input can be returned.
 
@@ -96,8 +94,7 @@ class _Classifier:
         from torch import nn
 
         config = model.config
-        classes = [str(config.id2label[index]) for index in range(config.num_labels)]
-        self.legend: dict[str, Any] = {"classes": classes}
+        self.legend: dict[str, Any] = {"classes": class_names(model)}
         if config.problem_type == "multi_label_classification":
             self.legend["multi_label"] = True
         layers = {

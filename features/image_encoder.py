@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memefuse.features.base import Columns, Encoder, Extractor
-from memefuse.features.dual_encoder import load_tower
-from memefuse.features.model_kinds import is_dual_encoder, require_kind
+from memefuse.features.model_kinds import is_dual_encoder, load_tower, require_kind
 from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class ImageEncoder(Extractor):
     has_int8 = True
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        from memefuse.features.image_processor import ImageProcessor
+        from memefuse.features.pixels import ImageProcessor
 
         config = require_kind(self, "image-encoder")
         model, embed = (

@@ -1,17 +1,25 @@
-"""Deciding from a transformers checkpoint's config which extractors can load it."""
+"""Deciding from a transformers checkpoint's config which extractors can load it, and how."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from memefuse.features.base import Extractor, ModelError
-from memefuse.features.weights import from_pretrained
+from memefuse.features.weights import from_pretrained, load_model
+
+# These are never suggested in errors, since a config does not tell what its classes mean.
+_TAKES_AS = {"text-sentiment": "text-classifier", "hate-text": "text-classifier"}
+SIGLIP_TOWERS = {
+    "siglip": {"image": "SiglipVisionModel", "text": "SiglipTextModel"},
+    "siglip2": {"image": "Siglip2VisionModel", "text": "Siglip2TextModel"},
+    "siglip_text_model": {"text": "SiglipTextModel"},
+}
 
 
 def require_kind(extractor: Extractor, kind: str) -> Any:
     """The model's config. Raises ModelError unless the extractor named `kind` takes the model."""
     config = read_config(extractor)
-    if not (_ACCEPTS | _NEVER_SUGGESTED)[kind](config):
+    if _TAKES_AS.get(kind, kind) not in _kinds_for(config):
         raise wrong_kind(extractor, config, kind)
     return config
 
@@ -24,7 +32,7 @@ def read_config(extractor: Extractor) -> Any:
 
 def wrong_kind(extractor: Extractor, config: Any, kind: str) -> ModelError:
     """The error for a model that the extractor named `kind` cannot use."""
-    others = [f'"{name}"' for name, takes in _ACCEPTS.items() if name != kind and takes(config)]
+    others = [f'"{name}"' for name in _kinds_for(config) if name != kind]
     saved_as = "".join(f" ({name})" for name in _architectures(config)[:1])
     what = f"{config.model_type} model{saved_as}"
     way_out = "No other takes it either, so choose another `model`."
@@ -44,32 +52,50 @@ def is_dual_encoder(config: Any) -> bool:
     return has_both and not any("Generation" in name for name in _architectures(config))
 
 
-def _is_image_encoder(config: Any) -> bool:
+def load_tower(
+    extractor: Extractor, config: Any, part: Literal["image", "text"]
+) -> tuple[Any, Callable[..., Any]]:
+    """The model, and the function whose `pooler_output` is the embedding in the shared space."""
+    import transformers
+
+    if config.model_type in SIGLIP_TOWERS:  # Each holds its own projection.
+        tower = load_model(getattr(transformers, SIGLIP_TOWERS[config.model_type][part]), extractor)
+        return tower, tower
+    model = load_model(transformers.AutoModel, extractor)
+    setattr(model, "text_model" if part == "image" else "vision_model", None)  # To save memory.
+    return model, getattr(model, f"get_{part}_features")
+
+
+def _kinds_for(config: Any) -> list[str]:
+    """The names of the extractors that take the model, the most specific first."""
+    from transformers.models.auto import modeling_auto as auto
+
+    family, saved = config.model_type, _architectures(config)
+
+    def has_head(families: Collection[str], ending: str) -> bool:
+        """A config without `architectures` is left to its weights."""
+        return family in families and (not saved or any(ending in name for name in saved))
+
+    is_dual, is_timm = is_dual_encoder(config), family == "timm_wrapper"
+    writes = family in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     reads_pixels = getattr(_base_network(config), "main_input_name", None) == "pixel_values"
     # A detector's or a captioner's last hidden states belong to queries or words, not patches.
     has_decoder = config.is_encoder_decoder or hasattr(config, "text_config")
-    is_timm = config.model_type == "timm_wrapper"
-    return is_dual_encoder(config) or (reads_pixels and not has_decoder and not is_timm)
-
-
-def _has_text_tower(config: Any) -> bool:
-    return is_dual_encoder(config) or config.model_type == "siglip_text_model"
-
-
-def _is_text_encoder(config: Any) -> bool:
-    return hasattr(config, "vocab_size")
-
-
-def _has_head(config: Any, task: str, ending: str) -> bool:
-    """Whether it has this task's head. A config without `architectures` is left to its weights."""
-    saved = _architectures(config)
-    return _supports(config, task) and (not saved or any(ending in name for name in saved))
-
-
-def _supports(config: Any, task: str) -> bool:
-    from transformers.models.auto import modeling_auto
-
-    return config.model_type in getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES")
+    for_text = auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+    for_images = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    takes = {
+        "timm": is_timm,
+        "detr": family == "detr",
+        "visualbert": family == "visual_bert",
+        "vlm": writes,
+        "vlm-state": writes and not config.is_encoder_decoder,
+        "text-classifier": has_head(for_text, "ForSequenceClassification"),
+        "image-classifier": is_timm or has_head(for_images, "ForImageClassification"),
+        "image-encoder": is_dual or (reads_pixels and not has_decoder and not is_timm),
+        "text-tower": is_dual or family == "siglip_text_model",
+        "text-encoder": hasattr(config, "vocab_size"),
+    }
+    return [name for name in takes if takes[name]]
 
 
 def _base_network(config: Any) -> Any:
@@ -88,33 +114,3 @@ def _library_names() -> frozenset[str]:
     import transformers
 
     return frozenset(dir(transformers))  # Slow, hence cached. It imports no model.
-
-
-def _is_text_classifier(config: Any) -> bool:
-    return _has_head(config, "SEQUENCE_CLASSIFICATION", "ForSequenceClassification")
-
-
-def _is_image_classifier(config: Any) -> bool:
-    is_timm = config.model_type == "timm_wrapper"
-    return is_timm or _has_head(config, "IMAGE_CLASSIFICATION", "ForImageClassification")
-
-
-def _is_image_to_text(config: Any) -> bool:
-    return _supports(config, "IMAGE_TEXT_TO_TEXT")
-
-
-# By the extractor's name, the most specific first.
-_ACCEPTS: dict[str, Callable[[Any], bool]] = {
-    "timm": lambda config: config.model_type == "timm_wrapper",
-    "detr": lambda config: config.model_type == "detr",
-    "visualbert": lambda config: config.model_type == "visual_bert",
-    "vlm": _is_image_to_text,
-    "vlm-state": lambda config: _is_image_to_text(config) and not config.is_encoder_decoder,
-    "text-classifier": _is_text_classifier,
-    "image-classifier": _is_image_classifier,
-    "image-encoder": _is_image_encoder,
-    "text-tower": _has_text_tower,
-    "text-encoder": _is_text_encoder,
-}
-# Never suggested in errors, since a config does not tell what its classes mean.
-_NEVER_SUGGESTED = {"text-sentiment": _is_text_classifier, "hate-text": _is_text_classifier}

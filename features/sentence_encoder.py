@@ -14,8 +14,7 @@ from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, ModelError, TextReader
 from memefuse.features.model_kinds import read_config, wrong_kind
-from memefuse.features.text_encoder import TextEncoder, count_positions
-from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.text_encoder import TextEncoder, Tokenizer, count_positions
 from memefuse.features.weights import from_pretrained, loading, unavailable
 
 if TYPE_CHECKING:
@@ -86,18 +85,9 @@ class SentenceEncoder(TextReader):
                 return [later_modules(features)["sentence_embedding"][:, : own.get("truncate_dim")]]
 
         def run(texts: Sequence[str]) -> Columns:
-            [embedding] = device.run_rows(forward, **tokenizer(texts, padding="longest"))
-            tokenizer.count_truncated(texts)
-            return {"embedding": embedding}
+            return {"embedding": tokenizer.run(device, forward, texts)[0]}
 
-        return Encoder(
-            prepare=lambda inputs: with_prompt(inputs["text"]),
-            run=run,
-            length=lambda inputs: tokenizer.length(with_prompt(inputs["text"])),
-            notes=tokenizer.notes,
-            batch_size=device.batch_for(memes_per_core=8),
-            thread_safe=True,
-        )
+        return tokenizer.encoder(device, run, with_prompt)
 
     def _load_later_modules(self) -> Any:
         from sentence_transformers.sentence_transformer import modules as library

@@ -1,19 +1,107 @@
-"""Any transformers text encoder, such as BERT, XLM-R or Bangla-BERT."""
+"""Text encoders from transformers, such as BERT or SigLIP's text tower, and their tokenizer."""
 
-from collections.abc import Collection, Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
-from memefuse.features.model_kinds import require_kind
-from memefuse.features.tokenizer import Tokenizer
-from memefuse.features.weights import load_model
+from memefuse.features.model_kinds import SIGLIP_TOWERS, load_tower, require_kind
+from memefuse.features.weights import from_pretrained, load_model, unavailable
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from memefuse.features.device import Device
+    from memefuse.features.device import Device, Forward, Outputs
+
+# For a tower built on BERT or RoBERTa, whose config counts positions that it cannot use.
+MOST_TOKENS = 256
+
+
+class Tokenizer:
+    """A model's own tokenizer, made thread-safe. It counts the texts that exceed `limit` tokens."""
+
+    def __init__(self, extractor: Extractor, limit: int) -> None:
+        from transformers import AutoTokenizer
+
+        # Padding on the left would shift positions, and so leak into results.
+        self._tokenizer = from_pretrained(AutoTokenizer, extractor, padding_side="right")
+        self._extractor, self._limit = extractor, limit
+        self.notes: Counter[str] = Counter()
+        self._lock = threading.Lock()  # Each call changes the shared padding and truncation state.
+        # Given no tokenizer files, transformers builds one that knows no word.
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens) + 1:
+            raise unavailable(extractor, "it has no tokenizer files")
+        if self._tokenizer.pad_token is None:
+            raise unavailable(extractor, "its tokenizer has no padding token")
+
+    @property
+    def pad_token_id(self) -> int:
+        return int(self._tokenizer.pad_token_id)
+
+    def __call__(
+        self, texts: Sequence[str], padding: str = "longest", **options: Any
+    ) -> "dict[str, Tensor]":
+        """The model's inputs, each of shape (batch, length)."""
+        options |= {"truncation": True, "max_length": self._limit, "return_tensors": "pt"}
+        with self._lock:
+            return dict(self._tokenizer(list(texts), padding=padding, **options))
+
+    def run(
+        self, device: "Device", forward: "Forward", texts: Sequence[str], **options: Any
+    ) -> "Outputs":
+        """Call `forward` on the texts' tokens, and count those that were truncated."""
+        outputs = device.run_rows(forward, **self(texts, **options))
+        self.count_truncated(texts)  # Only now, since a batch that runs out of memory runs again.
+        return outputs
+
+    def encoder(
+        self,
+        device: "Device",
+        run: Callable[[Sequence[str]], Columns],
+        edit: Callable[[str], str] = str,
+        **legend: Any,
+    ) -> Encoder:
+        """An encoder that gives `run` the memes' texts after `edit`, batched by their length."""
+        return Encoder(
+            prepare=lambda inputs: edit(inputs["text"]),
+            run=run,
+            length=lambda inputs: self.length(edit(inputs["text"])),
+            notes=self.notes,
+            legend=legend,
+            batch_size=device.batch_for(memes_per_core=8),
+            thread_safe=True,
+        )
+
+    def length(self, text: str) -> int:
+        """The number of tokens, or the limit plus one for a text that is truncated."""
+        with self._lock:
+            return self._lengths([text])[0]
+
+    def prefix_length(self, prefix: str) -> int:
+        """The number of tokens that this prefix puts before a text, including a start token."""
+        with self._lock:
+            tokens = self._tokenizer(prefix, truncation=True, max_length=self._limit).input_ids
+        return len(tokens) - any(last in self._tokenizer.all_special_ids for last in tokens[-1:])
+
+    def count_truncated(self, texts: Sequence[str]) -> None:
+        """Add the number of truncated texts to `notes`."""
+        with self._lock:
+            if cut := sum(length > self._limit for length in self._lengths(texts)):
+                self.notes[f"texts cut to {self._limit} tokens"] += cut
+
+    def _lengths(self, texts: Sequence[str]) -> list[int]:
+        tokens = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)
+        return list(map(len, tokens.input_ids))
+
+    def to_json(self) -> str:
+        """The whole tokenizer, as the tokenizers library stores it."""
+        if not hasattr(self._tokenizer, "backend_tokenizer"):
+            raise unavailable(self._extractor, "its tokenizer cannot be stored in a run")
+        return str(self._tokenizer.backend_tokenizer.to_str())
 
 
 class TextEncoder(TextReader):
@@ -40,23 +128,13 @@ class TextEncoder(TextReader):
             return [self._pool(states, tokens["attention_mask"]), *([states] if sequences else [])]
 
         def run(texts: Sequence[str]) -> Columns:
-            tokens = tokenizer(texts, padding="longest")
-            embedding, *states = device.run_rows(forward, **tokens)
-            tokenizer.count_truncated(texts)
-            columns: Columns = {"embedding": embedding}
-            if states:
-                lengths = tokens["attention_mask"].sum(1).tolist()
-                columns["tokens"] = [row[:n] for row, n in zip(states[0], lengths, strict=True)]
-            return columns
+            embedding, *states = tokenizer.run(device, forward, texts)
+            if not states:
+                return {"embedding": embedding}
+            rows = zip(states[0], map(tokenizer.length, texts), strict=True)
+            return {"embedding": embedding, "tokens": [row[:length] for row, length in rows]}
 
-        return Encoder(
-            prepare=lambda inputs: inputs["text"],
-            run=run,
-            length=lambda inputs: tokenizer.length(inputs["text"]),
-            notes=tokenizer.notes,
-            batch_size=device.batch_for(memes_per_core=8),
-            thread_safe=True,
-        )
+        return tokenizer.encoder(device, run)
 
     def load_network(self) -> Any:
         """The transformers model, which a head may also fine-tune."""
@@ -98,3 +176,37 @@ def require_positions(model: Any, extractor: Extractor, max_tokens: int) -> None
             f"{extractor.model} reads at most {most} tokens, and `max_tokens` is "
             f"{max_tokens}. Lower it in the recipe."
         )
+
+
+class TextTower(TextReader):
+    """Gives `embedding` (width,), in the space that it shares with the model's image tower."""
+
+    has_int8 = True
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        config = require_kind(self, "text-tower")
+        model, embed = load_tower(self, config, "text")
+        device.place(model)
+        positions = config.get_text_config().max_position_embeddings
+        # SigLIP was trained on lower case padded to full length, with no mask, and pools the
+        # last position. Any other input gives poor features and no error.
+        is_siglip = config.model_type in SIGLIP_TOWERS
+        tokenizer = Tokenizer(self, positions if is_siglip else min(positions, MOST_TOKENS))
+        if is_siglip:  # Only the last position is pooled, so the last MLP can skip the others.
+            *_, last_mlp = (part for name, part in model.named_modules() if name.endswith(".mlp"))
+            last_mlp.register_forward_pre_hook(lambda _, states: states[0][:, -1:])
+
+        def run(texts: Sequence[str]) -> Columns:
+            [embedding] = tokenizer.run(
+                device,
+                lambda **tokens: [embed(**tokens).pooler_output],
+                texts,
+                padding="max_length" if is_siglip else "longest",
+                return_attention_mask=not is_siglip,
+                return_token_type_ids=False,
+            )
+            return {"embedding": embedding}
+
+        encoder = tokenizer.encoder(device, run, str.lower if is_siglip else str)
+        length = None if is_siglip else encoder.length
+        return replace(encoder, length=length, batch_size=device.batch_for(memes_per_core=16))

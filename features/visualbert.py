@@ -8,8 +8,7 @@ import numpy as np
 
 from memefuse.features.base import Columns, Encoder, Inputs, ModelError, Signature
 from memefuse.features.model_kinds import require_kind
-from memefuse.features.text_encoder import TextEncoder
-from memefuse.features.tokenizer import Tokenizer
+from memefuse.features.text_encoder import TextEncoder, Tokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor

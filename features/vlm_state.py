@@ -10,8 +10,8 @@ from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelErr
 from memefuse.features.weights import load_model
 
 if TYPE_CHECKING:
+    from memefuse.features.answering import TokenisedQuestions
     from memefuse.features.device import Device
-    from memefuse.features.questions import TokenisedQuestions
 
 QUESTIONS = [
     "Is this meme hateful or offensive?",
@@ -52,8 +52,7 @@ class VlmState(Extractor):
         import torch
         from transformers import AutoModelForImageTextToText
 
-        from memefuse.features.answering import Answerer
-        from memefuse.features.questions import Questions
+        from memefuse.features.answering import Answerer, Questions
 
         questions = Questions(self, self.questions, self.max_tokens, self.largest_side)
         # Load the weights in half precision, so that a 7B model needs 14 GB and not 28.

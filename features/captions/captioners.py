@@ -14,10 +14,10 @@ from memefuse.features.base import Encoder, Inputs, ModelError, Signature, to_ha
 from memefuse.features.captions.checkpoint import (
     DESCRIPTION_FILE,
     SHIPPED,
+    Vocabulary,
     read_description,
 )
 from memefuse.features.captions.views import View, coarsen, pool_boxes
-from memefuse.features.captions.vocabulary import Vocabulary
 from memefuse.features.fitted import WEIGHTS_FILE, Fitted
 from memefuse.features.image_encoder import IRREGULAR_GRID
 from memefuse.features.weights import loading
@@ -128,8 +128,7 @@ class Captioner(Fitted):
     def describe(
         self, decoder: "Decoder", vocabulary: Vocabulary, views: Sequence[View], device: "Device"
     ) -> list[str]:
-        from memefuse.features.captions.beam import beam_search
-        from memefuse.features.captions.decoders import stack_views
+        from memefuse.features.captions.decoders import beam_search, stack_views
 
         def search(**tensors: "Tensor") -> "list[Tensor]":
             memory = decoder.remember(**tensors)

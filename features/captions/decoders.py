@@ -1,4 +1,4 @@
-"""The two LSTM caption decoders, which share their input projection, attention and output layer.
+"""The two LSTM caption decoders, which share all but their recurrent step, and beam search.
 
 Shapes: B pictures, each with N parts (cells or regions) and K hypotheses (1 in training, or the
 beam width).
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from memefuse.features.captions.checkpoint import Design
+from memefuse.features.captions.checkpoint import END, START, UNKNOWN, Design
 from memefuse.features.captions.views import View
+from memefuse.features.device import require_finite
 
 FEATURE_DROPOUT = 0.2
 WORD_DROPOUT = 0.2
@@ -179,3 +180,37 @@ def _advance(lstm: nn.LSTMCell, inputs: list[Tensor], state: State) -> State:
     joined = torch.cat(inputs, -1)
     flat = lstm(joined.flatten(0, 1), tuple(part.flatten(0, 1) for part in state))
     return tuple(part.unflatten(0, joined.shape[:2]) for part in flat)
+
+
+def beam_search(
+    decoder: Decoder, memory: Memory, beams: int, max_words: int, length_penalty: float
+) -> Tensor:
+    """Each picture's best caption, as token ids (pictures, length) padded with END.
+
+    A finished caption stays in the beam at a fixed score, so a picture's result does not depend on
+    the other pictures in its batch. If no caption finishes, the best one is truncated.
+    """
+    count, device = len(memory.mask), memory.mask.device
+    pictures = torch.arange(count, device=device)[:, None]
+    state = decoder.start(memory)
+    tokens = torch.full((count, 1, 1), START, device=device)  # (pictures, beams, length)
+    scores = torch.zeros(count, 1, device=device)
+    for position in range(max_words):
+        state, output, _ = decoder.step(memory, state, decoder.embed(tokens[..., -1]))
+        # (pictures, beams, words)
+        choices = require_finite(decoder.logits(output).float()).log_softmax(-1)
+        choices[..., [START, UNKNOWN, *([END] if position == 0 else [])]] = -torch.inf
+        ended = tokens[..., -1] == END
+        choices.masked_fill_(ended[..., None], -torch.inf)
+        choices[..., END].masked_fill_(ended, 0)
+        totals = (scores[..., None] + choices).flatten(1)
+        scores, best = totals.topk(min(beams, totals.shape[1]))
+        parents, words = best // choices.shape[-1], best % choices.shape[-1]
+        tokens = torch.cat([tokens[pictures, parents], words[..., None]], -1)
+        state = tuple(part[pictures, parents] for part in state)
+        if (words == END).all():
+            break
+    ranks = scores / (tokens != END).sum(-1) ** length_penalty
+    ended = (tokens[..., -1] == END) & scores.isfinite()
+    ranks = ranks.masked_fill(~ended & ended.any(1, keepdim=True), -torch.inf)
+    return tokens[pictures[:, 0], ranks.argmax(1), 1:]

@@ -13,9 +13,14 @@ from PIL import Image, ImageOps
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, Inputs, ModelError
-from memefuse.features.ocr.lines import Line, Read, illegible_share
-from memefuse.features.ocr.order import in_reading_order
-from memefuse.features.ocr.strips import is_tall, read_strips
+from memefuse.features.ocr.lines import (
+    Line,
+    Read,
+    illegible_share,
+    in_reading_order,
+    is_tall,
+    read_strips,
+)
 from memefuse.features.weights import loading
 
 if TYPE_CHECKING:

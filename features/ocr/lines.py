@@ -1,6 +1,6 @@
-"""Detected text lines, and the share of them that an engine could not read."""
+"""Detected lines of text: their legibility, their reading order, and those of tall pictures."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,14 @@ from PIL import Image
 SHORTEST_LINE, LEAST_TEXT = 1.5, 6.0
 # Per line height. An engine may read a line's commas confidently, and leave out its letters.
 FEWEST_LETTERS = 0.75
+
+# Boxes closer than this, in heights of the smaller one, belong to one block.
+NEAR = np.array([0.8, 0.6])  # Across, and down.
+
+# Taller than a phone's screen. Changing either would give other texts under the same cache keys.
+TALL_RATIO, TALL_PIXELS = 2.5, 1024
+STRIP_HEIGHT = 1280  # In pixels, after scaling.
+OVERLAP = 320  # A line up to half this height lies wholly in the strip that it is assigned to.
 
 
 class Line(NamedTuple):
@@ -48,3 +56,66 @@ def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
             if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
                 doubted += length
     return doubted / max(total, LEAST_TEXT)
+
+
+def in_reading_order(texts: Sequence[str], corners: NDArray[Any]) -> str:
+    """Join pieces of text, given their corners (pieces, 4, 2). Panels side by side stay apart."""
+    from scipy.sparse.csgraph import connected_components
+
+    if not texts:
+        return ""
+    starts, ends = corners.min(1), corners.max(1)
+    heights = ends[:, 1] - starts[:, 1]
+    gaps = np.maximum(starts[:, None] - ends, starts - ends[:, None])
+    near = (gaps <= NEAR * np.minimum.outer(heights, heights)[..., None]).all(2)
+    count, block_of = connected_components(near, directed=False)
+    blocks = [np.flatnonzero(block_of == block) for block in range(count)]
+    outlines = np.array([[starts[block].min(0), ends[block].max(0)] for block in blocks])
+    ordered = [blocks[index] for row in _rows(outlines[:, 0], outlines[:, 1]) for index in row]
+    return "\n".join(
+        " ".join(texts[block[index]] for index in row)
+        for block in ordered
+        for row in _rows(starts[block], ends[block])
+    )
+
+
+def _rows(starts: NDArray[Any], ends: NDArray[Any]) -> list[list[int]]:
+    """Group box indices into rows, from top to bottom, each sorted from left to right."""
+
+    def beside(a: int, b: int) -> bool:
+        shared = np.minimum(ends[a], ends[b]) - np.maximum(starts[a], starts[b])
+        smaller = np.minimum(ends[a] - starts[a], ends[b] - starts[b])
+        return bool(shared[1] > smaller[1] / 2 and shared[0] < smaller[0] / 2)
+
+    rows: list[list[int]] = []
+    for box in np.argsort(starts[:, 1], kind="stable").tolist():
+        if rows and beside(rows[-1][0], box):
+            rows[-1].append(box)
+        else:
+            rows.append([box])
+    return [sorted(row, key=lambda box: starts[box, 0]) for row in rows]
+
+
+def is_tall(width: int, height: int) -> bool:
+    return height > max(TALL_RATIO * width, TALL_PIXELS)
+
+
+def read_strips(image: Image.Image, scale: float, read: Read) -> Iterator[list[Line]]:
+    """Each strip's own lines, from the top. A line is in one strip only."""
+    width, height = (max(1, round(scale * side)) for side in image.size)
+    step, start = STRIP_HEIGHT - OVERLAP, 0.0
+    for top in range(0, max(1, height - OVERLAP), step):
+        bottom = min(top + STRIP_HEIGHT, height)
+        box = (0, image.height * top / height, image.width, image.height * bottom / height)
+        lines = read(image.resize((width, bottom - top), Image.Resampling.BICUBIC, box))
+        middles = np.array([line.corners[:, 1].mean() for line in lines])
+        end = np.inf if bottom == height else _border(middles, step)
+        yield [line for line, middle in zip(lines, middles, strict=True) if start <= middle < end]
+        start = end - step
+
+
+def _border(middles: NDArray[Any], top: int) -> float:
+    """Where to divide two strips: far from any line's centre, which each places differently."""
+    rows = top + np.arange(OVERLAP // 4, OVERLAP - OVERLAP // 4)
+    ends = [top, top + OVERLAP]  # With no line near, the centre is best.
+    return float(rows[np.abs(rows[:, None] - [*middles, *ends]).min(1).argmax()])

@@ -1,4 +1,4 @@
-"""The Tesseract engine, for Bengali. It expects scans, so it gets one cleaned line at a time."""
+"""The engines that use Tesseract. It expects scans, so it gets one cleaned line at a time."""
 
 import errno
 import io
@@ -9,20 +9,39 @@ import subprocess
 import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+import regex
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 from pydantic import Field
 
 from memefuse.features.base import ModelError
-from memefuse.features.ocr.engines import INSTALL_TESSERACT, Ocr, load_rapidocr
-from memefuse.features.ocr.lines import Line, Read
-from memefuse.features.ocr.views import Grey, cut_out, grey_views
+from memefuse.features.ocr.engines import INSTALL_TESSERACT, Ocr, RapidOcr, load_rapidocr
+from memefuse.features.ocr.lines import Line, Read, measure
 
 # Each letter scores its confidence (0 to 100) minus LEAST_CONFIDENCE. A line whose total is under
 # MIN_READING_SCORE is most likely part of the photo.
 LEAST_CONFIDENCE, MIN_READING_SCORE = 40, 100
+
+NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
+TRUSTED_LINE = 0.9  # The confidence from which RapidOCR's reading of a line is trusted.
+# In a mixed line, RapidOCR confidently reads the English and skips the rest. That leaves a gap
+# wider than a space, measured in line heights.
+WIDEST_SPACE = 1.25
+# Of 100. Below it, a Latin word among Bengali ones is nearly always a misreading.
+TRUSTED_WORD = 80
+# The `reading_score` that a picture's confident non-Latin words need: two or three letters.
+LEAST_EVIDENCE = 100
+
+Grey = NDArray[np.uint8]
+
+LINE_HEIGHT = 64
+MARGIN, SIDE_MARGIN = 12, 4
+# Grey levels. A letter is darker than INK throughout, and than DEEP_INK somewhere.
+INK, DEEP_INK = 128, 48
+WHITE = 255
 
 
 class Word(NamedTuple):
@@ -126,3 +145,115 @@ def _tesseract(*arguments: str, stdin: bytes = b"") -> str:
         cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]
         raise ModelError(f"Tesseract stopped with status {done.returncode}: {cause}")
     return done.stdout.decode(errors="replace")
+
+
+class ByScript(Tesseract):
+    """Reads with RapidOCR, and rereads with Tesseract the lines that seem to be in another script.
+
+    A picture in Latin script gets exactly RapidOCR's text. The cache key does not name RapidOCR's
+    networks, so `version` must be raised when they change.
+
+    Attributes:
+        model: Tesseract's languages, joined by "+".
+        size: Pictures are scaled to the area of a square with this side.
+    """
+
+    def other_engines(self) -> str:
+        return f"Name their languages, as in --ocr auto:{self._other_languages}."
+
+    def load_reader(self) -> Read:
+        self._require_languages()
+        read_latin = RapidOcr().load_reader()
+
+        def read(image: Image.Image) -> list[Line]:
+            lines = read_latin(image)
+            unread = [
+                at
+                for at, line in enumerate(lines)
+                if not _is_latin(line) or line.gap > WIDEST_SPACE
+            ]
+            if not unread:
+                return lines
+            readings = self._recognise(
+                [colour_views(cut_out(image, lines[at].corners)) for at in unread]
+            )
+            if sum(reading_score(_in_other_script(words)) for words in readings) < LEAST_EVIDENCE:
+                return lines
+            for at, words in zip(unread, readings, strict=True):
+                lines[at] = _choose(lines[at], words)
+            return lines
+
+        return read
+
+
+def _is_latin(line: Line) -> bool:
+    return line.confidence >= TRUSTED_LINE and not NOT_LATIN.search(line.text)
+
+
+def _in_other_script(words: Sequence[Word]) -> list[Word]:
+    return [w for w in words if w.confidence >= TRUSTED_WORD and NOT_LATIN.search(w.text)]
+
+
+def _choose(latin: Line, words: Sequence[Word]) -> Line:
+    """Choose RapidOCR's or Tesseract's reading of a line, on a picture with non-Latin text."""
+    if _is_latin(latin) and not _in_other_script(words):
+        return latin
+    kept = [w for w in words if w.confidence >= TRUSTED_WORD or not _is_english(w.text)]
+    return Line(join(kept), latin.corners, confidence(words))
+
+
+def _is_english(word: str) -> bool:
+    return any(map(str.isalpha, word)) and not NOT_LATIN.search(word)
+
+
+def cut_out(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
+    """Crop and deskew a line. Its corners (4, 2) go clockwise from the top left."""
+    length, height = measure(corners)
+    size = (max(1, round(LINE_HEIGHT * length / height)), LINE_HEIGHT)
+    quad = corners[[0, 3, 2, 1]].ravel().tolist()
+    return image.transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+
+
+def grey_views(line: Image.Image) -> list[Grey]:
+    """Three views of a line: for plain print, for light letters on a photo, and for dark ones."""
+    grey = _full_contrast(line.convert("L"))
+    views = (_as_print(grey), _letters(WHITE - grey), _letters(grey))
+    return [np.pad(view, MARGIN, constant_values=WHITE) for view in views]
+
+
+def colour_views(line: Image.Image) -> list[Grey]:
+    """Two views of a line: for plain print, and for white or coloured letters on a photo.
+
+    In greyscale, red and blue are nearly as dark as their outline, so the second view uses the
+    brightest channel.
+    """
+    grey = _full_contrast(line.convert("L"))
+    brightest = _full_contrast(Image.fromarray(np.asarray(line).max(2)))
+    return [_trim(_as_print(grey)), _trim(_letters(WHITE - brightest))]
+
+
+def _full_contrast(grey: Image.Image) -> Grey:
+    return np.asarray(ImageOps.autocontrast(grey))
+
+
+def _as_print(grey: Grey) -> Grey:
+    is_dark_print = np.median(grey[[0, -1]]) > grey.mean()
+    return grey if is_dark_print else WHITE - grey
+
+
+def _letters(grey: Grey) -> Grey:
+    """Keep the dark shapes that do not touch the border. Those that do are the photo."""
+    from scipy.ndimage import label
+
+    shapes, _ = label(grey < INK)
+    photo = np.concatenate([[0], shapes[0], shapes[-1], shapes[:, 0], shapes[:, -1]])
+    letters = ~np.isin(shapes, photo) & np.isin(shapes, shapes[grey < DEEP_INK])
+    return np.where(letters, grey, np.uint8(WHITE))
+
+
+def _trim(view: Grey) -> Grey:
+    """Trim the side margins. Tesseract scales them with the line, so wide ones shrink letters."""
+    if not len(inked := np.flatnonzero((view < INK).any(0))):
+        return view
+    sides = ((0, 0), (SIDE_MARGIN, SIDE_MARGIN))
+    return np.pad(view[:, inked[0] : inked[-1] + 1], sides, constant_values=WHITE)

@@ -1,7 +1,6 @@
 """The output format and the base classes of object detectors."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,6 @@ from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture, 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from memefuse.features.device import Device
 
 # A thinner strip is stretched to this, since scaling it down would leave it no pixels across.
 MAX_ASPECT = 64
@@ -40,17 +38,6 @@ class Regions:
                 f"its features {self.features.shape}, boxes {self.boxes.shape}, classes "
                 f"{self.classes.shape} and scores {self.scores.shape} do not match"
             )
-
-    def take(self, rows: NDArray[Any]) -> "Regions":
-        arrays = (self.features, self.boxes, self.classes, self.scores)
-        features, boxes, classes, scores = (array[rows] for array in arrays)
-        return Regions(features, boxes, classes, scores, self.size)
-
-    def scaled_to(self, size: tuple[int, int]) -> "Regions":
-        """The same regions of the picture at another size, cut off at its edges."""
-        boxes = self.boxes * np.tile(np.divide(size, self.size), 2)
-        boxes = boxes.clip(0, np.tile(size, 2))
-        return Regions(self.features, boxes, self.classes, self.scores, size)
 
 
 def region_columns(batch: Sequence[Regions]) -> Columns:
@@ -82,20 +69,6 @@ class RegionSource(Extractor):
     sequences = ("features",)
 
 
-@dataclass(frozen=True)
-class LoadedDetector:
-    """A loaded detector. `run` may give boxes in any scale, which `Regions.size` states.
-
-    `prepare` must be picklable. See `PreparePicture`, also for `by_shape`.
-    """
-
-    prepare: Callable[["Image"], Any]
-    run: Callable[[Sequence[Any]], list[Regions]]
-    class_names: Sequence[str] | None
-    batch_size: int | None = None
-    by_shape: bool = False
-
-
 class Detector(RegionSource):
     """Base class of object detectors. Gives each picture's boxes and their features, best first.
 
@@ -107,27 +80,34 @@ class Detector(RegionSource):
     max_boxes: int = Field(default=36, ge=1)
     min_score: float = Field(default=0.2, ge=0, le=1)
 
-    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        detect = self.load_detector(device)
-        prepare = PreparePicture(partial(_prepare, detect.prepare), by_shape=detect.by_shape)
+    def encoder(
+        self,
+        scale: Callable[["Image"], Any],
+        detect: Callable[[Sequence[Any]], Iterable[Regions]],
+        classes: Sequence[str] | None,
+        batch_size: int,
+        by_shape: bool = False,
+    ) -> Encoder:
+        """Wrap a loaded detector, which may give boxes in any scale that `Regions.size` states.
+
+        `scale` must be picklable. See `PreparePicture`, also for `by_shape`.
+        """
 
         def run(batch: Sequence[Any]) -> Columns:
             pictures, sizes = zip(*batch, strict=True)
-            found = zip(detect.run(pictures), sizes, strict=True)
-            return region_columns([self._best(regions.scaled_to(size)) for regions, size in found])
+            return region_columns(list(map(self._best, detect(pictures), sizes)))
 
-        legend = {"classes": detect.class_names}
-        return Encoder(prepare, run, legend=legend, batch_size=detect.batch_size, thread_safe=True)
+        prepare, legend = PreparePicture(partial(_prepare, scale), by_shape), {"classes": classes}
+        return Encoder(prepare, run, legend=legend, batch_size=batch_size, thread_safe=True)
 
-    @abstractmethod
-    def load_detector(self, device: "Device") -> LoadedDetector:
-        """Load the weights strictly."""
-
-    def _best(self, regions: Regions) -> Regions:
-        has_area = (regions.boxes[:, 2:] > regions.boxes[:, :2]).all(1)
-        kept = np.flatnonzero(has_area & (regions.scores > self.min_score))
-        order = np.argsort(-regions.scores[kept], kind="stable")
-        return regions.take(kept[order][: self.max_boxes])
+    def _best(self, found: Regions, size: tuple[int, int]) -> Regions:
+        """The best regions, with their boxes in pixels of `size`, and cut off at its edges."""
+        boxes = (found.boxes * np.tile(np.divide(size, found.size), 2)).clip(0, np.tile(size, 2))
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        kept = np.flatnonzero(has_area & (found.scores > self.min_score))
+        rows = kept[np.argsort(-found.scores[kept], kind="stable")][: self.max_boxes]
+        features, classes, scores = found.features[rows], found.classes[rows], found.scores[rows]
+        return Regions(features, boxes[rows], classes, scores, size)
 
 
 class FasterRcnn(Detector):
@@ -150,14 +130,10 @@ class FasterRcnn(Detector):
 
 
 def _prepare(scale: Callable[["Image"], Any], image: "Image") -> tuple[Any, tuple[int, int]]:
-    return scale(_widen(image)), image.size
-
-
-def _widen(image: "Image") -> "Image":
-    """Resize a picture whose aspect ratio exceeds MAX_ASPECT to that ratio."""
+    """Scale a picture, which is first stretched if its aspect ratio exceeds MAX_ASPECT."""
     long, short = max(image.size), min(image.size)
     if long <= MAX_ASPECT * short:
-        return image
+        return scale(image), image.size
     side = min(-(-long // MAX_ASPECT), MAX_ASPECT)
     shape = (side * MAX_ASPECT, side)
-    return image.resize(shape if image.width > image.height else shape[::-1])
+    return scale(image.resize(shape if image.width > image.height else shape[::-1])), image.size

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field
 
-from memefuse.features.base import ModelError
-from memefuse.features.regions.base import FasterRcnn, LoadedDetector, Regions
+from memefuse.features.base import Encoder, ModelError
+from memefuse.features.regions.base import FasterRcnn, Regions
 from memefuse.features.weights import loading, read_checkpoint, require_all, unavailable
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Detectron2(FasterRcnn):
         if find_spec("detectron2") is None:
             raise ModelError(NOT_INSTALLED)
 
-    def load_detector(self, device: "Device") -> LoadedDetector:
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         self.require_libraries()
         import torch
         from detectron2.data import MetadataCatalog
@@ -103,9 +103,7 @@ class Detectron2(FasterRcnn):
         count = config.MODEL.ROI_HEADS.NUM_CLASSES
         class_names = next((names for names in known if names and len(names) == count), None)
         # One at a time: in a batch, padding would change the results.
-        return LoadedDetector(
-            prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2
-        )
+        return self.encoder(prepare, partial(map, detect), class_names, batch_size=2)
 
     def _zoo_name(self) -> str:
         return self.model.removesuffix(".yaml") + ".yaml"

@@ -1,15 +1,17 @@
 """DETR, through transformers. A region's features are its query's last decoder state."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from memefuse.features.base import Encoder
+from memefuse.features.classifier import class_names
 from memefuse.features.model_kinds import require_kind
-from memefuse.features.regions.base import Detector, LoadedDetector, Regions
+from memefuse.features.regions.base import Detector, Regions
 from memefuse.features.weights import from_pretrained, load_model
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Detr(Detector):
     model: str = Field(default="facebook/detr-resnet-50", min_length=1)
     size: int = Field(default=320, ge=64, le=2048)
 
-    def load_detector(self, device: "Device") -> LoadedDetector:
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         import torch
         from transformers import AutoImageProcessor, DetrForObjectDetection
         from transformers.image_transforms import center_to_corners_format
@@ -65,14 +67,8 @@ class Detr(Detector):
                     found[row] = Regions(features, boxes, classes, scores, size=(1, 1))
             return [found[row] for row in range(len(batch))]
 
-        names = model.config.id2label
-        return LoadedDetector(
-            partial(resize_as, processor),
-            run,
-            [names[index] for index in sorted(names)],
-            device.batch_for(memes_per_core=8),
-            by_shape=True,
-        )
+        scale, batch_size = partial(resize_as, processor), device.batch_for(memes_per_core=8)
+        return self.encoder(scale, run, class_names(model), batch_size, by_shape=True)
 
 
 def _group_by_shape(batch: Sequence["Pixels"], most: int) -> list[list[int]]:

@@ -1,6 +1,6 @@
 """Faster R-CNN, through torchvision. A region's features are the box head's, at its final box."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from memefuse.features.regions.base import FasterRcnn, LoadedDetector, Regions
+from memefuse.features.base import Encoder
+from memefuse.features.regions.base import FasterRcnn, Regions
 from memefuse.features.weights import loading, read_checkpoint, require_all, unavailable
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class TorchvisionRcnn(FasterRcnn):
 
     model: str = Field(default="fasterrcnn_resnet50_fpn_v2", min_length=1)
 
-    def load_detector(self, device: "Device") -> LoadedDetector:
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         import torch
 
         from memefuse.features.device import require_finite, watch_outputs
@@ -66,9 +67,7 @@ class TorchvisionRcnn(FasterRcnn):
 
         prepare = partial(_reduce, 2 * model.transform.max_size)
         # One at a time: in a batch, padding would change the results.
-        return LoadedDetector(
-            prepare, lambda batch: list(map(detect, batch)), class_names, batch_size=2
-        )
+        return self.encoder(prepare, partial(map, detect), class_names, batch_size=2)
 
     def _load_model(self) -> tuple[Any, Sequence[str] | None]:
         from torchvision.models import get_model, get_model_weights, list_models

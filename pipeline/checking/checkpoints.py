@@ -14,13 +14,11 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from memefuse.features.captions.checkpoint import DESCRIPTION_FILE, Description, Design
+from memefuse.features.captions.checkpoint import DESCRIPTION_FILE, Description, Design, Vocabulary
 from memefuse.features.captions.decoders import DECODERS
-from memefuse.features.captions.vocabulary import Vocabulary
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.features.regions import Detectron2, TorchvisionRcnn
-from memefuse.features.sentiment import t4sa
-from memefuse.features.sentiment.polarity import THREE_CLASSES
+from memefuse.features.sentiment import THREE_CLASSES, t4sa
 from memefuse.pipeline.checking.memes import GRID_WIDTH, REGION_WIDTH
 from memefuse.pipeline.checking.seeded import IDS, VOCABULARY, Weights, save_tokenizer, seeded_state
 

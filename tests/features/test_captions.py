@@ -11,11 +11,16 @@ import pytest
 import torch
 
 from memefuse.features.captions import VisionLanguageModel
-from memefuse.features.captions.beam import beam_search
-from memefuse.features.captions.checkpoint import Design
-from memefuse.features.captions.decoders import DECODERS, stack_views
+from memefuse.features.captions.checkpoint import (
+    END,
+    START,
+    UNKNOWN,
+    Design,
+    Vocabulary,
+    split_words,
+)
+from memefuse.features.captions.decoders import DECODERS, beam_search, stack_views
 from memefuse.features.captions.views import View, coarsen, pool_boxes
-from memefuse.features.captions.vocabulary import END, START, UNKNOWN, Vocabulary, split_words
 from memefuse.features.device import Device
 
 import references

@@ -9,7 +9,7 @@ import pytest
 
 from memefuse.features import ModelError
 from memefuse.features.device import Device
-from memefuse.features.sentiment import T4saVgg
+from memefuse.features.sentiment.t4sa import T4saVgg
 
 from helpers import extend
 

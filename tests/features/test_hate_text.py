@@ -9,8 +9,7 @@ from safetensors.numpy import load_file, save_file
 from memefuse.features import ModelError
 from memefuse.features.classifier import TextClassifier
 from memefuse.features.device import Device
-from memefuse.features.hate import HateText
-from memefuse.features.hate.text import CLASSES, UNREAD
+from memefuse.features.hate import CLASSES, UNREAD, HateText
 
 import tiny_models
 from helpers import BENGALI

@@ -13,9 +13,7 @@ from memefuse.classifiers.words import split_words
 from memefuse.features import OCR_ENGINES, ModelError
 from memefuse.features.device import Device
 from memefuse.features.ocr import Ocr, tesseract
-from memefuse.features.ocr.lines import Line
-from memefuse.features.ocr.order import in_reading_order
-from memefuse.features.ocr.strips import read_strips
+from memefuse.features.ocr.lines import Line, in_reading_order, read_strips
 from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.recipes import read_recipe

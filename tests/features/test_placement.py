@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ FINE_TUNING = {"finetune": "image,caption-sat", "visualbert": "sentiment"}  # Wi
 def elsewhere():
     """Calls a function in the one process that has the stand-in."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_process) as process:
-        yield lambda *call: process.submit(call_in, os.getcwd(), *call).result()
+        yield lambda *call: process.submit(call_in, Path.cwd(), *call).result()
 
 
 def start_process():

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from memefuse.features.prompts import Prompts
-from memefuse.features.text_tower import TextTower
+from memefuse.features.formulas import Prompts
+from memefuse.features.text_encoder import TextTower
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.runs import stage_records
 

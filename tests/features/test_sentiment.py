@@ -7,7 +7,8 @@ import pytest
 
 from memefuse.features import ModelError
 from memefuse.features.device import Device
-from memefuse.features.sentiment import CombinedSentiment, T4saVgg, TextSentiment
+from memefuse.features.sentiment import CombinedSentiment, TextSentiment
+from memefuse.features.sentiment.t4sa import T4saVgg
 from memefuse.pipeline.recipes import read_recipe
 
 import references

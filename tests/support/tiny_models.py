@@ -201,7 +201,7 @@ def save_classifier(folder, labels=("NEGATIVE", "POSITIVE"), seed=0):
 def save_probe(folder, trained_on, width=32, seed=0):
     from safetensors.torch import save_file
 
-    from memefuse.features.sentiment.checkpoint import ProbeDescription
+    from memefuse.features.sentiment import ProbeDescription
 
     torch.manual_seed(seed)
     folder.mkdir()
