@@ -4,22 +4,20 @@ This package knows no dataset paths, labels or HDF5, and imports torch only when
 """
 
 from memefuse.features.base import Encoder, Extractor, Inputs, ModelError
-from memefuse.features.captions import BottomUpTopDown, ShowAttendTell, VisionLanguageModel
+from memefuse.features.captions.captioners import BottomUpTopDown, ShowAttendTell
 from memefuse.features.classifier import ImageClassifier, TextClassifier
 from memefuse.features.contract import check_extractor
 from memefuse.features.formulas import Agreement, Prompts, Ranking, ZeroShot
 from memefuse.features.hate import HateText
-from memefuse.features.image_encoder import ImageEncoder
+from memefuse.features.image_encoder import ImageEncoder, TimmModel
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.ocr import ByScript, RapidOcr, Tesseract
 from memefuse.features.regions import Detectron2, Detr, Imported, TorchvisionRcnn
 from memefuse.features.sentence_encoder import SentenceEncoder
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, TextSentiment
 from memefuse.features.sentiment.t4sa import T4saVgg
-from memefuse.features.text_encoder import TextEncoder, TextTower
-from memefuse.features.timm_model import TimmModel
-from memefuse.features.visualbert import VisualBert
-from memefuse.features.vlm_state import VlmState
+from memefuse.features.text_encoder import TextEncoder, TextTower, VisualBert
+from memefuse.features.vlm import VisionLanguageModel, VlmState
 
 DETECTORS: dict[str, type[Extractor]] = {
     "detr": Detr,

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL.Image import Image, linear_gradient
+from PIL.Image import linear_gradient
 from torch import Tensor, nn
 from transformers import Cache
 
-from memefuse.features.base import Extractor, ModelError
+from memefuse.features.base import Extractor, Inputs, ModelError
 from memefuse.features.device import Device, Outputs
 from memefuse.features.errors import is_out_of_memory
 from memefuse.features.model_kinds import require_kind, wrong_kind
@@ -62,10 +62,10 @@ class Questions:
         if not (self.yes and self.no):
             raise ModelError(f"the tokenizer of {extractor.model} cannot tell yes from no.")
 
-    def tokenise(self, image: Image, text: str) -> TokenisedQuestions:
-        image = limit_size(image, self._largest_side)
+    def tokenise(self, meme: Inputs) -> TokenisedQuestions:
+        image = limit_size(meme["image"], self._largest_side)
         with self._lock:
-            text = self._as_plain_text(text)
+            text = self._as_plain_text(meme["text"])
             prompts = [self._prompt(text, question) for question in self._questions]
             start = self._tokenizer.bos_token
             first = self._processor(
@@ -134,7 +134,7 @@ class Answerer:
         Some models let the picture attend to the question, or cannot copy their cache.
         """
         picture = linear_gradient("L").convert("RGB")
-        tokenised = self._questions.tokenise(picture, "good morning")
+        tokenised = self._questions.tokenise({"image": picture, "text": "good morning"})
         reference = partial(self._apart, tokenised.endings[:1])
         whole = self._device.run(reference, **tokenised.first)[0][-1]
         try:

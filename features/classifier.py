@@ -71,13 +71,10 @@ class ImageClassifier(Extractor):
             with device.finer_half():
                 return classifier.forward(**inputs)
 
-        return Encoder(
-            prepare=processor.prepare,
-            run=lambda batch: dict(zip(VECTORS, processor.run(forward, batch), strict=True)),
-            legend=classifier.legend,
-            batch_size=processor.batch_size(model),
-            thread_safe=True,
-        )
+        def run(batch: Sequence[Any]) -> Columns:
+            return dict(zip(VECTORS, processor.run(forward, batch), strict=True))
+
+        return processor.encoder(model, run, **classifier.legend)
 
 
 def class_names(model: Any) -> list[str]:

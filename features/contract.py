@@ -10,6 +10,7 @@ from memefuse.features.base import Extractor, Inputs, PreparePicture
 
 TEXTS = ["Good Morning", "", "আজ আকাশ নীল and clear", "very long " * 40, "two\nlines"]
 SIZES = [(40, 30), (1, 1), (300, 200), (3000, 2), (32, 32)]
+WIDTH, REGION_WIDTH = 32, 16  # Of the made-up rows of earlier stages.
 
 
 def check_extractor(extractor: Extractor, memes: Sequence[Inputs] | None = None) -> None:
@@ -98,14 +99,14 @@ def made_up_memes(extractor: Extractor) -> list[Inputs]:
         image = Image.fromarray(colours).resize(size, Image.Resampling.NEAREST)
         own = {"image": image, "text": text}
         columns = {
-            "grid": random.normal(size=(16, 32)).astype(np.float16),
+            "grid": random.normal(size=(16, WIDTH)).astype(np.float16),
             "boxes": np.sort(random.uniform(0, 50, (count, 2, 2)), 1).reshape(-1, 4),
-            "features": random.normal(size=(count, 16)).astype(np.float16),
+            "features": random.normal(size=(count, REGION_WIDTH)).astype(np.float16),
             "size": np.array([50, 50]),
             "caption": text,
         }
         rows = {
-            part: columns.get(name.partition(".")[2], random.normal(size=32).astype(np.float32))
+            part: columns.get(name.partition(".")[2], random.normal(size=WIDTH).astype(np.float32))
             for part, name in extractor.sources().items()
         }
         memes.append({part: own[part] for part in extractor.reads} | rows)

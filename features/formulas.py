@@ -1,6 +1,5 @@
 """Features computed from cached embeddings: their cosines to each other, and to prompts."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, combinations, pairwise
 from pathlib import Path
@@ -54,9 +53,10 @@ class Cosines(Formula):
     model: Literal["cosine"] = "cosine"
 
     @property
-    @abstractmethod
-    def compared(self) -> Sequence[str]:
+    def compared(self) -> list[str]:
         """The stages that give the embeddings."""
+        columns = (source.rpartition(".") for source in self.sources().values())
+        return [stage for stage, _, column in columns if column == "embedding"]
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
         known = [stage for stage in self.compared if not _is_user_defined(signatures[stage])]
@@ -87,10 +87,6 @@ class Agreement(Cosines):
 
     between: list[str] = Field(min_length=2)
 
-    @property
-    def compared(self) -> Sequence[str]:
-        return self.between
-
     def sources(self) -> dict[str, str]:
         return {f"{stage}.embedding": f"{stage}.embedding" for stage in self.between}
 
@@ -120,10 +116,6 @@ class Prompts(Cosines):
     text: str = "text"
 
     _text_encoder: Extractor | None = PrivateAttr(None)
-
-    @property
-    def compared(self) -> Sequence[str]:
-        return self.image, self.text
 
     def sources(self) -> dict[str, str]:
         return {f"{part}.embedding": f"{getattr(self, part)}.embedding" for part in PARTS}

@@ -1,16 +1,23 @@
-"""Any transformers image encoder: DINOv2, ViT, or the image side of SigLIP or CLIP."""
+"""Image encoders from transformers and timm, such as DINOv2, a ResNet or SigLIP's image tower."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memefuse.features.base import Columns, Encoder, Extractor
+import numpy as np
+
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
 from memefuse.features.model_kinds import is_dual_encoder, load_tower, require_kind
-from memefuse.features.weights import load_model
+from memefuse.features.weights import load_model, loading, require_all
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
     from torch import Tensor
 
     from memefuse.features.device import Device
+    from memefuse.features.pixels import Pixels
 
 # Legend key that marks a grid which is not a square over the whole picture.
 IRREGULAR_GRID = "irregular_grid"
@@ -53,13 +60,8 @@ class ImageEncoder(Extractor):
                 return {"embedding": embedding}
             return {"embedding": embedding, "grid": list(map(_strip_padding, grid[0], batch))}
 
-        return Encoder(
-            processor.prepare,
-            run,
-            legend={} if processor.stretches else {IRREGULAR_GRID: True},
-            batch_size=processor.batch_size(model),
-            thread_safe=True,
-        )
+        legend = {} if processor.stretches else {IRREGULAR_GRID: True}
+        return processor.encoder(model, run, **legend)
 
     def _load_vision_only(self) -> tuple[Any, Callable[..., Any]]:
         import torch
@@ -104,3 +106,94 @@ def _strip_padding(grid: Any, prepared: Any) -> Any:
     """Drop the padding of NaFlex, which keeps the aspect ratio and pads to a fixed patch count."""
     is_naflex = isinstance(prepared, dict) and "spatial_shapes" in prepared
     return grid[: prepared["spatial_shapes"].prod()] if is_naflex else grid
+
+
+class TimmModel(Extractor):
+    """Gives `embedding` (width,), the classifier's input, and `grid` (cells, channels).
+
+    Attributes:
+        model: A timm model name, a Hugging Face repository, or a local folder.
+    """
+
+    reads = ("image",)
+    sequences = ("grid",)
+
+    def repository(self) -> str:
+        if "/" in self.model:
+            return self.model
+        from timm.models import get_pretrained_cfg
+
+        config = get_pretrained_cfg(self.model)
+        if config is None or not config.hf_hub_id:
+            raise ValueError("timm has no released weights of that name")
+        return config.hf_hub_id
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        from timm.data.config import resolve_model_data_config
+        from timm.data.transforms_factory import create_transform
+
+        from memefuse.features.pixels import Normaliser, crop_then
+
+        model = device.place(self._load_model())
+        config = resolve_model_data_config(model)
+        resize = partial(_channels_last, create_transform(**config, normalize=False))
+        normalise = Normaliser(device, *(255 * np.array(config[key]) for key in ("mean", "std")))
+
+        def forward(pixels: "Tensor") -> "list[Tensor]":
+            with device.finer_half():
+                maps = model.forward_features(pixels)
+                embedding = model.forward_head(maps, pre_logits=True)
+            return [embedding, *([_timm_grid(maps, model)] if sequences else [])]
+
+        def run(batch: Sequence["Pixels"]) -> Columns:
+            embedding, *grid = device.run(forward, pixels=normalise(batch))
+            return {"embedding": embedding, **({"grid": list(grid[0])} if grid else {})}
+
+        prepare = partial(crop_then, resize) if config["crop_mode"] == "center" else resize
+        return Encoder(PreparePicture(prepare), run, thread_safe=True)
+
+    def _load_model(self) -> Any:
+        from timm.models import create_model
+
+        with loading(self), _noting_missing_weights() as missing:
+            if Path(self.model).is_dir():
+                source = f"local-dir:{self.model}"
+            else:
+                source = f"hf-hub:{self.repository()}@{self.revision or 'main'}"
+            try:
+                model: Any = create_model(source, pretrained=True)
+            except KeyError:  # Its config names no architecture of timm's.
+                require_kind(self, "timm")
+                raise
+        classifier = model.pretrained_cfg.get("classifier") or ()  # It is never run.
+        unused = (classifier,) if isinstance(classifier, str) else classifier
+        require_all(self, [name for name in missing if name.rpartition(".")[0] not in unused])
+        return model
+
+
+@contextmanager
+def _noting_missing_weights() -> Iterator[set[str]]:
+    """Collect the missing keys, which timm hides for some models, such as Inception v3."""
+    from torch.nn.modules.module import register_module_module_registration_hook
+
+    missing: set[str] = set()
+
+    def watch(parent: Any, *_: object) -> None:
+        parent.register_load_state_dict_post_hook(lambda _, keys: missing.update(keys.missing_keys))
+
+    with register_module_module_registration_hook(watch):
+        yield missing
+
+
+def _channels_last(transform: Any, image: "Image") -> "Pixels":
+    return np.asarray(transform(image).permute(1, 2, 0))
+
+
+def _timm_grid(maps: "Tensor", model: Any) -> "Tensor":
+    """Any of timm's feature layouts as (batch, cells, channels)."""
+    if maps.ndim == 3:
+        return maps[:, getattr(model, "num_prefix_tokens", 0) :]
+    channels_last = getattr(model, "output_fmt", None) == "NHWC" or (
+        maps.shape[1] != model.num_features == maps.shape[3]
+    )
+    return maps.flatten(1, 2) if channels_last else maps.flatten(2).transpose(1, 2)

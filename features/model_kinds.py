@@ -1,7 +1,6 @@
 """Deciding from a transformers checkpoint's config which extractors can load it, and how."""
 
 from collections.abc import Callable, Collection
-from functools import cache
 from typing import Any, Literal
 
 from memefuse.features.base import Extractor, ModelError
@@ -106,11 +105,6 @@ def _base_network(config: Any) -> Any:
 
 def _architectures(config: Any) -> list[str]:
     """The config's `architectures`, without custom classes, whose names tell nothing."""
-    return [name for name in config.architectures or () if name in _library_names()]
-
-
-@cache
-def _library_names() -> frozenset[str]:
     import transformers
 
-    return frozenset(dir(transformers))  # Slow, hence cached. It imports no model.
+    return [name for name in config.architectures or () if name in transformers.__all__]

@@ -1,6 +1,6 @@
 """Preprocessing pictures. They stay uint8, if they can, until they are on the model's device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image, new
 from torch import Tensor
 
-from memefuse.features.base import Extractor, PreparePicture
+from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
 from memefuse.features.device import Device, Forward, Outputs
 from memefuse.features.weights import from_pretrained, unavailable
 
@@ -41,12 +41,12 @@ def resize_as(processor: Any, image: Image) -> Pixels:
     return np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
 
 
-def crop_to_middle(image: Image) -> Image:
-    """Crop a very long picture to its middle. Scaling it whole would take gigabytes."""
+def crop_then(transform: Callable[[Image], Any], image: Image) -> Any:
+    """Transform only the middle of a very long picture. Scaling it whole would take gigabytes."""
     width, height = image.size
     side = min(width, height) * MAX_ASPECT
     left, top = max(0, (width - side) // 2), max(0, (height - side) // 2)
-    return image.crop((left, top, width - left, height - top)) if left or top else image
+    return transform(image.crop((left, top, width - left, height - top)) if left or top else image)
 
 
 def limit_size(image: Image, largest_side: int) -> Image:
@@ -97,19 +97,19 @@ class ImageProcessor:
         if type(processor).__name__ in PLAIN:
             self._normalise = Normaliser.of_processor(processor, device)
         transform = partial(resize_as if self._normalise else _process, processor)
-        scales_short_side = "height" not in size and not is_naflex
-        self.prepare = PreparePicture(
-            partial(_crop_then_transform, transform) if scales_short_side else transform
-        )
-        if len({_shape(self.prepare.transform(new("RGB", each))) for each in TRIAL_SIZES}) > 1:
+        if "height" not in size and not is_naflex:  # It scales the short side.
+            transform = partial(crop_then, transform)
+        self._prepare = PreparePicture(transform)
+        if len({_shape(transform(new("RGB", each))) for each in TRIAL_SIZES}) > 1:
             raise unavailable(extractor, "its image processor gives pictures of unequal sizes")
 
-    def batch_size(self, model: Any) -> int:
-        is_small = model.num_parameters() < SMALL_MODEL
-        return self._device.batch_for(memes_per_core=32 if is_small else 4)
+    def encoder(self, model: Any, run: Callable[..., Columns], **legend: Any) -> Encoder:
+        each = 32 if model.num_parameters() < SMALL_MODEL else 4
+        size = self._device.batch_for(memes_per_core=each)
+        return Encoder(self._prepare, run, legend=legend, batch_size=size, thread_safe=True)
 
     def run(self, forward: Forward, batch: Sequence[Any]) -> Outputs:
-        """Call `forward` with the model's inputs, for a batch of `prepare`'s results."""
+        """Call `forward` with the model's inputs, for a batch of prepared pictures."""
         if self._normalise:
             return self._device.run_rows(forward, pixel_values=self._normalise(batch))
         inputs = {name: torch.from_numpy(np.stack([x[name] for x in batch])) for name in batch[0]}
@@ -122,8 +122,3 @@ def _shape(prepared: Pixels | Prepared) -> tuple[int, ...]:
 
 def _process(processor: Any, image: Image) -> Prepared:
     return {name: x[0].numpy() for name, x in processor(image, return_tensors="pt").items()}
-
-
-def _crop_then_transform(transform: Any, image: Image) -> Pixels | Prepared:
-    prepared: Pixels | Prepared = transform(crop_to_middle(image))
-    return prepared

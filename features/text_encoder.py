@@ -1,15 +1,25 @@
-"""Text encoders from transformers, such as BERT or SigLIP's text tower, and their tokenizer."""
+"""Text encoders from transformers: any such as BERT, a dual encoder's tower, and VisualBERT."""
 
+import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
-from memefuse.features.model_kinds import SIGLIP_TOWERS, load_tower, require_kind
+from memefuse.features.base import (
+    Columns,
+    Encoder,
+    Extractor,
+    Inputs,
+    ModelError,
+    Signature,
+    TextReader,
+)
+from memefuse.features.model_kinds import SIGLIP_TOWERS, load_tower, read_config, require_kind
 from memefuse.features.weights import from_pretrained, load_model, unavailable
 
 if TYPE_CHECKING:
@@ -19,6 +29,12 @@ if TYPE_CHECKING:
 
 # For a tower built on BERT or RoBERTa, whose config counts positions that it cannot use.
 MOST_TOKENS = 256
+
+log = logging.getLogger(__name__)
+
+# VisualBERT's released checkpoints come with no tokenizer, and were trained with this model's.
+BERT, BERT_REVISION = "google-bert/bert-base-uncased", "86b5e0934494bd15c9632b12f734a8a67f723594"
+BERT_WORDS = 30522
 
 
 class Tokenizer:
@@ -37,10 +53,7 @@ class Tokenizer:
             raise unavailable(extractor, "it has no tokenizer files")
         if self._tokenizer.pad_token is None:
             raise unavailable(extractor, "its tokenizer has no padding token")
-
-    @property
-    def pad_token_id(self) -> int:
-        return int(self._tokenizer.pad_token_id)
+        self.pad_token_id: int = self._tokenizer.pad_token_id
 
     def __call__(
         self, texts: Sequence[str], padding: str = "longest", **options: Any
@@ -79,7 +92,7 @@ class Tokenizer:
     def length(self, text: str) -> int:
         """The number of tokens, or the limit plus one for a text that is truncated."""
         with self._lock:
-            return self._lengths([text])[0]
+            return len(self._tokenizer(text, truncation=True, max_length=self._limit + 1).input_ids)
 
     def prefix_length(self, prefix: str) -> int:
         """The number of tokens that this prefix puts before a text, including a start token."""
@@ -89,13 +102,9 @@ class Tokenizer:
 
     def count_truncated(self, texts: Sequence[str]) -> None:
         """Add the number of truncated texts to `notes`."""
-        with self._lock:
-            if cut := sum(length > self._limit for length in self._lengths(texts)):
+        if cut := sum(self.length(text) > self._limit for text in texts):
+            with self._lock:
                 self.notes[f"texts cut to {self._limit} tokens"] += cut
-
-    def _lengths(self, texts: Sequence[str]) -> list[int]:
-        tokens = self._tokenizer(list(texts), truncation=True, max_length=self._limit + 1)
-        return list(map(len, tokens.input_ids))
 
     def to_json(self) -> str:
         """The whole tokenizer, as the tokenizers library stores it."""
@@ -113,6 +122,7 @@ class TextEncoder(TextReader):
             frozen model's first token was not trained to summarise a text.
     """
 
+    kind: ClassVar[str] = "text-encoder"
     sequences: ClassVar[tuple[str, ...]] = ("tokens",)
     has_int8: ClassVar[bool] = True
 
@@ -140,17 +150,14 @@ class TextEncoder(TextReader):
         """The transformers model, which a head may also fine-tune."""
         from transformers import AutoModel, AutoModelForTextEncoding
 
-        config = self._config()
-        kind = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
-        model = load_model(kind, self, unused=("pooler.",))
+        config = require_kind(self, self.kind)
+        auto = AutoModelForTextEncoding if config.is_encoder_decoder else AutoModel
+        model = load_model(auto, self, unused=("pooler.",))
         require_positions(model, self, self.max_tokens)
         return model
 
     def load_tokenizer(self) -> Tokenizer:
         return Tokenizer(self, self.max_tokens)
-
-    def _config(self) -> Any:
-        return require_kind(self, "text-encoder")
 
     def _pool(self, states: "Tensor", mask: "Tensor") -> "Tensor":
         if self.pooling == "first":
@@ -210,3 +217,84 @@ class TextTower(TextReader):
         encoder = tokenizer.encoder(device, run, str.lower if is_siglip else str)
         length = None if is_siglip else encoder.length
         return replace(encoder, length=length, batch_size=device.batch_for(memes_per_core=16))
+
+
+class VisualBert(TextEncoder):
+    """Gives `embedding` (width,), from the last layer of a frozen VisualBERT.
+
+    Attributes:
+        max_tokens: The number of tokens to which a text is truncated.
+        pooling: The "first" token, which pretraining taught to match text and picture, or "mean".
+        regions: The stage that gives the region features.
+        detector: The detector that the checkpoint was trained with, as KIND or KIND:MODEL. It
+            affects only a warning.
+    """
+
+    kind = "visualbert"
+    sequences = ()
+    has_int8 = False
+    model_facts = ("detector",)
+    warning_settings = ("detector",)
+
+    pooling: Literal["mean", "first"] = "first"
+    regions: str = "regions"
+    detector: str = "visual-genome"
+
+    def sources(self) -> dict[str, str]:
+        return {**super().sources(), "regions": f"{self.regions}.features"}
+
+    def warning_for_sources(self, signatures: Mapping[str, Signature]) -> str | None:
+        kind, weights = (signatures[self.regions][key] for key in ("extractor", "weights"))
+        given = f"{kind}:{weights.removeprefix('import:').partition('@')[0]}"
+        if self.detector in (kind, given) or kind == "imported":  # An import names no detector.
+            return None
+        return (
+            f"{self.model} was trained on regions from a {self.detector} detector, and stage "
+            f"{self.regions} has them from {given}. Those are another space, even at the same "
+            "width. Bring the right ones with `memefuse cache import`, or, if the checkpoint does "
+            f'know these, set `detector = "{kind}"` in its stage.'
+        )
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        import torch
+        from torch.nn.utils.rnn import pad_sequence
+
+        model = device.place(self.load_network())
+        tokenizer, width = self.load_tokenizer(), model.config.visual_embedding_dim
+
+        def prepare(inputs: Inputs) -> tuple[str, "Tensor"]:
+            if (given := inputs["regions"].shape[1]) != width:
+                raise ModelError(
+                    f"{self.model} reads regions that are {width} wide, and stage {self.regions} "
+                    f"gives {given}. Use the checkpoint's own detector, or import its regions."
+                )
+            return inputs["text"], torch.from_numpy(inputs["regions"].astype(np.float32))
+
+        def forward(**inputs: "Tensor") -> "list[Tensor]":
+            mask = torch.cat([inputs["attention_mask"], inputs["visual_attention_mask"]], 1)
+            return [self._pool(model(**inputs).last_hidden_state.float(), mask)]
+
+        def run(batch: Sequence[tuple[str, "Tensor"]]) -> Columns:
+            texts, regions = zip(*batch, strict=True)
+            real = [torch.ones(len(each), dtype=torch.long) for each in regions]
+            [embedding] = device.run(
+                forward,
+                **tokenizer(texts, padding="longest"),
+                visual_embeds=pad_sequence(list(regions), batch_first=True),
+                visual_attention_mask=pad_sequence(real, batch_first=True),
+            )
+            tokenizer.count_truncated(texts)
+            return {"embedding": embedding}
+
+        return Encoder(
+            prepare, run, lambda inputs: tokenizer.length(inputs["text"]), tokenizer.notes
+        )
+
+    def load_tokenizer(self) -> Tokenizer:
+        try:
+            return super().load_tokenizer()
+        except ModelError:
+            if read_config(self).vocab_size != BERT_WORDS:
+                raise
+        log.info("%s has no tokenizer of its own, so that of %s is used", self.model, BERT)
+        return Tokenizer(TextEncoder(model=BERT, revision=BERT_REVISION), self.max_tokens)

@@ -1,6 +1,5 @@
-"""Image captioning models."""
+"""The LSTM captioners, which read cached features."""
 
 from memefuse.features.captions.captioners import BottomUpTopDown, Captioner, ShowAttendTell
-from memefuse.features.captions.vlm import VisionLanguageModel
 
-__all__ = ["BottomUpTopDown", "Captioner", "ShowAttendTell", "VisionLanguageModel"]
+__all__ = ["BottomUpTopDown", "Captioner", "ShowAttendTell"]

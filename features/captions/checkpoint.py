@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memefuse.features.fitted import read_checkpoint_json
 
-FORMAT = 1
 DESCRIPTION_FILE = "captioner.json"
 SHIPPED = Path(__file__).parent / "shipped"
 
@@ -34,7 +33,7 @@ class Design(BaseModel):
 class Description(BaseModel):
     """The content of `captioner.json`."""
 
-    format: int = FORMAT
+    format: int = 1
     design: Design
     trained_on: dict[str, Any]  # The signature of the stage whose features it reads.
     training: dict[str, Any]  # The corpus and the settings.

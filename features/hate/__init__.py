@@ -11,8 +11,8 @@ from pydantic import Field
 
 from memefuse.features.base import FOLDER_MARK, Columns, Encoder, ModelError
 from memefuse.features.classifier import class_names
+from memefuse.features.fitted import AdaptedClassifier
 from memefuse.features.language import readable_in
-from memefuse.features.lora import AdaptedClassifier
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device

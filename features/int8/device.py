@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from memefuse.features.base import ModelError
 from memefuse.features.device import Device, Forward, Module, Outputs
@@ -54,7 +54,9 @@ class Int8Device(Device):
         memes = self._split(inputs)
         self._session = self._session or self._open(forward, memes[0])
         with ThreadPoolExecutor(self._lanes) as pool:
-            outputs = [_stack(parts) for parts in zip(*pool.map(self._run_one, memes), strict=True)]
+            each = zip(*pool.map(self._run_one, memes), strict=True)
+        rows = ([torch.from_numpy(part[0]) for part in parts] for parts in each)
+        outputs = [pad_sequence(output, batch_first=True).numpy() for output in rows]
         if not all(np.isfinite(output).all() for output in outputs):
             raise ModelError(f"in int8, the model gave values that are not finite. {WAY_OUT}")
         if len(self._cosines) < CHECKED_MEMES:
@@ -121,14 +123,6 @@ class Int8Device(Device):
         self._cosines = seen
         if len(seen) >= CHECKED_MEMES:
             log.info("int8 checked on %d memes: mean cosine to float32 %.3f", len(seen), mean)
-
-
-def _stack(parts: tuple[NDArray[np.float32], ...]) -> NDArray[np.float32]:
-    """One output of each meme, (1, length, ...), as a batch that is padded with zeros."""
-    batch = np.zeros((len(parts), max(p.shape[1] for p in parts), *parts[0].shape[2:]), np.float32)
-    for row, part in enumerate(parts):
-        batch[row, : part.shape[1]] = part[0]
-    return batch
 
 
 def word_table(model: Any) -> nn.Embedding | None:

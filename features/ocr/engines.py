@@ -64,11 +64,8 @@ class Ocr(Extractor):
 
     def warning_for_outputs(self, read: Callable[[str], Any]) -> str | None:
         texts = list(read("text"))
-        return (
-            NO_WORDS.format(texts.count(""), len(texts))
-            if 2 * texts.count("") > len(texts)
-            else None
-        )
+        empty = texts.count("")
+        return NO_WORDS.format(empty, len(texts)) if 2 * empty > len(texts) else None
 
     def require_libraries(self) -> None:
         _model_files()

@@ -9,7 +9,7 @@ import subprocess
 import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import regex
@@ -57,6 +57,7 @@ class Tesseract(Ocr):
         size: Pictures are scaled to the area of a square with this side.
     """
 
+    engine: ClassVar[str] = "tesseract"  # Its name after --ocr.
     remedy = INSTALL_TESSERACT
     least_confidence, most_illegible = 0.6, 0.75
 
@@ -70,7 +71,8 @@ class Tesseract(Ocr):
         return "tesseract@" + "+".join(f"{n}:{digest(path)[:16]}" for n, path in files.items())
 
     def other_engines(self) -> str:
-        return f"Name their languages, as in --ocr tesseract:{self._other_languages}."
+        others = "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
+        return f"Name their languages, as in --ocr {self.engine}:{others}."
 
     def load_reader(self) -> Read:
         self._require_languages()
@@ -87,10 +89,6 @@ class Tesseract(Ocr):
             ]
 
         return read
-
-    @property
-    def _other_languages(self) -> str:
-        return "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
 
     def _require_languages(self) -> None:
         """Raise ModelError if a language is missing, as on a worker. Tesseract would skip it."""
@@ -158,8 +156,7 @@ class ByScript(Tesseract):
         size: Pictures are scaled to the area of a square with this side.
     """
 
-    def other_engines(self) -> str:
-        return f"Name their languages, as in --ocr auto:{self._other_languages}."
+    engine = "auto"
 
     def load_reader(self) -> Read:
         self._require_languages()

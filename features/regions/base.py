@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,25 +107,6 @@ class Detector(RegionSource):
         rows = kept[np.argsort(-found.scores[kept], kind="stable")][: self.max_boxes]
         features, classes, scores = found.features[rows], found.classes[rows], found.scores[rows]
         return Regions(features, boxes[rows], classes, scores, size)
-
-
-class FasterRcnn(Detector):
-    """Base class of the Faster R-CNN detectors, whose `model` names an architecture.
-
-    Attributes:
-        weights: A checkpoint file to load in place of the released weights.
-    """
-
-    weight_settings = ("model", "revision", "weights")
-
-    revision: None = None
-    weights: str | None = Field(default=None, min_length=1)
-
-    def locate(self, find: Callable[[str], Path]) -> Self:
-        return self.model_copy(update={"weights": self.weights and str(find("weights"))})
-
-    def identify(self, digest: Callable[[Path], str]) -> str:
-        return f"{self.model}@{digest(Path(self.weights)) if self.weights else 'released'}"
 
 
 def _prepare(scale: Callable[["Image"], Any], image: "Image") -> tuple[Any, tuple[int, int]]:

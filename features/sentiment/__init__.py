@@ -1,6 +1,5 @@
 """Sentiment of text and pictures. Each model gives `logits`, negative first and positive last."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,35 +18,22 @@ from memefuse.features.base import (
     Signature,
 )
 from memefuse.features.classifier import class_names
-from memefuse.features.fitted import WEIGHTS_FILE, Description, Fitted, read_checkpoint_json
+from memefuse.features.fitted import (
+    WEIGHTS_FILE,
+    AdaptedClassifier,
+    Description,
+    Fitted,
+    read_checkpoint_json,
+)
 from memefuse.features.formulas import Formula, one_by_one
 from memefuse.features.language import ANY_LANGUAGE, count_languages, detect_language
-from memefuse.features.lora import AdaptedClassifier
+from memefuse.features.sentiment.polarity import polarity
 from memefuse.features.weights import loading
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device
 
-TWO_CLASSES = ("negative", "positive")
-THREE_CLASSES = ("negative", "neutral", "positive")
-
-_WORDS = {
-    **dict.fromkeys(["negative", "neg"], -1),
-    **dict.fromkeys(["neutral", "neu"], 0),
-    **dict.fromkeys(["positive", "pos"], 1),
-}
-_GRADES = {"": 1.0, "very": 2.0, "highly": 2.0, "strongly": 2.0, "somewhat": 0.5, "slightly": 0.5}
-
 DESCRIPTION_FILE = "sentiment.json"
-
-
-def polarity(name: str) -> float | None:
-    """Below 0 for a negative class, and above for a positive one. None if the name is unknown."""
-    words = re.findall(r"[^\W_]+", name.casefold())
-    if words and words[-1] in _WORDS and (grade := " ".join(words[:-1])) in _GRADES:
-        return _GRADES[grade] * _WORDS[words[-1]]
-    stars = re.fullmatch("([1-5]) stars?", " ".join(words))
-    return int(stars[1]) - 3 if stars else None
 
 
 class FittedSentiment(Fitted):

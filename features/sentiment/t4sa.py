@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import Field
 
 from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
-from memefuse.features.sentiment import THREE_CLASSES
+from memefuse.features.sentiment.polarity import THREE_CLASSES
 from memefuse.features.unpickle import read_npy, unpickle
 from memefuse.features.weights import loading, require_all
 

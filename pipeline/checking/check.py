@@ -3,8 +3,6 @@
 import logging
 import platform
 from importlib import import_module, metadata
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from memefuse.pipeline.errors import as_input_errors
@@ -44,27 +42,24 @@ def check(device: str = "auto") -> dict[str, Any]:
     """
     # These import torch, which takes seconds.
     from memefuse.features.device import Device
-    from memefuse.pipeline.checking.agreement import compare_kinds, describe_error
-    from memefuse.pipeline.checking.kinds import not_run
+    from memefuse.pipeline.checking.agreement import compare_kind, describe_error, not_run
+    from memefuse.pipeline.checking.checkpoints import CHECKPOINTS
     from memefuse.pipeline.checking.rates import measure_rates
 
-    chosen = Device(device)
-    rates, rates_error = {}, None
-    with TemporaryDirectory(prefix="memefuse-") as scratch:
-        (siglip := Path(scratch, "siglip")).mkdir()
-        extractors = list(compare_kinds(chosen.name, siglip))
-        log.info("timing the image stage")
-        try:
-            rates = measure_rates(chosen.name, siglip, Path(scratch))
-        except Exception as error:  # The rest of the report helps to find the cause.
-            rates_error = describe_error(error)
+    chosen, skipped = Device(device), not_run()
+    extractors = [compare_kind(name, Device(device)) for name in CHECKPOINTS if name not in skipped]
+    log.info("timing the image stage")
+    try:
+        rates, rates_error = measure_rates(chosen), None
+    except Exception as error:  # The rest of the report helps to find the cause.
+        rates, rates_error = {}, describe_error(error)
     return {
         "passed": all(each["passed"] for each in extractors) and not rates_error,
         "versions": _versions(),
         "device": {"name": chosen.name, **chosen.describe()},
         "weights": WEIGHTS,
         "extractors": extractors,
-        "not_run": not_run(),
+        "not_run": skipped,
         "rates": rates,
         "rates_error": rates_error,
     }

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 
-from memefuse.features.captions import VisionLanguageModel
 from memefuse.features.captions.checkpoint import (
     END,
     START,
@@ -22,6 +21,7 @@ from memefuse.features.captions.checkpoint import (
 from memefuse.features.captions.decoders import DECODERS, beam_search, stack_views
 from memefuse.features.captions.views import View, coarsen, pool_boxes
 from memefuse.features.device import Device
+from memefuse.features.vlm import VisionLanguageModel
 
 import references
 from helpers import cosines, edit_row, extend, picture, read_jsonl, run_without, write_jsonl

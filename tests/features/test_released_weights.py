@@ -10,7 +10,7 @@ from sklearn.datasets import load_sample_image
 
 from memefuse.features.device import Device
 from memefuse.features.image_encoder import ImageEncoder
-from memefuse.features.visualbert import VisualBert
+from memefuse.features.text_encoder import VisualBert
 from memefuse.pipeline import ablate, demo_dataset, export, rank, read_dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.recipes import read_recipe

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from memefuse.features.device import Device
-from memefuse.features.visualbert import VisualBert
+from memefuse.features.text_encoder import VisualBert
 
 import references
 from contract import inputs_for

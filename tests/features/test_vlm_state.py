@@ -11,7 +11,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from memefuse.features import ModelError
 from memefuse.features.answering import Answerer
 from memefuse.features.device import Device
-from memefuse.features.vlm_state import VlmState
+from memefuse.features.vlm import VlmState
 from memefuse.pipeline.recipes import read_recipe
 
 import tiny_vlms

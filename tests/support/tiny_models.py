@@ -4,7 +4,7 @@ import string
 
 import torch
 
-from memefuse.pipeline.checking.seeded import IDS, save_tokenizer
+from memefuse.pipeline.checking.checkpoints import IDS, save_tokenizer
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
 SIZES["num_attention_heads"] = 2

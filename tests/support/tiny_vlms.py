@@ -3,7 +3,7 @@
 import torch
 import transformers as tf
 
-from memefuse.pipeline.checking.seeded import IDS, save_tokenizer
+from memefuse.pipeline.checking.checkpoints import IDS, save_tokenizer
 
 from tiny_models import SIZES
 

@@ -12,8 +12,7 @@ from torch.nn import functional
 from memefuse.features import EXTRACTORS
 from memefuse.features.device import Device
 from memefuse.pipeline.checking import agreement, checkpoints, rates
-from memefuse.pipeline.checking.kinds import KINDS, Kind
-from memefuse.pipeline.checking.measures import Boxes, Measure, Mismatch, Steps
+from memefuse.pipeline.checking.agreement import Boxes, Measure, Mismatch, Steps
 
 from tiny_models import FASTER_RCNN, SIZES
 
@@ -28,17 +27,20 @@ def small(monkeypatch):
         "DETR": {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1},
         "FASTER_RCNN": FASTER_RCNN,
         "RCNN_GAINS": {**checkpoints.RCNN_GAINS, "body": 1.4},  # Else MobileNet's signal dies.
-        "VGG_WIDTHS": (8, 8, 8, 8, 8, 32),
     }
     for name, size in sizes.items():
         monkeypatch.setattr(checkpoints, name, size)
     monkeypatch.setattr(rates, "MODEL_SECONDS", 0)
-    monkeypatch.setattr(rates, "MOST_MEMES", 18)
+    monkeypatch.setattr(rates, "MOST", 18)
 
 
 @pytest.fixture
 def only(monkeypatch):
-    return lambda *names: monkeypatch.setattr(agreement, "KINDS", {n: KINDS[n] for n in names})
+    def keep(*names):
+        for name in checkpoints.CHECKPOINTS.keys() - names:
+            monkeypatch.delitem(checkpoints.CHECKPOINTS, name)
+
+    return keep
 
 
 @pytest.mark.decode_workers
@@ -59,13 +61,12 @@ def test_a_sound_machine_passes_offline_and_keeps_nothing(cli, cache, tmp_path, 
 
 
 @pytest.mark.parametrize("kind", ["timm", "detr", "torchvision", "vlm"])
-def test_a_broken_convolution_fails(kind, only, tmp_path, monkeypatch):
+def test_a_broken_convolution_fails(kind, monkeypatch):
     def conv2d(pixels, weight, *others):
         return torch.conv2d(pixels, weight.mT if torch.backends.mkldnn.enabled else weight, *others)
 
-    only(kind)
     monkeypatch.setattr(functional, "conv2d", conv2d)
-    [outcome] = agreement.compare_kinds("cpu", tmp_path)
+    outcome = agreement.compare_kind(kind, Device("cpu"))
     assert outcome["cosine"] < 0.999 and not outcome["passed"]
 
 
@@ -79,17 +80,17 @@ def test_rows_in_the_wrong_order_fail_the_command(cli, only, monkeypatch):
     assert result.code == 1 and "not real" in result.out and "memes/s" in result.out
 
 
-def test_an_exception_is_reported_and_the_rest_still_run(cli, monkeypatch):
-    def save(folder):
+def test_an_exception_is_reported_and_the_rest_still_run(cli, only, monkeypatch):
+    def conv2d(*_):
         raise RuntimeError("no kernel image")
 
-    kinds = {"siglip-image": Kind(save), "bottom-up-top-down": KINDS["bottom-up-top-down"]}
-    monkeypatch.setattr(agreement, "KINDS", kinds)
+    only("siglip-image", "bottom-up-top-down")
+    monkeypatch.setattr(functional, "conv2d", conv2d)
     result = cli("check", "--device", "cpu", "--json")
     report = json.loads(result.out)
     outcomes = [(each["passed"], each["error"]) for each in report["extractors"]]
     assert outcomes == [(False, "RuntimeError: no kernel image"), (True, None)]
-    assert "cannot load the model" in report["rates_error"]
+    assert "no kernel image" in report["rates_error"]
     assert (result.code, report["passed"], report["rates"]) == (1, False, {})
 
 
