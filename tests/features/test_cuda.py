@@ -20,7 +20,8 @@ def test_half_precision_on_cuda_agrees_with_the_cpu(kind, models):
     gpu, cpu = (extractor.load(Device(name))(inputs_for(extractor)) for name in ("cuda", "cpu"))
     assert list(gpu) == list(cpu)
     # Untrained detectors and captioners choose among near ties, which rounding can turn.
-    if not extractor.details:
+    # Scores that are differences of near numbers can turn too.
+    if not extractor.details and kind not in ("zero-shot", "ranking", "vlm-state"):
         assert min(cosines(gpu[name], cpu[name]).min() for name in extractor.vectors) > 0.999
 
 

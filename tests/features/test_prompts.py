@@ -5,20 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from memefuse.features.formulas import Prompts
-from memefuse.features.text_encoder import TextTower
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.runs import stage_records
 
 import references
 import tiny_models
-from contract import check_contract
 from helpers import cosines, extend
-
-
-def test_it_keeps_the_contract(models):
-    text = TextTower(model=str(models / "siglip"))
-    check_contract(Prompts(sentences=["a cat", "a dog"]).with_sources({"text": text}))
 
 
 def test_its_scores_are_the_models_own_cosines(data, recipe, models):

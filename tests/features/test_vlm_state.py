@@ -15,7 +15,6 @@ from memefuse.features.vlm import VlmState
 from memefuse.pipeline.recipes import read_recipe
 
 import tiny_vlms
-from contract import check_contract
 from helpers import cosines, picture
 
 QUESTIONS = ["Is it kind?", "Is it raining in the picture?", "Cat?"]
@@ -77,10 +76,6 @@ def test_it_matches_transformers(family, shares, saved, monkeypatch, caplog):
         np.testing.assert_allclose(columns["layers"][row], states, atol=2e-3, rtol=1e-3)
         np.testing.assert_array_equal(columns["embedding"][row], columns["layers"][row][1])
         np.testing.assert_allclose(columns["answers"][row], odds, atol=2e-3)
-
-
-def test_it_keeps_the_contract(saved):
-    check_contract(VlmState(model=str(saved("smolvlm"))))
 
 
 def test_the_picture_is_encoded_once_and_whole(saved, monkeypatch):

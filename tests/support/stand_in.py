@@ -60,10 +60,7 @@ def install():
     install.kernels = kernels = torch.library.Library("aten", "IMPL")  # They last as long as it.
     for factory in FACTORIES:
         kernels.impl(factory, partial(_run, factory), "PrivateUse1")
-    # `torch.tensor(..., device=...)` copies with the subclass's dispatch turned off.
-    kernels.impl(
-        "_copy_from", lambda source, to, *_: _run(aten.copy_.default, to, source), "PrivateUse1"
-    )
+    kernels.impl("_copy_from", _copy_from, "PrivateUse1")
     # `Module.to` would assign `.data`, which drops the subclass.
     torch.__future__.set_overwrite_module_params_on_conversion(True)
 
@@ -71,6 +68,11 @@ def install():
 class _Backend(backend_registration._DummyBackendModule):
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]
+
+
+def _copy_from(source, target, non_blocking=False):
+    """`torch.tensor(..., device=...)` copies with the subclass's dispatch turned off."""
+    return _run(aten.copy_.default, target, source)
 
 
 def _run(operation, *args, **kwargs):
@@ -88,10 +90,9 @@ def _run(operation, *args, **kwargs):
         targets = [tensors[1].device]
     if targets and targets[0].type != NAME:
         return results.clone()
-    is_upload = operation.overloadpacket in COPIES and not isinstance(tensors[0], OnDevice)
-    return (
-        OnDevice(results.clone()) if is_upload else tree_map_only(torch.Tensor, OnDevice, results)
-    )
+    if operation.overloadpacket in COPIES and not isinstance(tensors[0], OnDevice):
+        results = results.clone()  # Or it would share its memory with the CPU's tensor.
+    return tree_map_only(torch.Tensor, OnDevice, results)
 
 
 def _require_one_device(operation, tensors):
