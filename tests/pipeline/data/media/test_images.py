@@ -109,7 +109,8 @@ def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
     decoders.stop_workers()
     assert decode_in_worker(noisy_jpeg()[:-300], "meme.jpg").width == 64
     assert "meme.jpg is slightly truncated" in caplog.text
-    first, second = worker.Worker(), worker.Worker()  # The second must not hold the first's input.
+    # The second must not hold the first's input.
+    first, second = worker.Worker(), worker.Worker()
     first.process.stdin.close()
     assert first.process.stdout.read() == b""
     for stop in (first.stop, second.stop, decoders.stop_workers):
