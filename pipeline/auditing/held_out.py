@@ -108,7 +108,7 @@ def find_learned(audited: AuditedRun, dataset: Dataset) -> tuple[Mask, list[Kin]
         # A run on several datasets has DATASET/ID.
         ids = {name for each in wordless for name in (each, each.partition("/")[2])}
         return learned | [not meme.text and meme.id in ids for meme in dataset.memes], kin
-    by_picture = defaultdict(list)
+    by_picture: dict[str | None, list[Kin]] = defaultdict(list)
     for meme, (picture, is_by_ocr) in zip(training.memes, known, strict=True):
         own = families.kin_of(picture, meme["text"] if "text" in reads and not is_by_ocr else None)
         if own.copies:
