@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from inspect import isabstract, isclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from memefuse.classifiers.auto import AutoHead
 from memefuse.classifiers.base import Head, HeadError
@@ -82,7 +82,7 @@ def load_head(folder: Path, kind: Any = None, trust: Collection[str] = ()) -> He
     """
     try:
         if isclass(kind) and issubclass(kind, Head):
-            return cast(Head, kind.load(folder))
+            return kind.load(folder)
         if kind is not None:
             named = kind if isinstance(kind, Head) else new_head(kind, {})
             return (

@@ -16,7 +16,7 @@ import numpy as np
 import regex
 
 from memefuse.features.hate.text import CLASSES, MENTION, plain
-from memefuse.pipeline.fitting.texts import Split
+from memefuse.pipeline.fitting.job import Split
 
 # What corpora put in place of a name or a link. No meme has them.
 PLACEHOLDER = regex.compile(r"@\w+|\bURL\b|\[\w+\]")

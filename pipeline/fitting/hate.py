@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence, Set
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 import regex
 
-from memefuse.cache import digest_json
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import auroc
 from memefuse.features.fitted import WEIGHTS_FILE
@@ -23,9 +21,8 @@ from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.fitting.augmenting import LETTER, augment, with_mentions
-from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish
+from memefuse.pipeline.fitting.job import Split, check_settings, claim_folder, finish
 from memefuse.pipeline.fitting.settings import HateAdapterSettings
-from memefuse.pipeline.fitting.texts import Split, open_base, score_splits
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.runs.run_folder import Run
 
@@ -89,21 +86,12 @@ def fit_hate_text(
             f"{data.path} has too few training texts of up to {chosen.max_words} words. It needs "
             "both hateful and harmless ones, and at least eight."
         )
-    encoder = open_base(base, options)
 
-    # These import torch, which takes seconds.
-    from memefuse.features.device import Device
-    from memefuse.pipeline.fitting.adapter import train_adapter
+    from memefuse.pipeline.fitting.adapter import AdapterTrainer  # Importing torch takes seconds.
 
-    device = Device(options.device)
     pairs = [[*zip(part.texts, part.y.tolist(), strict=True)] for part in (train, dev)]
-    training = {
-        "corpus": digest_json(pairs),
-        "texts": len(train.texts),
-        "settings": chosen.model_dump(),
-    }
+    trainer = AdapterTrainer(base, options, pairs, len(train.texts), chosen)
     watched = Split([*map(plain, dev.texts)], dev.y)
-    learn = partial(train_adapter, encoder, dev=watched, training=training, device=device)
 
     # The passes are drawn first and trained on as one, so that batches go by their noisy lengths.
     is_english = main_language(train.texts) == "en"
@@ -112,21 +100,18 @@ def fit_hate_text(
     once = chosen.model_copy(update={"epochs": 1})
     final, first = folder / DESCRIPTION_FILE, folder / FIRST_ROUND / DESCRIPTION_FILE
     if not (is_english and final.exists()):
-        learn(BINARY_CLASSES, noisy, settings=once, description_file=first if is_english else final)
+        trainer.train(BINARY_CLASSES, noisy, watched, once, first if is_english else final)
     if is_english:  # A short second round adds the harmless mentions.
         gentler = once.model_copy(update={"learning_rate": chosen.learning_rate / 2})
         mixed = Split.of([*with_mentions(train, random, lambda text: _words(text) in excluded)])
-        learn(CLASSES, mixed, settings=gentler, description_file=final, start=first.parent)
+        trainer.train(CLASSES, mixed, watched, gentler, final, start=first.parent)
         for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
             first.with_name(name).unlink(missing_ok=True)
         with suppress(OSError):
             first.parent.rmdir()
 
-    # The scores are those of the saved file. Only now is the test split read.
-    saved = HateText(model=str(folder)).load(device)
-    scores = score_splits(
-        saved, "log_odds", _measure, dev=dev, **{} if dev_only else {"test": test}
-    )
+    saved = HateText(model=str(folder))
+    scores = trainer.score(saved, "log_odds", _measure, dev, None if dev_only else test)
     return finish(folder, stage=STAGE, **scores)
 
 

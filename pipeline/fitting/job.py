@@ -1,12 +1,14 @@
-"""What every `fit` command does with its settings and its output folder."""
+"""What the `fit` commands share: splits of texts, and checks of settings and output folders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from memefuse.cache import write_json
+from memefuse.classifiers.blocks import Integers
 from memefuse.features.fitted import WEIGHTS_FILE, read_checkpoint_json
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import STATE, read_own, require_own, starts_as
@@ -16,6 +18,17 @@ from memefuse.pipeline.runs.run_folder import METRICS_FILE, Run
 STATE_FILE = "training.safetensors"
 
 Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class Split(NamedTuple):
+    """Texts with their class indices."""
+
+    texts: list[str]
+    y: Integers
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[str, int]]) -> Self:
+        return cls([text for text, _ in pairs], np.array([label for _, label in pairs], int))
 
 
 def check_settings(kind: type[Settings], values: Mapping[str, Any]) -> Settings:

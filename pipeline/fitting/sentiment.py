@@ -23,7 +23,7 @@ from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
 from memefuse.features.timm_model import TimmModel
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish, is_fitted
+from memefuse.pipeline.fitting.job import Split, check_settings, claim_folder, finish, is_fitted
 from memefuse.pipeline.fitting.sentiment_corpus import (
     Corpus,
     find_column,
@@ -31,7 +31,6 @@ from memefuse.pipeline.fitting.sentiment_corpus import (
     read_text_corpus,
 )
 from memefuse.pipeline.fitting.settings import AdapterSettings
-from memefuse.pipeline.fitting.texts import Split, open_base, score_splits
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.runs.run_folder import Run
@@ -93,24 +92,15 @@ def fit_text_sentiment(
     texts = [row.text or "" for row in data.rows.memes]
     classes, y = _classes(data)
     rows = _split(data, texts, y, classes, chosen.seed)
-    encoder = open_base(base, options)
 
-    # These import torch, which takes seconds.
-    from memefuse.features.device import Device
-    from memefuse.pipeline.fitting.adapter import train_adapter
+    from memefuse.pipeline.fitting.adapter import AdapterTrainer  # Importing torch takes seconds.
 
-    device = Device(options.device)
     train, dev, test = (Split([texts[row] for row in part], y[part]) for part in rows)
-    training = {
-        "corpus": digest_json([[part.texts, part.y.tolist()] for part in (train, dev)]),
-        "texts": len(train.texts),
-        "settings": chosen.model_dump(),
-    }
-    train_adapter(encoder, classes, train, dev, chosen, training, folder / DESCRIPTION_FILE, device)
-
-    # The scores are those of the saved file. Only now is the test split read.
-    saved = TextSentiment(model=str(folder)).load(device)
-    scores = score_splits(saved, "logits", _accuracy, dev=dev, **{} if dev_only else {"test": test})
+    content = [[part.texts, part.y.tolist()] for part in (train, dev)]
+    trainer = AdapterTrainer(base, options, content, len(train.texts), chosen)
+    trainer.train(classes, train, dev, chosen, folder / DESCRIPTION_FILE)
+    saved = TextSentiment(model=str(folder))
+    scores = trainer.score(saved, "logits", _accuracy, dev, None if dev_only else test)
     return finish(folder, stage=TEXT_STAGE, classes=list(classes), **scores)
 
 
