@@ -1,18 +1,59 @@
 """`ablate`: comparing combinations of features, fusions and heads, on one dataset or several."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from memefuse.pipeline.ablation.several import ablate_several
-from memefuse.pipeline.ablation.single import Ablation as Ablation
-from memefuse.pipeline.ablation.single import FinishedAblation, Request, ablate_one
+import numpy as np
+
+from memefuse.pipeline.ablation.results import Comparison, Study, list_trained
+from memefuse.pipeline.ablation.transfer import run_transfer
+from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trial, run_trials
+from memefuse.pipeline.ablation.variants import Grid
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.pooling import as_datasets
-from memefuse.pipeline.evaluation.splits import with_test_of
-from memefuse.pipeline.options import Options, split_names, take_shard
+from memefuse.pipeline.evaluation import pooling
+from memefuse.pipeline.evaluation.design import Design, make_design
+from memefuse.pipeline.evaluation.outcome import majority_baseline
+from memefuse.pipeline.evaluation.scores import Scores, find_design_warnings, find_head_warnings
+from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation, with_test_of
+from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_shard
+from memefuse.pipeline.recipes import Recipe, Variant
+from memefuse.pipeline.recipes.recipe import check_metric
+from memefuse.pipeline.report import tables
+from memefuse.pipeline.runs import ablation_folder as files
+from memefuse.pipeline.runs.folders import file_stems
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.plan import recipe_for
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """The result of `ablate`.
+
+    Attributes:
+        folder: The folder that the tables, the predictions and the report were written to.
+        results: The rows of `results.csv` as dictionaries, one per variant, in rank order. With
+            several datasets, the rows of their mean come first, and then each dataset's. Empty if
+            `shard` was given.
+        record: The findings and settings that `ablation.json` stores, such as the `summary`, the
+            `best` variant and the `warnings`. If `shard` was given, it has only `trained`, the
+            names of the variants that were trained.
+    """
+
+    folder: Path
+    results: list[dict[str, Any]]
+    record: dict[str, Any]
+
+    @property
+    def report(self) -> Path:
+        """The path of `report.html`."""
+        return self.folder / files.REPORT_FILE
 
 
 @as_input_errors()
@@ -22,8 +63,6 @@ def ablate(
     fusions: Sequence[str] | None = None,
     heads: Sequence[str] | None = None,
     *,
-    head: str | None = None,
-    fusion: str | None = None,
     settings: Mapping[str, Any] | None = None,
     leave_one_out: bool = False,
     baseline: str | None = None,
@@ -59,8 +98,6 @@ def ablate(
             "text"]]`. By default, the recipe's features as one set.
         fusions: The fusions to compare, such as `["concat", "gated"]`. By default, each head's own.
         heads: The heads to compare, named as for `train`. By default, "mlp".
-        head: One more head, under the keyword that `train` uses.
-        fusion: One more fusion, under the keyword that `train` uses.
         settings: Hyperparameters by name, as `--set` gives them. Each one goes to the variants
             whose heads have it.
         leave_one_out: Compare one whole feature set with that set minus each feature in turn.
@@ -94,34 +131,223 @@ def ablate(
             holds files that would be lost.
     """
     take_shard([], shard)  # Refuses a wrong shard before anything is extracted.
-    request = Request(
-        features=features,
-        fusions=[*split_names(fusions), *split_names(fusion)],
-        heads=[*split_names(heads), *split_names(head)],
-        settings=settings or {},
-        leave_one_out=leave_one_out,
-        baseline=baseline,
-        metric=metric,
-        seed=seed,
-        seeds=seeds,
-        folds=folds,
-        val=val,
-        test=test,
-        group_column=group_column,
-        memes=memes,
-        options=options or Options(),
-        shard=shard,
-    )
-    first, *others = datasets = as_datasets(dataset)
-    if test_on and others:
+    options, datasets = options or Options(), pooling.as_datasets(dataset)
+    is_several = len(datasets) > 1
+    if test_on and is_several:
         raise InputError("--test-on takes one DATA. To test each on the others, give --transfer.")
-    if others:
-        return ablate_several(datasets, request, out, transfer)
-    if transfer:
+    if transfer and not is_several:
         raise InputError("--transfer needs two datasets or more.")
     if test_on and folds is not None:
         raise InputError("--folds cannot go with --test-on. Give only one.")
     if test_on:
-        first, request = with_test_of(first, test_on, test), replace(request, test="test")
-    done = ablate_one(request.choose_splits(first), request, out, test_on)
-    return done.ablation if isinstance(done, FinishedAblation) else done
+        datasets, test = [with_test_of(datasets[0], test_on, test)], "test"
+    recipe, root = recipe_for(options), cache_root(options.cache)
+    metric = check_metric(metric or recipe.metric)
+    axes = features or (), split_names(fusions), split_names(heads)
+    grid = Grid(*axes, leave_one_out, settings or {}, baseline, seed, seeds)
+    chosen = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
+    chosen = [for_ablation(each, folds, bool(recipe.ocr)) for each in chosen]
+
+    described = pooling.describe_all(pooling.joint_name(datasets), [s.describe() for s in chosen])
+    ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
+    folder = files.choose_folder(out, f"{described['name']}-ablation{ending}", described)
+    inner = {n: f"{files.DATASETS}/{s}" for n, s in file_stems(d.name for d in datasets).items()}
+    for splits in chosen if is_several else ():
+        files.choose_folder(folder / inner[splits.dataset.name], "", splits.describe())
+    # What `train` needs to reproduce any variant, and the paths that a report must not name.
+    flags = {name: getattr(options, name) for name in ("recipe", "detector", "ocr", "precision")}
+    flags["precision"] = None if options.precision == EXACT else options.precision
+    flags |= {"seed": seed, "val": val, "group-column": group_column}
+    paths = [options.recipe, root, *recipe.local_paths(), *([test_on.path] if test_on else [])]
+    other = test_on and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading}
+
+    studies: list[Study] = []
+    for splits in chosen:
+        place = folder / inner[splits.dataset.name] if is_several else folder
+        if is_several:
+            log.info("dataset %d of %d: %s", len(studies) + 1, len(chosen), splits.dataset.name)
+        studies.append(study := _prepare(splits, grid, metric, folds, test_on, recipe, options))
+        share = [t for t in take_shard([*study.trials.values()], shard) if t.status == OK]
+        outcomes = files.claim_folder(folder, described)
+        own = files.claim_folder(place, splits.describe())
+        run_trials(share, study.design, study.cached, recipe, options, own)
+        if not shard:
+            comparison = Comparison([_conclude(study)])
+            record = comparison.record(flags) | {"dataset": splits.describe(), "test_on": other}
+            done = _write(place, comparison, record, paths, memes)
+    if shard:
+        return Ablation(folder, [], {"trained": list_trained(studies)})
+    if not is_several:
+        return done
+    comparison = Comparison(studies)
+    record = comparison.record(flags) | {"dataset": described, "folders": inner}
+    if transfer:
+        cells, notes = run_transfer(comparison, group_column, recipe, options, outcomes)
+        record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
+    return _write(folder, comparison, record, paths, memes)
+
+
+def _prepare(
+    splits: Splits,
+    grid: Grid,
+    metric: str,
+    folds: int | None,
+    test_on: Dataset | None,
+    recipe: Recipe,
+    options: Options,
+) -> Study:
+    """Extract all the variants' features in one pass, so that no model runs twice, and split."""
+    dataset, digests = splits.dataset, splits.digests
+    trials, modalities, notes = grid.choose(dataset, recipe, options)
+    ready = _ready(trials)
+    names = [str(feature) for trial in ready for feature in trial.features]
+    raw_text = any(trial.head and trial.head.reads_text for trial in ready)
+    cached = fill_cache(
+        dataset, recipe, names, options, digests, keep_going=True, raw_text=raw_text
+    )
+    for trial in ready:
+        with trial.attempt():
+            for stage in (f.stage for f in trial.features if f.stage in cached.unavailable):
+                raise InputError(cached.unavailable[stage])
+    design = make_design(splits, cached, recipe, options)
+    design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
+    if test_on:
+        design, shared = _leave_out_shared(design, splits.group_column, test_on)
+        notes = shared + notes
+    if failed := len(cached.failures):
+        notes.append(f"Memes that failed for one variant, and so are left out of all: {failed}.")
+    if cached.texts:
+        notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
+    metric, warnings = _usable_metric(design, metric)
+    baseline = grid.baseline or next(iter(trials))
+    scored_on = test_on.name if test_on else design.scored_on
+    return Study(design, cached, trials, metric, baseline, modalities, scored_on, notes, warnings)
+
+
+def _ready(trials: Mapping[str, Trial]) -> list[Trial]:
+    """The trials that can run. It is an error if there are none."""
+    if ready := [trial for trial in trials.values() if trial.status == OK]:
+        return ready
+    first = next(iter(trials.values()))
+    raise InputError(f"no variant could be run. The first, {first.name}: {first.status}")
+
+
+def _leave_out_shared(
+    design: Design, column: str | None, test_on: Dataset
+) -> tuple[Design, list[str]]:
+    """The design without the memes that the two datasets share, and a note if there are any."""
+    links, warnings = pooling.find_links(design, column)
+    warnings = [*design.warnings, *(f"Across the datasets: {each}" for each in warnings)]
+    left = replace(pooling.without_shared(design, links), warnings=warnings)
+    if not (shared := len(design.scored) - len(left.scored)):
+        return left, []
+    count = f"{shared} of {len(design.scored)}"
+    if len({*left.truth.y}) < 2:
+        raise InputError(
+            f"--test-on: {count} memes of {test_on.path} resemble ones that the model learns from, "
+            "which leaves under two classes to score. Give a dataset of other memes."
+        )
+    return left, [f"Memes of {test_on.name} that resemble training ones are not scored: {count}."]
+
+
+def _usable_metric(design: Design, metric: str) -> tuple[str, list[str]]:
+    """The metric, or weighted F1 with a warning if the metric needs a class that a split lacks."""
+    parts = {design.scored_on: design.scored}
+    if len(design.rounds) == 1:
+        parts[f"the {design.splits['val']} split"] = design.rounds[0].val
+    found = {name: len(set(design.y[rows])) for name, rows in parts.items()}
+    name = min(found, key=found.__getitem__)
+    if found[name] < 2:
+        raise InputError(
+            f"{design.dataset.path}: {name} needs usable memes of two classes. "
+            "Mend it, or choose another with --val or --test."
+        )
+    if found[name] < len(design.dataset.classes) and metric in ("auroc", "f1_macro"):
+        return "f1_weighted", [f"Weighted F1 stands in for {metric}, since {name} lacks a class."]
+    return metric, []
+
+
+def _conclude(study: Study) -> Study:
+    """Add to a trained study the majority class, its warnings, and a baseline that has run."""
+    design, trials, first = study.design, study.trials, _ready(study.trials)[0].name
+    trials[MAJORITY] = Trial(MAJORITY, Variant(), outcome=majority_baseline(design))
+    if not trials[wanted := study.baseline].outcome:
+        note = f"The baseline “{wanted}” did not run, so “{first}” stands in its place."
+        study.baseline, study.notes = first, [note, *study.notes]
+    warnings = [*find_design_warnings(design)]
+    for head, outcome in ((t.head, t.outcome) for t in trials.values() if t.head and t.outcome):
+        warnings += find_head_warnings(head, outcome)
+        if head.chooses_on_validation and len(design.rounds) == 1:
+            warnings.append(f"The {head.name} head chooses on validation, which flatters its rank.")
+    study.warnings = [*dict.fromkeys([*warnings, *study.warnings])]
+    for warning in study.warnings:
+        log.warning("%s", warning)
+    return study
+
+
+def _write(
+    folder: Path, comparison: Comparison, record: dict[str, Any], paths: Sequence[Any], memes: bool
+) -> Ablation:
+    """Write the tables, the report and the record. Only with `memes` does that have whole paths."""
+    from memefuse.pipeline.ablation.page import make_report  # matplotlib is slow to import.
+
+    for study in comparison.studies.values():
+        dataset = study.design.dataset
+        failed = filter(None, (dataset.memes[row].image for row in study.cached.failures))
+        paths = [*paths, dataset.path, *(file_of(image) or "" for image in failed)]
+        paths += [trial.variant.head.rpartition(":")[0] for trial in study.trials.values()]
+    public, rows = tables.without_folders([record, comparison.rows], paths)
+    texts, grids = {files.RESULTS_FILE: tables.as_csv(rows, files.COLUMNS)}, []
+    if cells := record.get("transfer"):
+        texts[files.TRANSFER_FILE] = tables.as_csv(cells, files.TRANSFER_COLUMNS)
+        grids.append(tables.transfer_table(public, cells))
+    table = tables.score_table(public, rows)
+    markdown = tables.as_markdown(table, public["summary"]), *map(tables.as_markdown, grids)
+    texts["results.md"] = "\n".join(markdown)
+    texts["results.tex"] = "\n".join(map(tables.as_latex, [table, *grids]))
+
+    study, suspects, predictions = comparison.first, [], {}
+    if len(comparison.studies) == 1:
+        as_id = str if memes else _without_path
+        for name, scores in study.scores.items():
+            predictions[name] = [(as_id(meme), answer) for meme, answer in scores.predictions()]
+        found = _find_label_errors(study.scores[comparison.best])
+        suspects = [each | {"id": as_id(each["id"])} for each in found]
+        columns = files.LABELS_COLUMNS if memes else files.LABELS_COLUMNS[:-2]
+        texts[files.LABELS_FILE] = tables.as_csv(suspects, columns)
+        if not memes:
+            public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
+    report = make_report(public, rows, study, suspects, memes)
+    classes = study.design.dataset.classes
+    files.write_folder(folder, record if memes else public, texts, report, predictions, classes)
+    return Ablation(folder, rows, record)
+
+
+def _without_path(name: str) -> str:
+    """An id is the picture's name if the manifest has none, and that may be a whole path."""
+    path = PureWindowsPath(name)  # It reads the paths of every system.
+    return path.name if path.root or name.startswith(("../", "~")) else name
+
+
+def _find_label_errors(scores: Scores) -> list[dict[str, Any]]:
+    """The scored memes for which another class is likelier than their label, most confident first.
+
+    It compares calibrated probabilities, not predicted classes, since a threshold favours the rarer
+    class.
+    """
+    design, [proba] = scores.design, scores.calibrated.proba
+    y, classes = design.truth.y, design.dataset.classes
+    of_label, suggested = proba[np.arange(len(y)), y], proba.argmax(1)
+    return [
+        {
+            "id": (meme := design.memes[design.scored[row]]).id,
+            "split": meme.split,
+            "label": classes[y[row]],
+            "suggested": classes[suggested[row]],
+            "proba_of_label": float(of_label[row]),
+            "image": meme.image and str(meme.image),
+            "text": meme.text,
+        }
+        for row in np.argsort(of_label, kind="stable")
+        if of_label[row] < proba[row].max()
+    ]

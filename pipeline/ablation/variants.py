@@ -1,66 +1,112 @@
 """Which variants an ablation compares: a recipe's, a grid, or each feature left out."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 
-from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.kinds import setting_names
 from memefuse.features import Extractor
+from memefuse.pipeline.ablation.trials import MAJORITY, Trial
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.options import split_names
+from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.lookup import blank_head, head_name
 from memefuse.pipeline.recipes.plugins import without_folder
-from memefuse.pipeline.stages.plan import has_modality
+from memefuse.pipeline.stages.plan import has_modality, make_plan
 
-MAJORITY = "majority class"
+log = logging.getLogger(__name__)
+
 ALL = "all features"
 
 
-def make_grid(
-    recipe: Recipe,
-    defaults: list[str],
-    features: Sequence[Sequence[str]] | None,
-    fusions: Sequence[str] | None,
-    heads: Sequence[str] | None,
-    leave_one_out: bool,
-) -> dict[str, Variant]:
-    """Every combination of features, fusions and heads. `defaults` is the recipe's feature set."""
-    for name in (name for name in fusions or () if name not in FUSIONS):
-        raise InputError(f"no fusion {name!r}. Choose from {listing(FUSIONS)}.")
-    kinds = {name: blank_head(name) for name in map(head_name, heads or ["mlp"])}
-    labels = {name: without_folder(name) for name in kinds}
-    if len({*labels.values()}) < len(labels):  # Some heads differ only in their folder.
-        labels = {name: name for name in kinds}
-    lists = [
-        _as_list(each) for each in ([features] if isinstance(features, str) else features or ())
-    ]
-    for names in lists:
-        recipe.select(name for name in names if name != RAW_TEXT)
-    sets: dict[str, list[str] | None] = {" + ".join(names): names for names in lists}
-    sets = sets or {ALL: None}
-    if leave_one_out:
-        whole = lists[0] if lists else defaults
-        if len(lists) > 1 or len(whole) < 2:
+@dataclass(frozen=True)
+class Grid:
+    """The arguments of `ablate` that choose its variants."""
+
+    features: Sequence[Sequence[str]]
+    fusions: Sequence[str]
+    heads: Sequence[str]
+    leave_one_out: bool
+    settings: Mapping[str, object]
+    baseline: str | None
+    seed: int | None
+    seeds: int | None
+
+    def choose(
+        self, dataset: Dataset, recipe: Recipe, options: Options
+    ) -> tuple[dict[str, Trial], list[str], list[str]]:
+        """A dataset's trials, the names of the unimodal ones, and notes on them for the report."""
+        # A wrong --seeds must stop the ablation, and not just fail each variant.
+        recipe.head_with("mlp", {"fusion": "concat", "seed": self.seed, "seeds": self.seeds})
+        is_given = self.features or self.fusions or self.heads or self.leave_one_out
+        chosen = {} if is_given else recipe.variants
+        notes = [recipe.note] if chosen and recipe.note else []
+        has_features = all(v.features for v in chosen.values()) if chosen else self.features
+        defaults = [] if has_features else _default_features(dataset, recipe, options)
+        chosen = chosen or self._combine(recipe, defaults)
+        variants, modalities = _add_modalities(chosen, self.baseline, recipe, dataset)
+        variants = _add_settings(variants, chosen, self.settings, recipe)
+        if MAJORITY in variants:
+            raise InputError(f"the variant {MAJORITY!r} is always there. Give yours another name.")
+        if self.baseline not in (None, MAJORITY, *variants):
             raise InputError(
-                "--leave-one-out needs one list of --features, with two or more in it."
+                f"--baseline: no variant {self.baseline!r}. Choose from {listing(variants, 40)}."
             )
-        sets = {ALL: whole, **{f"without {f}": [n for n in whole if n != f] for f in whole}}
-    grid = {}
-    joins: list[str | None] = [*fusions] if fusions else [None]
-    for (title, chosen), head, fusion in product(sets.items(), kinds, joins):
-        if not kinds[head].reads_features:  # It is one variant, however large the grid.
-            chosen, fusion = None, None
-        title = RAW_TEXT if chosen is None and kinds[head].reads_text else title
-        name = ", ".join(filter(None, [title, fusion, labels[head] if heads else None]))
-        grid[name] = Variant(features=chosen, head=head, fusion=fusion)
-    return grid
+        if added := [name for name in modalities if name not in chosen]:
+            names = " and ".join(f"“{name}”" for name in added)
+            notes.append(f"The head for {names} is {without_folder(variants[added[0]].head)}.")
+        trials = {name: Trial(name, variant) for name, variant in variants.items()}
+        for trial in trials.values():
+            trial.prepare(dataset, recipe, options, defaults, seed=self.seed, seeds=self.seeds)
+        return trials, modalities, notes
+
+    def _combine(self, recipe: Recipe, defaults: list[str]) -> dict[str, Variant]:
+        """Every combination of features, fusions and heads. `defaults` is the recipe's set."""
+        features, fusions, heads = self.features, self.fusions, self.heads
+        for name in (name for name in fusions if name not in FUSIONS):
+            raise InputError(f"no fusion {name!r}. Choose from {listing(FUSIONS)}.")
+        kinds = {name: blank_head(name) for name in map(head_name, heads or ["mlp"])}
+        labels = {name: without_folder(name) for name in kinds}
+        if len({*labels.values()}) < len(labels):  # Some heads differ only in their folder.
+            labels = {name: name for name in kinds}
+        lists = [*map(_as_list, [features] if isinstance(features, str) else features)]
+        for names in lists:
+            recipe.select(name for name in names if name != RAW_TEXT)
+        sets: dict[str, list[str] | None] = {" + ".join(names): names for names in lists}
+        sets = sets or {ALL: None}
+        if self.leave_one_out:
+            whole = lists[0] if lists else defaults
+            if len(lists) > 1 or len(whole) < 2:
+                raise InputError(
+                    "--leave-one-out needs one list of --features, with two or more in it."
+                )
+            sets = {ALL: whole, **{f"without {f}": [n for n in whole if n != f] for f in whole}}
+        grid = {}
+        joins: list[str | None] = [*fusions] if fusions else [None]
+        for (title, chosen), head, fusion in product(sets.items(), kinds, joins):
+            if not kinds[head].reads_features:  # It is one variant, however large the grid.
+                chosen, fusion = None, None
+            title = RAW_TEXT if chosen is None and kinds[head].reads_text else title
+            name = ", ".join(filter(None, [title, fusion, labels[head] if heads else None]))
+            grid[name] = Variant(features=chosen, head=head, fusion=fusion)
+        return grid
 
 
-def add_modalities(
+def _default_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
+    """The recipe's features that are available for this dataset, as `train` would choose them."""
+    root = cache_root(options.cache)
+    plan = make_plan(dataset, recipe, recipe.features, root, options.precision, keep_going=True)
+    for stage, reason in plan.unavailable.items():
+        log.warning("%s: left out of the recipe's features: %s", stage, reason)
+    suited = [name for name in recipe.features if name.partition(".")[0] not in plan.unavailable]
+    return suited or recipe.features
+
+
+def _add_modalities(
     variants: dict[str, Variant], baseline: str | None, recipe: Recipe, dataset: Dataset
 ) -> tuple[dict[str, Variant], list[str]]:
     """The variants plus an image-only and a text-only one, and the names of those two.
@@ -84,7 +130,7 @@ def add_modalities(
     return variants, names
 
 
-def add_settings(
+def _add_settings(
     variants: dict[str, Variant],
     chosen: Collection[str],
     settings: Mapping[str, object],
@@ -110,41 +156,6 @@ def add_settings(
             changed[name] = variant.model_copy(update={"settings": variant.settings | own})
             recipe.head_with(heads[name], changed[name].settings)  # A wrong value stops them all.
     return changed
-
-
-def make_head(recipe: Recipe, variant: Variant, seed: int | None, seeds: int | None) -> Head:
-    """Build a variant's head. Flags override its settings, which override the recipe's."""
-    flags = {"fusion": variant.fusion, "seed": seed, "seeds": seeds}
-    return recipe.head_with(variant.head, variant.settings, flags)
-
-
-def find_swaps(recipe: Recipe, variant: Variant, head: Head, names: Sequence[str]) -> Iterator[str]:
-    """Describe each model that the variant uses in place of the built-in recipe's."""
-    if (origin := recipe.origin) is None:
-        return
-    features = [str(feature) for feature in recipe.select(names)]
-    named = used = head.backbones(features)
-    if not head.source_digest:  # A built-in recipe says nothing of a user's head.
-        named = make_head(origin, variant, None, None).backbones(features)
-    yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
-    waiting = [feature.partition(".")[0] for feature in features]
-    for stage in waiting:  # The list grows as each stage's own sources are added.
-        sources = (
-            source.partition(".")[0] for source in recipe.stages[stage].extractor.sources().values()
-        )
-        waiting += [source for source in dict.fromkeys(sources) if source not in waiting]
-    for stage in dict.fromkeys([*used.values(), *waiting]):
-        if stage in origin.stages:
-            now, was = (_model(each.stages[stage].extractor) for each in (recipe, origin))
-            if now != was:
-                yield f"{stage}: {now} in place of {was}"
-
-
-def _model(extractor: Extractor) -> str:
-    settings = extractor.model_dump(include={*extractor.weight_settings}, exclude_none=True)
-    if revision := settings.pop("revision", None):
-        settings["model"] += f"@{revision[:8]}"
-    return " with ".join(settings.values())
 
 
 def _takes_a_vector(variant: Variant) -> bool:

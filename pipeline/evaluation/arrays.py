@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.evaluation.design import group_memes, labels_of
-from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
-from memefuse.pipeline.evaluation.splits import find_roles
+from memefuse.pipeline.evaluation.design import group_memes
+from memefuse.pipeline.evaluation.splits import Splits, find_roles
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.inputs import Digests
@@ -102,24 +101,22 @@ def load_features(
     """
     options = options or Options()
     recipe, digests = recipe_for(options), Digests(dataset, cache_root(options.cache))
-    roles = find_roles(dataset, val, test)
+    splits = Splits(dataset, digests, find_roles(dataset, val, test), group_column)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")
     cached = fill_cache(dataset, recipe, features, options, digests=digests)
     memes = dataset.memes
     if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")
-    worded, likeness, warnings = read_grouping_inputs(dataset, recipe, options, digests, cached)
-    kin = find_kin(dataset, digests, roles.get("test"), options)
-    groups, _ = group_memes(worded, roles, kin, likeness, group_column, with_unused=True)
-    for warning in [*warnings, *groups.caveats]:
+    design = group_memes(splits, cached, recipe, options, with_unused=True)
+    for warning in design.warnings:
         log.warning("%s", warning)
     return FeatureArrays(
         features={str(feature): cached.read(feature, rows) for feature in cached.features},
         ids=np.array([memes[row].id for row in rows]),
-        labels=labels_of(dataset)[rows],
+        labels=design.y[rows],
         splits=np.array([memes[row].split for row in rows]),
-        groups=groups.ids[rows],
+        groups=design.groups[rows],
         classes=dataset.classes,
         failures=[(memes[row].id, why) for row, why in sorted(cached.failures.items())],
     )

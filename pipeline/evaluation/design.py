@@ -1,7 +1,7 @@
 """The experimental design: the training, validation and scored rows that all variants share."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,23 +10,23 @@ import numpy as np
 
 from memefuse.cache import digest_json
 from memefuse.classifiers import HeadError
-from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.placeholders import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
-from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
-from memefuse.pipeline.evaluation.leakage import Leakage, find_leakage
+from memefuse.pipeline.evaluation.groups import drop_linked
+from memefuse.pipeline.evaluation.leakage import DuplicateIndex, Leakage
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
+    ROLES,
     Splits,
     find_split_warnings,
     make_splits,
     require_classes,
 )
-from memefuse.pipeline.matching import Kin
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.stages.extract import CachedFeatures
@@ -56,16 +56,14 @@ class Design:
     rows: list[int]  # Indices of the usable memes. The arrays below have an entry for each.
     y: Integers
     groups: Integers
-    ties: Integers  # Links between duplicates that lie in different groups. See `Groups`.
-    pictures: list[str | None]  # Each picture's digest.
-    kin: list[Kin]
-    likeness: Floats | None  # Embeddings of the pictures.
+    cut_links: Integers  # Between duplicates that lie in different groups. See `Groups`.
+    index: DuplicateIndex
     # What folds divide: labelled rows outside the dataset's own test split.
     known: Integers
     splits: dict[str, str]  # The name of the split for each role: train, val and test.
     grouped_by: list[str]
     warnings: list[str]  # About the grouping.
-    flaws: list[str]  # About the fixed splits, so not for cross-validation.
+    split_warnings: list[str]  # About the fixed splits, so not for cross-validation.
     rounds: tuple[Round, ...] = ()
     scored_splits: tuple[str, ...] = ()
     # With several pooled datasets: each one's positions in `rows`, by its name.
@@ -92,7 +90,7 @@ class Design:
                 "and usable. Mend it, or choose another with --val."
             )
         require_classes(self.dataset, self.y[train].tolist())
-        clean = val[self._find_leakage([(train, val)]).clean]
+        clean = val[self.index.leakage([(train, val)]).clean]
         if len({*self.y[clean]}) >= min(2, len({*self.y[val]})):
             return train, clean
         log.warning(
@@ -102,9 +100,6 @@ class Design:
         kept, held = hold_out(self.y[train], self.groups[train], FOLD_SEED)
         return train[kept], train[held]
 
-    def _find_leakage(self, rounds: Sequence[tuple[Integers, Integers]]) -> Leakage:
-        return find_leakage(self.memes, self.pictures, self.kin, self.likeness, rounds)
-
     @cached_property
     def leakage(self) -> Leakage:
         """Which scored memes duplicate other ones that their model trained or validated on."""
@@ -112,7 +107,7 @@ class Design:
         for each in self.rounds:
             scored = each.target[self.y[each.target] != UNLABELLED]
             rounds.append((np.setdiff1d(np.concatenate([each.train, each.val]), scored), scored))
-        return self._find_leakage(rounds)
+        return self.index.leakage(rounds)
 
     def in_folds(self, count: int) -> Self:
         """The design with a round per fold. Each holds out some training rows for validation."""
@@ -137,9 +132,8 @@ class Design:
         known, y, groups, rounds = self.known, self.y, self.groups, []
         try:
             for kept, held in grouped_folds(y[known], groups[known], count, FOLD_SEED):
-                if set(y[rest := drop_linked(known[kept], known[held], self.ties)]) != set(
-                    y[known]
-                ):
+                rest = drop_linked(known[kept], known[held], self.cut_links)
+                if set(y[rest]) != set(y[known]):
                     return ()
                 train, val = hold_out(y[rest], groups[rest], FOLD_SEED)
                 rounds.append(Round(rest[train], rest[val], known[held]))
@@ -213,7 +207,7 @@ class Design:
             + [part.tolist() for part in (r.train, r.val, r.target)]
             for r in self.rounds
         ]
-        return digest_json([self.pictures, [meme.text for meme in self.memes], rounds])
+        return digest_json([self.index.pictures, [meme.text for meme in self.memes], rounds])
 
 
 def labels_of(dataset: Dataset) -> Integers:
@@ -221,45 +215,38 @@ def labels_of(dataset: Dataset) -> Integers:
 
 
 def group_memes(
-    dataset: Dataset,
-    names: Mapping[str, str],
-    kin: Sequence[Kin],
-    likeness: Floats | None,
-    column: str | None,
+    splits: Splits,
+    cached: CachedFeatures,
+    recipe: Recipe,
+    options: Options,
     with_unused: bool = False,
-) -> tuple[Groups, Integers]:
-    """Group the memes. Also returns the rows of the labelled training and validation memes.
+) -> Design:
+    """A design of all the memes, with OCR's texts, in which no split has been held out yet.
 
-    `names` maps each role to its split. Memes that a run neither trains nor tests on are grouped
-    only if `with_unused` is set. The other arguments are those of `find_groups`.
+    Memes that a run neither trains nor tests on are grouped only if `with_unused` is set.
     """
-    y = labels_of(dataset)
+    names, digests = splits.names, splits.digests
+    kin = find_kin(splits.dataset, digests, names.get("test"), options)
+    dataset, embeddings, warnings = read_grouping_inputs(
+        splits.dataset, recipe, options, digests, cached
+    )
+    index, y = DuplicateIndex(dataset.memes, digests.pictures, kin, embeddings), labels_of(dataset)
     train, val, test = (
-        np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes])
-        for role in ("train", "val", "test")
+        np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes]) for role in ROLES
     )
     known = np.concatenate([part[y[part] != UNLABELLED] for part in (train, val)])
     unused = [np.setdiff1d(np.arange(len(y)), [*known, *test])] if with_unused else []
-    groups, ties = np.zeros(len(y), int), np.zeros((0, len(y)), int)
-    kinds, caveats = list[str](), list[str]()
+    groups, links, kinds = np.zeros(len(y), int), np.zeros((0, len(y)), int), list[str]()
     # Each part is grouped separately, so that test memes cannot affect the training groups.
     for number, part in enumerate([known, test, *unused]):
-        if not len(part):
-            continue
-        found = find_groups(
-            [dataset.memes[row] for row in part],
-            [kin[row] for row in part],
-            None if likeness is None else likeness[part],
-            column,
-        )
-        groups[part] = found.ids + number * len(y)
-        if part is known:
-            kinds, ties = found.kinds, np.zeros((len(found.ties), len(y)), int)
-            ties[:, known] = found.ties
-        caveats += [
-            f"In the test split: {each}" if part is test else each for each in found.caveats
-        ]
-    return Groups(groups, kinds, caveats, ties), known
+        if len(part):
+            found = index.groups(part, splits.group_column)
+            groups[part] = found.ids[part] + number * len(y)
+            warnings += ["In the test split: " * (part is test) + each for each in found.warnings]
+            if part is known:
+                links, kinds = found.cut_links, found.kinds
+    rows = [*range(len(y))]
+    return Design(dataset, rows, y, groups, links, index, known, names, kinds, warnings, [])
 
 
 def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options: Options) -> Design:
@@ -267,31 +254,20 @@ def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options:
 
     Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
-    names, pictures = splits.names, splits.digests.pictures
     warn_of_placeholders(splits.dataset.memes, splits.digests.image)
-    kin = find_kin(splits.dataset, splits.digests, names.get("test"), options)
-    dataset, likeness, warnings = read_grouping_inputs(
-        splits.dataset, recipe, options, splits.digests, cached
-    )
-    found, known = group_memes(dataset, names, kin, likeness, splits.group_column)
-    y, groups, ties = labels_of(dataset), found.ids, found.ties
-    splits = make_splits(replace(splits, dataset=dataset), groups, ties)
-
-    is_usable = (y != UNLABELLED) | [meme.split != names["train"] for meme in dataset.memes]
+    whole = group_memes(splits, cached, recipe, options)
+    splits = make_splits(replace(splits, dataset=whole.dataset), whole.groups, whole.cut_links)
+    is_usable = (whole.y != UNLABELLED) | [m.split != splits.names["train"] for m in whole.memes]
     is_usable[[*cached.failures]] = False
     rows, position = np.flatnonzero(is_usable), np.cumsum(is_usable) - 1
-    return Design(
+    return replace(
+        whole,
         dataset=splits.dataset,
         rows=rows.tolist(),
-        y=y[rows],
-        groups=groups[rows],
-        ties=ties[:, rows],
-        pictures=[pictures[row] for row in rows],
-        kin=[kin[row] for row in rows],
-        likeness=None if likeness is None else likeness[rows],
-        known=position[known[is_usable[known]]],
-        splits=names,
-        grouped_by=found.kinds,
-        warnings=[*warnings, *found.caveats],
-        flaws=list(find_split_warnings(splits)),
+        y=whole.y[rows],
+        groups=whole.groups[rows],
+        cut_links=whole.cut_links[:, rows],
+        index=whole.index.take(rows),
+        known=position[whole.known[is_usable[whole.known]]],
+        split_warnings=list(find_split_warnings(splits)),
     )

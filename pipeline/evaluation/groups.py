@@ -9,14 +9,14 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
+from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.evaluation import nearby
-from memefuse.pipeline.evaluation.word_sets import NEAR_JACCARD, WordSets
 from memefuse.pipeline.matching import Kin
 
 NEAR_COSINE, SAME_PIXELS = 0.95, 0.9999
+NEAR_JACCARD = 0.7  # Transcripts may differ in one word in ten.
 # No balanced folds can be made around a group larger than this share of the memes.
 LARGEST_SHARE = 0.2
 # A larger connected component (a chain) is cut into pieces of these shares of the memes. Chains of
@@ -25,6 +25,8 @@ EXACT_PIECE, SIMILAR_PIECE = 0.1, 0.02
 NEVER_CUT = 4  # A group of up to this many memes is never cut.
 TEMPLATE_SHARE = 0.5  # Nor is a template of up to this share. A commoner one says little.
 MOST_COPIES = 50  # Nor are this many copies of one meme. More are likely a placeholder.
+ALL_PAIRS_UP_TO = 20_000  # Memes. Comparing them all takes a few seconds, and misses nothing.
+LEAF, TREES = 256, 16  # Of the forest that stands in for all pairs in a larger dataset.
 
 Links = Integers  # Pairs of rows, of shape (2, pairs), the strongest first.
 Similarity = Callable[[Integers, Integers], Floats]  # Of each pair from two lists of rows.
@@ -36,15 +38,60 @@ class Groups:
 
     ids: Integers  # Each meme's group.
     kinds: list[str]  # What they are grouped by, such as "same text".
-    caveats: list[str]  # A warning for each case in which duplicates could not be kept together.
+    warnings: list[str]  # One for each case in which duplicates could not be kept together.
     # Shape (kinds, memes), with a row for each kind of link whose chain was cut. Duplicates share a
     # number here even if the cut put them in different groups.
-    ties: Integers
+    cut_links: Integers
 
 
-def drop_linked(rows: Integers, held: Integers, ties: Integers) -> Integers:
+class WordSets:
+    """The set of words of each text. A row indexes the texts."""
+
+    def __init__(self, texts: Sequence[str | None]) -> None:
+        from scipy.sparse import csr_array
+
+        numbers: dict[str, int] = {}
+        cells = [
+            (row, numbers.setdefault(word, len(numbers)))
+            for row, text in enumerate(texts)
+            for word in dict.fromkeys(split_words(text or ""))
+        ]
+        places, shape = np.array(cells, int).reshape(-1, 2).T, (len(texts), len(numbers) + 1)
+        self._words = csr_array((np.ones(len(cells), np.float32), places), shape)
+
+    @property
+    def vectors(self) -> Any:
+        """Sparse unit vectors, for the search for likely neighbours."""
+        return (self._words / np.sqrt(self._words.sum(1)).clip(min=1)[:, None]).tocsr()
+
+    def jaccard(self, rows: Integers, others: Integers) -> Floats:
+        """Each pair's Jaccard index, of shape (rows, others)."""
+        own, theirs = self._words[rows], self._words[others]
+        shared = (own @ theirs.T).toarray()
+        either = (own.sum(1)[:, None] + theirs.sum(1) - shared).clip(min=1)
+        return np.asarray(shared / either.astype(float))
+
+
+def grow_trees(vectors: Any) -> Iterator[list[Integers]]:
+    """Yield the leaves of each random-projection tree, for dense or sparse unit vectors.
+
+    A tree halves the rows along one random direction after another. A cut seldom separates two
+    similar rows, so they are very likely to share a leaf in at least one tree.
+    """
+    random = np.random.default_rng(0)
+    count, width = vectors.shape
+    depth = max(0, int(np.ceil(np.log2(count / LEAF))))
+    for _ in range(TREES):
+        leaves: list[Integers] = [np.arange(count)]
+        for along in (vectors @ random.standard_normal((width, depth), np.float32)).T:
+            ordered = (rows[np.argsort(along[rows], kind="stable")] for rows in leaves)
+            leaves = [half for rows in ordered for half in np.array_split(rows, 2)]
+        yield leaves
+
+
+def drop_linked(rows: Integers, held: Integers, links: Integers) -> Integers:
     """Those of `rows` that are linked to no row of `held`, and so are safe to train on."""
-    for kind in ties:
+    for kind in links:
         rows = rows[~np.isin(kind[rows], kind[held])]
     return rows
 
@@ -63,7 +110,7 @@ def find_groups(
     both = [own.copies and (own.copies, bare_text(own.text or "")) for own in kin]
     count, largest = len(memes), _largest_group(kin, both)
     ids: Integers = np.arange(count)
-    kinds, caveats, ties = [], [], []
+    kinds, warnings, cut_links = [], [], []
     if column:
         cells = [meme.origin and meme.origin.label(column) for meme in memes]
         ids = _join(ids, _equal([cell and fold_label(cell) for cell in cells], count)[0])
@@ -81,7 +128,7 @@ def find_groups(
             pairs, too_common = _equal(values, largest)
             links.append((kind, pairs, piece))
             if too_common:
-                caveats.append(
+                warnings.append(
                     f"{too_common} of {count} memes are not grouped by {kind}, since a value that "
                     "over a fifth of them share is too common for one group. It is set aside."
                 )
@@ -102,15 +149,15 @@ def find_groups(
         if loose.any():
             joined = _join(ids, np.hstack([pairs[:, ~loose], _cut(ids, pairs[:, loose], piece)]))
             own = _join(np.arange(count), pairs)
-            ties.append(np.where(np.bincount(own)[own] > largest, ~np.arange(count), own))
-            caveats.append(
+            cut_links.append(np.where(np.bincount(own)[own] > largest, ~np.arange(count), own))
+            warnings.append(
                 f"Links by {kind} chain {in_chain.sum()} of {count} memes together. That is too "
                 "many for one group, so the chain is cut at its weakest links. Like memes may then "
                 "be left out of training, or make the scores too high."
             )
         ids = joined
     kinds += dict.fromkeys(kind for kind, _, _ in links)
-    return Groups(ids, kinds, caveats, np.array(ties, int).reshape(-1, count))
+    return Groups(ids, kinds, warnings, np.array(cut_links, int).reshape(-1, count))
 
 
 def _largest_group(kin: Sequence[Kin], memes: Sequence[Hashable]) -> float:
@@ -175,8 +222,8 @@ def _near(vectors: Any, similarity: Similarity, least: float) -> tuple[Links, Fl
 
 def _blocks(vectors: Any) -> Iterator[tuple[Integers, Integers]]:
     """Blocks of rows to compare: all pairs, or for a large dataset the likely neighbours."""
-    if (count := vectors.shape[0]) > nearby.ALL_PAIRS_UP_TO:
-        return ((leaf, leaf) for leaves in nearby.grow_trees(vectors) for leaf in leaves)
+    if (count := vectors.shape[0]) > ALL_PAIRS_UP_TO:
+        return ((leaf, leaf) for leaves in grow_trees(vectors) for leaf in leaves)
     return ((p, np.arange(p[0], count)) for p in filter(len, row_chunks(count, count)))
 
 

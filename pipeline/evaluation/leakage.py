@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +14,8 @@ from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.evaluation import nearby
-from memefuse.pipeline.evaluation.groups import MOST_COPIES, NEAR_COSINE
-from memefuse.pipeline.evaluation.word_sets import NEAR_JACCARD, WordSets
+from memefuse.pipeline.evaluation import groups
+from memefuse.pipeline.evaluation.groups import NEAR_COSINE, NEAR_JACCARD, Groups, WordSets
 from memefuse.pipeline.matching import Kin
 
 Flags = NDArray[np.bool_]
@@ -37,44 +38,72 @@ class Leakage:
         return {name: int(flags.sum()) for name, flags in vars(self).items()}
 
 
-def find_leakage(
-    memes: Sequence[Meme],
-    digests: Sequence[str | None],
-    kin: Sequence[Kin],
-    embeddings: Floats | None,
-    rounds: Sequence[tuple[Integers, Integers]],
-) -> Leakage:
-    """Compare the scored rows of each round, which come second, with those that its model saw.
+@dataclass(frozen=True)
+class DuplicateIndex:
+    """What duplicates among some memes are told by. Each field has an entry for each meme.
 
-    `digests` and `embeddings` are the pictures'. A missing picture or text counts as matching, so
-    a text-only dataset is compared by its texts.
+    A missing picture or text counts as matching, so a text-only dataset is compared by its texts.
     """
-    pictures, templates = _numbered(digests), _numbered(own.template for own in kin)
-    texts = _numbered(meme.text for meme in memes)
-    wordings = _numbered(bare_text(meme.text or "") for meme in memes)
-    words = WordSets([meme.text for meme in memes])
-    likeness = None if embeddings is None else l2_normalise(embeddings)
-    seen, round_of = np.zeros((len(rounds), len(texts)), bool), np.full(len(texts), -1)
-    exact, near, picture = np.zeros((3, len(texts)), bool)
-    for number, (known, scored) in enumerate(rounds):
-        seen[number, known], round_of[scored] = True, number
-        for flags, ids in ((exact, pictures * len(texts) + texts), (picture, templates)):
-            flags[scored] = np.isin(ids[scored], ids[known])
-    for rows, others in _candidates(round_of >= 0, seen.max(0), words, likeness):
-        like_picture = templates[rows, None] == templates[others]
-        if likeness is not None:
-            like_picture |= likeness[rows] @ likeness[others].T > NEAR_COSINE
-        like_picture &= seen[:, others][round_of[rows]]
-        if not (found := like_picture.any(1)).any():
-            continue
-        rows, like_picture = rows[found], like_picture[found]
-        like_text = wordings[rows, None] == wordings[others]
-        like_text |= words.jaccard(rows, others) >= NEAR_JACCARD
-        picture[rows] = True
-        near[rows] |= (like_picture & like_text).any(1)
-    near[[*_edited_copies(kin, np.where(exact | near, -1, round_of), seen)]] = True
-    flagged, order = (exact, near & ~exact, picture & any(digests)), [rows for _, rows in rounds]
-    return Leakage(*(flags[np.concatenate(order)] for flags in flagged))
+
+    memes: Sequence[Meme]
+    pictures: Sequence[str | None]  # Their digests.
+    kin: Sequence[Kin]
+    embeddings: Floats | None  # Of the pictures.
+    _searched: dict[tuple[bytes, ...], Leakage] = field(default_factory=dict)
+
+    def take(self, rows: Integers) -> Self:
+        return type(self)(
+            [self.memes[row] for row in rows],
+            [self.pictures[row] for row in rows],
+            [self.kin[row] for row in rows],
+            None if self.embeddings is None else self.embeddings[rows],
+        )
+
+    def groups(self, rows: Integers, column: str | None) -> Groups:
+        """Group these rows. The arrays have an entry for every meme, which is 0 for the others."""
+        part = self.take(rows)
+        found = groups.find_groups(part.memes, part.kin, part.embeddings, column)
+        ids = np.zeros((1 + len(found.cut_links), len(self.memes)), int)
+        ids[:, rows] = [found.ids, *found.cut_links]
+        return Groups(ids[0], found.kinds, found.warnings, ids[1:])
+
+    def leakage(self, rounds: Sequence[tuple[Integers, Integers]]) -> Leakage:
+        """Compare the scored rows of each round, which come second, with those its model saw."""
+        if (key := tuple(rows.tobytes() for pair in rounds for rows in pair)) not in self._searched:
+            self._searched[key] = self._search(rounds)
+        return self._searched[key]
+
+    @cached_property
+    def _words(self) -> tuple[Integers, WordSets]:
+        texts = [meme.text or "" for meme in self.memes]
+        return _numbered(map(bare_text, texts)), WordSets(texts)
+
+    def _search(self, rounds: Sequence[tuple[Integers, Integers]]) -> Leakage:
+        count, (wordings, words) = len(self.memes), self._words
+        same = _numbered(self.pictures) * count + _numbered(meme.text for meme in self.memes)
+        templates = _numbered(own.template for own in self.kin)
+        units = None if self.embeddings is None else l2_normalise(self.embeddings)
+        seen, round_of = np.zeros((len(rounds), count), bool), np.full(count, -1)
+        exact, near, picture = np.zeros((3, count), bool)
+        for number, (known, scored) in enumerate(rounds):
+            seen[number, known], round_of[scored] = True, number
+            for flags, ids in ((exact, same), (picture, templates)):
+                flags[scored] = np.isin(ids[scored], ids[known])
+        for rows, others in _candidates(round_of >= 0, seen.max(0), words, units):
+            like_picture = templates[rows, None] == templates[others]
+            if units is not None:
+                like_picture |= units[rows] @ units[others].T > NEAR_COSINE
+            like_picture &= seen[:, others][round_of[rows]]
+            if not (found := like_picture.any(1)).any():
+                continue
+            rows, like_picture = rows[found], like_picture[found]
+            like_text = wordings[rows, None] == wordings[others]
+            like_text |= words.jaccard(rows, others) >= NEAR_JACCARD
+            picture[rows] = True
+            near[rows] |= (like_picture & like_text).any(1)
+        near[[*_edited_copies(self.kin, np.where(exact | near, -1, round_of), seen)]] = True
+        order = np.concatenate([scored for _, scored in rounds])
+        return Leakage(exact[order], (near & ~exact)[order], picture[order] & any(self.pictures))
 
 
 def find_similar_texts(texts: Sequence[str | None], known: Sequence[str]) -> Flags:
@@ -95,7 +124,7 @@ def _edited_copies(kin: Sequence[Kin], round_of: Integers, seen: Flags) -> Itera
     for row in np.flatnonzero(round_of >= 0).tolist():
         own = kin[row]
         others = (other for other in families[own.copies] if seen[round_of[row], other])
-        if own.copies and any(own.is_copy_of(kin[n]) for n in islice(others, MOST_COPIES)):
+        if own.copies and any(own.is_copy_of(kin[n]) for n in islice(others, groups.MOST_COPIES)):
             yield row
 
 
@@ -105,14 +134,14 @@ def _numbered(values: Iterable[str | None]) -> Integers:
 
 
 def _candidates(
-    scored: Flags, known: Flags, words: WordSets, likeness: Floats | None
+    scored: Flags, known: Flags, words: WordSets, units: Floats | None
 ) -> Iterator[tuple[Integers, Integers]]:
     """Batches of scored memes, each with the training memes that they might duplicate."""
-    if len(scored) <= nearby.ALL_PAIRS_UP_TO:
+    if len(scored) <= groups.ALL_PAIRS_UP_TO:
         rows, others = np.flatnonzero(scored), np.flatnonzero(known)
         yield from ((rows[piece], others) for piece in row_chunks(len(rows), len(others)))
         return
     # Search by text and by picture, since thousands of memes may share either one.
-    for vectors in [words.vectors] if likeness is None else [words.vectors, likeness]:
-        for leaves in nearby.grow_trees(vectors):
+    for vectors in [words.vectors] if units is None else [words.vectors, units]:
+        for leaves in groups.grow_trees(vectors):
             yield from ((leaf[scored[leaf]], leaf[known[leaf]]) for leaf in leaves)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
@@ -12,20 +11,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from memefuse.cache import digest_bytes, digest_json, write_atomically
-from memefuse.classifiers import Head, HeadError, Inputs, Sequences, Vectors, take
+from memefuse.classifiers import Head, Inputs, Sequences, Vectors, take
 from memefuse.classifiers.base import Arrays, mean_of_seeds, pack_json
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.calibration import (
-    Calibration,
-    calibrate,
-    calibrate_threshold,
-    fit_calibration,
-    shift_prior,
-)
 from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior, without_hate_text
 from memefuse.classifiers.head import predict_with_prior
-from memefuse.classifiers.metrics import Predictions, choose_threshold, decide
-from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.classifiers.metrics import choose_threshold, decide
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.columns import has_column
 from memefuse.pipeline.data.labels import fold_label, meaning
@@ -48,59 +39,9 @@ class Outcome:
     # For permutation importance: (features * SHUFFLES, targets, classes), the mean of the seeds
     # with one feature's rows shuffled.
     shuffled: Floats
-    seconds: Floats  # (1, rounds)
+    seconds: Floats = field(default_factory=lambda: np.zeros((1, 1)))  # (1, rounds)
     # (features, rounds), NaN where the head learned none.
     feature_weights: Floats = field(default_factory=lambda: np.zeros((0, 1)))
-
-    @property
-    def answers(self) -> Predictions:
-        return Predictions(self.proba, self.predicted)
-
-    @property
-    def on_validation(self) -> Self:
-        """The outcome of a single round, with its validation rows as the targets."""
-        cuts = np.full((1, self.val_proba.shape[1]), self.thresholds[0, 0])
-        return replace(self, proba=self.val_proba, predicted=self.val_predicted, thresholds=cuts)
-
-    def calibrations_and_thresholds(
-        self, design: Design, threshold_target: ThresholdTarget | None
-    ) -> list[tuple[Calibration | None, float | None]]:
-        """Each round's calibration and threshold: the requested one, or else the default."""
-        found, val, start = [], mean_of_seeds(self.val_proba), 0
-        for each in design.rounds:
-            y, (raw, val) = design.y[each.val], np.split(val, [len(each.val)])
-            calibration, cut = fit_calibration(y, raw), float(self.thresholds[0, start])
-            threshold = calibrate_threshold(None if np.isnan(cut) else cut, calibration)
-            if threshold_target and threshold_target.prevalence:
-                calibration = shift_prior(calibration, y.mean(), threshold_target.prevalence)
-                threshold = threshold_target.default(y, calibrate(raw, calibration))
-            if threshold_target and threshold_target.flags:
-                with suppress(HeadError):
-                    threshold = threshold_target.choose(
-                        y, calibrate(raw, calibration), design.groups[each.val]
-                    )
-            found.append((calibration, threshold))
-            start += len(each.target)
-        return found
-
-    def calibrated(
-        self, design: Design, threshold_target: ThresholdTarget | None = None
-    ) -> Predictions:
-        """The predictions of the model that `train` saves: the calibrated mean of the seeds."""
-        ends = np.cumsum([len(each.target) for each in design.rounds])
-        raw, proba, predicted = np.split(mean_of_seeds(self.proba), ends[:-1]), [], []
-        for part, (calibration, threshold) in zip(
-            raw, self.calibrations_and_thresholds(design, threshold_target), strict=True
-        ):
-            proba.append(calibrate(part, calibration))
-            predicted.append(decide(proba[-1], threshold))
-        return Predictions(np.concatenate(proba)[None], np.concatenate(predicted)[None])
-
-    def answers_of(self, proba: Floats) -> Predictions:
-        """These uncalibrated probabilities, with the classes that the thresholds give them."""
-        binary = proba.shape[2] == 2
-        decided = proba[:, :, 1] >= self.thresholds if binary else proba.argmax(2)
-        return Predictions(proba, decided.astype(int))
 
     def write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
@@ -186,14 +127,21 @@ def predict_round(
         val_predicted=np.array([decide(*pair) for pair in zip(val, cuts, strict=True)]),
         thresholds=np.full((1, count), np.nan if cut is None else cut),
         shuffled=np.array(permuted).reshape(-1, *proba.shape[1:]),
-        seconds=np.zeros((1, 1)),
         feature_weights=np.array([weights.get(name, np.nan) for name in numeric]).reshape(-1, 1),
     )
 
 
 def majority_baseline(design: Design) -> Outcome:
     """The majority-class baseline. Its probabilities are the classes' shares in training."""
-    return _join([_guess_round(design, each) for each in design.rounds])
+    classes, outcomes = len(design.dataset.classes), []
+    # Just above a half, so that a tie goes to the first class, as it does for `argmax`.
+    cut = np.nextafter(0.5, 1) if classes == 2 else np.nan
+    for rows in design.rounds:
+        shares = np.bincount(design.y[rows.train], minlength=classes) / len(rows.train)
+        proba, val = (np.tile(shares, (1, len(part), 1)) for part in (rows.target, rows.val))
+        cuts = np.full(proba.shape[:2], cut)
+        outcomes.append(Outcome(proba, proba.argmax(2), val, val.argmax(2), cuts, proba[:0]))
+    return _join(outcomes)
 
 
 def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
@@ -205,19 +153,3 @@ def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
 def _join(rounds: list[Outcome]) -> Outcome:
     names = [each.name for each in fields(Outcome)]
     return Outcome(**{n: np.concatenate([getattr(r, n) for r in rounds], 1) for n in names})
-
-
-def _guess_round(design: Design, rows: Round) -> Outcome:
-    classes = len(design.dataset.classes)
-    shares = np.bincount(design.y[rows.train], minlength=classes) / len(rows.train)
-    proba, val = (np.tile(shares, (1, len(part), 1)) for part in (rows.target, rows.val))
-    return Outcome(
-        proba=proba,
-        predicted=proba.argmax(2),
-        val_proba=val,
-        val_predicted=val.argmax(2),
-        # Just above a half, so that a tie goes to the first class, as it does for `argmax`.
-        thresholds=np.full(proba.shape[:2], np.nextafter(0.5, 1) if classes == 2 else np.nan),
-        shuffled=proba[:0],
-        seconds=np.zeros((1, 1)),
-    )

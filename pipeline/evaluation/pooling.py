@@ -13,8 +13,9 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.grouping_inputs import find_families
-from memefuse.pipeline.evaluation.groups import Groups, drop_linked, find_groups
-from memefuse.pipeline.evaluation.splits import LEFT_OUT, require_same_classes
+from memefuse.pipeline.evaluation.groups import drop_linked
+from memefuse.pipeline.evaluation.leakage import DuplicateIndex
+from memefuse.pipeline.evaluation.splits import LEFT_OUT, ROLES, require_same_classes
 from memefuse.pipeline.options import Options
 
 MEAN = "mean"  # A reserved dataset name: tables use it for the mean over datasets.
@@ -73,56 +74,48 @@ def concatenate(designs: Sequence[Design], options: Options) -> Design:
             replace(meme, id=f"{name}/{meme.id}", split=roles.get(meme.split, meme.split))
             for meme in design.dataset.memes
         ]
-    width = max((d.likeness.shape[1] for d in designs if d.likeness is not None), default=0)
-    likeness = [
-        np.zeros((len(d.rows), width), np.float32) if d.likeness is None else d.likeness
-        for d in designs
+    name, indices = joint_name([d.dataset for d in designs]), [d.index for d in designs]
+    width = max((i.embeddings.shape[1] for i in indices if i.embeddings is not None), default=0)
+    embeddings = [
+        np.zeros((len(i.memes), width), np.float32) if i.embeddings is None else i.embeddings
+        for i in indices
     ]
-    name = joint_name([design.dataset for design in designs])
-    pictures = [picture for design in designs for picture in design.pictures]
-    used = [*zip(pictures, (memes[row] for row in rows), strict=True)]
-    families = find_families(used, "test", options, Path(name))
-    texts = (own.text for design in designs for own in design.kin)
+    used, pictures = [memes[row] for row in rows], [p for i in indices for p in i.pictures]
+    families = find_families([*zip(pictures, used, strict=True)], "test", options, Path(name))
+    kin = [*map(families.kin_of, pictures, (own.text for i in indices for own in i.kin))]
     return Design(
         dataset=Dataset(name, Path(name), tuple(memes), designs[0].dataset.classes, {}),
         rows=rows,
         y=np.concatenate([design.y for design in designs]),
         groups=np.concatenate(groups),
-        ties=np.zeros((0, len(rows)), int),
-        pictures=pictures,
-        kin=[*map(families.kin_of, pictures, texts)],
-        likeness=np.concatenate(likeness) if width else None,
+        cut_links=np.zeros((0, len(rows)), int),
+        index=DuplicateIndex(used, pictures, kin, np.concatenate(embeddings) if width else None),
         known=np.concatenate(known),
-        splits={r: r for r in ("train", "val", "test") if any(r in d.splits for d in designs)},
+        splits={role: role for role in ROLES if any(role in d.splits for d in designs)},
         grouped_by=[*dict.fromkeys(kind for design in designs for kind in design.grouped_by)],
-        warnings=[f"{d.dataset.name}: {warning}" for d in designs for warning in d.warnings],
-        flaws=[f"{d.dataset.name}: {flaw}" for d in designs for flaw in d.flaws],
+        warnings=[f"{d.dataset.name}: {each}" for d in designs for each in d.warnings],
+        split_warnings=[f"{d.dataset.name}: {each}" for d in designs for each in d.split_warnings],
         members=members,
     )
 
 
 def find_links(design: Design, column: str | None) -> tuple[Integers, list[str]]:
     """Ids that duplicates share across datasets, for `drop_linked`, and the grouping's warnings."""
-    groups = _group(design, np.arange(len(design.rows)), column)
-    return np.vstack([groups.ids, groups.ties]), groups.caveats
+    groups = design.index.groups(np.arange(len(design.rows)), column)
+    return np.vstack([groups.ids, groups.cut_links]), groups.warnings
 
 
-def without_shared(design: Design, column: str | None) -> Design:
-    """The design of one round, without the test memes that resemble any that its model sees."""
-    [rows], (links, caveats) = design.rounds, find_links(design, column)
-    target = drop_linked(rows.target, np.concatenate([rows.train, rows.val]), links)
+def without_shared(design: Design, links: Integers) -> Design:
+    """The design of one round, without the scored memes that resemble any that its model sees."""
+    [rows] = design.rounds
     # A value that is too common to link its memes must not let a duplicate through.
-    target = np.intersect1d(target, design.scored[design.leakage.clean])
-    memes = list(design.dataset.memes)
-    for row in (design.rows[position] for position in np.setdiff1d(design.scored, target)):
-        memes[row] = replace(memes[row], split=LEFT_OUT)
-    unlabelled = np.setdiff1d(rows.target, design.scored)
+    clean = design.scored[design.leakage.clean]
+    kept = drop_linked(clean, np.concatenate([rows.train, rows.val]), links)
+    shared = np.setdiff1d(design.scored, kept)
     return replace(
-        design,
-        dataset=design.dataset.with_memes(memes),
-        rounds=(replace(rows, target=np.union1d(target, unlabelled)),),
-        warnings=[*design.warnings, *(f"Across the datasets: {each}" for each in caveats)],
-        flaws=[flaw for flaw in design.flaws if not flaw.startswith("test: ")],
+        _left_out(design, shared),
+        rounds=(replace(rows, target=rows.target[~np.isin(rows.target, shared)]),),
+        split_warnings=[each for each in design.split_warnings if not each.startswith("test: ")],
     )
 
 
@@ -133,33 +126,27 @@ def pool(designs: Sequence[Design], column: str | None, options: Options) -> Des
     validation if another dataset tests on one. Folds keep duplicates together across the datasets.
     """
     design = concatenate(designs, options)
-    found = _group(design, design.known, column)
-    groups, ties = design.groups + len(design.rows), np.zeros((len(found.ties), len(design.y)), int)
-    groups[design.known], ties[:, design.known] = found.ids, found.ties
-
-    links, caveats = find_links(design, column)
+    links, warnings = find_links(design, column)
     splits = np.array([meme.split for meme in design.memes])
     alike = f"a like one, or one of the same {column}" if column else "a like one"
-    memes, flaws = list(design.dataset.memes), list(design.flaws)
     for name, own in design.members.items():
         others = np.setdiff1d(np.arange(len(splits)), own)
         for role, held_roles in (("train", ["val", "test"]), ("val", ["test"])):
             rows, held = own[splits[own] == role], others[np.isin(splits[others], held_roles)]
-            shared = np.setdiff1d(rows, drop_linked(rows, held, links))
-            for row in (design.rows[position] for position in shared):
-                memes[row] = replace(memes[row], split=LEFT_OUT)
-            if len(shared):
-                flaws.append(
+            if len(shared := np.setdiff1d(rows, drop_linked(rows, held, links))):
+                design = _left_out(design, shared)
+                design.split_warnings.append(
                     f"{name}: memes left out of {role}, since another dataset holds out "
                     f"{alike}: {len(shared)} of {len(rows)}."
                 )
-    dataset, warnings = design.dataset.with_memes(memes), [*design.warnings, *caveats]
-    return replace(
-        design, dataset=dataset, groups=groups, ties=ties, flaws=flaws, warnings=warnings
-    )
+    found, groups = design.index.groups(design.known, column), design.groups + len(design.rows)
+    groups[design.known] = found.ids[design.known]
+    warnings = [*design.warnings, *warnings]
+    return replace(design, groups=groups, cut_links=found.cut_links, warnings=warnings)
 
 
-def _group(design: Design, rows: Integers, column: str | None) -> Groups:
-    likeness = None if design.likeness is None else design.likeness[rows]
-    memes, kin = [design.memes[row] for row in rows], [design.kin[row] for row in rows]
-    return find_groups(memes, kin, likeness, column)
+def _left_out(design: Design, positions: Integers) -> Design:
+    memes = list(design.dataset.memes)
+    for row in (design.rows[position] for position in positions):
+        memes[row] = replace(memes[row], split=LEFT_OUT)
+    return replace(design, dataset=design.dataset.with_memes(memes))

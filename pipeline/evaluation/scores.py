@@ -4,30 +4,30 @@ The metrics are those of the model that `train` saves: the calibrated mean of th
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers import Head
-from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.metrics import (
-    GroundTruth,
-    Predictions,
-    all_metrics,
-    brier,
-    mean_metric,
-    measure,
+from memefuse.classifiers import Head, HeadError
+from memefuse.classifiers.base import mean_of_seeds
+from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.calibration import (
+    Calibration,
+    calibrate,
+    calibrate_threshold,
+    fit_calibration,
+    shift_prior,
 )
+from memefuse.classifiers.metrics import GroundTruth, Predictions, decide, mean_metric, measure
 from memefuse.classifiers.statistics import (
     FEWEST_GROUPS,
-    METRICS,
     Estimate,
     Scored,
     compare_means,
     has_enough_groups,
-    unsound_metrics,
 )
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.evaluation.design import Design
@@ -42,11 +42,47 @@ class Scores:
 
     design: Design
     outcome: Outcome
-    threshold_target: ThresholdTarget | None = None
+    target: ThresholdTarget = field(default_factory=ThresholdTarget)
+
+    @cached_property
+    def calibrations(self) -> list[tuple[Calibration | None, float | None]]:
+        """Each round's calibration and threshold: the requested one, or else the default."""
+        design, target = self.design, self.target
+        found, val, start = [], mean_of_seeds(self.outcome.val_proba), 0
+        for each in design.rounds:
+            y, (raw, val) = design.y[each.val], np.split(val, [len(each.val)])
+            calibration, cut = fit_calibration(y, raw), float(self.outcome.thresholds[0, start])
+            threshold = calibrate_threshold(None if np.isnan(cut) else cut, calibration)
+            if target.prevalence:
+                calibration = shift_prior(calibration, y.mean(), target.prevalence)
+                threshold = target.default(y, calibrate(raw, calibration))
+            if target.flags:
+                groups = design.groups[each.val]
+                with suppress(HeadError):
+                    threshold = target.choose(y, calibrate(raw, calibration), groups)
+            found.append((calibration, threshold))
+            start += len(each.target)
+        return found
 
     @cached_property
     def _targets(self) -> Predictions:
-        return self.outcome.calibrated(self.design, self.threshold_target)
+        ends = np.cumsum([len(each.target) for each in self.design.rounds])
+        raw, proba, predicted = np.split(mean_of_seeds(self.outcome.proba), ends[:-1]), [], []
+        for part, (calibration, threshold) in zip(raw, self.calibrations, strict=True):
+            proba.append(calibrate(part, calibration))
+            predicted.append(decide(proba[-1], threshold))
+        return Predictions(np.concatenate(proba)[None], np.concatenate(predicted)[None])
+
+    @cached_property
+    def for_ranking(self) -> "Scores":
+        """The scores that may choose a variant: those of the folds, or else of validation."""
+        (rows, *others), own = self.design.rounds, self.outcome
+        if others:
+            return self
+        return Scores(
+            replace(self.design, rounds=(replace(rows, target=rows.val),)),
+            replace(own, proba=own.val_proba, predicted=own.val_predicted),
+        )
 
     @cached_property
     def calibrated(self) -> Predictions:
@@ -68,31 +104,14 @@ class Scores:
 
     def seeds(self, metric: str, rows: Any = slice(None)) -> Floats:
         """The metric for each seed by itself."""
-        answers = self.outcome.answers.take(self.design.labelled[rows])
+        answers = Predictions(self.outcome.proba, self.outcome.predicted)
+        answers = answers.take(self.design.labelled[rows])
         return measure(metric, self.design.truth.take(rows), answers).ravel()
 
     def sd(self, metric: str, rows: Any = slice(None)) -> float | None:
         """The metric's standard deviation over seeds."""
         seeds = self.seeds(metric, rows)
         return float(seeds.std(ddof=1)) if len(seeds) > 1 and np.isfinite(seeds).all() else None
-
-    def record(self, rows: Any = slice(None)) -> dict[str, Any]:
-        """The metrics as `metrics.json` stores them. Empty if `rows` selects no meme."""
-        truth, model = self.design.truth.take(rows), self.calibrated.take(rows)
-        if not len(truth.y):
-            return {}
-        auroc, seeds = (
-            compare_scores("auroc", {"": self}, "", rows)[0][""],
-            self.seeds("auroc", rows),
-        )
-        return {
-            **all_metrics(truth, model),
-            "too_few": unsound_metrics(truth, len(self.design.dataset.classes)),
-            "brier": brier(truth.y, model.proba[0]),
-            "auroc_interval": None if auroc.low is None else [auroc.low, auroc.high],
-            "auroc_seeds": [None if np.isnan(seed) else seed for seed in seeds.tolist()],
-            "sd": {metric: self.sd(metric, rows) for metric in METRICS},
-        }
 
     def predictions(self) -> list[tuple[str, tuple[Floats, int] | None]]:
         """Each meme's id, with its probabilities and its class unless it failed."""
@@ -101,21 +120,26 @@ class Scores:
 
 
 def compare_scores(
-    metric: str, scores: Mapping[str, Scores], baseline: str, rows: Integers | slice = slice(None)
+    metric: str, datasets: Sequence[Mapping[str, Scores]], baseline: str, rows: Any = slice(None)
 ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    """Each variant's metric and its paired difference from the baseline, with intervals."""
-    return compare_means(metric, [as_scored(metric, scores, rows)], baseline)
+    """Each variant's mean over datasets, and its paired difference from the baseline."""
+    scored = [
+        Scored(
+            scores[baseline].design.truth.take(rows),
+            {name: each.calibrated.take(rows) for name, each in scores.items()},
+            {name: each.seeds(metric, rows) for name, each in scores.items()},
+        )
+        for scores in datasets
+    ]
+    return compare_means(metric, scored, baseline)
 
 
-def as_scored(
-    metric: str, scores: Mapping[str, Scores], rows: Integers | slice = slice(None)
-) -> Scored:
-    """The predictions of variants that share a design, in the form that the bootstrap takes."""
-    return Scored(
-        next(iter(scores.values())).design.truth.take(rows),
-        {name: each.calibrated.take(rows) for name, each in scores.items()},
-        {name: each.seeds(metric, rows) for name, each in scores.items()},
-    )
+def estimate(metric: str, scores: Mapping[str, Scores], rows: Any) -> dict[str, Estimate]:
+    """Each variant's metric on some rows, with its interval. Empty if they are too few."""
+    first = next(iter(scores), None)
+    if first is None or not scores[first].is_sound(metric, rows):
+        return {}
+    return compare_scores(metric, [scores], first, rows)[0]
 
 
 def find_design_warnings(design: Design) -> Iterator[str]:
@@ -128,7 +152,7 @@ def find_design_warnings(design: Design) -> Iterator[str]:
             "from. With so few, a model may be no better than chance."
         )
     if len(design.rounds) == 1:
-        yield from design.flaws
+        yield from design.split_warnings
         if design.scored_splits == (design.splits["val"],) or not len(design.scored):
             yield (
                 "There is no test split to score. The validation split also stopped the training, "

@@ -22,6 +22,7 @@ from memefuse.pipeline.stages.inputs import Digests
 
 log = logging.getLogger(__name__)
 
+ROLES = ("train", "val", "test")
 HELD_OUT_SHARE = 1 / 8
 LEFT_OUT = "copies of held-out memes"  # The split name of memes that are dropped to avoid leakage.
 MORE_GROUPS = "Add memes of it that are unlike the others, with new values of any --group-column."
@@ -86,9 +87,7 @@ def choose_splits(
     require_classes(chosen, [m.label for m in chosen.memes if m.split == names["train"]])
     for role in [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]:
         names[role] = role if role not in names.values() else f"held_out_{role}"
-    in_order: dict[str, str] = {
-        role: names[role] for role in ("train", "val", "test") if role in names
-    }
+    in_order: dict[str, str] = {role: names[role] for role in ROLES if role in names}
     return Splits(chosen, Digests(chosen, root), in_order, group_column)
 
 
@@ -186,7 +185,7 @@ def _choose(dataset: Dataset, role: str, asked: str | None, taken: str | None = 
     return role if role in candidates else min(candidates, default=None)
 
 
-def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
+def make_splits(splits: Splits, groups: Integers, cut_links: Integers) -> Splits:
     """Move about an eighth of the labelled training memes to each split that the dataset lacks.
 
     In each class, the groups with the lowest content digests are held out. So the choice depends
@@ -216,9 +215,9 @@ def make_splits(splits: Splits, groups: Integers, ties: Integers) -> Splits:
                 f"split. Groups of like memes stay whole, and the class {scarce!r} is left in "
                 f"{size} of them. {MORE_GROUPS}"
             )
-        training, is_held = {*drop_linked(np.array(rows), np.array(held), ties).tolist()}, {*held}
-        for row in is_held | {*rows} - training:
-            memes[row] = replace(memes[row], split=target if row in is_held else LEFT_OUT)
+        linked = np.setdiff1d(rows, drop_linked(np.array(rows), np.array(held), cut_links))
+        for row, split in (dict.fromkeys(linked, LEFT_OUT) | dict.fromkeys(held, target)).items():
+            memes[row] = replace(memes[row], split=split)
         log.warning(
             "the dataset has no %s split, so %d of %d training memes are held out as one, "
             "stratified and with like memes kept together",

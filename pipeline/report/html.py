@@ -1,34 +1,98 @@
-"""Rendering self-contained HTML pages from the templates in `parts/`."""
+"""Self-contained HTML pages from the templates in `parts/`, and the cards that show their memes."""
 
 import base64
+import io
+import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from PIL import Image
+
+from memefuse.cache import digest_bytes, digest_json
+from memefuse.classifiers.words import cut_at
+from memefuse.pipeline.data.media.decoders import scan
+from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.data.media.source import Source
+from memefuse.pipeline.report.tables import Record
 
 PARTS = Path(__file__).parent / "parts"
-# Many Linux machines have no Bengali font, so a page with Bengali text embeds one.
-BENGALI = re.compile("[\u0980-\u09ff]")
+# Pictures are scaled by area, so that the words on a tall screenshot stay legible. Loading time
+# grows with the page's size, so the more pictures it has, the fewer pixels each one gets.
+PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
+LONGEST_SIDE = 4000
+QUALITY = 50
+MOST_BOXES, LONGEST_TEXT = 6, 600
+
+
+class Preview(NamedTuple):
+    digest: str | None = None  # Of the picture's own bytes.
+    uri: str | None = None
+    size: tuple[int, int] | None = None
 
 
 def render(name: str, context: Mapping[str, Any], scripts: Sequence[str] = ()) -> str:
     """Render the template `name`, inlining these files as one script. The page may run no other."""
-    context = {**context, "script": _join_scripts(scripts) if scripts else None}
+    source = "\n".join((PARTS / script).read_text(encoding="utf-8") for script in scripts)
+    digest = base64.b64encode(sha256(source.encode()).digest()).decode()
+    context = {**context, "script": {"source": source, "digest": digest} if scripts else None}
     environment = Environment(
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["figure"] = lambda value: "\u2013" if value is None else f"{value:.3f}"
     template = environment.get_template(name)
     page = template.render(context, font=None)
-    if BENGALI.search(page):
-        font = base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
-        page = template.render(context, font=font)
-    return page
+    return template.render(context, font=font) if (font := font_for(page)) else page
 
 
-def _join_scripts(names: Sequence[str]) -> dict[str, str]:
-    source = "\n".join((PARTS / name).read_text(encoding="utf-8") for name in names)
-    return {"source": source, "digest": base64.b64encode(sha256(source.encode()).digest()).decode()}
+def font_for(text: str) -> str | None:
+    """A font to embed, in base 64, if the text has Bengali. Many Linux machines have none."""
+    if not re.search("[\u0980-\u09ff]", text):
+        return None
+    return base64.b64encode((PARTS / "NotoSansBengali.woff2").read_bytes()).decode()
+
+
+def make_card(name: str, text: str | None, picture: str | None, found: Record | None) -> Record:
+    """What `card.html` shows of a meme. `picture` is a data URI.
+
+    `found` has the stages' `captions`, `objects` and `sentiment`, and perhaps the `words` to mark.
+    """
+    text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
+    found = found or {}
+    boxes, facts = [], dict(found.get("captions", {}))
+    for each in found.get("objects", [])[:MOST_BOXES]:
+        left, top, right, bottom = (100 * share for share in each["box"])
+        box = {"left": left, "top": top, "width": right - left, "height": bottom - top}
+        boxes.append({**box, "label": each["name"]})
+    for stage, probabilities in found.get("sentiment", {}).items():
+        likeliest = max(probabilities, key=probabilities.__getitem__)
+        facts[stage] = f"{likeliest} ({probabilities[likeliest]:.0%})"
+    marked = [each["word"] for each in found.get("words") or ()]
+    card = {"id": name, "text": text, "picture": picture, "boxes": boxes, "facts": facts}
+    return card | {"marked": marked, "pieces": cut_at(text or "", marked)}
+
+
+def previews(images: Sequence[Source | None]) -> list[Preview]:
+    """Each picture, small enough for a page that holds them all."""
+    pictured = {index: image for index, image in enumerate(images) if image}
+    pixels = min(PICTURE_PIXELS, PAGE_PIXELS // max(1, len(pictured)))
+    results = scan(partial(_preview, pixels), [*pictured.values()])
+    found = [Preview()] * len(images)
+    for index, (source, result) in zip(pictured, results, strict=True):
+        # A text-only run also scores a meme whose picture is broken. Its path then identifies it.
+        found[index] = result if isinstance(result, Preview) else Preview(digest_json(str(source)))
+    return found
+
+
+def _preview(pixels: int, data: bytes, _: str, most_pixels: int) -> Preview:
+    image = decode_image(data, None, most_pixels)
+    scale = min(1, math.sqrt(pixels / math.prod(image.size)), LONGEST_SIDE / max(image.size))
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=1.5)
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=QUALITY, optimize=True, comment=b"")
+    uri = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+    return Preview(digest_bytes(data), uri, (width, height))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,13 @@ from memefuse.pipeline.report.queue_wording import (
     percent,
     queue_lines,
 )
-from memefuse.pipeline.report.sharing import without_folders
-from memefuse.pipeline.report.tables import Record, markdown_table, one_line
+from memefuse.pipeline.report.tables import (
+    Record,
+    escape,
+    markdown_table,
+    one_line,
+    without_folders,
+)
 from memefuse.pipeline.runs.figures import as_shown
 
 # Each metric's name on the Hub.
@@ -27,8 +32,6 @@ HUB_METRICS = {
     "recall": "recall",
     "f1_macro": "f1",
 }
-# What Markdown would read as markup, or turn into a link.
-MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 LIMITS = """\
 ## Limits
 
@@ -82,35 +85,33 @@ def render_card(
     head, sources, shown_warnings = without_folders(
         [metrics["head"], [*models.values()], warnings], known
     )
-    title, has_one_label = f"{head} on {metrics['dataset']}", len(labels) == 1
+    title, is_one = f"{head} on {metrics['dataset']}", len(labels) == 1
     day = f" on {record['date'][:10]}" if "date" in record else ""
 
+    results = [r for n, (_, m) in labels.items() for r in _results(m, "" if is_one else n)]
     front = {
         "library_name": "memefuse",
         "tags": ["memes", "content-moderation"],
-        "model-index": [
-            {
-                "name": _line(title),
-                "results": [
-                    result
-                    for name, (_, own) in labels.items()
-                    for result in _results(own, "" if has_one_label else name)
-                ],
-            }
-        ],
+        "model-index": [{"name": one_line(title), "results": results}],
     }
     parts = [
         f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=math.inf)}---",
-        f"# {_escape(title)}",
-        f"A meme classifier, trained with memefuse {_escape(record['memefuse'])}{day}. "
-        f"Its features: {_escape(', '.join(metrics['features']))}.",
+        f"# {escape(title)}",
+        f"A meme classifier, trained with memefuse {escape(record['memefuse'])}{day}. "
+        f"Its features: {escape(', '.join(metrics['features']))}.",
     ]
     if models:
-        parts.append(_table(["stage", "model"], zip(models, sources, strict=True)))
-    for (name, (own_record, own)), cautions in zip(labels.items(), shown_warnings, strict=True):
-        parts += [] if has_one_label else [f"## Label: {_escape(name)}"]
-        for heading, blocks in _sections(own_record, own, cautions).items():
-            parts += [f"{'##' if has_one_label else '###'} {heading}", *blocks] if blocks else []
+        parts.append(markdown_table(["stage", "model"], zip(models, sources, strict=True)))
+    for (name, (own_record, own)), lines in zip(labels.items(), shown_warnings, strict=True):
+        parts += [] if is_one else [f"## Label: {escape(name)}"]
+        sections = {
+            "Data": [*_data(own_record.get("dataset", {}), own)],
+            "Scores": [*_scores(own)],
+            "Threshold and queue": [*_queue(own_record, own)],
+            "Warnings": lines and [markdown_table(["warning"], ([line] for line in lines))],
+        }
+        for heading, blocks in sections.items():
+            parts += [f"{'##' if is_one else '###'} {heading}", *blocks] if blocks else []
     return "\n\n".join([*parts, LIMITS, *_contents(record, labels.values()), USE]) + "\n"
 
 
@@ -118,7 +119,7 @@ def _contents(record: Record, labels: Iterable[tuple[Record, Record]]) -> Iterat
     yield "## What this folder holds"
     yield SHARED if record.get("shared") else PRIVATE
     if memorised := next(filter(None, (own.get("memorised") for _, own in labels)), None):
-        yield f"`model.safetensors` holds {_escape(memorised)}, so `share` refuses this run."
+        yield f"`model.safetensors` holds {escape(memorised)}, so `share` refuses this run."
     stages, needs = record["stages"], record.get("needs", {})
     if any(stages[name]["model"].startswith("./model-") for name in stages.keys() - needs.keys()):
         yield COPIES
@@ -126,27 +127,18 @@ def _contents(record: Record, labels: Iterable[tuple[Record, Record]]) -> Iterat
     if any(each.get("rules") or each.get("allowed") for each in asked):
         yield "It goes by a policy of its own, whose rules are in `run.json`."
     if needs:
-        yield _table(["part", "what you must supply"], needs.items())
-
-
-def _sections(record: Record, metrics: Record, warnings: Sequence[str]) -> dict[str, list[str]]:
-    return {
-        "Data": [*_data(record.get("dataset", {}), metrics)],
-        "Scores": [*_scores(metrics)],
-        "Threshold and queue": [*_queue(record, metrics)],
-        "Warnings": [_table(["warning"], ([each] for each in warnings))] if warnings else [],
-    }
+        yield markdown_table(["part", "what you must supply"], needs.items())
 
 
 def _data(dataset: Record, metrics: Record) -> Iterator[str]:
     column, hateful = (_quoted(dataset.get(key)) for key in ("label_column", "hateful"))
-    yield _escape(
+    yield escape(
         f"Its classes are {_quoted(metrics['classes'])}"
         + (f", from the column {column}" if column else "")
         + (f". These labels count as hateful: {hateful}." if hateful else ".")
     )
     roles = [role for role in ("train", "val", "test") if role in metrics]
-    yield _table(
+    yield markdown_table(
         ["dataset", *(f"{role} memes" for role in roles)],
         (
             [name, *(f"{own[role]['used']:,}" for role in roles)]
@@ -162,7 +154,9 @@ def _scores(metrics: Record) -> Iterator[str]:
         ends = part["auroc_interval"]
         interval = "{:.3f} to {:.3f}".format(*ends) if ends else "too few memes"
         rows.append([dataset, part["split"], f"{part['used']:,}", auroc, interval, *others])
-    yield _table(["dataset", "scored on", "memes", titles[0], "95% interval", *titles[1:]], rows)
+    yield markdown_table(
+        ["dataset", "scored on", "memes", titles[0], "95% interval", *titles[1:]], rows
+    )
     yield (
         "Memes count as they are in each split. The validation split also made the model's "
         "choices, so its scores are optimistic. A dash stands for too few memes."
@@ -185,8 +179,8 @@ def _queue(record: Record, metrics: Record) -> Iterator[str]:
     roles = (role for role in ("cv", "test", "val") if metrics.get(role, {}).get("queue"))
     for part in as_shown(metrics[role]) if (role := next(roles, None)) else ():
         if queue := part["queue"]:
-            yield _escape(f"From {part['split']}, for {describe_queue(queue)}:")
-            yield _table(["figure", "value"], queue_lines(queue))
+            yield escape(f"From {part['split']}, for {describe_queue(queue)}:")
+            yield markdown_table(["figure", "value"], queue_lines(queue))
 
 
 def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
@@ -197,10 +191,10 @@ def _results(metrics: Record, label: str) -> Iterator[dict[str, Any]]:
         yield {
             "task": {"type": "meme-classification"},
             "dataset": {
-                "name": _line(dataset),
+                "name": one_line(dataset),
                 "type": re.sub(r"[^A-Za-z0-9_.-]+", "-", dataset).strip("-.") or "memes",
-                **({"config": _line(label)} if label else {}),
-                "split": _line(part["split"]),
+                **({"config": one_line(label)} if label else {}),
+                "split": one_line(part["split"]),
             },
             "metrics": [
                 {"type": kind, "name": METRIC_TITLES[name], "value": round(part[name], 4)}
@@ -223,15 +217,3 @@ def _quoted(value: Any) -> str:
     if not isinstance(value, list | tuple):
         return "" if value is None else f"“{value}”"
     return ", ".join(dict.fromkeys(filter(None, map(_quoted, value))))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return markdown_table(header, rows, _escape)
-
-
-def _line(text: str) -> str:
-    return one_line(text).strip()
-
-
-def _escape(text: str) -> str:
-    return MARKUP.sub(r"\\\g<0>", _line(text))

@@ -1,19 +1,60 @@
-"""The plots of an ablation's report, sized for one column of a two-column paper."""
+"""The plots of an ablation's report, sized for one column of a two-column paper.
 
+Each is saved as SVG and PDF, with its words as text and its fonts embedded.
+"""
+
+import io
+import logging
+import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from warnings import catch_warnings, filterwarnings
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from memefuse.cache import digest_json
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.pipeline.report.plot_files import Plot, as_plot, as_svg, plot_style
+from memefuse.pipeline.report.html import PARTS, font_for
 from memefuse.pipeline.report.tables import Record, one_line
 
+log = logging.getLogger(__name__)
+
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "memefuse",  # The same results give the same bytes.
+    "pdf.fonttype": 42,  # TrueType. Publishers refuse matplotlib's default, Type 3.
+    "text.parse_math": False,
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+# Chromium draws boxes unless the embedded font is first in the list.
+BENGALI_CSS = """
+@font-face {
+  font-family: "Embedded Bengali";
+  src: url(data:font/woff2;base64,%s);
+  unicode-range: U+0964-0965, U+0980-09FF, U+200C-200D;
+}
+text {font-family: "Embedded Bengali", "DejaVu Sans", "Noto Sans Bengali", sans-serif !important}
+"""
+# In order of preference. Embedding from the whole of DejaVu Sans would triple a PDF's drawing time.
+BUNDLED = {
+    "DejaVu Sans ASCII": PARTS / "DejaVuSansASCII.ttf",
+    "DejaVu Sans": Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"),
+    "Noto Sans Bengali": PARTS / "NotoSansBengali.ttf",
+}
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#222222", "#e69f00", "#cc79a7"]
 DASHES = ["-", "--", "-.", ":"]  # For a page that is printed in grey.
@@ -27,27 +68,53 @@ CURVES = {
     "precision-recall": ("Precision-recall", "recall", "precision"),
     "calibration": ("Calibration", "predicted probability", "observed frequency"),
 }
-CALIBRATION_BINS = 10
+CALIBRATION_BINS, LONGEST_STEM = 10, 60
+
+for bundled in BUNDLED.values():
+    fontManager.addfont(bundled)
+
+
+class Plot(NamedTuple):
+    svg: str  # The <svg> element, for a page.
+    pdf: bytes
+
+    def files(self) -> dict[str, bytes]:
+        """The contents of its files, by suffix."""
+        svg = self.svg
+        if font := font_for(svg):
+            svg = svg.replace("</style>", f"{BENGALI_CSS % font}</style>", 1)
+        return {"pdf": self.pdf, "svg": f'<?xml version="1.0" encoding="utf-8"?>\n{svg}'.encode()}
+
+
+def plot_stems(kind: str, variants: Iterable[str]) -> dict[str, str]:
+    """For each variant, a file name without a suffix that LaTeX and URLs take as it is."""
+    words = {n: "-".join(re.findall("[a-z0-9]+", n.lower()))[:LONGEST_STEM] for n in variants}
+    counts, stems = Counter(words.values()), {}
+    for name, own in words.items():
+        is_distinct = own and name.isascii() and counts[own] == 1
+        parts = (kind, own.strip("-"), "" if is_distinct else digest_json(name)[:6])
+        stems[name] = "-".join(filter(None, parts))
+    return stems
 
 
 def differences(rows: Sequence[Record], metric: str) -> Plot:
     """A forest plot: each variant's difference from the baseline, with its interval."""
     names = [_wrap(row["variant"], SHORT_LINE) for row in rows]
-    with plot_style(names):
-        return as_plot(_forest(rows, names, f"{metric}:\ndifference from baseline", COLUMN_WIDTH))
+    with _plot_style(names):
+        return _as_plot(_forest(rows, names, f"{metric}:\ndifference from baseline", COLUMN_WIDTH))
 
 
 def wide_differences(rows: Sequence[Record], metric: str) -> str:
     """The same plot as SVG, as wide as the table that it stands beside in the page."""
     names = [_wrap(row["variant"], LONG_LINE) for row in rows]
-    with plot_style(names):
-        return as_svg(_forest(rows, names, f"{metric}: difference from baseline", PAGE_WIDTH))
+    with _plot_style(names):
+        return _as_svg(_forest(rows, names, f"{metric}: difference from baseline", PAGE_WIDTH))
 
 
 def curves(y: Integers, probabilities: Mapping[str, Floats]) -> dict[str, Plot]:
     """Each of `CURVES`, with a line per variant. More than two classes are micro-averaged."""
     names = [_wrap(name, LONG_LINE) for name in probabilities]
-    with plot_style(names):
+    with _plot_style(names):
         figures = {kind: _unit_square(*titles, names) for kind, titles in CURVES.items()}
         roc, precision_recall, calibration = (figure.axes[0] for figure in figures.values())
         for colour, dashes, proba in zip(COLOURS, DASHES, probabilities.values(), strict=False):
@@ -65,28 +132,22 @@ def curves(y: Integers, probabilities: Mapping[str, Floats]) -> dict[str, Plot]:
         precision_recall.axhline(truth.mean(), **GUIDE)
         for axes in (roc, calibration):
             axes.plot([0, 1], [0, 1], **GUIDE)
-        return {kind: as_plot(figure) for kind, figure in figures.items()}
+        return {kind: _as_plot(figure) for kind, figure in figures.items()}
 
 
 def importance(losses: Mapping[str, float], metric: str) -> Plot:
     """Permutation importance: a bar for each feature's loss, with the largest on top."""
     ranked = sorted(losses, key=losses.__getitem__, reverse=True)
     names = [_wrap(name, SHORT_LINE) for name in ranked]
-    with plot_style(names):
+    with _plot_style(names):
         figure, axes, places = _named_rows(names, f"{metric} lost\nwhen shuffled", COLUMN_WIDTH)
         values = [losses[name] for name in ranked]
         axes.barh(places, values, LINE_HEIGHT, color=COLOURS[0])
         for place, value in zip(places, values, strict=True):
             # To the right of a negative bar too, so that it does not run into the names.
-            axes.annotate(
-                f"{value:z.3f}",
-                (max(value, 0), place),
-                (3, 0),
-                "data",
-                "offset points",
-                va="center",
-            )
-        return as_plot(figure)
+            end = max(value, 0), place
+            axes.annotate(f"{value:z.3f}", end, (3, 0), "data", "offset points", va="center")
+        return _as_plot(figure)
 
 
 def transfer(cells: Sequence[Record], metric: str) -> Plot:
@@ -98,7 +159,7 @@ def transfer(cells: Sequence[Record], metric: str) -> Plot:
     # Above three datasets, the cells' figures need more than a column's width.
     width = max(COLUMN_WIDTH, 1.05 + 0.75 * count)
     height = 0.55 + LINE_HEIGHT * (lines + count * (max(lines, 2) + 1.2))
-    with plot_style(names):
+    with _plot_style(names):
         figure = Figure((width, height), layout="constrained")
         axes = figure.subplots()
         axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1, edgecolors="white")
@@ -118,7 +179,7 @@ def transfer(cells: Sequence[Record], metric: str) -> Plot:
         axes.set(title=metric, xlabel="tested on", ylabel="trained on", ylim=(count, 0))
         axes.set_frame_on(False)
         axes.tick_params(length=0)
-        return as_plot(figure)
+        return _as_plot(figure)
 
 
 def _forest(rows: Sequence[Record], names: Sequence[str], label: str, width: float) -> Figure:
@@ -172,3 +233,60 @@ def _wrap(name: str, width: int) -> str:
 
 def _lines(text: str) -> int:
     return text.count("\n") + 1
+
+
+@contextmanager
+def _plot_style(names: Iterable[str]) -> Iterator[None]:
+    """The settings to draw and save with, whatever the user's own. `names` choose the fonts."""
+    with matplotlib.rc_context(), catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update({**STYLE, "font.family": font_families(names)})
+        # font_families has warned, in one line.
+        filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _as_svg(figure: Figure) -> str:
+    text, metadata = io.StringIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    figure.savefig(text, format="svg", metadata=metadata)
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _as_plot(figure: Figure) -> Plot:
+    svg, pdf = _as_svg(figure), io.BytesIO()
+    figure.set_layout_engine(None)  # The PDF keeps the SVG's layout, which is slow to compute.
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Plot(svg, pdf.getvalue())
+
+
+def font_families(names: Iterable[str]) -> list[str]:
+    """The families that have the characters of `names`. It warns of any that no font has."""
+    families, missing = [*BUNDLED], set("".join(names)) - {"\n"}
+    for path in BUNDLED.values():
+        missing -= _characters(str(path))
+    for font in sorted(fontManager.ttflist, key=lambda font: font.name) if missing else []:
+        # Only TrueType outlines embed correctly, and Last Resort has a box for every character.
+        is_regular = (font.style, font.weight) == ("normal", 400)
+        is_usable = font.fname.lower().endswith(".ttf") and not font.name.startswith("Last Resort")
+        if missing and is_regular and is_usable and missing & _characters(font.fname):
+            families.append(font.name)
+            missing -= _characters(font.fname)
+    if missing:
+        _warn_of("".join(sorted(missing)))
+    return [*families, "sans-serif"]
+
+
+@cache
+def _characters(path: str) -> frozenset[str]:
+    with suppress(OSError, RuntimeError):  # The font has been removed, or has only bitmaps.
+        return frozenset(map(chr, get_font(path).get_charmap()))
+    return frozenset()
+
+
+@cache
+def _warn_of(characters: str) -> None:
+    log.warning(
+        "matplotlib knows no TrueType font with the characters %s, so the PDF plots show boxes "
+        "for them. The SVG plots have them as text.",
+        characters,
+    )

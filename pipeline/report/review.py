@@ -1,31 +1,18 @@
 """The review page, on which people label memes."""
 
-import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image
-
-from memefuse.cache import digest_bytes, digest_json
+from memefuse.cache import digest_json
 from memefuse.pipeline.data.decisions import COLUMNS, NO_TEXT, OPTIONAL, OUTSIDE, meme_key
 from memefuse.pipeline.data.labels import BINARY_CLASSES
-from memefuse.pipeline.data.media.decoders import scan
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.questions import HATEFUL, Question, classes_question
 from memefuse.pipeline.data.tasks import TASK_CLASSES
 from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
-from memefuse.pipeline.report.gallery import as_data_uri, make_card
-from memefuse.pipeline.report.html import render
+from memefuse.pipeline.report.html import Preview, make_card, previews, render
 from memefuse.pipeline.report.tables import Record
 
-# Pictures are scaled by area, so that the words on a tall screenshot stay legible. Loading time
-# grows with the page's size, so the more pictures it has, the fewer pixels each one gets.
-PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
-LONGEST_SIDE = 4000
-QUALITY = 50
 SCRIPTS = (
     "decisions.js",
     "decision_storage.js",
@@ -33,12 +20,6 @@ SCRIPTS = (
     "decision_file.js",
     "review.js",
 )
-
-
-class Preview(NamedTuple):
-    digest: str | None = None  # Of the picture's own bytes.
-    uri: str | None = None
-    size: tuple[int, int] | None = None
 
 
 class Choice(NamedTuple):
@@ -66,16 +47,13 @@ def render_review(
         earlier: The page's question, and the decisions that files have on it.
     """
     memes = [{"is_outside": False, **meme} for meme in highest]
-    run = {
-        **dict.fromkeys(["validation", "drift", "is_shuffled"]),
-        "classes": BINARY_CLASSES,
-        **run,
-    }
+    run = {"validation": None, "drift": None, "is_shuffled": None, "classes": BINARY_CLASSES, **run}
     earlier = EarlierDecisions((), classes_question(run["classes"])) if earlier is None else earlier
     question = earlier.question
     choices = _choices(question, run["classes"])
     groups: dict[object, list[dict[str, Any]]] = {}
-    for index, (meme, preview) in enumerate(zip(memes, _previews(memes), strict=True)):
+    pictures = previews([meme["image"] for meme in memes])
+    for index, (meme, preview) in enumerate(zip(memes, pictures, strict=True)):
         picture = None if meme["is_outside"] else preview.uri
         shown = {
             "card": make_card(meme["id"], meme["text"], picture, meme["explanation"]),
@@ -100,7 +78,7 @@ def render_review(
         "groups": [*groups.values()],
         "count": len(memes),
         "explained": sum(meme["explanation"] is not None for meme in memes),
-        "has_marks": any(each["card"].marked for group in groups.values() for each in group),
+        "has_marks": any(each["card"]["marked"] for group in groups.values() for each in group),
         "choices": choices,
         "words": {choice.name: choice.words.lower() for choice in choices},
         "failures": failures,
@@ -152,24 +130,3 @@ def _script_data(meme: Record, preview: Preview, earlier: EarlierDecisions) -> R
             **({OUTSIDE: "picture"} if meme["is_outside"] else {}),
         },
     }
-
-
-def _previews(memes: Sequence[Record]) -> list[Preview]:
-    pictured = [index for index, meme in enumerate(memes) if meme["image"]]
-    pixels = min(PICTURE_PIXELS, PAGE_PIXELS // max(1, len(pictured)))
-    results = scan(partial(_preview, pixels), [memes[index]["image"] for index in pictured])
-    previews = [Preview()] * len(memes)
-    for index, (source, result) in zip(pictured, results, strict=True):
-        # A text-only run also scores a meme whose picture is broken. Its path then identifies it.
-        previews[index] = (
-            Preview(digest_json(str(source))) if isinstance(result, ImageError) else result
-        )
-    return previews
-
-
-def _preview(pixels: int, data: bytes, _: str, most_pixels: int) -> Preview:
-    image = decode_image(data, None, most_pixels)
-    scale = min(1, math.sqrt(pixels / math.prod(image.size)), LONGEST_SIDE / max(image.size))
-    width, height = (max(1, round(side * scale)) for side in image.size)
-    image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=1.5)
-    return Preview(digest_bytes(data), as_data_uri(image, QUALITY), (width, height))

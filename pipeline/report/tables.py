@@ -1,9 +1,10 @@
-"""Result tables as CSV, Markdown and LaTeX, with users' text escaped for each."""
+"""Result tables as CSV, Markdown and LaTeX, with users' text escaped and their folders cut."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
@@ -22,9 +23,14 @@ LATEX = {
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
 }
 MARKS = {"better": " ↑", "worse": " ↓"}
+# What Markdown would read as markup, or turn into a link.
+MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+# The folders of an absolute, ~/ or ../ path. A space ends the match, so known paths go first.
+_FOLDERS = r"(?<![\w.:/<])(?:~\w*|\.\.)?/(?:[^\s/]+/)+"
+_KEPT_KEYS = ("variant", "dataset", "folders")  # Their values are names, even with a slash.
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """A table's cells as strings, before they are escaped for an output format."""
 
     header: list[str]
@@ -38,7 +44,7 @@ def shown(row: Record, column: str) -> float | None:
     return None if column in (row["too_few"] or "").split(",") else row[column]
 
 
-def score_table(record: Record, rows: Sequence[Record]) -> Table:
+def score_table(record: Record, rows: Sequence[Record]) -> TextTable:
     """A row per variant that ran. Several datasets have a column each, and one for their mean."""
     names = record.get("datasets", [])
     row_of = {(row["variant"], row["dataset"]): row for row in rows}
@@ -77,10 +83,10 @@ def score_table(record: Record, rows: Sequence[Record]) -> Table:
     if has_duplicates:
         caption += " “Without duplicates” leaves out the memes that duplicate training ones"
         caption += ", as does a dataset's figure in brackets." if names else "."
-    return Table(header, body, caption, [*record["notes"], *footnotes(main)])
+    return TextTable(header, body, caption, [*record["notes"], *_footnotes(main)])
 
 
-def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
+def transfer_table(record: Record, cells: Sequence[Record]) -> TextTable:
     """A row for each variant and training dataset, and a column for each dataset tested on."""
     names = record["datasets"]
     means = {(c["variant"], c["trained_on"], c["tested_on"]): c["mean"] for c in cells}
@@ -99,10 +105,11 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> Table:
         f"from {worst['trained_on']} to {worst['tested_on']}: "
         f"{worst['shared']} of {worst['shared'] + worst['scored']}."
     )
-    return Table(["variant", "trained on", *names], body, caption, [shared] * bool(worst["shared"]))
+    notes = [shared] * bool(worst["shared"])
+    return TextTable(["variant", "trained on", *names], body, caption, notes)
 
 
-def footnotes(rows: Sequence[Record]) -> list[str]:
+def _footnotes(rows: Sequence[Record]) -> list[str]:
     """Notes on swapped models, and on the variants that did not run, grouped by reason."""
     swaps = dict.fromkeys(swap for row in rows if row["swaps"] for swap in row["swaps"].split("; "))
     reasons: dict[str, list[str]] = {}
@@ -141,31 +148,31 @@ def as_csv(rows: Sequence[Record], columns: Sequence[str]) -> str:
     return text.getvalue()
 
 
-def as_markdown(table: Table, *above: str) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", one_line(text))
-
-    grid = markdown_table(table.header, table.body, escape)
-    below = [table.caption, *table.notes]
-    return "\n\n".join([*map(escape, above), grid, *map(escape, below)]) + "\n"
+def as_markdown(table: TextTable, *above: str) -> str:
+    below = map(escape, [table.caption, *table.notes])
+    grid = markdown_table(table.header, table.body)
+    return "\n\n".join([*map(escape, above), grid, *below]) + "\n"
 
 
-def markdown_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], escape: Callable[[str], str]
-) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     first, *lines = (f"| {' | '.join(map(escape, cells))} |" for cells in (header, *rows))
     return "\n".join([first, "|---" * len(header) + "|", *lines])
 
 
-def as_latex(table: Table) -> str:
+def escape(text: str) -> str:
+    """A user's text for Markdown."""
+    return MARKUP.sub(r"\\\g<0>", one_line(text).strip())
+
+
+def as_latex(table: TextTable) -> str:
     """The table as a `table*` environment, which needs the booktabs package."""
 
-    def escape(text: str) -> str:
+    def tex(text: str) -> str:
         plain = one_line(text).translate(str.maketrans(LATEX))
         return re.sub(r"(?<!\S)-(?=\d\.)", "$-$", plain)
 
     rows = table.header, *table.body
-    first, *lines = (" & ".join(map(escape, cells)) + r" \\" for cells in rows)
+    first, *lines = (" & ".join(map(tex, cells)) + r" \\" for cells in rows)
     columns = zip(*table.body, strict=True)
     sides = ("l" if any(cell[:1].isalpha() for cell in cells) else "r" for cells in columns)
     parts = [
@@ -174,7 +181,7 @@ def as_latex(table: Table) -> str:
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
         *(r"\toprule", first, r"\midrule", *lines, r"\bottomrule"),
         r"\end{tabular}",
-        rf"\caption{{{escape(' '.join([table.caption, *table.notes]))}}}",
+        rf"\caption{{{tex(' '.join([table.caption, *table.notes]))}}}",
         r"\end{table*}",
     ]
     return "\n".join(parts) + "\n"
@@ -196,3 +203,20 @@ def _interval(low: float | None, high: float | None, form: str) -> str:
 
 def one_line(text: str) -> str:
     return re.sub(r"\s+", " ", printable(text))
+
+
+def without_folders(value: Any, known: Iterable[str | Path]) -> Any:
+    """A copy of `value` in whose strings `known` paths and absolute ones are cut to base names."""
+    names = {str(path): Path(path).name for path in known if len(Path(path).parts) > 1}
+    paths = re.compile(
+        "|".join([*(rf"{re.escape(n)}(?!\w)" for n in sorted(names, key=len)[::-1]), _FOLDERS])
+    )
+
+    def shorten(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: each if k in _KEPT_KEYS else shorten(each) for k, each in value.items()}
+        if isinstance(value, list):
+            return [shorten(each) for each in value]
+        return paths.sub(lambda m: names.get(m[0], ""), value) if isinstance(value, str) else value
+
+    return shorten(value)

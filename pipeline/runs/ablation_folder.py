@@ -22,7 +22,6 @@ from memefuse.pipeline.runs.folders import (
     read_record,
     version_and_date,
 )
-from memefuse.pipeline.runs.plot_folder import PLOTS, remove_plots, writable_plots, write_plots
 from memefuse.pipeline.runs.predictions import Predictions, Table
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 RECORD_FILE, RESULTS_FILE, REPORT_FILE = "ablation.json", "results.csv", "report.html"
 TRANSFER_FILE, LABELS_FILE = "transfer.csv", "labels-to-check.csv"
-OUTCOMES, PREDICTIONS, DATASETS = "variants", "predictions", "by-dataset"
+OUTCOMES, PREDICTIONS, PLOTS, DATASETS = "variants", "predictions", "plots", "by-dataset"
 DOCUMENTS = (REPORT_FILE, "results.md", "results.tex")
 OWN_NAMES = (RECORD_FILE, *DOCUMENTS, OUTCOMES, PREDICTIONS)
 OUTCOME_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
@@ -71,7 +70,7 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
         folder = expand(out).absolute()
     else:
         folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
-    record = check_overwrite(folder, dataset)
+    record = _check_overwrite(folder, dataset)
     if "best" in record and (_differences(folder, dataset, "place") or "date" not in record):
         log.warning(
             "%s holds an ablation that may be of other memes or labels. It is replaced.", folder
@@ -82,10 +81,8 @@ def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any])
 def claim_folder(folder: Path, dataset: Mapping[str, Any]) -> Path:
     """Mark the folder as an ablation's before any outcome is saved. Returns where those go."""
     with lock(folder):
-        if not check_overwrite(folder, dataset):
-            write_json(
-                folder / RECORD_FILE, {"format": FORMAT, **version_and_date(), "dataset": dataset}
-            )
+        if not _check_overwrite(folder, dataset):
+            _write_record(folder, dataset=dataset)
     return folder / OUTCOMES
 
 
@@ -104,23 +101,21 @@ def write_folder(
     """
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
-        previous = check_overwrite(folder, record["dataset"])
+        previous = _check_overwrite(folder, record["dataset"])
         earlier = previous.get("predictions", {})
         for file in files.values():
             require_own(folder / PREDICTIONS / file, SCORES)
-        begun: dict[str, Any] = {
-            "format": FORMAT,
-            **version_and_date(),
-            "dataset": record["dataset"],
-        }
-        plots = writable_plots(folder, previous, report.plots)
+        plots = _writable_plots(folder, previous, report.plots)
         texts = {**texts, REPORT_FILE: report.render(plots.keys())}
         # In this order, the record names every plot of memefuse's whenever the process is killed.
-        remove_plots(folder, previous)
-        begun["plots"] = {name: digest_bytes(data) for name, data in plots.items()}
-        write_json(folder / RECORD_FILE, {**begun, "predictions": earlier | files})
-        write_plots(folder, plots)
-        _remove_predictions(folder, {*earlier.values()} - {*files.values()})
+        for path in _own_plots(folder, previous):
+            path.unlink()
+        drawn = {name: digest_bytes(data) for name, data in plots.items()}
+        _write_record(folder, dataset=record["dataset"], plots=drawn, predictions=earlier | files)
+        for name, data in plots.items():
+            _write(folder / PLOTS / name, data)
+        for path in _own_predictions(folder, {*earlier.values()} - {*files.values()}):
+            path.unlink()
         current = [folder / name for name in record.get("folders", {}).values()]
         for part, own in _parts(folder).items():
             if not any(map(part.samefile, current)):
@@ -131,15 +126,21 @@ def write_folder(
         for file in TABLES.keys() - texts.keys():
             (folder / file).unlink(missing_ok=True)
         for file, text in texts.items():
-            with write_atomically(folder / file) as temporary:
-                temporary.write_bytes(text.encode())
+            _write(folder / file, text.encode())
         digests = {name: digest_file(folder / name) for name in texts}
-        write_json(
-            folder / RECORD_FILE, {**begun, **record, "predictions": files, "digests": digests}
-        )
+        _write_record(folder, **record, plots=drawn, predictions=files, digests=digests)
 
 
-def check_overwrite(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
+def _write(path: Path, data: bytes) -> None:
+    with write_atomically(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def _write_record(folder: Path, **entries: Any) -> None:
+    write_json(folder / RECORD_FILE, {"format": FORMAT, **version_and_date(), **entries})
+
+
+def _check_overwrite(folder: Path, dataset: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse a folder in which a user's files would be replaced. Returns its record, if any."""
     require_folder(folder, "--out", writable=True)
     if not (record := read_record(folder / RECORD_FILE, FORMAT)):
@@ -171,10 +172,41 @@ def _is_edited(path: Path, record: Mapping[str, Any]) -> bool:
     return bool(written and path.exists() and digest_file(path) != written)
 
 
-def _remove_predictions(folder: Path, files: Collection[str]) -> None:
-    for file in files:
-        if starts_as(path := folder / PREDICTIONS / Path(file).name, SCORES):
-            path.unlink()
+def _own_predictions(folder: Path, files: Collection[str]) -> list[Path]:
+    return [p for file in files if starts_as(p := folder / PREDICTIONS / Path(file).name, SCORES)]
+
+
+def _own_plots(folder: Path, record: Mapping[str, Any]) -> list[Path]:
+    """The record's plots that are still as they were written. Any other counts as the user's."""
+    paths = {folder / PLOTS / Path(n).name: d for n, d in record.get("plots", {}).items()}
+    return [path for path, digest in paths.items() if _has_digest(path, digest)]
+
+
+def _writable_plots(
+    folder: Path, record: Mapping[str, Any], plots: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """The `plots` that would replace no file of the user's. It warns of the others."""
+    place, own = folder / PLOTS, _own_plots(folder, record)
+    if (place.exists() or place.is_symlink()) and not place.is_dir():
+        log.warning("%s is not a folder, so no plots are saved. Move it, and run again.", place)
+        return {}
+    writable = {}
+    for name, data in plots.items():
+        path = place / name
+        is_free = not (path.exists() or path.is_symlink())
+        if is_free or path in own or _has_digest(path, digest_bytes(data), digest_bytes(b"")):
+            writable[name] = data
+        else:
+            log.warning(
+                "%s is your own or was edited, so it stays, and may not show these results. "
+                "For the new plot, move it and run again.",
+                path,
+            )
+    return writable
+
+
+def _has_digest(path: Path, *digests: str) -> bool:
+    return path.is_file() and not path.is_symlink() and digest_file(path) in digests
 
 
 def _remove(folder: Path, record: Mapping[str, Any]) -> None:
@@ -182,9 +214,8 @@ def _remove(folder: Path, record: Mapping[str, Any]) -> None:
     log.info("%s is of a dataset that is no longer compared, so it is removed", folder)
     inner = [folder / name for name in (PLOTS, PREDICTIONS, OUTCOMES)]
     with lock(folder):
-        remove_plots(folder, record)
-        _remove_predictions(folder, record.get("predictions", {}).values())
-        files = [folder / name for name in (*DOCUMENTS, *TABLES)]
+        files = _own_plots(folder, record) + [folder / name for name in (*DOCUMENTS, *TABLES)]
+        files += _own_predictions(folder, record.get("predictions", {}).values())
         files += [p for p in (folder / OUTCOMES).glob("*") if OUTCOME_NAME.fullmatch(p.name)]
         files += [path for place in (folder, *inner) for path in temporary_files(place)]
         for path in (*files, folder / RECORD_FILE):

@@ -17,6 +17,7 @@ from memefuse.pipeline.runs.folders import read_record
 log = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
+UNREADABLE = (InputError, OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def list_runs(folder: str | Path = "runs") -> list[Entry]:
@@ -45,14 +46,7 @@ def list_runs(folder: str | Path = "runs") -> list[Entry]:
         for describe in (_run, _ablation):
             try:
                 found += filter(None, [describe(Path(name))])
-            except (
-                InputError,
-                OSError,
-                ValueError,
-                LookupError,
-                TypeError,
-                AttributeError,
-            ) as error:
+            except UNREADABLE as error:
                 log.warning("%s cannot be read, and is left out: %s", name, error)
     return sorted(found, key=lambda entry: str(entry["date"]))
 

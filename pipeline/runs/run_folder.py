@@ -5,6 +5,7 @@ is drafted in a subfolder, which is then renamed to NEXT. That rename commits th
 holds the lock moves its files into place, so any reader or writer completes an interrupted write.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -15,13 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache import write_json
+from memefuse.cache import digest_bytes, write_json
 from memefuse.cache.files import TEMPORARY_NAME, writing_to
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import require_folder
-from memefuse.pipeline.runs.card_file import CARD_FILE, move_card, own_cards
 from memefuse.pipeline.runs.folders import (
     LOCK_FILE,
     default_folders,
@@ -33,6 +33,8 @@ from memefuse.pipeline.runs.folders import (
 from memefuse.pipeline.runs.predictions import Table
 from memefuse.pipeline.runs.stage_records import COPY_NAME
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
@@ -40,6 +42,10 @@ VALIDATION_FILE = "validation.safetensors"
 REFERENCE_FILE = "training.safetensors"
 DIGESTED = (MODEL_FILE, WEIGHTS_FILE, VALIDATION_FILE, REFERENCE_FILE)
 NEXT = ".memefuse-next"
+CARD_FILE = "README.md"
+CARD_NAMES = (CARD_FILE, "MODEL_CARD.md")  # The first name that no user's file has is used.
+# A card's last line is a digest of the rest, so that an edit can be detected.
+SEAL = b"<!-- Written by memefuse, which replaces this card unless it was edited: "
 TASK_NAME = re.compile(r"task-[^/]+")
 # A head may write more files than the usual two, whose names start with `model`.
 OWN_NAME = re.compile(
@@ -128,6 +134,15 @@ def run_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.suffix != ".csv" or starts_as(path, SCORES)]
 
 
+def write_card(draft: Path, text: str) -> None:
+    (draft / CARD_FILE).write_bytes(_sealed(f"{text}\n".encode(errors="replace")))
+
+
+def own_cards(folder: Path) -> list[Path]:
+    """The folder's model cards that are still exactly as memefuse wrote them."""
+    return [path for name in CARD_NAMES if _is_unedited(path := folder / name)]
+
+
 def is_draft(path: Path) -> bool:
     if not (path.match(".draft-????????") and path.is_dir()):
         return False
@@ -159,13 +174,49 @@ def _move(source: Path, target: Path) -> None:
         for name in _in_order(source):
             _move(source / name, target / name)
         source.rmdir()
+    elif target.name == CARD_FILE:
+        _move_card(source, target.parent)
+    else:
+        if COPY_NAME.fullmatch(target.name):
+            _remove(target)
+        source.replace(target)
+
+
+def _move_card(card: Path, folder: Path) -> None:
+    """Move a drafted card into the folder, under a name that no user's file has.
+
+    The name is chosen only now, since an interrupted write may be completed much later.
+    """
+    if not (free := [path for name in CARD_NAMES if _is_free(path := folder / name)]):
+        log.warning(
+            "the run gets no model card, since %s in %s are yours. Move one before you next train.",
+            *(" and ".join(CARD_NAMES), folder),
+        )
+        card.unlink()
         return
-    if target.name == CARD_FILE:
-        move_card(source, target.parent)
-        return
-    if COPY_NAME.fullmatch(target.name):
-        _remove(target)
-    source.replace(target)
+    if free[0].name != CARD_FILE:
+        log.warning(
+            "%s is yours or was edited, so it stays. This run's model card is %s.",
+            *(folder / CARD_FILE, free[0].name),
+        )
+    card.replace(free[0])
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + SEAL + f"{digest_bytes(body)} -->\n".encode()
+
+
+def _is_unedited(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            return (data := path.read_bytes()) == _sealed(data.rpartition(SEAL)[0])
+    return False
+
+
+def _is_free(path: Path) -> bool:
+    if path.is_symlink():
+        return False
+    return not path.exists() or (path.is_file() and not path.stat().st_size) or _is_unedited(path)
 
 
 def _in_order(folder: Path) -> list[str]:

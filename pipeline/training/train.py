@@ -1,7 +1,8 @@
 """`train`: fit and evaluate one head, and save it in a run folder."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,10 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.questions import HATEFUL, Question, answered_by, policy_question
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.evaluation.design import Design, make_design
-from memefuse.pipeline.evaluation.final_model import evaluate
+from memefuse.pipeline.evaluation.design import UNLABELLED, Design, labels_of, make_design
 from memefuse.pipeline.evaluation.inputs import choose_features, load_backbones
-from memefuse.pipeline.evaluation.pooling import describe_all, pool
+from memefuse.pipeline.evaluation.pooling import as_datasets, describe_all, pool
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
-from memefuse.pipeline.evaluation.tasks import UNNAMED, Datasets, Tasks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe
@@ -30,9 +29,11 @@ from memefuse.pipeline.stages.cached import join_cached
 from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
-from memefuse.pipeline.training.trained import TrainedModel, write_tasks
+from memefuse.pipeline.training.trained import UNNAMED, TrainedModel, write_tasks
 
 log = logging.getLogger(__name__)
+
+Datasets = Dataset | Sequence[Dataset]
 
 TOO_FEW_LABELS = 200  # With fewer, a head trained from scratch does worse than `rank`.
 
@@ -114,9 +115,9 @@ def train(
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
     model = recipe.head_with(head, settings or {}, flags)
-    threshold_target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
+    target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     for own in by_task.values():
-        threshold_target.check(len(own[0].classes))
+        target.check(len(own[0].classes))
     question = _question_of(datasets, rules) if UNNAMED in by_task else None
     for each in datasets:
         names = choose_features(model, each, recipe, features)
@@ -136,7 +137,7 @@ def train(
     if RANK not in chosen and _would_gain_from_ranking(datasets):
         log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
     design, cached, ocr = _design_for(splits, recipe, model, names, options)
-    record = {
+    record: dict[str, Any] = {
         **version_and_date(),
         "stages": {name: stage.record() for name, stage in cached.stages.items()},
         "ocr": ocr,
@@ -146,39 +147,88 @@ def train(
 
     trained: dict[str, TrainedModel] = {}
     for task, own in by_task.items():
+        described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
+        record |= {"head": head, "dataset": describe_all(design.dataset.name, described)}
         copy, labelled = model.model_copy(), tasks.design_for(task, design)
         try:
-            evaluation = evaluate(copy, labelled, cached, folds, threshold_target)
+            trained[task] = TrainedModel(copy, labelled, cached, folds, target, record)
         except InputError as error:
             raise InputError(_about(task, str(error))) from error
-        for warning in evaluation.warnings:
+        for warning in trained[task].warnings:
             log.warning("%s", _about(task, warning))
-        described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
-        facts = {**record, "head": head, "dataset": describe_all(design.dataset.name, described)}
-        trained[task] = TrainedModel(copy, labelled, cached, evaluation, threshold_target, facts)
 
     folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
     paths = [options.recipe, root, *recipe.local_paths(), *(each.path for each in datasets)]
     metrics = write_tasks(folder, trained, paths)
     for task, result in trained.items():
-        if (
-            threshold_error := result.evaluation.threshold_error
-        ):  # Raised only now, so that the trained model is not lost.
+        if result.threshold_error:  # Raised only now, so that the trained model is not lost.
             saved = f"The run is saved in {folder}, with the default threshold."
-            raise InputError(_about(task, f"{threshold_error} {saved}"))
+            raise InputError(_about(task, f"{result.threshold_error} {saved}"))
     return Run(folder, metrics)
+
+
+class Tasks:
+    """The datasets of each task, and joint `datasets` from which the splits are made.
+
+    With several tasks, a meme's label in `datasets` is the number of its combination of labels.
+    """
+
+    def __init__(self, given: Datasets | Mapping[str, Datasets]) -> None:
+        named = given if isinstance(given, Mapping) else {UNNAMED: given}
+        self.by_task = {name: as_datasets(each) for name, each in named.items()}
+        if len({len(datasets) for datasets in self.by_task.values()}) != 1:
+            raise InputError("give at least one label, and the same datasets for each.")
+        self._numbers: dict[tuple[int | None, ...], int] = {}  # By a meme's labels.
+        self.datasets = [*map(self._combine, zip(*self.by_task.values(), strict=True))]
+
+    @property
+    def strata(self) -> dict[int | None, Hashable]:
+        """Each label combination's stratum: its rarest label. Most are too rare to be strata."""
+        sizes = Counter(meme.label for dataset in self.datasets for meme in dataset.memes)
+        given = {
+            number: [(task, label) for task, label in enumerate(labels) if label is not None]
+            for labels, number in self._numbers.items()
+        }
+        counts = Counter[tuple[int, int]]()
+        for number, own in given.items():
+            counts.update(dict.fromkeys(own, sizes[number]))
+        return {number: min(own, key=counts.__getitem__) for number, own in given.items()}
+
+    def design_for(self, name: str, joint: Design) -> Design:
+        """The joint design, with its labels replaced by those of one task."""
+        if len(self.by_task) == 1:
+            return joint
+        task = [*self.by_task].index(name)
+        own = {number: labels[task] for labels, number in self._numbers.items()}
+        memes = (
+            meme if meme.label is None else replace(meme, label=own[meme.label])
+            for meme in joint.dataset.memes
+        )
+        classes, reading = self.by_task[name][0].classes, self.by_task[name][0].reading
+        dataset = replace(joint.dataset.with_memes(memes), classes=classes, reading=reading)
+        y = labels_of(dataset)[joint.rows]
+        return replace(joint, dataset=dataset, y=y, known=joint.known[y[joint.known] != UNLABELLED])
+
+    def _combine(self, readings: Sequence[Dataset]) -> Dataset:
+        first, *others = readings
+        if not others:
+            return first
+        if len({tuple((meme.split, meme.id) for meme in each.memes) for each in readings}) > 1:
+            raise InputError(f"{first.path}: the labels must all be of the same memes, in order.")
+        memes = []
+        for same in zip(*(each.memes for each in readings), strict=True):
+            labels, number = tuple(meme.label for meme in same), None
+            if any(label is not None for label in labels):
+                number = self._numbers.setdefault(labels, len(self._numbers))
+            memes.append(replace(same[0], label=number))
+        return replace(first.with_memes(memes), classes=())
 
 
 def _question_of(datasets: Sequence[Dataset], policy: Policy | None) -> Question | None:
     """The question of the decision files among the datasets. The others must answer it too."""
     question = next(filter(None, map(answered_by, datasets)), None)
-    own = policy_question(policy._asdict() if policy else {})
-    if (
-        question
-        and question.is_policy
-        and len(datasets) > 1
-        and (own or HATEFUL).name != question.name
-    ):
+    own = policy_question(policy._asdict() if policy else {}) or HATEFUL
+    if question and question.is_policy and len(datasets) > 1 and own.name != question.name:
         raise InputError(
             f"the decisions answer {question.name!r}, and a model learns one question. Train on "
             "them alone, or if all the labels follow that policy, give its file as --policy."

@@ -23,7 +23,7 @@ def test_groups_join_shared_pictures_shared_texts_and_look_alikes():
     embeddings = np.eye(20)
     embeddings[4] = embeddings[3] + 0.1 * embeddings[4]
     found = groups(texts, ["one", "one", *map(str, range(18))], embeddings)
-    assert (found.ids[:7].tolist(), found.caveats) == ([0, 0, 0, 1, 1, 2, 3], [])
+    assert (found.ids[:7].tolist(), found.warnings) == ([0, 0, 0, 1, 1, 2, 3], [])
 
 
 @pytest.mark.parametrize(
@@ -44,12 +44,14 @@ def test_case_spacing_and_punctuation_make_no_other_text(a, b, is_one):
 def test_only_the_value_that_is_too_common_is_set_aside():
     found = groups([*(f"joke {n // 2}" for n in range(70)), *["No text"] * 30])
     assert found.ids.tolist() == [*np.repeat(range(35), 2), *range(35, 65)]
-    assert [told[:44] for told in found.caveats] == ["30 of 100 memes are not grouped by same text"]
+    assert [told[:44] for told in found.warnings] == [
+        "30 of 100 memes are not grouped by same text"
+    ]
 
 
 def test_copies_of_one_meme_stay_together_however_few_the_memes():
     found = groups([*"abc"] * 7, [*"xyz"] * 7)
-    assert (found.ids.tolist(), found.caveats) == ([0, 1, 2] * 7, [])
+    assert (found.ids.tolist(), found.warnings) == ([0, 1, 2] * 7, [])
 
 
 def test_a_template_stays_whole_unless_most_memes_have_it():
@@ -57,7 +59,7 @@ def test_a_template_stays_whole_unless_most_memes_have_it():
         templates = np.repeat([*"abcd"][: len(counts)], counts)
         kin = [Kin(str(row), template, None) for row, template in enumerate(templates)]
         found = find_groups([Meme("id", "train", None, None, 0)] * len(kin), kin)
-        return sorted(np.bincount(found.ids)), len(found.caveats)
+        return sorted(np.bincount(found.ids)), len(found.warnings)
 
     assert sizes(14, 14, 14, 14) == ([14] * 4, 0)
     assert sizes(30, 10) == ([1] * 30 + [10], 1)
@@ -68,7 +70,7 @@ def test_a_chain_is_cut_in_few_places_and_other_groups_stay():
     texts = [str((n + 1) // 2) for n in range(60)] + [f"joke {n // 20}" for n in range(40)]
     found = groups(texts, images)
     assert np.bincount(found.ids).tolist() == [10] * 6 + [20] * 2
-    assert "chain 60 of 100 memes" in found.caveats[0]
+    assert "chain 60 of 100 memes" in found.warnings[0]
 
 
 def test_in_a_crowd_of_look_alikes_the_near_copies_stay_together():
@@ -76,7 +78,7 @@ def test_in_a_crowd_of_look_alikes_the_near_copies_stay_together():
     crowd = np.repeat(1 + 0.1 * random.normal(size=(100, 64)), 2, 0)
     found = groups([None] * 200, embeddings=crowd + 0.01 * random.normal(size=crowd.shape))
     assert (found.ids[::2] == found.ids[1::2]).all() and np.bincount(found.ids).max() <= 4
-    assert "similar image chain 200 of 200" in found.caveats[0]
+    assert "similar image chain 200 of 200" in found.warnings[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=40))
@@ -85,4 +87,4 @@ def test_no_group_is_too_large_and_no_link_is_broken_in_silence(rows):
     found = groups(texts, images)
     assert np.bincount(found.ids).max() <= max(4, len(rows) / 5, *Counter(rows).values())
     whole = [len({*zip(v, found.ids, strict=True)}) == len(set(v)) for v in (texts, images)]
-    assert all(whole) != bool(found.caveats)
+    assert all(whole) != bool(found.warnings)

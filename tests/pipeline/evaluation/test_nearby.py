@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from memefuse.pipeline.evaluation import nearby
+from memefuse.pipeline.evaluation import groups
 from memefuse.pipeline.evaluation.groups import find_groups
-from memefuse.pipeline.evaluation.leakage import find_leakage
+from memefuse.pipeline.evaluation.leakage import DuplicateIndex
 from memefuse.pipeline.matching import Kin
 
 COUNT, COPIES = 3000, 300
@@ -24,13 +24,13 @@ def pictures():
 
 def both_ways(monkeypatch, search):
     exact = search()
-    monkeypatch.setattr(nearby, "ALL_PAIRS_UP_TO", 0)
+    monkeypatch.setattr(groups, "ALL_PAIRS_UP_TO", 0)
     return exact, search()
 
 
 def test_a_tree_has_small_leaves_that_hold_each_row_once():
-    for leaves in nearby.grow_trees(pictures()):
-        assert max(map(len, leaves)) <= nearby.LEAF
+    for leaves in groups.grow_trees(pictures()):
+        assert max(map(len, leaves)) <= groups.LEAF
         assert sorted(np.concatenate(leaves)) == list(range(COUNT))
 
 
@@ -49,6 +49,6 @@ def test_the_forest_finds_the_leaks_that_all_pairs_do(monkeypatch, has_pictures)
     rows = np.arange(COUNT)
     digests = [str(row) if has_pictures else None for row in rows]
     kin, rounds = [Kin(each, each, None) for each in digests], [(rows[:2400], rows[2400:])]
-    given = memes, digests, kin, pictures() if has_pictures else None, rounds
-    exact, quick = both_ways(monkeypatch, lambda: find_leakage(*given).counts())
+    given = memes, digests, kin, pictures() if has_pictures else None
+    exact, quick = both_ways(monkeypatch, lambda: DuplicateIndex(*given).leakage(rounds).counts())
     assert exact == quick == {"exact": 0, "near": 200, "picture": COPIES * has_pictures}

@@ -1,15 +1,15 @@
 """The plots that an ablation saves for a paper, and the user's files beside them."""
 
 import json
+import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from memefuse.pipeline.report import fonts, plots
-from memefuse.pipeline.report.plot_files import plot_stems
-from memefuse.pipeline.runs import ablation_folder
+from memefuse.pipeline.report import plots
+from memefuse.pipeline.report.plots import plot_stems
 from memefuse.pipeline.runs.ablation_folder import Report, write_folder
 
 from helpers import write_csv
@@ -69,7 +69,7 @@ def test_names_stay_text_and_the_same_results_give_the_same_bytes():
 
 
 def test_a_character_that_no_font_has_is_named(caplog):
-    fonts.font_families(["a\U0010fffd"])
+    plots.font_families(["a\U0010fffd"])
     assert "characters \U0010fffd, so the PDF" in caplog.text
 
 
@@ -102,13 +102,14 @@ def test_a_file_in_the_folders_place_stays(caplog):
 
 
 def test_plots_of_an_interrupted_ablation_are_still_its_own(monkeypatch):
-    def stop_after_one(folder, contents):
-        (PLOTS / "first").write_bytes(contents["first"])
-        raise KeyboardInterrupt
+    def stop_at_the_second(source, target, replace=os.replace):
+        if Path(target).name == "second":
+            raise KeyboardInterrupt
+        replace(source, target)
 
     write(first=b"1", second=b"1")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ablation_folder, "write_plots", stop_after_one)
+        patch.setattr(os, "replace", stop_at_the_second)
         write(first=b"2", second=b"2")
     write(third=b"3")
     assert saved() == {"third": b"3"}

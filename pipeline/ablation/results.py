@@ -1,0 +1,286 @@
+"""An ablation's results: a row for each variant and dataset, their means, and a summary."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from memefuse.classifiers.metrics import METRIC_TITLES
+from memefuse.classifiers.statistics import METRICS, Estimate
+from memefuse.pipeline.ablation.trials import MAJORITY, Trial
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.design import Design
+from memefuse.pipeline.evaluation.pooling import MEAN
+from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
+from memefuse.pipeline.report.tables import shown
+from memefuse.pipeline.runs.ablation_folder import COLUMNS
+from memefuse.pipeline.runs.folders import version_and_date
+from memefuse.pipeline.stages.extract import CachedFeatures
+
+log = logging.getLogger(__name__)
+
+Result = dict[str, Any]  # A row of `results.csv`.
+
+VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}
+AVERAGED = ("ranked_by", "without_duplicates", *METRICS)
+NAMES_IN_SENTENCE = 5
+MAX_SHARED = 0.05  # A smaller overlap between two datasets hardly changes an interval.
+
+
+@dataclass
+class Study:
+    """The variants of one dataset. Read its properties only once they are trained."""
+
+    design: Design
+    cached: CachedFeatures
+    trials: dict[str, Trial]
+    metric: str
+    baseline: str
+    modalities: list[str]  # The names of the unimodal variants.
+    scored_on: str  # What was scored, in words.
+    notes: list[str]  # Facts that the report should state.
+    warnings: list[str]
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        return {n: Scores(self.design, t.outcome) for n, t in self.trials.items() if t.outcome}
+
+    @cached_property
+    def _estimates(self) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+        return compare_scores(self.metric, [self.scores], self.baseline)
+
+    @cached_property
+    def without_duplicates(self) -> dict[str, Estimate]:
+        """Each variant's score without the duplicates of training memes, if enough are left."""
+        left = self.design.leakage.clean
+        if len(left) == len(self.design.scored) and self.scores[MAJORITY].is_sound(self.metric):
+            return self._estimates[0]
+        return estimate(self.metric, self.scores, left)
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """Each variant's row, in rank order. Variants that did not run come last."""
+        design, metric, (scores, gaps) = self.design, self.metric, self._estimates
+        blank: Result = {**dict.fromkeys(COLUMNS), "dataset": design.dataset.name}
+        rows = {name: blank | trial.describe() for name, trial in self.trials.items()}
+        for name, own in self.scores.items():
+            sources = {"ranked_by": own.for_ranking, "mean": own}
+            rows[name] |= {
+                "too_few": ",".join(n for n, each in sources.items() if not each.is_sound(metric)),
+                "seeds": len(own.outcome.proba),
+                "ranked_by": own.for_ranking.figure(metric),
+                "sd": own.sd(metric),
+                **_as_columns(metric, scores[name], gaps.get(name)),
+                **_with_interval("without_duplicates", self.without_duplicates.get(name)),
+                **{each: own.figure(each) for each in METRICS},
+                "seconds": float(own.outcome.seconds.sum()),
+            }
+        return _in_rank_order(rows)
+
+
+class Comparison:
+    """The studies of one dataset or more. If their metrics or baselines differ, all get one."""
+
+    def __init__(self, studies: Sequence[Study]) -> None:
+        self._ran = [name for name in studies[0].scores if all(name in s.scores for s in studies)]
+        if self._ran == [MAJORITY]:
+            raise InputError("no variant ran on all the datasets. Their own reports say why.")
+        metrics, baselines = {s.metric for s in studies}, {s.baseline for s in studies}
+        self.metric = metrics.pop() if len(metrics) == 1 else "f1_weighted"
+        self.baseline = baselines.pop() if len(baselines) == 1 else self._ran[0]
+        self.studies = {
+            study.design.dataset.name: study
+            if (study.metric, study.baseline) == (self.metric, self.baseline)
+            else replace(study, metric=self.metric, baseline=self.baseline)
+            for study in studies
+        }
+        self.first, *others = self.studies.values()
+        # The rows that rank the variants: those of the only dataset, or else of the mean.
+        self.ranking = self._means() if others else self.first.results
+        self.rows = [*self.ranking.values()]
+        self.rows += [row for s in self.studies.values() if others for row in s.results.values()]
+        self.best = next(name for name in self.ranking if name != MAJORITY)
+
+    def rows_of(self, variant: str) -> dict[str, Result]:
+        """The variant's row for each dataset."""
+        return {n: s.results[variant] for n, s in self.studies.items() if variant in s.results}
+
+    def record(self, flags: Mapping[str, object]) -> dict[str, Any]:
+        """The findings for `ablation.json`. `train` needs the `flags` for any variant."""
+        first, best, studies = self.first, self.ranking[self.best], self.studies.values()
+        places, leaks = {s.scored_on for s in studies}, [s.design.leakage.counts() for s in studies]
+        where = scored_on = places.pop() if len(places) == 1 else "each dataset's held-out split"
+        leakage = {kind: sum(each[kind] for each in leaks) for kind in leaks[0]}
+        notes, warnings = (self._gather(name) for name in ("notes", "warnings"))
+        own: dict[str, Any] = {"datasets": [*self.studies]}
+        if len(studies) > 1:
+            where += f", as the mean of {len(studies)} datasets"
+            notes, warnings = (
+                [*self._single_dataset_gains(), *notes],
+                [*warnings, *self._overlaps()],
+            )
+        else:
+            memes, cached, trials = first.design.dataset.memes, first.cached, first.trials.values()
+            own = {
+                "grouped_by": first.design.grouped_by,
+                "failures": [{"id": memes[r].id, "reason": w} for r, w in cached.failures.items()],
+                "stages": {name: cached.stages[name].record() for name in cached.results},
+                "heads": {t.name: t.head.model_dump() for t in trials if t.head and t.outcome},
+            }
+        has_duplicates = bool(leakage["exact"] or leakage["near"])
+        return {
+            **version_and_date(),
+            "summary": _summarise(
+                [*self.ranking.values()], where, first.modalities, has_duplicates
+            ),
+            "metric": self.metric,
+            "baseline": self.baseline,
+            "ranked_on": "cross-validation" if first.design.rounds[1:] else "the validation split",
+            "scored_on": scored_on,
+            "scored": sum(len(study.design.scored) for study in studies),
+            "best": {
+                "variant": self.best,
+                "score": shown(best, "mean"),
+                "without_duplicates": best["without_duplicates"],
+                "flags": first.trials[self.best].train_flags(flags),
+            },
+            "leakage": leakage,
+            "trained": list_trained([*studies]),
+            "notes": notes + warnings,
+            "warnings": warnings,
+            **own,
+        }
+
+    def _means(self) -> dict[str, Result]:
+        """Each variant's mean over datasets, in rank order. Only those that ran on all have one."""
+        studies, rows = self.studies.values(), {}
+        shared = [{name: study.scores[name] for name in self._ran} for study in studies]
+        scores, gaps = compare_scores(self.metric, shared, self.baseline)
+        for name in dict.fromkeys(name for study in studies for name in study.trials):
+            own = self.rows_of(name)
+            row: Result = dict.fromkeys(COLUMNS) | {"dataset": MEAN}
+            for column in ("variant", "status", "features", "fusion", "head", "swaps"):
+                row[column] = "; ".join(dict.fromkeys(r[column] for r in own.values() if r[column]))
+            if name in scores:
+                columns = {column: [each[column] for each in own.values()] for column in COLUMNS}
+                row |= {c: float(np.mean(columns[c])) for c in AVERAGED if None not in columns[c]}
+                row |= _as_columns(self.metric, scores[name], gaps.get(name))
+                few = ",".join(columns["too_few"]).split(",")
+                row["too_few"] = ",".join(dict.fromkeys(filter(None, few)))
+                row["seeds"], row["seconds"] = min(columns["seeds"]), sum(columns["seconds"])
+            else:
+                lacking = next(d for d, study in self.studies.items() if name not in study.scores)
+                why = own[lacking]["status"] if lacking in own else "it lacks that part of a meme."
+                row["status"] = f"on {lacking}: {why}"
+            rows[name] = row
+        return _in_rank_order(rows)
+
+    def _gather(self, kind: str) -> list[str]:
+        """Lines that all datasets share appear once, and the others with their dataset's name."""
+        lines = {name: getattr(study, kind) for name, study in self.studies.items()}
+        common = set.intersection(*map(set, lines.values()))
+        named = (each if each in common else f"{n}: {each}" for n in lines for each in lines[n])
+        return [*dict.fromkeys(named)]
+
+    def _single_dataset_gains(self) -> Iterator[str]:
+        """A note for each variant that beats the baseline on only one dataset."""
+        for variant in (name for name, row in self.ranking.items() if row["rank"]):
+            verdicts = {name: row["verdict"] for name, row in self.rows_of(variant).items()}
+            better, worse = ([n for n in verdicts if verdicts[n] == v] for v in ("better", "worse"))
+            if len(better) == 1:
+                loss = f", and loses to it on {' and '.join(worse)}" if worse else ""
+                yield f"“{variant}” beats the baseline only on {better[0]}{loss}."
+
+    def _overlaps(self) -> Iterator[str]:
+        """Warn of shared memes, since the mean's interval assumes independent datasets."""
+        scored = {
+            name: {(s.design.index.pictures[r], s.design.memes[r].text) for r in s.design.scored}
+            for name, s in self.studies.items()
+        }
+        for first, second in combinations(scored, 2):
+            shared = len(scored[first] & scored[second])
+            if shared > MAX_SHARED * min(len(scored[first]), len(scored[second])):
+                warning = (
+                    f"{first} and {second} share {shared} scored memes, so the intervals of their "
+                    "mean are too narrow."
+                )
+                log.warning("%s", warning)
+                yield warning
+
+
+def list_trained(studies: Sequence[Study]) -> list[str]:
+    """The variants that were trained just now, after their dataset's name if there are several."""
+    return [
+        f"{study.design.dataset.name}: {name}" if studies[1:] else name
+        for study in studies
+        for name, trial in study.trials.items()
+        if trial.is_new
+    ]
+
+
+def _as_columns(metric: str, score: Estimate, gap: Estimate | None) -> Result:
+    """A score and its `gap` from the baseline, as columns. The baseline itself has no gap."""
+    verdict = VERDICTS.get(gap.sign) if gap else "baseline"
+    own = {"metric": metric, "mean": score.value, "low": score.low, "high": score.high}
+    return own | _with_interval("difference", gap) | {"verdict": verdict}
+
+
+def _with_interval(name: str, own: Estimate | None) -> Result:
+    return {name: own.value, f"{name}_low": own.low, f"{name}_high": own.high} if own else {}
+
+
+def _in_rank_order(rows: dict[str, Result]) -> dict[str, Result]:
+    """The rows sorted and given their `rank`. Variants that did not run come last."""
+    ran = [name for name, row in rows.items() if row["mean"] is not None]
+    ran.sort(key=lambda name: -rows[name]["ranked_by"])
+    ranked = {name: rows[name] | {"rank": rank} for rank, name in enumerate(ran, 1)}
+    return ranked | {name: row for name, row in rows.items() if name not in ranked}
+
+
+def _summarise(
+    rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str], has_duplicates: bool
+) -> str:
+    """Say which variants are better than the baseline, within noise of it, or worse."""
+    [baseline], better, same, worse = (
+        [row for row in rows if row["verdict"] == verdict]
+        for verdict in ("baseline", *VERDICTS.values())
+    )
+    title = METRIC_TITLES[baseline["metric"]]
+    if shown(baseline, "mean") is None:
+        return f"The memes are too few to give any variant's {title} on {scored_on}."
+    start = f"“{baseline['variant']}” has {title} {baseline['mean']:.3f} on {scored_on}"
+    if has_duplicates:
+        clean = baseline["without_duplicates"]
+        figure = "too few memes are left" if clean is None else f"{clean:.3f}"
+        start += f" ({figure} without the duplicates of training memes)"
+    if baseline["low"] is None:
+        return f"{start}. The memes are too few to say whether any variant differs from it."
+    omitted = {MAJORITY}  # Beating it is not worth a mention.
+    if len(modalities) == 2 and {*modalities} <= {row["variant"] for row in worse}:
+        start += ", and beats both the picture alone and the text alone"
+        omitted |= {*modalities}
+    worse = [row for row in worse if row["variant"] not in omitted]
+    return " ".join(
+        [
+            f"{start}.",
+            f"It is beaten by {_name(better)}." if better else "Nothing beats it beyond noise.",
+            *([f"Within noise: {_name(same, figures=False)}."] if same else []),
+            *([f"Worse: {_name(worse)}."] if worse else []),
+        ]
+    )
+
+
+def _name(rows: Sequence[dict[str, Any]], figures: bool = True) -> str:
+    if len(rows) > NAMES_IN_SENTENCE and not figures:
+        return f"{len(rows)} variants"
+    names = [
+        f"“{row['variant']}”" + (f" ({row['difference']:+.3f})" if figures else "")
+        for row in rows[:NAMES_IN_SENTENCE]
+    ]
+    if len(rows) > NAMES_IN_SENTENCE:
+        names.append(f"{len(rows) - NAMES_IN_SENTENCE} more")
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
