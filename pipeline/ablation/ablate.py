@@ -3,28 +3,31 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from memefuse.pipeline.ablation.results import Comparison, Study, list_trained
 from memefuse.pipeline.ablation.transfer import run_transfer
 from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trial, run_trials
 from memefuse.pipeline.ablation.variants import Grid
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation import pooling
 from memefuse.pipeline.evaluation.design import Design, make_design
 from memefuse.pipeline.evaluation.outcome import majority_baseline
-from memefuse.pipeline.evaluation.scores import Scores, find_design_warnings, find_head_warnings
+from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation, with_test_of
 from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_shard
+from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
-from memefuse.pipeline.report import tables
-from memefuse.pipeline.runs import ablation_folder as files
+from memefuse.pipeline.runs.ablation_folder import (
+    DATASETS,
+    REPORT_FILE,
+    check_folder,
+    claim_folder,
+    default_folder,
+)
 from memefuse.pipeline.runs.folders import file_stems
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
@@ -53,7 +56,7 @@ class Ablation:
     @property
     def report(self) -> Path:
         """The path of `report.html`."""
-        return self.folder / files.REPORT_FILE
+        return self.folder / REPORT_FILE
 
 
 @as_input_errors()
@@ -130,6 +133,8 @@ def ablate(
         InputError: If the arguments or a dataset are unusable, no variant can be run, or `out`
             holds files that would be lost.
     """
+    from memefuse.pipeline.ablation.report import write_results  # matplotlib is slow to import.
+
     take_shard([], shard)  # Refuses a wrong shard before anything is extracted.
     options, datasets = options or Options(), pooling.as_datasets(dataset)
     is_several = len(datasets) > 1
@@ -143,21 +148,25 @@ def ablate(
         datasets, test = [with_test_of(datasets[0], test_on, test)], "test"
     recipe, root = recipe_for(options), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
-    axes = features or (), split_names(fusions), split_names(heads)
-    grid = Grid(*axes, leave_one_out, settings or {}, baseline, seed, seeds)
+    fusions, heads = split_names(fusions), split_names(heads)
+    grid = Grid(
+        features or (), fusions, heads, leave_one_out, settings or {}, baseline, seed, seeds
+    )
     chosen = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
     chosen = [for_ablation(each, folds, bool(recipe.ocr)) for each in chosen]
 
     described = pooling.describe_all(pooling.joint_name(datasets), [s.describe() for s in chosen])
     ending = f"-on-{test_on.name}" if test_on else f"-{folds}-folds" if folds else ""
-    folder = files.choose_folder(out, f"{described['name']}-ablation{ending}", described)
-    inner = {n: f"{files.DATASETS}/{s}" for n, s in file_stems(d.name for d in datasets).items()}
+    name = f"{described['name']}-ablation{ending}"
+    folder = expand(out).absolute() if out else default_folder(name, described)
+    check_folder(folder, described)
+    inner = {n: f"{DATASETS}/{s}" for n, s in file_stems(d.name for d in datasets).items()}
     for splits in chosen if is_several else ():
-        files.choose_folder(folder / inner[splits.dataset.name], "", splits.describe())
+        check_folder(folder / inner[splits.dataset.name], splits.describe())
     # What `train` needs to reproduce any variant, and the paths that a report must not name.
-    flags = {name: getattr(options, name) for name in ("recipe", "detector", "ocr", "precision")}
-    flags["precision"] = None if options.precision == EXACT else options.precision
-    flags |= {"seed": seed, "val": val, "group-column": group_column}
+    precision = None if options.precision == EXACT else options.precision
+    flags = {each: getattr(options, each) for each in ("recipe", "detector", "ocr")}
+    flags |= {"precision": precision, "seed": seed, "val": val, "group-column": group_column}
     paths = [options.recipe, root, *recipe.local_paths(), *([test_on.path] if test_on else [])]
     other = test_on and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading}
 
@@ -168,23 +177,23 @@ def ablate(
             log.info("dataset %d of %d: %s", len(studies) + 1, len(chosen), splits.dataset.name)
         studies.append(study := _prepare(splits, grid, metric, folds, test_on, recipe, options))
         share = [t for t in take_shard([*study.trials.values()], shard) if t.status == OK]
-        outcomes = files.claim_folder(folder, described)
-        own = files.claim_folder(place, splits.describe())
+        outcomes = claim_folder(folder, described)
+        own = claim_folder(place, splits.describe())
         run_trials(share, study.design, study.cached, recipe, options, own)
         if not shard:
             comparison = Comparison([_conclude(study)])
             record = comparison.record(flags) | {"dataset": splits.describe(), "test_on": other}
-            done = _write(place, comparison, record, paths, memes)
+            rows = write_results(place, comparison, record, paths, memes)
     if shard:
         return Ablation(folder, [], {"trained": list_trained(studies)})
-    if not is_several:
-        return done
-    comparison = Comparison(studies)
-    record = comparison.record(flags) | {"dataset": described, "folders": inner}
-    if transfer:
-        cells, notes = run_transfer(comparison, group_column, recipe, options, outcomes)
-        record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
-    return _write(folder, comparison, record, paths, memes)
+    if is_several:
+        comparison = Comparison(studies)
+        record = comparison.record(flags) | {"dataset": described, "folders": inner}
+        if transfer:
+            cells, notes = run_transfer(comparison, group_column, recipe, options, outcomes)
+            record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
+        rows = write_results(folder, comparison, record, paths, memes)
+    return Ablation(folder, rows, record)
 
 
 def _prepare(
@@ -283,71 +292,3 @@ def _conclude(study: Study) -> Study:
     for warning in study.warnings:
         log.warning("%s", warning)
     return study
-
-
-def _write(
-    folder: Path, comparison: Comparison, record: dict[str, Any], paths: Sequence[Any], memes: bool
-) -> Ablation:
-    """Write the tables, the report and the record. Only with `memes` does that have whole paths."""
-    from memefuse.pipeline.ablation.page import make_report  # matplotlib is slow to import.
-
-    for study in comparison.studies.values():
-        dataset = study.design.dataset
-        failed = filter(None, (dataset.memes[row].image for row in study.cached.failures))
-        paths = [*paths, dataset.path, *(file_of(image) or "" for image in failed)]
-        paths += [trial.variant.head.rpartition(":")[0] for trial in study.trials.values()]
-    public, rows = tables.without_folders([record, comparison.rows], paths)
-    texts, grids = {files.RESULTS_FILE: tables.as_csv(rows, files.COLUMNS)}, []
-    if cells := record.get("transfer"):
-        texts[files.TRANSFER_FILE] = tables.as_csv(cells, files.TRANSFER_COLUMNS)
-        grids.append(tables.transfer_table(public, cells))
-    table = tables.score_table(public, rows)
-    markdown = tables.as_markdown(table, public["summary"]), *map(tables.as_markdown, grids)
-    texts["results.md"] = "\n".join(markdown)
-    texts["results.tex"] = "\n".join(map(tables.as_latex, [table, *grids]))
-
-    study, suspects, predictions = comparison.first, [], {}
-    if len(comparison.studies) == 1:
-        as_id = str if memes else _without_path
-        for name, scores in study.scores.items():
-            predictions[name] = [(as_id(meme), answer) for meme, answer in scores.predictions()]
-        found = _find_label_errors(study.scores[comparison.best])
-        suspects = [each | {"id": as_id(each["id"])} for each in found]
-        columns = files.LABELS_COLUMNS if memes else files.LABELS_COLUMNS[:-2]
-        texts[files.LABELS_FILE] = tables.as_csv(suspects, columns)
-        if not memes:
-            public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
-    report = make_report(public, rows, study, suspects, memes)
-    classes = study.design.dataset.classes
-    files.write_folder(folder, record if memes else public, texts, report, predictions, classes)
-    return Ablation(folder, rows, record)
-
-
-def _without_path(name: str) -> str:
-    """An id is the picture's name if the manifest has none, and that may be a whole path."""
-    path = PureWindowsPath(name)  # It reads the paths of every system.
-    return path.name if path.root or name.startswith(("../", "~")) else name
-
-
-def _find_label_errors(scores: Scores) -> list[dict[str, Any]]:
-    """The scored memes for which another class is likelier than their label, most confident first.
-
-    It compares calibrated probabilities, not predicted classes, since a threshold favours the rarer
-    class.
-    """
-    design, [proba] = scores.design, scores.calibrated.proba
-    y, classes = design.truth.y, design.dataset.classes
-    of_label, suggested = proba[np.arange(len(y)), y], proba.argmax(1)
-    return [
-        {
-            "id": (meme := design.memes[design.scored[row]]).id,
-            "split": meme.split,
-            "label": classes[y[row]],
-            "suggested": classes[suggested[row]],
-            "proba_of_label": float(of_label[row]),
-            "image": meme.image and str(meme.image),
-            "text": meme.text,
-        }
-        for row in np.argsort(of_label, kind="stable")
-        if of_label[row] < proba[row].max()
-    ]

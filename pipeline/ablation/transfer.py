@@ -42,7 +42,8 @@ def run_transfer(
     )
     links, warnings = find_links(pooled, column)
     notes += [f"Across the datasets: {each}" for each in warnings]
-    figures, counts = {}, {}  # By variant and pair of datasets, and by that pair.
+    figures: dict[tuple[str, ...], tuple[Any, ...]] = {}  # By variant and pair of datasets.
+    counts = {}  # Of the scored memes, by pair of datasets.
     for source, own in studies.items():
         train, val = (pooled.members[source][rows] for rows in _training_rows(own.design))
         others = [pooled.members[n][s.design.scored] for n, s in studies.items() if n != source]

@@ -13,7 +13,7 @@ from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
-from memefuse.pipeline.paths import expand, require_folder
+from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.runs.folders import (
     LOCK_FILE,
     default_folders,
@@ -64,18 +64,18 @@ class Report(NamedTuple):
     render: Callable[[Collection[str]], str]  # The page, with links to these of the files.
 
 
-def choose_folder(out: str | Path | None, name: str, dataset: Mapping[str, Any]) -> Path:
-    """`out`, or else the first default folder that holds no ablation of other memes or labels."""
-    if out:
-        folder = expand(out).absolute()
-    else:
-        folder = next(f for f in default_folders(name) if not _differences(f, dataset, "place"))
+def default_folder(name: str, dataset: Mapping[str, Any]) -> Path:
+    """The first default folder that holds no ablation of other memes or labels."""
+    return next(each for each in default_folders(name) if not _differences(each, dataset, "place"))
+
+
+def check_folder(folder: Path, dataset: Mapping[str, Any]) -> None:
+    """Refuse a folder in which something would be lost, before any long work."""
     record = _check_overwrite(folder, dataset)
     if "best" in record and (_differences(folder, dataset, "place") or "date" not in record):
         log.warning(
             "%s holds an ablation that may be of other memes or labels. It is replaced.", folder
         )
-    return folder
 
 
 def claim_folder(folder: Path, dataset: Mapping[str, Any]) -> Path:

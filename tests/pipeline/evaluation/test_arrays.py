@@ -1,10 +1,10 @@
 """`load_features`: a dataset's features in memory."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from memefuse.pipeline import InputError, Options, export, load_features, read_dataset, train
 
@@ -38,15 +38,15 @@ def test_rows_line_up_and_failures_are_told(memes, recipe):
         _ = load_features(memes, ["bert.tokens"], options=options).matrix
 
 
-def test_the_groups_are_those_of_train(memes, recipe, monkeypatch):
-    module, designs = sys.modules[train.__module__], []
-    evaluate = module.evaluate
-    monkeypatch.setattr(module, "evaluate", lambda *a: designs.append(a[1]) or evaluate(*a))
+def test_the_groups_are_those_of_train(memes, recipe):
     shared = {"group_column": "author", "options": Options(recipe=recipe)}
-    train(memes, "linear", ["text"], settings={"c": 1.0}, **shared)
+    run = train(memes, "linear", ["text"], settings={"c": 1.0}, folds=2, **shared)
     data = load_features(memes, ["text"], **shared)
+    saved = load_file(run.folder / "validation.safetensors")["groups"]
+    assert saved.tolist() == data.groups[data.splits == "val"].tolist()
+    known = data.groups[(data.splits != "test") & (data.labels >= 0)]
+    assert run.metrics["cv"]["groups"] == len({*known}) < len(known)
     group = dict(zip(data.ids, data.groups, strict=True))
-    assert [group[meme.id] for meme in designs[0].memes] == designs[0].groups.tolist()
     for one, other in [("train-0", "train-2"), ("train-1", "val-1"), ("train-21", "train-23")]:
         assert group[one] == group[other]
     assert data.groups.tolist().count(group["train-3"]) == 1

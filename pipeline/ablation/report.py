@@ -1,8 +1,9 @@
-"""An ablation's `report.html`: its plots, and for one dataset its slices and its errors."""
+"""What an ablation reports: its tables and its page, and for one dataset its slices and errors."""
 
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.metrics import METRIC_TITLES, Predictions, all_metrics, mean_metric
 from memefuse.classifiers.statistics import FEWEST_GROUPS
-from memefuse.pipeline.ablation.results import Study
+from memefuse.pipeline.ablation.results import Comparison, Result, Study
 from memefuse.pipeline.ablation.trials import MAJORITY, Trial
 from memefuse.pipeline.data.dataset import Meme, is_outside, shown_text
+from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.outcome import SHUFFLES
 from memefuse.pipeline.evaluation.scores import Scores
-from memefuse.pipeline.report import plots
+from memefuse.pipeline.report import plots, tables
 from memefuse.pipeline.report.html import make_card, previews, render
-from memefuse.pipeline.report.tables import Record, score_table, shown, transfer_table
-from memefuse.pipeline.runs.ablation_folder import PLOTS, Report
+from memefuse.pipeline.report.tables import Record
+from memefuse.pipeline.runs import ablation_folder as files
 from memefuse.pipeline.stages.extract import CachedFeatures
 from memefuse.pipeline.stages.findings import read_findings
 
@@ -34,32 +36,60 @@ AGREEMENT = ("all annotators agree", "annotators disagree")
 Slice = tuple[str, str, Integers]  # Its kind, its value, and its positions among the scored memes.
 
 
-def make_report(
-    record: Record, rows: Sequence[Record], study: Study, suspects: Sequence[Record], memes: bool
-) -> Report:
-    """The page and its plots. `study` and `suspects` are read only if there is one dataset."""
-    datasets, metric = record.get("datasets", []), METRIC_TITLES[record["metric"]]
-    context, drawn = _transfer(record, metric) if datasets else _details(study, metric, memes)
-    ran = [row for row in rows if row["rank"] and row["dataset"] not in datasets]
-    plotted, data = (f"mean {metric}", "DATA...") if datasets else (metric, "DATA")
+def write_results(
+    folder: Path, comparison: Comparison, record: Record, paths: Sequence[str | Path], memes: bool
+) -> list[Result]:
+    """Write the ablation's files, which do not name the user's `paths`. Returns the table's rows.
+
+    With `memes`, the page shows some, and the record keeps its whole paths.
+    """
+    for study in comparison.studies.values():
+        dataset = study.design.dataset
+        failed = filter(None, (dataset.memes[row].image for row in study.cached.failures))
+        paths = [*paths, dataset.path, *(file_of(image) or "" for image in failed)]
+        paths += [trial.variant.head.rpartition(":")[0] for trial in study.trials.values()]
+    public, rows = tables.without_folders([record, comparison.rows], paths)
+    metric, table = METRIC_TITLES[comparison.metric], tables.score_table(public, rows)
+    texts = {
+        files.RESULTS_FILE: tables.as_csv(rows, files.COLUMNS),
+        "results.md": tables.as_markdown(table, public["summary"]),
+        "results.tex": tables.as_latex(table),
+    }
+    study, predictions = comparison.first, {}
+    if len(comparison.studies) > 1:
+        template, plotted, data = "suite.html", f"mean {metric}", "DATA..."
+        context, drawn = _transfer(public, metric)
+        if matrix := context["transfer"]:
+            texts[files.TRANSFER_FILE] = tables.as_csv(record["transfer"], files.TRANSFER_COLUMNS)
+            texts["results.md"] += f"\n{tables.as_markdown(matrix)}"
+            texts["results.tex"] += f"\n{tables.as_latex(matrix)}"
+    else:
+        template, plotted, data = "report.html", metric, "DATA"
+        context, drawn = _details(study, metric, memes)
+        as_id = str if memes else _without_path
+        columns = files.LABELS_COLUMNS if memes else files.LABELS_COLUMNS[:-2]
+        if not memes:
+            public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
+        for name, scores in study.scores.items():
+            predictions[name] = [(as_id(meme), answer) for meme, answer in scores.predictions()]
+        suspects = [each | {"id": as_id(each["id"])} for each in context["suspects"]]
+        texts[files.LABELS_FILE] = tables.as_csv(suspects, columns)
+
+    ran = [row for row in rows[: len(comparison.ranking)] if row["rank"]]
     svgs = {stem: plot.svg for stem, plot in drawn.items()}
-    if shown(ran[0], "mean") is not None:
+    if tables.shown(ran[0], "mean") is not None:
         drawn = {"differences": plots.differences(ran, plotted), **drawn}
         svgs["differences"] = plots.wide_differences(ran, plotted)
-    context |= {
-        "record": record,
-        "metric": metric,
-        "ran": ran,
-        "table": score_table(record, rows),
-        "suspects": suspects,
-        "command": shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
-        "svgs": svgs,
-        "shown_figure": shown,
-        "plots_folder": PLOTS,
-    }
-    files = {f"{stem}.{end}": own for stem in drawn for end, own in drawn[stem].files().items()}
-    template = "suite.html" if datasets else "report.html"
-    return Report(files, lambda saved: render(template, {**context, "saved": saved}))
+    command = shlex.join(["memefuse", "train", data, *public["best"]["flags"]])
+    context |= {"record": public, "metric": metric, "ran": ran, "table": table, "svgs": svgs}
+    context |= {"command": command, "shown_figure": tables.shown, "plots_folder": files.PLOTS}
+    report = files.Report(
+        {f"{stem}.{end}": own for stem in drawn for end, own in drawn[stem].files().items()},
+        lambda saved: render(template, {**context, "saved": saved}),
+    )
+    stored, classes = record if memes else public, study.design.dataset.classes
+    files.write_folder(folder, stored, texts, report, predictions, classes)
+    return list(rows)
 
 
 def _transfer(record: Record, metric: str) -> tuple[dict[str, Any], dict[str, plots.Plot]]:
@@ -72,7 +102,7 @@ def _transfer(record: Record, metric: str) -> tuple[dict[str, Any], dict[str, pl
         stem: plots.transfer([cell for cell in cells if cell["variant"] == name], metric)
         for name, stem in stems.items()
     }
-    return {"transfer": cells and transfer_table(record, cells), "matrices": stems}, drawn
+    return {"transfer": cells and tables.transfer_table(record, cells), "matrices": stems}, drawn
 
 
 def _details(study: Study, title: str, memes: bool) -> tuple[dict[str, Any], dict[str, plots.Plot]]:
@@ -111,6 +141,7 @@ def _details(study: Study, title: str, memes: bool) -> tuple[dict[str, Any], dic
         ],
         "importance": stems,
         "weights": {name: weights[name] for name in (best, fullest) if weights[name]},
+        "suspects": _find_label_errors(scores[best]),
         "erring": erring,
         "errors": list(_errors(scores[erring], study.cached)) if memes else None,
     }, drawn
@@ -206,3 +237,33 @@ def _is_metadata(cells: Sequence[str | None], memes: Sequence[Meme]) -> bool:
 def _is_content(cell: str, meme: Meme) -> bool:
     stem = meme.image and meme.image.stem
     return cell == meme.text or bool(stem and stem.casefold() in cell.casefold())
+
+
+def _without_path(name: str) -> str:
+    """An id is the picture's name if the manifest has none, and that may be a whole path."""
+    path = PureWindowsPath(name)  # It reads the paths of every system.
+    return path.name if path.root or name.startswith(("../", "~")) else name
+
+
+def _find_label_errors(scores: Scores) -> list[dict[str, Any]]:
+    """The scored memes for which another class is likelier than their label, most confident first.
+
+    It compares calibrated probabilities, not predicted classes, since a threshold favours the rarer
+    class.
+    """
+    design, [proba] = scores.design, scores.calibrated.proba
+    y, classes = design.truth.y, design.dataset.classes
+    of_label, suggested = proba[np.arange(len(y)), y], proba.argmax(1)
+    return [
+        {
+            "id": (meme := design.memes[design.scored[row]]).id,
+            "split": meme.split,
+            "label": classes[y[row]],
+            "suggested": classes[suggested[row]],
+            "proba_of_label": float(of_label[row]),
+            "image": meme.image and str(meme.image),
+            "text": meme.text,
+        }
+        for row in np.argsort(of_label, kind="stable")
+        if of_label[row] < proba[row].max()
+    ]
