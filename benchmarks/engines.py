@@ -27,7 +27,9 @@ def score_text_alone(dataset: Dataset) -> str:
         recipe = Path(scratch, "ngram.toml")
         recipe.write_text('stages.ocr.extractor = "auto"\nfeatures = ["ocr"]\n')
         options = Options(cache=Path(scratch, "cache"), recipe=str(recipe))
-        done = ablate(texts, head="ngram", folds=FOLDS, out=Path(scratch, "out"), options=options)
+        done = ablate(
+            texts, heads=["ngram"], folds=FOLDS, out=Path(scratch, "out"), options=options
+        )
     [row] = (row for row in done.results if row["head"] == "ngram")
     return f"AUROC {row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
 

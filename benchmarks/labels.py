@@ -33,7 +33,7 @@ def main() -> None:
             memes[row] = replace(memes[row], label=int(not memes[row].label))
         with tempfile.TemporaryDirectory() as out:
             noisy, options = dataset.with_memes(memes), Options(recipe="best")
-            ablate(noisy, head=arguments.head, folds=FOLDS, seeds=1, out=out, options=options)
+            ablate(noisy, heads=[arguments.head], folds=FOLDS, seeds=1, out=out, options=options)
             with Path(out, LABELS_FILE).open(encoding="utf-8", newline="") as file:
                 listed = [(each["split"], each["id"]) for each in csv.DictReader(file)]
         flipped = {(memes[row].split, memes[row].id) for row in rows}

@@ -28,7 +28,7 @@ def main() -> None:
     done = ablate(
         read_suite(arguments.folder, arguments.sample),
         arguments.features,
-        head=arguments.head,
+        heads=arguments.head,
         folds=FOLDS,
         transfer=not arguments.sample,
         out=arguments.out,
