@@ -1,6 +1,7 @@
 """Deciding from a transformers checkpoint's config which extractors can load it, and how."""
 
 from collections.abc import Callable, Collection
+from importlib import import_module
 from typing import Any, Literal
 
 from memefuse.features.base import Extractor, ModelError
@@ -105,6 +106,5 @@ def _base_network(config: Any) -> Any:
 
 def _architectures(config: Any) -> list[str]:
     """The config's `architectures`, without custom classes, whose names tell nothing."""
-    import transformers
-
-    return [name for name in config.architectures or () if name in transformers.__all__]
+    own = import_module("transformers").__all__
+    return [name for name in config.architectures or () if name in own]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.dtypes import StringDType
@@ -41,7 +41,7 @@ class FittedSentiment(Fitted):
     description_file = DESCRIPTION_FILE
     mark = FOLDER_MARK
 
-    vectors = ("logits",)
+    vectors: ClassVar[tuple[str, ...]] = ("logits",)
 
 
 class ProbeDescription(Description):

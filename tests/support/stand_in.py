@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 NAME = "standin"
 aten = torch.ops.aten
 
+COPY = aten.copy_.default
 COPIES = {aten.to, aten._to_copy, aten.copy_, aten.type_as, aten._has_compatible_shallow_copy_type}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 # These take no tensor, so torch finds them by the device that is asked for.
@@ -60,7 +61,9 @@ def install():
     install.kernels = kernels = torch.library.Library("aten", "IMPL")  # They last as long as it.
     for factory in FACTORIES:
         kernels.impl(factory, partial(_run, factory), "PrivateUse1")
-    kernels.impl("_copy_from", _copy_from, "PrivateUse1")
+    # `torch.tensor` calls these two with the subclass's dispatch turned off.
+    kernels.impl("_copy_from", lambda source, to, *_: _run(COPY, to, source), "PrivateUse1")
+    kernels.impl("_local_scalar_dense", lambda tensor: tensor.host.item(), "PrivateUse1")
     # `Module.to` would assign `.data`, which drops the subclass.
     torch.__future__.set_overwrite_module_params_on_conversion(True)
 
@@ -68,11 +71,6 @@ def install():
 class _Backend(backend_registration._DummyBackendModule):
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]
-
-
-def _copy_from(source, target, non_blocking=False):
-    """`torch.tensor(..., device=...)` copies with the subclass's dispatch turned off."""
-    return _run(aten.copy_.default, target, source)
 
 
 def _run(operation, *args, **kwargs):
