@@ -133,8 +133,6 @@ def ablate(
         InputError: If the arguments or a dataset are unusable, no variant can be run, or `out`
             holds files that would be lost.
     """
-    from memefuse.pipeline.ablation.report import write_results  # matplotlib is slow to import.
-
     take_shard([], shard)  # Refuses a wrong shard before anything is extracted.
     options, datasets = options or Options(), pooling.as_datasets(dataset)
     is_several = len(datasets) > 1
@@ -181,6 +179,8 @@ def ablate(
         own = claim_folder(place, splits.describe())
         run_trials(share, study.design, study.cached, recipe, options, own)
         if not shard:
+            from memefuse.pipeline.ablation.report import write_results  # It is slow to import.
+
             comparison = Comparison([_conclude(study)])
             record = comparison.record(flags) | {"dataset": splits.describe(), "test_on": other}
             rows = write_results(place, comparison, record, paths, memes)

@@ -149,6 +149,13 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
     assert "first to part: 30 of 30" in Path("out/report.html").read_text()
 
 
+def test_nor_does_one_that_is_too_common_to_group(run):
+    common = [[f"same{n}", "apple again", 0] for n in range(30)]
+    paths = [save(name, texts(name) + common) for name in ("first", "second")]
+    assert run("ablate", *paths, *NGRAM, "--transfer", "--folds", 3).code == 0
+    assert [cells()["first", "second"][n] for n in ("scored", "shared")] == ["60", "30"]
+
+
 def test_datasets_that_share_memes_get_a_warning(run):
     first = texts("first")
     paths = save("first", first), save("second", texts("second")), save("part", first[:30])
