@@ -11,10 +11,8 @@ from memefuse.features.device import Device
 from memefuse.pipeline import Dataset, Options, demo_dataset
 from memefuse.pipeline.fitting.captioner import score_captions
 from memefuse.pipeline.fitting.corpus import read_corpus
-from memefuse.pipeline.options import cache_root
-from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages import fill_cache
-from memefuse.pipeline.stages.inputs import Digests, Feed, Keys, read_upstream
+from memefuse.pipeline.recipes import Feature, read_recipe
+from memefuse.pipeline.stages.extract import fill_cache
 
 REPEATS = 3
 
@@ -25,19 +23,17 @@ def caption(dataset: Dataset, name: str, options: Options) -> tuple[list[str], f
     if cached.failures:
         raise SystemExit("some pictures are unusable; see `memefuse inspect`")
     stage, device = cached.stages[name], Device(options.device)
-    done: dict[str, Keys] = {
-        part: list(cached.keys[source.name].values()) for part, (source, _) in stage.sources.items()
-    }
-    feed = Feed(stage, dataset, Digests(dataset, cache_root(options.cache)), done)
     encoder, rates = stage.extractor.load(device), []
     for _ in range(REPEATS):
         start, captions = time.perf_counter(), list[str]()
         for first in range(0, len(dataset.memes), device.batch_size):
             rows = range(len(dataset.memes))[first : first + device.batch_size]
-            captions += map(
-                str,
-                encoder(list(read_upstream(stage, [feed.item(row) for row in rows])))["caption"],
-            )
+            columns = {
+                part: cached.read(Feature(source.name, column), rows)
+                for part, (source, column) in stage.sources.items()
+            }
+            batch = [{part: own[at] for part, own in columns.items()} for at in range(len(rows))]
+            captions += map(str, encoder(batch)["caption"])
         rates.append(len(captions) / (time.perf_counter() - start))
     return captions, statistics.median(rates)
 

@@ -33,7 +33,7 @@ from memefuse.pipeline.matching.sketches import RECIPE, STAGE, Sketches
 from memefuse.pipeline.options import EXACT
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.stage import open_stage
 
 PDQ_DISTANCE = 31
@@ -170,7 +170,9 @@ def add_fillers(folder: Path, count: int, real: Sketches, cache: Path) -> None:
         Image.frombytes("L", (4, 1), number.to_bytes(4)).save(folder / f"filler-{number}.png")
     stage = open_stage(STAGE, RECIPE.stages[STAGE], cache, EXACT)
     files = [Meme("", "", path, None, None) for path in folder.glob("filler-*")]
-    keys = Digests(Dataset("", folder, tuple(files), (), {}), None).keys_for(stage.extractor)
+    keys = HashedMemes.of_dataset(Dataset("", folder, tuple(files), (), {}), None).keys(
+        stage.extractor
+    )
     thumbnails = stage.store.read(stage.store.keys("thumbnail")[:PER_SHARD], "thumbnail")
     patches = {name: getattr(real, name)[real.used] for name in ("points", "codes", "weak_bits")}
     for start in range(0, count, PER_SHARD):

@@ -39,7 +39,7 @@ from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train
 from memefuse.pipeline.evaluation.scores import Scores
 from memefuse.pipeline.evaluation.splits import choose_splits
 from memefuse.pipeline.options import cache_root
-from memefuse.pipeline.predicting.given import as_meme
+from memefuse.pipeline.predicting.given import as_given
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
@@ -57,7 +57,7 @@ class Experiment:
     ) -> None:
         recipe = recipe_for(options)
         splits = choose_splits(dataset, None, None, FOLDS, None, cache_root(options.cache))
-        cached = fill_cache(dataset, recipe, features, options, splits.digests)
+        cached = fill_cache(dataset, recipe, features, options, splits.hashed)
         self.design, self.head = make_design(splits, cached, recipe, options), recipe.head(head)
         self.inputs = FeatureBlocks(cached, self.design).of(self.head, cached.features, self.design)
         self.log_odds = np.ravel(cached.read(LOG_ODDS, self.design.rows))
@@ -101,11 +101,11 @@ class Experiment:
 def read_printed(sentences: Sequence[Sentence], photos: Path | None, options: Options) -> Inputs:
     """The head's inputs for the printed sentences, whose words OCR reads."""
     pictures = enumerate(print_sentences(sentences, photos))
-    memes = tuple(as_meme(picture, number)[0] for number, picture in pictures)
+    memes = tuple(as_given(picture, number).meme for number, picture in pictures)
     dataset, recipe = Dataset("sentences", Path(), memes, BINARY_CLASSES, {}), recipe_for(options)
     cached = fill_cache(dataset, recipe, None, options)
-    head = recipe.head(recipe.default_head)
-    return read_blocks(head, cached.with_texts(dataset), cached, [*range(len(memes))])
+    rows = [*range(len(memes))]
+    return read_blocks(cached, rows, [cached.texts.get(row, "") for row in rows])
 
 
 def rank_aurocs(inputs: Inputs, y: Any) -> Floats:

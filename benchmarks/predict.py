@@ -1,4 +1,4 @@
-"""One meme's time with a loaded model, and memory against the number of pictures.
+"""One meme's time with a loaded model.
 
 make bench NAME=predict DATA=path/to/harmeme
 """
@@ -9,17 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-from timing import measure
+from timing import timed
 
 from memefuse.pipeline import Options, demo_dataset, load_model, read_dataset, train
 
 TIMED = 20
-# Past 504 pictures, the pieces in which they are scored have their full size.
-COUNTS = (512, 4096)
-# What grows with the pictures is the same for any encoder, and this one takes minutes less.
-SMALL_RECIPE = 'stages.small = { extractor = "timm", model = "timm/resnet18.a1_in1k" }'
 
 
 def time_single_memes(data: str | None, cache: str | None, scratch: Path) -> None:
@@ -36,26 +30,12 @@ def time_single_memes(data: str | None, cache: str | None, scratch: Path) -> Non
         model.predict(meme.image, meme.text if with_text else None, explain=explain)
         return time.perf_counter() - start
 
-    print(f"the first meme, which loads the models: {seconds(False, True):.1f} s")
+    print(f"warming up: {timed(model.warm_up)[0]:.1f} s")
     for name, flags in (("text", (True,)), ("text, explained", (True, True)), ("OCR", (False,))):
         times = [seconds(*flags) for _ in range(min(TIMED, len(distinct) // 4))]
         print(
             f"one meme with {name}: median {statistics.median(times):.2f} s, most {max(times):.2f}"
         )
-
-
-def weigh_folders(scratch: Path) -> None:
-    (recipe := scratch / "small.toml").write_text(SMALL_RECIPE)
-    run = str(scratch / "small")
-    measure(["train", "--recipe", str(recipe), "--cache", str(scratch / "demo"), "--out", run])
-    for count in COUNTS:
-        (folder := scratch / str(count)).mkdir()
-        for number, noise in enumerate(np.random.default_rng(0).random((count, 8, 8, 3))):
-            picture = Image.fromarray((255 * noise).astype(np.uint8))
-            picture.resize((480, 480)).save(folder / f"{number}.jpg")
-        flags = ["--cache", f"{folder}-cache", "--out", f"{folder}.csv"]
-        done = measure(["predict", run, str(folder), *flags])
-        print(f"{done.result['scored']} pictures: {done.seconds:.0f} s, {done.peak_gb:.3f} GB")
 
 
 def main() -> None:
@@ -64,8 +44,6 @@ def main() -> None:
     parser.add_argument("--cache", help="the cache, if it is not the usual one")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        # First, since a child's peak memory starts from its parent's.
-        weigh_folders(Path(scratch))
         time_single_memes(arguments.data, arguments.cache, Path(scratch))
 
 

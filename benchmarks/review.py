@@ -19,9 +19,9 @@ from pathlib import Path, PurePosixPath
 
 from playwright.sync_api import Page, sync_playwright
 
-from memefuse.pipeline import Dataset, Options, demo_dataset, read_dataset
-from memefuse.pipeline.predicting.review import write_ranking_page
-from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED
+from memefuse.pipeline import Dataset, Options, Prediction, demo_dataset, read_dataset
+from memefuse.pipeline.predicting.review import write_page
+from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Scored
 
 CURRENT = ".item[aria-current]"
 OPENINGS, PRESSES = 5, 100
@@ -74,10 +74,14 @@ def replay(tab: Page, labels: Mapping[str, str], count: int, out: Path) -> None:
 def measure(dataset: Dataset, page: Path, options: Options) -> None:
     """The order is random, since no time depends on it."""
     memes, draw = dataset.memes[:MOST_REVIEWED], random.Random(0)
-    scores = [draw.gauss(0, 1) for _ in memes]
+    ranked = [
+        Scored(m, Prediction(m.id, draw.gauss(0, 1), None, None, None, None, m.text, "given"))
+        for m in memes
+    ]
+    about = {"name": None, "threshold": None, "tally": {"scored": len(memes), "failed": 0}}
     for name in ("writing", "writing again, with the matcher's features cached"):
         start = time.perf_counter()
-        write_ranking_page(page, memes, scores, {}, (), None, options)
+        write_page(page, about, ranked, (), None, options)
         print(f"{name}: {time.perf_counter() - start:.1f} s")
     print(f"{len(memes)} memes, {page.stat().st_size / 1e6:.0f} MB")
     measure_browser(page)

@@ -13,7 +13,7 @@ from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 
 
 def known_memes(dataset: Dataset) -> Dataset:
@@ -42,7 +42,9 @@ def read_rows(
         raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
     memes = dataset.memes
     values = {str(f): np.asarray(cached.read(f, range(len(memes)))) for f in cached.features}
-    kin = find_kin(dataset, Digests(dataset, cache_root(options.cache)), None, options)
+    kin = find_kin(
+        dataset, HashedMemes.of_dataset(dataset, cache_root(options.cache)), None, options
+    )
     groups = find_groups(memes, kin, values.get("image.embedding"))
     y = np.array([meme.label != 0 for meme in memes], int)
     return {name: Vectors(block) for name, block in values.items()}, y, groups.ids

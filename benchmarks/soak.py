@@ -27,7 +27,7 @@ from memefuse.cache import StageStore, find_damage, writer
 from memefuse.features import EXTRACTORS, Encoder, Extractor
 from memefuse.pipeline import Dataset, Meme, Options, extract
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.stage import open_stage
 
 MEMES, WIDTH = 1500, 2048
@@ -76,7 +76,7 @@ class Round:
         self.dataset = Dataset("soak", folder, memes, (), {})
         self.root, self.receipts = folder / "cache", folder / "receipts"
         self.options = Options(cache=self.root, recipe=recipe, batch_size=16)
-        keys = map(str, Digests(self.dataset, None).keys(Checkable.reads))
+        keys = map(str, HashedMemes(self.dataset.memes).keys(Checkable(model="none")))
         self.truth = {key: vector(meme.text or "") for key, meme in zip(keys, memes, strict=True)}
         self.seen: set[str] = set()
         self.receipts.touch()

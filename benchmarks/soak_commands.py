@@ -1,4 +1,4 @@
-"""Kill `cache forget` and `cache import` among other writers, and end commands by signals.
+"""Kill `cache forget`, `cache import` and `predict`, and end commands by signals.
 
 make soak ARGS="--kills 200"
 
@@ -147,22 +147,52 @@ def import_round() -> int:
     return kills
 
 
-def signal_round() -> int:
-    """Send SIGTERM or SIGHUP to `predict` or `train`, once it has a temporary file or a draft."""
-    rows = [f"{random.getrandbits(40):x} {n % 4},{n % 2}\n" for n in range(200)]
+def journals() -> list[Path]:
+    return [*Path().glob(".*.partial")]
+
+
+def train_on_texts(count: int) -> tuple[list[str], list[str]]:
+    """Train a run on made-up texts. Returns that command, and the one that scores them."""
+    rows = [f"{random.getrandbits(40):x} {n % 4},{n % 2}\n" for n in range(count)]
     Path("texts.csv").write_text("text,label\n" + "".join(rows))
     Path("recipe.toml").write_text('stages.s = {extractor="timm", model="./unused"}')
     train = ["train", "texts.csv", "--head", "ngram", "--recipe", "recipe.toml", "--out", "run"]
-    predict = ["predict", "run", "texts.csv", "--out", "scores.csv"]
     finish(start(*train))
+    return train, ["predict", "run", "texts.csv", "--out", "scores.csv"]
+
+
+def predict_round() -> int:
+    """Kill `predict` at random moments until it ends. Its output must always be a whole one."""
+    _, predict = train_on_texts(2000)
+    finish(start(*predict))
+    kills, whole = 0, Path("scores.csv").read_bytes()
+    while True:
+        earlier, process = journals(), start(*predict)
+        while process.is_alive() and {*journals()} <= {*earlier}:
+            time.sleep(0.001)
+        process.join(random.uniform(0, 0.03 * (kills + 1)))
+        process.kill()
+        is_killed = finish(process)
+        if Path("scores.csv").read_bytes() != whole or (journals() and not is_killed):
+            sys.exit("`predict` damaged its output, or left its journal")
+        if not is_killed:
+            return kills
+        kills += 1
+
+
+def signal_round() -> int:
+    """Send SIGTERM or SIGHUP to `predict` or `train`, once it has a temporary file or a draft."""
+    train, predict = train_on_texts(200)
     kills = 0
 
     def temporary() -> list[Path]:
         return [*Path().glob(".*.tmp"), *Path("run").glob(".draft-*")]
 
     for command in [train, *[predict] * 9]:
+        for path in journals():
+            path.unlink()
         process, number = start(*command), random.choice([signal.SIGTERM, signal.SIGHUP])
-        while process.is_alive() and not temporary():
+        while process.is_alive() and not (temporary() or journals()):
             time.sleep(0.001)
         time.sleep(random.uniform(0, 0.02))
         if process.pid and process.is_alive():
@@ -188,6 +218,7 @@ def main() -> None:
     for round_, result in {
         forget_round: "kills of `cache forget`. The memes' rows went, and no others.",
         import_round: f"kills among {IMPORTS} imports at once. No finished import was lost.",
+        predict_round: "kills of `predict`. Its output stayed whole, and it went on to the same.",
         signal_round: "signals to `predict` and `train`. None left a temporary file.",
     }.items():
         print(soak(round_, most_kills), result, flush=True)

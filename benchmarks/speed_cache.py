@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from timing import compare, report, timed
 from memefuse.cache import ShardWriter, StageStore, compact, digest_bytes
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.inputs import Digests, Item
+from memefuse.pipeline.stages.cached import run_cached
+from memefuse.pipeline.stages.job import Job, Output, Rows, Work
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import make_plan
-from memefuse.pipeline.stages.scheduler import Scheduler
-from memefuse.pipeline.stages.stage import Stage
-from memefuse.pipeline.stages.work import Work
 from memefuse.pipeline.workers import in_pieces
 
 SIZES = [3544, 100_000]
@@ -34,24 +32,24 @@ def time_cached_features() -> None:
             time.sleep(SETTLE_SECONDS)
             command = ["features", str(data), "--cache", str(root)]
             report(f"features, {size} memes cached, the first time", command)
-            for name, flags in (("image,text", ["--stages", "image,text"]), ("default", [])):
+            for name, flags in (("image,text", ["--features", "image,text"]), ("default", [])):
                 result = report(f"features, {size} memes cached, {name}", command + flags, ROUNDS)
                 assert all(stage["cached"] == size for stage in result["stages"].values())
 
 
 def fill_default_recipe(data: Path, root: Path) -> None:
-    def make_up(stage: Stage, sequences: Collection[str], items: Sequence[Item]) -> Work:
-        large = stage.extractor.sequences
+    def make_up(job: Job) -> Output:
+        stage = job.stage
         with ShardWriter(stage.store, {}, stage.stored_apart) as writer:
-            for piece in in_pieces(items, ROWS_PER_SHARD):
-                keys, names = [item.key for item in piece], (*stage.extractor.outputs, *sequences)
+            for keys in map(list, in_pieces(job.wanted or (), ROWS_PER_SHARD)):
+                large, names = stage.extractor.sequences, job.task.columns
                 writer.add(keys, {n: made_up_column(n, keys, n in large) for n in names})
                 writer.flush()
-        return Work()
+        return job.output(Rows(stage.store), Work())
 
     dataset = read_dataset(data)
     plan = make_plan(dataset, read_recipe("default"), None, root, "exact")
-    Scheduler(plan, dataset, Digests(dataset, root), make_up).take_all(Scheduler.fill)
+    run_cached(plan, HashedMemes.of_dataset(dataset, root), make_up)
 
 
 def made_up_column(name: str, keys: list[str], is_sequence: bool) -> Any:

@@ -3,7 +3,6 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -17,12 +16,10 @@ from timing import compare, timed
 
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.compute import make_rows
-from memefuse.pipeline.stages.extract import run_stages
-from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.models import Models
+from memefuse.pipeline.stages.cached import run_cached
+from memefuse.pipeline.stages.encoders import Encoders
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import make_plan
-from memefuse.pipeline.stages.scheduler import Scheduler
 
 STAGES = ["image", "text", "xlmr"]
 PRECISIONS = ["exact", "int8"]
@@ -66,12 +63,11 @@ def plain_loop(stage: str) -> Embed:
 
 def our_stage(stage: str, dataset: Dataset, precision: str, root: Path) -> Embed:
     """It hashes, decodes, infers and writes. As in the plain loop, the model stays loaded."""
-    compute = partial(make_rows, Options(cache=root, precision=precision), Models("cpu"))
+    encoders = Encoders(Options(device="cpu"))
     plan = make_plan(dataset, read_recipe("default"), [stage], root, precision)
 
     def embed(memes: Sequence[Meme]) -> Any:
-        part = dataset.with_memes(memes)
-        cached = run_stages(Scheduler(plan, part, Digests(part, root), compute), Scheduler.fill)
+        cached = run_cached(plan, HashedMemes(memes), encoders.to_cache)
         return torch.from_numpy(np.asarray(cached.read(plan.features[0], range(len(memes)))))
 
     return embed

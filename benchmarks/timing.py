@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
+    cpu_seconds: float  # With those of its decode workers.
     peak_gb: float
     result: dict[str, Any]
 
@@ -38,7 +39,10 @@ def measure(command: list[str]) -> Measurement:
     if status:
         sys.exit(f"failed: memefuse {' '.join(command)}")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measurement(time.perf_counter() - start, peak_bytes / 1e9, json.loads(output))
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Measurement(
+        time.perf_counter() - start, cpu_seconds, peak_bytes / 1e9, json.loads(output)
+    )
 
 
 def report(name: str, command: list[str], repeats: int = 1) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The feature cache: immutable, content-addressed HDF5 shards. It knows nothing of models."""
 
-from memefuse.cache.compaction import compact
 from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import write_atomically, write_json
 from memefuse.cache.keys import digest_bytes, digest_json, row_key
 from memefuse.cache.memo import DigestMemo
 from memefuse.cache.models import keep_model
 from memefuse.cache.pins import read_pin, write_pin
+from memefuse.cache.rewriting import compact
 from memefuse.cache.store import StageStore
 from memefuse.cache.upkeep import find_damage, find_waste, list_stages, remove_files
 from memefuse.cache.writer import ShardWriter

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import BaseFileLock, FileLock
 
@@ -16,6 +17,16 @@ from memefuse.cache.keys import digest_json
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
 UPKEEP = "replacing shards"  # Without this lock, a merge could bring back a removed row.
+
+
+if TYPE_CHECKING:
+    _Path = Path
+else:
+    _Path = type(Path())  # Before Python 3.12, `Path` itself cannot be subclassed.
+
+
+class ReadOnlyPath(_Path):
+    """A cache folder that is to be treated as read-only, as is every path made from it."""
 
 
 def lock(root: Path, job: str) -> BaseFileLock:
@@ -43,6 +54,8 @@ def writing_to(folder: Path) -> Iterator[None]:
 @contextmanager
 def temporary_file(folder: Path) -> Iterator[Path]:
     """Yield a name that no other process uses; remove the file unless it was published."""
+    if isinstance(folder, ReadOnlyPath):
+        raise PermissionError(errno.EROFS, os.strerror(errno.EROFS), str(folder))
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f".{secrets.token_hex(8)}.tmp"
     try:

@@ -24,24 +24,14 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def receipt_path(root: Path, job: object) -> Path:
-    """The file in which a finished job records its results. Finding a damaged shard deletes it."""
-    return root / "memo" / f"receipt-{digest_json(job)}.json"
-
-
-def forget_receipts(root: Path) -> None:
-    with suppress(OSError):
-        for path in root.glob("memo/receipt-*.json"):
-            path.unlink(missing_ok=True)
-
-
 def forget_digests(root: Path, digests: Set[str]) -> None:
-    """Take these digests out of every memo, and delete the receipts, which may name files."""
+    """Take these digests out of every memo, and delete earlier releases' receipts."""
 
     def names_any(text: object) -> bool:
         return not digests.isdisjoint(DIGEST.findall(str(text)))
 
-    forget_receipts(root)
+    for path in root.glob("memo/receipt-*.json"):  # They may name a meme's file.
+        path.unlink(missing_ok=True)
     for path in root.glob("memo/*.json"):
         if names_any(path.read_text(errors="replace")):
             # The other entries stay, since nothing else leads to a deleted picture's rows.

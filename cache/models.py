@@ -24,8 +24,11 @@ def keep_model(root: Path, identity: object, convert: Callable[[], bytes]) -> by
         with suppress(OSError):
             if path.stem.endswith(digest_bytes(model := path.read_bytes())):
                 return model
-            path.unlink()
     model = convert()
-    with write_atomically(folder / f"{key}-{digest_bytes(model)}.onnx") as temporary:
+    path = folder / f"{key}-{digest_bytes(model)}.onnx"
+    # With a read-only cache, the model is converted each time.
+    with suppress(PermissionError), write_atomically(path) as temporary:
         temporary.write_bytes(model)
+        for damaged in folder.glob(f"{key}-*.onnx"):
+            damaged.unlink(missing_ok=True)
     return model

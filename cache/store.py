@@ -17,7 +17,7 @@ from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import ABSENT, ROW_BITS, Index
 from memefuse.cache.keys import digest_json
-from memefuse.cache.memo import DigestMemo, forget_receipts, stamp_of
+from memefuse.cache.memo import DigestMemo, stamp_of
 from memefuse.cache.shard import (
     Array,
     Column,
@@ -85,14 +85,9 @@ class StageStore:
         return list(self._index.shards)
 
     @property
-    def has_damage(self) -> bool:
-        """Whether this store has come across a damaged shard."""
-        return bool(self._damaged)
-
-    @property
     def columns(self) -> list[str]:
         """The names of the columns that have at least one row."""
-        return list(self._index.shards_by_column)
+        return self._index.columns
 
     def keys(self, column: str) -> list[str]:
         """List the rows that are stored in a column.
@@ -103,8 +98,7 @@ class StageStore:
         Returns:
             The distinct cache keys, oldest first.
         """
-        [lookup] = self._index.of([column])
-        return list(dict.fromkeys(map(bytes.decode, lookup.keys.tolist())))
+        return self._index.keys(column)
 
     def missing(self, keys: Iterable[str], columns: Collection[str]) -> list[str]:
         """Find the rows that still have to be computed.
@@ -117,7 +111,7 @@ class StageStore:
             The distinct keys that lack at least one of the columns, in the given order.
         """
         keys = list(keys)
-        lacks = np.any([lookup.find(keys) == ABSENT for lookup in self._index.of(columns)], axis=0)
+        lacks = np.any([found == ABSENT for found in self._index.find(keys, columns)], axis=0)
         return list(dict.fromkeys(keys[row] for row in np.flatnonzero(lacks).tolist()))
 
     def verify(self, keys: Collection[str], columns: Collection[str]) -> None:
@@ -130,7 +124,7 @@ class StageStore:
             columns: The columns to check.
         """
         while True:  # Another shard may have a second copy of a damaged one's rows.
-            found = [lookup.find(list(keys)) for lookup in self._index.of(columns)]
+            found = self._index.find(list(keys), columns)
             numbers = {n for own in found for n in np.unique(own[own != ABSENT] >> ROW_BITS)}
             try:
                 _in_threads(self._check, [self._index.shards[number] for number in sorted(numbers)])
@@ -211,7 +205,7 @@ class StageStore:
                 return self._index_shards()
 
     def _gather(self, keys: Sequence[str], column: str) -> Column:
-        locations = self._index.of([column])[0].find(keys)
+        [locations] = self._index.find(keys, [column])
         if len(absent := np.flatnonzero(locations == ABSENT)):
             raise (
                 DamagedShardError(self._damaged[0]) if self._damaged else KeyError(keys[absent[0]])
@@ -289,10 +283,9 @@ def _in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
 
 def note_damage(shard: Path) -> None:
-    """Drop the shard's remembered checksum and all receipts, so that later runs check it again."""
+    """Drop the shard's remembered checksum, so that later runs check it again."""
     with DigestMemo(shard.parent.parent, shard.parent) as memo:
         memo.forget(shard)
-    forget_receipts(shard.parent.parent)
 
 
 def read_spec(folder: Path) -> dict[str, Any] | None:

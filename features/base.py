@@ -150,7 +150,9 @@ class Extractor(BaseModel, ABC):
         """Declare the inputs that come from earlier stages.
 
         Returns:
-            Each such input's STAGE.COLUMN, by the name that it has in `Inputs`.
+            Each such input's STAGE.COLUMN, by the name that it has in `Inputs`. One named "text" or
+            "image" takes the place of the meme's own. A picture's column is of uint8, and holds its
+            pixels (height, width, 3) or the bytes of its file.
         """
         return {}
 

@@ -30,7 +30,9 @@ from memefuse.pipeline.predicting import (
 )
 from memefuse.pipeline.runs.listing import list_runs
 from memefuse.pipeline.sharing import share
-from memefuse.pipeline.stages import StageResult, export, transcribe
+from memefuse.pipeline.stages.export import export
+from memefuse.pipeline.stages.extraction import StageResult
+from memefuse.pipeline.stages.transcribe import transcribe
 from memefuse.pipeline.training import Run, train
 
 __all__ = [

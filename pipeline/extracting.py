@@ -8,21 +8,17 @@ from memefuse.pipeline.errors import as_input_errors
 from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.splits import find_roles
 from memefuse.pipeline.options import Options, cache_root, take_shard
-from memefuse.pipeline.stages.cached import StageResult
-from memefuse.pipeline.stages.extract import run_job, run_stages, start
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import StageResult
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
-from memefuse.pipeline.stages.receipt import replay_receipt, write_receipt
-from memefuse.pipeline.stages.scheduler import Scheduler
-from memefuse.pipeline.stages.stage import Stage
 
 
 @as_input_errors()
 def extract(
     dataset: Dataset,
-    stages: Sequence[str] | None = None,
-    *,
     features: Sequence[str] | None = None,
+    *,
     options: Options | None = None,
     retry_failed: bool = False,
     shard: tuple[int, int] | None = None,
@@ -34,7 +30,6 @@ def extract(
 
     Args:
         dataset: The memes.
-        stages: Another name for `features`.
         features: The features to compute, each as `STAGE` or `STAGE.COLUMN`. By default the
             recipe's. The stages that they depend on run too.
         options: The cache, the recipe, the device and the workers.
@@ -56,35 +51,21 @@ def extract(
         if not dataset.memes:
             return {}
 
-    digests = Digests(dataset, root := cache_root(options.cache))
-
-    def fill(scheduler: Scheduler, stage: Stage) -> None:
-        # No rows are read here, so skip verifying gigabytes of them.
-        if retry_failed:
-            stage.store.failures.clear()
-        scheduler.fill(stage)
-
-    def job(scheduler: Scheduler) -> None:
-        start(scheduler, fill, Scheduler.warn_of_outputs)
-        if retry_failed or not replay_receipt(scheduler, root):
-            run_stages(scheduler, fill, Scheduler.warn_of_outputs, Scheduler.report)
-            write_receipt(scheduler, root)
-        if scheduler.plan.reads("image"):
-            warn_of_placeholders(dataset.memes, scheduler.digests.fingerprints)
-
-    cached = run_job(job, dataset, recipe, features or stages, options, digests)
+    hashed = HashedMemes.of_dataset(dataset, cache_root(options.cache))
+    done = fill_cache(
+        dataset, recipe, features, options, hashed, verify=False, retry_failed=retry_failed
+    )
+    if any(stage.extractor.reads_own("image") for stage in done.stages.values()):
+        warn_of_placeholders(dataset.memes, hashed.fingerprints)
     if not shard:
-        _prepare_groups(dataset, digests, options)
-    read = cached.ocr.results if cached.ocr else {}
-    return read | {
-        name: result.merged_with(read.get(name)) for name, result in cached.results.items()
-    }
+        _prepare_groups(dataset, hashed, options)
+    return done.results
 
 
-def _prepare_groups(dataset: Dataset, digests: Digests, options: Options) -> None:
+def _prepare_groups(dataset: Dataset, hashed: HashedMemes, options: Options) -> None:
     """Find the families that training on a labelled dataset will need, for the cache to keep."""
     roles, memes = find_roles(dataset, None, None), dataset.memes
     if any(meme.label is not None and meme.split == roles.get("train") for meme in memes):
-        pairs = zip(digests.pictures, memes, strict=True)
+        pairs = zip(hashed.pictures, memes, strict=True)
         used = [(picture, meme) for picture, meme in pairs if meme.split in roles.values()]
         find_families(used, roles.get("test"), options, dataset.path)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from platformdirs import user_cache_path
 
+from memefuse.cache.files import ReadOnlyPath
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand, require_folder
 
@@ -72,15 +73,21 @@ class Options:
 
 
 def take_shard(items: Sequence[Item], shard: tuple[int, int] | None) -> Sequence[Item]:
-    """Every Nth item, for the shard (I, N). Shards count from 0 or from 1: N is the same as 0."""
+    return [items[row] for row in shard_rows(len(items), shard)]
+
+
+def shard_rows(total: int, shard: tuple[int, int] | None) -> range:
+    """Every Nth row, for the shard (I, N). Shards count from 0 or from 1: N is the same as 0."""
     index, count = shard or (0, 1)
     if count < 1 or not 0 <= index <= count:
         raise InputError(f"--shard {index}/{count}: give I/N, with N above 0 and I from 0 to N.")
-    return items[index % count :: count]
+    return range(index % count, total, count)
 
 
 def cache_root(given: str | Path | None = None) -> Path:
     """The given folder, else `$MEMEFUSE_CACHE`, else the user's cache folder."""
+    if isinstance(given, ReadOnlyPath):
+        return given
     root = Path(given or os.environ.get("MEMEFUSE_CACHE") or user_cache_path("memefuse"))
     root = expand(root).absolute()
     require_folder(root, "--cache")

@@ -12,6 +12,7 @@ from memefuse.pipeline.errors import InputError
 _ID = r'\{"id": "([^"\\]|\\.)*", '
 _COLUMN = r'(proba|label)_[^,\n]*|"(proba|label)_([^"]|"")*"'
 SCORES = rf'\ufeff?id,proba,label(,({_COLUMN}))*\r?\n|{_ID}"proba": '
+RANKING = rf'\ufeff?id,score\r?\n|{_ID}"score": '
 EXPORT = rf'{_ID}"[\w-]+\.(\w+": \[|(caption|text)": ")'
 REVIEW = r"<!doctype html>\n(.*\n){5}<title>Memes to review</title>"
 STATE = r'(?s).{1,8}\{"__metadata__":\{"facts":'  # The checkpoint of an unfinished `fit`.

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from memefuse.cache.files import ReadOnlyPath
 from memefuse.pipeline.errors import InputError
 
 
@@ -19,5 +20,5 @@ def require_folder(path: Path, flag: str, writable: bool = False) -> None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, and {flag} needs a folder.")
-    if writable and not os.access(nearest, os.W_OK):
+    if writable and (isinstance(path, ReadOnlyPath) or not os.access(nearest, os.W_OK)):
         raise InputError(f"cannot write to {nearest}. Allow it, or choose another {flag}.")

@@ -1,5 +1,7 @@
 """Ordered thread-pool maps with bounded prefetching, and progress bars."""
 
+import io
+import logging
 import os
 import sys
 from collections import deque
@@ -9,11 +11,14 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+log = logging.getLogger(__name__)
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 WORKERS = min(_CORES, 32)
+LINE_SECONDS = 30  # Between the lines of progress in a log file.
 
 
 def map_ahead(
@@ -48,10 +53,21 @@ def in_pieces(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
 
 
 def progress_bar(name: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
-    """A bar on stderr with rate and time left. In a log file it is redrawn seldom."""
-    interval = 0.2 if sys.stderr.isatty() else 10
-    options.setdefault("disable", total == 0)
-    return tqdm(desc=name, total=total, unit=unit, mininterval=interval, smoothing=0.05, **options)
+    """Progress on stderr, with the time left: a bar on a terminal, and otherwise plain lines."""
+    options = {"desc": name, "total": total, "unit": unit, "disable": total == 0, **options}
+    if sys.stderr.isatty():
+        return tqdm(mininterval=0.2, smoothing=0.05, **options)
+    form = "{desc}: {n:,} of {total:,}, {remaining} left" if total else "{desc}: {n:,}"
+    options |= dict.fromkeys(["delay", "mininterval", "maxinterval"], LINE_SECONDS)
+    return _Lines(**options, bar_format=form, file=io.StringIO())
+
+
+class _Lines(tqdm):  # type: ignore[type-arg]
+    """Logs its progress, since a log file would keep every redrawing of a bar."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:  # Otherwise it is clearing the bar.
+            log.info("%s", str(self))
 
 
 def show_batches(name: str, batches: Sequence[Item]) -> Iterable[Item]:

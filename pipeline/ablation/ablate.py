@@ -206,14 +206,12 @@ def _prepare(
     options: Options,
 ) -> Study:
     """Extract all the variants' features in one pass, so that no model runs twice, and split."""
-    dataset, digests = splits.dataset, splits.digests
+    dataset, hashed = splits.dataset, splits.hashed
     trials, modalities, notes = grid.choose(dataset, recipe, options)
     ready = _ready(trials)
     names = [str(feature) for trial in ready for feature in trial.features]
     raw_text = any(trial.head and trial.head.reads_text for trial in ready)
-    cached = fill_cache(
-        dataset, recipe, names, options, digests, keep_going=True, raw_text=raw_text
-    )
+    cached = fill_cache(dataset, recipe, names, options, hashed, keep_going=True, raw_text=raw_text)
     for trial in ready:
         with trial.attempt():
             for stage in (f.stage for f in trial.features if f.stage in cached.unavailable):

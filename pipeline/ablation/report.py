@@ -22,8 +22,7 @@ from memefuse.pipeline.report import plots, tables
 from memefuse.pipeline.report.html import make_card, previews, render
 from memefuse.pipeline.report.tables import Record
 from memefuse.pipeline.runs import ablation_folder as files
-from memefuse.pipeline.stages.extract import CachedFeatures
-from memefuse.pipeline.stages.findings import read_findings
+from memefuse.pipeline.stages.extraction import Extraction
 
 MOST_MATRICES = 3  # Transfer matrices: those of the top-ranked variants, and the baseline's.
 ERRORS_SHOWN = 12
@@ -167,7 +166,7 @@ def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:
     return losses
 
 
-def _errors(scores: Scores, cached: CachedFeatures) -> Iterator[dict[str, Any]]:
+def _errors(scores: Scores, cached: Extraction) -> Iterator[dict[str, Any]]:
     """The most confident mistakes, alternating between the true classes."""
     design, y = scores.design, scores.design.truth.y
     [proba], [predicted] = scores.calibrated.proba, scores.calibrated.predicted
@@ -178,7 +177,7 @@ def _errors(scores: Scores, cached: CachedFeatures) -> Iterator[dict[str, Any]]:
     memes = [design.memes[design.scored[row]] for row in rows]
     pictures = previews([None if is_outside(meme) else meme.image for meme in memes])
     for row, meme, picture in zip(rows, memes, pictures, strict=True):
-        found = vars(read_findings(cached, design.rows[design.scored[row]]))
+        found = vars(cached.findings(design.rows[design.scored[row]]))
         found = {} if is_outside(meme) else found
         yield {
             "card": make_card(meme.id, shown_text(meme), picture.uri, found),

@@ -19,7 +19,7 @@ from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
 from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 from memefuse.pipeline.runs.folders import version_and_date
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Study:
     """The variants of one dataset. Read its properties only once they are trained."""
 
     design: Design
-    cached: CachedFeatures
+    cached: Extraction
     trials: dict[str, Trial]
     metric: str
     baseline: str
@@ -128,7 +128,7 @@ class Comparison:
             own = {
                 "grouped_by": first.design.grouped_by,
                 "failures": [{"id": memes[r].id, "reason": w} for r, w in cached.failures.items()],
-                "stages": {name: cached.stages[name].record() for name in cached.results},
+                "stages": {name: cached.stages[name].record() for name in cached.outputs},
                 "heads": {t.name: t.head.model_dump() for t in trials if t.head and t.outcome},
             }
         has_duplicates = bool(leakage["exact"] or leakage["near"])

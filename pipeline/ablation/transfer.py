@@ -17,7 +17,7 @@ from memefuse.pipeline.evaluation.scores import Scores, estimate
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.runs.ablation_folder import TRANSFER_COLUMNS
-from memefuse.pipeline.stages.cached import join_cached
+from memefuse.pipeline.stages.extraction import join_extractions
 
 
 def run_transfer(
@@ -37,7 +37,7 @@ def run_transfer(
             notes.append(f"“{name}” is not transferred, since its features differ by dataset.")
     designs = [study.design for study in studies.values()]
     pooled = concatenate(designs, options)
-    cached = join_cached(
+    cached = join_extractions(
         [s.cached for s in studies.values()], [len(d.dataset.memes) for d in designs]
     )
     links, warnings = find_links(pooled, column)

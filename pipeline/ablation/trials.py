@@ -29,7 +29,7 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, Recipe, Variant
 from memefuse.pipeline.recipes.plugins import class_name
 from memefuse.pipeline.recipes.user_files import describe
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Trainer:
     """Trains one variant after another, on features that it reads once."""
 
     def __init__(
-        self, design: Design, cached: CachedFeatures, recipe: Recipe, options: Options
+        self, design: Design, cached: Extraction, recipe: Recipe, options: Options
     ) -> None:
         self._design, self._cached, self._recipe, self._options = design, cached, recipe, options
         self._blocks = FeatureBlocks(cached, design)
@@ -152,7 +152,7 @@ class Trainer:
 def run_trials(
     trials: Sequence[Trial],
     design: Design,
-    cached: CachedFeatures,
+    cached: Extraction,
     recipe: Recipe,
     options: Options,
     outcomes: Path,

@@ -107,7 +107,9 @@ def audit(
     lexicon = read_lexicon(add_groups)
     threshold_keywords: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
     threshold_keywords |= {"threshold": threshold, "prevalence": prevalence}
-    load = partial(load_model, **threshold_keywords, head=head, trust=trust, options=options)
+    load = partial(
+        load_model, **threshold_keywords, head=head, trust=trust, write_cache=True, options=options
+    )
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
     audited = AuditedRun(load, run, label, column, split_names(harmless))
     model, languages = audited.model, choose_languages(audited, lexicon, split_names(language))

@@ -23,7 +23,7 @@ from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.runs.reference import LONGEST_TEXT
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE
 from memefuse.pipeline.stages.extract import read_texts
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def find_learned(audited: AuditedRun, dataset: Dataset) -> tuple[Mask, list[Kin]
     They are recognised by their content, whatever they are named now.
     """
     training, options, reads = audited.training, audited.model.options, audited.model.reads
-    pictures = Digests(dataset, cache_root(options.cache)).pictures
+    pictures = HashedMemes.of_dataset(dataset, cache_root(options.cache)).pictures
     known = training.pictures if training else None
     # A run keeps only its pictures' digests, so their sketches come from the cache or the dataset.
     absent = {picture for picture, _ in known or () if picture} - {*pictures}

@@ -22,11 +22,11 @@ from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers
 from memefuse.pipeline.data.media.picture import Picture
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages import fill_cache
+from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.infer import Inference
 from memefuse.pipeline.workers import WORKERS, map_ahead
 
-TASKS_PER_WORKER, PER_TASK = 10, 16
+TASKS_PER_WORKER, PER_CHUNK = 10, 16
 MODEL_SECONDS = 2.0
 PIPELINE_SECONDS = 5.0  # At the model's rate.
 FEWEST, MOST = 16, 8192  # Memes in the dataset.
@@ -69,7 +69,7 @@ def _decoders_rate(encoder: Encoder, dataset: Dataset) -> Rate:
     assert isinstance(prepare, PreparePicture)
     files = (meme.image for meme in dataset.memes if isinstance(meme.image, Path))
     pictures = cycle(map(Picture.from_file, files))
-    tasks = [list(islice(pictures, PER_TASK)) for _ in range(TASKS_PER_WORKER * WORKERS)]
+    tasks = [list(islice(pictures, PER_CHUNK)) for _ in range(TASKS_PER_WORKER * WORKERS)]
     start_workers(WORKERS)
     start = time.perf_counter()
     memes = sum(map(len, map_ahead(partial(decode_pictures, transform=prepare.transform), tasks)))

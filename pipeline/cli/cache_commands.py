@@ -193,7 +193,7 @@ def import_command(
     say(f"To use these as `regions`, add --detector {shlex.quote(detector)} to a command.")
 
 
-@command(pipeline.export, reads=takes_dataset, stages=None, features={"spelling": "--stages"})
+@command(pipeline.export, reads=takes_dataset, features={"spelling": "--stages"})
 def export(dataset: Dataset, out: str, as_json: bool, **arguments: Any) -> None:
     """Write a dataset's features to one file, for use in other programs.
 

@@ -15,7 +15,7 @@ from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.cli.datasets import takes_dataset
 from memefuse.pipeline.cli.flags import command
 from memefuse.pipeline.cli.output import print_json, print_readable_json, print_table, say
-from memefuse.pipeline.stages.work import STEPS
+from memefuse.pipeline.stages.job import STEPS
 
 log = logging.getLogger(__name__)
 
@@ -162,7 +162,7 @@ def _print_wording(summary: Mapping[str, Any]) -> None:
         print_table(["labels", "memes", "agreement", "Cohen's kappa"], [row])
 
 
-@command(pipeline.extract, reads=takes_dataset, stages=None)
+@command(pipeline.extract, reads=takes_dataset)
 def features(as_json: bool, **arguments: Any) -> None:
     """Extract a dataset's features into the cache.
 

@@ -9,13 +9,15 @@ from memefuse import pipeline
 from memefuse.pipeline.cli.flags import command, flags
 from memefuse.pipeline.cli.output import print_json
 from memefuse.pipeline.deduplicating.search import write_matches
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.predicting.ranker import Ranker
 
 log = logging.getLogger(__name__)
 
 ROWS = {"help": "The .csv or .jsonl file to write the rows to. By default, stdout."}
 
 
-@command(pipeline.load_model, pipeline.predict, out=ROWS)
+@command(pipeline.load_model, pipeline.predict, out=ROWS, write_cache=None, each=None)
 def predict(**arguments: Any) -> None:
     """Score new memes with a trained run.
 
@@ -25,8 +27,8 @@ def predict(**arguments: Any) -> None:
     RUN is a folder that `memefuse train` wrote. Each INPUT is a dataset, a manifest, a folder of
     pictures or an image file. Labels in it are ignored.
     """
-    loading = {name: arguments.pop(name) for name in (*flags(pipeline.load_model), "options")}
-    model = pipeline.load_model(**loading)
+    names = (*flags(pipeline.load_model, write_cache=None), "options")
+    model = pipeline.load_model(**{name: arguments.pop(name) for name in names}, write_cache=True)
     if description := model.describe_threshold():
         log.info("%s", description)
     tally = pipeline.predict(model, **arguments)
@@ -44,7 +46,7 @@ def predict(**arguments: Any) -> None:
 
 
 @command(pipeline.rank, out={**ROWS, "default": "-"})
-def rank(**arguments: Any) -> None:
+def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     """Score memes for review, with no labels and no trained run.
 
     The scores are zero-shot. It writes a row for each meme, in the order of the input, with the
@@ -53,13 +55,15 @@ def rank(**arguments: Any) -> None:
 
     Each INPUT is a dataset, a manifest, a folder of pictures or an image file.
     """
-    ranked = pipeline.rank(**arguments)
-    failed = sum(each.score is None for each in ranked)
+    # The function `rank` would keep every meme's result, to return it.
+    tally = pipeline.predict(model := Ranker(policy, options, write_cache=True), **arguments)
     if arguments["jsonl"] and arguments["out"] != "-":
-        print_json({"scored": len(ranked) - failed, "failed": failed})
+        print_json({"scored": tally.scored, "failed": tally.failed})
+    for note, count in model.notes.items():
+        log.info("%s: %d", note, count)
     log.info(
         "Ranked: %d. Failed: %d. A score is an order for review, and not a probability.",
-        *(len(ranked) - failed, failed),
+        *(tally.scored, tally.failed),
     )
 
 

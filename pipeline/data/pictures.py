@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from PIL import Image
@@ -24,23 +25,43 @@ _SIZE_MARK = re.compile(r"^(thumb(nail)?|tn)[ _-]|[ _.-](thumb(nail)?|small|\d+x
 
 
 def list_pictures(tree: Tree, top: Path) -> tuple[list[Path], list[Path]]:
-    """The pictures, and the other files. Pictures go by extension, or if loose, by content too."""
+    """The pictures, and the other files."""
     pictures, others = list[Path](), list[Path]()
-    for path in _files(tree, top, set()):
-        (pictures if has_picture_suffix(path.name) or _opens(path) else others).append(path)
-    # A gallery's thumbnails are named after their originals. Without those, they are the memes.
-    if small := {path for path in pictures if _THUMBNAILS.search(str(path), len(str(top)))}:
-        originals = {bare_name(path.name) for path in pictures if path not in small}
-        small = {p for p in small if bare_name(_SIZE_MARK.sub("", bare_name(p.name))) in originals}
-    return [path for path in pictures if path not in small], others + sorted(small)
+    for _, path, is_picture in walk_files(top, lambda: tree):
+        (pictures if is_picture else others).append(path)
+    return pictures, others
 
 
-def warn_of_skipped_files(root: Path, others: Sequence[Path]) -> None:
+def walk_files(top: Path, open_tree: Callable[[], Tree]) -> Iterator[tuple[Tree, Path, bool]]:
+    """Each file in order, with the tree that listed its folder, and whether it is a picture.
+
+    Pictures go by extension, or if loose, by content too. `open_tree` is called for each folder, so
+    with a new tree each time, no listing is kept after its folder is done.
+    """
+
+    def is_small(path: Path) -> bool:
+        return bool(_THUMBNAILS.search(str(path), len(str(top))))
+
+    @cache
+    def originals() -> set[str]:
+        files = (path for _, path in _files(open_tree, top, set()))
+        return {bare_name(path.name) for path in files if not is_small(path) and _is_picture(path)}
+
+    for tree, path in _files(open_tree, top, set()):
+        # A gallery's thumbnails are named after their originals. Without those, they are the memes.
+        is_copy = (
+            is_small(path) and bare_name(_SIZE_MARK.sub("", bare_name(path.name))) in originals()
+        )
+        yield tree, path, _is_picture(path) and not is_copy
+
+
+def warn_of_skipped_files(root: Path, others: Sequence[Path], count: int | None = None) -> None:
+    """`count` is their number, if `others` has only the first."""
     if others:
         names = listing((path.relative_to(root) for path in others), 5)
         has_pictures = any(has_picture_suffix(path.name) for path in others)
         kind = "read" if has_pictures else "pictures"
-        log.warning("%s: files that are not %s: %d (%s)", root, kind, len(others), names)
+        log.warning("%s: files that are not %s: %d (%s)", root, kind, count or len(others), names)
 
 
 def has_picture_suffix(name: str) -> bool:
@@ -56,21 +77,25 @@ def bare_name(name: str) -> str:
     return number[1] if number else " ".join(stem.split())
 
 
-def _files(tree: Tree, folder: Path, above: set[Path]) -> Iterator[Path]:
+def _files(
+    open_tree: Callable[[], Tree], folder: Path, above: set[Path]
+) -> Iterator[tuple[Tree, Path]]:
     if folder.resolve() in above:  # A symlink loop.
         return
     if folder.is_dir() and not os.access(folder, os.R_OK):
         raise InputError(f"cannot list {folder}: Permission denied.")
-    for name, is_folder in tree.entries(folder).items():
+    for name, is_folder in (tree := open_tree()).entries(folder).items():
         if is_system_name(name):
             continue
         if is_folder:
-            yield from _files(tree, folder / name, {*above, folder.resolve()})
+            yield from _files(open_tree, folder / name, {*above, folder.resolve()})
         else:
-            yield folder / name
+            yield tree, folder / name
 
 
-def _opens(path: Path) -> bool:
+def _is_picture(path: Path) -> bool:
+    if has_picture_suffix(path.name):
+        return True
     try:
         # Opening a pipe would wait for ever.
         if path.name.endswith(_SIDECARS) or not path.is_file():

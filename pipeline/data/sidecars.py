@@ -57,6 +57,7 @@ class Sidecars:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._folders: dict[Path, dict[str, dict[str, str]]] = {}
+        self._used: dict[Path, set[str]] = {}
         self._size = 0  # Bytes read so far. Together they get a manifest's size limit.
 
     def names(self, picture: Path) -> dict[str, str]:
@@ -73,6 +74,13 @@ class Sidecars:
         if not (fields and own) or any(name.startswith(f"{picture.stem}.") for name in own):
             return False
         return any(f"{key}.{end}" in self._tree.entries(picture.parent) for end in EXTENSIONS)
+
+    def is_sidecar(self, file: Path) -> bool:
+        """Whether a file is the sidecar of a picture beside it."""
+        if (folder := file.parent) not in self._used:
+            self.names(file)
+            self._used[folder] = {n for own in self._folders[folder].values() for n in own.values()}
+        return file.name in self._used[folder]
 
     def without_sidecars(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
         """The files that are not sidecars of any of these pictures."""

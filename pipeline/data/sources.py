@@ -1,12 +1,17 @@
 """Collecting the memes of a command's INPUT: datasets, manifests, folder trees and image files."""
 
+import json
 import logging
 import os
+import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import columns_for
@@ -15,7 +20,7 @@ from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Packed
 from memefuse.pipeline.data.outside import NamedFolders
-from memefuse.pipeline.data.pictures import list_pictures, warn_of_skipped_files
+from memefuse.pipeline.data.pictures import list_pictures, walk_files, warn_of_skipped_files
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
 from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.table import Table
@@ -28,6 +33,8 @@ from memefuse.pipeline.paths import expand
 log = logging.getLogger(__name__)
 
 SPLIT = "new"
+LIST_IN_MEMORY = 2**20  # Bytes.
+SKIPPED_KEPT = 1000  # For the warning about a folder's other files.
 ONLY_PICTURES = "--pictures scores a folder's pictures, and ignores its tables."
 DATASET_SUFFIXES = (
     *SUFFIXES,
@@ -38,34 +45,46 @@ DATASET_SUFFIXES = (
     ".arrow",
 )
 
-Source = str | Path | Dataset
+Input = str | Path | Dataset
 
 
-def gather(
-    sources: Sequence[Source],
+class InputMemes:
+    """The memes of several inputs in order. Those of a folder of pictures are not held in memory."""
+
+    def __init__(self, parts: Sequence["Sequence[Meme] | _PictureFolder"]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def __iter__(self) -> Iterator[Meme]:
+        return chain.from_iterable(self._parts)
+
+
+def find_memes(
+    inputs: Sequence[Input],
     text: str | None,
     splits: Sequence[str] | None,
     images: str | Path | None,
     columns: Mapping[str, str | None],
     pictures: bool,
-) -> tuple[list[Meme], list[Path]]:
+) -> tuple[InputMemes, list[Path]]:
     """Every meme in order, and the manifests that they came from."""
     chosen = {role: name for role, name in columns.items() if name is not None}
-    parts: list[tuple[str, list[Meme]]] = []
+    parts: list[tuple[str, list[Meme] | _PictureFolder]] = []
     manifests: list[Path] = []
-    for source in sources:
-        found = source if isinstance(source, Dataset) else _read(source, images, chosen, pictures)
-        name = str(source.path if isinstance(source, Dataset) else source)
+    for given in inputs:
+        found = given if isinstance(given, Dataset) else _read(given, images, chosen, pictures)
+        name = str(given.path if isinstance(given, Dataset) else given)
         if isinstance(found, Dataset):
             manifests += manifest_paths(found)
-            rest = [] if splits or found is source else _read_unlisted(found, name, images)
-            found = _with_distinct_ids([*_choose(found, splits), *rest])
-        elif not expand(name).is_dir():
-            name = ""  # A picture's id is its path already.
-        elif len(sources) > 1:
-            found, name = _prefixed(found, name), ""
-        parts.append((name, found))
-    memes = _merge(parts)
+            rest = [] if splits or found is given else _read_unlisted(found, name, images)
+            parts.append((name, _with_distinct_ids([*_choose(found, splits), *rest])))
+            continue
+        if isinstance(found, _PictureFolder) and len(inputs) > 1:
+            found.prefix = _as_prefix(name)
+        parts.append(("", found))  # Its ids are paths already.
+    memes = InputMemes(_keep_ids_apart(parts))
     if splits and not manifests:
         raise InputError("--split chooses among a dataset's splits, and no input is a dataset.")
     if text is not None:
@@ -73,29 +92,88 @@ def gather(
             raise InputError(
                 "--text is one meme's text. Give it with one image, or use a manifest."
             )
-        memes = [replace(memes[0], text=text) if memes else Meme("text", SPLIT, None, text, None)]
+        meme = next(iter(memes), Meme("text", SPLIT, None, None, None))
+        memes = InputMemes([[replace(meme, text=text)]])
     if not memes:
         raise InputError("nothing to score. Give a dataset, a manifest, a folder or image files.")
     return memes, manifests
 
 
+def gather(*arguments: Any) -> tuple[list[Meme], list[Path]]:
+    """`find_memes`, for a command that needs them all at once."""
+    memes, manifests = find_memes(*arguments)
+    return [*memes], manifests
+
+
+class _PictureFolder:
+    """The pictures in a folder tree. Their list is kept in a temporary file, and not in memory.
+
+    So a picture that goes missing later keeps its row, and fails.
+    """
+
+    def __init__(self, folder: Path, images: str | Path | None, with_texts: bool) -> None:
+        self._folder, self._count, self.prefix = folder, 0, ""
+        self._list = SpooledTemporaryFile(LIST_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._list.close)
+        skipped, some = 0, list[Path]()
+        readers: dict[Path, _PictureReader] = {}  # Of the folders from the top down to this one.
+        for tree, path, is_picture in walk_files(folder, partial(Tree, folder)):
+            if (reader := readers.get(path.parent)) is None:
+                readers = {above: readers[above] for above in path.parents if above in readers}
+                reader = readers[path.parent] = _PictureReader(tree, images)
+            if is_picture:
+                self._list.write(json.dumps(reader.read(path, with_texts)).encode() + b"\n")
+                self._count += 1
+            elif not (with_texts and reader.sidecars.is_sidecar(path)):
+                skipped += 1
+                some += [path] if len(some) < SKIPPED_KEPT else []
+        if not self._count:
+            raise InputError(f"{folder} holds no pictures and no manifest.")
+        warn_of_skipped_files(folder, some, skipped)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Meme]:
+        self._list.seek(0)
+        return (_as_meme(self._folder, self.prefix, *json.loads(line)) for line in self._list)
+
+
+class _PictureReader:
+    def __init__(self, tree: Tree, images: str | Path | None) -> None:
+        self.sidecars, self._folders = Sidecars(tree), NamedFolders(tree, images)
+        self._root = tree.root
+
+    def read(self, path: Path, with_text: bool = True) -> tuple[str, str | None, bool]:
+        """A loose picture's name, its sidecar's text, and whether it lies outside its folder."""
+        text = self.sidecars.text(path) if with_text else None
+        return path.relative_to(self._root).as_posix(), text, self._folders.lack(path)
+
+
+def _as_meme(root: Path, prefix: str, name: str, text: str | None, is_outside: bool) -> Meme:
+    origin = None
+    if is_outside:
+        origin = Origin(Table(root, [], [], unit="picture"), 0, {}, is_outside=True)
+    return Meme(prefix + name, SPLIT, root / name, text and normalise_text(text), None, origin)
+
+
 def _read(
-    source: str | Path, images: str | Path | None, chosen: Mapping[str, str], pictures: bool
-) -> Dataset | list[Meme]:
-    path = expand(source).absolute()
-    if source == "" or not (path.exists() or path.is_symlink()):
-        raise InputError(f"no file or folder {str(source)!r}. Check the name.")
+    given: str | Path, images: str | Path | None, chosen: Mapping[str, str], pictures: bool
+) -> Dataset | list[Meme] | _PictureFolder:
+    path = expand(given).absolute()
+    if given == "" or not (path.exists() or path.is_symlink()):
+        raise InputError(f"no file or folder {str(given)!r}. Check the name.")
     read = partial(read_unlabelled, path, images, **chosen, label=NO_LABELS)
     if not path.is_dir():
         is_dataset = path.name.lower().endswith(DATASET_SUFFIXES)
-        return read() if is_dataset else [Meme(str(source), SPLIT, path, None, None)]
+        return read() if is_dataset else [Meme(str(given), SPLIT, path, None, None)]
     if pictures or not holds_dataset(path, chosen):
-        return _read_folder(path, images, with_texts=not pictures)
+        return _PictureFolder(path, images, with_texts=not pictures)
     try:
         dataset = read()
     except InputError as error:
         raise InputError(f"{error} {ONLY_PICTURES}") from error
-    log.info("%s: the memes are those of %s", source, listing(dataset.manifests))
+    log.info("%s: the memes are those of %s", given, listing(dataset.manifests))
     return dataset
 
 
@@ -116,46 +194,28 @@ def _read_unlisted(dataset: Dataset, name: str, images: str | Path | None) -> li
         log.warning("pictures not in %s, and not scored: %d. %s", tables, count, ONLY_PICTURES)
         return []
     log.warning("pictures not in %s, which are scored too: %d", tables, count)
-    return _as_memes(others, tree, images, with_texts=True)
+    return [_as_meme(tree.root, "", *own) for own in map(_PictureReader(tree, images).read, others)]
 
 
-def _read_folder(folder: Path, images: str | Path | None, with_texts: bool) -> list[Meme]:
-    found, others = list_pictures(tree := Tree(folder), folder)
-    if not found:
-        raise InputError(f"{folder} holds no pictures and no manifest.")
-    warn_of_skipped_files(
-        folder, Sidecars(tree).without_sidecars(found, others) if with_texts else others
-    )
-    return _as_memes(found, tree, images, with_texts)
-
-
-def _as_memes(
-    pictures: Sequence[Path], tree: Tree, images: str | Path | None, with_texts: bool
-) -> list[Meme]:
-    sidecars, folders, memes = Sidecars(tree), NamedFolders(tree, images), []
-    outside = Origin(Table(tree.root, [], [], unit="picture"), 0, {}, is_outside=True)
-    for path in pictures:
-        name = path.relative_to(tree.root).as_posix()
-        text = sidecars.text(path) if with_texts else None
-        origin = outside if folders.lack(path) else None
-        memes.append(Meme(name, SPLIT, path, text and normalise_text(text), None, origin))
-    return memes
-
-
-def _merge(parts: Sequence[tuple[str, list[Meme]]]) -> list[Meme]:
-    """The memes of all inputs. If two inputs share an id, each id starts with its input's name."""
-    uses = Counter(id_ for _, own in parts for id_ in {meme.id for meme in own})
-    is_shared, names = max(uses.values(), default=0) > 1, [name for name, _ in parts]
-    memes = []
+def _keep_ids_apart(
+    parts: Sequence[tuple[str, list[Meme] | _PictureFolder]],
+) -> list[list[Meme] | _PictureFolder]:
+    """If two inputs share an id, start each id of a dataset with the dataset's name."""
+    names = [name for name, _ in parts]
+    if len(parts) == 1 or not any(names):
+        return [own for _, own in parts]
+    uses = Counter(id_ for _, own in parts if isinstance(own, list) for id_ in {m.id for m in own})
+    folders = (meme for _, own in parts if isinstance(own, _PictureFolder) for meme in own)
+    is_shared = max(uses.values(), default=0) > 1 or any(meme.id in uses for meme in folders)
+    apart = []
     for at, (name, own) in enumerate(parts):
-        prefix = f"{name}#{at + 1}" if name and name in names[:at] else name
-        memes += _prefixed(own, prefix) if is_shared else own
-    return memes
+        prefix = _as_prefix(f"{name}#{at + 1}" if name in names[:at] else name)
+        apart.append([replace(m, id=prefix + m.id) for m in own] if name and is_shared else own)
+    return apart
 
 
-def _prefixed(memes: Sequence[Meme], name: str) -> list[Meme]:
-    start = f"{Path(name).as_posix()}/" if Path(name).parts else ""
-    return [replace(meme, id=start + meme.id) for meme in memes]
+def _as_prefix(name: str) -> str:
+    return f"{Path(name).as_posix()}/" if Path(name).parts else ""
 
 
 def _with_distinct_ids(memes: list[Meme]) -> list[Meme]:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TextIO
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.media.source import file_of
-from memefuse.pipeline.data.sources import Source, gather
+from memefuse.pipeline.data.sources import Input, gather
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.matching import Matcher
@@ -20,7 +20,7 @@ from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell
-from memefuse.pipeline.stages.scheduler import FAILURES_SHOWN
+from memefuse.pipeline.stages.extract import FAILURES_SHOWN
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +61,8 @@ class Copies:
 
 @as_input_errors()
 def copies(
-    inputs: Source | Sequence[Source],
-    of: Source | Sequence[Source] | None = None,
+    inputs: Input | Sequence[Input],
+    of: Input | Sequence[Input] | None = None,
     *,
     out: str | Path | None = None,
     jsonl: bool = False,
@@ -156,10 +156,10 @@ def _label(meme: Meme) -> object:
     return [*map(meme.origin.label, columns_for(meme.origin.table.header, "label", {}))]
 
 
-def _as_list(sources: Source | Sequence[Source]) -> list[Source]:
-    return [sources] if isinstance(sources, Source) else list(sources)
+def _as_list(sources: Input | Sequence[Input]) -> list[Input]:
+    return [sources] if isinstance(sources, Input) else list(sources)
 
 
-def _common_folder(sources: Sequence[Source]) -> Path:
+def _common_folder(sources: Sequence[Input]) -> Path:
     paths = (each.path if isinstance(each, Dataset) else expand(each) for each in sources)
     return Path(commonpath([path.absolute() for path in paths]))

@@ -15,7 +15,7 @@ from memefuse.pipeline.evaluation.design import group_memes
 from memefuse.pipeline.evaluation.splits import Splits, find_roles
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.stages.extract import fill_cache
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -100,11 +100,11 @@ def load_features(
         InputError: If a feature, split or column is unknown, or no meme has all the features.
     """
     options = options or Options()
-    recipe, digests = recipe_for(options), Digests(dataset, cache_root(options.cache))
-    splits = Splits(dataset, digests, find_roles(dataset, val, test), group_column)
+    recipe, hashed = recipe_for(options), HashedMemes.of_dataset(dataset, cache_root(options.cache))
+    splits = Splits(dataset, hashed, find_roles(dataset, val, test), group_column)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")
-    cached = fill_cache(dataset, recipe, features, options, digests=digests)
+    cached = fill_cache(dataset, recipe, features, options, hashed=hashed)
     memes = dataset.memes
     if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")

@@ -29,7 +29,7 @@ from memefuse.pipeline.evaluation.splits import (
 )
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Recipe
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 
 log = logging.getLogger(__name__)
 
@@ -216,7 +216,7 @@ def labels_of(dataset: Dataset) -> Integers:
 
 def group_memes(
     splits: Splits,
-    cached: CachedFeatures,
+    cached: Extraction,
     recipe: Recipe,
     options: Options,
     with_unused: bool = False,
@@ -225,12 +225,12 @@ def group_memes(
 
     Memes that a run neither trains nor tests on are grouped only if `with_unused` is set.
     """
-    names, digests = splits.names, splits.digests
-    kin = find_kin(splits.dataset, digests, names.get("test"), options)
+    names, hashed = splits.names, splits.hashed
+    kin = find_kin(splits.dataset, hashed, names.get("test"), options)
     dataset, embeddings, warnings = read_grouping_inputs(
-        splits.dataset, recipe, options, digests, cached
+        splits.dataset, recipe, options, hashed, cached
     )
-    index, y = DuplicateIndex(dataset.memes, digests.pictures, kin, embeddings), labels_of(dataset)
+    index, y = DuplicateIndex(dataset.memes, hashed.pictures, kin, embeddings), labels_of(dataset)
     train, val, test = (
         np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes]) for role in ROLES
     )
@@ -249,12 +249,12 @@ def group_memes(
     return Design(dataset, rows, y, groups, links, index, known, names, kinds, warnings, [])
 
 
-def make_design(splits: Splits, cached: CachedFeatures, recipe: Recipe, options: Options) -> Design:
+def make_design(splits: Splits, cached: Extraction, recipe: Recipe, options: Options) -> Design:
     """Group the memes, make the splits that the dataset lacks, and leave out the failed memes.
 
     Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
-    warn_of_placeholders(splits.dataset.memes, splits.digests.image)
+    warn_of_placeholders(splits.dataset.memes, splits.hashed.image)
     whole = group_memes(splits, cached, recipe, options)
     splits = make_splits(replace(splits, dataset=whole.dataset), whole.groups, whole.cut_links)
     is_usable = (whole.y != UNLABELLED) | [m.split != splits.names["train"] for m in whole.memes]

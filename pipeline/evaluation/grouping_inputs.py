@@ -16,8 +16,9 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import Families, Kin
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache, read_texts
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.extract import fill_cache, read_texts
+from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.keys import HashedMemes
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +36,17 @@ def find_families(
     return families
 
 
-def find_kin(dataset: Dataset, digests: Digests, test: str | None, options: Options) -> list[Kin]:
+def find_kin(
+    dataset: Dataset, hashed: HashedMemes, test: str | None, options: Options
+) -> list[Kin]:
     """Each meme's kin. `dataset` is as it was before OCR."""
-    memes = [*zip(digests.pictures, dataset.memes, strict=True)]
+    memes = [*zip(hashed.pictures, dataset.memes, strict=True)]
     families = find_families(memes, test, options, dataset.path)
     return [families.kin_of(picture, given_text(meme)) for picture, meme in memes]
 
 
 def read_grouping_inputs(
-    dataset: Dataset, recipe: Recipe, options: Options, digests: Digests, cached: CachedFeatures
+    dataset: Dataset, recipe: Recipe, options: Options, hashed: HashedMemes, cached: Extraction
 ) -> tuple[Dataset, Floats | None, list[str]]:
     """The dataset with OCR's texts, its image embeddings, and a warning for each that is missing.
 
@@ -60,7 +63,7 @@ def read_grouping_inputs(
     if dataset.has("image"):
         reason = f"the recipe has no stage {IMAGE_EMBEDDING.stage} with an embedding."
         if stage and IMAGE_EMBEDDING.column in stage.extractor.vectors:
-            if IMAGE_EMBEDDING.stage not in (*cached.results, *cached.unavailable):
+            if IMAGE_EMBEDDING.stage not in (*cached.outputs, *cached.unavailable):
                 log.info(
                     "reading the stage %s, to keep look-alikes together", IMAGE_EMBEDDING.stage
                 )
@@ -69,7 +72,7 @@ def read_grouping_inputs(
                     recipe,
                     [str(IMAGE_EMBEDDING)],
                     options,
-                    digests=digests,
+                    hashed=hashed,
                     keep_going=True,
                 )
             reason = cached.unavailable.get(IMAGE_EMBEDDING.stage, "")

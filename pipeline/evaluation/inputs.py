@@ -20,9 +20,8 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Feature, Recipe
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.plan import has_modality
-from memefuse.pipeline.stages.rewording import Reworded
 from memefuse.pipeline.stages.stage import Stage, open_stage
 from memefuse.pipeline.workers import show_batches
 
@@ -106,7 +105,7 @@ class FeatureBlocks:
     With `pools`, a sequence is mean-pooled for the heads that would use only its mean.
     """
 
-    def __init__(self, cached: CachedFeatures, design: Design, pools: bool = True) -> None:
+    def __init__(self, cached: Extraction, design: Design, pools: bool = True) -> None:
         self._cached, self._rows, self._pools = cached, design.rows, pools
         self._kept: dict[tuple[Feature, bool], Block] = {}
 
@@ -127,27 +126,10 @@ class FeatureBlocks:
         return blocks
 
 
-def read_blocks(head: Head, dataset: Dataset, cached: CachedFeatures, rows: list[int]) -> Inputs:
-    """A head's inputs for predicting these rows."""
-    blocks: dict[str, Block] = {}
-    if head.gets_text:
-        blocks[RAW_TEXT] = Texts([dataset.memes[row].text or "" for row in rows])
-    return blocks | {
-        str(feature): _read_block(cached, feature, rows) for feature in cached.features
-    }
-
-
-def as_blocks(head: Head, cached: CachedFeatures, features: Reworded, texts: list[str]) -> Inputs:
-    """A head's inputs from features that are not in the cache."""
-    blocks: dict[str, Block] = {RAW_TEXT: Texts(texts)} if head.gets_text else {}
-    for feature, rows in features.items():
-        if cached.is_sequence(feature):
-            blocks[str(feature)] = Sequences.of(rows)
-        elif feature.column == CAPTION:
-            blocks[str(feature)] = Texts([*map(str, rows)])
-        else:
-            blocks[str(feature)] = Vectors(np.stack(rows))
-    return blocks
+def read_blocks(done: Extraction, rows: list[int], texts: list[str] | None) -> Inputs:
+    """A head's inputs for predicting these rows. `texts` is for a head that gets them."""
+    blocks: dict[str, Block] = {} if texts is None else {RAW_TEXT: Texts(texts)}
+    return blocks | {str(feature): _read_block(done, feature, rows) for feature in done.features}
 
 
 def _second_labels(design: Design, column: str) -> Labels:
@@ -165,7 +147,7 @@ def _second_labels(design: Design, column: str) -> Labels:
     return Labels(np.array([numbers[label] if label else -1 for label in labels]))
 
 
-def _read_block(cached: CachedFeatures, feature: Feature, rows: list[int]) -> Block:
+def _read_block(cached: Extraction, feature: Feature, rows: list[int]) -> Block:
     if cached.is_sequence(feature):
         return Sequences(partial(cached.read_each, feature), np.array(rows))
     if feature.column == CAPTION:

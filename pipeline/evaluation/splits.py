@@ -18,7 +18,7 @@ from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.groups import drop_linked
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Splits:
     """A dataset, with the split chosen for each role."""
 
     dataset: Dataset  # The memes of these splits.
-    digests: Digests
+    hashed: HashedMemes
     # The split's name for `train`, and perhaps `val` and `test`. If no meme is in a split yet,
     # `make_splits` will hold it out.
     names: dict[str, str]
@@ -55,7 +55,7 @@ class Splits:
 
     def content(self, row: int, bare: bool = False) -> str:
         """A digest of a meme's picture and text. `bare` ignores case, spacing and punctuation."""
-        meme, image = self.dataset.memes[row], self.digests.image[row]
+        meme, image = self.dataset.memes[row], self.hashed.image[row]
         text = bare_text(meme.text) if bare and meme.text else meme.text
         return digest_json([image if isinstance(image, str) else meme.image and meme.id, text])
 
@@ -88,7 +88,7 @@ def choose_splits(
     for role in [] if "val" in names else ["val"] if "test" in names or unused else ["test", "val"]:
         names[role] = role if role not in names.values() else f"held_out_{role}"
     in_order: dict[str, str] = {role: names[role] for role in ROLES if role in names}
-    return Splits(chosen, Digests(chosen, root), in_order, group_column)
+    return Splits(chosen, HashedMemes.of_dataset(chosen, root), in_order, group_column)
 
 
 def find_roles(dataset: Dataset, val: str | None, test: str | None) -> dict[str, str]:
@@ -110,19 +110,19 @@ def for_ablation(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
     if folds or (names.get("test") in own and len(labels) < 2):
         names = {r: n for r, n in names.items() if r != "test" and (n in own or not folds)}
         dataset = dataset.with_memes(m for m in dataset.memes if m.split in names.values())
-    digests = splits.digests.of(dataset)
+    hashed = splits.hashed.of(dataset.memes)
     for part in filter(dataset.has, ("image", "text")):
         if part == "text" and has_ocr and dataset.has("image"):
             break
-        keys = zip(dataset.memes, getattr(digests, part), strict=True)
+        keys = zip(dataset.memes, getattr(hashed, part), strict=True)
         if lacking := {*dataset.splits} - {m.split for m, key in keys if isinstance(key, str)}:
             log.warning(
                 "no meme of %s has a usable %s, so none is read", listing(sorted(lacking)), part
             )
             gone: dict[str, Any] = {part: None}
             dataset = dataset.with_memes(replace(meme, **gone) for meme in dataset.memes)
-            digests = digests.of_stripped(dataset)
-    return replace(splits, dataset=dataset, digests=digests, names=names)
+            hashed = hashed.of_stripped(dataset.memes)
+    return replace(splits, dataset=dataset, hashed=hashed, names=names)
 
 
 def with_test_of(dataset: Dataset, other: Dataset, test: str | None) -> Dataset:

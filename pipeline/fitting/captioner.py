@@ -22,7 +22,8 @@ from memefuse.pipeline.fitting.settings import CaptionerSettings
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, read_recipe
 from memefuse.pipeline.runs.run_folder import Run
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.workers import progress_bar
 
@@ -112,7 +113,7 @@ def score_captions(
 
 
 def _read_views(
-    captioner: Captioner, cached: CachedFeatures, rows: list[int], file: IO[bytes]
+    captioner: Captioner, cached: Extraction, rows: list[int], file: IO[bytes]
 ) -> Callable[[int], View]:
     """The decoder's input for a row. They are kept in `file`, since COCO's exceed memory."""
     sources = {part: Feature(*name.split(".")) for part, name in captioner.sources().items()}
@@ -133,7 +134,7 @@ def _read_views(
 def _train(
     captioner: Captioner,
     corpus: Corpus,
-    cached: CachedFeatures,
+    cached: Extraction,
     rows: dict[str, list[int]],
     view: Callable[[int], View],
     settings: CaptionerSettings,

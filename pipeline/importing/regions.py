@@ -18,7 +18,7 @@ from memefuse.pipeline.importing.common import MATCH_BY, MemeIndex, find_missing
 from memefuse.pipeline.importing.region_files import Entry, read_entries
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes.recipe import REGIONS, StageRecipe
-from memefuse.pipeline.stages.inputs import Digests, Keys
+from memefuse.pipeline.stages.keys import HashedMemes, Keys
 from memefuse.pipeline.stages.stage import open_stage
 from memefuse.pipeline.workers import progress_bar
 
@@ -96,7 +96,7 @@ def import_regions(
         locked_cache(cache, name) as root,
         ShardWriter(store := _open_store(name, root), provenance) as writer,
     ):
-        keys = Digests(dataset, root).keys(Imported.reads)
+        keys = HashedMemes.of_dataset(dataset, root).keys(Imported())
         with progress_bar("importing", None, "row", iterable=entries) as shown:
             _store(_match(shown, MemeIndex(dataset, match), keys, result), store, writer, result)
     if not result.imported + result.cached:

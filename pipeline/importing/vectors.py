@@ -26,7 +26,7 @@ from memefuse.pipeline.importing.vector_files import EMBEDDING, Vectors, read_ve
 from memefuse.pipeline.options import split_names
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes.recipe import BUILT_IN, STAGE_NAME, read_recipe
-from memefuse.pipeline.stages.inputs import Digests
+from memefuse.pipeline.stages.keys import HashedMemes
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def import_features(
     path, id_column = expand(file), dataset.reading.get("id_column")
     table = read_vectors(path, split_names(columns), id_column, dataset.columns)
     with locked_cache(cache, name) as root:
-        keys = Digests(dataset, root).identities
+        keys = HashedMemes.of_dataset(dataset, root).identities
         pairs, unknown = _match(path, table, dataset, keys)
         rows = _one_row_each(path, table, dataset, keys, pairs)
         found = sorted(rows)  # So that the order of the file's rows does not change their digest.

@@ -6,8 +6,6 @@ sampling alone would give.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -24,38 +22,30 @@ MOST_REMEMBERED = 10_000  # For skipping repeats. Among more memes, a repeat har
 NOISE_SAMPLE = 256
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """The sufficient statistics of a set of embeddings, for computing the drift."""
+def _sums_of(embeddings: Floats) -> Floats:
+    """All that the drift needs of a set: its count, its sum of squares, and then its sum."""
+    total = embeddings.sum(0, dtype=np.float64)
+    return np.concatenate([[len(embeddings), np.square(embeddings).sum()], total])
 
-    count: int = 0
-    total: Floats | float = 0.0
-    squares: float = 0.0
 
-    def plus(self, embeddings: Floats) -> Self:
-        total, squares = embeddings.sum(0, dtype=np.float64), float(np.square(embeddings).sum())
-        return type(self)(self.count + len(embeddings), self.total + total, self.squares + squares)
-
-    def drift_from(self, other: Self) -> float:
-        across = float(np.dot(self.total, other.total)) / (self.count * other.count)
-        return self._mean_cosine() + other._mean_cosine() - 2 * across
-
-    def _mean_cosine(self) -> float:
-        pairs = self.count * (self.count - 1)
-        return (float(np.dot(self.total, self.total)) - self.squares) / pairs
+def _drift_between(a: Floats, b: Floats) -> float:
+    within = ((own[2:] @ own[2:] - own[1]) / (own[0] * (own[0] - 1)) for own in (a, b))
+    return float(sum(within) - 2 * (a[2:] @ b[2:]) / (a[0] * b[0]))
 
 
 class DriftMonitor:
     """Tracks the drift of the memes scored so far, in bounded memory."""
 
-    def __init__(self, reference: Reference, datasets: Sequence[str] = ()) -> None:
+    def __init__(
+        self, reference: Reference, datasets: Sequence[str] = (), name: str | None = None
+    ) -> None:
         """`datasets` names a run's pooled datasets. The drift is from the nearest of them."""
         embeddings, ids = reference.embeddings, [meme["id"] for meme in reference.memes]
         parts = [embeddings[[each.startswith(f"{name}/") for each in ids]] for name in datasets]
-        self._training = [
-            _Sums().plus(p) for p in (embeddings, *parts) if len(p) >= FEWEST_TRAINING
-        ]
-        self._centres, self._scored, self._seen = reference.centres, _Sums(), set[int]()
+        self._training = [_sums_of(p) for p in (embeddings, *parts) if len(p) >= FEWEST_TRAINING]
+        self._name = name or "the dataset"
+        self._centres, self._seen = reference.centres, set[int]()
+        self.sums = _sums_of(embeddings[:0])  # Of the memes scored so far.
         # The fewer directions the embeddings vary in, the more two means differ by chance.
         sample = embeddings[:: 1 + len(embeddings) // NOISE_SAMPLE]
         cosines = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
@@ -63,7 +53,7 @@ class DriftMonitor:
 
     @property
     def count(self) -> int:
-        return self._scored.count
+        return int(self.sums[0])
 
     def add(self, inputs: Inputs) -> None:
         embeddings, fresh = embed(inputs, self._centres), []
@@ -72,16 +62,26 @@ class DriftMonitor:
                 fresh.append(row)
                 if len(self._seen) < MOST_REMEMBERED:
                     self._seen.add(key)
-        self._scored = self._scored.plus(embeddings[fresh])
+        self.sums = self.sums + _sums_of(embeddings[fresh])
 
     def measure(self) -> tuple[float, float] | None:
         """The drift, and the limit above which to warn. None while the memes are too few."""
         if self.count < FEWEST_MEMES or not self._training:
             return None
-        pairs = ((self._scored.drift_from(own), self._limit(own.count)) for own in self._training)
+        pairs = ((_drift_between(self.sums, own), self._limit(own[0])) for own in self._training)
         return min(pairs, key=lambda pair: pair[0] - pair[1])
 
-    def _limit(self, training_count: int) -> float:
+    def warning(self) -> str | None:
+        if not (found := self.measure()) or found[0] <= found[1]:
+            return None
+        return (
+            f"These memes are unlike those of {self._name} that the run learned from: over "
+            f"{self.count:,} of them the drift is {found[0]:.2f}, and like memes stay under "
+            f"{found[1]:.2f}. Its probabilities, threshold and precision may not hold here. "
+            "Label some of these memes, and train on them too."
+        )
+
+    def _limit(self, training_count: float) -> float:
         return max(
             LARGEST_DRIFT, STANDARD_ERRORS * self._noise * (1 / training_count + 1 / self.count)
         )

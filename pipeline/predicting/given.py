@@ -1,10 +1,10 @@
-"""Converting what `Model.predict` accepts (paths, PIL images, pairs with a text) to a `Meme`."""
+"""Converting what a `Model` accepts (paths, bytes, PIL images, pairs with a text) to a `Meme`."""
 
 import io
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -12,18 +12,32 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import as_shown
-from memefuse.pipeline.data.media.source import InMemory, Packed, fetch
+from memefuse.pipeline.data.media.source import InMemory, Packed, Source, fetch
 from memefuse.pipeline.data.sources import SPLIT
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 
-Picture = str | os.PathLike[str] | Packed | Image.Image
-MemeInput = Meme | Picture | tuple[Picture | None, str | None]
+Bytes = bytes | bytearray | memoryview
+PictureInput = str | os.PathLike[str] | Bytes | Packed | Image.Image
 
 
-def as_meme(given: MemeInput, number: int) -> tuple[Meme, dict[str, Any]]:
-    """The meme, with a picture that any process can read, and overrides for its `Prediction`."""
+class Given(NamedTuple):
+    """A meme with a picture that any process can read, and overrides for its `Prediction`."""
+
+    meme: Meme
+    changes: dict[str, Any]
+
+    def source(self) -> Source | None:
+        return self.meme.image
+
+
+MemeInput = Given | Meme | PictureInput | tuple[PictureInput | None, str | None]
+
+
+def as_given(given: MemeInput, number: int) -> Given:
+    if isinstance(given, Given):
+        return given
     if isinstance(given, Meme):
         fetched = replace(given, image=given.image and fetch(given.image))
         return _with_text(fetched, given.text, {"image": given.image})
@@ -31,10 +45,12 @@ def as_meme(given: MemeInput, number: int) -> tuple[Meme, dict[str, Any]]:
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
     text = text if text == text else None  # pandas has NaN for no value.
     is_text = text is None or isinstance(text, str)
-    if not (isinstance(picture, str | os.PathLike | Packed | Image.Image | None) and is_text):
+    if not (
+        isinstance(picture, str | os.PathLike | Bytes | Packed | Image.Image | None) and is_text
+    ):
         raise InputError(
-            f"meme {number} is {repr(given)[:80]}. Give a path or a PIL image, alone or in a pair "
-            "with its text."
+            f"meme {number} is {repr(given)[:80]}. Give a path, bytes or a PIL image, alone or in "
+            "a pair with its text."
         )
     meme, changes = Meme(str(number), SPLIT, None, None, None), dict[str, Any]()
     if isinstance(picture, Image.Image):
@@ -45,6 +61,9 @@ def as_meme(given: MemeInput, number: int) -> tuple[Meme, dict[str, Any]]:
             changes = {"image": None}
         except ImageError as error:
             changes = {"error": str(error)}
+    elif isinstance(picture, Bytes):
+        meme = replace(meme, image=InMemory(bytes(picture), f"picture {number}"))
+        changes = {"image": None}
     elif isinstance(picture, Packed):
         meme, changes = replace(meme, id=str(picture), image=fetch(picture)), {"image": picture}
     elif picture is not None:
@@ -52,14 +71,9 @@ def as_meme(given: MemeInput, number: int) -> tuple[Meme, dict[str, Any]]:
     return _with_text(meme, text, changes)
 
 
-def _with_text(
-    meme: Meme, text: str | None, changes: dict[str, Any]
-) -> tuple[Meme, dict[str, Any]]:
+def _with_text(meme: Meme, text: str | None, changes: dict[str, Any]) -> Given:
     if text and len(text) > LONGEST_TEXT:  # Without a picture or a text, it fails in any run.
         error = f"its text has over {LONGEST_TEXT:,} characters"
-        return replace(meme, image=None, text=None), {
-            "image": meme.image,
-            **changes,
-            "error": error,
-        }
-    return replace(meme, text=text and normalise_text(text)), changes
+        changes = {"image": meme.image, **changes, "error": error}
+        return Given(replace(meme, image=None, text=None), changes)
+    return Given(replace(meme, text=text and normalise_text(text)), changes)

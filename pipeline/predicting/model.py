@@ -1,116 +1,69 @@
-"""`load_model` and `Model`: a trained run, loaded once to score any number of memes."""
+"""`Model`: a plan and a head, loaded once to score any number of memes."""
 
 import logging
+import os
+import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+from PIL import Image, ImageDraw
+
+from memefuse.cache import digest_json
+from memefuse.cache.files import ReadOnlyPath
+from memefuse.cache.memo import stamp_of
 from memefuse.classifiers import Inputs
-from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.contributions import shapley_values
-from memefuse.classifiers.metrics import decide
-from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.media.chunks import take_chunk
+from memefuse.pipeline.data.labels import BINARY_CLASSES
+from memefuse.pipeline.data.media.chunks import in_chunks, take_chunk
 from memefuse.pipeline.data.media.decoders import stop_workers
+from memefuse.pipeline.data.questions import Question
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.inputs import as_blocks, device_for, read_blocks
-from memefuse.pipeline.options import INT8, Options, split_names
+from memefuse.pipeline.evaluation.inputs import read_blocks
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.predicting.drift import DriftMonitor
-from memefuse.pipeline.predicting.given import MemeInput, Picture, as_meme
+from memefuse.pipeline.predicting.given import Bytes, Given, MemeInput, PictureInput, as_given
 from memefuse.pipeline.predicting.prediction import Explanation, Prediction
-from memefuse.pipeline.predicting.stage_plan import plan_stages
-from memefuse.pipeline.predicting.threshold import apply_target
-from memefuse.pipeline.predicting.words import Words, WordWeigher
-from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.predicting.words import Words, weigh_words
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.report.queue_wording import describe_threshold
-from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.runs.saved_head import read_head
-from memefuse.pipeline.runs.saved_run import SavedRun, read_run
-from memefuse.pipeline.stages.cached import CachedFeatures
-from memefuse.pipeline.stages.compute import make_rows
-from memefuse.pipeline.stages.extract import run_stages, start
-from memefuse.pipeline.stages.findings import read_findings
-from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.models import Models
-from memefuse.pipeline.stages.rewording import Reworded
-from memefuse.pipeline.stages.scheduler import Scheduler
-from memefuse.pipeline.stages.scripts import describe_illegible, find_illegible
-from memefuse.pipeline.stages.stage import Stage
+from memefuse.pipeline.stages.cached import run_cached
+from memefuse.pipeline.stages.encoders import Encoders
+from memefuse.pipeline.stages.extract import warnings_of
+from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.job import Compute, Output
+from memefuse.pipeline.stages.keys import HashedMemes
+from memefuse.pipeline.stages.ocr import describe_illegible
+from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.run import StageError
 
 log = logging.getLogger(__name__)
 
-# Memes are scored in chunks. The first is small, so that scores appear at once. Later ones are
-# larger, so that the cache gets fewer shards.
-FIRST_PIECE, LARGEST_PIECE = 8, 256
-NEIGHBOURS = 3
+LARGEST_CHUNK = 256
+
+Fields = dict[str, Any]  # The fields of a `Prediction` that the head gives.
 
 
-@as_input_errors()
-def load_model(
-    run: str | Path,
-    *,
-    threshold: float | None = None,
-    min_precision: float | None = None,
-    min_recall: float | None = None,
-    prevalence: float | None = None,
-    head: str | None = None,
-    trust: Sequence[str] | None = None,
-    options: Options | None = None,
-) -> "Model":
-    """Load a run folder, to score new memes with it.
-
-    Give at most one of `threshold`, `min_precision` and `min_recall`. Without any, the run's own
-    threshold is used. These three and `prevalence` need a run with two classes.
-
-    For safety, code that a run folder names is never imported. If the run used your own head, name
-    it again with `head`. If it used your own extractor, give its recipe again in `options`.
-
-    Args:
-        run: A folder that `train` wrote.
-        threshold: Use this probability as the threshold.
-        min_precision: Choose the threshold with the highest recall that has at least this precision
-            on the run's validation split.
-        min_recall: Choose the highest threshold that has at least this recall on that split.
-        prevalence: The share of hateful memes among those to be scored, in place of the run's. The
-            probabilities are adjusted to it. Unless you ask for another threshold, it is chosen
-            again by the rule that `train` was given.
-        head: Your own head, such as "file.py:Class", as it was given to `train`.
-        trust: The names of further types that a saved scikit-learn estimator may contain.
-        options: The cache, the recipe, the OCR engine and the device.
-
-    Returns:
-        The model, ready to predict.
-
-    Raises:
-        InputError: If the folder holds no run or a damaged one, needs code that was not named, or
-            cannot meet the requested threshold.
-    """
-    threshold_target, options = (
-        ThresholdTarget(threshold, min_precision, min_recall, prevalence),
-        options or Options(),
-    )
-    types = split_names(trust)
-    reader = partial(read_head, recipe=read_recipe(options.recipe), given=head, trust=types)
-    return Model(read_run(run, reader), threshold_target, options)
+def chunk_sizes() -> Iterator[int]:
+    """The first chunks of memes are small, so that scores appear at once."""
+    return chain((8, 16, 32, 64, 128), repeat(LARGEST_CHUNK))
 
 
-class Model:
+def open_cache(options: Options, write_cache: bool) -> Path:
+    root = cache_root(options.cache)
+    return root if write_cache else ReadOnlyPath(root)
+
+
+class Model(ABC):
     """A trained run that scores new memes. Get one from `load_model`.
 
-    Each stage's weights load when a meme first needs them, and then stay in memory. Use a model
-    from one thread only.
-
-    Each call adds its new memes' features and OCR text to the cache, as one file per stage. So a
-    service that scores one meme at a time should have a cache of its own, and empty it between
-    restarts.
+    Each stage's weights load when a meme first needs them, or in `warm_up`, and then stay in
+    memory. Several threads may call one model. They take turns, since a call uses every core.
 
     Attributes:
         folder: The run folder.
@@ -121,96 +74,74 @@ class Model:
             they are calibrated for the validation split's own share.
         question: What its labels answer: a `name`, and the `rules` if it is a policy.
         options: The options that it was loaded with.
+        write_cache: Whether it adds new memes' features and OCR text to the cache.
+        reads: The parts of a meme that the score depends on, out of "image" and "text".
+        tasks: The class names of each label, in a run with several labels. Otherwise it is empty.
+            The other attributes describe the first label.
+        validation: The metrics at this threshold on the validation split, or None if the run lacks
+            it. `used` is the number of memes, and `too_few` lists the metrics that rest on too few
+            of them. With a prevalence, `at_prevalence` has the precision and the recall at that
+            share of hateful memes. A shared run has them only at its own threshold.
+        notes: Counts of what the stages have noted so far, such as texts that were truncated.
     """
 
-    def __init__(self, run: SavedRun, wish: ThresholdTarget, options: Options) -> None:
-        self.folder, self.classes = run.folder, tuple(run.record.classes)
-        self.options, self.question = options, run.question
-        self._models = Models(options.device)
+    folder: Path
+    classes: tuple[str, ...] = BINARY_CLASSES
+    threshold: float | None = None
+    prevalence: float | None = None
+    validation: dict[str, Any] | None = None
+    _gets_text = False  # Whether the head is given the text itself.
+    _drift: DriftMonitor | None = None
+
+    def __init__(self, plan: Plan, question: Question, options: Options, write_cache: bool) -> None:
+        self.question, self.options, self.write_cache = question, options, write_cache
+        needs = {"image": plan.reads("image"), "text": plan.reads_text}
+        self.reads = tuple(part for part, is_needed in needs.items() if is_needed)
+        self.tasks: dict[str, tuple[str, ...]] = {}
+        self.notes: Counter[str] = Counter()
+        self._plan, self._encoders, self._turn = plan, Encoders(options), threading.Lock()
+        self._warned: set[str] = set()  # The stages that have had their one warning.
+        self._marks_words = plan.reads_text
         # The decoders are forks, which would keep the weights in memory.
         weakref.finalize(self, stop_workers)
-        self._weigh_words = WordWeigher(self._models)
-        self._compute = partial(make_rows, options, self._models)
-        if options.uses_ray:
-            log.warning("scoring runs in one process. To spread its work, run `features` first.")
-        self._plan = plan_stages(run, options)
-        self._has_warned_of_script = False
-        if options.precision == INT8 and not any(s.is_int8 for s in self._plan.stages.values()):
-            log.warning("--precision is not used: a run scores as it was trained, which was exact.")
-        self._run, self.threshold = apply_target(run, wish)
-        self._head, self.prevalence = self._run.head, self._run.record.prevalence
-        self._further = {name: apply_target(own, wish) for name, own in run.further.items()}
-        for own, _ in [(self._run, None), *self._further.values()]:
-            own.head.set_context(FineTuningContext(device_for(own.head, options)))
 
-    @property
-    def tasks(self) -> dict[str, tuple[str, ...]]:
-        """The class names of each label, in a run with several labels. Otherwise it is empty.
+    @as_input_errors()
+    def score(
+        self, memes: Dataset | Iterable[MemeInput], *, explain: bool = False
+    ) -> list[Prediction]:
+        """Score some memes together, which is faster than one by one.
 
-        The model's other attributes describe the first label.
-        """
-        runs = {name: self._run.further.get(name, self._run) for name in self._run.record.tasks}
-        return {name: tuple(run.record.classes) for name, run in runs.items()}
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        """The parts of a meme that the score depends on, out of "image" and "text"."""
-        needs = {"image": self._plan.reads("image"), "text": self._plan.reads_text}
-        return tuple(part for part, is_needed in needs.items() if is_needed)
-
-    @property
-    def validation(self) -> dict[str, Any] | None:
-        """The metrics at this threshold on the validation split, or None if the run lacks it.
-
-        `used` is the number of memes, and `too_few` lists the metrics that rest on too few of them.
-        With a prevalence, `at_prevalence` has the precision and the recall at that share of hateful
-        memes. A shared run has them only at its own threshold.
-        """
-        return self._run.figures_at(self.threshold)
-
-    def describe_threshold(self) -> str | None:
-        """Describe the threshold, and how it performed on the run's validation split.
+        Args:
+            memes: A `Dataset`, or any iterable of pictures, (picture, text) pairs or `Meme`
+                objects. A picture is a path, the bytes of an image file, or a PIL image. If a meme
+                has no text and the run uses text, OCR reads it from the picture.
+            explain: Also fill in each prediction's `explanation`.
 
         Returns:
-            The sentences that `memefuse predict` prints, or None with more than two classes.
+            A prediction for each meme, in order. One that failed has an `error` and no score.
+
+        Raises:
+            InputError: If `memes` is a single picture, an item has the wrong type, or a stage's
+                weights cannot be loaded.
         """
-        if self.threshold is None:
-            return None
-        return describe_threshold(self.threshold, self.validation, self._dataset_name)
-
-    def drift_warning(self) -> str | None:
-        """Check whether the memes scored so far, as a set, are unlike the training memes.
-
-        Returns:
-            The warning that `memefuse predict` prints, or None if no drift is found. It is also
-            None until 20 distinct memes have been scored, and for a run that holds fewer than 10
-            training memes or lacks `training.safetensors`.
-        """
-        if self._drift is None or not (found := self._drift.measure()) or found[0] <= found[1]:
-            return None
-        return (
-            f"These memes are unlike those of {self._dataset_name or 'the dataset'} that the run "
-            f"learned from: over {self._drift.count:,} of them the drift is {found[0]:.2f}, and "
-            f"like memes stay under {found[1]:.2f}. Its probabilities, threshold and precision "
-            "may not hold here. Label some of these memes, and train on them too."
-        )
-
-    @property
-    def _dataset_name(self) -> str | None:
-        return self._run.record.dataset.get("name")
-
-    @property
-    def notes(self) -> Counter[str]:
-        """Counts of what the stages have noted so far, such as texts that were truncated."""
-        return self._models.notes
+        predictions = []
+        for chunk in in_chunks(_each_given(memes), Given.source, LARGEST_CHUNK):
+            with self._turn:
+                scored = self._score([meme for meme, _ in chunk], explain)
+            for prediction, (_, changes) in zip(scored, chunk, strict=True):
+                if prediction.error is None:  # The run did not need the picture.
+                    changes.pop("error", None)
+                predictions.append(replace(prediction, **changes))
+        return predictions
 
     def predict(
-        self, image: Picture | None = None, text: str | None = None, *, explain: bool = False
+        self, image: PictureInput | None = None, text: str | None = None, *, explain: bool = False
     ) -> Prediction:
         """Score one meme.
 
         Args:
-            image: The picture, as a path or a PIL image. It may be None if the run reads only text.
+            image: The picture, as a path, the bytes of an image file, or a PIL image. It may be
+                None if the run reads only text.
             text: The meme's text. If it is None and the run uses text, OCR reads it from the
                 picture.
             explain: Also fill in the prediction's `explanation`.
@@ -221,8 +152,7 @@ class Model:
         Raises:
             InputError: If an argument has the wrong type, or a stage's weights cannot be loaded.
         """
-        [prediction] = self.predict_many([(image, text)], explain=explain)
-        return prediction
+        return self.score([(image, text)], explain=explain)[0]
 
     def predict_many(
         self, memes: Dataset | Iterable[MemeInput], *, explain: bool = False
@@ -230,133 +160,158 @@ class Model:
         """Score any number of memes lazily, holding at most 256 at a time.
 
         Args:
-            memes: A `Dataset`, or any iterable of paths, PIL images, (picture, text) pairs or
-                `Meme` objects.
+            memes: As for `score`.
             explain: Also fill in each prediction's `explanation`.
 
         Yields:
             A prediction for each meme, in order. One that failed has an `error` and no score.
 
         Raises:
-            InputError: If `memes` is a single path, an item has the wrong type, or a stage's
-                weights cannot be loaded.
+            InputError: As `score` does.
         """
-        if isinstance(memes, str | Path):
-            raise InputError(f"give a list of pictures, and not the one path {memes}.")
-        numbered = enumerate(memes.memes if isinstance(memes, Dataset) else memes)
-        waiting = (as_meme(given, number) for number, given in numbered)
-        size = FIRST_PIECE
-        while True:
-            with as_input_errors():
-                if not (piece := take_chunk(waiting, lambda pair: pair[0].image, size)):
-                    return
-                scored = list(self._score([meme for meme, _ in piece], explain))
-            for prediction, (_, changes) in zip(scored, piece, strict=True):
-                if prediction.error is None:  # The run did not need the picture.
-                    changes.pop("error", None)
-                yield replace(prediction, **changes)
-            size = min(2 * size, LARGEST_PIECE)
+        waiting, sizes = _each_given(memes), chunk_sizes()
+        while chunk := take_chunk(waiting, Given.source, next(sizes)):
+            yield from self.score(chunk, explain=explain)
 
-    def _score(self, memes: list[Meme], explain: bool) -> Iterator[Prediction]:
-        dataset = Dataset(self.folder.name, self.folder, tuple(memes), self.classes, {})
-        scheduler = Scheduler(self._plan, dataset, Digests(dataset, None), self._compute)
-        start(scheduler, Scheduler.fill, self._note_illegible)
-        cached = run_stages(scheduler, Scheduler.fill, Scheduler.verify)
-        dataset = cached.with_texts(dataset)
-        rows = [row for row in range(len(memes)) if row not in cached.failures]
-        scores: dict[int, dict[str, Any]] = {}
-        further: dict[str, dict[int, dict[str, Any]]] = {}
-        reasons: dict[int, Explanation] = {}
-        if rows:
-            inputs = read_blocks(self._head, dataset, cached, rows)
-            proba = self._head.predict_proba(inputs)
-            if self._drift:
-                self._drift.add(inputs)
-            scores = dict(zip(rows, _answers(self._run, proba, self.threshold), strict=True))
-            for name, (run, threshold) in self._further.items():
-                answers = _answers(run, run.head.predict_proba(inputs), threshold)
-                further[name] = dict(zip(rows, answers, strict=True))
-            if explain:
-                reasons = dict(zip(rows, self._explain(cached, rows, inputs, proba), strict=True))
-            if explain and self._plan.reads_text:
-                for row, own in zip(rows, proba, strict=True):
-                    text = dataset.memes[row].text or ""
-                    reasons[row].words = self._words(cached, row, text, _reported_class(own))
-        for row, meme in enumerate(dataset.memes):
-            source = OCR if row in cached.texts else None if meme.text is None else "given"
-            failed = Prediction(meme.id, None, None, None, None, meme.image, meme.text, source)
-            if row not in scores:
-                yield replace(failed, error=cached.failures[row])
-                continue
-            tasks = {name: further.get(name, scores)[row] for name in self._run.record.tasks}
-            yield replace(failed, **scores[row], explanation=reasons.get(row), tasks=tasks or None)
+    @as_input_errors()
+    def warm_up(self) -> None:
+        """Load every model, OCR's too, and try them on a made-up meme that is not kept or counted.
 
-    def _words(self, cached: CachedFeatures, row: int, text: str, reported: int) -> Words | None:
-        """The words that raise the probability of the class `reported`."""
+        Raises:
+            InputError: If a stage's weights cannot be loaded.
+        """
+        picture = Image.new("RGB", (320, 240), "white")
+        ImageDraw.Draw(picture).text((40, 90), "warm up", "black", font_size=48)
+        memes = [as_given((picture, text), 0).meme for text in ("warm up", None)]
+        with self._turn:
+            for name, stage in self._plan.stages.items():
+                if not stage.why_not_imported:
+                    self._encoders.load(stage, self._plan.sequences(name))
+            done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
+            if 0 not in done.failures:  # It has no imported features.
+                self._answers(self._read(done, [0], ["warm up"]))
 
-        def score(features: Reworded, texts: list[str]) -> Floats:
-            inputs = as_blocks(self._head, cached, features, texts)
-            return self._head.predict_proba(inputs)[:, reported]
+    def describe_threshold(self) -> str | None:
+        """Describe the threshold, and how it performed on the run's validation split.
 
-        return self._weigh_words(cached, row, text, score)
-
-    def _note_illegible(self, reader: Scheduler, ocr: Stage) -> None:
-        """Warn, once, about pictures in a script that the OCR engine cannot read."""
-        ids = find_illegible(ocr, reader.keys[ocr.name], reader.dataset.memes)
-        if ids and not self._has_warned_of_script:
-            count = len(reader.dataset.memes)
-            log.warning("of %d just read, %s", count, describe_illegible(ocr, ids))
-            self._has_warned_of_script = True
-
-    def _explain(
-        self, cached: CachedFeatures, rows: list[int], inputs: Inputs, proba: Floats
-    ) -> Iterator[Explanation]:
-        plain = [Explanation(**vars(read_findings(cached, row))) for row in rows]
-        if self._reference is None:
-            yield from plain
-            return
-        groups = list(dict.fromkeys(name.partition(".")[0] for name in inputs))
-        group_of = {name: groups.index(name.partition(".")[0]) for name in inputs}
-        baseline, shares = shapley_values(self._head, inputs, self._reference.sample, group_of)
-        for index, near in enumerate(self._reference.nearest(inputs, NEIGHBOURS)):
-            reported = _reported_class(proba[index])
-            yield replace(
-                plain[index],
-                baseline=float(baseline[reported]),
-                contributions=dict(zip(groups, shares[index, :, reported].tolist(), strict=True)),
-                neighbours=[{**meme, "label_name": self.classes[meme["label"]]} for meme in near],
-            )
-
-    @cached_property
-    def _drift(self) -> DriftMonitor | None:
-        with suppress(InputError):  # A damaged file stops explanations, and must not stop scores.
-            if reference := self._run.reference():
-                return DriftMonitor(reference, [*self._run.metrics.get("datasets", ())])
+        Returns:
+            The sentences that `memefuse predict` prints, or None with more than two classes.
+        """
         return None
 
-    @cached_property
-    def _reference(self) -> Reference | None:
-        if (reference := self._run.reference()) is None:
-            log.log(
-                logging.INFO if self._run.record.shared else logging.WARNING,
-                "%s keeps no training memes, so there are no contributions and no nearest memes.",
-                self.folder,
-            )
-        return reference
+    def drift_warning(self) -> str | None:
+        """Check whether the memes scored so far, as a set, are unlike the training memes.
+
+        Returns:
+            The warning that `memefuse predict` prints, or None if no drift is found. It is also
+            None until 20 distinct memes have been scored, and for a run that holds fewer than 10
+            training memes or lacks `training.safetensors`.
+        """
+        return self._drift.warning() if self._drift else None
+
+    def prefetch(self, memes: Sequence[Meme], compute: Compute) -> None:
+        """Have `compute` put these memes' features in the cache, ahead of scoring them.
+
+        :meta private:
+        """
+        hashed = HashedMemes([self._as_read(meme) for meme in memes])
+        with self._turn:
+            run_cached(self._plan, hashed, compute, verify=False)
+
+    def identity(self) -> list[object]:
+        """Values that change whenever a meme's score would.
+
+        :meta private:
+        """
+        stages = [stage.store.folder.name for stage in self._plan.stages.values()]
+        stamps = [stamp_of(file.stat()) for file in self.files() if file.exists()]
+        ocr = self._plan.ocr if self._plan.reads_text else None
+        return [stages, stamps, ocr and ocr.identity()]
+
+    @abstractmethod
+    def files(self) -> list[Path]:
+        """The files that it was loaded from.
+
+        :meta private:
+        """
+
+    @abstractmethod
+    def _answers(self, inputs: Inputs) -> list[Fields]:
+        """The head's answer for each meme."""
+
+    @abstractmethod
+    def _scores_like(self, answer: Fields, inputs: Inputs) -> Floats:
+        """For each meme, the quantity that is this answer's `proba`."""
+
+    def _explain(
+        self, done: Extraction, rows: list[int], inputs: Inputs, answers: list[Fields]
+    ) -> list[Explanation]:
+        """Each meme's explanation, without its words."""
+        return [Explanation() for _ in rows]
+
+    def _as_read(self, meme: Meme) -> Meme:
+        """The meme as the stages get it."""
+        return meme
+
+    def _score(self, memes: list[Meme], explain: bool) -> list[Prediction]:
+        done = self._extract(memes)
+        texts = [done.texts.get(row, meme.text) for row, meme in enumerate(memes)]
+        rows = [row for row in range(len(memes)) if row not in done.failures]
+        answers: list[Fields] = []
+        if rows:
+            inputs = self._read(done, rows, [texts[row] or "" for row in rows])
+            answers = self._answers(inputs)
+            if self._drift:
+                self._drift.add(inputs)
+            explanations = self._explain(done, rows, inputs, answers) if explain else []
+            for row, answer, explanation in zip(rows, answers, explanations, strict=False):
+                explanation.words = self._words(done, row, texts[row] or "", answer)
+                answer["explanation"] = explanation
+        by_row, predictions = dict(zip(rows, answers, strict=True)), []
+        for row, (meme, text) in enumerate(zip(memes, texts, strict=True)):
+            source = OCR if row in done.texts else None if text is None else "given"
+            blank = Prediction(meme.id, None, None, None, None, meme.image, text, source)
+            predictions.append(replace(blank, **by_row.get(row) or {"error": done.failures[row]}))
+        return predictions
+
+    def _extract(self, memes: list[Meme]) -> Extraction:
+        compute: Compute = self._encoders.in_memory
+        memo = None
+        if self.write_cache:  # The memo also lets `cache forget` find a picture that was deleted.
+            chunk = Path(digest_json([str(meme.image) for meme in memes]))
+            memo, compute = (cache_root(self.options.cache), chunk), self._encoders.to_cache
+        hashed = HashedMemes([*map(self._as_read, memes)], memo)
+        return run_cached(self._plan, hashed, compute, self._watch)
+
+    def _watch(self, output: Output) -> None:
+        self.notes = self.notes + output.work.notes  # A new one, as other threads may be reading.
+        if (name := output.stage.name) in self._warned:
+            return
+        # That OCR found no words in a few memes says nothing.
+        found = [output.warning, describe_illegible(output)] if name == OCR else warnings_of(output)
+        for warning in filter(None, found):
+            log.warning("%s, in a chunk of %d memes: %s", name, len(output.keys), warning)
+            self._warned.add(name)
+
+    def _read(self, done: Extraction, rows: list[int], texts: list[str]) -> Inputs:
+        return read_blocks(done, rows, texts if self._gets_text else None)
+
+    def _words(self, done: Extraction, row: int, text: str, answer: Fields) -> Words | None:
+        def score(reworded: Extraction, texts: list[str]) -> Floats:
+            return self._scores_like(answer, self._read(reworded, [*range(len(texts))], texts))
+
+        if not self._marks_words:
+            return None
+        try:
+            return weigh_words(self._plan, self._encoders.in_memory, done, row, text, score)
+        except StageError as error:
+            log.warning("no words are marked, since that takes the text models: %s", error)
+            self._marks_words = False
+            return None
 
 
-def _answers(run: SavedRun, proba: Floats, threshold: float | None) -> Iterator[dict[str, Any]]:
-    """The fields of each meme's `Prediction` that follow from its probabilities."""
-    run.check_classes(proba)
-    for own, label in zip(proba, decide(proba, threshold).tolist(), strict=True):
-        yield {
-            "proba": float(own[_reported_class(own)]),
-            "label": label,
-            "label_name": run.record.classes[label],
-            "probabilities": dict(zip(run.record.classes, own.tolist(), strict=True)),
-        }
-
-
-def _reported_class(proba: Floats) -> int:
-    """The class whose probability is reported as `proba`."""
-    return 1 if len(proba) == 2 else int(proba.argmax())
+def _each_given(memes: Dataset | Iterable[MemeInput]) -> Iterator[Given]:
+    if isinstance(memes, str | os.PathLike | Bytes | Image.Image):
+        raise InputError(f"give a list of pictures, and not the one picture {str(memes)[:80]}.")
+    each = memes.memes if isinstance(memes, Dataset) else memes
+    return (as_given(given, number) for number, given in enumerate(each))

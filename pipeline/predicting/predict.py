@@ -1,33 +1,35 @@
-"""`predict`: score memes with a run, and stream the scores to a CSV or JSON Lines file."""
+"""`predict`: stream any number of memes through a model, into a file and a review page."""
 
-import csv
-import json
 import logging
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, TextIO
 
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.media.source import file_of
-from memefuse.pipeline.data.sources import Source, gather
-from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.data.sources import Input, find_memes
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, split_names
-from memefuse.pipeline.ownership import REVIEW, SCORES
-from memefuse.pipeline.predicting.model import Model, load_model
+from memefuse.pipeline.options import Options, shard_rows, split_names
+from memefuse.pipeline.ownership import RANKING, REVIEW, SCORES
+from memefuse.pipeline.predicting.journal import Chunk, Journal, open_journal
+from memefuse.pipeline.predicting.model import Model, chunk_sizes
 from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.ranker import Ranker
+from memefuse.pipeline.predicting.rows import write_rows
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, split_inputs
+from memefuse.pipeline.predicting.trained import load_model
 from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
-from memefuse.pipeline.runs.predictions import Answer, csv_header, csv_row
-from memefuse.pipeline.runs.run_folder import run_files
+from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
+
+CHUNKS_FOR_WORKERS = 256  # Ray's workers load each stage's model anew for so many chunks.
 
 
 @dataclass
@@ -48,11 +50,19 @@ class Tally:
     read_by_ocr: int = 0
     wordless: int = 0
 
+    def _add(self, prediction: Prediction) -> None:
+        self.scored += prediction.error is None
+        self.failed += prediction.error is not None
+        self.read_by_ocr += prediction.text_source == "ocr"
+        self.wordless += (prediction.text_source, prediction.text) == ("ocr", "")
+        if prediction.label_name is not None:
+            self.labels[prediction.label_name] += 1
+
 
 @as_input_errors()
 def predict(
     model: Model | str | Path,
-    inputs: Source | Sequence[Source] = (),
+    inputs: Input | Sequence[Input] = (),
     *,
     out: str | Path | None = None,
     report: str | Path | None = None,
@@ -63,21 +73,25 @@ def predict(
     pictures: bool = False,
     jsonl: bool = False,
     explain: bool = False,
+    shard: tuple[int, int] | None = None,
     images: str | Path | None = None,
     id_column: str | None = None,
     image_column: str | None = None,
     text_column: str | None = None,
     split_column: str | None = None,
+    each: Callable[[Prediction], object] | None = None,
     head: str | None = None,
     options: Options | None = None,
 ) -> Tally:
     """Score memes, and write a row for each one to a file or to stdout.
 
-    Rows are in the order of the input, and a meme that fails keeps its row, with no score. To get
-    the predictions as objects, use `Model.predict_many`.
+    Rows are in the order of the input, and a meme that fails keeps its row, with no score. A file
+    appears only when it is whole. If the call is killed, the same call goes on from the rows that
+    it had scored.
 
     Args:
-        model: A `Model` from `load_model`, or a run folder.
+        model: A `Model` from `load_model`, or a run folder. With a folder, new memes' features are
+            added to the cache.
         inputs: A `Dataset`, or the path of a dataset, a manifest, a folder of pictures or an image
             file, or a list of these. Labels are ignored.
         out: A `.csv` or `.jsonl` file to write. With None or "-", the rows go to stdout. The CSV
@@ -91,11 +105,14 @@ def predict(
         pictures: Score every picture in a folder, and ignore its manifests and text files.
         jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
         explain: Write JSON lines that also have the fields of each meme's `Explanation`.
+        shard: A pair (I, N), to score only every Nth meme, starting from the index I. I may count
+            from 0 or from 1, since N is the same as 0.
         images: The folder or archive that holds a manifest's pictures.
         id_column: The manifest's column of ids. By default, each column is found by its name.
         image_column: The manifest's column of pictures.
         text_column: The manifest's column of texts.
         split_column: The manifest's column of split names.
+        each: A function to call with each meme's prediction, in order.
         head: As for `load_model`. Only if `model` is a folder.
         options: As for `load_model`. Only if `model` is a folder.
 
@@ -107,95 +124,97 @@ def predict(
             replace a file that is not an earlier output.
     """
     if not isinstance(model, Model):
-        model = load_model(model, head=head, options=options)
+        model = load_model(model, head=head, write_cache=True, options=options)
     elif head or options:
         raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
     sources, saved = split_inputs(inputs, report, shuffle, decisions)
     roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
-    memes, manifests = gather(sources, text, split_names(split), images, roles, pictures)
-    files = (file_of(meme.image) for meme in memes if meme.image)
-    protected = [*manifests, *run_files(model.folder), *filter(None, files)]
-    target = check_target(None if out == "-" else out, "--out", protected, SCORES)
+    memes, manifests = find_memes(sources, text, split_names(split), images, roles, pictures)
+    own_rows = shard_rows(len(memes), shard)
+    protected, kind = [*manifests, *model.files()], RANKING if isinstance(model, Ranker) else SCORES
+    target = check_target(None if out == "-" else out, "--out", protected, kind)
     page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     if explain and target and target.suffix.lower() == ".csv":
         raise InputError("--explain gives JSON lines. Give --out a name that ends in .jsonl.")
     jsonl = wants_jsonl(target, jsonl or explain)
-    _check_parts(model, memes)
+    if "image" in model.reads and not any(meme.image for meme in memes):
+        raise InputError(
+            "the model reads each meme's picture, and no input has one. "
+            "Point to them with --images or --image-column."
+        )
 
     tally = Tally(labels=dict.fromkeys(model.classes, 0))
     earlier = EarlierDecisions([*saved, *manifests] if page else [], model.question)
     shortlist = Shortlist(model.classes, shuffle, spare=len(earlier))
     failures: list[Prediction] = []
-    is_shown = target is None or is_stream(target)  # A pipe may end on a terminal too.
-    on_screen = target is None and sys.stdout.isatty()
-    with (
-        open_target(target) if target else nullcontext(sys.stdout) as file,
-        progress_bar("scoring", len(memes), "meme", disable=on_screen or len(memes) == 1) as bar,
-    ):
-        for index, prediction in enumerate(model.predict_many(memes, explain=explain)):
-            if index == 0:  # Not earlier, so that a model that fails to load leaves no output.
-                write = _json_writer(file, model) if jsonl else _csv_writer(file, model, is_shown)
-            write(prediction)
-            file.flush()
-            bar.update()
-            tally.read_by_ocr += prediction.text_source == "ocr"
-            tally.wordless += (prediction.text_source, prediction.text) == ("ocr", "")
-            if prediction.proba is None or prediction.label_name is None:
-                log.warning("meme %s failed: %s", prediction.id, prediction.error)
-                tally.failed += 1
-                failures += [prediction] if len(failures) < MOST_REVIEWED else []
-                continue
-            tally.scored += 1
-            tally.labels[prediction.label_name] += 1
-            if page:
-                shortlist.add(index, prediction)
-        if not tally.scored:
-            raise InputError(
-                f"no meme could be scored. The first, {failures[0].id}: {failures[0].error}."
-            )
+
+    def score(journal: Journal | None) -> Iterator[Prediction]:
+        empty = 0
+        is_quiet = len(own_rows) <= 1 or (target is None and sys.stdout.isatty())
+        own_memes = islice(memes, own_rows.start, None, own_rows.step)
+        with (
+            progress_bar("scoring", len(own_rows), "meme", disable=is_quiet) as bar,
+            closing(_score_chunks(model, own_memes, explain, journal)) as scored,
+        ):
+            for row, (meme, prediction) in enumerate(scored):
+                bar.update()
+                tally._add(prediction)
+                empty += meme.text == ""
+                if prediction.error is not None:
+                    log.warning("meme %s failed: %s", prediction.id, prediction.error)
+                    failures.extend([prediction] if len(failures) < MOST_REVIEWED else [])
+                elif page:
+                    shortlist.add(row, meme, prediction)
+                if each:
+                    each(prediction)
+                yield prediction
+        if empty and "text" in model.reads:
+            log.info("memes whose text is empty, which OCR does not replace: %d", empty)
+
+    if target is None or is_stream(target):  # A pipe may end on a terminal too.
+        with open_target(target) if target else nullcontext(sys.stdout) as file:
+            write_rows(file, model, score(None), jsonl, is_shown=True)
+    else:
+        job, needs_texts = [model.identity(), explain], bool(jsonl or page or each)
+        with open_journal(target.resolve(), job, needs_texts) as journal:
+            deque(score(journal), maxlen=0)
+            if tally.scored or not failures:
+                with open_target(target) as file:
+                    write_rows(file, model, journal.predictions(), jsonl, is_shown=False)
+    if failures and not tally.scored:
+        first = failures[0]
+        raise InputError(f"no meme could be scored. The first, {first.id}: {first.error}.")
     if 2 * tally.wordless > tally.read_by_ocr:
         log.warning("%s", NO_WORDS.format(tally.wordless, tally.read_by_ocr))
     if page:
-        from memefuse.pipeline.predicting.review import write_run_page
+        from memefuse.pipeline.predicting.review import write_model_page
 
-        write_run_page(page, model, memes, shortlist, failures, asdict(tally), earlier)
+        write_model_page(page, model, shortlist, failures, asdict(tally), earlier)
     return tally
 
 
-def _check_parts(model: Model, memes: Sequence[Meme]) -> None:
-    """Refuse inputs with no pictures if the run needs them, and report empty texts."""
-    if "image" in model.reads and not any(meme.image for meme in memes):
-        raise InputError(
-            "the run reads each meme's picture, and no input has one. "
-            "Point to them with --images or --image-column."
-        )
-    if "text" in model.reads and (empty := sum(meme.text == "" for meme in memes)):
-        log.info("memes whose text is empty, which OCR does not replace: %d", empty)
-
-
-def _csv_writer(file: TextIO, model: Model, is_shown: bool) -> Callable[[Prediction], object]:
-    writer = csv.writer(file, lineterminator="\n")
-    as_shown = printable if is_shown else str
-    tasks = model.tasks
-    writer.writerow(map(as_shown, csv_header(model.classes, tasks)))
-
-    def answer(fields: Mapping[str, Any]) -> Answer:
-        return ([*own.values()], fields["label"]) if (own := fields.get("probabilities")) else None
-
-    def write(prediction: Prediction) -> None:
-        more = [(answer((prediction.tasks or {}).get(n, {})), own) for n, own in tasks.items()]
-        name = as_shown(prediction.id)
-        writer.writerow(csv_row(name, answer(vars(prediction)), model.classes, more))
-
-    return write
-
-
-def _json_writer(file: TextIO, model: Model) -> Callable[[Prediction], object]:
-    def write(prediction: Prediction) -> None:
-        record: dict[str, Any] = asdict(prediction)
-        record |= record.pop("explanation") or {}
-        if not model.tasks:
-            del record["tasks"]
-        file.write(json.dumps(record, default=str) + "\n")
-
-    return write
+def _score_chunks(
+    model: Model, memes: Iterator[Meme], explain: bool, journal: Journal | None
+) -> Generator[tuple[Meme, Prediction], None, None]:
+    """Each meme with its prediction, which is the journal's if it has one."""
+    on_ray = model.options.uses_ray and model.write_cache
+    if model.options.uses_ray and not on_ray:
+        log.warning("scoring runs in one process, since workers need `write_cache`.")
+    drift = model._drift
+    parts = takewhile(len, (list(islice(memes, size)) for size in chunk_sizes()))
+    chunks = (Chunk(part, [None] * len(part)) for part in parts)
+    waiting = map(journal.recall, chunks) if journal else chunks
+    with open_compute(model.options) as compute:
+        while group := list(islice(waiting, CHUNKS_FOR_WORKERS if on_ray else 1)):
+            if on_ray:
+                model.prefetch([meme for chunk in group for meme in chunk.unscored], compute)
+            for chunk in group:
+                before = drift.sums if drift else 0
+                if drift and chunk.drift:
+                    drift.sums = drift.sums + chunk.drift
+                new = iter(model.score(chunk.unscored, explain=explain))
+                predictions = [known or next(new) for known in chunk.known]
+                if journal:
+                    added = (drift.sums - before).tolist() if drift else []
+                    journal.add(chunk.digest, added, predictions)
+                yield from zip(chunk.memes, predictions, strict=True)

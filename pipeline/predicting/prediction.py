@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memefuse.pipeline.data.media.source import Source
-from memefuse.pipeline.stages.findings import Findings
+from memefuse.pipeline.stages.extraction import Findings
 
 
 @dataclass
@@ -50,8 +50,8 @@ class Prediction:
         label: The predicted class, as an index into `Model.classes`.
         label_name: The name of that class.
         probabilities: The probability of every class, by name.
-        image: The picture that was scored. It is a `Path` for a file of its own, and None for a PIL
-            image or no picture.
+        image: The picture that was scored. It is a `Path` for a file of its own, and None for
+            bytes, a PIL image or no picture.
         text: The text that was scored, or None.
         text_source: "given" or "ocr", or None if there is no text.
         error: Why the meme has no score, or None.

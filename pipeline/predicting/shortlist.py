@@ -3,13 +3,14 @@
 import heapq
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.decisions import is_decision_file
 from memefuse.pipeline.data.forms.decision_files import list_files
 from memefuse.pipeline.data.labels import meaning
-from memefuse.pipeline.data.sources import Source
+from memefuse.pipeline.data.sources import Input
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.predicting.prediction import Prediction
@@ -18,13 +19,13 @@ MOST_REVIEWED = 2000  # A page with more pictures opens slowly.
 
 
 def split_inputs(
-    inputs: Source | Sequence[Source],
+    inputs: Input | Sequence[Input],
     report: object,
     shuffle: bool,
     decisions: str | Path | Sequence[str | Path],
-) -> tuple[list[Source], list[Path]]:
+) -> tuple[list[Input], list[Path]]:
     """Check the page's flags. Returns the inputs to score, and the files of earlier decisions."""
-    sources = [inputs] if isinstance(inputs, Source) else list(inputs)
+    sources = [inputs] if isinstance(inputs, Input) else list(inputs)
     named = [decisions] if isinstance(decisions, str | Path) else list(decisions)
     if report is None and (shuffle or named):
         flag = "--shuffle orders" if shuffle else "--decisions fills in"
@@ -42,6 +43,11 @@ def split_inputs(
     return [source for source in sources if source not in more], [*files, *map(expand, more)]
 
 
+class Scored(NamedTuple):
+    meme: Meme
+    prediction: Prediction
+
+
 class Shortlist:
     """Keeps the highest scores, or with `shuffle` a new random sample each time.
 
@@ -53,7 +59,7 @@ class Shortlist:
         self, classes: Sequence[str], shuffle: bool = False, most: int | None = None, spare: int = 0
     ) -> None:
         harmless_last = sorted(classes, key=lambda name: meaning(name) != 0)[::-1]
-        self._heaps: dict[str | None, list[tuple[float, int, Prediction]]] = {
+        self._heaps: dict[str | None, list[tuple[float, int, Scored]]] = {
             name: [] for name in (harmless_last if len(classes) > 2 and not shuffle else [""])
         }
         self.most = most or MOST_REVIEWED
@@ -61,14 +67,13 @@ class Shortlist:
         self._random = random.Random() if shuffle else None
         self.is_shuffled = shuffle
 
-    def add(self, row: int, prediction: Prediction) -> None:
+    def add(self, row: int, meme: Meme, prediction: Prediction) -> None:
         heap = self._heaps[prediction.label_name if len(self._heaps) > 1 else ""]
         priority = self._random.random() if self._random else prediction.proba or 0
         push = heapq.heappush if len(heap) < self._share else heapq.heappushpop
-        light = replace(prediction, image=None)  # A picture may hold its bytes.
-        push(heap, (priority, -row, light))
+        push(heap, (priority, -row, Scored(meme, prediction)))
 
-    def ranked(self) -> dict[int, Prediction]:
-        """The kept predictions by input row, in the page's order."""
+    def ranked(self) -> dict[int, Scored]:
+        """The kept memes by input row, in the page's order."""
         heaps = (sorted(heap, reverse=True) for heap in self._heaps.values())
-        return {-row: prediction for heap in heaps for _, row, prediction in heap}
+        return {-row: scored for heap in heaps for _, row, scored in heap}

@@ -40,8 +40,8 @@ def _choose(run: SavedRun, target: ThresholdTarget) -> float:
     if target.threshold is not None:
         return target.threshold
     held = *_validation(run, target.flags[0], "give --threshold"), run.validation_groups
-    for caution in target.find_warnings(*held):
-        log.warning("%s", caution)
+    for warning in target.find_warnings(*held):
+        log.warning("%s", warning)
     return target.choose(*held)
 
 

@@ -17,8 +17,8 @@ from memefuse.pipeline.recipes import Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.lookup import find_extractor
 from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, installed
 from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
-from memefuse.pipeline.stages.cached import CachedFeatures
-from memefuse.pipeline.stages.stage import COMMIT, Source, Stage, open_stage
+from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.stage import COMMIT, Stage, Upstream, open_stage
 
 log = logging.getLogger(__name__)
 
@@ -80,13 +80,13 @@ class StageRecord(BaseModel):
         )
 
 
-def record_ocr(recipe: Recipe, cached: CachedFeatures) -> dict[str, Any]:
+def record_ocr(recipe: Recipe, cached: Extraction) -> dict[str, Any]:
     """The record of the OCR engine that `predict` will use, even if training needed none."""
     engine = recipe.ocr or read_recipe("default").stages[OCR]
     return {
         "extractor": engine.kind,
         "settings": engine.extractor.model_dump(exclude_none=True),
-        "weights": cached.ocr and cached.ocr.stages[OCR].signature["weights"],
+        "weights": cached.ocr and cached.ocr.stage.signature["weights"],
     }
 
 
@@ -119,7 +119,7 @@ def reopen_stages(
         own = record.recipe(run, recipe)
         named = {part: source.partition(".") for part, source in own.extractor.sources().items()}
         sources = {
-            part: Source(stages[stage], column or stages[stage].extractor.vectors[0])
+            part: Upstream(stages[stage], column or stages[stage].extractor.vectors[0])
             for part, (stage, _, column) in named.items()
         }
         faults: list[str] = []
@@ -144,7 +144,7 @@ def _open_each(
     recipes: list[StageRecipe],
     root: Path,
     record: StageRecord,
-    sources: Mapping[str, Source],
+    sources: Mapping[str, Upstream],
 ) -> Iterator[Stage]:
     for recipe in recipes:
         with suppress(ModelError):
@@ -155,7 +155,7 @@ def _why_unavailable(record: StageRecord, faults: list[str]) -> str:
     """The message that says why a recorded stage cannot be run here."""
     if changed := [fault for fault in faults if fault in ("version", "image_loader", "int8")]:
         return (
-            f"this memefuse computes it otherwise than the one that trained the run (its "
+            f"this release gives other values than the one that trained the run (its "
             f"{listing(changed)} differs). Use that release, or train again."
         )
     return (

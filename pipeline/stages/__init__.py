@@ -1,7 +1,1 @@
-"""Feature extraction: running a recipe's stages on a dataset, and reading the cached results."""
-
-from memefuse.pipeline.stages.export import export
-from memefuse.pipeline.stages.extract import StageResult, fill_cache
-from memefuse.pipeline.stages.transcribe import transcribe
-
-__all__ = ["StageResult", "export", "fill_cache", "transcribe"]
+"""Feature extraction: a plan of stages, run on memes, with or without the cache."""

@@ -1,123 +1,84 @@
-"""`CachedFeatures` and `StageResult`: a dataset's cached features, and each stage's counts."""
+"""`run_cached`: `run`, but computing only the rows that the cache lacks."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
-from numpy.typing import NDArray
+from memefuse.features import ModelError
+from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.job import Compute, Job, LostRowsError, Output, Rows, Work
+from memefuse.pipeline.stages.keys import HashedMemes, usable
+from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.run import run
+from memefuse.pipeline.stages.stage import NOT_STORED, or_earlier
 
-from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.recipes import Feature
-from memefuse.pipeline.stages.inputs import Keys, failures_in
-from memefuse.pipeline.stages.stage import Stage
 
+def run_cached(
+    plan: Plan,
+    hashed: HashedMemes,
+    compute: Compute,
+    watch: Callable[[Output], object] = lambda _: None,
+    verify: bool = True,
+    retry_failed: bool = False,
+) -> Extraction:
+    """Run a plan on the cache's rows. Whether new rows are stored is up to `compute`.
 
-@dataclass(frozen=True)
-class StageResult:
-    """Row counts, failures and timings of one stage.
-
-    `computed`, `cached` and `failed` add up to the number of memes that the stage was given.
-
-    Attributes:
-        computed: The number of rows that the model computed.
-        cached: The number of memes whose row was in the cache. This includes the duplicates of a
-            meme that was just computed.
-        failures: Each meme that got no row, with the reason.
-        seconds: The time spent in `load`, `read`, `infer` and `write`, summed over workers. Empty
-            if no model ran.
+    Args:
+        plan: The stages.
+        hashed: The memes.
+        compute: Computes the rows that a stage's store lacks.
+        watch: Is shown each stage's output as soon as it is there.
+        verify: Checksum the features' rows, which can be gigabytes, since they will be read.
+        retry_failed: Compute the rows whose failure the cache has recorded, too.
     """
+    as_earlier = cache(lambda: run(plan, hashed.unmarked(), _look_up))
 
-    computed: int
-    cached: int
-    failures: list[tuple[Meme, str]]
-    seconds: Mapping[str, float] = field(default_factory=dict, compare=False)
+    def cached(job: Job) -> Output:
+        stage, store, keys = job.stage, job.stage.store, usable(job.keys)
+        if verify:
+            asked = [feature.column for feature in plan.features if feature.stage == stage.name]
+            store.verify(keys, {*stage.extractor.outputs, *asked})
+        missing = store.missing(keys, job.task.columns)
+        if stage.why_not_imported:
+            failed = dict.fromkeys(missing, stage.why_not_imported)
+        else:
+            known = {} if retry_failed else store.failures
+            failed = {key: known[key] for key in missing if key in known}
+        output = job.output(Rows(), Work())
+        try:
+            if wanted := [key for key in missing if key not in failed]:
+                stage.require_weights()
+                output = compute(replace(job, wanted=wanted))
+        except (ModelError, InputError) as error:  # InputError, if the cache is read-only.
+            output = _from_earlier_release(job, as_earlier(), error)
+        watch(output := replace(output, rows=replace(output.rows, store=store)).failing(failed))
+        return output
 
-    @property
-    def failed(self) -> int:
-        """The number of memes that got no row."""
-        return len(self.failures)
-
-    def merged_with(self, earlier: "StageResult | None") -> "StageResult":
-        """Combine this result with that of an earlier pass over the stage in the same run.
-
-        Args:
-            earlier: The earlier pass's result, or None if there was none.
-
-        Returns:
-            A result in which the rows that the earlier pass computed count as `computed`, and not
-            as `cached`. The timings are summed.
-        """
-        if earlier is None:
-            return self
-        again = min(earlier.computed, self.cached)
-        seconds = {s: earlier.seconds.get(s, 0) + t for s, t in self.seconds.items()}
-        return StageResult(
-            self.computed + again, self.cached - again, self.failures, seconds or earlier.seconds
-        )
-
-    after = merged_with  #: Alias of `merged_with`.
+    for _ in range(len(plan.stages) + 1):  # Each try finds all that one stage has lost.
+        with suppress(LostRowsError):
+            return run(plan, hashed, cached)
+        as_earlier.cache_clear()
+    return run(plan, hashed, cached)
 
 
-@dataclass
-class CachedFeatures:
-    """A dataset's features in the cache. A row is a meme's position in the dataset."""
-
-    features: list[Feature]
-    stages: dict[str, Stage]
-    keys: dict[str, dict[int, str]]  # By stage and row, for the rows that did not fail.
-    results: dict[str, StageResult]
-    failures: dict[int, str]  # By row, the first reason for its failure.
-    unavailable: dict[str, str] = field(default_factory=dict)  # By stage, why it could not run.
-    # OCR's results, for the memes that needed a text and had none.
-    ocr: "CachedFeatures | None" = None
-    texts: dict[int, str] = field(default_factory=dict)  # The texts that OCR read, by row.
-
-    def read(self, feature: Feature, rows: Sequence[int]) -> NDArray[Any] | list[NDArray[Any]]:
-        keys = [self.keys[feature.stage][row] for row in rows]
-        return self.stages[feature.stage].store.read(keys, feature.column)
-
-    def read_each(self, feature: Feature, rows: Sequence[int]) -> list[NDArray[Any]]:
-        return list(self.read(feature, rows))
-
-    def is_sequence(self, feature: Feature) -> bool:
-        return feature.column in self.stages[feature.stage].extractor.sequences
-
-    def add_failures(self, keys: Keys) -> None:
-        for row, failure in failures_in(keys).items():
-            self.failures.setdefault(row, failure.reason)
-
-    def mark_unavailable(self, stage: str, reason: str) -> None:
-        """Mark a stage as unavailable, and discard its results."""
-        self.unavailable[stage] = reason
-        self.results.pop(stage, None)
-        self.keys.pop(stage, None)
-
-    def with_texts(self, dataset: Dataset) -> Dataset:
-        """The dataset with OCR's texts filled in, as the stages saw it."""
-        return dataset.with_memes(
-            replace(meme, text=self.texts[row]) if row in self.texts else meme
-            for row, meme in enumerate(dataset.memes)
-        )
+def _look_up(job: Job) -> Output:
+    keys = job.stage.stored(job.keys, job.task.columns)
+    return Output(job.stage, job.hashed.memes, keys, Rows(job.stage.store), Work())
 
 
-def join_cached(parts: Sequence[CachedFeatures], sizes: Sequence[int]) -> CachedFeatures:
-    """Concatenate several datasets' features, keeping those that all of them have."""
+def _from_earlier_release(job: Job, earlier: Extraction, error: Exception) -> Output:
+    """For a stage that cannot run, the rows of the release that decoded some pictures differently.
 
-    def renumbered(each: Iterable[Mapping[int, str]]) -> dict[int, str]:
-        pairs = zip(accumulate(sizes, initial=0), each, strict=False)
-        return {start + row: value for start, own in pairs for row, value in own.items()}
-
-    first = parts[0]
-    stages = {n: stage for n, stage in first.stages.items() if all(n in p.stages for p in parts)}
-    for stage in stages.values():  # The later datasets' rows were written after it was indexed.
-        stage.store.refresh()
-    return CachedFeatures(
-        features=[f for f in first.features if all(f in part.features for part in parts)],
-        stages=stages,
-        keys={name: renumbered(part.keys.get(name, {}) for part in parts) for name in stages},
-        results={},
-        failures=renumbered(part.failures for part in parts),
-        ocr=next((part.ocr for part in parts if part.ocr), None),
-        texts=renumbered(part.texts for part in parts),
+    So a copied cache still serves on a machine with no weights. If any is lacking, raise `error`.
+    """
+    now, then = _look_up(job), earlier.outputs.get(job.stage.name) or earlier.ocr
+    if not (then and (keys := or_earlier(now.keys, then.keys))):
+        raise error
+    ids = [meme.id for meme, key in zip(now.memes, now.keys, strict=True) if key is NOT_STORED]
+    warning = (
+        "pictures that are now read better, and keep what an earlier release made of them: "
+        f"{len(ids)} ({listing(ids, 3)}). They cannot be computed again here: {error}"
     )
+    return replace(now, keys=keys, warning=warning)

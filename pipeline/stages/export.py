@@ -22,7 +22,8 @@ from memefuse.pipeline.options import Options
 from memefuse.pipeline.ownership import EXPORT, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import Feature
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -35,9 +36,8 @@ OWN_MEMBERS = r"id\.npy( split\.npy)?( [\w-]+\.[\w.]+\.npy)+"
 def export(
     dataset: Dataset,
     out: str | Path,
-    stages: Sequence[str] | None = None,
-    *,
     features: Sequence[str] | None = None,
+    *,
     options: Options | None = None,
 ) -> int:
     """Write a dataset's features to one file, extracting those that the cache lacks.
@@ -49,7 +49,6 @@ def export(
     Args:
         dataset: The memes.
         out: The file to write, ending in `.npz` or `.jsonl`. An earlier export is replaced.
-        stages: Another name for `features`.
         features: The features to write, each as `STAGE.COLUMN`, or `STAGE` for all its outputs. By
             default the recipe's.
         options: The cache, the recipe, and how to compute what is missing.
@@ -74,7 +73,7 @@ def export(
     if not _is_own_npz(out):
         require_own(out, EXPORT)
     recipe = recipe_for(options)
-    cached = fill_cache(dataset, recipe, features or stages, options, details=True)
+    cached = fill_cache(dataset, recipe, features, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:
         raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")
@@ -95,7 +94,7 @@ def _is_own_npz(path: Path) -> bool:
     return False
 
 
-def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> None:
+def _write_jsonl(path: Path, cached: Extraction, ids: dict[int, str]) -> None:
     columns = {str(feature): _each_row(cached, feature, list(ids)) for feature in cached.features}
     with path.open("w", encoding="utf-8") as file:
         for name in ids.values():
@@ -103,7 +102,7 @@ def _write_jsonl(path: Path, cached: CachedFeatures, ids: dict[int, str]) -> Non
             file.write(json.dumps({"id": name, **values}, ensure_ascii=False) + "\n")
 
 
-def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str], splits: list[str]) -> None:
+def _write_npz(path: Path, cached: Extraction, ids: dict[int, str], splits: list[str]) -> None:
     """Like `numpy.savez`, a row at a time. Uneven sequences are padded, and get their lengths."""
     rows = list(ids)
     with zipfile.ZipFile(path, "w") as archive:
@@ -137,8 +136,6 @@ def _write_npz(path: Path, cached: CachedFeatures, ids: dict[int, str], splits: 
                     member.write(row.tobytes().ljust(row_bytes, b"\0"))
 
 
-def _each_row(
-    cached: CachedFeatures, feature: Feature, rows: Sequence[int]
-) -> Iterator[NDArray[Any]]:
+def _each_row(cached: Extraction, feature: Feature, rows: Sequence[int]) -> Iterator[NDArray[Any]]:
     for start in range(0, len(rows), PIECE):
         yield from cached.read(feature, rows[start : start + PIECE])

@@ -1,25 +1,28 @@
-"""`fill_cache`: running the scheduler's steps to cache a dataset's features."""
+"""`fill_cache`: running a plan on a whole dataset, and telling the user how each stage went."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from memefuse.classifiers.blocks import RAW_TEXT
-from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
-from memefuse.pipeline.stages.cached import CachedFeatures, StageResult
-from memefuse.pipeline.stages.dispatch import open_compute
-from memefuse.pipeline.stages.inputs import Digests, failures_in
-from memefuse.pipeline.stages.plan import make_plan
-from memefuse.pipeline.stages.scheduler import Scheduler, StageError, Step
-from memefuse.pipeline.stages.texts import supply_texts
-
-__all__ = ["CachedFeatures", "StageResult", "fill_cache"]
+from memefuse.pipeline.stages.cached import run_cached
+from memefuse.pipeline.stages.distribute import open_compute
+from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.job import Output
+from memefuse.pipeline.stages.keys import HashedMemes, failures_in
+from memefuse.pipeline.stages.ocr import describe_illegible
+from memefuse.pipeline.stages.plan import Plan, make_plan
+from memefuse.pipeline.stages.run import StageError
 
 log = logging.getLogger(__name__)
+
+FAILURES_SHOWN = 20
 
 
 def fill_cache(
@@ -27,19 +30,38 @@ def fill_cache(
     recipe: Recipe,
     names: Sequence[str] | None,
     options: Options,
-    digests: Digests | None = None,
+    hashed: HashedMemes | None = None,
+    *,
+    verify: bool = True,
+    retry_failed: bool = False,
     **planning: bool,
-) -> CachedFeatures:
-    """Extract and verify the named features. `planning` goes to `make_plan`."""
+) -> Extraction:
+    """Extract the named features. `planning` goes to `make_plan`, and the rest to `run_cached`."""
+    root = cache_root(options.cache)
+    memes = hashed or HashedMemes.of_dataset(dataset, root)
 
-    def job(scheduler: Scheduler) -> None:
-        steps = (Scheduler.fill, Scheduler.verify, Scheduler.warn_of_outputs)
-        start(scheduler, *steps)
-        run_stages(scheduler, *steps, Scheduler.report)
-        if scheduler.plan.raw_text:
-            scheduler.report_failures(RAW_TEXT, failures_in(scheduler.digests.text))
+    def fill(recipe: Recipe) -> Extraction:
+        plan = make_plan(dataset, recipe, names, root, options.precision, **planning)
+        with open_compute(options) as compute:
+            if not plan.keep_going:  # Fail now, and not after hours of other stages.
+                run_cached(_without_weights(plan), memes, compute, verify=False)
+            report = _Report(plan)
+            done = run_cached(plan, memes, compute, report.stage, verify, retry_failed)
+        if plan.raw_text:
+            report.failures(RAW_TEXT, memes.memes, done.failures)
+        return done
 
-    return run_job(job, dataset, recipe, names, options, digests, **planning)
+    try:
+        return fill(recipe)
+    except StageError as error:
+        # A cache that was filled without OCR must still work on a machine with no models.
+        if error.by_ocr and options.ocr is None:
+            with suppress(InputError):
+                done = fill(recipe.with_ocr(NO_OCR))
+                log.warning("OCR is not used, because of this: %s", error)
+                return done
+        advice = _workaround_advice(error.done) if recipe.features_built_in and not names else ""
+        raise InputError(f"{error}{advice}") from error
 
 
 def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
@@ -47,65 +69,58 @@ def read_texts(dataset: Dataset, recipe: Recipe, options: Options) -> Dataset:
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, None, root, options.precision, raw_text=True)
     with open_compute(options) as compute:
-        scheduler = Scheduler(plan, dataset, Digests(dataset, root), compute)
-        supply_texts(scheduler, [Scheduler.fill, Scheduler.warn_of_outputs])
-    return scheduler.dataset
+        done = run_cached(plan, HashedMemes.of_dataset(dataset, root), compute, _Report(plan).stage)
+    return done.with_texts(dataset)
 
 
-def start(scheduler: Scheduler, *steps: Step) -> None:
-    """Check every stage. Then, if any reads text, run the steps on OCR."""
-    scheduler.take_all(Scheduler.check)
-    if scheduler.plan.reads_text:
-        supply_texts(scheduler, steps)
+def warnings_of(output: Output) -> list[str]:
+    """Warnings about suspect outputs, such as OCR with no words, or an unsupported language."""
+    found, extractor = [output.warning], output.stage.extractor
+    if not output.stage.weights_absent:
+        found.append(describe_illegible(output) or extractor.warning_for_outputs(output.read_all))
+    return [warning for warning in found if warning]
 
 
-def run_stages(scheduler: Scheduler, *steps: Step) -> CachedFeatures:
-    """Run the steps on every stage, and record the memes that failed in any."""
-    scheduler.take_all(*steps)
-    cached = scheduler.cached
-    for name in cached.results:
-        cached.add_failures(scheduler.keys[name])
-    if scheduler.plan.raw_text:
-        cached.add_failures(scheduler.digests.text)
-    return cached
+class _Report:
+    """Warns of suspect outputs, and of each failure once, even if several stages share it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._reported: dict[int, str] = {}
+
+    def stage(self, output: Output) -> None:
+        for warning in warnings_of(output):
+            log.warning("%s: %s", output.stage.name, warning)
+        if output.stage.name in self._plan.stages:  # OCR's failures show in its readers.
+            failed = {row: why.reason for row, why in failures_in(output.keys).items()}
+            self.failures(output.stage.name, output.memes, failed)
+
+    def failures(self, name: str, memes: Sequence[Meme], failed: dict[int, str]) -> None:
+        """Raises InputError if all the memes failed."""
+        if len(failed) == len(memes):
+            raise InputError(
+                f"stage {name}: no meme is usable. The first, {memes[0].id}: {failed[0]}."
+            )
+        new = [(row, why) for row, why in failed.items() if self._reported.get(row) != why]
+        for row, reason in new[:FAILURES_SHOWN]:
+            log.warning("%s: meme %s failed: %s", name, memes[row].id, reason)
+        if (more := len(new) - FAILURES_SHOWN) > 0:
+            log.warning("%s: %d more failed; `memefuse features --json` lists all", name, more)
+        self._reported = dict(new) | self._reported
 
 
-def run_job(
-    job: Callable[[Scheduler], None],
-    dataset: Dataset,
-    recipe: Recipe,
-    names: Sequence[str] | None,
-    options: Options,
-    digests: Digests | None = None,
-    **planning: bool,
-) -> CachedFeatures:
-    root = cache_root(options.cache)
-
-    def run(recipe: Recipe, digests: Digests) -> CachedFeatures:
-        plan = make_plan(dataset, recipe, names, root, options.precision, **planning)
-        with open_compute(options) as compute:
-            job(scheduler := Scheduler(plan, dataset, digests, compute))
-        return scheduler.cached
-
-    try:
-        return run(recipe, digests or Digests(dataset, root))
-    except StageError as error:
-        # A cache that was filled without OCR must still work on a machine with no models.
-        if error.by_ocr and options.ocr is None:
-            with suppress(InputError):
-                cached = run(recipe.with_ocr(NO_OCR), Digests(dataset, root))
-                log.warning("OCR is not used, because of this: %s", error)
-                return cached
-        advice = _workaround_advice(error.cached) if recipe.features_built_in and not names else ""
-        raise InputError(f"{error}{advice}") from error
+def _without_weights(plan: Plan) -> Plan:
+    """The part of a plan that reads only the memes, and must find all its rows in the cache."""
+    stages = {n: stage for n, stage in plan.stages.items() if not (stage.sources or stage.can_run)}
+    return replace(plan, features=[], stages=stages, raw_text=False, ocr=None)
 
 
-def _workaround_advice(cached: CachedFeatures) -> str:
+def _workaround_advice(done: Extraction) -> str:
     """Advice on which --features to train on, if an older cache lacks a newer default stage."""
     ready = [
-        feature.stage if len(cached.stages[feature.stage].extractor.vectors) == 1 else str(feature)
-        for feature in cached.features
-        if feature.stage in cached.results
+        feature.stage if len(done.stages[feature.stage].extractor.vectors) == 1 else str(feature)
+        for feature in done.features
+        if feature.stage in done.outputs
     ]
     if ready:
         return f" To train on the stages before it, add --features {','.join(ready)}."

@@ -16,7 +16,7 @@ from typing import Any
 from memefuse.cache import digest_bytes, find_damage, remove_files, row_key
 from memefuse.cache.files import UPKEEP, lock, temporary_files
 from memefuse.cache.memo import forget_digests, recall_all
-from memefuse.cache.removal import remove_rows
+from memefuse.cache.rewriting import remove_rows
 from memefuse.cache.shard import find_shards, read_contents, read_texts
 from memefuse.cache.store import read_spec
 from memefuse.cache.upkeep import stage_folders
@@ -24,8 +24,7 @@ from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.stages.fingerprints import MARKS, Fingerprints, memo_key, plain_digest
-from memefuse.pipeline.stages.inputs import import_key
+from memefuse.pipeline.stages.keys import MARKS, HashedMemes, import_key, memo_key
 
 Step = tuple[Path, set[str]]  # A stage's folder, and some of its keys.
 
@@ -96,11 +95,10 @@ def forget(memes: Sequence[Meme], earlier: Set[str], root: Path, dry_run: bool) 
 
 
 def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
-    taken = Fingerprints(None).take([meme.image for meme in memes], root)
-    remembered = recall_all(root)
-    for meme, fingerprint in zip(memes, taken, strict=True):
+    hashed, remembered = HashedMemes(memes), recall_all(root)
+    for meme, fingerprint, plain in zip(memes, hashed.fingerprints, hashed.image, strict=True):
         # The picture may have been deleted or blacked out first.
-        digests = {plain_digest(fingerprint), *remembered.get(memo_key(meme.image), ())}
+        digests = {plain, *remembered.get(memo_key(meme.image), ())}
         marks = [""] if digests == {fingerprint} else MARKS
         text = meme.text and normalise_text(meme.text)
         # `gather` may have put an input's or a split's name before the id.

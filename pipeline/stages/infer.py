@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Batch = list[tuple[str, Any]]  # Each meme's key and prepared input.
-Rows = tuple[list[str], Columns]
+Encoded = tuple[list[str], Columns]
 
 
 class Inference:
@@ -33,7 +33,7 @@ class Inference:
         self._overlaps = device.streams > 1 and batch_size > 1 and encoder.thread_safe
         self._running, self._change = 0, threading.Condition()
 
-    def run(self, memes: Iterable[tuple[str, Any]]) -> Generator[list[Rows], None, None]:
+    def run(self, memes: Iterable[tuple[str, Any]]) -> Generator[list[Encoded], None, None]:
         batches, streams = self._batches(iter(memes)), self._device.streams
         if self._overlaps:
             yield from submit_ahead(self._device.stream_pool, self._run, batches, streams)
@@ -44,8 +44,8 @@ class Inference:
         while batch := list(islice(memes, self._size)):
             yield batch
 
-    def _run(self, batch: Batch) -> list[Rows]:
-        done: list[Rows] = []
+    def _run(self, batch: Batch) -> list[Encoded]:
+        done: list[Encoded] = []
         while batch:
             with self._device_slot() as is_alone:
                 part = batch[: self._size]

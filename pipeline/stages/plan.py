@@ -1,25 +1,25 @@
 """Planning which stages a run needs, in dependency order, and checking them before work starts."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from memefuse.cache import StageStore
-from memefuse.cache.imports import current_parts
+from memefuse.cache.imports import current_parts, import_names
 from memefuse.features import ModelError
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.recipes import Feature, Recipe, read_recipe
+from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.stages.imports import with_imports
-from memefuse.pipeline.stages.inputs import Digests
-from memefuse.pipeline.stages.ocr_choice import open_engine
-from memefuse.pipeline.stages.sharing import find_equivalent_stores
-from memefuse.pipeline.stages.stage import Source, Stage, open_stage
+from memefuse.pipeline.stages.keys import HashedMemes
+from memefuse.pipeline.stages.ocr import OcrChoice
+from memefuse.pipeline.stages.stage import Stage, Upstream, open_stage
 
 log = logging.getLogger(__name__)
+
+IMPORTED_VECTORS = "imported-vectors"
 
 
 class _MissingModality(Exception):
@@ -33,6 +33,8 @@ class _IncompatibleSource(InputError):
 
 @dataclass
 class Plan:
+    """The stages that give some features. `run` takes memes through them."""
+
     features: list[Feature] = field(default_factory=list)
     stages: dict[str, Stage] = field(default_factory=dict)  # In dependency order.
     columns: dict[str, set[str]] = field(default_factory=dict)  # The columns needed, by stage.
@@ -40,9 +42,7 @@ class Plan:
     keep_going: bool = False
     unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage.
     raw_text: bool = False  # Whether a head reads the text itself.
-    # Called only if some memes lack text, with their digests: the engine may not be installed.
-    open_ocr: Callable[[Digests], Stage] | None = None
-    _equivalent_stores: dict[str, list[StageStore]] = field(default_factory=dict)
+    ocr: OcrChoice | None = None  # It supplies the texts that memes lack.
 
     @property
     def reads_text(self) -> bool:
@@ -55,16 +55,6 @@ class Plan:
     def sequences(self, name: str) -> list[str]:
         return [c for c in self.stages[name].extractor.sequences if c in self.columns[name]]
 
-    def stored_columns(self, name: str) -> list[str]:
-        return list(dict.fromkeys([*self.stages[name].extractor.outputs, *self.sequences(name)]))
-
-    def equivalent_stores(self, stage: Stage) -> list[StageStore]:
-        """The other stores that may hold this stage's rows. The cache is searched once."""
-        if stage.name not in self._equivalent_stores:
-            own = [other.store for other in self.stages.values()]
-            self._equivalent_stores[stage.name] = find_equivalent_stores(stage, own)
-        return self._equivalent_stores[stage.name]
-
     def add(self, stage: Stage, column: str) -> None:
         for source in stage.sources.values():
             self.add(*source)
@@ -73,8 +63,14 @@ class Plan:
 
 
 def recipe_for(options: Options) -> Recipe:
-    """The options' recipe, with their OCR engine and the cache's imports."""
-    recipe = with_imports(read_recipe(options.recipe, options.detector), cache_root(options.cache))
+    """The options' recipe, with their OCR engine and a stage for each of the cache's imports."""
+    recipe = read_recipe(options.recipe, options.detector)
+    imports = {
+        name: StageRecipe(IMPORTED_VECTORS, ImportedVectors(model=name), (), Path())
+        for name in import_names(cache_root(options.cache))
+        if name not in recipe.stages
+    }
+    recipe = replace(recipe, stages=recipe.stages | imports)
     return recipe if options.ocr is None else recipe.with_ocr(options.ocr)
 
 
@@ -84,7 +80,7 @@ def has_modality(dataset: Dataset, recipe: Recipe, part: str) -> bool:
 
 
 def make_plan(
-    dataset: Dataset,
+    dataset: Dataset | None,
     recipe: Recipe,
     names: Sequence[str] | None,
     root: Path,
@@ -96,14 +92,11 @@ def make_plan(
     """Plan the named features, or else those of the recipe's that suit this dataset.
 
     With `keep_going`, an unavailable feature is recorded and does not raise. With `raw_text`, a
-    head reads the text itself, so only named features are planned.
+    head reads the text itself, so only named features are planned. With no dataset, the plan is for
+    memes that have a picture and a text.
     """
     opened: dict[str, Stage] = {}
-
-    def open_ocr(digests: Digests) -> Stage:
-        if OCR not in opened:
-            opened[OCR] = open_engine(recipe.stages[OCR], root, digests, recipe.keeps_earlier_ocr)
-        return opened[OCR]
+    ocr = OcrChoice(recipe.ocr, root, recipe.keeps_earlier_ocr) if recipe.ocr else None
 
     def open_with_sources(name: str, readers: tuple[str, ...]) -> Stage:
         if name in readers:
@@ -111,16 +104,16 @@ def make_plan(
                 f"stage {name} reads itself: {' <- '.join((*readers, name))}."
             )
         # If named, OCR reads every picture.
-        if name == OCR and recipe.ocr and dataset.has("image"):
-            return open_ocr(Digests(dataset, root))
+        if name == OCR and ocr and dataset and dataset.has("image"):
+            return ocr.open(HashedMemes.of_dataset(dataset, root))
         if name not in opened:
             extractor = recipe.stages[name].extractor
             wanted = _select_sources(recipe, name)
             for part in extractor.reads:
-                if part not in wanted and not has_modality(dataset, recipe, part):
+                if part not in wanted and dataset and not has_modality(dataset, recipe, part):
                     raise _MissingModality(name, part)
             sources = {
-                part: Source(open_with_sources(feature.stage, (*readers, name)), feature.column)
+                part: Upstream(open_with_sources(feature.stage, (*readers, name)), feature.column)
                 for part, feature in wanted.items()
             }
             stage = open_stage(name, recipe.stages[name], root, precision, sources)
@@ -134,9 +127,8 @@ def make_plan(
             opened[name] = stage
         return opened[name]
 
-    plan = Plan(keep_going=keep_going, raw_text=raw_text)
-    if recipe.ocr:
-        plan.open_ocr = open_ocr
+    plan = Plan(keep_going=keep_going, raw_text=raw_text, ocr=ocr)
+    place = dataset.path if dataset else "the input"
     skipped = {}
     for feature in recipe.select(names or ([] if raw_text else recipe.features), details):
         try:
@@ -149,7 +141,7 @@ def make_plan(
             if names:
                 flags = "--image-column or --images" if lack.part == "image" else "--text-column"
                 raise InputError(
-                    f"stage {lack.stage} reads each meme's {lack.part}, and {dataset.path} has "
+                    f"stage {lack.stage} reads each meme's {lack.part}, and {place} has "
                     f"none. Choose another stage, or point to it with {flags}."
                 ) from None
             skipped[feature.stage] = (logging.INFO, f"the dataset has no {lack.part}")
@@ -169,7 +161,7 @@ def make_plan(
     for name, columns in plan.columns.items():
         columns.update(recipe.stages[name].store)
     if not (plan.features or keep_going or raw_text):
-        raise InputError(f"{dataset.path} has nothing that the recipe's stages read. Name others.")
+        raise InputError(f"{place} has nothing that the recipe's stages read. Name others.")
     return plan
 
 

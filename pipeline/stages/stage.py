@@ -1,15 +1,18 @@
 """`Stage`: a recipe's stage, resolved to exact weights and to its folder in the cache."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
+from memefuse.cache.imports import ImportStore, current_parts
 from memefuse.cache.pins import read_pins
 from memefuse.features import EARLIER_NAMES, Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
+from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.int8 import INT8_VERSION
 from memefuse.features.regions import Imported
 from memefuse.features.weights import find_commit, unavailable
@@ -17,13 +20,29 @@ from memefuse.pipeline.data.media.loader import LOADER_VERSION
 from memefuse.pipeline.options import EXACT, INT8
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import REGIONS
-from memefuse.pipeline.stages.imports import open_store, pin_import
+from memefuse.pipeline.stages.keys import Failure, Keys, usable
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SIGNATURE_KEYS = ("extractor", "version", "settings", "weights", "import", "code")
+NOT_STORED = Failure("the cache has no row for it")
+
+NO_IMPORT = "the cache holds no import named {0!r}. Run `memefuse cache import DATA FILES` first."
+LOST_IMPORT = (
+    "the values that were imported as {0!r} for this run are not in the cache, and no others may "
+    "stand in. Copy the cache that has them, or import the same file for the same dataset again."
+)
+NO_IMPORTED_ROW = (
+    "no row was imported as {0!r} for its id, picture and text. "
+    "Add one with `memefuse cache import DATA FILE --name {0}`"
+)
+REPLACED_IMPORT = (
+    "no row was imported as {0!r} for its id, picture and text, among the run's values. That name "
+    "now stands for others. Train again, or import the run's own file again and then this "
+    "meme's row"
+)
 
 
-class Source(NamedTuple):
+class Upstream(NamedTuple):
     """The column of an earlier stage that gives one of a stage's inputs."""
 
     stage: "Stage"
@@ -36,8 +55,10 @@ class Stage:
     extractor: Extractor
     store: StageStore
     weights_absent: bool  # The weights are local files that this machine does not have.
-    sources: Mapping[str, Source] = field(default_factory=dict)
+    sources: Mapping[str, Upstream] = field(default_factory=dict)
     absence: str | None = None  # A message for absent weights, where the usual advice is wrong.
+    # Set for an import, which has a store and no encoder: what to say of a meme that it lacks.
+    why_not_imported: str | None = None
 
     @property
     def signature(self) -> Signature:
@@ -57,13 +78,12 @@ class Stage:
         files = self.extractor.model_dump(include={*self.extractor.weight_settings} - {"revision"})
         return {**files, **self.store.spec}
 
-    def read_stored(self, keys: Iterable[object], column: str) -> dict[object, Any]:
-        """By key, the values that the cache has. Nothing is computed."""
-        usable = [key for key in keys if isinstance(key, str)]
-        self.store.verify(usable, [column])
-        lacking = set(self.store.missing(usable, [column]))
-        stored = [key for key in usable if key not in lacking]
-        return dict(zip(stored, self.store.read(stored, column), strict=True))
+    @property
+    def can_run(self) -> bool:
+        with suppress(ModelError):
+            self.require_weights()
+            return True
+        return False
 
     def require_weights(self) -> None:
         if self.absence:
@@ -74,22 +94,58 @@ class Stage:
             )
         self.extractor.require_libraries()
 
+    def stored(self, keys: Keys, columns: Collection[str]) -> Keys:
+        """The keys, with the recorded failure or NOT_STORED for each that the store lacks."""
+        known = self.store.failures
+        lacking: dict[object, Failure] = {
+            key: Failure(known[key]) if key in known else NOT_STORED
+            for key in self.store.missing(usable(keys), columns)
+        }
+        return [lacking.get(key, key) for key in keys]
+
+
+def or_earlier(keys: Keys, earlier: Keys) -> Keys | None:
+    """Stored keys, with the earlier release's for each that is not. None if neither is stored."""
+    served = [then if now is NOT_STORED else now for now, then in zip(keys, earlier, strict=True)]
+    return None if NOT_STORED in served else served
+
 
 def open_stage(
     name: str,
     recipe: StageRecipe,
     root: Path,
     precision: str,
-    sources: Mapping[str, Source] | None = None,
+    sources: Mapping[str, Upstream] | None = None,
 ) -> Stage:
     """Resolve a stage and its cache key. A pinned model needs no weights and no network."""
-    sources, recipe = sources or {}, pin_import(name, recipe, root)
+    if isinstance(recipe.extractor, ImportedVectors):
+        return _open_vectors(name, recipe, root)
+    sources = sources or {}
     extractor, weights, absent = _find_own_weights(recipe, root) or _find_repository(recipe, root)
     loadable = (stage for stage, _ in sources.values() if not stage.weights_absent)
     extractor = extractor.with_sources({stage.name: stage.extractor for stage in loadable})
+    identity = _identity(recipe, extractor, weights, precision)
+    # A caption is hashed into its row's key like any text, so the stage that wrote it is left out.
+    if upstream := {
+        part: s.stage.store.spec["key"] for part, s in sources.items() if part != "text"
+    }:
+        identity["upstream"] = upstream
+    if not isinstance(extractor, Imported):
+        return Stage(name, extractor, StageStore(root, name, identity), absent, sources)
+    identity["import"] = read_pin(root, weights)  # Tells apart imports that share a name.
+    store = StageStore(root, REGIONS, identity)  # Stored once, whatever its stages are called.
+    if not store.folder.exists():
+        return Stage(name, extractor, store, False, absence=NO_IMPORT.format(extractor.model))
+    return Stage(name, extractor, store, False, why_not_imported="no regions were imported for it")
+
+
+def _identity(
+    recipe: StageRecipe, extractor: Extractor, weights: str, precision: str
+) -> dict[str, Any]:
+    """All that determines a stage's values, apart from the stages that it reads."""
     unkeyed = {*extractor.weight_settings, *extractor.warning_settings}
     is_int8 = precision == INT8 and extractor.has_int8
-    identity: dict[str, Any] = {
+    return {
         "extractor": EARLIER_NAMES.get(recipe.kind, recipe.kind),
         "version": extractor.version,
         **({"code": recipe.source_digest} if recipe.source_digest else {}),
@@ -99,18 +155,21 @@ def open_stage(
         "precision": EXACT,
         # A model that has no int8 form keeps its key, so that its rows serve both precisions.
         **({"precision": INT8, INT8: INT8_VERSION} if is_int8 else {}),
-        **({"image_loader": LOADER_VERSION} if "image" in extractor.reads else {}),
+        **({"image_loader": LOADER_VERSION} if extractor.reads_own("image") else {}),
     }
-    # A caption is hashed into its row's key like any text, so the stage that wrote it is left out.
-    if upstream := {
-        part: s.stage.store.spec["key"] for part, s in sources.items() if part != "text"
-    }:
-        identity["upstream"] = upstream
-    folder = name
-    if isinstance(extractor, Imported):
-        identity["import"] = read_pin(root, weights)  # Tells apart imports that share a name.
-        folder = REGIONS  # An import is stored once, whatever the stages that serve it are called.
-    return Stage(name, extractor, open_store(root, folder, identity, extractor), absent, sources)
+
+
+def _open_vectors(name: str, recipe: StageRecipe, root: Path) -> Stage:
+    """An import's stage, pinned to its current parts unless a saved run has pinned it already."""
+    model, pinned = recipe.extractor.model or name, recipe.extractor.model_dump()["parts"]
+    extractor = ImportedVectors(model=model, parts=(parts := pinned or current_parts(root, model)))
+    identity = _identity(recipe, extractor, f"import:{model}", EXACT)
+    store = ImportStore(root, name, identity, model, parts)
+    if not store.shards:
+        absence = (LOST_IMPORT if parts else NO_IMPORT).format(model)
+        return Stage(name, extractor, store, False, absence=absence)
+    reason = (REPLACED_IMPORT if store.is_replaced else NO_IMPORTED_ROW).format(model)
+    return Stage(name, extractor, store, False, why_not_imported=reason)
 
 
 class _Weights(NamedTuple):

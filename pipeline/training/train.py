@@ -25,8 +25,8 @@ from memefuse.pipeline.recipes.plugins import class_name
 from memefuse.pipeline.runs.folders import version_and_date
 from memefuse.pipeline.runs.run_folder import Run, check_run_folder, new_folder
 from memefuse.pipeline.runs.stage_records import record_ocr
-from memefuse.pipeline.stages.cached import join_cached
-from memefuse.pipeline.stages.extract import CachedFeatures, fill_cache
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import Extraction, join_extractions
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
 from memefuse.pipeline.training.trained import UNNAMED, TrainedModel, write_tasks
@@ -253,12 +253,12 @@ def _design_for(
     head: Head,
     names: Sequence[str] | None,
     options: Options,
-) -> tuple[Design, CachedFeatures, dict[str, Any]]:
+) -> tuple[Design, Extraction, dict[str, Any]]:
     """The design, its features and the OCR record. Each dataset is extracted separately."""
     designs, parts, engines = [], [], []
     for own in splits:
         cached = fill_cache(
-            own.dataset, recipe, names, options, digests=own.digests, raw_text=head.reads_text
+            own.dataset, recipe, names, options, hashed=own.hashed, raw_text=head.reads_text
         )
         designs.append(make_design(own, cached, recipe, options))
         parts.append(cached)
@@ -266,7 +266,7 @@ def _design_for(
     ocr = next((engine for engine in engines if engine["weights"]), engines[0])
     if len(designs) == 1:
         return designs[0], parts[0], ocr
-    cached = join_cached(parts, [len(design.dataset.memes) for design in designs])
+    cached = join_extractions(parts, [len(design.dataset.memes) for design in designs])
     if lost := {str(f) for part in parts for f in part.features if f not in cached.features}:
         if not cached.features:
             raise InputError("no feature suits all the datasets. Each needs pictures, or texts.")

@@ -35,7 +35,7 @@ from memefuse.pipeline.runs.run_folder import (
     write_run,
 )
 from memefuse.pipeline.runs.stage_records import copy_models
-from memefuse.pipeline.stages.cached import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 
 Metrics = dict[str, Any]
 
@@ -52,7 +52,7 @@ class TrainedModel:
         self,
         head: Head,
         design: Design,
-        cached: CachedFeatures,
+        cached: Extraction,
         folds: int | None,
         target: ThresholdTarget,
         record: Mapping[str, Any],

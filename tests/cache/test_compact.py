@@ -15,7 +15,7 @@ from memefuse.cache.shard import find_shards, read_contents
 
 from helpers import flip_byte
 
-LIMIT = "memefuse.cache.compaction.MERGED_BYTES"
+LIMIT = "memefuse.cache.rewriting.MERGED_BYTES"
 
 
 def open_store(root):

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.dtypes import StringDType
 
-from memefuse.cache import StageStore, compact, compaction, digest_bytes, find_damage, shard
+from memefuse.cache import StageStore, compact, digest_bytes, find_damage, rewriting, shard
 from memefuse.cache.files import UPKEEP, lock
 from memefuse.cache.imports import ImportStore, part_store
 from memefuse.cache.index import Index
-from memefuse.cache.removal import remove_rows
+from memefuse.cache.rewriting import remove_rows
 
 NUMBERS = st.integers(0, 12)
 
@@ -116,14 +116,15 @@ def test_a_merge_that_has_read_a_row_does_not_bring_it_back(cache, monkeypatch):
         with lock(cache, UPKEEP):
             remove_rows(store.folder, {*keys([1])})
 
-    remover, write = threading.Thread(target=remove), compaction.write_shard
+    remover, write = threading.Thread(target=remove), rewriting.write_shard
 
     def write_late(*arguments):
-        remover.start()
-        remover.join(0.5)  # It is still waiting for its turn.
+        if not remover.ident:
+            remover.start()
+            remover.join(0.5)  # It is still waiting for its turn.
         return write(*arguments)
 
-    monkeypatch.setattr(compaction, "write_shard", write_late)
+    monkeypatch.setattr(rewriting, "write_shard", write_late)
     compact(cache)
     remover.join()
     assert open_store(cache).keys("v") == keys([0, 2])

@@ -19,8 +19,8 @@ from memefuse.features.ranking import Ranking
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages import fill_cache
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.stage import open_stage
 
 from helpers import ROOT, flip_byte, read_csv, read_jsonl, scores
@@ -124,10 +124,11 @@ def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
     dataset, head = read_dataset(stored / "memes/val.jsonl"), load_head(stored / "runs" / run)
     features = json.loads((stored / "runs" / run / "run.json").read_text())["features"]
     names = [name for name in features if name != "raw-text"]
-    cached = CachedFeatures([], {}, {}, {}, {})
+    cached = Extraction([], {}, {}, {}, {})
     if names:
         cached = fill_cache(dataset, read_recipe(stored / "recipe.toml"), names, options(stored))
-    proba = head.predict_proba(read_blocks(head, dataset, cached, [0, 1, 2, 3]))
+    texts = [meme.text for meme in dataset.memes[:4]] if head.gets_text else None
+    proba = head.predict_proba(read_blocks(cached, [0, 1, 2, 3], texts))
     expected = [float(row["proba"]) for row in read_csv(stored / f"runs/{run}/predictions-val.csv")]
     np.testing.assert_allclose(proba[:, 1], expected, atol=1e-4)
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from memefuse.classifiers import HEADS
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import CachedFeatures
+from memefuse.pipeline.stages.extraction import Extraction
 
 from helpers import edit_row, extend, flip_byte, make_dataset, read_csv, read_jsonl, write_jsonl
 
@@ -40,13 +40,13 @@ def relabel(path, labels):
 def test_the_default_recipe_runs_whole_and_reads_each_feature_once(
     ablate, whole_recipe, monkeypatch
 ):
-    read, reads = CachedFeatures.read, []
+    read, reads = Extraction.read, []
 
     def counted(cached, feature, rows):
         reads.extend([str(feature)] * (len(rows) > 1))
         return read(cached, feature, rows)
 
-    monkeypatch.setattr(CachedFeatures, "read", counted)
+    monkeypatch.setattr(Extraction, "read", counted)
     assert ablate("--recipe", whole_recipe).code == 0
     rows = read_csv(Path("out/results.csv"))
     assert {row["status"] for row in rows} == {"ok"}

@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline import InputError, read_dataset
-from memefuse.pipeline.stages.fingerprints import Fingerprints
+from memefuse.pipeline.stages.keys import HashedMemes
 
 from packing import (
     MEMES,
@@ -222,8 +222,7 @@ def test_what_is_read_from_an_old_place_in_a_tar_is_not_remembered(monkeypatch, 
     old = read_dataset(pack_tar("m.tar", {"a.png": png(0), "b.png": png(1)}))
     new = read_dataset(pack_tar("m.tar", {"b.png": png(1), "a.png": png(0)}))
     for dataset in (old, new):
-        pictures = [meme.image for meme in dataset.memes]
-        taken = Fingerprints(tmp_path).take(pictures, dataset.path)
+        taken = HashedMemes.of_dataset(dataset, tmp_path).fingerprints
     assert taken == [digest_bytes(png(1)), digest_bytes(png(0))]
 
 

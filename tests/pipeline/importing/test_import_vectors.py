@@ -24,7 +24,7 @@ from memefuse.pipeline import (
     read_dataset,
     train,
 )
-from memefuse.pipeline.stages import fill_cache
+from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 from helpers import (

@@ -12,7 +12,6 @@ from memefuse.classifiers import HEADS
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
 from memefuse.pipeline.predicting import Prediction, shortlist
-from memefuse.pipeline.predicting import model as model_module
 from memefuse.pipeline.runs import stage_records
 
 from helpers import (
@@ -224,7 +223,7 @@ def test_a_sure_harmless_meme_never_crowds_out_another_class(monkeypatch):
     monkeypatch.setattr(shortlist, "MOST_REVIEWED", 6)
     picked = shortlist.Shortlist(["mild", "not harmful", "severe"])
     for index, said in enumerate([("not harmful", 0.99)] * 9 + [("severe", 0.4), ("severe", 0.6)]):
-        picked.add(index, Prediction("", said[1], None, said[0], None, None, None, None))
+        picked.add(index, None, Prediction("", said[1], None, said[0], None, None, None, None))
     assert [*picked.ranked()] == [10, 9, 0, 1]
 
 
@@ -330,13 +329,12 @@ def test_in_python_a_model_loads_once_and_takes_paths_and_pil_images(run, monkey
         next(model.predict_many([7]))
 
 
-def test_memes_are_taken_only_a_piece_ahead_of_their_scores(looker, monkeypatch):
-    monkeypatch.setattr(model_module, "LARGEST_PIECE", 16)
+def test_memes_are_taken_only_a_chunk_ahead_of_their_scores(looker):
     taken = []
-    endless = (taken.append(n) or picture(n) for n in range(10**9))
-    for done, prediction in zip(range(60), load_model(looker).predict_many(endless), strict=False):
+    endless = (taken.append(n) or picture(n % 3) for n in range(10**9))
+    for done, prediction in zip(range(800), load_model(looker).predict_many(endless), strict=False):
         assert prediction.id == str(done)
-        assert len(taken) - done <= 16
+        assert len(taken) - done <= min(done + 8, 256)
 
 
 def test_a_reader_that_stops_early_ends_it_quietly(looker, trained):

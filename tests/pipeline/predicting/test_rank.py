@@ -106,7 +106,7 @@ def test_a_failed_meme_keeps_its_row_and_ids_stay_text(ranks):
     Path("queue/a.png").write_text("not a picture")
     result = ranks("queue", "--ocr", "none", "--report", "page.html")
     header, *rows = [line.split(",") for line in result.out.splitlines()]
-    assert header == ["id", "score"] and "by their pictures alone: 3" in result.err
+    assert header == ["id", "score"] and "by their pictures alone" in result.err
     assert [(n, bool(score)) for n, score in rows] == [("'=1+1.png", 1), ("a.png", 0), ("b.png", 1)]
     page = Path("page.html").read_text()
     assert "not a probability" in page and '"text_source": "given"' not in page

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from memefuse.pipeline import Meme, Options, load_model, predict, read_dataset
+from memefuse.pipeline import Meme, Options, Prediction, load_model, predict, read_dataset
 from memefuse.pipeline.data.questions import HATEFUL
 from memefuse.pipeline.ownership import REVIEW, starts_as
 from memefuse.pipeline.predicting.model import Model
-from memefuse.pipeline.predicting.review import write_ranking_page
+from memefuse.pipeline.predicting.review import write_page
+from memefuse.pipeline.predicting.shortlist import Scored
 from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.report.review import render_review
 
@@ -61,8 +62,14 @@ def make_memes(count=6, folder="inbox", seed=0):
 
 def show(tab, memes, name="page.html", by_ocr=(), earlier=None):
     """They stand in the given order, with the scores 3, 2, 1 and so on."""
-    scores = [3.0 - place for place in range(len(memes))]
-    write_ranking_page(path := Path(name).absolute(), memes, scores, {}, by_ocr, earlier, Options())
+    ranked = []
+    for row, meme in enumerate(memes):
+        source = "ocr" if row in by_ocr else None if meme.text is None else "given"
+        said = Prediction(meme.id, 3.0 - row, None, None, None, None, meme.text, source)
+        ranked.append(Scored(meme, said))
+    about = {"name": None, "threshold": None, "tally": {"scored": len(memes), "failed": 0}}
+    earlier = EarlierDecisions((), HATEFUL) if earlier is None else earlier
+    write_page(path := Path(name).absolute(), about, ranked, (), earlier, Options())
     tab.goto(path.as_uri())
 
 

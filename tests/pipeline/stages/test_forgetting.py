@@ -18,7 +18,7 @@ from memefuse.cache.upkeep import stage_folders
 from memefuse.features.ocr import RapidOcr
 from memefuse.features.ocr.lines import Line
 from memefuse.pipeline import Options, extract, import_features, import_regions, read_dataset
-from memefuse.pipeline.stages import fingerprints
+from memefuse.pipeline.stages.keys import TALL
 
 from helpers import (
     ROOT,
@@ -218,7 +218,7 @@ def test_a_picture_in_an_archive_is_found_under_each_of_its_marks(cache, cli):
     tall = encode(screenshot([NAME] * 20), "PNG")
     with zipfile.ZipFile("memes.zip", "w") as archive:
         archive.writestr("tall.png", tall)
-    keys = [row_key({"image": digest_bytes(tall) + mark}) for mark in ("", fingerprints.TALL)]
+    keys = [row_key({"image": digest_bytes(tall) + mark}) for mark in ("", TALL)]
     texts = np.array([NAME, ADDRESS], StringDType())
     StageStore(cache, "ocr", {"extractor": "rapidocr"}).write(keys, {"text": texts}, {}, {})
     assert cli("cache", "forget", "memes.zip").code == 0 and rows_in(cache) == set()

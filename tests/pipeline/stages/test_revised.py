@@ -11,7 +11,7 @@ from PIL import Image
 from memefuse.cache import memo
 from memefuse.features.ocr import engines
 from memefuse.pipeline.data.media import decoders, loader
-from memefuse.pipeline.stages import fingerprints
+from memefuse.pipeline.stages import keys
 
 from helpers import edit_row, read_csv, scores
 from pictures import encode, revised_pictures, screenshot, unrevised_pictures
@@ -33,8 +33,8 @@ def earlier(data, monkeypatch):
     def reading_plainly():
         with monkeypatch.context() as patch:
             decoders.stop_workers()
-            patch.setattr(fingerprints, "REVISED", "")
-            patch.setattr(fingerprints, "TALL", "")
+            patch.setattr(keys, "REVISED", "")
+            patch.setattr(keys, "TALL", "")
             patch.setattr(engines, "is_tall", lambda *size: False)
             patch.setattr(loader, "open_image", open_plainly)
             patch.setattr(loader, "choose_background", lambda image: loader.WHITE)

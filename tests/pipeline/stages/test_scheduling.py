@@ -1,6 +1,6 @@
 """How extraction is arranged: what is grouped, shared, overlapped and skipped, with no change."""
 
-import json
+import re
 import shutil
 import threading
 import time
@@ -18,9 +18,10 @@ from memefuse.features.device import Device
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.pixels import Normaliser, resize_as
 from memefuse.pipeline import Options, export, read_dataset
-from memefuse.pipeline.stages import compute, prepare, scheduler
+from memefuse.pipeline.workers import WORKERS
 
 from helpers import edit_row, extend, flip_byte, picture, read_jsonl, save_picture, write_jsonl
+from pictures import encode
 
 
 def exported(data, recipe, stages, **options):
@@ -57,29 +58,6 @@ def test_pictures_of_one_shape_go_together_and_keep_their_values(data, recipe, m
     assert calls == [4] * 18
     for name in alone.keys() - {"id"}:
         np.testing.assert_allclose(together[name], alone[name], atol=1e-3, rtol=2e-3)
-
-
-@pytest.mark.parametrize("in_one_run", [True, False])
-def test_stages_with_one_model_share_the_rows_of_equal_texts(in_one_run, cli, data, whole_recipe):
-    sat, bert = (f'model = "{whole_recipe.parent / name}"' for name in ("sat", "bert"))
-    reader = f'extractor = "text-encoder", caption = "again", {bert}'
-    lines = [
-        f'stages.again = {{ extractor = "show-attend-tell", {sat} }}',
-        f"stages.again-bert = {{ {reader} }}",
-        f"stages.short = {{ {reader}, max_tokens = 9 }}",
-    ]
-    recipe = extend(whole_recipe, "\n".join(lines))
-
-    def computed(stages):
-        done = cli("features", data, "--recipe", recipe, "--stages", stages, "--json").json
-        return {stage: counts["computed"] for stage, counts in done["stages"].items()}
-
-    first = {} if in_one_run else computed("caption-sat-bert")
-    counts = computed("caption-sat-bert,again-bert,short" if in_one_run else "again-bert,short")
-    assert (counts | first)["caption-sat-bert"] == counts["short"] > 1
-    assert counts["again-bert"] == 0
-    rows = exported(data, recipe, ["caption-sat-bert", "again-bert"])
-    np.testing.assert_equal(rows["again-bert.embedding"], rows["caption-sat-bert.embedding"])
 
 
 def test_embeddings_are_read_without_their_grids(features, data, recipe, cache, monkeypatch):
@@ -171,17 +149,24 @@ def test_the_model_goes_on_while_a_shard_is_written(features, monkeypatch):
 
 def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
     prepared, lead = [], []
-    decode, run = prepare.decode_pictures, Device.run_rows
 
-    def watched(self, forward, pixel_values):
-        lead.append(len(prepared) - len(lead))
-        return run(self, forward, pixel_values=pixel_values)
+    class Watched(ImageEncoder):
+        def load(self, device, sequences=()):
+            encoder = super().load(device, sequences)
 
-    monkeypatch.setattr(prepare, "WORKERS", 2)
-    monkeypatch.setattr(prepare, "decode_pictures", lambda p, t: prepared.extend(p) or decode(p, t))
-    monkeypatch.setattr(Device, "run_rows", watched)
+            def prepare(inputs):
+                prepared.append(inputs)
+                return encoder.prepare(inputs)
+
+            def run(batch):
+                lead.append(len(prepared) - len(lead))
+                return encoder.run(batch)
+
+            return replace(encoder, prepare=prepare, run=run)
+
+    monkeypatch.setitem(EXTRACTORS, "siglip-image", Watched)
     features("--stages", "image", "--batch-size", 1)
-    assert len(lead) == 72 and max(lead) <= 5
+    assert len(lead) == 72 and max(lead) <= 2 * WORKERS + 1
 
 
 @pytest.mark.decode_workers
@@ -217,21 +202,14 @@ def test_no_row_is_stored_that_is_not_finite(cli, data, cache, models, monkeypat
     assert not list(cache.glob("own-*/*.h5"))
 
 
-def test_a_finished_job_is_reported_again_without_its_keys(features, data, monkeypatch):
+def test_a_finished_job_reports_its_failures_and_warnings_again(features, data):
     (data / "img/1.png").unlink()
     (data / "img/2.png").write_text("no picture")
     rows = [row | {"text": f"আজ আকাশ নীল {row['id']}"} for row in read_jsonl(data / "train.jsonl")]
     write_jsonl(data / "train.jsonl", rows)
-    flags = ["--stages", "image-sentiment,text-sentiment"]
-    features(*flags)
-    with monkeypatch.context() as patch:
-        patch.setattr(scheduler.Scheduler, "fill", None)
-        replayed = features(*flags)
-    for path in (data.parent / "cache/memo").iterdir():
-        path.write_text(json.dumps({"state": None}))
-    worked_out = features(*flags)
-    assert (replayed.json, replayed.err) == (worked_out.json, worked_out.err)
-    assert len(replayed.json["failures"]) == 4 and "in the model's language" in replayed.err
+    first, again = (features("--stages", "image-sentiment,text-sentiment") for _ in range(2))
+    assert first.json["failures"] == again.json["failures"]
+    assert len(again.json["failures"]) == 4 and "in the model's language" in again.err
 
 
 @pytest.mark.parametrize("change", ["picture", "text", "order", "shard", "column"])
@@ -257,24 +235,55 @@ def test_any_change_is_seen_after_a_finished_job(change, features, data, cache):
     assert [failure["id"] for failure in done["failures"]] == ["train-0"]
 
 
-@pytest.mark.parametrize("finder", ["verify", "twin"])
-def test_damage_that_left_the_times_alone_ends_a_receipt(finder, features, cli, cache, monkeypatch):
-    for module in ("cache.memo", "cache.store", "pipeline.stages.receipt"):
+def test_damage_that_left_the_times_alone_is_mended_once_found(features, cli, cache, monkeypatch):
+    for module in ("cache.memo", "cache.store"):
         monkeypatch.setattr(f"memefuse.{module}.stamp_of", lambda status: str(status.st_size))
     monkeypatch.setattr("memefuse.cache.memo.SETTLED_SECONDS", -1)
-    for stages in ("bert", "bert,text"):  # The second has the shard's checksum remembered.
-        features("--stages", stages)
+    for _ in range(2):  # The second has the shard's checksum remembered.
+        features("--stages", "bert")
     flip_byte(next(cache.glob("bert-*/*.h5")), -100)
-    stages = "bert,text"
-    if finder == "verify":
-        cli("cache", "verify")
-    else:
-        features("--stages", stages := "bert,roberta")
-        cli("cache", "prune", "--yes")
-    assert features("--stages", stages).code == 0
+    cli("cache", "verify")
+    assert features("--stages", "bert").json["stages"]["bert"]["computed"] == 72
     assert [is_intact(path) for path in cache.glob("bert-*/*.h5")].count(True) == 1
 
 
-def test_it_needs_no_record_of_its_own_installation(monkeypatch):
-    monkeypatch.setattr(compute, "LIBRARIES", ("not-installed", "numpy"))
-    assert compute._versions.__wrapped__() == {"numpy": np.__version__}
+def test_a_log_file_gets_plain_lines_of_progress(features, monkeypatch):
+    monkeypatch.setattr("memefuse.pipeline.workers.LINE_SECONDS", 1e-9)
+    err = features("--stages", "text", "--batch-size", 8).err
+    assert re.search(r"^text: \d+ of 72, [\d:]+ left$", err, re.MULTILINE)
+    assert "\r" not in err and "|" not in err
+
+
+class Halves(Extractor):
+    """Supplies the left half of a meme's picture, as pixels and as a file."""
+
+    reads, vectors, details = ("image",), (), ("pixels", "file")
+    model: str = "none"
+
+    def identify(self, digest):
+        return self.model
+
+    def load(self, device, sequences=()):
+        def run(halves):
+            files = [np.frombuffer(encode(half), np.uint8) for half in halves]
+            return {"pixels": np.stack(halves), "file": files}
+
+        return Encoder(lambda inputs: inputs["image"].crop((0, 0, 20, 30)), run)
+
+
+@pytest.mark.parametrize("column", ["pixels", "file"])
+def test_a_stage_may_supply_the_picture_of_another(column, cli, data, recipe, models, monkeypatch):
+    class OfHalves(ImageEncoder):
+        def sources(self):
+            return {"image": f"halves.{column}"}
+
+    monkeypatch.setitem(EXTRACTORS, "halves", Halves)
+    monkeypatch.setitem(EXTRACTORS, "of-halves", OfHalves)
+    reader = f'{{ extractor = "of-halves", model = "{models}/siglip" }}'
+    own = extend(recipe, f'stages.halves.extractor = "halves"\nstages.left = {reader}')
+    assert "loading none" not in cli("features", data, "--recipe", own, "--stages", "left").err
+    supplied = exported(data, own, ["left"])["left.embedding"]
+    for path in data.glob("img/*"):
+        Image.open(path).crop((0, 0, 20, 30)).save(path)
+    cropped = exported(data, own, ["image"])["image.embedding"]
+    np.testing.assert_allclose(supplied, cropped, atol=1e-5)

@@ -1,17 +1,23 @@
-"""Merging small shards into large ones, while every row stays readable."""
+"""Replacing shards, to merge small ones or to remove rows, while all others stay readable."""
 
 import json
+import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from memefuse.cache.errors import DamagedShardError
 from memefuse.cache.files import UPKEEP, lock
-from memefuse.cache.shard import find_shards, read_contents, write_shard
+from memefuse.cache.shard import find_shards, read_contents, read_rows, write_shard
 from memefuse.cache.store import StageStore, read_spec
 from memefuse.cache.upkeep import stage_folders
+from memefuse.cache.writer import join_columns
+
+log = logging.getLogger(__name__)
 
 MERGED_BYTES = 64 * 2**20  # A shard is built in memory, and hashed whole for any row of it.
 
@@ -81,3 +87,28 @@ def _merge(store: StageStore, paths: list[Path]) -> None:
     write_shard(store.folder, keys, columns, failures, json.loads(parts[0].provenance), paths[0])
     for path in paths:
         path.unlink(missing_ok=True)
+
+
+def remove_rows(folder: Path, keys: Set[str]) -> None:
+    """Remove rows and failures from a stage whose shards are intact. Hold the `UPKEEP` lock.
+
+    The other rows stay readable throughout, with the same values.
+    """
+    shards = find_shards(folder)
+    for path in shards:
+        contents = read_contents(path)
+        if keys.isdisjoint(contents.all_keys):
+            continue
+        kept = {row: key for row, key in enumerate(contents.keys) if key not in keys}
+        failures = {key: why for key, why in contents.failures.items() if key not in keys}
+        columns = {
+            name: join_columns([part for _, part in read_rows(path, name, np.array([*kept]))])
+            for name in (contents.columns if kept else ())
+        }
+        # An imported file with no shard would count as pruned, so a stage's only shard stays.
+        if kept or failures or len(shards) == 1:
+            provenance = json.loads(contents.provenance)
+            write_shard(folder, [*kept.values()], columns, failures, provenance, path)
+        if path.is_symlink() or path.stat().st_nlink > 1:
+            log.warning("%s is linked to a file elsewhere, which keeps the rows.", path)
+        path.unlink()

@@ -1,0 +1,55 @@
+"""Writing the rows of `predict` and `rank`, as CSV or as JSON lines."""
+
+import csv
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from memefuse.pipeline.data.text import printable
+from memefuse.pipeline.predicting.model import Model
+from memefuse.pipeline.predicting.prediction import Prediction
+from memefuse.pipeline.predicting.ranker import Ranker
+from memefuse.pipeline.runs.predictions import Answer, as_cell, csv_header, csv_row
+
+
+def write_rows(
+    file: TextIO, model: Model, predictions: Iterable[Prediction], jsonl: bool, is_shown: bool
+) -> None:
+    """Write each row as it comes. `is_shown` says that they may reach a terminal."""
+    # Wait for the first, so that a model that fails to load leaves no output.
+    first = list(islice(others := iter(predictions), 1))
+    writer, as_shown = csv.writer(file, lineterminator="\n"), printable if is_shown else str
+    if not jsonl:
+        is_ranking = isinstance(model, Ranker)
+        header = ["id", "score"] if is_ranking else csv_header(model.classes, model.tasks)
+        writer.writerow(map(as_shown, header))
+    for prediction in chain(first, others):
+        if jsonl:
+            file.write(json.dumps(_record(model, prediction), default=str) + "\n")
+        else:
+            writer.writerow(_cells(model, prediction, as_shown(prediction.id)))
+        if is_shown:
+            file.flush()
+
+
+def _record(model: Model, own: Prediction) -> dict[str, Any]:
+    if isinstance(model, Ranker):
+        return {"id": own.id, "score": own.proba, "text": own.text, "error": own.error}
+    record = asdict(own)
+    record |= record.pop("explanation") or {}
+    if not model.tasks:
+        del record["tasks"]
+    return record
+
+
+def _cells(model: Model, own: Prediction, name: str) -> list[object]:
+    if isinstance(model, Ranker):
+        return [as_cell(name), own.proba]
+    more = [(_answer((own.tasks or {}).get(n, {})), classes) for n, classes in model.tasks.items()]
+    return csv_row(name, _answer(vars(own)), model.classes, more)
+
+
+def _answer(fields: Mapping[str, Any]) -> Answer:
+    return ([*own.values()], fields["label"]) if (own := fields.get("probabilities")) else None

@@ -1,0 +1,124 @@
+"""Choosing the OCR engine that supplies memes' texts, and telling of scripts it cannot read."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import regex
+
+from memefuse.features import OCR_ENGINES, ModelError
+from memefuse.features.ocr import ByScript, Ocr
+from memefuse.features.ocr.engines import ILLEGIBLE, INSTALL_TESSERACT
+from memefuse.pipeline.errors import listing
+from memefuse.pipeline.options import EXACT
+from memefuse.pipeline.recipes import StageRecipe
+from memefuse.pipeline.recipes.recipe import OCR
+from memefuse.pipeline.stages.job import Output, Rows
+from memefuse.pipeline.stages.keys import HashedMemes, Keys, usable
+from memefuse.pipeline.stages.stage import Stage, open_stage, or_earlier
+
+log = logging.getLogger(__name__)
+
+# RapidOCR takes Bengali letters for Chinese ones, or reads nothing, on most pictures with any.
+MISREAD, MOST_MISREAD = regex.compile(r"\p{Han}|^$"), 0.2
+
+
+@dataclass
+class OcrChoice:
+    """The OCR stage of a plan. It is opened when memes first need it, since it may be absent."""
+
+    recipe: StageRecipe
+    root: Path
+    keep_earlier: bool  # Use the texts that release 0.1.0 cached, if they are all there.
+    trained_on: str | None = None  # The engine's weights that read a run's training memes.
+    _stage: Stage | None = None
+
+    def open(self, hashed: HashedMemes) -> Stage:
+        # Without its weights, an engine serves only the texts that the cache has.
+        if not self._stage or (
+            self._stage.weights_absent and not _stored_keys(self._stage, hashed)
+        ):
+            self._stage = self._choose(hashed)
+            if (then := self.trained_on) not in (None, now := self._stage.signature["weights"]):
+                log.warning("the run learned from text read by %s, and %s reads now", then, now)
+        return self._stage
+
+    def identity(self) -> object:
+        """A value that changes whenever the engine does."""
+        with suppress(ModelError):
+            return open_stage(OCR, self.recipe, self.root, EXACT).store.identity
+        return self.recipe.extractor.model_dump(mode="json")
+
+    def _choose(self, hashed: HashedMemes) -> Stage:
+        """The stage for these memes. Without Tesseract, `auto` is RapidOCR alone."""
+        recipe, root = self.recipe, self.root
+        if not _is_default(recipe):
+            return open_stage(OCR, recipe, root, EXACT)
+        stage = None
+        with suppress(ModelError):
+            stage = open_stage(OCR, recipe, root, EXACT)
+        if stage and _stored_keys(stage, hashed):
+            return stage
+        for kind in ("tesseract", "rapidocr") if self.keep_earlier else ():
+            with suppress(ModelError):
+                if _is_worth_keeping(earlier := _open_other(kind, recipe, root), hashed):
+                    log.info(
+                        "%s: the texts that %s read are kept. --ocr auto reads anew.", OCR, kind
+                    )
+                    return earlier
+        if stage and not stage.weights_absent:
+            return stage
+        level = logging.WARNING if stage else logging.INFO  # Warn if this cache has used Tesseract.
+        cause = "Tesseract 5 with Bengali was not found, so only Latin letters are read"
+        log.log(level, "%s: %s. %s", OCR, cause, INSTALL_TESSERACT)
+        return _open_other("rapidocr", recipe, root)
+
+
+def describe_illegible(output: Output) -> str | None:
+    """A warning about pictures with too much illegible text. 0.1.0's rows do not record it."""
+    if not isinstance(engine := output.stage.extractor, Ocr):
+        return None
+    shares = _read_present(output.rows, output.keys, ILLEGIBLE)
+    rows = zip(output.memes, output.keys, strict=True)
+    if not (ids := [meme.id for meme, key in rows if shares.get(key, 0) > engine.most_illegible]):
+        return None
+    return (
+        f"pictures whose text seems to be in a script that {output.stage.signature['extractor']} "
+        f"does not know, and so is lost or garbled: {len(ids)} ({listing(ids, 3)}). "
+        f"{engine.other_engines()}"
+    )
+
+
+def _read_present(rows: Rows, keys: Keys, column: str) -> dict[object, Any]:
+    """By key, the values of those rows that have the column."""
+    lacking = {*rows.lacking(usable(keys), [column])}
+    present = [key for key in usable(keys) if key not in lacking]
+    return dict(zip(present, rows.read(present, column), strict=True)) if present else {}
+
+
+def _is_worth_keeping(stage: Stage, hashed: HashedMemes) -> bool:
+    if not (keys := _stored_keys(stage, hashed)):
+        return False
+    if not os.access(stage.store.folder.parent, os.W_OK):
+        return True
+    texts = _read_present(rows := Rows(stage.store), keys, "text").values()
+    is_earlier = len(_read_present(rows, keys, ILLEGIBLE)) < len(texts)  # Later releases store it.
+    return is_earlier and sum(bool(MISREAD.search(t)) for t in texts) < MOST_MISREAD * len(texts)
+
+
+def _stored_keys(stage: Stage, hashed: HashedMemes) -> Keys | None:
+    """The memes' row keys, or None if the cache lacks any."""
+    now, then = (each.keys(stage.extractor) for each in (hashed, hashed.unmarked()))
+    return or_earlier(stage.stored(now, ["text"]), stage.stored(then, ["text"]))
+
+
+def _is_default(recipe: StageRecipe) -> bool:
+    return isinstance(recipe.extractor, ByScript) and recipe.extractor.model == ByScript().model
+
+
+def _open_other(kind: str, recipe: StageRecipe, root: Path) -> Stage:
+    extractor = OCR_ENGINES[kind](**recipe.extractor.model_dump(include={"size"}))
+    return open_stage(OCR, replace(recipe, kind=kind, extractor=extractor), root, EXACT)
