@@ -4,7 +4,7 @@ from memefuse.pipeline.ablation.ablate import Ablation, ablate
 from memefuse.pipeline.auditing import audit
 from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
-from memefuse.pipeline.data.demo_folder import DemoFolder, write_demo
+from memefuse.pipeline.data.demo import DemoFolder, write_demo
 from memefuse.pipeline.data.summary import inspect
 from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.data.placeholders import warn_of_placeholders
+from memefuse.pipeline.data.damage import warn_of_placeholders
 from memefuse.pipeline.errors import as_input_errors
 from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.splits import find_roles

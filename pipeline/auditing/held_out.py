@@ -11,11 +11,11 @@ import numpy as np
 
 from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
 from memefuse.pipeline.data import Dataset, Meme, read_dataset
-from memefuse.pipeline.data.dataset_file import is_dataset_file
+from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.data.layout import role_of, split_name
+from memefuse.pipeline.data.reader import is_dataset_file
 from memefuse.pipeline.data.text import fold
-from memefuse.pipeline.data.wording import given_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.leakage import find_similar_texts
 from memefuse.pipeline.matching import Families, Kin

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.formats import json_rows, parquet
+from memefuse.pipeline.data.formats import parquet
 from memefuse.pipeline.data.formats.columnar import CLASS_NUMBER, class_names_in, name_of_class
 from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.layout import SPLIT_WORDS, table_words, words
@@ -17,7 +17,7 @@ from memefuse.pipeline.data.pictures import has_picture_suffix
 from memefuse.pipeline.data.rows import Row, labels_of
 from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.tables import decode_text, numbered_lines
+from memefuse.pipeline.data.tables import decode_text, numbered_lines, parse_json
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
 
@@ -208,7 +208,7 @@ def _read_list(path: Path, files: TableFiles) -> tuple[Names, bool]:
     """A list's names in order, and whether it gives their numbers. Empty if it is no such list."""
     try:
         text = decode_text(path, files.read(path, is_recorded=False))
-        items = json_rows.parse(text, path) if path.suffix.lower() == ".json" else _lines(text)
+        items = parse_json(text, path) if path.suffix.lower() == ".json" else _lines(text)
     except InputError:
         return (), False
     if isinstance(items, dict) and len(items) == 1:  # As in {"classes": [...]}.

@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from memefuse.pipeline.data.decisions import OUTSIDE, TEXT_SOURCE
 from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import Table, as_text
@@ -14,6 +13,9 @@ from memefuse.pipeline.data.text import fold, normalise_text, script_of
 from memefuse.pipeline.errors import InputError, listing
 
 _fold = lru_cache(1024)(fold)  # Every row has the same headers.
+# Columns that the review page and `transcribe` write. The second marks what came from outside a
+# dataset's folder, since the file's own folder may hold that.
+TEXT_SOURCE, OUTSIDE = "text_source", "from_outside"
 OUTSIDE_BOTH = "picture and text"  # In the column OUTSIDE. Its other value is "picture".
 
 
@@ -182,3 +184,8 @@ class Dataset:
 def manifest_paths(dataset: Dataset) -> list[Path]:
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
     return [root / name for name in dataset.manifests]
+
+
+def given_text(meme: Meme) -> str | None:
+    """Its text, unless the review page or `transcribe` saved it as OCR's."""
+    return None if meme.origin and meme.origin.label(TEXT_SOURCE) == "ocr" else meme.text

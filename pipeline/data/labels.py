@@ -36,6 +36,9 @@ _UNDECIDED = re.compile(
 _VAGUE = {"unknown", "ignore", "ignored"}
 
 
+TASK_CLASSES = ("no", "yes")  # A column such as `joy` does not say that a meme is hateful.
+
+
 def fold_label(label: str) -> str:
     """One spelling for `1`, `1.0` and ` 1`, and one for `Not_Hate` and `not-hate`."""
     number = _INTEGER.fullmatch(normalise_text(label))

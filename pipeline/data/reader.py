@@ -3,22 +3,24 @@
 import gc
 import logging
 import os
+import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.class_names import name_classes
 from memefuse.pipeline.data.columns import KNOWN_NAMES
 from memefuse.pipeline.data.dataset import Dataset, Meme
-from memefuse.pipeline.data.dataset_file import is_dataset_file, read_dataset_file
+from memefuse.pipeline.data.formats.limits import read_manifest
 from memefuse.pipeline.data.forms import decision_files, find_form, folders, in_memory
-from memefuse.pipeline.data.labels import assign_classes, meaning, split_labels
-from memefuse.pipeline.data.locating import locate_pictures
-from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids, read_labels
+from memefuse.pipeline.data.labels import TASK_CLASSES, assign_classes, meaning, split_labels
+from memefuse.pipeline.data.locating import ShippedFolder, locate_pictures
+from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids, labels_of, read_labels
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.tables import decode_text
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.data.votes import (
@@ -33,6 +35,16 @@ from memefuse.pipeline.paths import expand
 log = logging.getLogger(__name__)
 
 NO_LABELS = "<no column>"  # Given as the label column, it makes the reader ignore all labels.
+
+
+_TEXT = (str, "text in quotes")
+_KINDS: dict[str, tuple[Any, str]] = {
+    "path": _TEXT,
+    "images": _TEXT,
+    **{f"{role}_column": _TEXT for role in KNOWN_NAMES},
+    "hateful": (list | str | int, "a list of labels"),
+    "multiclass": (bool, "true or false"),
+}
 
 
 class UnclearFolders(InputError):
@@ -229,3 +241,64 @@ def _make_memes(
             *(len(voted), tied),
         )
     return tuple(memes)
+
+
+def read_tasks(path: str | Path, columns: Sequence[str], **given: Any) -> dict[str, Dataset]:
+    """A dataset for each label column. `given` has the keywords of `read_dataset`.
+
+    Each column uses those of the `hateful` labels that occur in it.
+    """
+    if "label_column" in given:
+        raise InputError("--label-columns cannot go with --label-column. Give only one.")
+    if len({*map(fold, columns)}) < len(columns):
+        raise InputError(f"--label-columns names a column twice: {','.join(columns)}.")
+    tasks, seen = {}, set[str]()
+    for column in columns:
+        found = find_rows(path, {**given, "label_column": column}, has_classes=True)
+        labels = labels_of(found.rows)
+        seen |= labels
+        named = found.settings.get("hateful", ())
+        hateful = sorted(labels & split_labels(labels, named))
+        multiclass = found.settings.get("multiclass") and not hateful
+        settings = {**found.settings, "hateful": hateful, "multiclass": multiclass}
+        dataset = make_dataset(replace(found, settings=settings))
+        is_binary = len(dataset.classes) == 2
+        tasks[column] = replace(dataset, classes=TASK_CLASSES) if is_binary else dataset
+    if absent := split_labels(seen, given.get("hateful", ())) - seen:
+        raise InputError(f"--hateful names {min(absent)!r}, which none of those columns has.")
+    return tasks
+
+
+def is_dataset_file(path: str | Path) -> bool:
+    return str(path).lower().endswith(".toml") and expand(path).is_file()
+
+
+def read_dataset_file(path: str | Path) -> dict[str, Any]:
+    """A `.toml` file's keys, as arguments of `read_dataset`. Paths are relative to its folder."""
+    path = expand(path).absolute()
+    try:
+        keys = tomllib.loads(decode_text(path, read_manifest(path, path)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    for key, value in keys.items():
+        if key not in _KINDS:
+            raise InputError(
+                f"{path}: no key {key!r} for a dataset. The keys are {listing(_KINDS)}."
+            )
+        if not isinstance(value, _KINDS[key][0]):
+            raise InputError(f"{path}: {key} must be {_KINDS[key][1]}.")
+    if "path" not in keys:
+        raise InputError(f'{path} does not say where the dataset is. Add path = "FOLDER".')
+    for key in {"path", "images"} & keys.keys():
+        keys[key] = path.parent / expand(keys[key])
+    if is_dataset_file(keys["path"]) or not keys["path"].exists():
+        raise InputError(f"{path}: no dataset at {keys['path']}. Mend its path.")
+    if "images" in keys:
+        own, data, images = (p.resolve() for p in (path.parent, keys["path"], keys["images"]))
+        is_with_data = data.is_relative_to(own) or own.is_relative_to(data)
+        if is_with_data and not images.is_relative_to(own):
+            keys["images"] = ShippedFolder(images)
+    if "hateful" in keys:
+        labels = keys["hateful"] if isinstance(keys["hateful"], list) else [keys["hateful"]]
+        keys["hateful"] = list(map(str, labels))
+    return keys

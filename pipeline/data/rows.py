@@ -11,8 +11,7 @@ from functools import cache
 
 from memefuse.pipeline.data.columns import columns_for, find_columns
 from memefuse.pipeline.data.damage import repair_table, rounding_hint
-from memefuse.pipeline.data.dataset import Origin
-from memefuse.pipeline.data.decisions import TEXT_SOURCE
+from memefuse.pipeline.data.dataset import TEXT_SOURCE, Origin
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
 from memefuse.pipeline.data.labels import fold_label, is_unlabelled
 from memefuse.pipeline.data.layout import split_name

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data.columns import has_column
-from memefuse.pipeline.data.formats import json_rows
 from memefuse.pipeline.data.formats.limits import (
     LONGEST_LINE,
     MB,
@@ -17,7 +16,7 @@ from memefuse.pipeline.data.formats.limits import (
 )
 from memefuse.pipeline.data.media.source import Packed
 from memefuse.pipeline.data.pictures import EXTENSIONS, has_picture_suffix
-from memefuse.pipeline.data.tables import decode_text
+from memefuse.pipeline.data.tables import decode_text, parse_json
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
 
@@ -116,7 +115,7 @@ class Sidecars:
         if not (text := self.text(picture, "json")):
             return {}
         try:
-            record = json_rows.parse(text, picture.with_name(self.names(picture)["json"]))
+            record = parse_json(text, picture.with_name(self.names(picture)["json"]))
         except InputError as error:
             log.warning("%s Its picture is read without it.", error)
             return {}

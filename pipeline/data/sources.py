@@ -18,8 +18,8 @@ from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.dataset import Dataset, Meme, Origin, manifest_paths
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
+from memefuse.pipeline.data.locating import NamedFolders
 from memefuse.pipeline.data.media.source import Packed
-from memefuse.pipeline.data.outside import NamedFolders
 from memefuse.pipeline.data.pictures import list_pictures, walk_files, warn_of_skipped_files
 from memefuse.pipeline.data.reader import NO_LABELS, read_unlabelled
 from memefuse.pipeline.data.sidecars import Sidecars

@@ -7,15 +7,14 @@ from itertools import combinations, repeat
 from typing import Any
 
 from memefuse.classifiers.words import split_words
-from memefuse.pipeline.data.agreement import count_votes
-from memefuse.pipeline.data.damage import rounding_hint
+from memefuse.pipeline.data.damage import describe_placeholder, find_placeholders, rounding_hint
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.labels import fold_label, meaning
 from memefuse.pipeline.data.media.checking import Checked, check_pictures
 from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.placeholders import describe_placeholder, find_placeholders
 from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.text import SCRIPTS, fold
+from memefuse.pipeline.data.votes import count_votes
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.workers import progress_bar
 

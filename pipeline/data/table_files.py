@@ -9,12 +9,11 @@ from typing import Any
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import columns_for
-from memefuse.pipeline.data.formats import json_rows
 from memefuse.pipeline.data.formats.limits import read_manifest
 from memefuse.pipeline.data.pictures import bare_name, has_picture_suffix
 from memefuse.pipeline.data.roles import find_roles, picture_columns
 from memefuse.pipeline.data.table import Table
-from memefuse.pipeline.data.tables import decode_text, read_tables
+from memefuse.pipeline.data.tables import decode_text, parse_json, read_tables
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError
 
@@ -64,7 +63,7 @@ class TableFiles:
 
     def read_json(self, path: Path, is_recorded: bool = True) -> dict[str, Any]:
         data = self.read(path, is_recorded)
-        if not isinstance(document := json_rows.parse(decode_text(path, data), path), dict):
+        if not isinstance(document := parse_json(decode_text(path, data), path), dict):
             raise InputError(f"{path} holds no JSON object. Fetch it, or save it, again.")
         return document
 

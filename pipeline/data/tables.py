@@ -12,8 +12,8 @@ from typing import Any
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known_names, find_header
-from memefuse.pipeline.data.formats import columnar, json_rows, parquet, workbook
-from memefuse.pipeline.data.formats.limits import LONGEST_LINE, check_lines, read_manifest
+from memefuse.pipeline.data.formats import columnar, parquet, workbook
+from memefuse.pipeline.data.formats.limits import DEEPEST, LONGEST_LINE, check_lines, read_manifest
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.table import Table, as_text, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
@@ -38,6 +38,11 @@ _WHOLE_FILE: dict[str, Any] = {
 }
 
 Lines = list[tuple[int, list[str]]]
+
+
+_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+
+Objects = list[tuple[int, dict[str, Any]]]  # Each with its line number or its array position.
 
 
 class NoRows(InputError):
@@ -69,11 +74,11 @@ def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
             for name, rows in workbook.read_sheets(path, data).items()
         ]
     text = decode_text(path, data)
-    if suffix == ".json" and (arrays := json_rows.read_arrays(path, text)):
+    if suffix == ".json" and (arrays := _read_json_arrays(path, text)):
         return [table_from_dicts(path, rows, "item", name) for name, rows in arrays.items()]
     check_lines(path, data)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return [table_from_dicts(path, json_rows.read_lines(path, numbered_lines(text)), "line")]
+        return [table_from_dicts(path, _read_json_lines(path, numbered_lines(text)), "line")]
     return [_read_delimited(path, text, chosen)]
 
 
@@ -200,3 +205,67 @@ def _tabulate(
 
 def _as_shown(cell: object) -> str:
     return str(cell).upper() if isinstance(cell, bool) else as_text(cell)
+
+
+class NoArray(InputError):
+    """Valid JSON that holds no array of objects, such as a settings file."""
+
+
+def _read_json_lines(path: Path, lines: Iterable[tuple[int, str]]) -> Objects:
+    rows = []
+    for line, source in lines:
+        row = parse_json(source, path, line)
+        if not isinstance(row, dict):
+            raise InputError(f"{path}, line {line}: not a JSON object. Put one on each line.")
+        rows.append((line, row))
+    return rows
+
+
+def _read_json_arrays(path: Path, text: str) -> dict[str | None, Objects] | None:
+    """The document's array, or the arrays of objects under its keys. None if it is JSON lines."""
+    if _JSON_LINES.match(text):
+        return None
+    document = parse_json(text.rstrip("\x1a"), path, None)
+    arrays = {None: document}
+    if isinstance(document, dict):
+        arrays = {name: items for name, items in document.items() if _has_objects(items)}
+    for items in arrays.values() or [None]:
+        if not isinstance(items, list) or not items:
+            raise NoArray(f"{path} holds no array of memes. Save them as a list of objects.")
+        for number, item in enumerate(items, 1):
+            if not isinstance(item, dict):
+                kind = InputError if _has_objects(items) else NoArray
+                raise kind(f"{path}, item {number}: not a JSON object. Make each meme one.")
+    return {name: list(enumerate(items, 1)) for name, items in arrays.items()}
+
+
+def _has_objects(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def parse_json(source: str, path: Path, line: int | None = None) -> Any:
+    try:
+        value = json.loads(source, strict=False)
+        if source.count("[") + source.count("{") > DEEPEST and _is_too_deep(value):
+            raise RecursionError
+    except (ValueError, RecursionError) as error:
+        is_deep = isinstance(error, RecursionError)
+        cause = f"nested over {DEEPEST} deep" if is_deep else getattr(error, "msg", "a long number")
+        advice = "Put one object on each line" if line else "Mend it, or save it again"
+        line = line or getattr(error, "lineno", None)
+        place = f"{path}, line {line}" if line else path
+        raise InputError(f"{place}: not valid JSON ({cause}). {advice}.") from error
+    return value
+
+
+def _is_too_deep(value: object) -> bool:
+    level: list[Any] = [value]
+    for _ in range(DEEPEST):
+        level = [
+            item
+            for parent in level
+            if isinstance(parent, dict | list)
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, dict | list)
+        ]
+    return bool(level)

@@ -1,4 +1,4 @@
-"""Majority voting over several annotators' labels, given as lists or as a row per annotator."""
+"""Several annotators' labels, as lists or as a row for each: their majority and agreement."""
 
 import logging
 import re
@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 from memefuse.cache import digest_bytes
+from memefuse.pipeline.data.dataset import Meme
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import read_source
@@ -169,3 +171,29 @@ def majority(votes: Iterable[int]) -> int | None:
     """The class with the most votes. None for a tie."""
     top = Counter(votes).most_common(2)
     return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
+
+
+def count_votes(memes: Sequence[Meme]) -> dict[str, Any] | None:
+    """Agreement statistics of the memes with two or more votes. None if there are none."""
+    voted = [meme for meme in memes if len(meme.votes) > 1]
+    if not voted:
+        return None
+    return {
+        "memes": len(voted),
+        "votes": sum(len(meme.votes) for meme in voted),
+        "unanimous": sum(len(set(meme.votes)) == 1 for meme in voted),
+        "ties": sum(meme.label is None for meme in voted),
+        "krippendorff_alpha": krippendorff_alpha([meme.votes for meme in voted]),
+    }
+
+
+def krippendorff_alpha(units: Sequence[Sequence[int]]) -> float | None:
+    """Alpha for nominal classes and any number of votes per unit. None if all votes are equal."""
+    observed = sum(_unlike_pairs(votes) / (len(votes) - 1) for votes in units)
+    pooled = [vote for votes in units for vote in votes]
+    expected = _unlike_pairs(pooled) / (len(pooled) - 1)
+    return 1 - observed / expected if expected else None
+
+
+def _unlike_pairs(votes: Sequence[int]) -> int:
+    return len(votes) ** 2 - sum(count**2 for count in Counter(votes).values())

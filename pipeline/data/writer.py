@@ -9,8 +9,15 @@ from pathlib import Path
 
 from memefuse.cache import digest_bytes, write_atomically
 from memefuse.pipeline.data.columns import KNOWN_NAMES, has_column
-from memefuse.pipeline.data.dataset import OUTSIDE_BOTH, Dataset, Meme, shown_text
-from memefuse.pipeline.data.decisions import KEY, OPTIONAL, OUTSIDE, TEXT_SOURCE, TIME
+from memefuse.pipeline.data.dataset import (
+    OUTSIDE,
+    OUTSIDE_BOTH,
+    TEXT_SOURCE,
+    Dataset,
+    Meme,
+    shown_text,
+)
+from memefuse.pipeline.data.decisions import KEY, OPTIONAL, TIME
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.source import Source, read_source

@@ -14,7 +14,7 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.placeholders import warn_of_placeholders
+from memefuse.pipeline.data.damage import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
 from memefuse.pipeline.evaluation.groups import drop_linked

@@ -11,7 +11,7 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.wording import given_text
+from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import Families, Kin
 from memefuse.pipeline.options import Options

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from memefuse.cache import digest_json, write_json
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.wording import texts_agree
+from memefuse.pipeline.data.text import texts_agree
 from memefuse.pipeline.matching.index import MOST_REFUSED, MOST_UNALIGNED, PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options, cache_root

@@ -10,8 +10,7 @@ import numpy as np
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.data.wording import texts_agree
+from memefuse.pipeline.data.text import bare_text, texts_agree
 from memefuse.pipeline.matching.index import MOST_REFUSED, PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options

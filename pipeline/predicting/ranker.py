@@ -10,7 +10,7 @@ import numpy as np
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.questions import HATEFUL, policy_question
+from memefuse.pipeline.data.decisions import HATEFUL, policy_question
 from memefuse.pipeline.errors import as_input_errors
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import expand

@@ -8,18 +8,17 @@ from typing import Any
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.agreement import count_votes
-from memefuse.pipeline.data.dataset import is_outside, manifest_paths, shown_text
-from memefuse.pipeline.data.decisions import meme_key
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import fetch, read_source
-from memefuse.pipeline.data.questions import (
+from memefuse.pipeline.data.dataset import given_text, is_outside, manifest_paths, shown_text
+from memefuse.pipeline.data.decisions import (
     answered_by,
     classes_question,
     is_from_decisions,
     is_recoded,
+    meme_key,
 )
-from memefuse.pipeline.data.wording import given_text
+from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.source import fetch, read_source
+from memefuse.pipeline.data.votes import count_votes
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.options import Options

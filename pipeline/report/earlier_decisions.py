@@ -6,19 +6,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.decision_votes import MOST_TRANSCRIPTS, key_of, moderator_of, time_of
-from memefuse.pipeline.data.decisions import (
-    has_text,
-    is_decision_file,
-    subject_of,
+from memefuse.pipeline.data.decisions import Question, has_text, is_decision_file, subject_of
+from memefuse.pipeline.data.forms.decision_files import (
+    MOST_TRANSCRIPTS,
+    answers,
+    key_of,
+    moderator_of,
+    read_decisions,
+    time_of,
 )
-from memefuse.pipeline.data.forms.decision_files import answers, read_decisions
 from memefuse.pipeline.data.labels import meaning
-from memefuse.pipeline.data.questions import Question
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.table_files import TableFiles
+from memefuse.pipeline.data.text import texts_agree
 from memefuse.pipeline.data.tree import Tree
-from memefuse.pipeline.data.wording import texts_agree
 from memefuse.pipeline.errors import listing
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import digest_json
-from memefuse.pipeline.data.decisions import COLUMNS, NO_TEXT, OPTIONAL, OUTSIDE, meme_key
-from memefuse.pipeline.data.labels import BINARY_CLASSES
-from memefuse.pipeline.data.questions import HATEFUL, Question, classes_question
-from memefuse.pipeline.data.tasks import TASK_CLASSES
+from memefuse.pipeline.data.dataset import OUTSIDE
+from memefuse.pipeline.data.decisions import (
+    COLUMNS,
+    HATEFUL,
+    NO_TEXT,
+    OPTIONAL,
+    Question,
+    classes_question,
+    meme_key,
+)
+from memefuse.pipeline.data.labels import BINARY_CLASSES, TASK_CLASSES
 from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
 from memefuse.pipeline.report.html import Preview, make_card, previews, render
 from memefuse.pipeline.report.tables import Record

@@ -21,8 +21,8 @@ from memefuse.classifiers.calibration import calibrate, shift_prior
 from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.prevalence import threshold_figures
 from memefuse.classifiers.statistics import unsound_metrics
-from memefuse.pipeline.data.questions import Question, classes_question, policy_question
-from memefuse.pipeline.data.tasks import TASK_CLASSES
+from memefuse.pipeline.data.decisions import Question, classes_question, policy_question
+from memefuse.pipeline.data.labels import TASK_CLASSES
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE

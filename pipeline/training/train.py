@@ -10,8 +10,8 @@ from typing import Any
 from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.decisions import HATEFUL, Question, answered_by, policy_question
 from memefuse.pipeline.data.labels import BINARY_CLASSES
-from memefuse.pipeline.data.questions import HATEFUL, Question, answered_by, policy_question
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import UNLABELLED, Design, labels_of, make_design
 from memefuse.pipeline.evaluation.inputs import choose_features, load_backbones

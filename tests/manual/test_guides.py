@@ -8,7 +8,7 @@ import pytest
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline import read_dataset, train, write_demo
-from memefuse.pipeline.data import demo_complaints
+from memefuse.pipeline.data import demo as demo_module
 from memefuse.pipeline.data.decisions import COLUMNS, meme_key
 
 import tiny_vlms
@@ -27,8 +27,8 @@ def shared_cache(tmp_path_factory):
 def demo(monkeypatch, shared_cache):
     """The guides share a cache, as a reader's do."""
     monkeypatch.setenv("MEMEFUSE_CACHE", str(shared_cache))
-    counts = {kind: (15, int(kind[0] == kind[1])) for kind in demo_complaints.COUNTS}
-    monkeypatch.setattr(demo_complaints, "COUNTS", counts)
+    counts = {kind: (15, int(kind[0] == kind[1])) for kind in demo_module.COUNTS}
+    monkeypatch.setattr(demo_module, "COUNTS", counts)
     written = write_demo()
     shutil.copy(written.inbox / "01.jpg", written.inbox / "12.jpg")
     return written

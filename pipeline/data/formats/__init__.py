@@ -1,1 +1,1 @@
-"""Parsers for JSON, xlsx, Parquet and Arrow manifests, and the size limits that they enforce."""
+"""Parsers for xlsx, Parquet and Arrow manifests, and the size limits on all manifests."""

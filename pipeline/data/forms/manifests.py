@@ -10,7 +10,6 @@ from pathlib import Path
 from memefuse.pipeline.data.class_names import LIST_OF_NAMES
 from memefuse.pipeline.data.columns import count_known_names, has_column, has_meme_columns
 from memefuse.pipeline.data.decisions import is_decision_file
-from memefuse.pipeline.data.formats.json_rows import NoArray
 from memefuse.pipeline.data.joining import has_scores, join_tables
 from memefuse.pipeline.data.layout import (
     PART,
@@ -31,7 +30,7 @@ from memefuse.pipeline.data.rows import Row, clear_withheld_labels, read_rows
 from memefuse.pipeline.data.sidecars import pair_up
 from memefuse.pipeline.data.table import Table, as_text, group_by
 from memefuse.pipeline.data.table_files import TableFiles
-from memefuse.pipeline.data.tables import AMBIGUOUS_SUFFIXES, SUFFIXES, NoRows
+from memefuse.pipeline.data.tables import AMBIGUOUS_SUFFIXES, SUFFIXES, NoArray, NoRows
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing

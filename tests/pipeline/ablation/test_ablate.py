@@ -172,7 +172,7 @@ def test_testing_on_another_dataset(ablate, tmp_path):
     assert "Each needs the same" in ablate("--test-on", three).error
 
 
-def test_another_dataset_keeps_the_flags_that_fit_it_and_may_lack_pictures(ablate, data, tmp_path):
+def test_another_dataset_takes_the_same_flags_and_may_lack_pictures(ablate, data, tmp_path):
     for path in data.glob("*.jsonl"):
         grades = ["somewhat harmful", "very harmful"]
         rows = [
@@ -181,11 +181,10 @@ def test_another_dataset_keeps_the_flags_that_fit_it_and_may_lack_pictures(ablat
         ]
         write_jsonl(path, rows)
     other = write_jsonl(
-        tmp_path / "b.jsonl", [{"text": f"no {n}", "label": grades[n % 2]} for n in range(9)]
+        tmp_path / "b.jsonl", [{"words": f"no {n}", "label": grades[n % 2]} for n in range(9)]
     )
     flags = ["--text-column", "words", "--hateful", "very harmful", "--test-on", other]
     result = ablate(*flags, *PAIR, "--features", "text")
-    assert result.err.count("does not fit") == result.err.count("--text-column does not fit") == 1
     statuses = {name: row["status"] for name, row in by_name(result).items()}
     assert statuses == {
         "text": "ok",

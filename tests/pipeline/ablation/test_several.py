@@ -219,13 +219,14 @@ def test_each_dataset_keeps_its_imported_vectors(run):
     assert [own["test"]["auroc"] for own in metrics["datasets"].values()] == [1, 1]
 
 
-def test_datasets_of_one_name_are_told_apart_and_take_the_flags_that_fit(run):
+def test_datasets_of_one_name_are_told_apart_and_take_the_same_flags(run):
     a = write_csv(Path("a/memes.csv"), [("id", "text", "rude"), *texts("first")])
-    b = write_csv(Path("b/memes.csv"), [("id", "text", "label"), *texts("second")])
+    b = write_csv(Path("b/memes.csv"), [("id", "text", "rude"), *texts("second")])
     done = run("train", a, b, *NGRAM, "--label-column", "rude")
     assert list(done.json["datasets"]) == ["a-memes", "b-memes"]
-    assert "--label-column does not fit b/memes.csv" in done.err
-    assert "'ruder'" in run("train", b, a, *NGRAM, "--text-column", "ruder").error
+    write_csv(b, [("id", "text", "label"), *texts("second")])
+    error = run("train", a, b, *NGRAM, "--label-column", "rude").error
+    assert "no labels in a column 'rude'" in error and "give each a .toml file" in error
 
 
 @pytest.mark.parametrize("command", ["train", "ablate"])

@@ -14,7 +14,7 @@ from memefuse.pipeline.auditing.lexicon import fill, read_lexicon
 from memefuse.pipeline.auditing.pictures import draw_meme
 from memefuse.pipeline.auditing.rates import error_rates
 from memefuse.pipeline.auditing.templates import paired_rise, summarise_templates
-from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.data.reader import read_tasks
 
 from helpers import lettered, make_dataset, read_jsonl, write_csv, write_jsonl
 

@@ -41,14 +41,13 @@ def test_a_mistake_in_it_is_named(keys, message, cli):
     assert "m.toml" in error and message in error
 
 
-def test_test_on_takes_one_and_else_says_which_flags_it_takes(ablate, data):
+def test_test_on_takes_one_and_else_the_flags_of_data(ablate, data):
     sizes = [("train", 72), ("test", 12)]  # Its first memes are those of `data`.
     other = make_dataset(Path("other"), sizes, labels=("keep", "remove"))
     Path("other.toml").write_text(f'path = "{other}"\nhateful = ["remove"]')
     flags = ["--heads", "linear", "--text-column", "text", "--hateful", "1"]
     result = ablate(*flags, "--test-on", "other.toml")
-    assert result.code == 0 and " fit" not in result.err
+    assert result.code == 0
     make_dataset(Path("third"), sizes, labels=("not hate", "hate"))
     result = ablate(*flags, "--test-on", "third", "--out", "third-out")
-    assert "--text-column fits third" in result.err
-    assert "--hateful does not fit third" in result.err
+    assert "--hateful names '1'" in result.error and "If third needs others" in result.error

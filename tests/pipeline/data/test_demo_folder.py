@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from memefuse.pipeline import ablate, copies, read_dataset, write_demo
-from memefuse.pipeline.data.demo_complaints import make_memes
+from memefuse.pipeline.data.demo import make_memes
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memefuse.pipeline import InputError, inspect, read_dataset
-from memefuse.pipeline.data.agreement import krippendorff_alpha
+from memefuse.pipeline.data.votes import krippendorff_alpha
 
 from helpers import read_jsonl, write_csv, write_jsonl
 from packing import MEMES, content, pack_loose

@@ -13,9 +13,9 @@ from reposts import meme, on_a_phone, save, template, with_bar, written
 
 from memefuse.features.sketch import MIRROR, Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
-from memefuse.pipeline.data import wording
+from memefuse.pipeline.data import text as text_module
 from memefuse.pipeline.data.demo_pictures import draw_landscape
-from memefuse.pipeline.data.wording import same_words
+from memefuse.pipeline.data.text import same_words
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.matching.comparison import Pair
 
@@ -176,7 +176,7 @@ def test_one_picture_under_many_texts_costs_a_linear_number_of_comparisons(monke
     texts = [f"when the {a:x} is {b:x} and {c:x}" for a, b, c in words]
     rows = enumerate([*texts, *(f"{text} lol" for text in texts)])
     table = [["id", "image", "text"], *([n, "a.png", text] for n, text in rows)]
-    calls = counted(monkeypatch, wording, "same_words")
+    calls = counted(monkeypatch, text_module, "same_words")
     found = copies(write_csv(Path("in/memes.csv"), table))
     assert pairs(found) == [(f"{500 + n}", f"{n}") for n in range(500)]
     assert len(calls) <= 40 * 1000

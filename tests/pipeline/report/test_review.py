@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memefuse.pipeline import Meme, Options, Prediction, load_model, predict, read_dataset
-from memefuse.pipeline.data.questions import HATEFUL
+from memefuse.pipeline.data.decisions import HATEFUL
 from memefuse.pipeline.ownership import REVIEW, starts_as
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_page

@@ -11,7 +11,7 @@ from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, apply_prior,
 from memefuse.features import Encoder
 from memefuse.features.hate import HateText
 from memefuse.pipeline import Options, load_model, read_dataset, train
-from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.data.reader import read_tasks
 from memefuse.pipeline.recipes import read_recipe
 
 from helpers import extend, make_dataset, read_jsonl, scores, write_jsonl

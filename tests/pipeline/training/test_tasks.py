@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from memefuse.pipeline import load_model
-from memefuse.pipeline.data.tasks import read_tasks
+from memefuse.pipeline.data.reader import read_tasks
 from memefuse.pipeline.runs.predictions import csv_header
 
 from helpers import read_csv, scores, write_csv, write_jsonl
