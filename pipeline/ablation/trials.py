@@ -63,7 +63,7 @@ class Trial:
         variant, self.names = self.variant, self.variant.features or ()
         with self.attempt():
             flags["fusion"] = variant.fusion
-            head = self.head = recipe.head_with(variant.head, variant.settings, flags)
+            head = self.head = recipe.head(variant.head, variant.settings, flags)
             given = variant.features or (None if head.reads_text else defaults)
             self.names = choose_features(head, dataset, recipe, given) or ()
             self.features = recipe.select(self.names)
@@ -175,7 +175,7 @@ def run_trials(
             return
         with Cluster(options) as cluster:
             tuning = any(t.head and t.head.fine_tunes for t in jobs)
-            yield from cluster.map(build, jobs, cluster.shares(use_gpus=tuning))
+            yield from cluster.map(build, jobs, cluster.allocate(use_gpus=tuning))
 
     with progress_bar("variants", len(jobs), "variant") as bar, closing(train_all()) as results:
         for number, done in results:
@@ -198,7 +198,7 @@ def _find_swaps(
     features = [str(feature) for feature in recipe.select(names)]
     named = used = head.backbones(features)
     if not head.source_digest:  # A built-in recipe says nothing of a user's head.
-        original = origin.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
+        original = origin.head(variant.head, variant.settings, {"fusion": variant.fusion})
         named = original.backbones(features)
     yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
     waiting = [feature.partition(".")[0] for feature in features]

@@ -14,8 +14,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import Options, cache_root, split_names
 from memefuse.pipeline.recipes import Recipe, Variant
-from memefuse.pipeline.recipes.lookup import blank_head, head_name
-from memefuse.pipeline.recipes.plugins import without_folder
+from memefuse.pipeline.recipes.plugins import blank_head, head_name, without_folder
 from memefuse.pipeline.stages.plan import has_modality, make_plan
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ class Grid:
     ) -> tuple[dict[str, Trial], list[str], list[str]]:
         """A dataset's trials, the names of the unimodal ones, and notes on them for the report."""
         # A wrong --seeds must stop the ablation, and not just fail each variant.
-        recipe.head_with("mlp", {"fusion": "concat", "seed": self.seed, "seeds": self.seeds})
+        recipe.head("mlp", {"fusion": "concat", "seed": self.seed, "seeds": self.seeds})
         is_given = self.features or self.fusions or self.heads or self.leave_one_out
         chosen = {} if is_given else recipe.variants
         notes = [recipe.note] if chosen and recipe.note else []
@@ -154,7 +153,7 @@ def _add_settings(
     for name, variant in variants.items():
         if own := taken.get(heads[name]):
             changed[name] = variant.model_copy(update={"settings": variant.settings | own})
-            recipe.head_with(heads[name], changed[name].settings)  # A wrong value stops them all.
+            recipe.head(heads[name], changed[name].settings)  # A wrong value stops them all.
     return changed
 
 

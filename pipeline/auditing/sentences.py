@@ -16,9 +16,8 @@ from memefuse.classifiers.statistics import FEWEST_GROUPS, compare, has_enough_g
 from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
 from memefuse.pipeline.auditing.pictures import draw_macro, landscape
 from memefuse.pipeline.auditing.rates import measure_rate
-from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import decode_image
-from memefuse.pipeline.data.media.source import read_source
+from memefuse.pipeline.data.media.source import ImageError, read_source
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.sentences import Sentence
 from memefuse.pipeline.data.text import script_of

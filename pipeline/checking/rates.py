@@ -19,7 +19,7 @@ from memefuse.pipeline.checking.checkpoints import save_siglip
 from memefuse.pipeline.data import Dataset, read_dataset
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers, stop_workers
-from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.source import Picture
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache

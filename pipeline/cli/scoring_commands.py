@@ -8,7 +8,7 @@ from typing import Any
 from memefuse import pipeline
 from memefuse.pipeline.cli.flags import command, flags
 from memefuse.pipeline.cli.output import print_json
-from memefuse.pipeline.deduplicating.search import write_matches
+from memefuse.pipeline.deduplicating import write_matches
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.ranker import Ranker
 

@@ -16,8 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB
-from memefuse.pipeline.data.media.source import Packed
-from memefuse.pipeline.data.media.span import Span
+from memefuse.pipeline.data.media.source import Packed, Span
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.layout import role_of, words
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import check_source
+from memefuse.pipeline.data.media.source import ImageError, check_source
 from memefuse.pipeline.data.pictures import EXTENSIONS
 from memefuse.pipeline.data.text import normalise
 from memefuse.pipeline.data.tree import Tree

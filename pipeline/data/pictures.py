@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from memefuse.pipeline.data.media.opening import FORMATS
+from memefuse.pipeline.data.media.loader import FORMATS
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree, is_system_name
 from memefuse.pipeline.errors import InputError, listing

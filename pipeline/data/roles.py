@@ -12,9 +12,8 @@ from urllib.parse import unquote
 from memefuse.pipeline.data import annotation_tools
 from memefuse.pipeline.data.columns import columns_for, find_column, has_column
 from memefuse.pipeline.data.formats.columnar import file_name
-from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import read_size
-from memefuse.pipeline.data.media.source import InMemory, read_source
+from memefuse.pipeline.data.media.source import ImageError, InMemory, read_source
 from memefuse.pipeline.data.pictures import EXTENSIONS, bare_name, has_picture_suffix
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, is_given
 from memefuse.pipeline.data.text import fold

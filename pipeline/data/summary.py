@@ -10,8 +10,8 @@ from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data.damage import describe_placeholder, find_placeholders, rounding_hint
 from memefuse.pipeline.data.dataset import Dataset, Meme
 from memefuse.pipeline.data.labels import fold_label, meaning
-from memefuse.pipeline.data.media.checking import Checked, check_pictures
-from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.pipeline.data.media.decoders import check_pictures
+from memefuse.pipeline.data.media.source import ImageError
 from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.text import SCRIPTS, fold
 from memefuse.pipeline.data.votes import count_votes
@@ -46,7 +46,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
     if votes := count_votes(dataset.memes):
         agreement["votes"] = votes
     paths = list(dict.fromkeys(meme.image for meme in dataset.memes if meme.image))
-    checks = (c.digest if isinstance(c, Checked) else c for c in check_pictures(paths))
+    checks = check_pictures(paths)
     shown = progress_bar("checking", len(paths), "image", iterable=checks, delay=1, leave=False)
     images = dict(zip(paths, shown, strict=True))
 

@@ -11,8 +11,7 @@ from typing import Any
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.dataset import Meme
 from memefuse.pipeline.data.labels import NO_VALUE, meaning
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import read_source
+from memefuse.pipeline.data.media.source import ImageError, read_source
 from memefuse.pipeline.data.rows import WITHHELD, Row
 from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.text import fold

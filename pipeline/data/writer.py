@@ -19,8 +19,7 @@ from memefuse.pipeline.data.dataset import (
 )
 from memefuse.pipeline.data.decisions import KEY, OPTIONAL, TIME
 from memefuse.pipeline.data.labels import meaning
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import Source, read_source
+from memefuse.pipeline.data.media.source import ImageError, Source, read_source
 from memefuse.pipeline.data.pictures import has_picture_suffix
 from memefuse.pipeline.data.table import PictureCell, as_text, is_given
 from memefuse.pipeline.data.text import fold, normalise, normalise_text

@@ -10,9 +10,8 @@ from PIL import Image
 
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
-from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import as_shown
-from memefuse.pipeline.data.media.source import InMemory, Packed, Source, fetch
+from memefuse.pipeline.data.media.source import ImageError, InMemory, Packed, Source, fetch
 from memefuse.pipeline.data.sources import SPLIT
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError

@@ -22,8 +22,8 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.decisions import Question
 from memefuse.pipeline.data.labels import BINARY_CLASSES
-from memefuse.pipeline.data.media.chunks import in_chunks, take_chunk
 from memefuse.pipeline.data.media.decoders import stop_workers
+from memefuse.pipeline.data.media.source import in_chunks, take_chunk
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.options import Options, cache_root

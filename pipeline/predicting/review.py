@@ -16,8 +16,7 @@ from memefuse.pipeline.data.decisions import (
     is_recoded,
     meme_key,
 )
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import fetch, read_source
+from memefuse.pipeline.data.media.source import ImageError, fetch, read_source
 from memefuse.pipeline.data.votes import count_votes
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.matching import group_copies

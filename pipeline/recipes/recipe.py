@@ -18,8 +18,13 @@ from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import split_names
 from memefuse.pipeline.paths import expand
-from memefuse.pipeline.recipes.errors import error_context
-from memefuse.pipeline.recipes.lookup import blank_head, build_head, find_extractor, head_name
+from memefuse.pipeline.recipes.plugins import (
+    blank_head,
+    build_head,
+    error_context,
+    find_extractor,
+    head_name,
+)
 
 FORMAT = 1
 REGIONS = "regions"  # The stage that `--detector` sets.
@@ -160,13 +165,9 @@ class Recipe:
             engine = _make_stage(OCR, table, self.ocr, Path())
         return replace(self, stages={OCR: engine, **others}, keeps_earlier_ocr=False)
 
-    def head(self, name: str, **overrides: object) -> Head:
-        """A new head with the recipe's settings, and with the overrides that are not None."""
-        return self.head_with(name, overrides)
-
-    def head_with(self, name: str, *overrides: Mapping[str, object]) -> Head:
-        """Like `head`, with overrides as mappings, so that any key is allowed. Later ones win."""
-        given = {k: v for each in overrides for k, v in each.items() if v is not None}
+    def head(self, name: str, *overrides: Mapping[str, object], **settings: object) -> Head:
+        """A new head with the recipe's settings, and overrides that are not None. The last wins."""
+        given = {k: v for each in (*overrides, settings) for k, v in each.items() if v is not None}
         name = head_name(name, given.get("fusion"))
         return build_head(name, {**self.heads.get(name, {}), **given})
 
@@ -246,7 +247,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Recipe:
         for name, variant in variants.items():
             with error_context(f"variant {name!r}"):
                 recipe.select(n for n in variant.features or () if n != RAW_TEXT)
-                recipe.head_with(variant.head, variant.settings, {"fusion": variant.fusion})
+                recipe.head(variant.head, variant.settings, {"fusion": variant.fusion})
     return replace(recipe, origin=recipe if is_built_in else parent.origin)
 
 

@@ -10,8 +10,13 @@ from memefuse.classifiers.errors import UntrustedTypes
 from memefuse.classifiers.state import MODEL_FILE
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.recipes import Recipe
-from memefuse.pipeline.recipes.lookup import blank_head
-from memefuse.pipeline.recipes.plugins import HEAD_GROUP, class_name, installed, normalise
+from memefuse.pipeline.recipes.plugins import (
+    HEAD_GROUP,
+    blank_head,
+    class_name,
+    installed,
+    normalise,
+)
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,7 @@ from memefuse.cache import StageStore, digest_json
 from memefuse.features import EXTRACTORS, Extractor, ModelError
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.recipes import Recipe, StageRecipe, read_recipe
-from memefuse.pipeline.recipes.lookup import find_extractor
-from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, installed
+from memefuse.pipeline.recipes.plugins import EXTRACTOR_GROUP, class_name, find_extractor, installed
 from memefuse.pipeline.recipes.recipe import OCR, STAGE_NAME
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.stage import COMMIT, Stage, Upstream, open_stage

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from memefuse.pipeline.cluster import Cluster
-from memefuse.pipeline.data.media.chunks import in_chunks
-from memefuse.pipeline.data.media.errors import UnavailableFileError
+from memefuse.pipeline.data.media.source import UnavailableFileError, in_chunks
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import require_folder
@@ -61,7 +60,7 @@ def _write_on_ray(
         return partial(Encoders(options).write, task)
 
     stage, work = task.stage, Work()
-    shares = cluster.shares(use_gpus=not stage.is_int8)
+    shares = cluster.allocate(use_gpus=not stage.is_int8)
     each = len(items) / (CHUNKS_PER_WORKER * shares.actors)
     size = min(math.ceil(each / SMALLEST_CHUNK) * SMALLEST_CHUNK, LARGEST_CHUNK)
     if "image" not in stage.extractor.reads:  # Pictures are fetched in the dataset's order.

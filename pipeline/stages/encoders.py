@@ -16,7 +16,7 @@ from memefuse.features import Encoder, Extractor, ModelError
 from memefuse.features.base import Columns
 from memefuse.features.errors import is_out_of_memory
 from memefuse.pipeline.data.media.decoders import stop_workers
-from memefuse.pipeline.data.media.errors import ImageError, TransientError
+from memefuse.pipeline.data.media.source import ImageError, TransientError
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.stages.infer import Inference

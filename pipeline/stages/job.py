@@ -14,9 +14,7 @@ from memefuse.cache.shard import Column
 from memefuse.cache.store import read_spec
 from memefuse.features.base import Columns
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.picture import Picture
-from memefuse.pipeline.data.media.source import Source, fetch
+from memefuse.pipeline.data.media.source import ImageError, Picture, Source, fetch
 from memefuse.pipeline.stages.keys import Failure, HashedMemes, Keys, digest_texts, usable
 from memefuse.pipeline.stages.stage import Stage
 

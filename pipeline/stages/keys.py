@@ -21,12 +21,19 @@ from memefuse.features.ocr.strips import is_tall
 from memefuse.features.regions import Imported
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.decoders import scan
-from memefuse.pipeline.data.media.errors import ImageError, TooLarge, TransientError
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examine
-from memefuse.pipeline.data.media.source import Packed, Source, check_source, read_source
+from memefuse.pipeline.data.media.source import (
+    ImageError,
+    Packed,
+    Source,
+    TooLarge,
+    TransientError,
+    check_source,
+    read_source,
+)
 from memefuse.pipeline.workers import progress_bar
 
-REVISED = "+revised"  # See the loader's `Decoded.is_revised`.
+REVISED = "+revised"  # See the loader's `examine`.
 TALL = "+tall"  # OCR reads it in strips. Other stages leave this mark out.
 MARKS = ["", REVISED, TALL, REVISED + TALL]
 

@@ -13,10 +13,8 @@ from PIL import Image
 
 from memefuse.features import Encoder, Inputs, ModelError
 from memefuse.features.base import PreparePicture
-from memefuse.pipeline.data.media.chunks import in_chunks
 from memefuse.pipeline.data.media.decoders import decode_pictures, read_sizes, start_workers
-from memefuse.pipeline.data.media.errors import ImageError, TransientError
-from memefuse.pipeline.data.media.picture import Picture
+from memefuse.pipeline.data.media.source import ImageError, Picture, TransientError, in_chunks
 from memefuse.pipeline.stages.job import Item, Task
 from memefuse.pipeline.workers import WORKERS, in_pieces, map_ahead
 

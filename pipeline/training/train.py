@@ -20,8 +20,7 @@ from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_c
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe
-from memefuse.pipeline.recipes.lookup import head_name
-from memefuse.pipeline.recipes.plugins import class_name
+from memefuse.pipeline.recipes.plugins import class_name, head_name
 from memefuse.pipeline.runs.folders import version_and_date
 from memefuse.pipeline.runs.run_folder import Run, check_run_folder, new_folder
 from memefuse.pipeline.runs.stage_records import record_ocr
@@ -114,7 +113,7 @@ def train(
     recipe, root = with_policy(recipe_for(options), rules), cache_root(options.cache)
     flags = {"fusion": fusion, "seed": seed, "seeds": seeds}
     head = recipe.default_head if head is None else head
-    model = recipe.head_with(head, settings or {}, flags)
+    model = recipe.head(head, settings or {}, flags)
     target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     for own in by_task.values():
         target.check(len(own[0].classes))

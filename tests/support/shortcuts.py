@@ -4,7 +4,7 @@ import multiprocessing
 import pickle
 
 from memefuse.pipeline.cli import main
-from memefuse.pipeline.data.media import worker
+from memefuse.pipeline.data.media import decoders
 
 
 class InlineWorker:
@@ -15,7 +15,7 @@ class InlineWorker:
     def ask(self, job, pictures):
         # What could not pass through a worker's pipes must still fail.
         job, pictures = pickle.loads(pickle.dumps((job, pictures)))
-        return pickle.loads(pickle.dumps([worker._attempt(job, each) for each in pictures]))
+        return pickle.loads(pickle.dumps([decoders._attempt(job, each) for each in pictures]))
 
     def stop(self):
         self.status = 0

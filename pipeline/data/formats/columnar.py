@@ -17,8 +17,7 @@ from memefuse.pipeline.data.formats.limits import (
     check_shape,
     too_large,
 )
-from memefuse.pipeline.data.media.source import Packed, Source
-from memefuse.pipeline.data.media.span import Span, unpacked
+from memefuse.pipeline.data.media.source import Packed, Source, Span, unpacked
 from memefuse.pipeline.data.table import PictureCell, Table, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
 

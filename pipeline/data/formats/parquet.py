@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB, check_shape
-from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Source, file_of
-from memefuse.pipeline.data.media.span import version_of
+from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Source, file_of, version_of
 from memefuse.pipeline.data.table import PictureCell, Table
 
 if TYPE_CHECKING:

@@ -33,8 +33,7 @@ from memefuse.pipeline.data.decisions import (
 from memefuse.pipeline.data.forms.manifests import find_candidates
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.locating import NamedFolders
-from memefuse.pipeline.data.media.errors import ImageError
-from memefuse.pipeline.data.media.source import Source, read_source
+from memefuse.pipeline.data.media.source import ImageError, Source, read_source
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, group_by, is_given

@@ -11,9 +11,8 @@ from PIL import Image
 
 from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.layout import split_name
-from memefuse.pipeline.data.media.errors import ImageError
 from memefuse.pipeline.data.media.loader import as_shown
-from memefuse.pipeline.data.media.source import InMemory, Packed
+from memefuse.pipeline.data.media.source import ImageError, InMemory, Packed
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import PictureCell, Table

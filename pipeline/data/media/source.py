@@ -1,14 +1,40 @@
-"""Sources of a picture's bytes: a file of its own, or an entry in an archive, a table or memory."""
+"""Where a picture's bytes lie: in a file of its own, or in an archive, a table or memory."""
 
+import errno
 import os
 import stat
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Self, TypeVar
 
-from memefuse.pipeline.data.media.errors import ImageError
+from memefuse.cache.keys import digest_bytes, digest_file
+from memefuse.cache.memo import stamp_of
 
 MAX_BYTES = 256 * 2**20
+
+CHUNK_BYTES = 64 * 2**20
+
+Item = TypeVar("Item")
+
+
+class ImageError(Exception):
+    """A picture cannot be used. The message is the reason."""
+
+
+class TooLarge(ImageError):
+    """The picture has more pixels than the caller allows."""
+
+
+class TransientError(ImageError):
+    """A failure that may be due to the machine and not the picture, so it is never cached."""
+
+
+class UnavailableFileError(TransientError):
+    """The file was hashed, and now cannot be opened."""
 
 
 class Packed(ABC):
@@ -119,3 +145,87 @@ def read_source(source: Source) -> bytes:
 
 def cannot_read(name: object, error: OSError) -> str:
     return f"cannot read {name}: {error.strerror or error}"
+
+
+class Span(Packed):
+    def __init__(self, within: Source, offset: int, size: int, address: str, name: str) -> None:
+        super().__init__(file_of(within), address, name, size)
+        self.within, self.offset = within, offset
+        self.is_streamed = isinstance(within, Packed)
+
+    @property
+    def position(self) -> str:
+        return f"{getattr(self.within, 'position', '')}@{self.offset}+{self.size}"
+
+    def read_bytes(self) -> bytes:
+        if isinstance(self.within, Path):
+            with self.within.open("rb") as file:
+                file.seek(self.offset)
+                data = file.read(self.size)
+        else:
+            data = unpacked(self.within)[self.offset : self.offset + self.size]
+        if len(data) < self.size:
+            raise OSError(errno.EIO, "the file that holds it is cut short")
+        return data
+
+
+def version_of(source: Source) -> tuple[Source, str | None]:
+    """A key that changes when the source's file is replaced, even by one of the same size."""
+    return source, stamp_of(file.stat()) if (file := file_of(source)) else None
+
+
+def unpacked(table: Packed) -> bytes:
+    """The bytes of a table in an archive. The last is cached, as its pictures are read in turn."""
+    return _read(*version_of(table))
+
+
+@lru_cache(maxsize=1)
+def _read(table: Source, _stamp: str | None) -> bytes:
+    return table.read_bytes()
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # For messages.
+    digest: str  # Of its bytes, wherever they lie. Cache keys are made from it.
+    source: Source
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        check_source(path)
+        return cls(str(path), digest_file(path), path)
+
+    def read(self) -> bytes:
+        """Read the bytes and verify the digest, so that no wrong row is cached under its key."""
+        try:
+            data = self.source.read_bytes()
+        except OSError as error:
+            raise UnavailableFileError(cannot_read(self.name, error)) from error
+        if digest_bytes(data) != self.digest:
+            raise TransientError(f"{self.name} changed during the run")
+        return data
+
+
+def take_chunk(
+    items: Iterator[Item],
+    source_of: Callable[[Item], Source | None],
+    most: int,
+    most_bytes: int | None = None,
+) -> list[Item]:
+    """The next `most` items, or fewer once their in-memory pictures reach `most_bytes`."""
+    chunk, room = [], most_bytes or CHUNK_BYTES
+    for item in islice(items, most):
+        chunk.append(item)
+        room -= source.size if isinstance(source := source_of(item), InMemory) else 0
+        if room <= 0:
+            break
+    return chunk
+
+
+def in_chunks(
+    items: Iterable[Item],
+    source_of: Callable[[Item], Source | None],
+    most: int,
+    most_bytes: int | None = None,
+) -> Iterator[list[Item]]:
+    return iter(partial(take_chunk, iter(items), source_of, most, most_bytes), [])

@@ -8,8 +8,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from memefuse.pipeline import cluster
 from memefuse.pipeline.cli import exit_on_signals
-from memefuse.pipeline.cluster import connect
 
 from helpers import run_python, write_csv
 
@@ -75,11 +75,11 @@ def test_ray_does_not_keep_the_handler_and_nor_does_a_finished_command(monkeypat
     ray = Mock(is_initialized=lambda: False)
     ray.init = lambda *_, **__: signal.signal(signal.SIGTERM, print)
     monkeypatch.setitem(sys.modules, "ray", ray)
-    monkeypatch.setattr(connect, "find_spec", bool)
+    monkeypatch.setattr(cluster, "find_spec", bool)
     before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with exit_on_signals():
         own = signal.getsignal(signal.SIGTERM)
-        with connect.connected(None):
+        with cluster.connected(None):
             assert signal.getsignal(signal.SIGTERM) is own
     assert signal.signal(signal.SIGTERM, before) == signal.SIG_DFL != own
 

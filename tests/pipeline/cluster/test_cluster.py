@@ -13,8 +13,14 @@ import pytest
 
 from memefuse.cache import find_damage
 from memefuse.pipeline import InputError, Options, export, read_dataset
-from memefuse.pipeline.cluster.connect import ON_LOOPBACK, PRIVATE, local_only_environment
-from memefuse.pipeline.cluster.pool import Allocation, Cluster, divide
+from memefuse.pipeline.cluster import (
+    ON_LOOPBACK,
+    PRIVATE,
+    Allocation,
+    Cluster,
+    divide,
+    local_only_environment,
+)
 
 from helpers import MEMEFUSE, ROOT, Result, make_dataset, read_csv, run_python
 from own_code import ESTIMATOR, EXTRACTOR, HEAD
@@ -44,7 +50,7 @@ def where(job):
     return os.getpid(), os.environ["HOME"], ray.util.get_node_ip_address()
 
 with Cluster(Options(workers=2)) as cluster:
-    places = [place for _, place in cluster.map(lambda: where, range(4), cluster.shares(False))]
+    places = [place for _, place in cluster.map(lambda: where, range(4), cluster.allocate(False))]
 print(json.dumps(places))
 """
 STREAMED = """
@@ -52,13 +58,13 @@ import sys
 from pathlib import Path
 from memefuse.cache import memo
 from memefuse.pipeline import Options, extract, read_dataset
-from memefuse.pipeline.data.media import chunks
+from memefuse.pipeline.data.media import source
 
 tests, data, recipe = sys.argv[1:]
 sys.path.append(tests)
 from packed import Cell, pack
 
-chunks.CHUNK_BYTES, memo.SETTLED_SECONDS = 1000, -1
+source.CHUNK_BYTES, memo.SETTLED_SECONDS = 1000, -1
 dataset = pack(read_dataset(data), Path("pictures.bin").absolute(), Cell)
 options = Options(recipe=recipe, cache="shared", workers=2)
 print(extract(dataset, ["image"], options=options)["image"].computed)
@@ -193,7 +199,7 @@ def test_a_worker_that_lacks_the_pictures_stops_the_run(features, data, monkeypa
         data.rename("unmounted")
         yield from enumerate(map(build(), jobs))
 
-    monkeypatch.setattr(Cluster, "shares", lambda self, use_gpus: Allocation(2, 1, 0))
+    monkeypatch.setattr(Cluster, "allocate", lambda self, use_gpus: Allocation(2, 1, 0))
     monkeypatch.setattr(Cluster, "map", elsewhere)
     assert "Every node needs the pictures" in features("--workers", 2).error
 

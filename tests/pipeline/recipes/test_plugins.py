@@ -15,7 +15,7 @@ from memefuse.cache import digest_json
 from memefuse.classifiers import HeadError, Vectors, check_head, load_head
 from memefuse.classifiers.estimator_file import _rename
 from memefuse.features import check_extractor
-from memefuse.pipeline.data.media import worker
+from memefuse.pipeline.data.media import decoders
 from memefuse.pipeline.recipes import read_recipe
 
 from helpers import run_python, scores
@@ -304,7 +304,7 @@ def test_check_extractor_names_the_broken_rule(change, message, recipe):
 @pytest.mark.decode_workers
 @pytest.mark.slow
 def test_a_decode_worker_that_is_no_fork_finds_the_file(features, monkeypatch):
-    monkeypatch.setattr(worker, "FORKS", False)
+    monkeypatch.setattr(decoders, "FORKS", False)
     assert features().json["stages"]["colour"] == {"computed": 72, "cached": 0, "failed": 0}
 
 

@@ -13,7 +13,7 @@ import torch
 from memefuse.cache import memo, shard, writer
 from memefuse.features.device import Device
 from memefuse.pipeline import Options, export, read_dataset
-from memefuse.pipeline.data.media import decoders, worker
+from memefuse.pipeline.data.media import decoders
 
 from helpers import flip_byte, save_picture
 from shortcuts import fork_command
@@ -82,7 +82,7 @@ def test_an_unavailable_model_gets_one_message(model, cli, data, tmp_path, monke
 
 
 @pytest.mark.decode_workers
-@pytest.mark.skipif(not worker.FORKS, reason="needs a fork")
+@pytest.mark.skipif(not decoders.FORKS, reason="needs a fork")
 def test_a_killed_run_resumes_with_the_same_bits(features, cli, data, recipe, cache, tmp_path):
     command = ["features", data, "--recipe", recipe, "--stages", "bert"]
     (killed := fork_command(*command, prepare=die_at_the_fourth_shard)).join()
@@ -95,7 +95,7 @@ def test_a_killed_run_resumes_with_the_same_bits(features, cli, data, recipe, ca
     np.testing.assert_equal(embeddings(data, recipe, cache, "bert"), unbroken)
 
 
-@pytest.mark.skipif(not worker.FORKS, reason="needs a fork")
+@pytest.mark.skipif(not decoders.FORKS, reason="needs a fork")
 @pytest.mark.decode_workers
 def test_two_runs_at_once_both_end_well(features, cli, data, recipe):
     runs = [fork_command("features", data, "--recipe", recipe) for _ in range(2)]
@@ -177,7 +177,7 @@ def test_a_decode_worker_that_is_killed_costs_nothing(features):
 
 
 @pytest.mark.decode_workers
-@pytest.mark.skipif(not worker.FORKS, reason="only a fork has the trap")
+@pytest.mark.skipif(not decoders.FORKS, reason="only a fork has the trap")
 @pytest.mark.parametrize("fault", [os.abort, lambda: time.sleep(600)], ids=["crash", "hang"])
 def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features, monkeypatch):
     def trapped(data, name, *rest):
@@ -187,7 +187,7 @@ def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features
     with monkeypatch.context() as patch:
         decoders.stop_workers()
         patch.setattr(decoders, "decode_image", trapped)
-        patch.setattr(worker, "MOST_SECONDS", 60 if fault is os.abort else 2)
+        patch.setattr(decoders, "MOST_SECONDS", 60 if fault is os.abort else 2)
         [failure] = features("--stages", "image").json["failures"]
     assert (failure["id"], failure["reason"][:22]) == ("train-6", "its decoder died twice")
     again = features("--stages", "image").json["stages"]["image"]

@@ -9,12 +9,16 @@ import pytest
 from PIL import Image
 
 from memefuse.cache import digest_bytes
-from memefuse.pipeline.data.media import decoders, worker
+from memefuse.pipeline.data.media import decoders
 from memefuse.pipeline.data.media.decoders import decode_pictures
-from memefuse.pipeline.data.media.errors import ImageError, TransientError, UnavailableFileError
 from memefuse.pipeline.data.media.loader import FORMATS, decode_image
-from memefuse.pipeline.data.media.picture import Picture
-from memefuse.pipeline.data.media.source import InMemory
+from memefuse.pipeline.data.media.source import (
+    ImageError,
+    InMemory,
+    Picture,
+    TransientError,
+    UnavailableFileError,
+)
 from memefuse.pipeline.workers import WORKERS
 
 pytestmark = pytest.mark.decode_workers
@@ -103,14 +107,14 @@ def test_a_picture_gives_only_the_bytes_that_it_was_hashed_with(tmp_path):
     assert type(decode_pictures([picture])[0]) is UnavailableFileError
 
 
-@pytest.mark.parametrize("forks", sorted({False, worker.FORKS}))
+@pytest.mark.parametrize("forks", sorted({False, decoders.FORKS}))
 def test_a_worker_answers_until_its_input_closes(forks, monkeypatch, caplog):
-    monkeypatch.setattr(worker, "FORKS", forks)
+    monkeypatch.setattr(decoders, "FORKS", forks)
     decoders.stop_workers()
     assert decode_in_worker(noisy_jpeg()[:-300], "meme.jpg").width == 64
     assert "meme.jpg is slightly truncated" in caplog.text
     # The second must not hold the first's input.
-    first, second = worker.Worker(), worker.Worker()
+    first, second = decoders.Worker(), decoders.Worker()
     first.process.stdin.close()
     assert first.process.stdout.read() == b""
     for stop in (first.stop, second.stop, decoders.stop_workers):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from memefuse.pipeline.data.media.errors import ImageError, TransientError
 from memefuse.pipeline.data.media.loader import as_shown, decode_image, examine
+from memefuse.pipeline.data.media.source import ImageError, TransientError
 
 from helpers import picture
 from pictures import (

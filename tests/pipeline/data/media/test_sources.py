@@ -22,8 +22,8 @@ from memefuse.pipeline import (
     read_dataset,
     train,
 )
-from memefuse.pipeline.data.media import chunks, decoders
-from memefuse.pipeline.data.media.checking import check_pictures
+from memefuse.pipeline.data.media import decoders, source
+from memefuse.pipeline.data.media.decoders import check_pictures
 from memefuse.pipeline.data.media.source import InMemory
 from memefuse.pipeline.workers import WORKERS
 
@@ -54,7 +54,7 @@ def passes(reads):
 
 @every_kind
 def test_the_same_bytes_have_the_same_rows(kind, data, box, recipe, options, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 3000)
     stages, loose = ["image", "regions"], read_dataset(data)
     export(pack(loose, box, kind), "packed.npz", stages, options=options)
     assert [each.cached for each in extract(loose, stages, options=options).values()] == [72, 72]
@@ -99,7 +99,7 @@ def test_a_cached_run_reads_no_picture_until_the_container_changes(
 def test_memory_does_not_grow_with_a_streamed_dataset(stage, data, box, options, monkeypatch):
     each, loose = 2**17, read_dataset(data)
     extract(loose, [stage], options=options)  # So that all is imported.
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", each)
+    monkeypatch.setattr(source, "CHUNK_BYTES", each)
     monkeypatch.setattr(decoders, "BYTES_PER_SCAN", each)
     memes = []
     for number in range(count := 200 + 40 * WORKERS):
@@ -157,12 +157,12 @@ def test_a_picture_that_cannot_be_read_fails_alone_and_is_named(kind, data, box,
 
 
 @every_kind
-def test_checking_gives_each_digest_and_size_or_the_fault(kind, data, box):
+def test_checking_gives_each_digest_or_the_fault(kind, data, box):
     (data / "img/2.png").write_text("<html>")
     loose = read_dataset(data)
     sources = [meme.image for meme in pack(loose, box, kind).memes]
     first, second, *others, last = check_pictures([*sources, data / "absent.png"])
     sound = [meme.image.read_bytes() for meme in loose.memes if meme.image.name != "2.png"]
-    assert [first, *others] == [(digest_bytes(each), (40, 30)) for each in sound]
+    assert [first, *others] == [digest_bytes(each) for each in sound]
     assert "not an image" in str(second)
     assert "no image file" in str(last)

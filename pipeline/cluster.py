@@ -1,16 +1,28 @@
-"""A pool of Ray actors. Each builds its worker function once, then takes jobs when it is free."""
+"""Distributing jobs over Ray actors. Ray is imported only when there is work for it.
+
+Each actor builds its worker function once, then takes jobs when it is free.
+"""
 
 import logging
 import math
-from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib.util import find_spec
 from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from memefuse.cache.files import temporary_file
-from memefuse.pipeline.cluster.connect import connected
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root
 
@@ -21,6 +33,13 @@ Result = TypeVar("Result")
 
 RESTARTS = 3  # Per actor. Its job is retried after each restart.
 WAIT_NOTICE_SECONDS = 300  # How long to wait for a result before logging a notice.
+
+ANSWER_SECONDS = 5
+LOOPBACK = "127.0.0.1"
+# Ray reads this once, on import. Without it, a cluster listens on the machine's network address.
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# One token for the whole process, since Ray remembers the first that it reads.
+PRIVATE = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 class Allocation(NamedTuple):
@@ -59,7 +78,7 @@ class Cluster(ExitStack[Any]):
         self._options = options
         self._variables: dict[str, str] | None = None
 
-    def shares(self, use_gpus: bool) -> Allocation:
+    def allocate(self, use_gpus: bool) -> Allocation:
         if self._variables is None:
             self._variables = self.enter_context(connected(self._options.ray))
         import ray
@@ -68,15 +87,21 @@ class Cluster(ExitStack[Any]):
         return divide(nodes, self._options.workers, use_gpus and self._options.device != "cpu")
 
     def map(
-        self, build: Callable[[], Callable[[Job], Result]], jobs: Iterable[Job], shares: Allocation
+        self,
+        build: Callable[[], Callable[[Job], Result]],
+        jobs: Iterable[Job],
+        allocation: Allocation,
     ) -> Generator[tuple[int, Result], None, None]:
         """Yield each job's index and result as it finishes. A job may be run more than once."""
         import ray
 
-        threads = {"OMP_NUM_THREADS": str(max(1, int(shares.cpus))), "OMP_WAIT_POLICY": "PASSIVE"}
+        threads = {
+            "OMP_NUM_THREADS": str(max(1, int(allocation.cpus))),
+            "OMP_WAIT_POLICY": "PASSIVE",
+        }
         kind: Any = ray.remote(_Actor).options(
-            num_cpus=shares.cpus,
-            num_gpus=shares.gpus,
+            num_cpus=allocation.cpus,
+            num_gpus=allocation.gpus,
             max_restarts=RESTARTS,
             max_task_retries=RESTARTS,
             scheduling_strategy="SPREAD",
@@ -96,7 +121,7 @@ class Cluster(ExitStack[Any]):
             # Pickled, so that a restarted actor rebuilds it and sees the current cache. Wrapped in
             # a list, so that Ray does not fetch it for every job.
             packed = [ray.put(ray.cloudpickle.dumps(build))]
-            for job in islice(waiting, shares.actors):
+            for job in islice(waiting, allocation.actors):
                 stack.callback(ray.kill, actor := kind.remote(marker))
                 feed(actor, job)
             while running:
@@ -147,3 +172,67 @@ def _get_result(done: Any) -> Any:
     for level, message in messages:
         log.log(level, "%s", message)
     return result
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[dict[str, str]]:
+    """Connect to Ray, and yield environment variables for its workers.
+
+    A connection that the caller already has is left as it is.
+    """
+    if not find_spec("ray"):
+        raise InputError("--workers and --ray need memefuse[ray]. Run: pip install 'ray>=2.50'")
+    with ExitStack() as stack:
+        if address is None:
+            stack.enter_context(patch.dict(os.environ, {**PRIVATE, **os.environ, **ON_LOOPBACK}))
+        import ray
+
+        if ray.is_initialized():
+            yield {}
+            return
+        variables = {} if address else {"HOME": str(Path.home())}
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="memefuse-"))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints notices of lost workers.
+        stack.callback(ray.shutdown)
+        handler = signal.getsignal(signal.SIGTERM)
+        if address:
+            _join(address)
+        else:
+            log.info("starting Ray on this machine")
+            with patch.dict(os.environ, local_only_environment(Path(home))):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _node_ip_address=LOOPBACK,
+                )
+        if callable(handler) and handler is not signal.getsignal(signal.SIGTERM):
+            signal.signal(signal.SIGTERM, handler)  # Ray has put its own in place of the program's.
+        yield variables
+
+
+def local_only_environment(home: Path) -> dict[str, str]:
+    """Environment variables that stop a local head node from contacting other hosts."""
+    # Even with usage reporting off, Ray queries the cloud providers' metadata addresses, unless its
+    # home folder holds this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    user_packages = site.getuserbase()
+    return {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(home), "PYTHONUSERBASE": user_packages}
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":  # Check the address first: Ray would retry for minutes.
+            place = urlsplit(address if "//" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it is not HOST:PORT")
+            socket.create_connection((place.hostname, place.port), ANSWER_SECONDS).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"--ray {address}: cannot join the cluster ({str(error).rstrip('.')}). "
+            "Give the address that `ray start --head` printed."
+        ) from error
