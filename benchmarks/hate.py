@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 from memefuse.classifiers import Head, Inputs, Vectors
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.hate_prior import HATE_TEXT, without_hate_text
-from memefuse.features.ranking import HATE_WEIGHT
+from memefuse.features.formulas import HATE_WEIGHT
 from memefuse.pipeline import Dataset, Options, demo_dataset, read_dataset, write_demo
 from memefuse.pipeline.auditing.sentences import (
     COUNTER_SPEECH,

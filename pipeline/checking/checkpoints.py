@@ -23,7 +23,7 @@ from memefuse.features.captions.checkpoint import DESCRIPTION_FILE, Description,
 from memefuse.features.captions.decoders import DECODERS
 from memefuse.features.contract import REGION_WIDTH, WIDTH
 from memefuse.features.fitted import WEIGHTS_FILE
-from memefuse.features.regions import Detectron2, TorchvisionRcnn
+from memefuse.features.regions.faster_rcnn import Detectron2, TorchvisionRcnn
 from memefuse.features.sentiment import t4sa
 from memefuse.features.sentiment.polarity import THREE_CLASSES
 

@@ -12,8 +12,7 @@ from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
 from memefuse.features import ModelError
-from memefuse.features.text_encoder import TextEncoder
-from memefuse.features.visualbert import VisualBert
+from memefuse.features.text_encoder import TextEncoder, VisualBert
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError

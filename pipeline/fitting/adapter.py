@@ -17,12 +17,9 @@ from memefuse.classifiers.neural.head import Examples, Labelled
 from memefuse.classifiers.neural.loop import ClassifierLoop, has_bfloat16
 from memefuse.features import Extractor
 from memefuse.features.device import Device
-from memefuse.features.fitted import WEIGHTS_FILE, AdapterDescription
+from memefuse.features.fitted import WEIGHTS_FILE, AdapterDescription, digest_layers, load_base
 from memefuse.features.language import main_language
-from memefuse.features.lora import digest_layers, load_base
-from memefuse.features.text_encoder import TextEncoder, require_positions
-from memefuse.features.tokenizer import Tokenizer
-from memefuse.features.visualbert import VisualBert
+from memefuse.features.text_encoder import TextEncoder, Tokenizer, VisualBert, require_positions
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.fitting.checkpoints import Weights, train_once
 from memefuse.pipeline.fitting.job import Split

@@ -15,7 +15,7 @@ from random import Random
 import numpy as np
 import regex
 
-from memefuse.features.hate.text import CLASSES, MENTION, plain
+from memefuse.features.hate import CLASSES, MENTION, plain
 from memefuse.pipeline.fitting.job import Split
 
 # What corpora put in place of a name or a link. No meme has them.

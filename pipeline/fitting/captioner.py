@@ -11,10 +11,15 @@ import numpy as np
 from memefuse.cache import digest_json
 from memefuse.cache.store import read_spec
 from memefuse.classifiers.blocks import chunks
-from memefuse.features.captions import Captioner
-from memefuse.features.captions.checkpoint import DESCRIPTION_FILE, Description, Design
+from memefuse.features.captions.captioners import Captioner
+from memefuse.features.captions.checkpoint import (
+    DESCRIPTION_FILE,
+    Description,
+    Design,
+    Vocabulary,
+    split_words,
+)
 from memefuse.features.captions.views import View
-from memefuse.features.captions.vocabulary import Vocabulary, split_words
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.fitting.corpus import Corpus, read_corpus
 from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import digest_json
-from memefuse.features.captions.vocabulary import split_words
+from memefuse.features.captions.checkpoint import split_words
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.image_folder import ImageFinder, Part
 from memefuse.pipeline.data.layout import role_of

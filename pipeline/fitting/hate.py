@@ -13,7 +13,7 @@ import regex
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.metrics import auroc
 from memefuse.features.fitted import WEIGHTS_FILE
-from memefuse.features.hate.text import CLASSES, DESCRIPTION_FILE, HateText, plain
+from memefuse.features.hate import CLASSES, DESCRIPTION_FILE, HateText, plain
 from memefuse.features.language import main_language
 from memefuse.pipeline.data import Meme, read_dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES

@@ -16,11 +16,9 @@ from memefuse.classifiers.fusion import Concatenation
 from memefuse.classifiers.linear import fit_logistic
 from memefuse.classifiers.state import Arrays
 from memefuse.features.fitted import WEIGHTS_FILE
-from memefuse.features.image_encoder import ImageEncoder
-from memefuse.features.sentiment import TextSentiment
-from memefuse.features.sentiment.checkpoint import DESCRIPTION_FILE, ProbeDescription
+from memefuse.features.image_encoder import ImageEncoder, TimmModel
+from memefuse.features.sentiment import DESCRIPTION_FILE, ProbeDescription, TextSentiment
 from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
-from memefuse.features.timm_model import TimmModel
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.fitting.job import Split, check_settings, claim_folder, finish, is_fitted

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from memefuse.features.captions.vocabulary import MOST_WORDS
+from memefuse.features.captions.checkpoint import MOST_WORDS
 
 _SEED = Field(
     0, ge=0, lt=2**31, description="The random seed for initialisation, batch order and dropout."

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.features.regions import Regions
+from memefuse.features.regions.base import Regions
 from memefuse.features.unpickle import read_npy, unpickle
 from memefuse.pipeline.data.media.decoders import run_in_worker
 from memefuse.pipeline.errors import InputError

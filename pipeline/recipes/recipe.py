@@ -13,7 +13,7 @@ from memefuse.classifiers import Head
 from memefuse.classifiers.blocks import RAW_TEXT
 from memefuse.classifiers.statistics import METRICS
 from memefuse.features import DETECTORS, OCR_ENGINES, Extractor
-from memefuse.features.ocr import RapidOcr
+from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.regions.base import Detector
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import split_names

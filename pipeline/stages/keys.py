@@ -16,9 +16,9 @@ from memefuse.cache import DigestMemo, digest_bytes, digest_json
 from memefuse.cache.keys import KEY_LENGTH, row_keys
 from memefuse.features import Extractor
 from memefuse.features.imported_vectors import ImportedVectors
-from memefuse.features.ocr import Ocr
-from memefuse.features.ocr.strips import is_tall
-from memefuse.features.regions import Imported
+from memefuse.features.ocr.engines import Ocr
+from memefuse.features.ocr.lines import is_tall
+from memefuse.features.regions.imported import Imported
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.media.decoders import scan
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examine

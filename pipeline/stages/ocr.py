@@ -10,8 +10,8 @@ from typing import Any
 import regex
 
 from memefuse.features import OCR_ENGINES, ModelError
-from memefuse.features.ocr import ByScript, Ocr
-from memefuse.features.ocr.engines import ILLEGIBLE, INSTALL_TESSERACT
+from memefuse.features.ocr.engines import ILLEGIBLE, INSTALL_TESSERACT, Ocr
+from memefuse.features.ocr.tesseract import ByScript
 from memefuse.pipeline.errors import listing
 from memefuse.pipeline.options import EXACT
 from memefuse.pipeline.recipes import StageRecipe

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from memefuse.features.ranking import Ranking
+from memefuse.features.formulas import Ranking
 from memefuse.pipeline.data.tables import decode_text
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError, listing

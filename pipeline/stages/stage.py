@@ -14,7 +14,7 @@ from memefuse.features import EARLIER_NAMES, Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
 from memefuse.features.imported_vectors import ImportedVectors
 from memefuse.features.int8 import INT8_VERSION
-from memefuse.features.regions import Imported
+from memefuse.features.regions.imported import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.media.loader import LOADER_VERSION
 from memefuse.pipeline.options import EXACT, INT8

@@ -23,8 +23,7 @@ from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.metrics import auroc
 from memefuse.classifiers.neural import loop, pretrained
 from memefuse.classifiers.neural.networks import MuteFusion, first_token
-from memefuse.features.text_encoder import TextEncoder
-from memefuse.features.visualbert import VisualBert
+from memefuse.features.text_encoder import TextEncoder, VisualBert
 
 import references
 import tiny_models

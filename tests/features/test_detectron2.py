@@ -11,7 +11,7 @@ import torch
 
 from memefuse.features import ModelError
 from memefuse.features.device import Device
-from memefuse.features.regions import Detectron2
+from memefuse.features.regions.faster_rcnn import Detectron2
 
 from contract import check_contract
 from helpers import extend, picture

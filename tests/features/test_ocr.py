@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from memefuse.classifiers.words import split_words
 from memefuse.features import OCR_ENGINES, ModelError
 from memefuse.features.device import Device
-from memefuse.features.ocr import Ocr, tesseract
+from memefuse.features.ocr import tesseract
+from memefuse.features.ocr.engines import Ocr
 from memefuse.features.ocr.lines import Line, in_reading_order, read_strips
 from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image

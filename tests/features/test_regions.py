@@ -13,7 +13,8 @@ from torchvision.transforms.functional import to_tensor
 
 from memefuse.features import ModelError
 from memefuse.features.device import Device
-from memefuse.features.regions import Detr, TorchvisionRcnn
+from memefuse.features.regions.detr import Detr
+from memefuse.features.regions.faster_rcnn import TorchvisionRcnn
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.stage import open_stage
 

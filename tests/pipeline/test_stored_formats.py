@@ -15,7 +15,7 @@ from memefuse.cache import StageStore, compact, find_damage
 from memefuse.cache.shard import read_contents
 from memefuse.cache.store import read_spec
 from memefuse.classifiers import Sequences, Vectors, load_head
-from memefuse.features.ranking import Ranking
+from memefuse.features.formulas import Ranking
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.recipes import read_recipe

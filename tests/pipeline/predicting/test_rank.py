@@ -12,7 +12,7 @@ from PIL import Image
 
 from memefuse.classifiers import HEADS, HeadError, Vectors, take
 from memefuse.classifiers.metrics import auroc
-from memefuse.features.ranking import HATE_WEIGHT
+from memefuse.features.formulas import HATE_WEIGHT
 from memefuse.pipeline import (
     InputError,
     Options,

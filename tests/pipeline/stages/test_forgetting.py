@@ -15,7 +15,7 @@ from numpy.dtypes import StringDType
 from memefuse.cache import StageStore, digest_bytes, memo, row_key, write_json
 from memefuse.cache.shard import find_shards, read_contents
 from memefuse.cache.upkeep import stage_folders
-from memefuse.features.ocr import RapidOcr
+from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
 from memefuse.pipeline import Options, extract, import_features, import_regions, read_dataset
 from memefuse.pipeline.stages.keys import TALL
