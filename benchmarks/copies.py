@@ -22,7 +22,7 @@ from PIL import Image, ImageOps
 from rows import read_suite
 from timing import report
 
-from memefuse.classifiers.memory.neighbours import l2_normalise
+from memefuse.classifiers.neighbours import l2_normalise
 from memefuse.features.sketch import KEYPOINTS
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.data.media.loader import decode_image

@@ -19,8 +19,8 @@ from rows import known_memes, read_suite
 from sklearn.metrics import roc_auc_score
 
 from memefuse.classifiers import Head, Inputs, Vectors
-from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.hate_prior import HATE_TEXT, without_hate_text
+from memefuse.classifiers.blocks import Floats, without
+from memefuse.classifiers.hate_prior import HATE_TEXT
 from memefuse.features.formulas import HATE_WEIGHT
 from memefuse.pipeline import Dataset, Options, demo_dataset, read_dataset, write_demo
 from memefuse.pipeline.auditing.sentences import (
@@ -76,7 +76,7 @@ class Experiment:
 
     def train_twice(self) -> list[float | None]:
         """The mean AUROC. It also suits a label for which `hate-text` is an ordinary feature."""
-        design, both = self.design.in_folds(FOLDS), (without_hate_text(self.inputs), self.inputs)
+        design, both = self.design.in_folds(FOLDS), (without(self.inputs, HATE_TEXT), self.inputs)
         return [Scores(design, train_variant(self.head, x, design)).figure("auroc") for x in both]
 
     def on_sentences(self, sentences: Sequence[Sentence], printed: Inputs) -> Floats:

@@ -19,9 +19,8 @@ from memefuse.classifiers import HEADS, HeadError, Inputs, take
 from memefuse.classifiers.calibration import calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.folds import grouped_folds
 from memefuse.classifiers.metrics import GroundTruth, Predictions
-from memefuse.classifiers.prevalence import harmless_weight
 from memefuse.classifiers.queue_metrics import queue_figures
-from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.classifiers.thresholds import ThresholdTarget, harmless_weight
 from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.recipes import read_recipe

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from memefuse.classifiers import HEADS, Inputs, Vectors, take
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import grouped_folds
-from memefuse.classifiers.memory.few import RANKING
+from memefuse.classifiers.kernel_heads import RANKING
 from memefuse.pipeline import Dataset, Options, rank
 from memefuse.pipeline.cli.output import print_table
 

@@ -308,8 +308,3 @@ def fit_blend(logits: Floats, y: Integers, weight: Floats, prior: Floats) -> Ble
     best = minimize(loss, np.hstack([prior, np.zeros(1 + classes)]), jac=True, bounds=bounds).x
     mix = best[:models] if best[:models].any() else prior
     return Blend(np.exp(best[models]) * mix / spread, best[models + 1 :], mix / mix.sum())
-
-
-# OLD NAMES: for call sites that are not yet renamed.
-search = __import__("sys").modules[__name__]
-# END OF OLD NAMES

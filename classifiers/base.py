@@ -148,11 +148,3 @@ class FusedHead(Head):
             return {"": slice(None)}
         ends = pairwise(accumulate(self._facts["widths"].values(), initial=0))
         return {f"part{index}/": slice(*span) for index, span in enumerate(ends)}
-
-
-# OLD NAMES: for call sites that are not yet renamed.
-from memefuse.classifiers.head import mean_of_seeds  # noqa: E402
-from memefuse.classifiers.state import MODEL_FILE, WEIGHTS_FILE  # noqa: E402
-
-__all__ += ["MODEL_FILE", "WEIGHTS_FILE", "Arrays", "mean_of_seeds", "select_prefix"]
-# END OF OLD NAMES

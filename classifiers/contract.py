@@ -80,7 +80,7 @@ def check_head(
         alone = take(unseen, np.array([7]))
         require(
             np.allclose(fitted.predict_proba(alone), proba[7], atol=1e-5),
-            "scores a meme otherwise alone than among others, or from one call to the next",
+            "gives a meme different scores alone and among others, or from one call to the next",
         )
         reordered = dict(reversed([*alone.items()]))
         require(

@@ -70,11 +70,3 @@ def _evidence(scores: Floats, is_hateful: Integers) -> float:
     gradient = hate @ (is_hateful - share)
     information = share * (1 - share) * len(hate) * hate.var()
     return float(EXPECTED_SLOPE * gradient - EXPECTED_SLOPE**2 * information / 2)
-
-
-# OLD NAMES: for call sites that are not yet renamed.
-def without_hate_text(inputs: Inputs) -> Inputs:
-    return {name: block for name, block in inputs.items() if name != HATE_TEXT}
-
-
-# END OF OLD NAMES

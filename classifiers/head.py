@@ -93,11 +93,6 @@ class Needs:
     regions: Mapping[str, str] = field(default_factory=dict)
     chooses_on_validation: bool = False
 
-    # OLD NAMES: for call sites that are not yet renamed.
-    def __call__(self) -> Sequence[str]:
-        return self.always
-
-    # END OF OLD NAMES
     @property
     def any_text(self) -> bool:
         """Whether its inputs include the block "raw-text"."""
@@ -134,16 +129,6 @@ class _ClassName:
         return owner.__name__
 
 
-# OLD NAMES: for call sites that are not yet renamed.
-class _Old:
-    def __init__(self, value: str, name: str) -> None:
-        self.value, self.name = value, name
-
-    def __get__(self, head: Any, owner: Any) -> Any:
-        return getattr(getattr(head or owner.model_construct(), self.value), self.name)
-
-
-# END OF OLD NAMES
 class Head(BaseModel, ABC):
     """Base class of all classifiers over named feature blocks.
 
@@ -464,30 +449,6 @@ class Head(BaseModel, ABC):
         """
         return cls.from_state(*read_state(folder))
 
-    # OLD NAMES: for call sites that are not yet renamed.
-    reads_text: ClassVar[Any] = _Old("needs", "text")
-    gets_text: ClassVar[Any] = _Old("needs", "any_text")
-    reads_features: ClassVar[Any] = _Old("needs", "features")
-    reads_captions: ClassVar[Any] = _Old("needs", "captions")
-    reads_sequences: ClassVar[Any] = _Old("needs", "sequences")
-    fine_tunes: ClassVar[Any] = _Old("needs", "fine_tunes")
-    chooses_on_validation: ClassVar[Any] = _Old("needs", "chooses_on_validation")
-    backbones: ClassVar[Any] = _Old("needs", "backbones_for")
-    cautions: ClassVar[Any] = _Old("report", "warnings")
-    choices: ClassVar[Any] = _Old("report", "choices")
-    feature_weights: ClassVar[Any] = _Old("report", "feature_weights")
-    calibration: ClassVar[Any] = _Old("report", "calibration")
-
-    def second_label(self) -> str | None:
-        return self.needs.second_label
-
-    def regions_for(self, role: str) -> str | None:
-        return self.needs.regions.get(role)
-
-    def join_seeds(self, seeds: Floats) -> Floats:
-        return calibrate(mean_of_seeds(seeds), self.report.calibration)
-
-    # END OF OLD NAMES
     def _fitted_arrays(self) -> Arrays:
         if not self._arrays:
             raise HeadError("the head has not been trained. Call `fit` first.")

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import digest_json, write_json
-from memefuse.classifiers.base import MODEL_FILE
 from memefuse.classifiers.head import FEWEST_IN_CLASS
 from memefuse.classifiers.metrics import METRIC_TITLES
+from memefuse.classifiers.state import MODEL_FILE
 from memefuse.features.fitted import Fitted
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import split_names

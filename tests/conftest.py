@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from memefuse.classifiers.auto import search
+from memefuse.classifiers import auto
 from memefuse.features.image_encoder import ImageEncoder
 from memefuse.features.ocr import tesseract
 from memefuse.pipeline import Options, extract, read_dataset
@@ -46,7 +46,7 @@ def quickly(monkeypatch, request):
     if request.node.get_closest_marker("as_shipped"):
         return
     limits = {"mlp": {"max_checks": 1, "width": 8}}
-    monkeypatch.setattr(search, "LIMITS", {**limits, "linear": {"c": 1.0}})
+    monkeypatch.setattr(auto, "LIMITS", {**limits, "linear": {"c": 1.0}})
 
 
 @pytest.fixture(autouse=True)

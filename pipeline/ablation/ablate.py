@@ -210,7 +210,7 @@ def _prepare(
     trials, modalities, notes = grid.choose(dataset, recipe, options)
     ready = _ready(trials)
     names = [str(feature) for trial in ready for feature in trial.features]
-    raw_text = any(trial.head and trial.head.reads_text for trial in ready)
+    raw_text = any(trial.head and trial.head.needs.text for trial in ready)
     cached = fill_cache(dataset, recipe, names, options, hashed, keep_going=True, raw_text=raw_text)
     for trial in ready:
         with trial.attempt():
@@ -284,7 +284,7 @@ def _conclude(study: Study) -> Study:
     warnings = [*find_design_warnings(design)]
     for head, outcome in ((t.head, t.outcome) for t in trials.values() if t.head and t.outcome):
         warnings += find_head_warnings(head, outcome)
-        if head.chooses_on_validation and len(design.rounds) == 1:
+        if head.needs.chooses_on_validation and len(design.rounds) == 1:
             warnings.append(f"The {head.name} head chooses on validation, which flatters its rank.")
     study.warnings = [*dict.fromkeys([*warnings, *study.warnings])]
     for warning in study.warnings:

@@ -64,7 +64,7 @@ class Trial:
         with self.attempt():
             flags["fusion"] = variant.fusion
             head = self.head = recipe.head(variant.head, variant.settings, flags)
-            given = variant.features or (None if head.reads_text else defaults)
+            given = variant.features or (None if head.needs.text else defaults)
             self.names = choose_features(head, dataset, recipe, given) or ()
             self.features = recipe.select(self.names)
             self.backbones = load_backbones(head, recipe, self.names, options)
@@ -73,7 +73,7 @@ class Trial:
     def describe(self) -> dict[str, Any]:
         """The columns of `results.csv` that say what it is."""
         head, variant = self.head, self.variant
-        text = [RAW_TEXT] if head and head.gets_text else []
+        text = [RAW_TEXT] if head and head.needs.any_text else []
         return {
             "variant": self.name,
             "status": self.status,
@@ -174,7 +174,7 @@ def run_trials(
             yield from enumerate(map(trainer, jobs))
             return
         with Cluster(options) as cluster:
-            tuning = any(t.head and t.head.fine_tunes for t in jobs)
+            tuning = any(t.head and t.head.needs.fine_tunes for t in jobs)
             yield from cluster.map(build, jobs, cluster.allocate(use_gpus=tuning))
 
     with progress_bar("variants", len(jobs), "variant") as bar, closing(train_all()) as results:
@@ -196,10 +196,10 @@ def _find_swaps(
     if (origin := recipe.origin) is None:
         return
     features = [str(feature) for feature in recipe.select(names)]
-    named = used = head.backbones(features)
+    named = used = head.needs.backbones_for(features)
     if not head.source_digest:  # A built-in recipe says nothing of a user's head.
         original = origin.head(variant.head, variant.settings, {"fusion": variant.fusion})
-        named = original.backbones(features)
+        named = original.needs.backbones_for(features)
     yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
     waiting = [feature.partition(".")[0] for feature in features]
     for stage in waiting:  # The list grows as each stage's own sources are added.

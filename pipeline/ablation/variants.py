@@ -87,9 +87,9 @@ class Grid:
         grid = {}
         joins: list[str | None] = [*fusions] if fusions else [None]
         for (title, chosen), head, fusion in product(sets.items(), kinds, joins):
-            if not kinds[head].reads_features:  # It is one variant, however large the grid.
+            if not kinds[head].needs.features:  # It is one variant, however large the grid.
                 chosen, fusion = None, None
-            title = RAW_TEXT if chosen is None and kinds[head].reads_text else title
+            title = RAW_TEXT if chosen is None and kinds[head].needs.text else title
             name = ", ".join(filter(None, [title, fusion, labels[head] if heads else None]))
             grid[name] = Variant(features=chosen, head=head, fusion=fusion)
         return grid
@@ -162,7 +162,7 @@ def _takes_a_vector(variant: Variant) -> bool:
         head = blank_head(head_name(variant.head, variant.fusion))
     except InputError:  # The variant itself will be listed as not run, with this reason.
         return False
-    return "concat" in head.fusions and not (head.reads_text or head.reads_sequences)
+    return "concat" in head.fusions and not (head.needs.text or head.needs.sequences)
 
 
 def _reads_only(extractor: Extractor, part: str) -> bool:

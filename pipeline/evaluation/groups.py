@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
+from memefuse.classifiers.neighbours import l2_normalise, row_chunks
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.labels import fold_label

@@ -39,24 +39,24 @@ def choose_features(
     If the raw text is optional for the head, and no feature reads the meme's text, the head is told
     to go without it.
     """
-    if column := head.second_label():
+    if column := head.needs.second_label:
         dataset.require_column(column, "`auxiliary`")
     given = split_names(names)
-    if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.reads_text:
+    if RAW_TEXT in given and RAW_TEXT not in recipe.stages and not head.needs.text:
         raise InputError(f"the {head.name} head cannot read {RAW_TEXT}. Name a stage such as text.")
-    if head.reads_text:
+    if head.needs.text:
         if not has_modality(dataset, recipe, "text"):
             raise InputError(
                 f"the {head.name} head reads each meme's text, and {dataset.path} has none. "
                 "Choose another head, or point to it with --text-column."
             )
-        names = [*head.needs(), *(name for name in given if name != RAW_TEXT)]
-        if names and not head.reads_features:
+        names = [*head.needs.always, *(name for name in given if name != RAW_TEXT)]
+        if names and not head.needs.features:
             raise InputError(f"the {head.name} head reads the raw text alone. Drop --features.")
-    for feature in recipe.select(names or ([] if head.reads_text else recipe.features)):
+    for feature in recipe.select(names or ([] if head.needs.text else recipe.features)):
         extractor = recipe.stages[feature.stage].extractor
         readable = [f"{feature.stage}.{c}" for c in (*extractor.vectors, *extractor.sequences)]
-        if str(feature) not in readable and not (feature.column == CAPTION and head.reads_captions):
+        if str(feature) not in readable and not (feature.column == CAPTION and head.needs.captions):
             readers = [
                 name
                 for name, stage in recipe.stages.items()
@@ -64,7 +64,7 @@ def choose_features(
             ]
             others = " or ".join(readable or readers) or "a stage that reads it"
             raise InputError(f"this head cannot read {feature}. In --features, name {others}.")
-    if head.gets_text and not head.reads_text:
+    if head.needs.any_text and not head.needs.text:
         # So that `--features image` still means the picture alone.
         stages = {feature.stage for feature in recipe.select(names or recipe.features)}
         is_read = any(recipe.stages[stage].extractor.reads_own("text") for stage in stages)
@@ -80,7 +80,7 @@ def load_backbones(
     features = [str(feature) for feature in recipe.select(names or [])]
     stages = {
         role: _open_backbone(head, role, name, recipe, cache_root(options.cache), options.precision)
-        for role, name in head.backbones(features).items()
+        for role, name in head.needs.backbones_for(features).items()
     }
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
     head.set_context(FineTuningContext(device_for(head, options), loaders, show_batches))
@@ -91,7 +91,9 @@ def load_backbones(
 
 
 def device_for(head: Head, options: Options) -> str:
-    if not head.fine_tunes:  # Such a head is so small that a GPU would mostly wait for batches.
+    if (
+        not head.needs.fine_tunes
+    ):  # Such a head is so small that a GPU would mostly wait for batches.
         return "cpu"
     from memefuse.features.device import Device  # This imports torch, which takes seconds.
 
@@ -111,12 +113,12 @@ class FeatureBlocks:
     def of(self, head: Head, features: Sequence[Feature], design: Design) -> Inputs:
         """The inputs of this head, for all of the design's rows."""
         blocks = dict[str, Block]()
-        if head.gets_text:
+        if head.needs.any_text:
             blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
-        if column := head.second_label():
+        if column := head.needs.second_label:
             blocks[SECOND_LABEL] = _second_labels(design, column)
         for feature in features:
-            whole = head.reads_sequences or str(feature) in head.needs() or not self._pools
+            whole = head.needs.sequences or str(feature) in head.needs.always or not self._pools
             key = feature, self._cached.is_sequence(feature) and not whole
             if key not in self._kept:
                 block = _read_block(self._cached, feature, self._rows)
@@ -160,7 +162,7 @@ def _open_backbone(
     asker = f"head {head.name}: `{role}`"
     found = recipe.stage_of(name, TextEncoder, asker=asker)
     is_visual = isinstance(found.extractor, VisualBert)
-    regions = head.regions_for(role)
+    regions = head.needs.regions.get(role)
     if is_visual and regions is None:
         raise InputError(f"{asker}: stage {name} reads regions too. Use --head visualbert.")
     try:

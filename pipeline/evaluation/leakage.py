@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
+from memefuse.classifiers.neighbours import l2_normalise, row_chunks
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation import groups

@@ -12,11 +12,11 @@ from safetensors.numpy import load_file, save
 
 from memefuse.cache import digest_bytes, digest_json, write_atomically
 from memefuse.classifiers import Head, Inputs, Sequences, Vectors, take
-from memefuse.classifiers.base import Arrays, mean_of_seeds, pack_json
-from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior, without_hate_text
-from memefuse.classifiers.head import predict_with_prior
+from memefuse.classifiers.blocks import Floats, Integers, without
+from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior
+from memefuse.classifiers.head import mean_of_seeds, predict_with_prior
 from memefuse.classifiers.metrics import choose_threshold, decide
+from memefuse.classifiers.state import Arrays, pack_json
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.columns import has_column
 from memefuse.pipeline.data.labels import fold_label, meaning
@@ -82,7 +82,7 @@ def train_variant(
 
 def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
     """Fit the head on the round's training rows. It validates on others, and sees no target."""
-    others = without_hate_text(inputs)
+    others = without(inputs, HATE_TEXT)
     classes = _hate_classes(design.dataset) if HATE_TEXT in inputs and others else None
     parts = map(design.oversample, (rows.train, rows.val))
     head.fit_rows(others if classes else inputs, design.y, design.groups, *parts)
@@ -118,7 +118,7 @@ def predict_round(
         for name in shuffled
         for _ in range(SHUFFLES)
     ]
-    weights = head.feature_weights or {}
+    weights = head.report.feature_weights or {}
     numeric = [name for name, block in inputs.items() if isinstance(block, Vectors | Sequences)]
     return Outcome(
         proba=proba,
@@ -147,7 +147,7 @@ def majority_baseline(design: Design) -> Outcome:
 def shuffled_features(head: Head, inputs: Inputs) -> list[str]:
     """The features to get a permutation importance. Sequences and fine-tuning cost too much."""
     names = [name for name, block in inputs.items() if isinstance(block, Vectors)]
-    return names if len(names) > 1 and not head.gets_text and not head.reads_sequences else []
+    return names if len(names) > 1 and not head.needs.any_text and not head.needs.sequences else []
 
 
 def _join(rounds: list[Outcome]) -> Outcome:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers import Head, HeadError
-from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.calibration import (
     Calibration,
@@ -21,6 +20,7 @@ from memefuse.classifiers.calibration import (
     fit_calibration,
     shift_prior,
 )
+from memefuse.classifiers.head import mean_of_seeds
 from memefuse.classifiers.metrics import GroundTruth, Predictions, decide, mean_metric, measure
 from memefuse.classifiers.statistics import (
     FEWEST_GROUPS,
@@ -176,7 +176,7 @@ def _too_few(truth: GroundTruth, classes: Sequence[str]) -> str | None:
 
 def find_head_warnings(head: Head, outcome: Outcome) -> Iterator[str]:
     """The head's own warnings, and a warning if it has too few seeds for a good interval."""
-    yield from head.cautions
+    yield from head.report.warnings
     if head.seeds == 1:
         yield "With one seed, an interval leaves out the noise of training, and may be too narrow."
     if len(outcome.proba) == 2:

@@ -105,7 +105,7 @@ class TrainedModel(Model):
         self._further = {name: apply_target(own, target) for name, own in run.further.items()}
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self.tasks = {n: tuple(run.further.get(n, run).record.classes) for n in run.record.tasks}
-        self._gets_text = self._head.gets_text
+        self._gets_text = self._head.needs.any_text
         for own, _ in [(self._run, None), *self._further.values()]:
             own.head.set_context(FineTuningContext(device_for(own.head, options)))
 

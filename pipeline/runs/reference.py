@@ -9,9 +9,9 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from memefuse.classifiers import Block, Inputs, Sequences, Texts, Vectors, take
-from memefuse.classifiers.base import Arrays, pack_json, select_prefix, unpack_json
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Labels
-from memefuse.classifiers.memory.neighbours import l2_normalise, row_chunks
+from memefuse.classifiers.neighbours import l2_normalise, row_chunks
+from memefuse.classifiers.state import Arrays, pack_json, select_prefix, unpack_json
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.dataset import shown_text
 from memefuse.pipeline.stages.stage import Stage

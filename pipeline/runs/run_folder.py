@@ -19,7 +19,7 @@ from typing import Any
 from memefuse.cache import digest_bytes, write_json
 from memefuse.cache.files import TEMPORARY_NAME, writing_to
 from memefuse.cache.keys import digest_file
-from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
+from memefuse.classifiers.state import MODEL_FILE, WEIGHTS_FILE
 from memefuse.pipeline.ownership import SCORES, require_own, starts_as
 from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.runs.folders import (

@@ -15,12 +15,12 @@ from safetensors.numpy import load_file
 
 from memefuse.cache.keys import digest_bytes, digest_file
 from memefuse.classifiers import Head, load_head
-from memefuse.classifiers.base import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.calibration import calibrate, shift_prior
 from memefuse.classifiers.metrics import GroundTruth, decide, score
-from memefuse.classifiers.prevalence import threshold_figures
+from memefuse.classifiers.state import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.statistics import unsound_metrics
+from memefuse.classifiers.thresholds import threshold_figures
 from memefuse.pipeline.data.decisions import Question, classes_question, policy_question
 from memefuse.pipeline.data.labels import TASK_CLASSES
 from memefuse.pipeline.errors import InputError

@@ -120,7 +120,7 @@ def train(
     question = _question_of(datasets, rules) if UNNAMED in by_task else None
     for each in datasets:
         names = choose_features(model, each, recipe, features)
-    chosen = recipe.select(names or ([] if model.reads_text else recipe.features))
+    chosen = recipe.select(names or ([] if model.needs.text else recipe.features))
     if rules and RANK not in chosen:
         raise InputError("--policy sets the feature rank. Add rank to --features, or --recipe few.")
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
@@ -257,7 +257,7 @@ def _design_for(
     designs, parts, engines = [], [], []
     for own in splits:
         cached = fill_cache(
-            own.dataset, recipe, names, options, hashed=own.hashed, raw_text=head.reads_text
+            own.dataset, recipe, names, options, hashed=own.hashed, raw_text=head.needs.text
         )
         designs.append(make_design(own, cached, recipe, options))
         parts.append(cached)

@@ -9,8 +9,9 @@ import numpy as np
 from safetensors.numpy import save
 
 from memefuse.classifiers import Head, HeadError, take
-from memefuse.classifiers.base import mean_of_seeds
 from memefuse.classifiers.blocks import RAW_TEXT, Integers
+from memefuse.classifiers.calibration import calibrate
+from memefuse.classifiers.head import mean_of_seeds
 from memefuse.classifiers.metrics import all_metrics, brier
 from memefuse.classifiers.queue_metrics import queue_figures
 from memefuse.classifiers.statistics import METRICS, unsound_metrics
@@ -80,7 +81,11 @@ class TrainedModel:
         head.calibrate(y, mean_of_seeds(proba := scores["val"].outcome.val_proba))
         if target.prevalence:
             head.shift_prior(y.mean(), target.prevalence)
-        self._validation = y, head.join_seeds(proba), design.groups[rows.val]
+        self._validation = (
+            y,
+            calibrate(mean_of_seeds(proba), head.report.calibration),
+            design.groups[rows.val],
+        )
         self._training, self._scores = (rows.train, take(inputs, rows.train)), scores
         figures = self._by_role()
         self.warnings = [*self._find_warnings([*parts.values()][-1], figures)]
@@ -90,7 +95,7 @@ class TrainedModel:
         except HeadError as error:
             self.threshold_error = str(error)
         shared = {
-            "features": [*[RAW_TEXT] * head.gets_text, *map(str, cached.features)],
+            "features": [*[RAW_TEXT] * head.needs.any_text, *map(str, cached.features)],
             "classes": list(design.dataset.classes),
             "threshold": scores["val"].calibrations[0][1],
             "prevalence": target.prevalence,
@@ -122,8 +127,8 @@ class TrainedModel:
     def _describe(self) -> Metrics:
         head, flags, error = self._head, self._target.flags, self.threshold_error
         more = {
-            "choices": head.choices,
-            "feature_weights": head.feature_weights,
+            "choices": head.report.choices,
+            "feature_weights": head.report.feature_weights,
             "hate_prior": head.hate_prior,
             "memorised": head.memorised,
             "datasets": {name: self._by_role(name) for name in self._design.members},
@@ -131,7 +136,7 @@ class TrainedModel:
         return {
             "fusion": head.fusion,
             "threshold_by": flags[0] if flags and not error else None,
-            "calibration": head.calibration,
+            "calibration": head.report.calibration,
             "grouped_by": self._design.grouped_by,
             "warnings": [*self.warnings, *filter(None, [error])],
             **{name: value for name, value in more.items() if value},

@@ -74,7 +74,7 @@ def test_an_extractor_gives_the_cpus_values(kind, models, elsewhere):
 
 
 def test_every_fine_tuning_head_is_run():
-    assert {name for name in HEADS if HEADS[name].fine_tunes} == {*FINE_TUNING}
+    assert {name for name in HEADS if HEADS[name]().needs.fine_tunes} == {*FINE_TUNING}
 
 
 @pytest.mark.parametrize("head", FINE_TUNING)

@@ -127,7 +127,7 @@ def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
     cached = Extraction([], {}, {}, {}, {})
     if names:
         cached = fill_cache(dataset, read_recipe(stored / "recipe.toml"), names, options(stored))
-    texts = [meme.text for meme in dataset.memes[:4]] if head.gets_text else None
+    texts = [meme.text for meme in dataset.memes[:4]] if head.needs.any_text else None
     proba = head.predict_proba(read_blocks(cached, [0, 1, 2, 3], texts))
     expected = [float(row["proba"]) for row in read_csv(stored / f"runs/{run}/predictions-val.csv")]
     np.testing.assert_allclose(proba[:, 1], expected, atol=1e-4)

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageFont
 from memefuse.classifiers import HEADS
 from memefuse.features.ocr.tesseract import find_program
 
-VECTOR_HEADS = [n for n, head in HEADS.items() if not (head.reads_text or head.reads_sequences)]
+VECTOR_HEADS = [n for n, head in HEADS.items() if not (head().needs.text or head().needs.sequences)]
 ROOT = Path(__file__).parents[2]
 PACKAGES = ["cache", "classifiers", "features", "pipeline"]
 MEMEFUSE = [sys.executable, "-P", "-c", "from memefuse.pipeline.cli import main; main()"]

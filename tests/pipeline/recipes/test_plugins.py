@@ -273,7 +273,7 @@ def test_class_weights_lift_an_estimators_rare_class(name, recipe):
         ((", 1)[None]", ", 1)"), "predicts the shape"),
         ((", 1)[None]", ", 0)[None]"), "must give probabilities"),
         (("softmax(-", "softmax("), "does not learn"),
-        (("x[:, None]", "(x - x.mean(0))[:, None]"), "otherwise alone"),
+        (("x[:, None]", "(x - x.mean(0))[:, None]"), "different scores alone"),
         (("k].mean(0)", "k].mean(0) + np.random.rand() / 9"), "same seed"),
     ],
 )

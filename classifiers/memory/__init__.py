@@ -1,1 +1,0 @@
-# OLD NAMES: for call sites that are not yet renamed.
