@@ -27,7 +27,7 @@ from memefuse.features.sketch import KEYPOINTS
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.text import bare_text
-from memefuse.pipeline.evaluation.groups import NEAR_COSINE
+from memefuse.pipeline.evaluation.duplicates import NEAR_COSINE
 from memefuse.pipeline.matching import Matcher
 from memefuse.pipeline.matching.sketches import RECIPE, STAGE, Sketches
 from memefuse.pipeline.options import EXACT

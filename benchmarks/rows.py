@@ -8,8 +8,8 @@ import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.pipeline import Dataset, Options, read_dataset
+from memefuse.pipeline.evaluation.duplicates import find_groups
 from memefuse.pipeline.evaluation.grouping_inputs import find_kin
-from memefuse.pipeline.evaluation.groups import find_groups
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache

@@ -17,7 +17,7 @@ from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.data.reader import is_dataset_file
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.evaluation.leakage import find_similar_texts
+from memefuse.pipeline.evaluation.duplicates import find_similar_texts
 from memefuse.pipeline.matching import Families, Kin
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.runs.reference import LONGEST_TEXT

@@ -12,14 +12,14 @@ from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.cli.datasets import read_other_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import FOLDER, command, names_flag
 from memefuse.pipeline.cli.output import print_json, print_table, say
-from memefuse.pipeline.report.queue_wording import (
+from memefuse.pipeline.report.tables import score_table, transfer_table
+from memefuse.pipeline.runs.figures import (
+    as_shown,
     describe_queue,
     format_threshold,
     percent,
     queue_lines,
 )
-from memefuse.pipeline.report.tables import score_table, transfer_table
-from memefuse.pipeline.runs.figures import as_shown
 
 
 @command(

@@ -16,9 +16,8 @@ from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.damage import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, Leakage, drop_linked
 from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
-from memefuse.pipeline.evaluation.groups import drop_linked
-from memefuse.pipeline.evaluation.leakage import DuplicateIndex, Leakage
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
     ROLES,

@@ -17,7 +17,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.layout import role_of, split_name
 from memefuse.pipeline.data.text import bare_text, fold
 from memefuse.pipeline.errors import InputError, listing
-from memefuse.pipeline.evaluation.groups import drop_linked
+from memefuse.pipeline.evaluation.duplicates import drop_linked
 from memefuse.pipeline.stages.keys import HashedMemes
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from memefuse.pipeline.predicting.ranker import Ranker
 from memefuse.pipeline.predicting.rows import write_rows
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, split_inputs
 from memefuse.pipeline.predicting.trained import load_model
-from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
+from memefuse.pipeline.report.review import EarlierDecisions
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.workers import progress_bar

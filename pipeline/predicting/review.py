@@ -26,8 +26,7 @@ from memefuse.pipeline.predicting.model import Model, open_cache
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.ranker import Ranker
 from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Scored, Shortlist
-from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
-from memefuse.pipeline.report.review import render_review
+from memefuse.pipeline.report.review import EarlierDecisions, render_review
 from memefuse.pipeline.runs.output_files import check_target, open_target
 
 MOST_EXPLAINED = 100  # One explanation runs the text models once for each word.

@@ -27,7 +27,7 @@ from memefuse.pipeline.predicting.prediction import Explanation
 from memefuse.pipeline.predicting.threshold import apply_target
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
-from memefuse.pipeline.report.queue_wording import describe_threshold
+from memefuse.pipeline.runs.figures import describe_threshold
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import RUN_FILE, run_files
 from memefuse.pipeline.runs.saved_head import read_head

@@ -9,12 +9,6 @@ from typing import Any
 import yaml
 
 from memefuse.classifiers.metrics import METRIC_TITLES
-from memefuse.pipeline.report.queue_wording import (
-    describe_queue,
-    format_threshold,
-    percent,
-    queue_lines,
-)
 from memefuse.pipeline.report.tables import (
     Record,
     escape,
@@ -22,7 +16,13 @@ from memefuse.pipeline.report.tables import (
     one_line,
     without_folders,
 )
-from memefuse.pipeline.runs.figures import as_shown
+from memefuse.pipeline.runs.figures import (
+    as_shown,
+    describe_queue,
+    format_threshold,
+    percent,
+    queue_lines,
+)
 
 # Each metric's name on the Hub.
 HUB_METRICS = {

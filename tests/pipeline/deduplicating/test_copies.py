@@ -251,7 +251,7 @@ def test_bad_input_is_refused_and_nothing_is_lost(cli, arguments, message):
 
 
 def test_the_leakage_audit_counts_edited_copies(ablate, data, monkeypatch):
-    monkeypatch.setattr("memefuse.pipeline.evaluation.leakage.NEAR_COSINE", 2)  # It finds none.
+    monkeypatch.setattr("memefuse.pipeline.evaluation.duplicates.NEAR_COSINE", 2)  # It finds none.
     pictures = {"a": meme(), "b": on_a_phone(meme()), "c": meme(1)}
     save(data / "img", **pictures)
     shutil.copy(data / "img/b.png", data / "img/d.png")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memefuse.pipeline import Meme
-from memefuse.pipeline.evaluation.groups import find_groups
+from memefuse.pipeline.evaluation.duplicates import find_groups
 from memefuse.pipeline.matching import Families, Kin
 
 

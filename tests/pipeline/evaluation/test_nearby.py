@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from memefuse.pipeline.evaluation import groups
-from memefuse.pipeline.evaluation.groups import find_groups
-from memefuse.pipeline.evaluation.leakage import DuplicateIndex
+from memefuse.pipeline.evaluation import duplicates
+from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, find_groups
 from memefuse.pipeline.matching import Kin
 
 COUNT, COPIES = 3000, 300
@@ -24,13 +23,13 @@ def pictures():
 
 def both_ways(monkeypatch, search):
     exact = search()
-    monkeypatch.setattr(groups, "ALL_PAIRS_UP_TO", 0)
+    monkeypatch.setattr(duplicates, "ALL_PAIRS_UP_TO", 0)
     return exact, search()
 
 
 def test_a_tree_has_small_leaves_that_hold_each_row_once():
-    for leaves in groups.grow_trees(pictures()):
-        assert max(map(len, leaves)) <= groups.LEAF
+    for leaves in duplicates.grow_trees(pictures()):
+        assert max(map(len, leaves)) <= duplicates.LEAF
         assert sorted(np.concatenate(leaves)) == list(range(COUNT))
 
 

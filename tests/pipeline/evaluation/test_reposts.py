@@ -23,8 +23,7 @@ EDITS = {"plain": lambda p: p, "mirrored": ImageOps.mirror, "phone": on_a_phone}
 @pytest.fixture
 def no_look_alikes(monkeypatch):
     """To a tiny random encoder all pictures look alike, which would hide what the matcher does."""
-    for module in ("groups", "leakage"):
-        monkeypatch.setattr(f"memefuse.pipeline.evaluation.{module}.NEAR_COSINE", 2)
+    monkeypatch.setattr("memefuse.pipeline.evaluation.duplicates.NEAR_COSINE", 2)
 
 
 def table(folder, pictures, **columns):

@@ -15,8 +15,7 @@ from memefuse.pipeline.ownership import REVIEW, starts_as
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.review import write_page
 from memefuse.pipeline.predicting.shortlist import Scored
-from memefuse.pipeline.report.earlier_decisions import EarlierDecisions
-from memefuse.pipeline.report.review import render_review
+from memefuse.pipeline.report.review import EarlierDecisions, render_review
 
 from browser import InChromium, chromium, expect
 from helpers import ROOT, read_csv, save_picture, write_csv
