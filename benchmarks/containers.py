@@ -82,7 +82,7 @@ def main() -> None:
         def extract(data: Path) -> float:
             flags = ["--recipe", str(recipe), "--cache", tempfile.mkdtemp(dir=scratch)]
             flags += ["--shard", "1/1"]  # A shard leaves out the search for copies.
-            return measure(["features", str(data), "--stages", "image", *flags]).seconds
+            return measure(["features", str(data), "--features", "image", *flags]).seconds
 
         places = [arguments.data, *(scratch / kind for kind in WRITERS)]
         rounds = [[extract(place) for place in places] for _ in range(arguments.rounds)]

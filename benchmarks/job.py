@@ -33,7 +33,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         common = [*filter(None, [arguments.data]), "--cache", arguments.cache or scratch]
         for stages in STAGES:
-            result = report(f"features {stages}", ["features", *common, "--stages", stages])
+            result = report(f"features {stages}", ["features", *common, "--features", stages])
             print("  computed:", {name: n["computed"] for name, n in result["stages"].items()})
         report("features, all cached", ["features", *common], REPEATS)
         for head in HEADS:

@@ -28,7 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         common = [arguments.data, "--cache", arguments.cache or scratch]
         stages = STAGES[arguments.heads]
-        report(f"features {stages}", ["features", *common, "--stages", stages])
+        report(f"features {stages}", ["features", *common, "--features", stages])
         for flags in RUNS[arguments.heads]:
             metrics = report(
                 flags, ["train", *common, *shlex.split(flags), "--out", f"{scratch}/run"]

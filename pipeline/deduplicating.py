@@ -79,20 +79,19 @@ def copies(
 
     Args:
         inputs: One or more datasets, manifests, folders of pictures or image files.
-        of: The known memes, in the same forms. If several are reposts of one another, the first
-            that has the closest one's label is named. Without them, the memes of `inputs` are
-            grouped, and each copy is named against the first of its group.
+        of: The known memes to search among, in the same forms as `inputs`. Of several reposts, the
+            first that has the closest one's label is named. Neither `images` nor any column name
+            applies to them. By default, each meme of `inputs` is compared with those before it.
         out: A file to write the matches to, as CSV with the columns `id`, `copy_of` and
             `similarity`. By default nothing is written.
         jsonl: Write JSON lines. A `.csv`, `.json` or `.jsonl` suffix on `out` overrides this.
-        split: The splits of `inputs` to search for. By default all.
-        pictures: Take a folder's pictures and ignore its tables, and so their texts.
+        split: The splits of `inputs` to check for copies. By default, all.
+        pictures: Use every picture in a folder, and ignore its manifests and text files.
         images: The folder or the archive that holds the pictures of `inputs`.
-        id_column: The id column of `inputs`, as for `read_dataset`. Neither `images` nor any column
-            name applies to `of`.
-        image_column: The image column of `inputs`.
-        text_column: The text column of `inputs`.
-        split_column: The split column of `inputs`.
+        id_column: As for `read_dataset`.
+        image_column: As for `read_dataset`.
+        text_column: As for `read_dataset`.
+        split_column: As for `read_dataset`.
         options: Its `cache` stores each picture's keypoints, which are computed on the CPU.
 
     Returns:

@@ -30,12 +30,13 @@ def extract(
 
     Args:
         dataset: The memes.
-        features: The features to compute, each as `STAGE` or `STAGE.COLUMN`. By default the
-            recipe's. The stages that they depend on run too.
+        features: The features to extract, each as STAGE or STAGE.COLUMN. The stages that they
+            depend on run too. By default, the recipe's features.
         options: The cache, the recipe, the device and the workers.
-        retry_failed: Try again the memes whose failure the cache has recorded.
-        shard: A pair (I, N), to process only every Nth meme, starting from the index I. I may count
-            from 0 or from 1, since N is the same as 0.
+        retry_failed: Try again on the memes whose failure the cache has recorded, such as pictures
+            that did not decode.
+        shard: Divide the memes into N parts and do only part I, as in a job array. I may count from
+            0 or from 1. By default, all of them.
 
     Returns:
         The counts, failures and timings of each stage, by its name. This includes `ocr` if it

@@ -23,19 +23,24 @@ class Options:
     """Where features are cached and how they are computed. All arguments are keywords.
 
     Attributes:
-        cache: The cache folder. By default `$MEMEFUSE_CACHE`, or else the user's cache folder.
-        recipe: The name of a built-in recipe, or the path of a TOML file.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`. With Ray, `cuda:N` is refused.
-        precision: `exact`, or `int8`, which runs the models that support it faster on a CPU. It is
-            part of their cache keys.
-        batch_size: Memes per batch in feature extraction. By default it depends on the model and
-            the device.
-        detector: The source of region features, as `KIND` or `KIND:MODEL`, in place of the
-            recipe's.
-        ocr: The OCR engine for memes that have no text, as `KIND` or `KIND:MODEL`, in place of the
-            recipe's. The kinds are `auto`, `rapidocr` and `tesseract`. `none` turns OCR off.
-        workers: The number of Ray workers, which run on this machine unless `ray` is given.
-        ray: The address of a Ray cluster that shares the cache, as `HOST:PORT` or `auto`.
+        cache: The cache folder. By default `$MEMEFUSE_CACHE`, or `memefuse` in your user cache.
+        recipe: The recipe, which defines the stages, their models and the heads' settings: a
+            built-in name or a TOML file.
+        device: Where models run: "auto" (a GPU if there is one), "cpu", "mps", "cuda" or, without
+            Ray, "cuda:N".
+        precision: The numeric precision of the feature models: "exact", or "int8", which is
+            quantised and faster on a CPU. It is part of the cache keys of the models that support
+            it.
+        batch_size: Memes per batch when extracting features. By default it is chosen for the model
+            and the device.
+        detector: The `regions` stage's detector, as KIND or KIND:MODEL. By default, the recipe's.
+        ocr: The OCR engine for memes that have no text, as KIND or KIND:MODEL. The kinds are "auto"
+            (chosen by each picture's script), "rapidocr", "tesseract" and "none". By default the
+            recipe's, or for a trained run its own.
+        workers: Spread the work over this many processes, with Ray. They run on this machine unless
+            `ray` is given. By default 1, or with `ray` as many as fit.
+        ray: Spread the work over a running Ray cluster, at HOST:PORT or "auto". Its nodes must
+            share the cache folder.
 
     Raises:
         InputError: If `precision`, `batch_size`, `workers` or `ray` is invalid.

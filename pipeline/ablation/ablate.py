@@ -99,32 +99,34 @@ def ablate(
             for each one and for their mean.
         features: The feature sets to compare, as a list of lists, such as `[["image"], ["image",
             "text"]]`. By default, the recipe's features as one set.
-        fusions: The fusions to compare, such as `["concat", "gated"]`. By default, each head's own.
-        heads: The heads to compare, named as for `train`. By default, "mlp".
+        fusions: The fusions to compare. By default, each head's own.
+        heads: The heads to compare, each a built-in name, or a class as "file.py:Class" or
+            "package.module:Class". By default, "mlp".
         settings: Hyperparameters by name, as `--set` gives them. Each one goes to the variants
             whose heads have it.
         leave_one_out: Compare one whole feature set with that set minus each feature in turn.
-        baseline: The name of the variant that the others are compared with. By default, the first.
+        baseline: The variant to compare with, by its name in the table. By default, the first.
         metric: The metric to rank and compare by, which is "auroc", "accuracy", "f1_weighted" or
             "f1_macro". By default the recipe's, or else "auroc".
-        seed: The first random seed, 0 by default.
-        seeds: How many models to train and average for each variant. By default 5, or 1 for a head
-            that fine-tunes.
-        folds: Score by cross-validation in this many grouped folds, instead of on the test split.
-        test_on: Another `Dataset` to score on. Its test split is used, or all of it if it has none,
-            without the memes that resemble training ones. This cannot be combined with `folds` or
-            with several datasets.
-        transfer: With several datasets, also test each one's models on the others.
-        val: The name of the validation split. By default it is recognised by its name.
-        test: The name of the test split, or with `test_on` that of the other dataset's.
-        group_column: A manifest column. Memes with the same value in it never lie on both sides of
-            a fold, or of a split that memefuse makes.
+        seed: As for `train`.
+        seeds: As for `train`.
+        folds: Score by cross-validation instead of on the test split, in this many folds that keep
+            duplicates together. Use this to choose a variant.
+        test_on: Score on another dataset's test split, or on all of that dataset if it has none.
+            Memes that resemble training ones are left out. It cannot be given with `folds` or with
+            several datasets.
+        transfer: With several datasets, also test each one's models on the others, and write
+            `transfer.csv`.
+        val: As for `train`.
+        test: The split to report test scores on, which with `test_on` is the other dataset's. By
+            default the one named test, or one held out if there is only a training split.
+        group_column: As for `train`.
         memes: Whether the report shows memes. With False, it holds no picture, text or id.
         out: The folder to write. By default `runs/NAME-ablation`, after the dataset's name, with a
             suffix for `folds` or `test_on`.
         options: The cache, the recipe, the device and the workers.
-        shard: A pair (I, N), to train only part I of N of the variants, counting from 0 or from 1.
-            There are then no results. A later call without it compares all the parts.
+        shard: Divide the variants into N parts and train only part I, as in a job array. I may
+            count from 0 or from 1. Afterwards, run once without it to compare all the parts.
 
     Returns:
         The ablation's folder, the path of its report, the rows of results and the record.

@@ -59,15 +59,17 @@ def audit(
         run: A folder that `train` wrote.
         data: Labelled memes for the error rates, as a `Dataset` or a path. Without them, only the
             templates are scored.
-        sentences: A table of sentences with the columns `text`, `label` and perhaps `kind`, or
-            HateCheck's file. Each is printed on a picture, from which OCR reads it back.
+        sentences: Score these in place of the templates: a table with the columns "text", "label"
+            and perhaps "kind", or HateCheck's file. Each is printed on a picture, from which OCR
+            reads it back.
         photos: A folder of pictures to print the sentences on. By default, drawn landscapes.
-        by: A column of `data` to break the error rates down by. By default, they are broken down by
-            the groups that each text mentions.
-        split: The splits of `data` to use. By default, its test split, or else all of it.
+        by: A column of `data` to break the error rates down by. By default, the groups that each
+            text mentions.
+        split: The splits of `data` to measure error rates on. By default its test split, or else
+            all.
         language: The templates' languages, out of "english" and "bengali". By default, those of the
             run's training texts.
-        add_groups: Further groups. Each is one string with its plural name and any other words for
+        add_groups: Further groups to audit. Each is its plural name and then any other words for
             it, separated by commas, such as "Roma people,Romani".
         label: Which label to audit, in a run with several. By default, the one that `data` is read
             with, or else the first.

@@ -21,7 +21,7 @@ def check(device: str = "auto") -> dict[str, Any]:
     downloaded, and your cache is neither read nor written.
 
     Args:
-        device: The device to check, which is "auto", "cpu", "mps", "cuda" or "cuda:N".
+        device: As for `Options`.
 
     Returns:
         The dictionary that `memefuse check --json` prints, with these keys.

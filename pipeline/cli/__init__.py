@@ -143,12 +143,3 @@ def exit_on_signals() -> Iterator[None]:
         for each in caught:
             if signal.getsignal(each) is terminate:
                 signal.signal(each, signal.SIG_DFL)
-
-
-# Second spellings, until their last uses are gone.
-for _command, _name, _spelling in [
-    (features, "features", "--stages"),
-    (ablate, "heads", "--head"),
-    (ablate, "fusions", "--fusion"),
-]:
-    next(each for each in _command.params if each.name == _name).opts.append(_spelling)

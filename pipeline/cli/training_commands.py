@@ -147,8 +147,6 @@ def _print_choices(choices: Mapping[str, Any]) -> None:
         "help": "One set of features to compare. By default, the recipe's features.",
     },
     heads={"built_in": HEADS},
-    head=None,
-    fusion=None,
     memes={"help": "Whether the report shows the memes. Use --no-memes for a report to share."},
     test_on={"metavar": "DATA"},
     out=FOLDER,

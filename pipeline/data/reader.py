@@ -95,16 +95,16 @@ def read_dataset(
             of dicts, or a dict of these by split.
         images: The folder or the archive that holds the pictures. By default they are searched for
             in and beside the dataset's folder.
-        id_column: The column of meme ids. By default it is detected by its name, as are the other
-            columns.
-        image_column: The column of picture names, or of the pictures themselves.
-        text_column: The column of texts.
-        label_column: The column of labels.
-        split_column: The column of split names. Without one, file and folder names give the splits,
-            and the default is `train`.
-        hateful: The labels that count as hateful. All others do not. Usual labels such as `1` and
-            `not_hateful` are recognised without it.
-        multiclass: Keep each label as a class of its own. It cannot be given with `hateful`.
+        id_column: The manifest's column of ids. By default it is found by its name.
+        image_column: The column of pictures or their names. By default it is found by its name.
+        text_column: The manifest's column of texts. By default it is found by its name.
+        label_column: The manifest's column of labels. By default it is found by its name.
+        split_column: The manifest's column of splits. Without one, file and folder names give the
+            splits, or else all is `train`. By default it is found by its name.
+        hateful: The labels that count as hateful. All others count as not hateful. By default they
+            are recognised from names such as "1", "yes" or "hateful".
+        multiclass: Keep each label as its own class, instead of merging them into hateful and not
+            hateful. It cannot be given with `hateful`.
 
     Returns:
         The dataset, with its memes in the order of their rows. No picture has been decoded yet.

@@ -31,7 +31,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
 
     Args:
         dataset: The dataset to inspect.
-        kappa: The names of two label columns, to measure their agreement by Cohen's kappa.
+        kappa: Two label columns, such as two annotators'. Adds their agreement and Cohen's kappa.
 
     Returns:
         The dictionary that `memefuse inspect --json` prints. It has `dataset`, `memes`,

@@ -55,7 +55,8 @@ def fit_captioner(
 
     Args:
         corpus: A folder in the Flickr8k layout, or captions in COCO's or Karpathy's JSON format.
-        stage: The recipe's caption stage to train, such as "caption-sat" or "caption-butd".
+        stage: The recipe's caption stage to train, such as "caption-sat" (Show, Attend and Tell) or
+            "caption-butd" (Bottom-Up Top-Down).
         out: The folder to save the captioner in. By default, `models/STAGE`.
         images: The folder that holds the pictures, if they are not beside the captions.
         dev_only: Do not score the test split, as when tuning hyperparameters.

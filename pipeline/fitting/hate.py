@@ -56,10 +56,11 @@ def fit_hate_text(
         corpus: A dataset of texts that are labelled hateful or not, as `read_dataset` takes it.
         base: The recipe's stage whose text encoder is adapted.
         out: The folder to save the adapter in. By default, `models/hate-text`.
-        exclude: A table of sentences for `audit`. A training text that equals one is left out.
+        exclude: A table of sentences, as `audit` takes it. Training texts that are in it are left
+            out.
         text_column: The manifest's column of texts. By default it is found by its name.
         label_column: The column of labels. By default it is found by its name.
-        hateful: The labels that count as hateful, if they are not the usual ones.
+        hateful: As for `read_dataset`.
         dev_only: Do not score the test split, as when tuning hyperparameters.
         options: The cache, the recipe and the device.
         **settings: Hyperparameters, named as the flags of `memefuse fit hate-text` are. They are

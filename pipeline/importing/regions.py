@@ -73,8 +73,8 @@ def import_regions(
         files: One or more files, or folders of them: mmf's `.npy` pairs or LMDB, or the TSV of
             bottom-up-attention or LXMERT.
         name: The NAME to store them under.
-        match: What the names in the files are: `"id"` for meme ids, or `"image"` for picture file
-            names. By default either.
+        match: Whether regions are matched to memes by "id", or by the file name of their "image".
+            By default, either.
         cache: The cache folder, as in `Options`.
 
     Returns:

@@ -78,9 +78,11 @@ def import_features(
     Args:
         dataset: The memes that the vectors belong to.
         file: An `.npz` or Parquet file with ids, or an `.npy` with its rows in manifest order.
-        name: The feature name to store them under. It must not be that of a built-in stage.
-        columns: The file's arrays to read, which are concatenated. By default `embedding`, or else
-            those that clearly hold features.
+        name: The name to store the features under, by which later commands refer to them. It must
+            not be that of a built-in stage.
+        columns: The arrays of an `.npz` file, or the columns of a Parquet file, that hold the
+            vectors. They are concatenated. By default `embedding`, or else those that clearly hold
+            features.
         cache: The cache folder, as in `Options`.
 
     Returns:

@@ -96,22 +96,25 @@ def predict(
             file, or a list of these. Labels are ignored.
         out: A `.csv` or `.jsonl` file to write. With None or "-", the rows go to stdout. The CSV
             has the columns `id`, `proba` and `label`.
-        report: An HTML file to write the review page to, on which the memes can be labelled.
-        shuffle: Put a random sample on the review page, instead of the highest scores.
-        decisions: Files that review pages saved, or their folder. The page shows their decisions,
-            and a random sample prefers memes that have no label in them.
+        report: Also write this HTML review page, on which the memes can be labelled.
+        shuffle: With `report`, show a random sample instead of the highest scores. A model learns
+            more from the labels of such a sample.
+        decisions: With `report`, files that review pages saved, or their folder. The page shows
+            their decisions, and `shuffle` prefers memes that have no label in them.
         text: The meme's text, if the input is one image. With no input, this text alone is scored.
+            By default it is read by OCR.
         split: The splits to score, of inputs that are datasets. By default, all.
         pictures: Score every picture in a folder, and ignore its manifests and text files.
         jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
-        explain: Write JSON lines that also have the fields of each meme's `Explanation`.
+        explain: Write JSON lines that also explain each score, with each stage's contribution and
+            the nearest training memes.
         shard: A pair (I, N), to score only every Nth meme, starting from the index I. I may count
             from 0 or from 1, since N is the same as 0.
-        images: The folder or archive that holds a manifest's pictures.
-        id_column: The manifest's column of ids. By default, each column is found by its name.
-        image_column: The manifest's column of pictures.
-        text_column: The manifest's column of texts.
-        split_column: The manifest's column of split names.
+        images: As for `read_dataset`.
+        id_column: As for `read_dataset`.
+        image_column: As for `read_dataset`.
+        text_column: As for `read_dataset`.
+        split_column: As for `read_dataset`.
         each: A function to call with each meme's prediction, in order.
         head: As for `load_model`. Only if `model` is a folder.
         options: As for `load_model`. Only if `model` is a folder.

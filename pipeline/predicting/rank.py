@@ -60,21 +60,20 @@ def rank(
             sentence that allows something lowers the scores of such memes.
         out: A `.csv` or `.jsonl` file to write, or "-" for stdout. The CSV has the columns `id` and
             `score`.
-        report: An HTML file to write the review page to, on which the memes can be labelled.
-        shuffle: Put a random sample on the review page, instead of the highest scores.
-        decisions: Files that review pages saved, or their folder. The page shows their decisions,
-            and a random sample prefers memes that have no label in them.
-        text: The meme's text, if the input is one image. By default, OCR reads it.
+        report: As for `predict`.
+        shuffle: As for `predict`.
+        decisions: As for `predict`.
+        text: The meme's text, if the input is one image. By default it is read by OCR.
         split: The splits to rank, of inputs that are datasets. By default, all.
         pictures: Rank every picture in a folder, and ignore its manifests and text files.
         jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
         shard: A pair (I, N), to score only every Nth meme, starting from the index I. I may count
             from 0 or from 1, since N is the same as 0.
-        images: The folder or archive that holds a manifest's pictures.
-        id_column: The manifest's column of ids. By default, each column is found by its name.
-        image_column: The manifest's column of pictures.
-        text_column: The manifest's column of texts.
-        split_column: The manifest's column of split names.
+        images: As for `read_dataset`.
+        id_column: As for `read_dataset`.
+        image_column: As for `read_dataset`.
+        text_column: As for `read_dataset`.
+        split_column: As for `read_dataset`.
         options: The cache, the recipe, the OCR engine, the device and the workers.
 
     Returns:

@@ -65,15 +65,20 @@ def load_model(
 
     Args:
         run: A folder that `train` wrote.
-        threshold: Use this probability as the threshold.
-        min_precision: Choose the threshold with the highest recall that has at least this precision
-            on the run's validation split.
-        min_recall: Choose the highest threshold that has at least this recall on that split.
-        prevalence: The share of hateful memes among those to be scored, in place of the run's. The
-            probabilities are adjusted to it. Unless you ask for another threshold, it is chosen
-            again by the rule that `train` was given.
-        head: Your own head, such as "file.py:Class", as it was given to `train`.
-        trust: The names of further types that a saved scikit-learn estimator may contain.
+        threshold: Label a meme hateful if its probability is at least this. By default, the run's
+            own threshold.
+        min_precision: Use the threshold with the highest recall that has at least this precision on
+            the run's validation split, such as 0.9.
+        min_recall: Use the highest threshold with at least this recall on the run's validation
+            split, such as 0.9.
+        prevalence: The share of hateful memes among those to be scored, such as 0.01. The
+            probabilities are adjusted to it, and unless you ask for another threshold, that is
+            chosen again by the rule that `train` was given. By default what the run was given, or
+            else its validation split's share.
+        head: Your own head, as "file.py:Class", if the run was trained with one. For safety, code
+            that a run folder names is not imported unless you name it too.
+        trust: Further Python types to allow when loading the run's scikit-learn estimator. The
+            error that refuses a run lists them.
         write_cache: Add each new meme's features and OCR text to the cache, as a file for each call
             and stage. Otherwise the model reads the cache, and writes nothing anywhere.
         options: The cache, the recipe, the OCR engine and the device.

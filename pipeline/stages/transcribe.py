@@ -23,8 +23,8 @@ def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = N
 
     Args:
         dataset: The memes. Their labels, splits and other columns are written too.
-        out: A `.csv` file that does not exist yet. Pictures that lie in an archive or a table are
-            written to a folder beside it.
+        out: The `.csv` file to write. It must not exist yet. Pictures that lie in an archive or a
+            table are written to a folder beside it.
         options: The cache, the recipe and the OCR engine.
 
     Returns:

@@ -73,28 +73,34 @@ def train(
         dataset: The labelled memes, from `read_dataset`. A list of datasets gives one model, in
             which each dataset has the same weight. A dictionary maps label names to the same memes
             read with different label columns, and gives a model for each label.
-        head: The classifier, which is a built-in name such as "mlp", or a class as "file.py:Class"
-            or "package.module:Class". By default, the recipe's, or else "mlp".
+        head: The classifier on top of the features: a built-in name, or a class as "file.py:Class"
+            or "package.module:Class". By default the recipe's, or else "mlp".
         features: The features to train on, each a stage, a STAGE.COLUMN or the name of an import.
             By default, the recipe's, or none for a head that reads the raw text.
         settings: Hyperparameters of the head, by name, as `--set` gives them. They override the
             recipe's.
-        fusion: How the features are combined, such as "concat" or "gated". By default, the head's
-            own setting, which for most heads is "concat".
-        seed: The first random seed, 0 by default. The splits and folds do not depend on it.
-        seeds: How many models to train and average. By default 5, or 1 for a head that fine-tunes.
-        folds: Also cross-validate on the training and validation memes, in this many grouped folds.
-        val: The name of the validation split. By default it is recognised by its name.
-        test: The name of the test split. By default it is recognised by its name.
-        group_column: A manifest column. Memes with the same value in it never lie on both sides of
-            a fold, or of a split that memefuse makes.
-        min_precision: Choose the threshold with the highest recall that has at least this precision
-            on validation.
-        min_recall: Choose the highest threshold that has at least this recall on validation.
-        threshold: Use this probability as the threshold.
+        fusion: How the features are combined. By default the head's own, usually "concat".
+        seed: The first random seed. Splits and folds do not depend on it. By default, 0.
+        seeds: How many models with different seeds to train and average. By default 5, or 1 for a
+            head that fine-tunes.
+        folds: Also cross-validate on the training and validation memes, in this many folds that
+            keep duplicates together.
+        val: The split for early stopping, calibration and the threshold. By default, the one named
+            val, dev or the like, or else one held out of training.
+        test: The split to report test scores on. By default the one named test, or one held out if
+            there is only a training split.
+        group_column: A manifest column, such as the author. Memes with the same value in it stay on
+            one side of each fold, and of each split that memefuse holds out.
+        min_precision: Use the threshold with the highest recall that has at least this precision on
+            the validation split, such as 0.9.
+        min_recall: Use the highest threshold with at least this recall on the validation split,
+            such as 0.9.
+        threshold: Label a meme hateful if its probability is at least this. By default, the
+            threshold with the best macro F1 on validation.
         prevalence: The share of hateful memes where the model will be used, such as 0.01. The
             probabilities and the threshold are adjusted to it. By default, the validation split's.
-        policy: A text file of your own rules for the feature `rank`, as for the function `rank`.
+        policy: A text file of your own rules, as plain sentences, by which the `rank` stage scores
+            memes. A sentence may also allow something. By default, the recipe's sentences.
         out: The run folder. An earlier run in it is replaced. By default, a new folder in `runs/`.
         options: The cache, the recipe and the device.
 

@@ -220,7 +220,7 @@ def test_a_head_is_pointed_from_a_caption_to_its_features(train):
 )
 def test_a_stage_refuses_inputs_that_it_was_not_made_for(line, stage, message, cli, recipe, cache):
     own = extend(recipe, f"stages.{line}")
-    assert message in cli("features", "--recipe", own, "--stages", f"text,{stage}").error
+    assert message in cli("features", "--recipe", own, "--features", f"text,{stage}").error
     assert not list(cache.glob("text-*"))
 
 
@@ -237,13 +237,13 @@ def test_a_captioner_of_a_newer_format_is_refused(cli, recipe, models, tmp_path)
     path = shutil.copytree(models / "sat", tmp_path / "sat") / "captioner.json"
     path.write_text(json.dumps({"format": 99}))
     own = extend(recipe, 'stages.caption-sat.model = "./sat"')
-    assert "Upgrade memefuse" in cli("features", "--recipe", own, "--stages", "caption-sat").error
+    assert "Upgrade memefuse" in cli("features", "--recipe", own, "--features", "caption-sat").error
 
 
 def test_a_copied_cache_needs_no_captioner_and_an_emptied_one_is_refused(cli, data, recipe, models):
     folder = shutil.copytree(models / "sat", "sat")
     own = extend(recipe, 'stages.caption-sat.model = "./sat"')
-    command = ["features", data, "--recipe", own, "--stages", "caption-sat", "--json"]
+    command = ["features", data, "--recipe", own, "--features", "caption-sat", "--json"]
     cli(*command)
     Path(folder, "captioner.json").unlink()
     assert "No such file" in cli(*command).error

@@ -120,7 +120,7 @@ def test_running_out_of_memory_in_loading_is_one_message(where, features, monkey
 
     target = "torch.nn.Module.to" if where == "moving" else "transformers.AutoModel.from_pretrained"
     monkeypatch.setattr(target, fail)
-    result = features("--stages", "bert", "--device", "cpu")
+    result = features("--features", "bert", "--device", "cpu")
     assert result.code == 1
     assert "error: stage bert: cpu has too little memory to load" in result.err
 

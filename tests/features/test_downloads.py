@@ -67,7 +67,7 @@ def hub(models, tmp_path, monkeypatch):
 @pytest.fixture
 def fetch(features, recipe):
     own = extend(recipe, f'stages.resnet50 = {{ model = "own/resnet", revision = "{COMMIT}" }}')
-    return lambda: features("--recipe", own, "--stages", "text,resnet50")
+    return lambda: features("--recipe", own, "--features", "text,resnet50")
 
 
 def test_a_broken_download_keeps_the_earlier_stages_and_goes_on_later(hub, fetch):
@@ -80,7 +80,7 @@ def test_offline_the_model_is_named_and_the_earlier_stages_are_kept(hub, fetch, 
     hub.shutdown()
     hub.server_close()
     assert "the connection to huggingface.co" in fetch().error
-    assert features("--stages", "text").json["stages"]["text"]["cached"] == 72
+    assert features("--features", "text").json["stages"]["text"]["cached"] == 72
 
 
 def test_half_of_a_released_file_is_never_kept(hub, models, tmp_path, monkeypatch):

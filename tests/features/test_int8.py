@@ -49,7 +49,7 @@ def test_rows_are_close_to_exact_ones_and_depend_on_no_neighbour(data, recipe, k
 
 
 def test_precision_is_in_the_key_only_of_a_model_that_it_changes(features):
-    stages = ["--stages", "text,resnet50"]
+    stages = ["--features", "text,resnet50"]
     features(*stages)
     again = features(*stages, *INT8)
     assert [counts["computed"] for counts in again.json["stages"].values()] == [72, 0]
@@ -59,7 +59,7 @@ def test_precision_is_in_the_key_only_of_a_model_that_it_changes(features):
 def test_a_damaged_model_is_converted_again(features, kept):
     for path in kept.iterdir():
         flip_byte(path, 2000)
-    result = features("--stages", "bert", *INT8)
+    result = features("--features", "bert", *INT8)
     assert result.json["stages"]["bert"]["computed"] == 72 and "converting" in result.err
 
 
@@ -70,7 +70,7 @@ def test_a_model_that_int8_spoils_stores_nothing(features, cache, monkeypatch):
         return [x + x.std() * torch.randn(x.shape).numpy() for x in run(self, meme)]
 
     monkeypatch.setattr(device.Int8Device, "_run_one", spoilt)
-    error = features("--stages", "image", *INT8).error
+    error = features("--features", "image", *INT8).error
     assert "int8 spoils this model" in error and "--precision exact" in error
     assert not list(cache.glob("image-*/*.h5"))
 

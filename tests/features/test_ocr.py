@@ -210,7 +210,7 @@ def test_tesseract_tells_of_a_language_that_it_was_not_given(bare, features):
 
 
 def test_a_run_without_text_stages_reads_nothing(bare, features):
-    assert list(features("--stages", "image").json["stages"]) == ["image"]
+    assert list(features("--features", "image").json["stages"]) == ["image"]
 
 
 def test_without_ocr_the_meme_fails(bare, features):

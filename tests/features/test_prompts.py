@@ -31,7 +31,9 @@ def test_its_scores_are_the_models_own_cosines(data, recipe, models):
 def test_another_list_computes_no_embedding_and_a_run_scores_with_its_own(cli, data, recipe, train):
     assert train("--features", "prompts", "--head", "linear").code == 0
     own = extend(recipe, 'stages.prompts.sentences = ["a cat"]')
-    stages = cli("features", data, "--recipe", own, "--stages", "prompts", "--json").json["stages"]
+    stages = cli("features", data, "--recipe", own, "--features", "prompts", "--json").json[
+        "stages"
+    ]
     assert {n: each["computed"] for n, each in stages.items()} == {
         "image": 0,
         "text": 0,
@@ -49,7 +51,7 @@ def test_another_list_computes_no_embedding_and_a_run_scores_with_its_own(cli, d
 
 def test_embeddings_of_two_models_are_refused(cli, data, recipe):
     own = extend(recipe, 'stages.prompts.text = "bert"')
-    assert "share no space" in cli("features", data, "--recipe", own, "--stages", "prompts").error
+    assert "share no space" in cli("features", data, "--recipe", own, "--features", "prompts").error
 
 
 def test_a_run_never_reads_its_sentences_with_other_weights(

@@ -167,7 +167,7 @@ def test_a_file_of_weights_is_known_by_its_content(cli, data, recipe, models, tm
     def run(weights):
         lines = f'extractor = "torchvision"\nmodel = "{FASTER_RCNN}"\nweights = "{weights}"'
         own = extend(recipe, f"[stages.regions]\n{lines}")
-        return cli("features", manifest, "--recipe", own, "--stages", "regions", "--json")
+        return cli("features", manifest, "--recipe", own, "--features", "regions", "--json")
 
     assert "a.pth: No such file" in run("a.pth").error
     shutil.copy(models / "rcnn.pth", "a.pth")
@@ -181,7 +181,7 @@ def test_a_file_of_weights_is_known_by_its_content(cli, data, recipe, models, tm
 
 @pytest.mark.skipif(importlib.util.find_spec("detectron2") is not None, reason="it is installed")
 def test_without_detectron2_its_install_is_given_before_any_work(features, cache):
-    refused = features("--stages", "image,regions", "--detector", "detectron2")
+    refused = features("--features", "image,regions", "--detector", "detectron2")
     assert "`make detectron2`" in refused.error
     assert "micromamba create" in refused.error
     assert not list(cache.glob("image-*"))

@@ -64,7 +64,7 @@ def test_labels_do_not_carry_over_to_another_model(tmp_path):
 )
 def test_text_in_another_language_gets_a_warning(texts, warns, cli, recipe, tmp_path):
     data = write_jsonl(tmp_path / "all.jsonl", [{"text": text.upper()} for text in texts])
-    command = ["features", data, "--stages", "text-sentiment", "--json", "--recipe"]
+    command = ["features", data, "--features", "text-sentiment", "--json", "--recipe"]
     assert ("the model's language, en" in cli(*command, recipe).err) == warns
     # It is given for cached rows too, and saying what the model knows computes nothing again.
     assert ("the model's language" in run_without(["torch"], *command, recipe).err) == warns
@@ -157,7 +157,7 @@ def test_the_papers_feature_comes_from_either_image_model(cli, data, recipe, mod
 
 def test_a_probe_refuses_another_backbone(features, recipe):
     other = extend(recipe, 'stages.image-sentiment.backbone = "resnet50"')
-    error = features("--recipe", other, "--stages", "image-sentiment").error
+    error = features("--recipe", other, "--features", "image-sentiment").error
     assert "memefuse fit image-sentiment" in error
 
 

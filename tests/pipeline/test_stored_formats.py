@@ -171,7 +171,7 @@ def test_a_stored_run_brings_its_model_and_its_validation_scores(cli):
 @pytest.mark.parametrize("run", ["labels", "skops"])
 def test_a_stored_run_with_several_labels_or_an_estimator_scores_as_it_did(run, cli, tmp_path):
     stored = ROOT / "tests/stored/runs-3"
-    result = cli("predict", stored / ".runs" / run, stored / "memes/test.jsonl", "--out", "now.csv")
+    result = cli("predict", stored / run, stored / "memes/test.jsonl", "--out", "now.csv")
     assert result.code == 0, result.err
     now, then = read_csv(tmp_path / "now.csv"), read_csv(stored / f"{run}.csv")
     assert [(*row, row.pop("id")) for row in now] == [(*row, row.pop("id")) for row in then]

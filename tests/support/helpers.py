@@ -190,3 +190,9 @@ def extend(recipe, lines):
     path = Path("mine.toml").absolute()
     path.write_text(f'extends = "{recipe}"\n{lines}\n')
     return path
+
+
+def spelled_for(command, flags):
+    """Some flags of `train`, as that command or `ablate` takes them."""
+    plural = ("--head", "--fusion") if command == "ablate" else ()
+    return [f"{flag}s" if flag in plural else flag for flag in flags]

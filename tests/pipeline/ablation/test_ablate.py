@@ -59,7 +59,7 @@ def test_a_variant_predicts_what_train_does(ablate, train, data):
     edit_row(data / "test.jsonl", 0, label=1)
     edit_row(data / "test.jsonl", 1, label=None)
     (data / read_jsonl(data / "test.jsonl")[2]["img"]).unlink()
-    result = ablate(*PAIR, "--fusion", "gated")
+    result = ablate(*PAIR, "--fusions", "gated")
     metrics, row = (
         train("--fusion", "gated", "--seeds", 2).json,
         by_name(result)["image + text, gated"],
@@ -108,13 +108,13 @@ def test_a_crash_fails_one_variant_and_only_what_is_new_is_trained(ablate, monke
     assert len(files) == 4 and all(path.read_bytes() == old for path, old in files.items())
     next(Path("out/variants").iterdir()).write_bytes(b"half a file")
     assert len(ablate(*grid, "--heads", "mlp").json["trained"]) == 2
-    assert ablate(*PAIR, "--head", "knn").json["trained"] == ["image alone", "text alone"]
+    assert ablate(*PAIR, "--heads", "knn").json["trained"] == ["image alone", "text alone"]
     assert len(list(Path("out/predictions").iterdir())) == 4
 
 
 @pytest.mark.parametrize("change", ["label", "text", "setting", "model"])
 def test_nothing_stale_is_served(change, ablate, data, recipe):
-    grid = ("--features", "bert", "--head", "knn")
+    grid = ("--features", "bert", "--heads", "knn")
     assert "bert, knn" in ablate(*grid).json["trained"]
     lines = {"setting": "heads.knn.neighbours = 3", "model": 'stages.bert.pooling = "first"'}
     if change not in lines:
@@ -152,7 +152,7 @@ def test_with_shuffled_labels_every_variant_is_at_chance(cli, recipe, tmp_path):
 
 def test_folds_are_the_same_for_all_and_keep_copies_together(ablate, data):
     edit_row(data / "val.jsonl", 0, img="img/1.png", text="meme 1 la")
-    result = ablate("--features", "text", "--head", "knn", "--folds", 3)
+    result = ablate("--features", "text", "--heads", "knn", "--folds", 3)
     assert (result.json["scored"], result.json["leakage"]["exact"]) == (60, 0)
     rows = [row for split in ("train", "val") for row in read_jsonl(data / f"{split}.jsonl")]
     found = predictions("image alone")
@@ -216,14 +216,14 @@ def test_a_recipes_settings_hold_and_the_printed_command_trains_the_winner(cli, 
             data,
             "--recipe",
             own,
-            "--head",
+            "--heads",
             "knn",
             "--folds",
             2,
             "--seeds",
             1,
             "--json",
-            "--fusion",
+            "--fusions",
             "concat",
         ).json["scored"]
         == 140
@@ -233,7 +233,7 @@ def test_a_recipes_settings_hold_and_the_printed_command_trains_the_winner(cli, 
 @pytest.mark.plots
 def test_leaving_one_out_with_three_classes(cli, recipe, tmp_path):
     data = make_dataset(tmp_path / "three", labels=("a", "b", "c"))
-    flags = ["--features", "image,text,bert", "--leave-one-out", "--head", "svm", "--out", "out"]
+    flags = ["--features", "image,text,bert", "--leave-one-out", "--heads", "svm", "--out", "out"]
     rows = by_name(cli("ablate", data, "--recipe", recipe, "--json", *flags))
     assert rows["all features, svm"]["verdict"] == "baseline"
     assert rows["without image, svm"]["features"] == "text,bert"
@@ -349,7 +349,7 @@ def test_the_folder_is_its_own(ablate, data):
 
 
 def test_a_variant_whose_file_is_damaged_is_trained_again(ablate):
-    flags = ["--features", "image", "--head", "linear"]
+    flags = ["--features", "image", "--heads", "linear"]
     ablate(*flags)
     path = min(Path("out/variants").iterdir())
     flip_byte(path, 8 + int.from_bytes(path.read_bytes()[:8], "little") + 20)

@@ -13,7 +13,7 @@ from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.statistics import Scored, compare, compare_means
 from memefuse.pipeline import import_features, read_dataset
 
-from helpers import make_dataset, read_csv, save_picture, scores, write_csv
+from helpers import make_dataset, read_csv, save_picture, scores, spelled_for, write_csv
 
 pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
 
@@ -69,8 +69,13 @@ def test_each_dataset_has_the_figures_of_its_own_ablation_and_counts_equally(run
     noisy = [[i, t, y if n % 5 else 1 - y] for n, (i, t, y) in enumerate(texts("second", 120))]
     paths = save("first", texts("first")), save("second", noisy)
     flags = [*NGRAM, "--folds", 3, "--seeds", 2]
-    rows = {(r["variant"], r["dataset"]): r for r in run("ablate", *paths, *flags).json["results"]}
-    alone = cli("ablate", paths[1], *flags, "--recipe", recipe, "--json").json["results"]
+    rows = {
+        (r["variant"], r["dataset"]): r
+        for r in run("ablate", *paths, *spelled_for("ablate", flags)).json["results"]
+    }
+    alone = cli(
+        "ablate", paths[1], *spelled_for("ablate", flags), "--recipe", recipe, "--json"
+    ).json["results"]
     for row in alone:
         assert rows[row["variant"], "second"] | {"seconds": 0} == row | {"seconds": 0}
     first, second, mean = (rows["raw-text, ngram", name] for name in ("first", "second", "mean"))
@@ -81,13 +86,21 @@ def test_each_dataset_has_the_figures_of_its_own_ablation_and_counts_equally(run
     assert "variant & first & second & mean AUROC" in Path("out/results.tex").read_text()
     links = re.findall(r'<li><a href="(.*?)"', Path("out/report.html").read_text())
     assert len(links) == 2 and all(Path("out", link).exists() for link in links)
-    assert run("ablate", *paths, *flags).json["trained"] == []
+    assert run("ablate", *paths, *spelled_for("ablate", flags)).json["trained"] == []
 
 
 def test_a_gain_on_one_dataset_alone_is_named(run):
     chance = [[i, t, n // 2 % 2] for n, (i, t, _) in enumerate(texts("second"))]
     paths = save("first", texts("first")), save("second", chance)
-    done = run("ablate", *paths, *NGRAM, "--folds", 3, "--baseline", "majority class").json
+    done = run(
+        "ablate",
+        *paths,
+        *spelled_for("ablate", NGRAM),
+        "--folds",
+        3,
+        "--baseline",
+        "majority class",
+    ).json
     told = "“raw-text, ngram” beats the baseline only on first"
     assert any(note.startswith(told) for note in done["notes"])
     assert told in Path("out/report.html").read_text()
@@ -116,7 +129,7 @@ def test_the_interval_of_a_mean_covers_it_and_is_paired():
 
 @pytest.mark.parametrize("folds", [(), ("--folds", 3)])
 def test_transfer_tests_each_datasets_model_on_the_others(run, three, folds, fitted):
-    done = run("ablate", *three, *NGRAM, "--transfer", *folds).json
+    done = run("ablate", *three, *spelled_for("ablate", NGRAM), "--transfer", *folds).json
     found = cells()
     assert list(next(iter(found.values())))[:6] == [
         *("variant", "trained_on", "tested_on", "mean", "low", "high")
@@ -129,7 +142,7 @@ def test_transfer_tests_each_datasets_model_on_the_others(run, three, folds, fit
     assert len(done["transfer"]) == 9 * 2  # The text alone is the other variant.
     page = Path("out/report.html").read_text()
     assert page.count('<figure class="matrix">') == 2 and "<script" not in page
-    run("ablate", *three, *NGRAM, *folds)
+    run("ablate", *three, *spelled_for("ablate", NGRAM), *folds)
     assert not Path("out/transfer.csv").exists()
 
 
@@ -138,7 +151,9 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
     # Only the copies would be answered rightly, and they differ in case.
     second = [[f"c{i}", text.upper(), y] for i, text, y in first[:20]] + texts("opposite", 40)
     paths = save("first", first), save("second", second), save("part", first[:30])
-    assert run("ablate", *paths, *NGRAM, "--transfer", "--folds", 3).code == 0
+    assert (
+        run("ablate", *paths, *spelled_for("ablate", NGRAM), "--transfer", "--folds", 3).code == 0
+    )
     found = cells()
     assert [found["first", "second"][n] for n in ("mean", "scored", "shared")] == [
         "0.0",
@@ -152,21 +167,25 @@ def test_a_meme_of_two_datasets_does_not_test_a_model_that_learned_it(run):
 def test_nor_does_one_that_is_too_common_to_group(run):
     common = [[f"same{n}", "apple again", 0] for n in range(30)]
     paths = [save(name, texts(name) + common) for name in ("first", "second")]
-    assert run("ablate", *paths, *NGRAM, "--transfer", "--folds", 3).code == 0
+    assert (
+        run("ablate", *paths, *spelled_for("ablate", NGRAM), "--transfer", "--folds", 3).code == 0
+    )
     assert [cells()["first", "second"][n] for n in ("scored", "shared")] == ["60", "30"]
 
 
 def test_datasets_that_share_memes_get_a_warning(run):
     first = texts("first")
     paths = save("first", first), save("second", texts("second")), save("part", first[:30])
-    result = run("ablate", *paths, *NGRAM, "--folds", 3)
+    result = run("ablate", *paths, *spelled_for("ablate", NGRAM), "--folds", 3)
     [warning] = [line for line in result.json["warnings"] if "too narrow" in line]
     assert warning.startswith("first and part share 30 ")
     assert warning in result.err and warning in Path("out/report.html").read_text()
 
 
 def test_a_variant_that_one_dataset_cannot_run_has_no_mean(run, data):
-    done = run("ablate", data, save("first", texts("first")), *NGRAM, "--transfer").json
+    done = run(
+        "ablate", data, save("first", texts("first")), *spelled_for("ablate", NGRAM), "--transfer"
+    ).json
     rows = {(row["variant"], row["dataset"]): row for row in done["results"]}
     assert rows["image alone", "memes"]["status"] == "ok"
     assert rows["image alone", "mean"]["status"].startswith("on first: ")
@@ -234,10 +253,10 @@ def test_classes_that_differ_are_refused_with_a_way_that_works(run, three, comma
     kinds = [
         [i, text, ("cat", "dog", "fox")[n % 3]] for n, (i, text, _) in enumerate(texts("first"))
     ]
-    error = run(command, three[1], save("kinds", kinds), *NGRAM).error
+    error = run(command, three[1], save("kinds", kinds), *spelled_for(command, NGRAM)).error
     keys = re.search(r'(path = ".*") and (hateful = \[.*\])', error)
     Path("mapped.toml").write_text("\n".join(keys.groups()))
-    assert run(command, three[1], "mapped.toml", *NGRAM).code == 0
+    assert run(command, three[1], "mapped.toml", *spelled_for(command, NGRAM)).code == 0
 
 
 @pytest.mark.empty_cache
@@ -263,5 +282,5 @@ def test_a_picture_of_two_datasets_is_shared_whatever_its_text(run, data):
         save_picture(other / f"img/{number}.png", 1000 + number)
     for path in other.glob("*.jsonl"):
         path.write_text(path.read_text().replace("meme", "other"))
-    run("ablate", data, other, *NGRAM, "--transfer", "--folds", 2)
+    run("ablate", data, other, *spelled_for("ablate", NGRAM), "--transfer", "--folds", 2)
     assert int(cells()["memes", "other"]["shared"]) >= 12

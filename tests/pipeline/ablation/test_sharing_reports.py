@@ -38,7 +38,7 @@ def sets(data, tmp_path):
 
 @pytest.fixture
 def run(cli, recipe):
-    flags = ["--recipe", recipe, "--head", "linear", "--features", "image", "--seeds", 1]
+    flags = ["--recipe", recipe, "--heads", "linear", "--features", "image", "--seeds", 1]
     return lambda *given: cli("ablate", *given, *flags, "--out", "out")
 
 

@@ -136,7 +136,7 @@ def test_two_nodes_give_a_local_runs_results_though_a_worker_is_killed(cluster, 
     address, environment, nodes = cluster
     data = make_dataset(Path("memes").absolute(), (("train", 200), ("val", 20), ("test", 20)))
     flags = ["--recipe", recipe, "--ray", address]
-    slowly = ["--stages", "image", "--batch-size", 1]
+    slowly = ["--features", "image", "--batch-size", 1]
     process = start("features", data, *flags, *slowly, environment=environment)
     while not (any(Path("shared").glob("*/*.h5")) and (actor := hold_busy_actor(nodes))):
         assert process.poll() is None, finish(process).err
@@ -223,7 +223,7 @@ def test_shards_share_out_the_memes(features, first):
 
 
 def test_a_stage_that_ran_tells_where_its_time_went(features):
-    [seconds] = features("--stages", "image").json["seconds"].values()
+    [seconds] = features("--features", "image").json["seconds"].values()
     assert list(seconds) == ["load", "read", "infer", "write"] and min(seconds.values()) > 0
     assert list(features().json["seconds"]) == ["text"]
 

@@ -81,7 +81,7 @@ def dataset_with(pictures, text="meme {}"):
 def test_a_placeholder_is_told_of_by_inspect_and_by_features(cli, recipe):
     path = dataset_with([0] * 12 + [*range(1, 20)])
     assert list(problems(path)) == [(f"{n}.png", "placeholder image") for n in range(12)]
-    result = cli("features", path, "--recipe", recipe, "--stages", "image")
+    result = cli("features", path, "--recipe", recipe, "--features", "image")
     assert result.err.count("12 memes with 2 labels have the same picture") == 1
 
 

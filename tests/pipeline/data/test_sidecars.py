@@ -111,7 +111,7 @@ def test_a_bare_folder_is_inspected_and_extracted(folders, cli, recipe, tmp_path
     files = {folders[n % len(folders)] + f"{n}.png": meme[0] for n, meme in enumerate(MEMES)}
     data = pack_loose(tmp_path / "bare", files)
     assert cli("inspect", data, "--json").json["splits"]["train"]["unlabelled"] == 4
-    result = cli("features", data, "--recipe", recipe, "--stages", "image", "--json")
+    result = cli("features", data, "--recipe", recipe, "--features", "image", "--json")
     assert result.json["stages"]["image"]["computed"] == 4
     assert "label" in cli("train", data, "--recipe", recipe, "--ocr", "none").error
 

@@ -259,5 +259,5 @@ def test_the_leakage_audit_counts_edited_copies(ablate, data, monkeypatch):
     edit_row(data / "test.jsonl", 0, img="img/b.png", text="Monday again")
     edit_row(data / "test.jsonl", 1, img="img/c.png", text="monday again")
     edit_row(data / "test.jsonl", 2, img="img/d.png", text="quite another joke")
-    result = ablate("--features", "image", "--head", "linear")
+    result = ablate("--features", "image", "--heads", "linear")
     assert result.json["leakage"] == {"exact": 0, "near": 1, "picture": 2}

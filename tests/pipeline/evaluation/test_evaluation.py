@@ -19,6 +19,7 @@ from helpers import (
     make_dataset,
     read_csv,
     read_jsonl,
+    spelled_for,
     write_csv,
     write_jsonl,
 )
@@ -66,7 +67,7 @@ def test_a_variant_has_one_figure_in_both_commands(head, features, sizes, labels
     flags += ["--seeds", 3, "--seed", 7]
     metrics = cli("train", *flags, "--folds", 3).json
     for role, more in (("test", []), ("cv", ["--folds", 3])):
-        record, own = cli("ablate", *flags, *more).json, metrics[role]
+        record, own = cli("ablate", *spelled_for("ablate", flags), *more).json, metrics[role]
         row = row_of(record, f"{features.replace(',', ' + ')}, {head}")
         assert 0.2 < row["mean"] < 1
         assert [row[name] for name in METRICS] == pytest.approx([own[name] for name in METRICS])
@@ -79,7 +80,7 @@ def test_a_variant_has_one_figure_in_both_commands(head, features, sizes, labels
 
 def test_without_the_image_model_both_commands_warn_and_record_it(train, ablate, recipe):
     own = extend(recipe, 'stages.image.model = "./absent"')
-    for result in (run("--recipe", own, *NGRAM) for run in (train, ablate)):
+    for result in (train("--recipe", own, *NGRAM), ablate("--recipe", own, "--heads", "ngram")):
         assert "similar image" not in result.json["grouped_by"]
         assert "not grouped by look-alike pictures" in result.json["warnings"][0]
         assert result.json["warnings"][0] in result.err
@@ -91,7 +92,17 @@ def test_one_common_text_does_not_switch_grouping_off(cli):
     assert result.json["cv"]["auroc"] < 0.65 and result.json["test"]["auroc"] < 0.75
     assert told in result.err and told in result.json["warnings"][0]
     assert "not shown to be better than chance: in 5 folds" in result.json["warnings"][-1]
-    cli("ablate", data, *NGRAM, "--folds", 2, "--out", "out", "--recipe", no_models())
+    cli(
+        "ablate",
+        data,
+        *spelled_for("ablate", NGRAM),
+        "--folds",
+        2,
+        "--out",
+        "out",
+        "--recipe",
+        no_models(),
+    )
     assert told in Path("out/report.html").read_text()
 
 
@@ -109,7 +120,7 @@ def test_a_group_column_holds_in_folds_and_in_the_splits_that_are_made(cli):
     for split in ("val", "test"):
         numbers = [int(row["id"][6:]) - 1 for row in read_csv(Path(f"run/predictions-{split}.csv"))]
         assert len(numbers) == 4 * len({number // 4 for number in numbers}) > 0
-    record = cli("ablate", *flags, "--recipe", no_models()).json
+    record = cli("ablate", *spelled_for("ablate", flags), "--recipe", no_models()).json
     assert row_of(record, "raw-text, ngram")["mean"] == metrics["cv"]["auroc"]
     assert "--group-column source" in " ".join(record["best"]["flags"])
     assert "no column 'author'" in cli("train", *flags, "--group-column", "author").error
@@ -171,7 +182,7 @@ def test_two_positives_get_no_interval_and_no_verdict(train, ablate, data):
         [r for n, r in enumerate(read_jsonl(data / "test.jsonl")) if n < 4 or n % 2 == 0],
     )
     told = "In the test split, the class 'hateful' has too few memes"
-    metrics, record = train(*NGRAM).json, ablate("--features", "image", "--head", "knn").json
+    metrics, record = train(*NGRAM).json, ablate("--features", "image", "--heads", "knn").json
     assert metrics["test"]["auroc_interval"] is None and told in " ".join(metrics["warnings"])
     assert {row["verdict"] for row in record["results"]} == {"baseline", None}
     assert {row[end] for row in record["results"] for end in ("low", "difference_high")} == {None}
@@ -186,7 +197,7 @@ def test_an_absent_class_scores_nothing(train, ablate, data):
         data / "test.jsonl", [r for r in read_jsonl(data / "test.jsonl") if r["label"] != "c"]
     )
     flags, told = ["--features", "image", "--head", "linear"], "the class 'c' has no meme"
-    metrics, record = train(*flags).json, ablate(*flags).json
+    metrics, record = train(*flags).json, ablate(*spelled_for("ablate", flags)).json
     for own in (metrics["test"], row_of(record, "image, linear")):
         assert [own[name] for name in METRICS] == [None, 1, 1, None]
     assert all(told in " ".join(each["warnings"]) for each in (metrics, record))
@@ -216,7 +227,7 @@ def test_a_precision_is_not_granted_on_two_memes_and_few_get_a_warning(train, cl
 @pytest.mark.parametrize(("hateful", "folds"), [(2, 5), (3, 2), (4, 9), (4, 10**6)])
 def test_the_advice_on_folds_works(hateful, folds, cli):
     data = texts([(text, int(n < hateful)) for n, (text, _) in enumerate(coin_flips(40))])
-    flags = ["ablate", data, *NGRAM, "--recipe", no_models(), "--folds"]
+    flags = ["ablate", data, *spelled_for("ablate", NGRAM), "--recipe", no_models(), "--folds"]
     error = cli(*flags, folds).error
     if hateful == 2:
         assert "--folds" not in error and "'hateful' is in 2 of them. Add memes" in error

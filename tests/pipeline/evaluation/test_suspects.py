@@ -20,7 +20,7 @@ def ablate(cli, recipe):
         for n in range(200)
     ]
     table = write_csv(Path("memes.csv"), [("id", "text", "label"), *rows])
-    flags = ["--recipe", recipe, "--head", "ngram", "--seeds", 1, "--folds", 4, "--out", "out"]
+    flags = ["--recipe", recipe, "--heads", "ngram", "--seeds", 1, "--folds", 4, "--out", "out"]
     flags += ["--set", "c=1"]  # So that the digits, which are noise, count for little.
     return lambda *more: cli("ablate", table, *flags, *more)
 

@@ -119,9 +119,9 @@ def test_an_adapter_refuses_a_base_that_has_changed(fit, sst, recipe, tmp_path):
 def test_a_cache_serves_an_adapters_rows_without_its_folder(fit, sst, features, recipe):
     folder = fit("text", sst, "--epochs", 1, "--json").json["model"]
     own = extend(recipe, 'stages.text-sentiment.model = "models/text-sentiment"')
-    assert features("--recipe", own, "--stages", "text-sentiment").code == 0
+    assert features("--recipe", own, "--features", "text-sentiment").code == 0
     shutil.rmtree(folder)
-    counts = features("--recipe", own, "--stages", "text-sentiment").json["stages"]
+    counts = features("--recipe", own, "--features", "text-sentiment").json["stages"]
     assert counts["text-sentiment"]["cached"] == 72
 
 

@@ -87,7 +87,7 @@ def test_a_stage_of_any_name_serves_an_import_and_signs_it(cli, data, recipe, ca
     own = extend(recipe, 'stages.vg.extractor = "imported"')
     for root in (cache, tmp_path / "other"):
         cli("cache", "import", data, "r.tsv", "--cache", root)
-    done = cli("features", data, "--recipe", own, "--stages", "vg", "--json")
+    done = cli("features", data, "--recipe", own, "--features", "vg", "--json")
     assert done.json["stages"]["vg"]["cached"] == 1
     stage = read_recipe(own).stages["vg"]
     here, there = (open_stage("vg", stage, root, "exact") for root in (cache, tmp_path / "other"))
@@ -177,11 +177,11 @@ def test_a_line_past_the_limit_is_skipped_whole(cli, data, tmp_path, monkeypatch
 
 def test_imports_are_kept_apart_and_never_served_stale(cli, data, features, imported, tmp_path):
     def captions_computed():
-        stages = features("--stages", "caption-butd", "--detector", "imported").json["stages"]
+        stages = features("--features", "caption-butd", "--detector", "imported").json["stages"]
         assert stages["caption-butd"]["failed"] == 71
         return stages["caption-butd"]["computed"]
 
-    assert "holds no import" in features("--stages", "regions", "--detector", "imported").error
+    assert "holds no import" in features("--features", "regions", "--detector", "imported").error
     for name, seed in {"a.tsv": 1, "b.tsv": 2}.items():
         (tmp_path / name).write_text(tsv_line(1, seed))
     assert "--detector imported" in cli("cache", "import", data, "a.tsv").out

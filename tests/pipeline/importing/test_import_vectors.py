@@ -277,7 +277,7 @@ def test_a_run_works_in_a_copied_cache_and_refuses_other_values(memes, run, cach
     before = said(run, memes)
     assert said(run, memes, cache=shutil.copytree(cache, "copy")) == before
     assert cli("cache", "prune", "--stages", "mine", "--yes").code == 0
-    assert "no stage 'mine'" in cli("features", "texts", "--stages", "mine").error
+    assert "no stage 'mine'" in cli("features", "texts", "--features", "mine").error
     put(memes, vectors(memes, 1))
     assert "for this run are not in the cache" in cli("predict", run, "texts").error
     put(memes, vectors(memes))

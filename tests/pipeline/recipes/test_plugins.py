@@ -313,7 +313,7 @@ def test_set_reaches_the_chosen_heads_that_have_the_setting(ablate, data, recipe
     assert heads["all features, linear"]["c"] == 2
     assert heads["all features, near.py:Near"]["width"] == 3
     assert "--set depth: no such setting in mlp" in ablate("--set", "depth=3").error
-    assert "head linear: `c`" in ablate("--head", "linear", "--set", "c=-1").error
+    assert "head linear: `c`" in ablate("--heads", "linear", "--set", "c=-1").error
     options = pipeline.Options(recipe=recipe)
     done = pipeline.ablate(
         pipeline.read_dataset(data),

@@ -162,7 +162,7 @@ def test_a_report_scores_an_outside_picture_and_shows_it_only_on_request(ablate,
 
     def cards(*flags):
         features = "--features=image,text,caption-sat-bert"
-        assert ablate(features, "--head", "linear", *flags).json["scored"] == 12
+        assert ablate(features, "--heads", "linear", *flags).json["scored"] == 12
         page = Path("out/report.html").read_text()
         found = [card.partition("</article>")[0] for card in page.split("<article")[1:]]
         return page, [next(c for c in found if f"<dd>test-{n}</dd>" in c) for n in (0, 1)]

@@ -38,7 +38,7 @@ def write(**contents):
 
 def test_every_plot_is_saved_and_linked_and_none_goes_stale(ablate):
     for head in ("knn", "ridge"):
-        assert ablate("--head", head, "--features", "image,text").code == 0
+        assert ablate("--heads", head, "--features", "image,text").code == 0
     expected = files("differences", *CURVES, "importance-image-text-ridge")
     assert saved().keys() == linked() == expected
     for name, content in saved().items():
@@ -50,7 +50,7 @@ def test_several_datasets_have_their_transfer_matrices_saved(cli, recipe):
     for name in "ab":
         rows = [[n, f"{['apple', 'pear'][n % 2]} {name}{n}", n % 2] for n in range(100)]
         write_csv(Path(f"{name}.csv"), [["id", "text", "label"], *rows])
-    flags = ["--head", "ngram", "--set", "c=10.0", "--transfer", "--recipe", recipe]
+    flags = ["--heads", "ngram", "--set", "c=10.0", "--transfer", "--recipe", recipe]
     assert cli("ablate", "a.csv", "b.csv", *flags, "--out", "out").code == 0
     matrices = {path.stem for path in PLOTS.glob("transfer-*")}
     assert "transfer-raw-text-ngram" in matrices

@@ -109,7 +109,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
         stages.caption-sat.model = "./deep down/captioner"
         """)
     sets = [f"--features={name}" for name in ("bert", "xlmr", "roberta", "caption-sat-bert")]
-    record = ablate("--recipe", own, "--head", "knn", "--no-memes", *sets).json
+    record = ablate("--recipe", own, "--heads", "knn", "--no-memes", *sets).json
     assert str(own) in record["best"]["flags"]  # The command on the terminal must still work.
     files = [path for path in Path("out").glob("[!.]*") if path.is_file()]
     assert len(files) == 6

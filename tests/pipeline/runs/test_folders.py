@@ -14,7 +14,16 @@ import pytest
 from memefuse.pipeline import Options, list_runs, load_model, read_dataset, train
 from memefuse.pipeline.runs import run_folder
 
-from helpers import ROOT, edit_row, extend, read_jsonl, save_picture, scores, write_jsonl
+from helpers import (
+    ROOT,
+    edit_row,
+    extend,
+    read_jsonl,
+    save_picture,
+    scores,
+    spelled_for,
+    write_jsonl,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
 
@@ -142,7 +151,7 @@ def test_a_second_writer_and_a_reader_wait_for_the_first(data, recipe, monkeypat
 
 def test_a_run_and_an_ablation_share_a_folder_and_are_listed(train, ablate, cli, data):
     metrics = train(*KNN, "--folds", 2, "--out", "runs/both").json
-    best = ablate(*KNN, "--out", "runs/both").json["results"][0]
+    best = ablate(*spelled_for("ablate", KNN), "--out", "runs/both").json["results"][0]
     assert cli("predict", "runs/both", data / "val.jsonl").code == 0
     put({"runs/other/run.json": '{"files": []}', "runs/begun/ablation.json": '{"format": 1}'})
     # Dates are in whole seconds, so this one could tie with the ablation's.
@@ -169,7 +178,7 @@ def test_a_run_keeps_no_text_that_was_read_from_a_picture_outside(data, recipe, 
 def test_what_earlier_releases_stored_is_listed(cli):
     stored = ROOT / "tests/stored"
     found = cli("runs", stored, "--json").json
-    kinds = ("*/runs/*", "*/ablation", "shared-*")
+    kinds = ("*/runs/*", "runs-3/**/run.json", "*/ablation", "shared-*")
     assert len(found) == sum(len([*stored.glob(kind)]) for kind in kinds)
     scored = [entry["score"] for entry in found if entry["score"] is not None]
     assert 0 < len(scored) < len(found) and all(0 <= score <= 1 for score in scored)
@@ -184,7 +193,9 @@ def test_another_label_column_or_dataset_gets_an_ablation_of_its_own(cli, data, 
     edit_row(namesake / "train.jsonl", 0, text="another")
 
     def ablate(data, *flags):
-        return cli("ablate", data, "--recipe", recipe, *KNN, "--json", *flags)
+        return cli(
+            "ablate", data, "--recipe", recipe, *spelled_for("ablate", KNN), "--json", *flags
+        )
 
     calls = [[data], [data, "--label-column", "mood"], [namesake], [data, "--hateful", 1]]
     records = [ablate(*call).json for call in calls]
@@ -224,7 +235,7 @@ def test_absent_weights_of_a_shared_name_are_not_guessed(stage, model, features,
         with (home / "model/config.json").open("a") as file:
             file.write("\n" * ord(home.name))
         extend(recipe, f'stages.{stage}.model = "./model"').rename(home / "own.toml")
-    first, second = (["--stages", stage, "--recipe", f"{home}/own.toml"] for home in "ab")
+    first, second = (["--features", stage, "--recipe", f"{home}/own.toml"] for home in "ab")
     assert features(*first).code == 0
     Path("a/model").rename("away")
     assert features(*first).json["stages"][stage]["cached"] == 72
@@ -242,6 +253,10 @@ def test_control_characters_do_not_reach_the_terminal(train, ablate, cli, data):
         write_jsonl(path, [r | {"id": r["id"] + steer, "label": names[n % 3]} for n, r in rows])
     edit_row(data / "test.jsonl", 0, img=f"{steer}.png")
     results = [train("--head", "knn"), cli("predict", "run", data), cli("inspect", data)]
-    results += [cli("predict", "run", data, "--explain"), cli("runs", "run"), ablate(*KNN)]
+    results += [
+        cli("predict", "run", data, "--explain"),
+        cli("runs", "run"),
+        ablate(*spelled_for("ablate", KNN)),
+    ]
     assert {result.code for result in results} == {0}
     assert not {*"\x1b\x07\x9b\u202e"} & {*"".join(r.out + r.err for r in results)}

@@ -103,7 +103,7 @@ def test_texts_are_batched_by_length(features, monkeypatch):
         return run(self, forward, **inputs)
 
     monkeypatch.setattr(Device, "run_rows", watched)
-    assert computed(features("--stages", "bert")) == {"bert": 72}
+    assert computed(features("--features", "bert")) == {"bert": 72}
     lengths = torch.cat([mask.sum(1) for mask in masks]).tolist()
     assert lengths == sorted(lengths, reverse=True)
 
@@ -112,16 +112,16 @@ def test_a_grid_is_stored_only_when_asked_for(features, cli):
     def columns():
         return cli("cache", "list", "--json").json["stages"][0]["columns"]
 
-    features("--stages", "image")
+    features("--features", "image")
     assert columns() == ["embedding"]
-    assert computed(features("--stages", "image.grid")) == {"image": 72}
+    assert computed(features("--features", "image.grid")) == {"image": 72}
     assert columns() == ["embedding", "grid"]
 
 
 def test_a_dataset_of_text_alone(cli, recipe, tmp_path):
     path = write_csv(tmp_path / "m.csv", [["text"], ["hello"], ["bye"]])
     assert computed(cli("features", path, "--recipe", recipe, "--json")) == {"text": 2}
-    refused = cli("features", path, "--recipe", recipe, "--stages", "image")
+    refused = cli("features", path, "--recipe", recipe, "--features", "image")
     assert "stage image reads each meme's image" in refused.error
 
 

@@ -55,10 +55,10 @@ def test_bad_images_are_reported_and_the_rest_go_on(features, data):
 
 
 def test_a_folder_that_cannot_be_written_is_refused_first(features, train, monkeypatch):
-    features("--stages", "text")
+    features("--features", "text")
     monkeypatch.setattr("os.access", lambda path, mode: False)  # Permissions do not bind root.
-    assert features("--stages", "text").code == 0
-    assert "choose another --cache" in features("--stages", "image").error
+    assert features("--features", "text").code == 0
+    assert "choose another --cache" in features("--features", "image").error
     assert "choose another --out" in train("--features", "text").error
 
 
@@ -76,7 +76,7 @@ def test_no_usable_meme_is_an_error(features, data):
 def test_an_unavailable_model_gets_one_message(model, cli, data, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     (tmp_path / "r.toml").write_text(f'extends = "default"\nstages.bert.model = "{model}"')
-    error = cli("features", data, "--recipe", "r.toml", "--stages", "bert").error
+    error = cli("features", data, "--recipe", "r.toml", "--features", "bert").error
     assert f"cannot load the model {model}" in error
     assert "a folder that holds it" in error
 
@@ -84,11 +84,11 @@ def test_an_unavailable_model_gets_one_message(model, cli, data, tmp_path, monke
 @pytest.mark.decode_workers
 @pytest.mark.skipif(not decoders.FORKS, reason="needs a fork")
 def test_a_killed_run_resumes_with_the_same_bits(features, cli, data, recipe, cache, tmp_path):
-    command = ["features", data, "--recipe", recipe, "--stages", "bert"]
+    command = ["features", data, "--recipe", recipe, "--features", "bert"]
     (killed := fork_command(*command, prepare=die_at_the_fourth_shard)).join()
     assert killed.exitcode == -signal.SIGKILL
     assert cli("cache", "verify", "--json").json == {"shards": 3, "damaged": []}
-    counts = features("--stages", "bert").json["stages"]["bert"]
+    counts = features("--features", "bert").json["stages"]["bert"]
     assert counts["cached"] > 0
     assert counts["computed"] + counts["cached"] == 72
     unbroken = embeddings(data, recipe, tmp_path / "other", "bert")
@@ -116,11 +116,11 @@ def test_batches_shrink_when_memory_runs_out(features, data, recipe, cache, tmp_
         return run(self, forward, pixel_values=pixel_values)
 
     monkeypatch.setattr(Device, "run_rows", cramped)
-    hopeless = features("--stages", "image")
+    hopeless = features("--features", "image")
     assert hopeless.code == 1
     assert "too little memory for one meme" in hopeless.err
     room = 5
-    assert "going on with batches of 4" in features("--stages", "image", "--batch-size", 16).err
+    assert "going on with batches of 4" in features("--features", "image", "--batch-size", 16).err
     np.testing.assert_allclose(embeddings(data, recipe, cache, "image"), expected, atol=1e-4)
 
 
@@ -134,13 +134,13 @@ def test_a_full_disk_keeps_the_finished_shards(features, train, cache, monkeypat
         patch.setattr(writer, "FLUSH_SECONDS", 0)
         patch.setattr(shard, "publish", fill_up)
         try:
-            full = features("--stages", "text", "--batch-size", 8)
+            full = features("--features", "text", "--batch-size", 8)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert full.code == 1
     assert f"error: no room to write to {cache}/text-" in full.err
     assert not list(cache.rglob("*.tmp"))
-    assert features("--stages", "text").json["stages"]["text"]["cached"] == 8
+    assert features("--features", "text").json["stages"]["text"]["cached"] == 8
 
 
 @pytest.mark.decode_workers
@@ -157,11 +157,11 @@ def test_ctrl_c_keeps_every_finished_batch(during, features, monkeypatch):
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0 if during == "a write" else 60)
     monkeypatch.setattr(owner, name, interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    stopped = features("--stages", "image", "--batch-size", 8)
+    stopped = features("--features", "image", "--batch-size", 8)
     signal.signal(signal.SIGINT, before)
     assert stopped.code == 1
     assert stopped.err.splitlines()[-1].startswith("error: interrupted. Finished work is kept")
-    kept = features("--stages", "image").json["stages"]["image"]["cached"]
+    kept = features("--features", "image").json["stages"]["image"]["cached"]
     # The model goes on beside a write, until it hears of the interrupt.
     assert kept >= 24 if during == "a write" else kept == 16
 
@@ -171,7 +171,7 @@ def test_a_decode_worker_that_is_killed_costs_nothing(features):
     decoders.start_workers(2)
     for each in decoders._idle[os.getpid()]:
         each.process.kill()
-    result = features("--stages", "image")
+    result = features("--features", "image")
     assert result.json["stages"]["image"]["computed"] == 72
     assert "a decode worker died" in result.err
 
@@ -188,9 +188,9 @@ def test_a_picture_that_crashes_or_hangs_its_decoder_fails_alone(fault, features
         decoders.stop_workers()
         patch.setattr(decoders, "decode_image", trapped)
         patch.setattr(decoders, "MOST_SECONDS", 60 if fault is os.abort else 2)
-        [failure] = features("--stages", "image").json["failures"]
+        [failure] = features("--features", "image").json["failures"]
     assert (failure["id"], failure["reason"][:22]) == ("train-6", "its decoder died twice")
-    again = features("--stages", "image").json["stages"]["image"]
+    again = features("--features", "image").json["stages"]["image"]
     assert again == {"computed": 1, "cached": 71, "failed": 0}
 
 
@@ -206,7 +206,7 @@ def test_a_damaged_shard_is_computed_again(
     if command != "features":  # As a failing disk does it, which leaves the file's times alone.
         with memo.DigestMemo(cache, path.parent) as digests:
             digests.digest(path, method=lambda _: path.stem.partition("-")[2])
-    flags = ["--stages", "image-sentiment"] if command == "a later stage" else []
+    flags = ["--features", "image-sentiment"] if command == "a later stage" else []
     result = train("--head", "linear") if command == "train" else features(*flags)
     assert result.code == 0
     assert f"{path} is damaged" in result.err

@@ -255,7 +255,7 @@ def test_a_picture_that_was_deleted_or_blacked_out_first_is_found(
 
 def test_a_deleted_archive_is_found(memes, whole_recipe, cache, cli):
     archive = Path(shutil.make_archive("posts", "zip", memes / "img"))
-    flags = ["--stages", "text", "--recipe", whole_recipe, "--ocr", "rapidocr"]
+    flags = ["--features", "text", "--recipe", whole_recipe, "--ocr", "rapidocr"]
     assert cli("features", archive, *flags).code == 0 and files_with(cache, [NAME])
     archive.unlink()
     assert cli("cache", "forget", archive).code == 0 and not files_with(cache, [NAME, "erika"])

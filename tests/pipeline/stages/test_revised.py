@@ -54,7 +54,7 @@ def own(recipe, models):
 
 
 def test_only_revised_pictures_are_computed_again_and_old_failures_go(earlier, features):
-    flags = ["--stages", "image,text,image-sentiment"]
+    flags = ["--features", "image,text,image-sentiment"]
     with earlier():
         assert features(*flags).json["stages"]["image"]["failed"] == 2
     stages = features(*flags).json["stages"]
@@ -66,7 +66,7 @@ def test_only_revised_pictures_are_computed_again_and_old_failures_go(earlier, f
 @pytest.mark.parametrize("absent", ["siglip", "probe", "bert"])
 @pytest.mark.slow
 def test_without_weights_the_earlier_rows_serve_with_a_warning(absent, earlier, own, cli, data):
-    command = ["features", data, *own, "--stages", "image-sentiment,caption-vlm-bert"]
+    command = ["features", data, *own, "--features", "image-sentiment,caption-vlm-bert"]
     with earlier():
         assert cli(*command).code == 0
     Path("models", absent).rename("away")
@@ -146,5 +146,5 @@ def test_imported_regions_and_made_splits_stay(earlier, cli, data, features, tra
     with earlier():
         assert cli("cache", "import", data, "a.tsv").code == 0
         before = held_out()
-    regions = features("--stages", "regions", "--detector", "imported").json["stages"]["regions"]
+    regions = features("--features", "regions", "--detector", "imported").json["stages"]["regions"]
     assert (regions["cached"], held_out()) == (48, before)

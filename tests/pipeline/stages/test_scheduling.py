@@ -61,7 +61,7 @@ def test_pictures_of_one_shape_go_together_and_keep_their_values(data, recipe, m
 
 
 def test_embeddings_are_read_without_their_grids(features, data, recipe, cache, monkeypatch):
-    features("--stages", "image.grid")
+    features("--features", "image.grid")
     shards = {tuple(read_contents(path).columns): path for path in cache.glob("image-*/*.h5")}
     assert shards.keys() == {("embedding",), ("grid",)}
     checked = []
@@ -71,7 +71,7 @@ def test_embeddings_are_read_without_their_grids(features, data, recipe, cache, 
 
 
 def test_a_regions_features_and_its_box_are_written_together(features, cache):
-    features("--stages", "regions")
+    features("--features", "regions")
     [columns] = {tuple(read_contents(path).columns) for path in cache.glob("regions-*/*.h5")}
     assert {"features", "boxes", "count"} <= set(columns)
 
@@ -79,7 +79,7 @@ def test_a_regions_features_and_its_box_are_written_together(features, cache):
 def test_a_later_releases_folder_stops_no_other_stage(features, cache):
     (cache / f"other-{'0' * 16}").mkdir(parents=True)
     (cache / f"other-{'0' * 16}/spec.json").write_text('{"format": 99, "identity": {}}')
-    assert features("--stages", "bert").json["stages"]["bert"]["computed"] == 72
+    assert features("--features", "bert").json["stages"]["bert"]["computed"] == 72
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def test_batches_that_overlap_shrink_and_take_turns(size, features, streams, mon
 
     streams()
     monkeypatch.setattr(Device, "run_rows", cramped)
-    result = features("--stages", "image", "--batch-size", size)
+    result = features("--features", "image", "--batch-size", size)
     assert result.json["stages"]["image"] == {"computed": 72, "cached": 0, "failed": 0}
     assert "batches of 1" not in result.err
 
@@ -144,7 +144,7 @@ def test_the_model_goes_on_while_a_shard_is_written(features, monkeypatch):
     monkeypatch.setattr("memefuse.cache.writer.FLUSH_SECONDS", 0)
     monkeypatch.setattr(Device, "run_rows", counted)
     monkeypatch.setattr(StageStore, "write", lambda *a: write(*a) if went_on.wait(20) else 1 / 0)
-    assert features("--stages", "image", "--batch-size", 8).code == 0
+    assert features("--features", "image", "--batch-size", 8).code == 0
 
 
 def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
@@ -165,7 +165,7 @@ def test_pictures_are_prepared_only_a_little_ahead(features, monkeypatch):
             return replace(encoder, prepare=prepare, run=run)
 
     monkeypatch.setitem(EXTRACTORS, "siglip-image", Watched)
-    features("--stages", "image", "--batch-size", 1)
+    features("--features", "image", "--batch-size", 1)
     assert len(lead) == 72 and max(lead) <= 2 * WORKERS + 1
 
 
@@ -182,7 +182,7 @@ def test_an_extractor_may_prepare_in_a_way_that_no_worker_could(features, monkey
             return replace(encoder, prepare=prepare, run=lambda b: encoder.run([f() for f in b]))
 
     monkeypatch.setitem(EXTRACTORS, "siglip-image", Wrapped)
-    assert "seen: 72 of 72" in features("--stages", "image").err
+    assert "seen: 72 of 72" in features("--features", "image").err
 
 
 def test_no_row_is_stored_that_is_not_finite(cli, data, cache, models, monkeypatch):
@@ -198,7 +198,7 @@ def test_no_row_is_stored_that_is_not_finite(cli, data, cache, models, monkeypat
 
     monkeypatch.setitem(EXTRACTORS, "own", Overflowing)
     recipe = extend("default", f'stages.own = {{ extractor = "own", model = "{models}/bert" }}')
-    assert "not finite" in cli("features", data, "--recipe", recipe, "--stages", "own").error
+    assert "not finite" in cli("features", data, "--recipe", recipe, "--features", "own").error
     assert not list(cache.glob("own-*/*.h5"))
 
 
@@ -207,7 +207,7 @@ def test_a_finished_job_reports_its_failures_and_warnings_again(features, data):
     (data / "img/2.png").write_text("no picture")
     rows = [row | {"text": f"আজ আকাশ নীল {row['id']}"} for row in read_jsonl(data / "train.jsonl")]
     write_jsonl(data / "train.jsonl", rows)
-    first, again = (features("--stages", "image-sentiment,text-sentiment") for _ in range(2))
+    first, again = (features("--features", "image-sentiment,text-sentiment") for _ in range(2))
     assert first.json["failures"] == again.json["failures"]
     assert len(again.json["failures"]) == 4 and "in the model's language" in again.err
 
@@ -229,7 +229,7 @@ def test_any_change_is_seen_after_a_finished_job(change, features, data, cache):
         shutil.rmtree(next(cache.glob("text-*")))
         expected = (0, 72)
     else:
-        flags, expected = ["--stages", "image.grid,text"], (71, 0)
+        flags, expected = ["--features", "image.grid,text"], (71, 0)
     done = features(*flags).json
     assert tuple(done["stages"][name]["computed"] for name in ("image", "text")) == expected
     assert [failure["id"] for failure in done["failures"]] == ["train-0"]
@@ -240,16 +240,16 @@ def test_damage_that_left_the_times_alone_is_mended_once_found(features, cli, ca
         monkeypatch.setattr(f"memefuse.{module}.stamp_of", lambda status: str(status.st_size))
     monkeypatch.setattr("memefuse.cache.memo.SETTLED_SECONDS", -1)
     for _ in range(2):  # The second has the shard's checksum remembered.
-        features("--stages", "bert")
+        features("--features", "bert")
     flip_byte(next(cache.glob("bert-*/*.h5")), -100)
     cli("cache", "verify")
-    assert features("--stages", "bert").json["stages"]["bert"]["computed"] == 72
+    assert features("--features", "bert").json["stages"]["bert"]["computed"] == 72
     assert [is_intact(path) for path in cache.glob("bert-*/*.h5")].count(True) == 1
 
 
 def test_a_log_file_gets_plain_lines_of_progress(features, monkeypatch):
     monkeypatch.setattr("memefuse.pipeline.workers.LINE_SECONDS", 1e-9)
-    err = features("--stages", "text", "--batch-size", 8).err
+    err = features("--features", "text", "--batch-size", 8).err
     assert re.search(r"^text: \d+ of 72, [\d:]+ left$", err, re.MULTILINE)
     assert "\r" not in err and "|" not in err
 
@@ -281,7 +281,7 @@ def test_a_stage_may_supply_the_picture_of_another(column, cli, data, recipe, mo
     monkeypatch.setitem(EXTRACTORS, "of-halves", OfHalves)
     reader = f'{{ extractor = "of-halves", model = "{models}/siglip" }}'
     own = extend(recipe, f'stages.halves.extractor = "halves"\nstages.left = {reader}')
-    assert "loading none" not in cli("features", data, "--recipe", own, "--stages", "left").err
+    assert "loading none" not in cli("features", data, "--recipe", own, "--features", "left").err
     supplied = exported(data, own, ["left"])["left.embedding"]
     for path in data.glob("img/*"):
         Image.open(path).crop((0, 0, 20, 30)).save(path)

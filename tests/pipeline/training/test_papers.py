@@ -11,7 +11,7 @@ from mute import make_mute
 
 def test_a_dataset_in_mutes_layout_runs_from_features_to_train(cli, recipe, tmp_path):
     flags = [make_mute(tmp_path / "mute"), "--recipe", recipe, "--json"]
-    stages = cli("features", *flags, "--stages", "resnet50,xlmr").json["stages"]
+    stages = cli("features", *flags, "--features", "resnet50,xlmr").json["stages"]
     assert [counts["computed"] for counts in stages.values()] == [72, 72]
     for head in (["mute", "--features", "resnet50,xlmr"], ["bilstm-attention"], ["ngram"]):
         metrics = cli("train", *flags, "--seeds", 1, "--head", *head).json
@@ -22,7 +22,7 @@ def test_a_dataset_in_mutes_layout_runs_from_features_to_train(cli, recipe, tmp_
 @pytest.fixture(params=["stage", "head"])
 def visualbert(request, features, train):
     if request.param == "stage":
-        return lambda *flags: features("--stages", "visualbert", *flags)
+        return lambda *flags: features("--features", "visualbert", *flags)
     return lambda *flags: train("--head", "visualbert", "--set", "epochs=1", *flags)
 
 
