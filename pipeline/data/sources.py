@@ -49,7 +49,7 @@ Input = str | Path | Dataset
 
 
 class InputMemes:
-    """The memes of several inputs in order. Those of a folder of pictures are not held in memory."""
+    """The memes of several inputs in order. A folder's pictures are not held in memory."""
 
     def __init__(self, parts: Sequence["Sequence[Meme] | _PictureFolder"]) -> None:
         self._parts = parts

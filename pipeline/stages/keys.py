@@ -69,7 +69,7 @@ class HashedMemes:
     """Memes with the digests of their pictures and texts, which are computed on first use."""
 
     def __init__(self, memes: Sequence[Meme], memo: tuple[Path, Path] | None = None) -> None:
-        """`memo` is a cache that remembers the pictures' fingerprints, and the path of their set."""
+        """`memo` is a cache in which to remember the fingerprints, and a name for this set."""
         self.memes = self._as_given = memes
         self._memo, self._has_marks = memo, True
         self._taken: dict[Source | None, str | Failure] = {
