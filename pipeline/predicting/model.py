@@ -190,6 +190,7 @@ class Model(ABC):
             done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
             if 0 not in done.failures:  # It has no imported features.
                 self._answers(self._read(done, [0], ["warm up"]))
+            self.drift_warning()  # It reads the training memes.
 
     def describe_threshold(self) -> str | None:
         """Describe the threshold, and how it performed on the run's validation split.

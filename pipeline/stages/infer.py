@@ -11,6 +11,7 @@ import numpy as np
 
 from memefuse.features import Encoder, ModelError
 from memefuse.features.base import HALF_MAX, Columns
+from memefuse.features.errors import is_out_of_memory
 from memefuse.pipeline.workers import submit_ahead
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Inference:
         try:
             return self._encoder.run([prepared for _, prepared in batch])
         except RuntimeError as error:
-            if not self._device.is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             if is_alone and self._size == 1:
                 advice = "Free some." if self._device.name == "cpu" else "Try --device cpu."
