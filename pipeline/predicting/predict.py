@@ -157,10 +157,9 @@ def predict(
         own_memes = islice(memes, own_rows.start, None, own_rows.step)
         with (
             progress_bar("scoring", len(own_rows), "meme", disable=is_quiet) as bar,
-            closing(_score_chunks(model, own_memes, explain, journal)) as scored,
+            closing(_score_chunks(model, own_memes, explain, journal, bar.update)) as scored,
         ):
             for row, (meme, prediction) in enumerate(scored):
-                bar.update()
                 tally._add(prediction)
                 empty += meme.text == ""
                 if prediction.error is not None:
@@ -197,7 +196,11 @@ def predict(
 
 
 def _score_chunks(
-    model: Model, memes: Iterator[Meme], explain: bool, journal: Journal | None
+    model: Model,
+    memes: Iterator[Meme],
+    explain: bool,
+    journal: Journal | None,
+    advance: Callable[[int], object],
 ) -> Generator[tuple[Meme, Prediction], None, None]:
     """Each meme with its prediction, which is the journal's if it has one."""
     on_ray = model.options.uses_ray and model.write_cache
@@ -220,4 +223,5 @@ def _score_chunks(
                 if journal:
                     added = (drift.sums - before).tolist() if drift else []
                     journal.add(chunk.digest, added, predictions)
+                advance(len(predictions))
                 yield from zip(chunk.memes, predictions, strict=True)
