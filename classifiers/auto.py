@@ -3,14 +3,23 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import FitReport, Head, HeadError, Needs, Validation, take
+from memefuse.classifiers.base import (
+    FitReport,
+    Head,
+    HeadError,
+    Needs,
+    StandardHead,
+    Validation,
+    take,
+)
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Inputs, Integers, Texts, Vectors, without
 from memefuse.classifiers.boosting import LightGbmHead
+from memefuse.classifiers.calibration import softmax
 from memefuse.classifiers.folds import Fold, most_folds
 from memefuse.classifiers.fusion import as_vectors, check_widths
 from memefuse.classifiers.kernel_heads import FEW_LABELS, RANKING, FewLabelsHead, RidgeHead
@@ -82,7 +91,7 @@ CANDIDATES = [
 ]
 
 
-class AutoHead(Head):
+class AutoHead(StandardHead):
     """A weighted ensemble of linear, kernel ridge, MLP and n-gram heads.
 
     The weights start from fixed priors, and move as far as out-of-fold predictions justify. The
@@ -112,17 +121,10 @@ class AutoHead(Head):
     def forgo_text(self) -> None:
         self.ngrams = False
 
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        classes = self._count_classes(y)
-        groups = np.arange(len(y)) if groups is None else groups
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
+        classes = int(y.max()) + 1
         inputs, widths = self._blocks(inputs)
-        self._facts, self._arrays = {"widths": widths, "tried": [], "members": []}, {}
+        self._facts = {"widths": widths, "tried": [], "members": []}
         members: list[Member] = []
         bias: Floats = np.zeros(classes)
         if RANKING in widths and len(widths) > 1 and classes == 2 and len(y) < FEW_LABELS:
@@ -140,22 +142,18 @@ class AutoHead(Head):
         if not members:
             log.warning("auto: cross-validation tells nothing here, so the linear head is used")
             members = [Member(self._new("linear"), [*widths], 1.0)]
-        if validation:
-            validation = validation._replace(inputs=self._blocks(validation.inputs)[0])
+        val = val and Validation(self._blocks(val.inputs)[0], val.y)
         arrays = {"bias": bias}
         for number, (head, features, weight) in enumerate(members):
-            stop = validation and validation._replace(inputs=_select(validation.inputs, features))
+            stop = val and Validation(_select(val.inputs, features), val.y)
             record, values = head.fit(_select(inputs, features), y, stop, groups).state()
             self._facts["members"].append({"weight": weight, "features": features, "model": record})
             arrays |= {f"member{number}/{name}": array for name, array in values.items()}
             if weights := head.report.feature_weights:
                 self._facts.setdefault("feature_weights", weights)
         self._arrays = arrays
-        return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        from scipy.special import softmax
-
         arrays = self._fitted_arrays()
         inputs, widths = self._blocks(inputs)
         check_widths(self._facts["widths"], widths)
@@ -165,8 +163,7 @@ class AutoHead(Head):
             head = MEMBERS[record["head"]].from_state(record, own)
             proba = head.predict_proba({n: b for n, b in inputs.items() if n in member["features"]})
             logits = logits + member["weight"] * to_logits(proba)
-        probabilities: Floats = softmax(logits, axis=1)
-        return probabilities[None]
+        return softmax(logits)[None]
 
     @property
     def report(self) -> FitReport:

@@ -71,7 +71,49 @@ class Task:
     second: Integers | None = None
 
 
-class FusedHead(Head):
+class StandardHead(Head):
+    """Base class of the built-in heads, with the steps of training that they share."""
+
+    stops_early: ClassVar[bool] = False
+
+    def fit(
+        self,
+        inputs: Inputs,
+        y: Integers,
+        validation: Validation | None = None,
+        groups: Integers | None = None,
+    ) -> Self:
+        if not (counts := np.bincount(y, minlength=2)).all():
+            raise HeadError(f"no training meme has class {counts.argmin()}. Each class needs some.")
+        groups = np.arange(len(y)) if groups is None else groups
+        if validation is None and self.stops_early:
+            kept, held = hold_out(y, groups, self.seed)
+            validation = Validation(take(inputs, held), y[held])
+            inputs, y, groups = take(inputs, kept), y[kept], groups[kept]
+        self._facts, self._arrays = {}, {}
+        self._learn(inputs, y, groups, validation)
+        return self
+
+    @abstractmethod
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
+        """Fill the empty `_facts` and `_arrays`. `y` has every class."""
+
+    def _weigh(self, y: Integers) -> Floats:
+        """Each meme's weight in the loss, with a mean of 1."""
+        weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
+        return np.asarray(weight / weight.mean(), np.float32)
+
+    def _keep_scaling(self, fuse: Concatenation) -> None:
+        """Store the fitted standardisation in the trained state. `_scaling` reads it back."""
+        self._facts["widths"] = fuse.widths
+        self._arrays |= {"fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
+
+    def _scaling(self) -> Concatenation:
+        arrays = self._fitted_arrays()
+        return Concatenation(self._facts["widths"], arrays["fusion.mean"], arrays["fusion.scale"])
+
+
+class FusedHead(StandardHead):
     """Base class of heads that read one matrix of concatenated, standardised features.
 
     A subclass implements `_fit(task)`, which takes a `Task` and returns arrays by name, and
@@ -94,26 +136,16 @@ class FusedHead(Head):
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
         """Probabilities of shape (seeds, memes, classes), for `x` of shape (memes, width)."""
 
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        classes = self._count_classes(y)
-        groups = np.arange(len(y)) if groups is None else groups
-        if validation is None and self.stops_early:
-            inputs, y, groups, validation = self._hold_out(inputs, y, groups)
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
         fuse, x = Concatenation.fit(inputs)
         self.check(list(fuse.widths))
-        self._facts, self._arrays = {"widths": fuse.widths}, {}
+        self._facts["widths"], classes = fuse.widths, int(y.max()) + 1
         fuse = self._weigh_features(fuse, x, y, groups)
         second = next((b.values for b in inputs.values() if isinstance(b, Labels)), None)
         if second is not None and second.max() < 1:
             column = self.needs.second_label
             raise HeadError(f"{column!r} has fewer than two values among training memes.")
-        splits = [(x, y), *([(fuse(validation.inputs), validation.y)] if validation else [])]
+        splits = [(x, y), *([(fuse(val.inputs), val.y)] if val else [])]
         for prefix, span in self._parts().items():
             train, *held = (
                 Sample(np.ascontiguousarray(own[:, span]), labels, self._weigh(labels))
@@ -125,7 +157,6 @@ class FusedHead(Head):
             )
             self._arrays |= {prefix + name: array for name, array in fitted.items()}
         self._keep_scaling(fuse)
-        return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         x, parts = self._scaling()(inputs), self._parts().items()

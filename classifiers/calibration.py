@@ -91,6 +91,13 @@ def calibrate_threshold(threshold: float | None, calibration: Calibration | None
     return float(calibrate(np.array([[1 - threshold, threshold]]), calibration)[0, 1])
 
 
+def softmax(logits: Floats) -> Floats:
+    """Probabilities over the last axis."""
+    from scipy import special
+
+    return np.asarray(special.softmax(logits, -1))
+
+
 def _log_proba(proba: Floats, calibration: Calibration) -> Floats:
     floored = proba.clip(min=MIN_PROBABILITY)
     logits: Floats = calibration["scale"] * np.log(floored, dtype=np.float64)

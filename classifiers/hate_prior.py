@@ -10,6 +10,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
+from memefuse.classifiers.calibration import softmax
 from memefuse.classifiers.fusion import read_score
 
 HATE_TEXT = "hate-text.score"
@@ -55,13 +56,10 @@ def fit_prior(inputs: Inputs, y: Integers, classes: HateClasses, proba: Floats) 
 
 def apply_prior(prior: HatePrior, inputs: Inputs, proba: Floats) -> Floats:
     """Move probabilities of shape (seeds, memes, classes) by the memes' scores."""
-    from scipy.special import softmax
-
     if not prior["weight"]:
         return proba
     shifts = prior["weight"] * np.outer(read_score(inputs, HATE_TEXT), prior["hateful"])
-    moved: Floats = softmax(np.log(proba.clip(MIN_PROBABILITY), dtype=np.float64) + shifts, -1)
-    return moved
+    return softmax(np.log(proba.clip(MIN_PROBABILITY), dtype=np.float64) + shifts)
 
 
 def _evidence(scores: Floats, is_hateful: Integers) -> float:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, cast, get_origin
+from typing import Any, ClassVar, NamedTuple, Self, get_origin
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
@@ -13,8 +13,7 @@ from pydantic_core import PydanticCustomError
 from memefuse.classifiers.blocks import CAPTION, Floats, Inputs, Integers, take, without
 from memefuse.classifiers.calibration import Calibration, calibrate, fit_calibration, shift_prior
 from memefuse.classifiers.errors import HeadError
-from memefuse.classifiers.folds import hold_out
-from memefuse.classifiers.fusion import FUSIONS, Concatenation
+from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.hate_prior import HATE_TEXT, HatePrior, apply_prior
 from memefuse.classifiers.state import Arrays, read_state, write_state
 
@@ -29,6 +28,10 @@ MEMORIES = {
 }
 # With fewer groups in a class, any head's weights point almost straight at those memes.
 FEWEST_IN_CLASS = 3
+# What `Head.needs` replaced. A head that still set them would train on the wrong inputs.
+OLD_FLAGS = {f"reads_{kind}" for kind in ("text", "features", "captions", "sequences")}
+OLD_FLAGS |= {"gets_text", "fine_tunes", "chooses_on_validation"}
+OLD_METHODS = ("needs", "second_label", "backbones", "regions_for")
 
 
 class Validation(NamedTuple):
@@ -122,13 +125,6 @@ class FitReport(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-class _ClassName:
-    """A descriptor whose value is the name of the class that it is read from."""
-
-    def __get__(self, instance: object, owner: type) -> str:
-        return owner.__name__
-
-
 class Head(BaseModel, ABC):
     """Base class of all classifiers over named feature blocks.
 
@@ -154,7 +150,7 @@ class Head(BaseModel, ABC):
         extra="forbid", strict=True, allow_inf_nan=False, ignored_types=(Needs,)
     )
 
-    name: ClassVar[str] = cast(str, _ClassName())
+    name: ClassVar[str] = "Head"
     version: ClassVar[int] = 1
     fusions: ClassVar[tuple[str, ...]] = ("concat",)
 
@@ -168,6 +164,17 @@ class Head(BaseModel, ABC):
     _arrays: Arrays = PrivateAttr(default_factory=dict)
     _fine_tuning: FineTuningContext = PrivateAttr(default_factory=FineTuningContext)
     _source: tuple[str, str] | None = PrivateAttr(None)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if any(cls.name == base.__name__ for base in cls.__mro__):  # No base chose a name.
+            cls.name = cls.__name__
+        old = [name for name in sorted(OLD_FLAGS) if hasattr(cls, name)]
+        if old := old + [f"{name}()" for name in OLD_METHODS if callable(getattr(cls, name, None))]:
+            raise HeadError(
+                f"{cls.__name__} defines {', '.join(old)}, which `needs` has replaced. Set it to "
+                "a memefuse.classifiers.base.Needs, as in `needs = Needs(text=True)`."
+            )
 
     @field_validator("*", mode="before")
     @classmethod
@@ -454,32 +461,8 @@ class Head(BaseModel, ABC):
             raise HeadError("the head has not been trained. Call `fit` first.")
         return self._arrays
 
-    def _count_classes(self, y: Integers) -> int:
-        counts = np.bincount(y, minlength=2)
-        if not counts.all():
-            raise HeadError(f"no training meme has class {counts.argmin()}. Each class needs some.")
-        return len(counts)
 
-    def _hold_out(
-        self, inputs: Inputs, y: Integers, groups: Integers | None
-    ) -> tuple[Inputs, Integers, Integers, Validation]:
-        groups = np.arange(len(y)) if groups is None else groups
-        kept, held = hold_out(y, groups, self.seed)
-        return take(inputs, kept), y[kept], groups[kept], Validation(take(inputs, held), y[held])
-
-    def _weigh(self, y: Integers) -> Floats:
-        """Each meme's weight in the loss, with a mean of 1."""
-        weight = 1 / np.bincount(y)[y] if self.class_weights else np.ones(len(y))
-        return np.asarray(weight / weight.mean(), np.float32)
-
-    def _keep_scaling(self, fuse: Concatenation) -> None:
-        """Store the fitted standardisation in the trained state. `_scaling` reads it back."""
-        self._facts["widths"] = fuse.widths
-        self._arrays |= {"fusion.mean": fuse.mean, "fusion.scale": fuse.scale}
-
-    def _scaling(self) -> Concatenation:
-        arrays = self._fitted_arrays()
-        return Concatenation(self._facts["widths"], arrays["fusion.mean"], arrays["fusion.scale"])
+Head.__class_vars__ |= OLD_FLAGS  # Or pydantic would refuse them first, with the wrong advice.
 
 
 def predict_with_prior(head: Head, inputs: Inputs) -> Floats:

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.calibration import softmax
 from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.neighbours import row_chunks
 from memefuse.classifiers.state import Arrays
@@ -31,8 +32,6 @@ def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
     Those are `dual` for `support` rows, which `ridge` and `few` also kept in release 0.1.0, or a
     `weight` for Fourier features.
     """
-    from scipy.special import softmax
-
     if (support := arrays.get("support")) is None:
         weight = arrays["weight"]
         count = (len(weight) - 1 - x.shape[1]) // 2
@@ -40,8 +39,7 @@ def kernel_proba(arrays: Arrays, x: Floats, gamma: float) -> Floats:
     else:
         chunks = row_chunks(len(x), len(support))
         sums = [gaussian(x[rows], support, gamma) @ arrays["dual"] for rows in chunks]
-    probabilities: Floats = softmax(np.concatenate(sums) + arrays["bias"], axis=1)
-    return probabilities[None]
+    return softmax(np.concatenate(sums) + arrays["bias"])[None]
 
 
 def fourier_features(x: Floats, gamma: float, count: int) -> Floats:

@@ -1,11 +1,9 @@
 """The heads with an RBF kernel: `ridge`, `svm` and `few`."""
 
-from typing import Self
-
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import FitReport, Head, HeadError, Task, Validation
+from memefuse.classifiers.base import FitReport, HeadError, StandardHead, Task, Validation
 from memefuse.classifiers.blocks import Floats, Inputs, Integers, without
 from memefuse.classifiers.fusion import Concatenation, read_score
 from memefuse.classifiers.kernel import FREQUENCIES, fit_fourier, gaussian, kernel_proba
@@ -131,7 +129,7 @@ class SvmHead(WeighingHead):
         return kernel_proba(arrays, x, self.gamma)
 
 
-class FewLabelsHead(Head):
+class FewLabelsHead(StandardHead):
     """Gaussian process regression that corrects the zero-shot score `rank.score` with few labels.
 
     It works on random Fourier features. It is deterministic, so one model serves every seed.
@@ -147,20 +145,13 @@ class FewLabelsHead(Head):
     penalty: float = Field(default=1.0, ge=1e-3)
     gamma: float = Field(default=0.5, gt=0)
 
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        classes = self._count_classes(y)
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
+        classes = int(y.max()) + 1
         if not (features := without(inputs, RANKING)):
             raise HeadError(f"the few head corrects {RANKING} by other features. Add image,text.")
         fuse, x = Concatenation.fit(features)
         self._facts = {"has_prior": RANKING in inputs and classes == 2}
         if len(fuse.widths) > 1:
-            groups = np.arange(len(y)) if groups is None else groups
             fuse, self._facts["feature_weights"] = weigh(fuse, x, y, groups)
 
         ranking = self._ranking(inputs, len(y))
@@ -175,7 +166,6 @@ class FewLabelsHead(Head):
         slope += correction
         self._arrays = {"weight": weight[2:], "slope": slope, "bias": bias - ranking.mean() * slope}
         self._keep_scaling(fuse)
-        return self
 
     @property
     def report(self) -> FitReport:

@@ -1,14 +1,15 @@
 """The `linear` and `ngram` heads: logistic regression, with its penalty cross-validated."""
 
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from memefuse.classifiers.base import Head, Needs, Sample, Task, Validation
+from memefuse.classifiers.base import Needs, Sample, StandardHead, Task, Validation
 from memefuse.classifiers.blocks import Floats, Inputs, Integers, only_text
+from memefuse.classifiers.calibration import softmax
 from memefuse.classifiers.folds import most_folds
 from memefuse.classifiers.state import Arrays, pack_json
 from memefuse.classifiers.weighing import WeighingHead
@@ -39,10 +40,10 @@ class LinearHead(WeighingHead):
         return fit_logistic(task, self.c, self.seed)
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        return predict_logistic(arrays, x)
+        return softmax(logistic_logits(arrays, x))[None]
 
 
-class NgramHead(Head):
+class NgramHead(StandardHead):
     """Logistic regression on the TF-IDF of character n-grams within words: the text baseline.
 
     It keeps only n-grams that are in at least five groups of memes. It is deterministic, so one
@@ -62,30 +63,20 @@ class NgramHead(Head):
     most_ngrams: int = Field(default=200_000, ge=1)
     c: float | None = Field(default=None, gt=0)
 
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        classes, texts = self._count_classes(y), only_text(inputs, self.name)
-        groups = np.arange(len(y)) if groups is None else groups
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
+        classes, texts = int(y.max()) + 1, only_text(inputs, self.name)
         ngrams = common_terms(texts, groups, self._counter().build_analyzer())[: self.most_ngrams]
         counter = self._counter(vocabulary=ngrams)
         train = Sample(counter.fit_transform(texts), y, self._weigh(y))
         fitted = fit_logistic(Task(train, None, groups, classes), self.c, self.seed)
-        self._facts, self._arrays = (
-            {},
-            {**fitted, VOCABULARY: pack_json(ngrams), "idf": counter.idf_},
-        )
-        return self
+        self._arrays = {**fitted, VOCABULARY: pack_json(ngrams), "idf": counter.idf_}
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         arrays = self._fitted_arrays()
         counter = self._counter(vocabulary=read_vocabulary(arrays))
         counter.idf_ = arrays["idf"]
-        return predict_logistic(arrays, counter.transform(only_text(inputs, self.name)))
+        x = counter.transform(only_text(inputs, self.name))
+        return softmax(logistic_logits(arrays, x))[None]
 
     def _counter(self, **options: Any) -> Any:
         from sklearn.feature_extraction.text import TfidfVectorizer
@@ -110,12 +101,9 @@ def fit_logistic(task: Task, c: float | None, seed: int) -> Arrays:
     return {"weight": weight, "bias": bias, "c": np.array([c])}
 
 
-def predict_logistic(arrays: Arrays, x: Floats) -> Floats:
-    """Probabilities of shape (1, memes, classes)."""
-    from scipy.special import softmax
-
-    probabilities: Floats = softmax(x @ arrays["weight"].T + arrays["bias"], axis=-1)
-    return probabilities[None]
+def logistic_logits(arrays: Arrays, x: Floats) -> Floats:
+    """The logits (memes, classes) of what `fit_logistic` returned."""
+    return np.asarray(x @ arrays["weight"].T + arrays["bias"])
 
 
 def _choose_c(task: Task, seed: int) -> float:

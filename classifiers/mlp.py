@@ -5,6 +5,7 @@ from pydantic import Field
 
 from memefuse.classifiers.base import Needs, Task
 from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.calibration import softmax
 from memefuse.classifiers.neighbours import l2_normalise, vote, weighted_votes
 from memefuse.classifiers.state import Arrays
 from memefuse.classifiers.weighing import WeighingHead
@@ -52,15 +53,12 @@ class MlpHead(WeighingHead):
     def _fit(self, task: Task) -> Arrays:
         from memefuse.classifiers.stacked_mlp import train_seeds
 
-        return train_seeds(self, task)
+        return train_seeds(self, task, contrasts=isinstance(self, RgclHead))
 
     def _predict(self, arrays: Arrays, x: Floats) -> Floats:
-        from scipy.special import softmax
-
         last = self.layers
         logits = self._states(arrays, x) @ arrays[f"weight.{last}"]
-        probabilities: Floats = softmax(logits + arrays[f"bias.{last}"], axis=-1)
-        return probabilities
+        return softmax(logits + arrays[f"bias.{last}"])
 
     def _states(self, arrays: Arrays, x: Floats) -> Floats:
         """The last hidden layer, of shape (seeds, memes, width)."""

@@ -6,6 +6,7 @@ have learnt alone.
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,6 @@ from torch.nn import functional
 
 from memefuse.classifiers.base import HeadError, Sample, Task
 from memefuse.classifiers.blocks import Floats
-from memefuse.classifiers.mlp import MlpHead, RgclHead
 from memefuse.classifiers.neighbours import row_chunks
 from memefuse.classifiers.state import Arrays
 
@@ -22,6 +22,7 @@ from memefuse.classifiers.state import Arrays
 MIN_STEPS_PER_CHECK = 20
 MIN_IMPROVEMENT = 1e-3
 
+Settings = Any  # An `MlpHead`, whose module imports this one.
 Streams = Sequence[torch.Generator]  # A separate random stream for each seed.
 
 
@@ -111,7 +112,7 @@ class StackedMlp(nn.Module):
     """One MLP per random stream. Weights are (seeds, in, out), and biases (seeds, 1, out)."""
 
     def __init__(
-        self, head: MlpHead, streams: Streams, widths: Sequence[int], classes: int
+        self, head: Settings, streams: Streams, widths: Sequence[int], classes: int
     ) -> None:
         super().__init__()
         self.dropout, self.streams = head.dropout, streams
@@ -146,7 +147,7 @@ class StackedMlp(nn.Module):
 
 
 @torch.no_grad()
-def apply_fusion(head: MlpHead, widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
+def apply_fusion(head: Settings, widths: Sequence[int], arrays: Arrays, x: Floats) -> Floats:
     """Apply a trained head's learned fusion to `x`, giving (seeds, memes, width)."""
     with torch.device("meta"):  # Skip initialisation, since the weights are loaded next.
         streams = [torch.Generator("cpu")] * head.seeds
@@ -157,8 +158,8 @@ def apply_fusion(head: MlpHead, widths: Sequence[int], arrays: Arrays, x: Floats
     return fused
 
 
-def train_seeds(head: MlpHead, task: Task) -> Arrays:
-    """Each seed's weights at its lowest validation loss."""
+def train_seeds(head: Settings, task: Task, contrasts: bool) -> Arrays:
+    """Each seed's weights at its lowest validation loss. `contrasts` adds RGCL's loss."""
     assert task.validation is not None
     (x, y, weight), (held_x, *held_labels) = map(_tensors, (task.train, task.validation))
     streams = [torch.Generator().manual_seed(head.seed + index) for index in range(head.seeds)]
@@ -172,7 +173,7 @@ def train_seeds(head: MlpHead, task: Task) -> Arrays:
     def training_losses() -> Iterator[Tensor]:
         """Each seed's loss on its own batch, epoch after epoch, with any extra losses."""
         while True:
-            if isinstance(head, RgclHead):
+            if contrasts:
                 with torch.no_grad():
                     neighbours = retrieve(model.eval().states(x), y, torch.tensor(task.groups))
                 model.train()
@@ -183,7 +184,7 @@ def train_seeds(head: MlpHead, task: Task) -> Arrays:
                 if task.second is not None:
                     labels, known = second[rows].clamp(min=0), second[rows] >= 0
                     losses += head.auxiliary_weight * _losses(second_output(states), labels, known)
-                if isinstance(head, RgclHead):  # The triplet loss.
+                if contrasts:  # The triplet loss.
                     others = [model.states(x[each.gather(1, rows)]) for each in neighbours]
                     near, far = (functional.cosine_similarity(states, s, dim=-1) for s in others)
                     losses += head.contrast_weight * (far - near + head.margin).relu().mean(1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from memefuse.classifiers.base import Concatenation, HeadError, Needs, pack_json
+from memefuse.classifiers.base import HeadError, Needs, pack_json
 from memefuse.classifiers.blocks import Inputs, Integers, Sequences, only_text, pad, without
 from memefuse.classifiers.neural.head import Examples, NetworkHead
 from memefuse.classifiers.words import VOCABULARY, common_terms, read_vocabulary, split_words
@@ -30,7 +30,7 @@ class MuteHead(NetworkHead):
     learning_rate: float = Field(default=3e-4, gt=0)
 
     def _prepare(self, inputs: Inputs) -> None:
-        self._keep_scaling(Concatenation.fit(inputs)[0])
+        self._fit_scaling(inputs)
 
     def _build(self, classes: int) -> "nn.Module":
         from memefuse.classifiers.neural.networks import EncodeAndFuse, MuteFusion

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
+from memefuse.classifiers.base import StandardHead, Validation
 from memefuse.classifiers.blocks import Floats, Inputs, Integers
 from memefuse.classifiers.fusion import Concatenation
-from memefuse.classifiers.head import Head, Validation
 from memefuse.classifiers.state import Arrays, select_prefix
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Examples(NamedTuple):
 Labelled = tuple[Examples, Integers, Floats]  # With their class indices and sample weights.
 
 
-class NetworkHead(Head):
+class NetworkHead(StandardHead):
     """Base class of heads that are torch networks, trained with AdamW and early stopping.
 
     A subclass implements `_prepare`, `_build` and `_examples`.
@@ -46,6 +46,8 @@ class NetworkHead(Head):
         weight_decay: AdamW's weight decay, which is not applied to biases or norms.
         dropout: The dropout rate.
     """
+
+    stops_early = True
 
     epochs: int = Field(default=100, ge=1)
     patience: int = Field(default=3, ge=1)
@@ -73,28 +75,16 @@ class NetworkHead(Head):
         """The learning rate of the parameter with this name."""
         return self.learning_rate
 
-    def fit(
-        self,
-        inputs: Inputs,
-        y: Integers,
-        validation: Validation | None = None,
-        groups: Integers | None = None,
-    ) -> Self:
-        classes = self._count_classes(y)
-        if validation is None:
-            inputs, y, groups, validation = self._hold_out(inputs, y, groups)
-        self._groups = np.arange(len(y)) if groups is None else groups
-        self._facts, self._arrays, self._network = {"classes": classes}, {}, None
+    def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
+        assert val is not None
+        self._facts["classes"], self._groups, self._network = int(y.max()) + 1, groups, None
         self._prepare(inputs)
-        splits = [
-            (self._examples(x), own, self._weigh(own)) for x, own in ((inputs, y), validation)
-        ]
+        splits = [(self._examples(x), own, self._weigh(own)) for x, own in ((inputs, y), val)]
         for index in range(self.seeds):
             trained = self._fit_seed(self.seed + index, *splits)
             self._arrays |= {f"seed{index}/{n}": weight.numpy() for n, weight in trained.items()}
         for name in trained:
             self._arrays.pop(START + name, None)
-        return self
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
         from memefuse.classifiers.neural.loop import predict

@@ -36,6 +36,7 @@ class Loop(ABC):
     batch_size: int
     seed: int
 
+    patience: float = field(default=math.inf, init=False)  # The epochs to wait for a better one.
     # Wraps an epoch's batches in a progress bar of this name.
     show: Callable[[str, Sequence[Any]], Iterable[Any]] | None = field(default=None, init=False)
     # With the weights and the optimiser's state, these three let training resume.
@@ -67,7 +68,7 @@ class Loop(ABC):
             if not (waited := self._validate(name)):
                 self.best = trained_weights(self.network)
             checkpoint(True)
-            if self._stops(waited, len(batches)):
+            if waited >= self.patience and waited * len(batches) >= MIN_PATIENCE_STEPS:
                 break
         return self.best
 
@@ -87,9 +88,6 @@ class Loop(ABC):
     def _validate(self, name: str) -> int:
         """Add the scores of the epoch `name` to `history`, and return the epochs since the best."""
 
-    def _stops(self, waited: int, steps_per_epoch: int) -> bool:
-        return False
-
 
 @dataclass
 class ClassifierLoop(Loop):
@@ -97,7 +95,6 @@ class ClassifierLoop(Loop):
 
     train: Labelled
     validation: Labelled
-    patience: float = math.inf  # Epochs without improvement before early stopping.
     decays: bool = False  # Linear warm-up and decay, which pretrained weights need.
     mixed_precision: bool = False  # For training only. Predictions are always in float32.
 
@@ -131,9 +128,6 @@ class ClassifierLoop(Loop):
             log.info("%s: validation loss %.3f, accuracy %.3f", name, loss, accuracy)
         self.history.append({"loss": loss, "accuracy": accuracy})
         return len(self.history) - 1 - int(np.argmin([scores["loss"] for scores in self.history]))
-
-    def _stops(self, waited: int, steps_per_epoch: int) -> bool:
-        return waited >= self.patience and waited * steps_per_epoch >= MIN_PATIENCE_STEPS
 
 
 def has_bfloat16(device: str) -> bool:

@@ -13,7 +13,7 @@ from memefuse.classifiers.base import Sample, Task
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import hold_out, most_folds
 from memefuse.classifiers.fusion import Concatenation
-from memefuse.classifiers.linear import fit_logistic
+from memefuse.classifiers.linear import fit_logistic, logistic_logits
 from memefuse.classifiers.state import Arrays
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.features.image_encoder import ImageEncoder, TimmModel
@@ -220,7 +220,7 @@ def fit_image_sentiment(
     folds = most_folds(is_positive.astype(int), groups[train], FOLDS, SEED)
     out_of_fold = np.zeros_like(shares)
     for kept, held in folds or [(train[:0], train)]:
-        out_of_fold[train[held]] = _logits(fit(train[kept]), x[train[held]])
+        out_of_fold[train[held]] = logistic_logits(fit(train[kept]), x[train[held]])
     metrics: dict[str, Any] = {
         "stage": IMAGE_STAGE,
         "settings": {"extractor": "sentiment-probe", "backbone": backbone},
@@ -234,7 +234,7 @@ def fit_image_sentiment(
         },
     }
     if len(test) and not dev_only:
-        metrics["test"] = score(test, _logits(probe, x[test]))
+        metrics["test"] = score(test, logistic_logits(probe, x[test]))
     write_json(folder / DESCRIPTION_FILE, description.model_dump())
     with write_atomically(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(save(probe))
@@ -252,8 +252,3 @@ def _fit_probe(x: Floats, shares: Floats, groups: Integers) -> Arrays:
     # Centred on the classes' mean, so that no class's logit is always zero.
     arrays = {"weight": weight - weight.mean(0), "bias": bias - bias.mean()}
     return {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
-
-
-def _logits(probe: Arrays, x: Floats) -> Floats:
-    logits: Floats = x @ probe["weight"].T + probe["bias"]
-    return logits

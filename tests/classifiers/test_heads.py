@@ -1,6 +1,7 @@
 """The contract, over every head that reads cached features alone."""
 
 import json
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -177,3 +178,26 @@ def test_a_network_of_ones_own_keeps_the_contract_and_says_what_it_needs():
     head = Normalised(seeds=2, epochs=5, learning_rate=0.05, batch_size=30)
     check_head(head, problem)
     assert head.needs.captions and "needs" not in head.model_dump()
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"reads_text": True},
+        {"reads_sequences": True, "__annotations__": {"reads_sequences": ClassVar[bool]}},
+        {"gets_text": property(lambda self: True)},
+        {"second_label": lambda self: "target"},
+        {"needs": lambda self: ["regions.features"]},
+    ],
+)
+def test_a_head_that_says_what_it_reads_as_earlier_releases_did_is_refused(members):
+    with pytest.raises(HeadError, match=f"Old defines {next(iter(members))}.* `needs`"):
+        type("Old", (Normalised,), {"__module__": __name__, **members})
+
+
+def test_a_head_is_named_for_its_class_unless_a_base_has_a_name():
+    class Child(Normalised): ...
+
+    class Wider(HEADS["mlp"]): ...
+
+    assert (Normalised.name, Child.name, Wider.name) == ("Normalised", "Child", "mlp")
