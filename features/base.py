@@ -126,6 +126,12 @@ class Extractor(BaseModel, ABC):
     model: str = Field(min_length=1)
     revision: str | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for part in ("sources", "outputs"):
+            if hasattr(cls, old := f"doubt_{part}"):  # Its warnings would be lost.
+                raise ModelError(f"{cls.__name__} defines {old}. Rename it to warning_for_{part}.")
+
     @field_validator("*", mode="before")
     @classmethod
     def _list_as_tuple(cls, value: Any, info: ValidationInfo) -> Any:

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memefuse.features.errors import ModelError, is_out_of_memory
+from memefuse.features.errors import ModelError
 from memefuse.features.gpus import explain_unusable_gpu, usable_cards
 
 log = logging.getLogger(__name__)
@@ -171,8 +171,6 @@ class Device:
             torch.cuda.empty_cache()
         elif self.name == "mps":
             torch.mps.empty_cache()
-
-    is_out_of_memory = staticmethod(is_out_of_memory)
 
     def describe(self) -> dict[str, Any]:
         name = torch.cuda.get_device_name(self.name) if self.is_cuda else self.name

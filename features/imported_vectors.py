@@ -10,7 +10,19 @@ if TYPE_CHECKING:
     from memefuse.features.device import Device
 
 
-class ImportedVectors(Extractor):
+class Import(Extractor):
+    """Base class of extractors that have only the rows that were imported."""
+
+    revision: None = None
+
+    def identify(self, digest: Callable[[Path], str]) -> str:
+        return f"import:{self.model}"
+
+    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        raise ModelError("an import cannot be computed. See `memefuse cache import --help`.")
+
+
+class ImportedVectors(Import):
     """Gives the `embedding` (width,) that was imported. It cannot compute any.
 
     Attributes:
@@ -21,11 +33,4 @@ class ImportedVectors(Extractor):
     reads = ()
 
     model: str = ""
-    revision: None = None
     parts: list[str] | None = None
-
-    def identify(self, digest: Callable[[Path], str]) -> str:
-        return f"import:{self.model}"
-
-    def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
-        raise ModelError("imported vectors cannot be computed. See `memefuse cache import --help`.")

@@ -1,7 +1,7 @@
 """Language identification."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import regex
 
@@ -54,11 +54,7 @@ def readable_in(codes: Collection[str]) -> Callable[[str], str]:
     return readable
 
 
-def count_languages(codes: Iterable[str]) -> Counter[str]:
-    return Counter(filter(None, codes))
-
-
 def main_language(texts: Sequence[str]) -> str:
     """The language of most of the texts. If none has a majority, the corpus is multilingual."""
-    found = count_languages(map(detect_language, texts[:: max(1, len(texts) // SAMPLE)]))
+    found = Counter(filter(None, map(detect_language, texts[:: max(1, len(texts) // SAMPLE)])))
     return next((code for code, count in found.items() if 2 * count > found.total()), ANY_LANGUAGE)

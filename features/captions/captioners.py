@@ -78,14 +78,14 @@ class Captioner(Fitted):
     @abstractmethod
     def _parts(self, inputs: Inputs) -> NDArray[Any]: ...
 
-    def check_layout(self, signatures: Mapping[str, Signature]) -> None:
-        """Raise ModelError if no decoder of this kind could be trained on these stages."""
+    def check_layout(self, signatures: Mapping[str, Signature], legend: Mapping[str, Any]) -> None:
+        """Raise ModelError if no decoder of this kind could be trained on these stages.
 
-    def check_legend(self, legend: Mapping[str, Any]) -> None:
-        """Like `check_layout`, but from the metadata stored with the computed features."""
+        `legend` is the metadata that is stored with the features, once they are computed.
+        """
 
     def check_sources(self, signatures: Mapping[str, Signature]) -> None:
-        self.check_layout(signatures)
+        self.check_layout(signatures, {})
         name, description = self.folder.name, read_description(self.folder)
         if description.design.decoder != self.decoder:
             raise ModelError(f"{name} is a {description.design.decoder} model, not {self.decoder}.")
@@ -179,19 +179,15 @@ class BottomUpTopDown(Captioner):
             return {"summary": f"{self.regions}.pooled", "features": f"{self.regions}.features"}
         return {**super().sources(), **{c: f"{self.regions}.{c}" for c in ("boxes", "size")}}
 
-    def check_layout(self, signatures: Mapping[str, Signature]) -> None:
-        if self.features == "grid" and signatures[self.grid]["extractor"] not in UNCROPPED:
-            raise self._cropped()
-
-    def check_legend(self, legend: Mapping[str, Any]) -> None:
-        if self.features == "grid" and legend.get(IRREGULAR_GRID):
-            raise self._cropped()
-
-    def _cropped(self) -> ModelError:
-        return ModelError(
-            f"stage {self.grid} crops the picture or keeps its shape, so boxes do not lie on its "
-            'grid. Use a fixed-size SigLIP grid, or train a captioner with `features = "detector"`.'
-        )
+    def check_layout(self, signatures: Mapping[str, Signature], legend: Mapping[str, Any]) -> None:
+        if self.features == "grid" and (
+            signatures[self.grid]["extractor"] not in UNCROPPED or legend.get(IRREGULAR_GRID)
+        ):
+            raise ModelError(
+                f"stage {self.grid} crops the picture or keeps its shape, so boxes do not lie on "
+                "its grid. Use a fixed-size SigLIP grid, or train a captioner with "
+                '`features = "detector"`.'
+            )
 
     def _parts(self, inputs: Inputs) -> NDArray[Any]:
         if self.features == "detector":

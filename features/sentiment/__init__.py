@@ -1,5 +1,6 @@
 """Sentiment of text and pictures. Each model gives `logits`, negative first and positive last."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -26,7 +27,7 @@ from memefuse.features.fitted import (
     read_checkpoint_json,
 )
 from memefuse.features.formulas import Formula, one_by_one
-from memefuse.features.language import ANY_LANGUAGE, count_languages, detect_language
+from memefuse.features.language import ANY_LANGUAGE, detect_language
 from memefuse.features.sentiment.polarity import polarity
 from memefuse.features.weights import loading
 
@@ -69,7 +70,7 @@ class TextSentiment(FittedSentiment, AdaptedClassifier):
 
     def warning_for_outputs(self, read: Callable[[str], Any]) -> str | None:
         own = self.language or self.own_language
-        found = count_languages(read("language"))
+        found = Counter(filter(None, read("language")))
         if own == ANY_LANGUAGE or 2 * found[own] >= found.total():
             return None
         return (

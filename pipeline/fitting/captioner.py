@@ -83,10 +83,11 @@ def fit_captioner(
     data = read_corpus(corpus, images)
     sources = list(captioner.sources().values())
     plan = make_plan(data.pictures, recipe, sources, cache_root(options.cache), options.precision)
-    captioner.check_layout({name: each.signature for name, each in plan.stages.items()})
+    signatures = {name: each.signature for name, each in plan.stages.items()}
+    captioner.check_layout(signatures, {})
     cached = fill_cache(data.pictures, recipe, sources, options)
     spec = read_spec(cached.stages[captioner.feature_stage].store.folder) or {}
-    captioner.check_legend(spec.get("provenance", {}))
+    captioner.check_layout(signatures, spec.get("provenance", {}))
     rows: dict[str, list[int]] = {"train": [], "val": [], "test": []}
     for row, picture in enumerate(data.pictures.memes):
         if row not in cached.failures:

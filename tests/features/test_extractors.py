@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from memefuse.features import ModelError
+from memefuse.features import Extractor, ModelError
 from memefuse.features.device import Device
 
 import references
@@ -184,3 +184,11 @@ def test_each_core_takes_its_own_rows_unless_they_are_too_few(rows, cores, reque
     assert (sums.tolist(), counts.tolist()) == ((11 * x).tolist(), cores)
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
+
+
+def test_an_extractor_with_an_earlier_name_for_its_warnings_is_refused():
+    with pytest.raises(ModelError, match="Rename it to warning_for_outputs"):
+
+        class Old(Extractor):
+            def doubt_outputs(self, read):
+                return "never shown"
