@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -163,6 +163,21 @@ class Labels(_InMemory):
 
 Block = Vectors | Sequences | Texts | Labels
 Inputs = Mapping[str, Block]
+
+
+class Examples(NamedTuple):
+    """A dataset that builds batches on demand.
+
+    Attributes:
+        batch: Given rows, returns the network's keyword arguments, as arrays or tensors.
+        lengths: Each row's sequence length, for batching rows of similar length.
+    """
+
+    batch: Callable[[Integers], Mapping[str, Any]]
+    lengths: Integers
+
+
+Labelled = tuple[Examples, Integers, Floats]  # With their class indices and sample weights.
 
 
 def take(inputs: Inputs, rows: Integers) -> Inputs:

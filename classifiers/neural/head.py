@@ -1,14 +1,14 @@
 """`NetworkHead`: the base class that trains, stores and runs a torch network for each seed."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
 from memefuse.classifiers.base import StandardHead, Validation
-from memefuse.classifiers.blocks import Floats, Inputs, Integers
+from memefuse.classifiers.blocks import Examples as Examples
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labelled
 from memefuse.classifiers.fusion import Concatenation
 from memefuse.classifiers.state import Arrays, select_prefix
 
@@ -16,21 +16,6 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 START = "start/"  # Prefix of the pretrained weights that every seed starts from.
-
-
-class Examples(NamedTuple):
-    """A dataset that builds batches on demand.
-
-    Attributes:
-        batch: Given rows, returns the network's keyword arguments, as arrays or tensors.
-        lengths: Each row's sequence length, for batching rows of similar length.
-    """
-
-    batch: Callable[[Integers], Mapping[str, Any]]
-    lengths: Integers
-
-
-Labelled = tuple[Examples, Integers, Floats]  # With their class indices and sample weights.
 
 
 class NetworkHead(StandardHead):

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from memefuse.classifiers.blocks import Floats, Integers, chunks
+from memefuse.classifiers.blocks import Examples, Floats, Integers, Labelled, chunks
 from memefuse.classifiers.errors import HeadError
-from memefuse.classifiers.neural.head import Examples, Labelled
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from memefuse.cache import digest_json
-from memefuse.classifiers.blocks import Floats, Integers
-from memefuse.classifiers.neural.head import Examples, Labelled
+from memefuse.classifiers.blocks import Examples, Floats, Integers, Labelled
 from memefuse.classifiers.neural.loop import ClassifierLoop, has_bfloat16
 from memefuse.features import Extractor
 from memefuse.features.device import Device
