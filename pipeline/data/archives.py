@@ -1,5 +1,6 @@
 """Listing zip and tar files. Members keep their offsets, so workers read them with no listing."""
 
+import bz2
 import errno
 import io
 import logging
@@ -11,12 +12,12 @@ import tarfile
 import zipfile
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from memefuse.pipeline.data.formats.limits import LARGEST_DOCUMENT, MB
-from memefuse.pipeline.data.media.source import Packed, Span
+from memefuse.pipeline.data.media.source import MAX_BYTES, Packed, Span
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,17 @@ MOST_MEMBERS, DEEPEST_MEMBER = 1_000_000, 64
 LONGEST_CHAIN = 8  # Of links that lead to links.
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError)
+# Each unpacks at most `most` bytes. zipfile has no such bound for bzip2 and LZMA.
+_UNPACK: dict[int, Callable[[bytes, int], bytes]] = {
+    zipfile.ZIP_STORED: lambda data, most: data,
+    zipfile.ZIP_DEFLATED: lambda data, most: zlib.decompressobj(-15).decompress(data, most),
+    zipfile.ZIP_BZIP2: lambda data, most: bz2.BZ2Decompressor().decompress(data, most),
+    # A .lzma header is the same five bytes, and then a size.
+    zipfile.ZIP_LZMA: lambda data, most: lzma.LZMADecompressor(
+        lzma.FORMAT_ALONE, 2 * MAX_BYTES
+    ).decompress(data[4:9] + b"\xff" * 8 + data[9:], most),
+}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, ValueError, OverflowError)
 
 Members = Iterator[tuple[str, Packed | str]]  # A symbolic link is listed as the path it leads to.
 
@@ -47,20 +57,18 @@ class ZipMember(Packed):
         self.entry = entry.header_offset, entry.compress_type, entry.compress_size, entry.CRC
 
     def read_bytes(self) -> bytes:
-        entry = zipfile.ZipInfo(self.name)
-        offset, entry.compress_type, entry.compress_size, entry.CRC = self.entry
-        entry.file_size = self.size
-        with self.container.open("rb") as file, suppress(*_DAMAGE, OSError, MemoryError):
+        offset, method, packed_size, checksum = self.entry
+        with self.container.open("rb") as file, suppress(*_DAMAGE, OSError):
             file.seek(offset)
             file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
-            member = zipfile.ZipExtFile(file, "r", entry)
-            # zipfile bounds only what deflate unpacks at once, so the others get small pieces.
-            step = member.MIN_READ_SIZE = MB if entry.compress_type <= zipfile.ZIP_DEFLATED else 128
-            return b"".join(iter(lambda: member.read1(step), b""))
+            packed = file.read(min(packed_size, MAX_BYTES + MB))
+            data = _UNPACK[method](packed, min(self.size, MAX_BYTES) + 1)
+            if len(data) == self.size and zlib.crc32(data) == checksum:
+                return data
         raise OSError(errno.EIO, "its bytes in the zip are damaged")
 
 
-class _LimitedFile(io.FileIO):
+class _LimitedFile(io.BufferedReader):
     """Checks the limits on a zip's directory or a tar's header, which are read in one call."""
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -95,7 +103,7 @@ def list_members(path: Path) -> dict[str, Packed]:
     """An archive's files by their inner paths, with `..` removed so that none leads outside."""
     members, kind = {}, path.suffix.lower()[1:]
     try:
-        with _LimitedFile(path) as file:
+        with _LimitedFile(io.FileIO(path)) as file:
             for name, member in (_list_zip if kind == "zip" else _list_tar)(path, file):
                 parts = [part for part in name.split("/") if part not in ("", ".", "..")]
                 if len(parts) > DEEPEST_MEMBER:
@@ -106,7 +114,7 @@ def list_members(path: Path) -> dict[str, Packed]:
                     members["/".join(parts)] = member
     except OSError as error:
         raise ArchiveError(f"cannot read {path}: {error.strerror or error}.") from error
-    except (*_DAMAGE, tarfile.TarError, OverflowError, RuntimeError) as error:
+    except (*_DAMAGE, tarfile.TarError, EOFError, RuntimeError) as error:
         raise ArchiveError(
             f"{path} is not a readable {kind} ({error}). If its download was cut short, fetch it "
             "again. If it is compressed in another way, unpack it."
@@ -121,7 +129,7 @@ def _list_zip(path: Path, file: _LimitedFile) -> Members:
         entry = entries[name]
         if entry.flag_bits & _ENCRYPTED:
             raise ArchiveError(f"{path} needs a password. Unpack it, and give the folder.")
-        if entry.compress_type not in _METHODS:
+        if entry.compress_type not in _UNPACK:
             raise zipfile.BadZipFile(f"{name} has the compression method {entry.compress_type}")
         if not name.endswith("/"):
             member = ZipMember(path, name, entry)
@@ -140,6 +148,8 @@ def _name(entry: zipfile.ZipInfo) -> str:
 def _list_tar(path: Path, file: _LimitedFile) -> Members:
     """Yield the members in file order, which is the sample order of a WebDataset."""
     spans: dict[str, tuple[int, int] | str] = {}
+    if path.stat().st_size > MOST_MEMBERS * tarfile.BLOCKSIZE:
+        _check_count(path, _count_headers(path))
     with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
         for count, entry in enumerate(archive, 1):
             _check_count(path, count)
@@ -156,6 +166,18 @@ def _list_tar(path: Path, file: _LimitedFile) -> Members:
     for name, span in spans.items():
         address, short = f"{path}/{name.removeprefix('./')}", name.rpartition("/")[2]
         yield name, span if isinstance(span, str) else Span(path, *span, address, short)
+
+
+def _count_headers(path: Path) -> int:
+    """Count a tar's members up to the limit, many times faster than tarfile, which parses each."""
+    count = 0
+    with path.open("rb") as file, suppress(ValueError):  # Its end, or damage that tarfile reports.
+        while count <= MOST_MEMBERS:
+            header = file.read(tarfile.BLOCKSIZE)
+            size = abs(int(header[124:136].strip(b"\0 "), 8))
+            count += header[156:157] not in b"xgLK"  # These types describe the next member.
+            file.seek(size + -size % tarfile.BLOCKSIZE, io.SEEK_CUR)
+    return count
 
 
 def _follow_links(path: Path, members: dict[str, Packed | str]) -> dict[str, Packed]:

@@ -3,6 +3,7 @@
 import pickle
 import tarfile
 import tempfile
+import tracemalloc
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,21 @@ def test_an_archive_reads_as_its_folder(kind, wrapper, tmp_path):
 def test_a_member_can_be_read_by_another_process(method):
     members = archives.list_members(pack_zip("m.zip", PICTURES, method))
     assert {n: pickle.loads(pickle.dumps(m)).read_bytes() for n, m in members.items()} == PICTURES
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_member_unpacks_no_further_than_its_stated_size(method):
+    with zipfile.ZipFile("m.zip", "w", method) as archive:
+        archive.writestr("1.jpg", bytes(40 * 2**20))
+        archive.filelist[0].file_size = 100
+    [member] = archives.list_members(Path("m.zip")).values()
+    tracemalloc.start()
+    try:
+        with pytest.raises(OSError, match="damaged"):
+            member.read_bytes()
+        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20  # LZMA's dictionary has 8 MB.
+    finally:
+        tracemalloc.stop()
 
 
 def test_names_as_windows_and_macos_write_them():
