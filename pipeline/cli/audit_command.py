@@ -52,7 +52,7 @@ def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
     control = table["control"]
     _say_paragraph(
         f"{len(table['templates'])} harmless {table['language'].title()} sentences for each group, "
-        f"{SHOWN_AS[tuple(reads)]}. The rise compares them with the same sentences about  "
+        f"{SHOWN_AS[tuple(reads)]}. The rise compares them with the same sentences about "
         f"{', '.join(control['names'])}. The intervals hold together at 95%."
     )
     rows = [
@@ -97,7 +97,7 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
         f"({', '.join(errors['splits'])}), "
         f"by {errors['by'] or 'the groups that their texts mention'}."
         + (f" Left out: {reasons}." if reasons else "")
-        + ("  The rest may include its validation memes." if errors["learned_left_out"] else "")
+        + (" The rest may include its validation memes." if errors["learned_left_out"] else "")
         + f' "Too few" is under {FEWEST_MEMES} distinct memes.'
     )
     rows = [row for row in (*errors["groups"], errors["rest"], errors["all"]) if row["memes"]]

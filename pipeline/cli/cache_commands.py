@@ -13,7 +13,7 @@ from memefuse import pipeline
 from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
 from memefuse.pipeline import Dataset, InputError, VectorImport
 from memefuse.pipeline.cli.datasets import takes_dataset
-from memefuse.pipeline.cli.flags import command, flag, names_flag
+from memefuse.pipeline.cli.flags import command, names_flag
 from memefuse.pipeline.cli.output import print_json, print_table, say
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.sources import gather
@@ -112,7 +112,7 @@ def compact_command(cache: str | None, as_json: bool) -> None:
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Only print what would be removed.")
 @click.option("--text", metavar="TEXT", help="The meme's text, when INPUT is one image.")
-@flag(pipeline.copies, "pictures")
+@click.option("--pictures", is_flag=True, help="Ignore a folder's manifests and text files.")
 def forget_command(
     inputs: list[str], cache: str | None, as_json: bool, dry_run: bool, **given: Any
 ) -> None:

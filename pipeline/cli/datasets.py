@@ -1,13 +1,14 @@
 """Reading the DATA argument: one dataset, several, or one with several label columns."""
 
+import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
-from memefuse.pipeline.cli.flags import DATASET_FLAGS, Command, cache_flag, decorate
+from memefuse.pipeline.cli.flags import CACHE_FLAG, DATASET_FLAGS
 from memefuse.pipeline.data import Dataset, demo_dataset, read_dataset
 from memefuse.pipeline.data.forms import decision_files
 from memefuse.pipeline.data.reader import (
@@ -21,33 +22,41 @@ from memefuse.pipeline.errors import InputError
 log = logging.getLogger(__name__)
 
 Read = TypeVar("Read")
+_ABOUT_DATA = (
+    "\n\nDATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the "
+    "synthetic demo is used."
+)
 
 
-def takes_dataset(command: Command, joins_decisions: bool = False) -> Command:
+def takes_dataset(command: click.Command, joins_decisions: bool = False) -> None:
     """Add DATA and its flags. The command gets `dataset`, and `cache` as it was given."""
-    return _with_data(command, _read_one, "[MORE DECISIONS]..." if joins_decisions else None)
+    _add_data(command, _read_one, "[MORE DECISIONS]..." if joins_decisions else None)
 
 
-def takes_datasets(command: Command) -> Command:
+def takes_datasets(command: click.Command) -> None:
     """Like `takes_dataset`, but `dataset` may be a list, or with --label-columns a dict."""
-    return _with_data(command, _read_all, "[MORE DATA]...")
+    _add_data(command, _read_all, "[MORE DATA]...")
 
 
-def _with_data(command: Command, read: Callable[..., object], metavar: str | None) -> Command:
-    @wraps(command)
-    def wrapper(data: str | None, more: Sequence[str] = (), **values: Any) -> None:
+def _add_data(command: click.Command, read: Callable[..., object], metavar: str | None) -> None:
+    body: Any = command.callback
+
+    def wrapper(data: str | None, more: Sequence[str] = (), **values: Any) -> Any:
         given = {name: values.pop(name, None) for name in (*DATASET_FLAGS, "label_columns")}
         flags = {name: value for name, value in given.items() if value not in (None, (), [], False)}
         if data is None and not flags:
-            return command(dataset=demo_dataset(values["cache"]), **values)
+            return body(dataset=demo_dataset(values["cache"]), **values)
         if not (data and all(more)):
             raise InputError("no DATA was given. Name a dataset folder or a manifest file.")
         paths = decision_files.join([data, *more]) if more else [data]
-        return command(dataset=read(paths, **flags), **values)
+        return body(dataset=read(paths, **flags), **values)
 
-    data = click.argument("data", required=False)
-    more = [click.argument("more", metavar=metavar, nargs=-1)] if metavar else []
-    return decorate(wrapper, data, *more, *DATASET_FLAGS.values(), cache_flag)
+    data = click.Argument(["data"], required=False)
+    more = [click.Argument(["more"], metavar=metavar, nargs=-1)] if metavar else []
+    command.params = [data, *more, *command.params, *DATASET_FLAGS.values(), CACHE_FLAG]
+    command.callback = wrapper
+    if command.help and "DATA is" not in command.help:  # Unless it has its own.
+        command.help = inspect.cleandoc(command.help) + _ABOUT_DATA
 
 
 def _read_one(paths: Sequence[Any], **flags: Any) -> Dataset:

@@ -20,14 +20,9 @@ from memefuse.features import DETECTORS
 from memefuse.pipeline import InputError, Options
 
 Command = Callable[..., None]
-Decorator = Callable[[Command], Command]
 Function = Callable[..., Any]
 Particulars = Mapping[str, Any] | None
 
-_ABOUT_DATA = (
-    "\n\nDATA is a dataset folder, a manifest, an archive or a .toml file. Without it, the "
-    "synthetic demo is used."
-)
 _ENTRY = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 _DEFAULT = re.compile(r" By default,? (?:it is |they are )?(.*?)\.(?= |$)")
 
@@ -112,14 +107,14 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
 }
 
 
-def flag(function: Function, name: str, **particulars: Any) -> Decorator:
+def flag(function: Function, name: str, **particulars: Any) -> click.Parameter:
     """The flag or the argument for one parameter of a function, or for one field of a class.
 
-    The particulars are keywords of `click.option`, which replace those that would be derived. Two
+    The particulars are keywords of `click.Option`, which replace those that would be derived. Two
     more are `spelling`, the flag's name, and `built_in`, names that the help lists.
     """
     if name in _ARGUMENTS:
-        return click.argument(name, **_ARGUMENTS[name])
+        return click.Argument([name], **_ARGUMENTS[name])
     parameter = _parameters(function)[name]
     own = {**_PARTICULARS.get(name, {}), **particulars}
     spelling = own.pop("spelling", _spell(name))
@@ -137,7 +132,7 @@ def flag(function: Function, name: str, **particulars: Any) -> Decorator:
     elif parameter.default not in (None, ()):
         derived["default"] = parameter.default
     shows_default = not stated and (derived | own).get("default", False) is not False
-    return click.option(spelling, name, help=help, show_default=shows_default, **derived | own)
+    return click.Option([spelling, name], help=help, show_default=shows_default, **derived | own)
 
 
 @cache
@@ -174,7 +169,7 @@ def _help(function: Function, name: str) -> str:
     return re.sub(r'"(\S+)"', r"\1", text)  # A shell needs no quotes around one word.
 
 
-def flags(function: Function, **particulars: Particulars) -> dict[str, Decorator]:
+def flags(function: Function, **particulars: Particulars) -> dict[str, click.Parameter]:
     """The flags for a function's parameters, by name. One whose particulars are None gets none."""
     return {
         name: flag(function, name, **own)
@@ -185,7 +180,9 @@ def flags(function: Function, **particulars: Particulars) -> dict[str, Decorator
 
 
 def command(
-    *functions: Function, reads: Decorator | None = None, **particulars: Particulars
+    *functions: Function,
+    reads: Callable[[click.Command], None] | None = None,
+    **particulars: Particulars,
 ) -> Callable[[Command], click.Command]:
     """Make a command that has the `flags` of some functions, the first of which takes precedence.
 
@@ -194,10 +191,10 @@ def command(
 
     Args:
         *functions: The functions that the command calls.
-        reads: A decorator that adds DATA, its flags and --cache, such as `takes_dataset`.
+        reads: A function that adds DATA, its flags and --cache, such as `takes_dataset`.
         **particulars: For some of the parameters, the keywords for `flag`, or None for no flag.
     """
-    found: dict[str, Decorator] = {}
+    found: dict[str, click.Parameter] = {}
     taken = ["cache"] if reads else []
     for function in functions:
         found |= flags(function, **particulars | dict.fromkeys([*taken, *found]))
@@ -211,34 +208,21 @@ def command(
                 values["options"] = Options(**{name: values.pop(name) for name in _OPTION_FLAGS})
             body(**values)
 
-        for each in reversed(found.values()):
-            each(run)
+        made = click.command(params=[*found.values()])(run)
         wanted = {*_parameters(body), *(_OPTION_FLAGS if has_options else ())}
-        decorate(run, *(shared[name] for name in shared if name in wanted))
-        help = inspect.getdoc(body) or ""
-        help += _ABOUT_DATA if reads and "DATA is" not in help else ""  # Unless it has its own.
-        return click.command(help=help)(reads(run) if reads else run)
+        made.params += [shared[name] for name in shared if name in wanted]
+        if reads:
+            reads(made)
+        return made
 
     return make
 
 
-def decorate(command: Command, *decorators: Decorator) -> Command:
-    """Add these flags to a command. In the help, they come after the command's own flags."""
-    # click lists parameters from the last applied to the first.
-    own = vars(command).pop("__click_params__", [])
-    for each in reversed(decorators):
-        command = each(command)
-    # The command's own arguments must still follow DATA.
-    vars(command)["__click_params__"][:0] = [p for p in own if isinstance(p, click.Argument)]
-    vars(command)["__click_params__"] += [p for p in own if not isinstance(p, click.Argument)]
-    return command
-
-
 _OPTION_FLAGS = flags(Options)
 _SHARED_FLAGS = {
-    "as_json": click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    "as_json": click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
     **_OPTION_FLAGS,
 }
 DATASET_FLAGS = flags(pipeline.read_dataset)
-cache_flag = _OPTION_FLAGS["cache"]
+CACHE_FLAG = _OPTION_FLAGS["cache"]
 names_flag = partial(click.option, metavar="A,B", multiple=True, callback=_split_names)

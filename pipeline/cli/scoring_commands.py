@@ -15,9 +15,10 @@ from memefuse.pipeline.predicting.ranker import Ranker
 log = logging.getLogger(__name__)
 
 ROWS = {"help": "The .csv or .jsonl file to write the rows to. By default, stdout."}
+SHARD = {"help": "Score only every Nth meme from the Ith, as in a job array. I counts from 0 or 1."}
 
 
-@command(pipeline.load_model, pipeline.predict, out=ROWS, write_cache=None, each=None)
+@command(pipeline.load_model, pipeline.predict, out=ROWS, shard=SHARD, write_cache=None, each=None)
 def predict(**arguments: Any) -> None:
     """Score new memes with a trained run.
 
@@ -45,7 +46,7 @@ def predict(**arguments: Any) -> None:
         log.warning("%s", warning)
 
 
-@command(pipeline.rank, out={**ROWS, "default": "-"})
+@command(pipeline.rank, out={**ROWS, "default": "-"}, shard=SHARD)
 def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     """Score memes for review, with no labels and no trained run.
 
