@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.formats import parquet
-from memefuse.pipeline.data.formats.columnar import CLASS_NUMBER, class_names_in, name_of_class
+from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.labels import fold_label, meaning, split_labels
 from memefuse.pipeline.data.layout import SPLIT_WORDS, table_words, words
 from memefuse.pipeline.data.pictures import has_picture_suffix
@@ -80,7 +79,7 @@ def _numbered_rows(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """By label column, the rows of the tables that number their classes and do not name them."""
     by_column: dict[str, list[Row]] = defaultdict(list)
     for table, own in group_by(rows, lambda row: row.table).items():
-        is_numbered = not table.is_own and any(map(CLASS_NUMBER.fullmatch, labels_of(own)))
+        is_numbered = not table.is_own and any(map(columnar.CLASS_NUMBER.fullmatch, labels_of(own)))
         if is_numbered and (column := table.roles["label"]) not in table.class_names:
             by_column[column] += own
     return by_column
@@ -89,9 +88,8 @@ def _numbered_rows(rows: Sequence[Row]) -> dict[str, list[Row]]:
 def _rename(rows: Sequence[Row], column: str, names: Names, source: Path) -> None:
     log.info("%s names the classes from 0: %s", source, listing(names))
     for row in (row for row in rows if row.labels):
-        named = [
-            *filter(None, name_of_class([*row.labels], names, f"{row.place}, by {source.name}"))
-        ]
+        place = f"{row.place}, by {source.name}"
+        named = [*filter(None, columnar.name_of_class([*row.labels], names, place))]
         is_list, row.labels = len(row.labels) > 1, tuple(named)
         row.origin.cells = {**row.origin.cells, column: named if is_list else row.label}
 
@@ -119,10 +117,10 @@ def _search(
             elif name.endswith(".parquet") and table_words(folder / name) in kinds:
                 with suppress(InputError):  # If it is not read, its damage is of no concern.
                     source = files.tree.source(folder / name)
-                    declared = [parquet.read_features(folder / name, source)]
+                    declared = [columnar.read_parquet_features(folder / name, source)]
             elif column in _INDEX_COLUMNS and (names := _names_in_list(folder / name, rows, files)):
                 yield names, folder / name
-            for each in map(class_names_in, declared):
+            for each in map(columnar.class_names_in, declared):
                 yield from ((_folded(each[n]), folder / name) for n in each if fold(n) == column)
 
 

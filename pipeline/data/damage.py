@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 EXACT_DIGITS = 15  # The significant digits that a spreadsheet keeps.
 LOST_SHARE = 0.05
+FEWEST_USES = 10
+TIMES_USUAL = 5  # A dataset may well pair every picture with several texts.
 _WHOLE = re.compile(r"\s*(\d+)[.,]0\s*")
 _SCIENTIFIC = re.compile(r"(?:^|/)\s*\d(?:[.,]\d+)?E\+\d\d\s*(?:\.[a-z]{3,4})?$", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"(?:^|/)([1-9]\d{15,29})(?:\.\w{1,4})?$", re.ASCII)
@@ -46,10 +48,6 @@ CAUSES = {
 }
 
 Problems = dict[int, dict[str, str]]  # By line, each kind of damage with its cause.
-
-
-FEWEST_USES = 10
-TIMES_USUAL = 5  # A dataset may well pair every picture with several texts.
 
 
 def repair_table(table: Table, columns: Mapping[str, str]) -> tuple[Table, Problems]:

@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
-SIZE = 320
+SIZE, LANDSCAPE_SIZE = 320, 256
 SCALE = 2  # Shapes are drawn this much larger and then reduced, which smooths their edges.
 FONT_SIZE, MARGIN = 25, 8
 INK, WHITE, PINK, ORANGE = "#33282a", "#fffdf8", "#f7a8b4", "#f59a23"
 
 Colour = str | tuple[int, ...]
-
-
-LANDSCAPE_SIZE = 256  # SIZE is a cartoon's.
 
 
 class Animal(NamedTuple):

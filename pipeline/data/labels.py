@@ -10,6 +10,7 @@ from memefuse.pipeline.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 BINARY_CLASSES = ("not hateful", "hateful")
+TASK_CLASSES = ("no", "yes")  # A column such as `joy` does not say that a meme is hateful.
 
 _WORD = "(hate ?speech|hate|hateful|offensive?|harmful|misogynous|misogynistic)"
 _GRADE = "(somewhat|partially|(slight|mild|moderate|high|severe|extreme)ly|very|hateful)"
@@ -34,9 +35,6 @@ _UNDECIDED = re.compile(
 )
 # Beside `keep` and `remove`, these may be a class. Beside hateful and not hateful they are none.
 _VAGUE = {"unknown", "ignore", "ignored"}
-
-
-TASK_CLASSES = ("no", "yes")  # A column such as `joy` does not say that a meme is hateful.
 
 
 def fold_label(label: str) -> str:

@@ -23,7 +23,6 @@ from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
-
 Names = dict[Part, list[str]]
 Paths = dict[Part, dict[str, Path]]
 

@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 
 NO_LABELS = "<no column>"  # Given as the label column, it makes the reader ignore all labels.
 
-
 _TEXT = (str, "text in quotes")
 _KINDS: dict[str, tuple[Any, str]] = {
     "path": _TEXT,

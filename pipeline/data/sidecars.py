@@ -81,11 +81,6 @@ class Sidecars:
             self._used[folder] = {n for own in self._folders[folder].values() for n in own.values()}
         return file.name in self._used[folder]
 
-    def without_sidecars(self, pictures: Iterable[Path], files: Iterable[Path]) -> list[Path]:
-        """The files that are not sidecars of any of these pictures."""
-        own = {(each.parent, name) for each in pictures for name in self.names(each).values()}
-        return [file for file in files if (file.parent, file.name) not in own]
-
     def text(self, picture: Path, kind: str = "txt") -> str | None:
         if not (name := self.names(picture).get(kind)):
             return None

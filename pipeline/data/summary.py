@@ -20,7 +20,6 @@ from memefuse.pipeline.workers import progress_bar
 
 log = logging.getLogger(__name__)
 
-
 MOST_PAIRED = 50  # Classes compared by Jaccard index. The number of pairs is quadratic.
 
 

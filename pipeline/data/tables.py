@@ -12,8 +12,7 @@ from typing import Any
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import count_known_names, find_header
-from memefuse.pipeline.data.formats import columnar, parquet, workbook
-from memefuse.pipeline.data.formats.limits import DEEPEST, LONGEST_LINE, check_lines, read_manifest
+from memefuse.pipeline.data.formats import columnar, limits
 from memefuse.pipeline.data.media.source import Packed, Source
 from memefuse.pipeline.data.table import Table, as_text, table_from_dicts
 from memefuse.pipeline.errors import InputError, listing
@@ -39,7 +38,6 @@ _WHOLE_FILE: dict[str, Any] = {
 
 Lines = list[tuple[int, list[str]]]
 
-
 _JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 Objects = list[tuple[int, dict[str, Any]]]  # Each with its line number or its array position.
@@ -58,9 +56,10 @@ def read_tables(path: Path, source: Source, chosen: Mapping[str, str]) -> list[T
             f"{listing([*SUFFIXES, *archives.SUFFIXES, '.toml'])}."
         )
     if suffix in (".parquet", ".arrow") and (isinstance(source, Packed) or source.is_file()):
-        tables = [(columnar.read_arrow if suffix == ".arrow" else parquet.read_table)(path, source)]
+        read = columnar.read_arrow if suffix == ".arrow" else columnar.read_parquet
+        tables = [read(path, source)]
     else:
-        tables = _parse(path, read_manifest(path, source), chosen)
+        tables = _parse(path, limits.read_manifest(path, source), chosen)
     if not any(table.rows for table in tables):
         raise NoRows(f"{path} holds no memes. It needs a row for each.")
     return [table for table in tables if table.rows]
@@ -71,12 +70,12 @@ def _parse(path: Path, data: bytes, chosen: Mapping[str, str]) -> list[Table]:
     if suffix == ".xlsx":
         return [
             _tabulate(path, enumerate(([*map(_as_shown, row)] for row in rows), 1), chosen, name)
-            for name, rows in workbook.read_sheets(path, data).items()
+            for name, rows in limits.read_sheets(path, data).items()
         ]
     text = decode_text(path, data)
     if suffix == ".json" and (arrays := _read_json_arrays(path, text)):
         return [table_from_dicts(path, rows, "item", name) for name, rows in arrays.items()]
-    check_lines(path, data)
+    limits.check_lines(path, data)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return [table_from_dicts(path, _read_json_lines(path, numbered_lines(text)), "line")]
     return [_read_delimited(path, text, chosen)]
@@ -86,7 +85,7 @@ def read_headerless(path: Path, data: bytes) -> Table | None:
     """Read a text table with no header, naming its columns 0, 1, ... None for other formats."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
-    check_lines(path, data)
+    limits.check_lines(path, data)
     text = decode_text(path, data)
     rows = [(number, line.rsplit(maxsplit=1)) for number, line in numbered_lines(text)]
     if delimiter := next((each for each in "\t,;" if each in text[:1000]), None):
@@ -150,8 +149,8 @@ def _split_tabs(path: Path, text: str) -> Lines:
 def _split(
     path: Path, text: str, delimiter: str, strict: bool = True, **dialect: Any
 ) -> Iterator[tuple[int, list[str]]]:
-    if csv.field_size_limit() < LONGEST_LINE:  # A cell may hold a picture.
-        csv.field_size_limit(LONGEST_LINE)
+    if csv.field_size_limit() < limits.LONGEST_LINE:  # A cell may hold a picture.
+        csv.field_size_limit(limits.LONGEST_LINE)
     source = (line[0] for line in _LINE.finditer(text.rstrip("\x1a")))
     reader = csv.reader(
         source, delimiter=delimiter, strict=strict, skipinitialspace=True, **dialect
@@ -163,7 +162,7 @@ def _split(
             line = reader.line_num + 1
     except csv.Error as error:
         is_long = "field limit" in str(error)
-        cause = f"a cell has over {LONGEST_LINE:,} characters" if is_long else error
+        cause = f"a cell has over {limits.LONGEST_LINE:,} characters" if is_long else error
         raise InputError(
             f"{path}, line {line}: cannot read the row ({cause}). Check that its quotes are "
             "closed, and that a quote inside a quoted cell is doubled."
@@ -246,11 +245,15 @@ def _has_objects(value: object) -> bool:
 def parse_json(source: str, path: Path, line: int | None = None) -> Any:
     try:
         value = json.loads(source, strict=False)
-        if source.count("[") + source.count("{") > DEEPEST and _is_too_deep(value):
+        if source.count("[") + source.count("{") > limits.DEEPEST and _is_too_deep(value):
             raise RecursionError
     except (ValueError, RecursionError) as error:
         is_deep = isinstance(error, RecursionError)
-        cause = f"nested over {DEEPEST} deep" if is_deep else getattr(error, "msg", "a long number")
+        cause = (
+            f"nested over {limits.DEEPEST} deep"
+            if is_deep
+            else getattr(error, "msg", "a long number")
+        )
         advice = "Put one object on each line" if line else "Mend it, or save it again"
         line = line or getattr(error, "lineno", None)
         place = f"{path}, line {line}" if line else path
@@ -260,7 +263,7 @@ def parse_json(source: str, path: Path, line: int | None = None) -> Any:
 
 def _is_too_deep(value: object) -> bool:
     level: list[Any] = [value]
-    for _ in range(DEEPEST):
+    for _ in range(limits.DEEPEST):
         level = [
             item
             for parent in level

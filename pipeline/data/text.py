@@ -27,7 +27,6 @@ _BENGALI, _LATIN, _OTHER = (
     for letters in (r"&&\p{Bengali}", r"&&\p{Latin}", r"--\p{Bengali}--\p{Latin}")
 )
 
-
 LEAST_SHARED = 0.5  # The least Jaccard index of their words.
 LEAST_LENGTH = 0.7  # The least ratio of the shorter text's word count to the longer's.
 LIKE_SPELLING = 0.7

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from memefuse.pipeline.data import archives
-from memefuse.pipeline.data.forms import folders, manifests, mmhs150k, saved_dataset
+from memefuse.pipeline.data.forms import fixed, folders, manifests
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.pictures import list_pictures
@@ -17,14 +17,11 @@ from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.text import fold
 from memefuse.pipeline.data.tree import Tree
 
-# These have `holds(path, files)` too, and are tried first: their files look like manifests.
-_SPECIAL_FORMS = [saved_dataset, mmhs150k]
-
 
 def holds_dataset(folder: Path, chosen: Mapping[str, str]) -> bool:
     """Whether a folder holds more than loose pictures and their text sidecars."""
     form, path, files = find_form(folder, chosen)
-    if files.tree.opens_archives or form in _SPECIAL_FORMS:
+    if files.tree.opens_archives or form is fixed:
         return True
     return folders.has_records(path, files) if form is folders else manifests.holds_manifest(files)
 
@@ -52,10 +49,9 @@ def find_form(
 
 def _recognise(path: Path, files: TableFiles) -> ModuleType:
     is_file = path != files.tree.root
-    form = next((form for form in _SPECIAL_FORMS if form.holds(path, files)), None)
-    # A CSV manifest that someone has added beside such files takes precedence.
-    if form and (is_file or not manifests.holds_unambiguous_manifest(files)):
-        return form
+    # Its files look like manifests. But a CSV manifest that someone has added takes precedence.
+    if fixed.holds(path, files) and (is_file or not manifests.holds_unambiguous_manifest(files)):
+        return fixed
     return manifests if is_file or manifests.find_candidates(files) else folders
 
 

@@ -45,9 +45,7 @@ from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
 
-
 _CELL = re.compile(r"(?s)(.+?\.\w+)(?:, sheet .+)?, (?:row|line|item) (\d+), column (.+)")
-
 
 UNNAMED = ""  # The moderator of a file that names none.
 MOST_TRANSCRIPTS = 10  # A picture with more texts is a template.

@@ -50,8 +50,7 @@ def read(path: Path, files: TableFiles) -> list[Row]:
             f"{path} holds no manifest and no pictures. Add a file ending in {listing(SUFFIXES)}."
         )
     has_sidecars = any(map(sidecars.names, pictures))
-    others = sidecars.without_sidecars(pictures, others)
-    others = [other for other in others if not LIST_OF_NAMES.fullmatch(other.name)]
+    others = [o for o in others if not (sidecars.is_sidecar(o) or LIST_OF_NAMES.fullmatch(o.name))]
     warn_of_skipped_files(
         path, [o for o in others if not is_shard_record(o.name, tree.entries(o.parent))]
     )

@@ -12,7 +12,7 @@ from PIL import Image
 from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.loader import as_shown
-from memefuse.pipeline.data.media.source import ImageError, InMemory, Packed
+from memefuse.pipeline.data.media.source import ImageError, InMemory
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import PictureCell, Table
@@ -23,19 +23,6 @@ if TYPE_CHECKING:
     import pyarrow
 
 BATCH = 256
-
-
-class ArrowCell(Packed):
-    """A picture in an Arrow buffer. It is copied only when read: tables may exceed memory."""
-
-    is_streamed = True
-
-    def __init__(self, data: "pyarrow.Buffer", address: str, name: str) -> None:
-        super().__init__(None, address, name, data.size)
-        self.data = data
-
-    def read_bytes(self) -> bytes:
-        return bytes(self.data)
 
 
 def read(data: object, files: TableFiles) -> list[Row]:
@@ -74,7 +61,7 @@ def _read_table(data: Any, path: Path) -> Table:
 def _read_batches(batches: Iterable["pyarrow.RecordBatch"], path: Path) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for batch in batches:
-        rows += columnar.read_batch(batch, path, len(rows) + 1, ArrowCell)
+        rows += columnar.read_batch(batch, path, len(rows) + 1, InMemory)
     return rows
 
 

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from memefuse.cache.keys import digest_bytes, digest_file
 from memefuse.cache.memo import stamp_of
 
-MAX_BYTES = 256 * 2**20
+if TYPE_CHECKING:
+    import pyarrow
 
+MAX_BYTES = 256 * 2**20
 CHUNK_BYTES = 64 * 2**20
 
 Item = TypeVar("Item")
@@ -79,12 +81,14 @@ class Packed(ABC):
 
 
 class InMemory(Packed):
-    def __init__(self, data: bytes, address: str, name: str = "") -> None:
+    """Bytes, or an Arrow buffer, which is copied only when read: tables may exceed memory."""
+
+    def __init__(self, data: "bytes | pyarrow.Buffer", address: str, name: str = "") -> None:
         super().__init__(None, address, name, len(data))
-        self.data = data
+        self.data, self.is_streamed = data, not isinstance(data, bytes)
 
     def read_bytes(self) -> bytes:
-        return self.data
+        return bytes(self.data)
 
 
 class FailedFetch(Packed):

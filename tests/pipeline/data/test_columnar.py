@@ -228,7 +228,7 @@ def test_what_is_read_from_an_old_place_in_a_tar_is_not_remembered(monkeypatch, 
 
 @pytest.mark.parametrize("nest", [None, "list", "struct"])
 def test_a_shared_value_counts_for_each_row_that_has_it(nest, monkeypatch):
-    monkeypatch.setattr("memefuse.pipeline.data.formats.parquet.LARGEST_DOCUMENT", 2**20)
+    monkeypatch.setattr("memefuse.pipeline.data.formats.columnar.LARGEST_DOCUMENT", 2**20)
 
     def saved(values, rows):
         column = pyarrow.DictionaryArray.from_arrays([n % len(values) for n in range(rows)], values)

@@ -144,8 +144,21 @@ def test_training_scoring_and_both_pages(kind, data, box, options):
 def test_scores_are_never_written_over_a_container(data, box, options):
     packed = pack(read_dataset(data), box, Piece)
     train(packed, "linear", out="run", options=options)
-    with pytest.raises(InputError, match="is in use"):
+    before = box.read_bytes()
+    with pytest.raises(InputError, match="would be lost"):
         predict("run", packed, out=box)
+    assert box.read_bytes() == before
+
+
+def test_pictures_in_an_arrow_table_score_as_their_files_do(data, options):
+    import pyarrow
+
+    train(dataset := read_dataset(data), "linear", out="run", options=options)
+    some = dataset.with_memes(dataset.memes[:4])
+    rows = [{"id": m.id, "image": m.image.read_bytes(), "text": m.text} for m in some.memes]
+    predict("run", some, out="files.csv")
+    predict("run", read_dataset(pyarrow.Table.from_pylist(rows)), out="table.csv")
+    assert Path("table.csv").read_text() == Path("files.csv").read_text()
 
 
 @pytest.mark.parametrize("kind", [Piece, Cell])
