@@ -8,8 +8,9 @@ import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.pipeline import Dataset, Options, read_dataset
+from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.evaluation.duplicates import find_groups
-from memefuse.pipeline.evaluation.grouping_inputs import find_kin
+from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extract import fill_cache
@@ -42,9 +43,9 @@ def read_rows(
         raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
     memes = dataset.memes
     values = {str(f): np.asarray(cached.read(f, range(len(memes)))) for f in cached.features}
-    kin = find_kin(
-        dataset, HashedMemes.of_dataset(dataset, cache_root(options.cache)), None, options
-    )
+    pictures = HashedMemes.of_dataset(dataset, cache_root(options.cache)).pictures
+    families = find_families([*zip(pictures, memes, strict=True)], None, options, dataset.path)
+    kin = [*map(families.kin_of, pictures, map(given_text, memes))]
     groups = find_groups(memes, kin, values.get("image.embedding"))
     y = np.array([meme.label != 0 for meme in memes], int)
     return {name: Vectors(block) for name, block in values.items()}, y, groups.ids

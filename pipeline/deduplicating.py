@@ -1,6 +1,5 @@
 """`copies`: searches memes for near-duplicates, and writes the table of matches."""
 
-import csv
 import json
 import logging
 from collections.abc import Iterable, Sequence
@@ -19,7 +18,7 @@ from memefuse.pipeline.matching import Matcher
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
-from memefuse.pipeline.runs.predictions import as_cell
+from memefuse.pipeline.runs.predictions import as_cell, csv_text
 from memefuse.pipeline.stages.extract import FAILURES_SHOWN
 
 log = logging.getLogger(__name__)
@@ -142,10 +141,9 @@ def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown
     if as_json:
         file.writelines(json.dumps(match._asdict()) + "\n" for match in matches)
         return
-    writer, as_shown = csv.writer(file, lineterminator="\n"), printable if is_shown else str
-    writer.writerow(Copy._fields)
-    for *ids, similarity in matches:
-        writer.writerow([*(as_cell(as_shown(name)) for name in ids), f"{similarity:.4f}"])
+    as_shown = printable if is_shown else str
+    rows = ([*(as_cell(as_shown(n)) for n in ids), f"{alike:.4f}"] for *ids, alike in matches)
+    file.write(csv_text([Copy._fields, *rows]))
 
 
 def _label(meme: Meme) -> object:

@@ -15,18 +15,19 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import digest_json, write_json
+from memefuse.cache.keys import digest_file
 from memefuse.classifiers.head import FEWEST_IN_CLASS
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.classifiers.state import MODEL_FILE
 from memefuse.features.fitted import Fitted
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import split_names
+from memefuse.pipeline.ownership import LOCK_FILE, read_record
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import StageRecipe, read_recipe
 from memefuse.pipeline.recipes.plugins import without_folder
 from memefuse.pipeline.report.model_card import render_card
 from memefuse.pipeline.runs.figures import CLEAN
-from memefuse.pipeline.runs.folders import LOCK_FILE, read_record
 from memefuse.pipeline.runs.run_folder import (
     CARD_FILE,
     FORMAT,
@@ -137,8 +138,7 @@ def _write(run: SavedRun, folder: Path, has_card: bool = False) -> tuple[Record,
     parts = enumerate(run.metrics.get("datasets", {}).values(), 1)
     metrics["datasets"] = {f"dataset {number}": _figures(own) for number, own in parts}
     metrics["at_threshold"] = run.figures_at(run.record.threshold)
-
-    def add_files(draft: Path) -> None:
+    with write_run(folder, record, metrics) as draft:
         _copy_head(run, draft, named)
         record["stages"], record["needs"] = _share_stages(run, draft)
         if run.head.source_digest and not named["head"].startswith("sklearn."):
@@ -148,15 +148,14 @@ def _write(run: SavedRun, folder: Path, has_card: bool = False) -> tuple[Record,
             labels[name] = _write(task, draft / run.record.tasks[name])
         if has_card:
             write_card(draft, render_card(labels))
-
-    write_run(folder, record, metrics, {}, add_files)
     return record, metrics
 
 
 def _copy_head(run: SavedRun, draft: Path, named: Record) -> None:
     for path in run_files(run.folder):
         if path.name.startswith("model") and path.is_file():
-            run.check_copy(shutil.copyfile(path, draft / path.name))
+            # The run may have been replaced since it was read.
+            run.record.check_digest(path, digest_file(shutil.copyfile(path, draft / path.name)))
     text = (draft / MODEL_FILE).read_bytes()
     if run.head.source_digest:
         _refuse_paths(f"the head {run.head.full_name}", json.loads(text) | named)

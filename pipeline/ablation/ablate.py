@@ -2,34 +2,43 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from memefuse.pipeline.ablation.results import Comparison, Study, list_trained
-from memefuse.pipeline.ablation.transfer import run_transfer
-from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trial, run_trials
+from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trainer, Trial
 from memefuse.pipeline.ablation.variants import Grid
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation import pooling
-from memefuse.pipeline.evaluation.design import Design, make_design
+from memefuse.pipeline.evaluation.design import Design, Round, make_design
 from memefuse.pipeline.evaluation.outcome import majority_baseline
-from memefuse.pipeline.evaluation.scores import find_design_warnings, find_head_warnings
+from memefuse.pipeline.evaluation.scores import (
+    Scores,
+    estimate,
+    find_design_warnings,
+    find_head_warnings,
+)
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation, with_test_of
 from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_shard
+from memefuse.pipeline.ownership import file_stems
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.runs.ablation_folder import (
     DATASETS,
     REPORT_FILE,
+    TRANSFER_COLUMNS,
     check_folder,
     claim_folder,
     default_folder,
 )
-from memefuse.pipeline.runs.folders import file_stems
 from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.extraction import join_extractions
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -179,20 +188,20 @@ def ablate(
         share = [t for t in take_shard([*study.trials.values()], shard) if t.status == OK]
         outcomes = claim_folder(folder, described)
         own = claim_folder(place, splits.describe())
-        run_trials(share, study.design, study.cached, recipe, options, own)
+        Trainer(study.design, study.extracted, recipe, options).run(share, own)
         if not shard:
             from memefuse.pipeline.ablation.report import write_results  # It is slow to import.
 
             comparison = Comparison([_conclude(study)])
-            record = comparison.record(flags) | {"dataset": splits.describe(), "test_on": other}
+            record = comparison.record(flags, dataset=splits.describe(), test_on=other)
             rows = write_results(place, comparison, record, paths, memes)
     if shard:
         return Ablation(folder, [], {"trained": list_trained(studies)})
     if is_several:
         comparison = Comparison(studies)
-        record = comparison.record(flags) | {"dataset": described, "folders": inner}
+        record = comparison.record(flags, dataset=described, folders=inner)
         if transfer:
-            cells, notes = run_transfer(comparison, group_column, recipe, options, outcomes)
+            cells, notes = _run_transfer(comparison, group_column, recipe, options, outcomes)
             record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
         rows = write_results(folder, comparison, record, paths, memes)
     return Ablation(folder, rows, record)
@@ -213,24 +222,28 @@ def _prepare(
     ready = _ready(trials)
     names = [str(feature) for trial in ready for feature in trial.features]
     raw_text = any(trial.head and trial.head.needs.text for trial in ready)
-    cached = fill_cache(dataset, recipe, names, options, hashed, keep_going=True, raw_text=raw_text)
+    extracted = fill_cache(
+        dataset, recipe, names, options, hashed, keep_going=True, raw_text=raw_text
+    )
     for trial in ready:
         with trial.attempt():
-            for stage in (f.stage for f in trial.features if f.stage in cached.unavailable):
-                raise InputError(cached.unavailable[stage])
-    design = make_design(splits, cached, recipe, options)
+            for stage in (f.stage for f in trial.features if f.stage in extracted.unavailable):
+                raise InputError(extracted.unavailable[stage])
+    design = make_design(splits, extracted, recipe, options)
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
     if test_on:
         design, shared = _leave_out_shared(design, splits.group_column, test_on)
         notes = shared + notes
-    if failed := len(cached.failures):
+    if failed := len(extracted.failures):
         notes.append(f"Memes that failed for one variant, and so are left out of all: {failed}.")
-    if cached.texts:
-        notes.append(f"Memes that came without text, and whose text is OCR's: {len(cached.texts)}.")
+    if read := len(extracted.texts):
+        notes.append(f"Memes that came without text, and whose text is OCR's: {read}.")
     metric, warnings = _usable_metric(design, metric)
     baseline = grid.baseline or next(iter(trials))
     scored_on = test_on.name if test_on else design.scored_on
-    return Study(design, cached, trials, metric, baseline, modalities, scored_on, notes, warnings)
+    return Study(
+        design, extracted, trials, metric, baseline, modalities, scored_on, notes, warnings
+    )
 
 
 def _ready(trials: Mapping[str, Trial]) -> list[Trial]:
@@ -292,3 +305,54 @@ def _conclude(study: Study) -> Study:
     for warning in study.warnings:
         log.warning("%s", warning)
     return study
+
+
+def _run_transfer(
+    comparison: Comparison, column: str | None, recipe: Recipe, options: Options, outcomes: Path
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The cells of each variant's transfer matrix, in rank order and row by row, and notes.
+
+    Each row of a matrix is one model. Each column is scored on the same memes as that dataset's own
+    result, minus any duplicates of the model's training and validation memes.
+    """
+    studies, metric = comparison.studies, comparison.metric
+    names, notes = [], []
+    for name in (n for n, row in comparison.ranking.items() if row["rank"] and row["head"]):
+        if len({row["features"] for row in comparison.rows_of(name).values()}) == 1:
+            names.append(name)
+        else:
+            notes.append(f"“{name}” is not transferred, since its features differ by dataset.")
+    designs = [study.design for study in studies.values()]
+    pooled = pooling.concatenate(designs, options)
+    extracted = join_extractions(
+        [s.extracted for s in studies.values()], [len(d.dataset.memes) for d in designs]
+    )
+    links, warnings = pooling.find_links(pooled, column)
+    notes += [f"Across the datasets: {each}" for each in warnings]
+    figures: dict[tuple[str, ...], tuple[Any, ...]] = {}  # By variant and pair of datasets.
+    counts = {}  # Of the scored memes, by pair of datasets.
+    for source, own in studies.items():
+        first, *folds = own.design.rounds  # With folds, one model learns from all of them.
+        parts = own.design.hold_out(own.design.known) if folds else (first.train, first.val)
+        train, val = (pooled.members[source][rows] for rows in parts)
+        others = [pooled.members[n][s.design.scored] for n, s in studies.items() if n != source]
+        design = replace(pooled, rounds=(Round(train, val, np.concatenate(others)),))
+        design = pooling.without_shared(design, links)
+        trials = [
+            replace(comparison.first.trials[n], outcome=None) for n in names if len(design.targets)
+        ]
+        Trainer(design, extracted, recipe, options).run(trials, outcomes)
+        notes += [
+            f"“{t.name}” did not train on {source}: {t.status}" for t in trials if not t.outcome
+        ]
+        scores = {t.name: Scores(design, t.outcome) for t in trials if t.outcome}
+        for target, rows in design.scored_by_dataset().items():
+            counts[source, target] = len(own.design.leakage.clean if target == source else rows)
+            found = own.without_duplicates if target == source else estimate(metric, scores, rows)
+            figures |= {(name, source, target): astuple(each) for name, each in found.items()}
+    cells = []
+    for key in product(names, studies, studies):
+        left, whole = counts[key[1:]], len(studies[key[2]].design.scored)
+        values = *key, *figures.get(key, [None] * 3), metric, left, whole - left
+        cells.append(dict(zip(TRANSFER_COLUMNS, values, strict=True)))
+    return cells, notes

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -22,6 +22,7 @@ from memefuse.pipeline.report import plots, tables
 from memefuse.pipeline.report.html import make_card, previews, render
 from memefuse.pipeline.report.tables import Record
 from memefuse.pipeline.runs import ablation_folder as files
+from memefuse.pipeline.runs.predictions import PredictedRows, predictions_csv
 from memefuse.pipeline.stages.extraction import Extraction
 
 MOST_MATRICES = 3  # Transfer matrices: those of the top-ranked variants, and the baseline's.
@@ -44,7 +45,7 @@ def write_results(
     """
     for study in comparison.studies.values():
         dataset = study.design.dataset
-        failed = filter(None, (dataset.memes[row].image for row in study.cached.failures))
+        failed = filter(None, (dataset.memes[row].image for row in study.extracted.failures))
         paths = [*paths, dataset.path, *(file_of(image) or "" for image in failed)]
         paths += [trial.variant.head.rpartition(":")[0] for trial in study.trials.values()]
     public, rows = tables.without_folders([record, comparison.rows], paths)
@@ -70,24 +71,25 @@ def write_results(
         if not memes:
             public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
         for name, scores in study.scores.items():
-            predictions[name] = [(as_id(meme), answer) for meme, answer in scores.predictions()]
+            own = [(as_id(meme), answer) for meme, answer in scores.predictions()]
+            predictions[name] = predictions_csv(PredictedRows(own, context["classes"]), {})
         suspects = [each | {"id": as_id(each["id"])} for each in context["suspects"]]
         texts[files.LABELS_FILE] = tables.as_csv(suspects, columns)
 
     ran = [row for row in rows[: len(comparison.ranking)] if row["rank"]]
     svgs = {stem: plot.svg for stem, plot in drawn.items()}
     if tables.shown(ran[0], "mean") is not None:
-        drawn = {"differences": plots.differences(ran, plotted), **drawn}
-        svgs["differences"] = plots.wide_differences(ran, plotted)
+        narrow, svgs["differences"] = plots.differences(ran, plotted)
+        drawn = {"differences": narrow, **drawn}
     command = shlex.join(["memefuse", "train", data, *public["best"]["flags"]])
     context |= {"record": public, "metric": metric, "ran": ran, "table": table, "svgs": svgs}
     context |= {"command": command, "shown_figure": tables.shown, "plots_folder": files.PLOTS}
-    report = files.Report(
-        {f"{stem}.{end}": own for stem in drawn for end, own in drawn[stem].files().items()},
-        lambda saved: render(template, {**context, "saved": saved}),
-    )
-    stored, classes = record if memes else public, study.design.dataset.classes
-    files.write_folder(folder, stored, texts, report, predictions, classes)
+    images = {f"{stem}.{end}": own for stem in drawn for end, own in drawn[stem].files().items()}
+
+    def page(saved: Collection[str]) -> str:
+        return render(template, {**context, "saved": saved})
+
+    files.write_folder(folder, record if memes else public, texts, images, page, predictions)
     return list(rows)
 
 
@@ -142,7 +144,7 @@ def _details(study: Study, title: str, memes: bool) -> tuple[dict[str, Any], dic
         "weights": {name: weights[name] for name in (best, fullest) if weights[name]},
         "suspects": _find_label_errors(scores[best]),
         "erring": erring,
-        "errors": list(_errors(scores[erring], study.cached)) if memes else None,
+        "errors": list(_errors(scores[erring], study.extracted)) if memes else None,
     }, drawn
 
 
@@ -166,7 +168,7 @@ def _importance(scores: Scores, trial: Trial, metric: str) -> dict[str, float]:
     return losses
 
 
-def _errors(scores: Scores, cached: Extraction) -> Iterator[dict[str, Any]]:
+def _errors(scores: Scores, extracted: Extraction) -> Iterator[dict[str, Any]]:
     """The most confident mistakes, alternating between the true classes."""
     design, y = scores.design, scores.design.truth.y
     [proba], [predicted] = scores.calibrated.proba, scores.calibrated.predicted
@@ -177,7 +179,7 @@ def _errors(scores: Scores, cached: Extraction) -> Iterator[dict[str, Any]]:
     memes = [design.memes[design.scored[row]] for row in rows]
     pictures = previews([None if is_outside(meme) else meme.image for meme in memes])
     for row, meme, picture in zip(rows, memes, pictures, strict=True):
-        found = vars(cached.findings(design.rows[design.scored[row]]))
+        found = vars(extracted.findings(design.rows[design.scored[row]]))
         found = {} if is_outside(meme) else found
         yield {
             "card": make_card(meme.id, shown_text(meme), picture.uri, found),

@@ -16,9 +16,9 @@ from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.pooling import MEAN
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
+from memefuse.pipeline.ownership import version_and_date
 from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
-from memefuse.pipeline.runs.folders import version_and_date
 from memefuse.pipeline.stages.extraction import Extraction
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Study:
     """The variants of one dataset. Read its properties only once they are trained."""
 
     design: Design
-    cached: Extraction
+    extracted: Extraction
     trials: dict[str, Trial]
     metric: str
     baseline: str
@@ -109,8 +109,8 @@ class Comparison:
         """The variant's row for each dataset."""
         return {n: s.results[variant] for n, s in self.studies.items() if variant in s.results}
 
-    def record(self, flags: Mapping[str, object]) -> dict[str, Any]:
-        """The findings for `ablation.json`. `train` needs the `flags` for any variant."""
+    def record(self, flags: Mapping[str, object], **more: Any) -> dict[str, Any]:
+        """`ablation.json`: the findings and `more`. `train` needs the `flags` for any variant."""
         first, best, studies = self.first, self.ranking[self.best], self.studies.values()
         places, leaks = {s.scored_on for s in studies}, [s.design.leakage.counts() for s in studies]
         where = scored_on = places.pop() if len(places) == 1 else "each dataset's held-out split"
@@ -119,16 +119,15 @@ class Comparison:
         own: dict[str, Any] = {"datasets": [*self.studies]}
         if len(studies) > 1:
             where += f", as the mean of {len(studies)} datasets"
-            notes, warnings = (
-                [*self._single_dataset_gains(), *notes],
-                [*warnings, *self._overlaps()],
-            )
+            notes = [*self._single_dataset_gains(), *notes]
+            warnings += self._overlaps()
         else:
-            memes, cached, trials = first.design.dataset.memes, first.cached, first.trials.values()
+            memes, trials = first.design.dataset.memes, first.trials.values()
+            failed, outputs = first.extracted.failures, first.extracted.outputs
             own = {
                 "grouped_by": first.design.grouped_by,
-                "failures": [{"id": memes[r].id, "reason": w} for r, w in cached.failures.items()],
-                "stages": {name: cached.stages[name].record() for name in cached.outputs},
+                "failures": [{"id": memes[r].id, "reason": why} for r, why in failed.items()],
+                "stages": {name: first.extracted.stages[name].record() for name in outputs},
                 "heads": {t.name: t.head.model_dump() for t in trials if t.head and t.outcome},
             }
         has_duplicates = bool(leakage["exact"] or leakage["near"])
@@ -152,7 +151,7 @@ class Comparison:
             "trained": list_trained([*studies]),
             "notes": notes + warnings,
             "warnings": warnings,
-            **own,
+            **(own | more),
         }
 
     def _means(self) -> dict[str, Result]:

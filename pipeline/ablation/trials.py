@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -105,88 +105,82 @@ class Trial:
             log.warning("%s: not run: %s", self.name, self.status)
 
 
+@dataclass
 class Trainer:
     """Trains one variant after another, on features that it reads once."""
 
-    def __init__(
-        self, design: Design, cached: Extraction, recipe: Recipe, options: Options
-    ) -> None:
-        self._design, self._cached, self._recipe, self._options = design, cached, recipe, options
-        self._blocks = FeatureBlocks(cached, design)
+    design: Design
+    extracted: Extraction
+    recipe: Recipe
+    options: Options
+
+    def __post_init__(self) -> None:
+        self._blocks = FeatureBlocks(self.extracted, self.design)
+
+    def run(self, trials: Sequence[Trial], outcomes: Path) -> None:
+        """Load each trial's outcome from the folder `outcomes`, or else train it and save it."""
+        waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.
+        for trial in trials:
+            with trial.attempt():
+                trial.outcome = Outcome.read(path := self._outcome_path(trial, outcomes))
+                if trial.outcome is None:
+                    waiting.setdefault(path, []).append(trial)
+        paths, jobs = list(waiting), [twins[0] for twins in waiting.values()]
+        with progress_bar("variants", len(jobs), "variant") as bar, Cluster(self.options) as ray:
+            for number, done in self._train(jobs, ray):
+                for trial in waiting[paths[number]]:
+                    trial.status, trial.outcome = done.status, done.outcome
+                # Saved outside the trial, so that a full disk stops the whole ablation.
+                if done.outcome:
+                    done.outcome.write(paths[number])
+                    jobs[number].is_new = True
+                bar.set_postfix_str(printable(done.name[:40]), refresh=False)
+                bar.update()
+
+    def _train(self, jobs: Sequence[Trial], cluster: Cluster) -> Iterator[tuple[int, Trial]]:
+        if not (self.options.uses_ray and jobs):
+            return enumerate(map(self, jobs))
+        # A worker may run in another folder, and reads the features for itself.
+        options = replace(self.options, cache=cache_root(self.options.cache))
+        build = partial(Trainer, self.design, self.extracted, self.recipe, options)
+        tuning = any(trial.head and trial.head.needs.fine_tunes for trial in jobs)
+        allocation = cluster.allocate(use_gpus=tuning)
+        return cluster.enter_context(closing(cluster.map(build, jobs, allocation)))
 
     def __call__(self, trial: Trial) -> Trial:
         head = trial.head
         assert head is not None
         with trial.attempt():
-            if self._options.uses_ray:  # A worker's device may differ from the driver's.
-                load_backbones(head, self._recipe, trial.names, self._options)
+            if self.options.uses_ray:  # A worker's device may differ from the driver's.
+                load_backbones(head, self.recipe, trial.names, self.options)
             head.check([str(feature) for feature in trial.features])
-            inputs = self._blocks.of(head, trial.features, self._design)
-            trial.outcome = train_variant(head, inputs, self._design, trial.shuffled)
+            inputs = self._blocks.of(head, trial.features, self.design)
+            trial.outcome = train_variant(head, inputs, self.design, trial.shuffled)
         return trial
 
-    def outcome_path(self, trial: Trial, folder: Path) -> Path:
+    def _outcome_path(self, trial: Trial, folder: Path) -> Path:
         """The file of its outcome, which is named by all that can affect one."""
         head = trial.head
         assert head is not None
-        design, cached = self._design, self._cached
+        design, extracted = self.design, self.extracted
         inputs = self._blocks.of(head, trial.features, design)
         second, digest = inputs.get(SECOND_LABEL), head.source_digest
+        keys = (extracted.outputs[feature.stage].keys for feature in trial.features)
         identity = {
             "version": head.version,
             **({"code": [class_name(head.full_name), digest]} if digest else {}),
             "design": design.digest,
             "head": [head.name, head.settings_in_effect(len(trial.features))],
             "features": [
-                [cached.stages[f.stage].store.spec["key"], f.column] for f in trial.features
+                [extracted.stages[f.stage].store.spec["key"], f.column] for f in trial.features
             ],
             # A stage that reads a caption has the caption in its rows' keys, and not in its own.
-            "rows": [[cached.keys[f.stage][row] for row in design.rows] for f in trial.features],
+            "rows": [[own[row] for row in design.rows] for own in keys],
             "backbones": {role: each["weights"] for role, each in trial.backbones.items()},
             "second label": second.values.tolist() if isinstance(second, Labels) else None,
         }
         trial.shuffled = shuffled_features(head, inputs)
         return folder / f"{digest_json(identity)}.safetensors"
-
-
-def run_trials(
-    trials: Sequence[Trial],
-    design: Design,
-    cached: Extraction,
-    recipe: Recipe,
-    options: Options,
-    outcomes: Path,
-) -> None:
-    """Load each trial's outcome from the folder `outcomes`, or else train it and save it there."""
-    options = replace(options, cache=cache_root(options.cache))  # A worker may run elsewhere.
-    build = partial(Trainer, design, cached, recipe, options)
-    trainer = build()
-    waiting: dict[Path, list[Trial]] = {}  # Two variants may be one model under two names.
-    for trial in trials:
-        with trial.attempt():
-            trial.outcome = Outcome.read(path := trainer.outcome_path(trial, outcomes))
-            if trial.outcome is None:
-                waiting.setdefault(path, []).append(trial)
-    paths, jobs = list(waiting), [twins[0] for twins in waiting.values()]
-
-    def train_all() -> Generator[tuple[int, Trial], None, None]:
-        if not (options.uses_ray and jobs):
-            yield from enumerate(map(trainer, jobs))
-            return
-        with Cluster(options) as cluster:
-            tuning = any(t.head and t.head.needs.fine_tunes for t in jobs)
-            yield from cluster.map(build, jobs, cluster.allocate(use_gpus=tuning))
-
-    with progress_bar("variants", len(jobs), "variant") as bar, closing(train_all()) as results:
-        for number, done in results:
-            for trial in waiting[paths[number]]:
-                trial.status, trial.outcome = done.status, done.outcome
-            # Saved outside the trial, so that a full disk stops the whole ablation.
-            if done.outcome:
-                done.outcome.write(paths[number])
-                jobs[number].is_new = True
-            bar.set_postfix_str(printable(done.name[:40]), refresh=False)
-            bar.update()
 
 
 def _find_swaps(

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.auditing.audited_run import AuditedRun
-from memefuse.pipeline.auditing.held_out import choose_memes, read_with_run_labels
+from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.pipeline.auditing.audited_run import AuditedRun, choose_memes, read_with_run_labels
 from memefuse.pipeline.auditing.lexicon import read_lexicon
 from memefuse.pipeline.auditing.rates import measure_errors, summarise_errors
 from memefuse.pipeline.auditing.sentences import measure_sentences, summarise_sentences
@@ -20,8 +20,10 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
-from memefuse.pipeline.predicting import load_model
+from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
+from memefuse.pipeline.runs.saved_head import read_head
+from memefuse.pipeline.runs.saved_run import read_run
 
 log = logging.getLogger(__name__)
 
@@ -107,13 +109,11 @@ def audit(
         raise InputError("--photos is for printing --sentences on. Give that too.")
     labelled = [] if sentences is None else read_sentences(sentences)
     lexicon = read_lexicon(add_groups)
-    threshold_keywords: dict[str, Any] = {"min_precision": min_precision, "min_recall": min_recall}
-    threshold_keywords |= {"threshold": threshold, "prevalence": prevalence}
-    load = partial(
-        load_model, **threshold_keywords, head=head, trust=trust, write_cache=True, options=options
-    )
+    recipe, trusted = read_recipe(options.recipe), split_names(trust)
+    saved = read_run(run, partial(read_head, recipe=recipe, given=head, trust=trusted))
+    target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
-    audited = AuditedRun(load, run, label, column, split_names(harmless))
+    audited = AuditedRun(saved, target, options, label, column, split_names(harmless))
     model, languages = audited.model, choose_languages(audited, lexicon, split_names(language))
 
     errors, printed, tables = None, None, []

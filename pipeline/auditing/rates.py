@@ -10,8 +10,7 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.statistics import LEVEL, wilson
-from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask
-from memefuse.pipeline.auditing.held_out import find_learned, has_training_text
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask, find_learned, has_training_text
 from memefuse.pipeline.auditing.lexicon import Lexicon
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label

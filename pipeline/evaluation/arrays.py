@@ -104,19 +104,19 @@ def load_features(
     splits = Splits(dataset, hashed, find_roles(dataset, val, test), group_column)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")
-    cached = fill_cache(dataset, recipe, features, options, hashed=hashed)
+    extracted = fill_cache(dataset, recipe, features, options, hashed=hashed)
     memes = dataset.memes
-    if not (rows := [row for row in range(len(memes)) if row not in cached.failures]):
+    if not (rows := [row for row in range(len(memes)) if row not in extracted.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")
-    design = group_memes(splits, cached, recipe, options, with_unused=True)
+    design = group_memes(splits, extracted, recipe, options, with_unused=True)
     for warning in design.warnings:
         log.warning("%s", warning)
     return FeatureArrays(
-        features={str(feature): cached.read(feature, rows) for feature in cached.features},
+        features={str(feature): extracted.read(feature, rows) for feature in extracted.features},
         ids=np.array([memes[row].id for row in rows]),
         labels=design.y[rows],
         splits=np.array([memes[row].split for row in rows]),
         groups=design.groups[rows],
         classes=dataset.classes,
-        failures=[(memes[row].id, why) for row, why in sorted(cached.failures.items())],
+        failures=[(memes[row].id, why) for row, why in sorted(extracted.failures.items())],
     )

@@ -17,7 +17,7 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.damage import warn_of_placeholders
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, Leakage, drop_linked
-from memefuse.pipeline.evaluation.grouping_inputs import find_kin, read_grouping_inputs
+from memefuse.pipeline.evaluation.grouping_inputs import read_index
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
     ROLES,
@@ -96,8 +96,12 @@ class Design:
             "too few memes of %s are unlike the training memes, so some of those validate instead",
             self.splits["val"],
         )
-        kept, held = hold_out(self.y[train], self.groups[train], FOLD_SEED)
-        return train[kept], train[held]
+        return self.hold_out(train)
+
+    def hold_out(self, rows: Integers) -> tuple[Integers, Integers]:
+        """Divide these rows into training and validation ones."""
+        kept, held = hold_out(self.y[rows], self.groups[rows], FOLD_SEED)
+        return rows[kept], rows[held]
 
     @cached_property
     def leakage(self) -> Leakage:
@@ -134,8 +138,7 @@ class Design:
                 rest = drop_linked(known[kept], known[held], self.cut_links)
                 if set(y[rest]) != set(y[known]):
                     return ()
-                train, val = hold_out(y[rest], groups[rest], FOLD_SEED)
-                rounds.append(Round(rest[train], rest[val], known[held]))
+                rounds.append(Round(*self.hold_out(rest), known[held]))
         except HeadError:
             return ()
         return tuple(rounds)
@@ -215,7 +218,7 @@ def labels_of(dataset: Dataset) -> Integers:
 
 def group_memes(
     splits: Splits,
-    cached: Extraction,
+    extracted: Extraction,
     recipe: Recipe,
     options: Options,
     with_unused: bool = False,
@@ -224,12 +227,8 @@ def group_memes(
 
     Memes that a run neither trains nor tests on are grouped only if `with_unused` is set.
     """
-    names, hashed = splits.names, splits.hashed
-    kin = find_kin(splits.dataset, hashed, names.get("test"), options)
-    dataset, embeddings, warnings = read_grouping_inputs(
-        splits.dataset, recipe, options, hashed, cached
-    )
-    index, y = DuplicateIndex(dataset.memes, hashed.pictures, kin, embeddings), labels_of(dataset)
+    dataset, index, warnings = read_index(splits, extracted, recipe, options)
+    names, y = splits.names, labels_of(dataset)
     train, val, test = (
         np.flatnonzero([meme.split == names.get(role) for meme in dataset.memes]) for role in ROLES
     )
@@ -248,16 +247,16 @@ def group_memes(
     return Design(dataset, rows, y, groups, links, index, known, names, kinds, warnings, [])
 
 
-def make_design(splits: Splits, cached: Extraction, recipe: Recipe, options: Options) -> Design:
+def make_design(splits: Splits, extracted: Extraction, recipe: Recipe, options: Options) -> Design:
     """Group the memes, make the splits that the dataset lacks, and leave out the failed memes.
 
     Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
     warn_of_placeholders(splits.dataset.memes, splits.hashed.image)
-    whole = group_memes(splits, cached, recipe, options)
+    whole = group_memes(splits, extracted, recipe, options)
     splits = make_splits(replace(splits, dataset=whole.dataset), whole.groups, whole.cut_links)
     is_usable = (whole.y != UNLABELLED) | [m.split != splits.names["train"] for m in whole.memes]
-    is_usable[[*cached.failures]] = False
+    is_usable[[*extracted.failures]] = False
     rows, position = np.flatnonzero(is_usable), np.cumsum(is_usable) - 1
     return replace(
         whole,

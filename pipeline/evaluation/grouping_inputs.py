@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.matching import Families, Kin
+from memefuse.pipeline.evaluation.duplicates import DuplicateIndex
+from memefuse.pipeline.evaluation.splits import Splits
+from memefuse.pipeline.matching import Families
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extract import fill_cache, read_texts
 from memefuse.pipeline.stages.extraction import Extraction
-from memefuse.pipeline.stages.keys import HashedMemes
 
 log = logging.getLogger(__name__)
 
@@ -36,53 +36,36 @@ def find_families(
     return families
 
 
-def find_kin(
-    dataset: Dataset, hashed: HashedMemes, test: str | None, options: Options
-) -> list[Kin]:
-    """Each meme's kin. `dataset` is as it was before OCR."""
-    memes = [*zip(hashed.pictures, dataset.memes, strict=True)]
-    families = find_families(memes, test, options, dataset.path)
-    return [families.kin_of(picture, given_text(meme)) for picture, meme in memes]
-
-
-def read_grouping_inputs(
-    dataset: Dataset, recipe: Recipe, options: Options, hashed: HashedMemes, cached: Extraction
-) -> tuple[Dataset, Floats | None, list[str]]:
-    """The dataset with OCR's texts, its image embeddings, and a warning for each that is missing.
-
-    An unreadable picture gets an embedding of zeros, which is similar to no other.
-    """
-    dataset, embeddings, lacking = cached.with_texts(dataset), None, {}
-    if recipe.ocr and not cached.ocr and any(m.text is None and m.image for m in dataset.memes):
+def read_index(
+    splits: Splits, extracted: Extraction, recipe: Recipe, options: Options
+) -> tuple[Dataset, DuplicateIndex, list[str]]:
+    """The dataset with OCR's texts, its index, and a warning for each input that is missing."""
+    dataset, hashed, lacking = extracted.with_texts(splits.dataset), splits.hashed, {}
+    given = [*zip(hashed.pictures, splits.dataset.memes, strict=True)]
+    families = find_families(given, splits.names.get("test"), options, dataset.path)
+    kin = [families.kin_of(picture, given_text(meme)) for picture, meme in given]
+    if recipe.ocr and not extracted.ocr and any(m.text is None and m.image for m in dataset.memes):
         log.info("reading the pictures' texts, to keep copies together. --ocr none skips that.")
         try:
             dataset = read_texts(dataset, recipe, options)
         except InputError as error:
             lacking["the text on their pictures"] = str(error)
-    stage = recipe.stages.get(IMAGE_EMBEDDING.stage)
+    (name, column), embeddings = IMAGE_EMBEDDING, None
     if dataset.has("image"):
-        reason = f"the recipe has no stage {IMAGE_EMBEDDING.stage} with an embedding."
-        if stage and IMAGE_EMBEDDING.column in stage.extractor.vectors:
-            if IMAGE_EMBEDDING.stage not in (*cached.outputs, *cached.unavailable):
-                log.info(
-                    "reading the stage %s, to keep look-alikes together", IMAGE_EMBEDDING.stage
-                )
-                cached = fill_cache(
-                    dataset,
-                    recipe,
-                    [str(IMAGE_EMBEDDING)],
-                    options,
-                    hashed=hashed,
-                    keep_going=True,
-                )
-            reason = cached.unavailable.get(IMAGE_EMBEDDING.stage, "")
+        reason = f"the recipe has no stage {name} with an embedding."
+        if name in recipe.stages and column in recipe.stages[name].extractor.vectors:
+            if name not in (*extracted.outputs, *extracted.unavailable):
+                log.info("reading the stage %s, to keep look-alikes together", name)
+                names = [str(IMAGE_EMBEDDING)]
+                extracted = fill_cache(dataset, recipe, names, options, hashed, keep_going=True)
+            reason = extracted.unavailable.get(name, "")
         if reason:
             lacking["look-alike pictures"] = reason
-        else:
-            values = np.asarray(
-                cached.read(IMAGE_EMBEDDING, rows := [*cached.keys[IMAGE_EMBEDDING.stage]])
-            )
+        else:  # An unreadable picture gets zeros, which are similar to no other embedding.
+            rows = [r for r, key in enumerate(extracted.outputs[name].keys) if isinstance(key, str)]
+            values = np.asarray(extracted.read(IMAGE_EMBEDDING, rows))
             embeddings = np.zeros((len(dataset.memes), values.shape[1]), values.dtype)
             embeddings[rows] = values
     template = "Memes are not grouped by {}, so the scores may be too high. The cause: {}"
-    return dataset, embeddings, [template.format(*pair) for pair in lacking.items()]
+    index = DuplicateIndex(dataset.memes, hashed.pictures, kin, embeddings)
+    return dataset, index, [template.format(*pair) for pair in lacking.items()]

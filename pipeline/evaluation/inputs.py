@@ -91,9 +91,7 @@ def load_backbones(
 
 
 def device_for(head: Head, options: Options) -> str:
-    if (
-        not head.needs.fine_tunes
-    ):  # Such a head is so small that a GPU would mostly wait for batches.
+    if not head.needs.fine_tunes:  # It is so small that a GPU would mostly wait for batches.
         return "cpu"
     from memefuse.features.device import Device  # This imports torch, which takes seconds.
 
@@ -106,8 +104,8 @@ class FeatureBlocks:
     With `pools`, a sequence is mean-pooled for the heads that would use only its mean.
     """
 
-    def __init__(self, cached: Extraction, design: Design, pools: bool = True) -> None:
-        self._cached, self._rows, self._pools = cached, design.rows, pools
+    def __init__(self, extracted: Extraction, design: Design, pools: bool = True) -> None:
+        self._extracted, self._rows, self._pools = extracted, design.rows, pools
         self._kept: dict[tuple[Feature, bool], Block] = {}
 
     def of(self, head: Head, features: Sequence[Feature], design: Design) -> Inputs:
@@ -119,9 +117,9 @@ class FeatureBlocks:
             blocks[SECOND_LABEL] = _second_labels(design, column)
         for feature in features:
             whole = head.needs.sequences or str(feature) in head.needs.always or not self._pools
-            key = feature, self._cached.is_sequence(feature) and not whole
+            key = feature, self._extracted.is_sequence(feature) and not whole
             if key not in self._kept:
-                block = _read_block(self._cached, feature, self._rows)
+                block = _read_block(self._extracted, feature, self._rows)
                 self._kept[key] = block.mean() if key[1] and isinstance(block, Sequences) else block
             blocks[str(feature)] = self._kept[key]
         return blocks
@@ -148,12 +146,12 @@ def _second_labels(design: Design, column: str) -> Labels:
     return Labels(np.array([numbers[label] if label else -1 for label in labels]))
 
 
-def _read_block(cached: Extraction, feature: Feature, rows: list[int]) -> Block:
-    if cached.is_sequence(feature):
-        return Sequences(partial(cached.read_each, feature), np.array(rows))
+def _read_block(extracted: Extraction, feature: Feature, rows: list[int]) -> Block:
+    if extracted.is_sequence(feature):
+        return Sequences(partial(extracted.read_each, feature), np.array(rows))
     if feature.column == CAPTION:
-        return Texts([str(text) for text in cached.read(feature, rows)])
-    return Vectors(np.asarray(cached.read(feature, rows)))
+        return Texts([str(text) for text in extracted.read(feature, rows)])
+    return Vectors(np.asarray(extracted.read(feature, rows)))
 
 
 def _open_backbone(

@@ -9,6 +9,7 @@ from memefuse.features.sketch import MIRROR
 
 Codes = NDArray[np.uint64]
 Grey = NDArray[Any]  # (height, width), from 0 to 255.
+Overlay = tuple[Grey, Grey]  # The overlapping region of two aligned pictures, at the same size.
 
 # Hamming distance. Looser than the index's, as only two pictures' patches compete.
 MOST_FLIPPED = 14
@@ -22,13 +23,6 @@ class Placement(NamedTuple):
 
     scale: float
     shift: NDArray[Any]
-
-
-class Overlay(NamedTuple):
-    """The overlapping region of two aligned pictures, at the same size."""
-
-    first: Grey
-    second: Grey
 
 
 def place(
@@ -97,7 +91,7 @@ def overlay(first: Grey, second: Grey, placement: Placement) -> Overlay | None:
         matrix[:, :2] *= 1 + change[[0, 2]]
         if np.abs(change[:4] * [width, 1, height, 1]).max() < SETTLED:
             break
-    return Overlay(fixed, warp(cv2.INTER_CUBIC))
+    return fixed, warp(cv2.INTER_CUBIC)
 
 
 def blur(grey: Grey, sigma: float) -> Grey:

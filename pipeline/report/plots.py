@@ -97,18 +97,15 @@ def plot_stems(kind: str, variants: Iterable[str]) -> dict[str, str]:
     return stems
 
 
-def differences(rows: Sequence[Record], metric: str) -> Plot:
-    """A forest plot: each variant's difference from the baseline, with its interval."""
-    names = [_wrap(row["variant"], SHORT_LINE) for row in rows]
-    with _plot_style(names):
-        return _as_plot(_forest(rows, names, f"{metric}:\ndifference from baseline", COLUMN_WIDTH))
+def differences(rows: Sequence[Record], metric: str) -> tuple[Plot, str]:
+    """A forest plot: each variant's difference from the baseline, with its interval.
 
-
-def wide_differences(rows: Sequence[Record], metric: str) -> str:
-    """The same plot as SVG, as wide as the table that it stands beside in the page."""
-    names = [_wrap(row["variant"], LONG_LINE) for row in rows]
-    with _plot_style(names):
-        return _as_svg(_forest(rows, names, f"{metric}: difference from baseline", PAGE_WIDTH))
+    The second is the same as SVG, as wide as the table that it stands beside in the page.
+    """
+    short, long = ([_wrap(row["variant"], n) for row in rows] for n in (SHORT_LINE, LONG_LINE))
+    with _plot_style(short):
+        plot = _as_plot(_forest(rows, short, f"{metric}:\ndifference from baseline", COLUMN_WIDTH))
+        return plot, _as_svg(_forest(rows, long, f"{metric}: difference from baseline", PAGE_WIDTH))
 
 
 def curves(y: Integers, probabilities: Mapping[str, Floats]) -> dict[str, Plot]:

@@ -1,7 +1,5 @@
 """Result tables as CSV, Markdown and LaTeX, with users' text escaped and their folders cut."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.data.text import printable
-from memefuse.pipeline.runs.predictions import as_cell
+from memefuse.pipeline.runs.predictions import as_cell, csv_text
 
 Record = Mapping[str, Any]
 
@@ -140,12 +138,9 @@ def _caption(record: Record, variants: int) -> str:
 
 
 def as_csv(rows: Sequence[Record], columns: Sequence[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for values in (map(row.get, columns) for row in rows):
-        writer.writerow(as_cell(one_line(v)) if isinstance(v, str) else v for v in values)
-    return text.getvalue()
+    values = (map(row.get, columns) for row in rows)
+    cells = ([as_cell(one_line(v)) if isinstance(v, str) else v for v in own] for own in values)
+    return csv_text([columns, *cells])
 
 
 def as_markdown(table: TextTable, *above: str) -> str:

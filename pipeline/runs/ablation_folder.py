@@ -2,27 +2,28 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from memefuse.cache import digest_bytes, write_atomically, write_json
 from memefuse.cache.files import temporary_files
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.statistics import METRICS
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.ownership import SCORES, require_own, starts_as
-from memefuse.pipeline.paths import require_folder
-from memefuse.pipeline.runs.folders import (
+from memefuse.pipeline.ownership import (
     LOCK_FILE,
+    SCORES,
     default_folders,
     file_stems,
     lock,
     read_record,
+    require_own,
+    starts_as,
     version_and_date,
 )
-from memefuse.pipeline.runs.predictions import Predictions, Table
+from memefuse.pipeline.paths import require_folder
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +58,6 @@ TABLES = {
 READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
 
 
-class Report(NamedTuple):
-    """`report.html` and the files of its plots."""
-
-    plots: Mapping[str, bytes]  # By file name.
-    render: Callable[[Collection[str]], str]  # The page, with links to these of the files.
-
-
 def default_folder(name: str, dataset: Mapping[str, Any]) -> Path:
     """The first default folder that holds no ablation of other memes or labels."""
     return next(each for each in default_folders(name) if not _differences(each, dataset, "place"))
@@ -90,11 +84,13 @@ def write_folder(
     folder: Path,
     record: Mapping[str, Any],
     texts: Mapping[str, str],
-    report: Report,
-    predictions: Mapping[str, Predictions],
-    classes: Sequence[str],
+    plots: Mapping[str, bytes],
+    render: Callable[[Collection[str]], str],
+    predictions: Mapping[str, bytes],
 ) -> None:
-    """Write each variant's predictions, the report with its plots, and the `texts` by file name.
+    """Write the `texts` and `plots` by file name, the report, and each variant's predictions.
+
+    `render` gives the report, with links to those of the plots that are saved.
 
     During the write, the record has no results. So a record with results always matches the files
     beside it. The ablations of datasets that are not among its `folders` are removed.
@@ -102,38 +98,30 @@ def write_folder(
     files = {name: f"{stem}.csv" for name, stem in file_stems(predictions).items()}
     with lock(folder):
         previous = _check_overwrite(folder, record["dataset"])
-        earlier = previous.get("predictions", {})
         for file in files.values():
             require_own(folder / PREDICTIONS / file, SCORES)
-        plots = _writable_plots(folder, previous, report.plots)
-        texts = {**texts, REPORT_FILE: report.render(plots.keys())}
-        # In this order, the record names every plot of memefuse's whenever the process is killed.
-        for path in _own_plots(folder, previous):
-            path.unlink()
+        plots = _writable_plots(folder, previous, plots)
+        texts = {**texts, REPORT_FILE: render(plots.keys())}
         drawn = {name: digest_bytes(data) for name, data in plots.items()}
-        _write_record(folder, dataset=record["dataset"], plots=drawn, predictions=earlier | files)
-        for name, data in plots.items():
-            _write(folder / PLOTS / name, data)
-        for path in _own_predictions(folder, {*earlier.values()} - {*files.values()}):
-            path.unlink()
+        # In this order, the record names every file of memefuse's whenever the process is killed.
+        listed = {key: previous.get(key, {}) for key in (PLOTS, PREDICTIONS)}
+        _write_record(folder, dataset=record["dataset"], **listed)
+        for path in _own_files(folder, previous):
+            path.unlink(missing_ok=True)
+        _write_record(folder, dataset=record["dataset"], plots=drawn, predictions=files)
         current = [folder / name for name in record.get("folders", {}).values()]
         for part, own in _parts(folder).items():
             if not any(map(part.samefile, current)):
                 _remove(part, own)
-        for name, rows in predictions.items():
-            with write_atomically(folder / PREDICTIONS / files[name]) as temporary:
-                Table(rows, classes).write(temporary)
         for file in TABLES.keys() - texts.keys():
             (folder / file).unlink(missing_ok=True)
-        for file, text in texts.items():
-            _write(folder / file, text.encode())
+        contents = {f"{PLOTS}/{name}": data for name, data in plots.items()}
+        contents |= {f"{PREDICTIONS}/{files[name]}": data for name, data in predictions.items()}
+        for name, data in (contents | {n: text.encode() for n, text in texts.items()}).items():
+            with write_atomically(folder / name) as temporary:
+                temporary.write_bytes(data)
         digests = {name: digest_file(folder / name) for name in texts}
         _write_record(folder, **record, plots=drawn, predictions=files, digests=digests)
-
-
-def _write(path: Path, data: bytes) -> None:
-    with write_atomically(path) as temporary:
-        temporary.write_bytes(data)
 
 
 def _write_record(folder: Path, **entries: Any) -> None:
@@ -172,21 +160,19 @@ def _is_edited(path: Path, record: Mapping[str, Any]) -> bool:
     return bool(written and path.exists() and digest_file(path) != written)
 
 
-def _own_predictions(folder: Path, files: Collection[str]) -> list[Path]:
-    return [p for file in files if starts_as(p := folder / PREDICTIONS / Path(file).name, SCORES)]
-
-
-def _own_plots(folder: Path, record: Mapping[str, Any]) -> list[Path]:
-    """The record's plots that are still as they were written. Any other counts as the user's."""
-    paths = {folder / PLOTS / Path(n).name: d for n, d in record.get("plots", {}).items()}
-    return [path for path, digest in paths.items() if _has_digest(path, digest)]
+def _own_files(folder: Path, record: Mapping[str, Any]) -> list[Path]:
+    """The record's plots and predictions, except those that a user has edited or replaced."""
+    plots = {folder / PLOTS / Path(n).name: d for n, d in record.get(PLOTS, {}).items()}
+    tables = (folder / PREDICTIONS / Path(n).name for n in record.get(PREDICTIONS, {}).values())
+    own = [path for path, digest in plots.items() if _has_digest(path, digest)]
+    return own + [path for path in tables if starts_as(path, SCORES)]
 
 
 def _writable_plots(
     folder: Path, record: Mapping[str, Any], plots: Mapping[str, bytes]
 ) -> dict[str, bytes]:
     """The `plots` that would replace no file of the user's. It warns of the others."""
-    place, own = folder / PLOTS, _own_plots(folder, record)
+    place, own = folder / PLOTS, _own_files(folder, record)
     if (place.exists() or place.is_symlink()) and not place.is_dir():
         log.warning("%s is not a folder, so no plots are saved. Move it, and run again.", place)
         return {}
@@ -214,8 +200,7 @@ def _remove(folder: Path, record: Mapping[str, Any]) -> None:
     log.info("%s is of a dataset that is no longer compared, so it is removed", folder)
     inner = [folder / name for name in (PLOTS, PREDICTIONS, OUTCOMES)]
     with lock(folder):
-        files = _own_plots(folder, record) + [folder / name for name in (*DOCUMENTS, *TABLES)]
-        files += _own_predictions(folder, record.get("predictions", {}).values())
+        files = _own_files(folder, record) + [folder / name for name in (*DOCUMENTS, *TABLES)]
         files += [p for p in (folder / OUTCOMES).glob("*") if OUTCOME_NAME.fullmatch(p.name)]
         files += [path for place in (folder, *inner) for path in temporary_files(place)]
         for path in (*files, folder / RECORD_FILE):

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import read_record
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs import ablation_folder, run_folder
 from memefuse.pipeline.runs.figures import CLEAN, as_shown
-from memefuse.pipeline.runs.folders import read_record
 
 log = logging.getLogger(__name__)
 

@@ -1,40 +1,34 @@
 """The CSV format of predictions, which `train`, `ablate` and `predict` share."""
 
 import csv
+import io
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from memefuse.classifiers.blocks import Floats
 
 # A meme's probabilities with its predicted class, or None if it failed.
 Answer = tuple[Floats | Sequence[float], int] | None
-Predictions = Sequence[tuple[str, Answer]]  # Each meme's id and answer.
 
 
-class TaskColumns(NamedTuple):
-    """One label's predictions, in a run with several labels."""
-
-    name: str
-    rows: Predictions
+class PredictedRows(NamedTuple):
+    rows: Sequence[tuple[str, Answer]]  # Each meme's id and answer.
     classes: Sequence[str]
 
 
-class Table(NamedTuple):
-    """The content of one predictions file."""
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
-    rows: Predictions
-    classes: Sequence[str]
-    tasks: Sequence[TaskColumns] = ()  # Of the same memes, in a run with several labels.
 
-    def write(self, path: Path) -> None:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(csv_header(self.classes, {t.name: t.classes for t in self.tasks}))
-            for index, (name, answer) in enumerate(self.rows):
-                tasks = [(task.rows[index][1], task.classes) for task in self.tasks]
-                writer.writerow(csv_row(name, answer, self.classes, tasks))
+def predictions_csv(own: PredictedRows, tasks: Mapping[str, PredictedRows]) -> bytes:
+    """A file of predictions. In a run with several labels, `tasks` has each one's."""
+    lines: list[Sequence[object]] = [csv_header(own.classes, {n: tasks[n].classes for n in tasks})]
+    for index, (name, answer) in enumerate(own.rows):
+        more = [(task.rows[index][1], task.classes) for task in tasks.values()]
+        lines.append(csv_row(name, answer, own.classes, more))
+    return csv_text(lines).encode()
 
 
 def csv_header(classes: Sequence[str], tasks: Mapping[str, Sequence[str]]) -> list[str]:

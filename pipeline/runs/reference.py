@@ -61,7 +61,7 @@ class Reference:
                 for meme, text in zip(memes, map(shown_text, memes), strict=True)
             ],
             centres=centres,
-            embeddings=_embed(vectors, centres),
+            embeddings=embed({name: Vectors(v) for name, v in vectors.items()}, centres),
             pictures=pictures,
         )
 
@@ -106,7 +106,8 @@ class Reference:
 
 def embed(inputs: Inputs, centres: Mapping[str, Floats]) -> Floats:
     """Embed memes in the space of a reference's `embeddings`, given that reference's `centres`."""
-    return _embed({name: _as_vectors(inputs[name]) for name in centres}, centres)
+    parts = [l2_normalise(_as_vectors(inputs[name]) - centre) for name, centre in centres.items()]
+    return l2_normalise(np.hstack(parts))
 
 
 def _as_vectors(block: Block) -> Floats:
@@ -116,12 +117,6 @@ def _as_vectors(block: Block) -> Floats:
         counter = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), n_features=NGRAM_WIDTH)
         return np.asarray(counter.transform(block.values).astype(np.float32).toarray())
     return np.asarray((block.mean() if isinstance(block, Sequences) else block).values, np.float32)
-
-
-def _embed(vectors: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
-    return l2_normalise(
-        np.hstack([l2_normalise(vectors[name] - centre) for name, centre in centres.items()])
-    )
 
 
 def _pack(block: Block) -> Arrays:

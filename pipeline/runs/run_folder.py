@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,17 +20,18 @@ from memefuse.cache import digest_bytes, write_json
 from memefuse.cache.files import TEMPORARY_NAME, writing_to
 from memefuse.cache.keys import digest_file
 from memefuse.classifiers.state import MODEL_FILE, WEIGHTS_FILE
-from memefuse.pipeline.ownership import SCORES, require_own, starts_as
-from memefuse.pipeline.paths import require_folder
-from memefuse.pipeline.runs.folders import (
+from memefuse.pipeline.ownership import (
     LOCK_FILE,
+    SCORES,
     default_folders,
     file_name,
     file_stems,
     lock,
     read_record,
+    require_own,
+    starts_as,
 )
-from memefuse.pipeline.runs.predictions import Table
+from memefuse.pipeline.paths import require_folder
 from memefuse.pipeline.runs.stage_records import COPY_NAME
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ def check_run_folder(folder: Path, splits: Iterable[str], tasks: Iterable[str] =
     """Refuse a folder in which a run with these splits and tasks would replace a user's file."""
     require_folder(folder, "--out", writable=True)
     with locked_run(folder):
-        names = [*map(_predictions_name, splits), *task_folders(tasks).values()]
+        names = [*map(predictions_name, splits), *task_folders(tasks).values()]
         _check_overwrite(folder, [RUN_FILE, METRICS_FILE, *DIGESTED, *names])
 
 
@@ -89,22 +90,17 @@ def new_folder(name: str) -> Path:
     return folder
 
 
+@contextmanager
 def write_run(
-    folder: Path,
-    record: Mapping[str, Any],
-    metrics: Mapping[str, Any],
-    predictions: Mapping[str, Table],
-    add_files: Callable[[Path], None],
-) -> None:
-    """Replace the run in `folder`. `add_files` writes the model and what goes with it."""
+    folder: Path, record: Mapping[str, Any], metrics: Mapping[str, Any]
+) -> Iterator[Path]:
+    """Yield a draft to write the model's files in, which then replaces the run in `folder`."""
     with writing_to(folder), lock(folder):
         _move_in(folder)
         for left in filter(is_draft, folder.iterdir()):  # Left by a process that was killed.
             shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
-            add_files(draft := Path(name))
-            for split, table in predictions.items():
-                table.write(draft / _predictions_name(split))
+            yield (draft := Path(name))
             write_json(draft / METRICS_FILE, metrics)
             files = _in_order(draft)
             digests = {name: digest_file(draft / name) for name in DIGESTED if name in files}
@@ -240,5 +236,5 @@ def _remove(path: Path) -> None:
             path.rmdir()
 
 
-def _predictions_name(split: str) -> str:
+def predictions_name(split: str) -> str:
     return f"predictions-{file_name(split)}.csv"

@@ -24,9 +24,9 @@ from memefuse.classifiers.thresholds import threshold_figures
 from memefuse.pipeline.data.decisions import Question, classes_question, policy_question
 from memefuse.pipeline.data.labels import TASK_CLASSES
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.ownership import read_record
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
-from memefuse.pipeline.runs.folders import read_record
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
     FORMAT,
@@ -65,6 +65,10 @@ class RunRecord(BaseModel):
     digests: dict[str, str] = {}
     # Each label's folder, in a run with several. The first is the run's own.
     tasks: dict[str, Annotated[str, Field(pattern=rf"^(\.|{TASK_NAME.pattern})$")]] = {}
+
+    def check_digest(self, path: Path, digest: str) -> None:
+        if self.digests.get(path.name, digest) != digest:
+            raise damaged(path, "its bytes are not those that were written")
 
 
 @dataclass(frozen=True)
@@ -124,14 +128,9 @@ class SavedRun:
     def reference(self) -> Reference | None:
         if self.reference_file is None:
             return None
-        with as_read_errors(self.folder / REFERENCE_FILE):
-            _check_digest(self.record, REFERENCE_FILE, digest_bytes(data := self.reference_file[:]))
+        with as_read_errors(file := self.folder / REFERENCE_FILE):
+            self.record.check_digest(file, digest_bytes(data := self.reference_file[:]))
             return Reference.load(data)
-
-    def check_copy(self, copy: Path) -> None:
-        """Refuse a copy of one of its files, if the run was replaced since it was read."""
-        with as_read_errors(self.folder / copy.name):
-            _check_digest(self.record, copy.name, digest_file(copy))
 
     def check_classes(self, proba: Floats) -> None:
         """Refuse a record that does not name each column of the model's probabilities."""
@@ -147,7 +146,7 @@ def read_run(path: str | Path, read_head: Callable[[Path], Head] = load_head) ->
         for name in (MODEL_FILE, WEIGHTS_FILE, METRICS_FILE, VALIDATION_FILE):
             with as_read_errors(file := folder / name):
                 if file.exists():
-                    _check_digest(record, name, digest_file(file))
+                    record.check_digest(file, digest_file(file))
                 elif name != VALIDATION_FILE:
                     raise ValueError("it is missing")
         with as_read_errors(folder / MODEL_FILE):
@@ -185,11 +184,6 @@ def _read_record(folder: Path) -> RunRecord:
         if (record.threshold is None) != (len(record.classes) > 2):
             raise ValueError("its threshold does not suit its classes")
     return record
-
-
-def _check_digest(record: RunRecord, name: str, digest: str) -> None:
-    if record.digests.get(name, digest) != digest:
-        raise ValueError("its bytes are not those that were written")
 
 
 @contextmanager

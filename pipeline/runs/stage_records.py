@@ -3,8 +3,7 @@
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,13 +78,13 @@ class StageRecord(BaseModel):
         )
 
 
-def record_ocr(recipe: Recipe, cached: Extraction) -> dict[str, Any]:
+def record_ocr(recipe: Recipe, extracted: Extraction) -> dict[str, Any]:
     """The record of the OCR engine that `predict` will use, even if training needed none."""
     engine = recipe.ocr or read_recipe("default").stages[OCR]
     return {
         "extractor": engine.kind,
         "settings": engine.extractor.model_dump(exclude_none=True),
-        "weights": cached.ocr and cached.ocr.stage.signature["weights"],
+        "weights": extracted.ocr and extracted.ocr.stage.signature["weights"],
     }
 
 
@@ -123,7 +122,11 @@ def reopen_stages(
         }
         faults: list[str] = []
         others = [recipe.stages[name]] if name in recipe.stages else []
-        for stage in _open_each(name, [own, *others], root, record, sources):
+        for each in (own, *others):
+            try:
+                stage = open_stage(name, each, root, record.identity["precision"], sources)
+            except ModelError:
+                continue
             found, wanted = stage.store.identity, record.identity
             differing = [k for k in wanted if k not in LOCAL_KEYS and found.get(k) != wanted[k]]
             if not (differing or stage.weights_absent):
@@ -136,18 +139,6 @@ def reopen_stages(
                 name, own.extractor, store, True, sources, _why_unavailable(record, faults)
             )
     return stages
-
-
-def _open_each(
-    name: str,
-    recipes: list[StageRecipe],
-    root: Path,
-    record: StageRecord,
-    sources: Mapping[str, Upstream],
-) -> Iterator[Stage]:
-    for recipe in recipes:
-        with suppress(ModelError):
-            yield open_stage(name, recipe, root, record.identity["precision"], sources)
 
 
 def _why_unavailable(record: StageRecord, faults: list[str]) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from memefuse.classifiers import Head
 from memefuse.classifiers.thresholds import ThresholdTarget
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.decisions import HATEFUL, Question, answered_by, policy_question
@@ -18,17 +17,17 @@ from memefuse.pipeline.evaluation.inputs import choose_features, load_backbones
 from memefuse.pipeline.evaluation.pooling import as_datasets, describe_all, pool
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, require_classes
 from memefuse.pipeline.options import Options, cache_root
+from memefuse.pipeline.ownership import version_and_date
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.plugins import class_name, head_name
-from memefuse.pipeline.runs.folders import version_and_date
 from memefuse.pipeline.runs.run_folder import Run, check_run_folder, new_folder
 from memefuse.pipeline.runs.stage_records import record_ocr
 from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import Extraction, join_extractions
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
-from memefuse.pipeline.training.trained import UNNAMED, TrainedModel, write_tasks
+from memefuse.pipeline.training.trained import UNNAMED, TrainedTask, write_tasks
 
 log = logging.getLogger(__name__)
 
@@ -141,22 +140,22 @@ def train(
     model.check([str(feature) for feature in recipe.select(names or [])])
     if RANK not in chosen and _would_gain_from_ranking(datasets):
         log.info("with so few labels, try --recipe few, which starts from what `rank` gives")
-    design, cached, ocr = _design_for(splits, recipe, model, names, options)
+    design, extracted = _design_for(splits, recipe, names, model.needs.text, options)
     record: dict[str, Any] = {
         **version_and_date(),
-        "stages": {name: stage.record() for name, stage in cached.stages.items()},
-        "ocr": ocr,
+        "stages": {name: stage.record() for name, stage in extracted.stages.items()},
+        "ocr": record_ocr(recipe, extracted),
         **({"question": vars(question)} if question else {}),
         **({"started_from": backbones} if backbones else {}),
     }
 
-    trained: dict[str, TrainedModel] = {}
+    trained: dict[str, TrainedTask] = {}
     for task, own in by_task.items():
         described = [s.describe() | each.reading for s, each in zip(splits, own, strict=True)]
         record |= {"head": head, "dataset": describe_all(design.dataset.name, described)}
         copy, labelled = model.model_copy(), tasks.design_for(task, design)
         try:
-            trained[task] = TrainedModel(copy, labelled, cached, folds, target, record)
+            trained[task] = TrainedTask(copy, labelled, extracted, folds, target, record)
         except InputError as error:
             raise InputError(_about(task, str(error))) from error
         for warning in trained[task].warnings:
@@ -255,27 +254,22 @@ def _about(task: str, message: str) -> str:
 def _design_for(
     splits: Sequence[Splits],
     recipe: Recipe,
-    head: Head,
     names: Sequence[str] | None,
+    raw_text: bool,
     options: Options,
-) -> tuple[Design, Extraction, dict[str, Any]]:
-    """The design, its features and the OCR record. Each dataset is extracted separately."""
-    designs, parts, engines = [], [], []
+) -> tuple[Design, Extraction]:
+    """The design and its features. Each dataset is extracted separately."""
+    designs, parts = [], []
     for own in splits:
-        cached = fill_cache(
-            own.dataset, recipe, names, options, hashed=own.hashed, raw_text=head.needs.text
-        )
-        designs.append(make_design(own, cached, recipe, options))
-        parts.append(cached)
-        engines.append(record_ocr(recipe, cached))
-    ocr = next((engine for engine in engines if engine["weights"]), engines[0])
+        parts.append(fill_cache(own.dataset, recipe, names, options, own.hashed, raw_text=raw_text))
+        designs.append(make_design(own, parts[-1], recipe, options))
     if len(designs) == 1:
-        return designs[0], parts[0], ocr
-    cached = join_extractions(parts, [len(design.dataset.memes) for design in designs])
-    if lost := {str(f) for part in parts for f in part.features if f not in cached.features}:
-        if not cached.features:
+        return designs[0], parts[0]
+    extracted = join_extractions(parts, [len(design.dataset.memes) for design in designs])
+    if lost := {str(f) for part in parts for f in part.features if f not in extracted.features}:
+        if not extracted.features:
             raise InputError("no feature suits all the datasets. Each needs pictures, or texts.")
         log.warning(
             "features left out, since not all datasets have them: %s", listing(sorted(lost))
         )
-    return pool(designs, splits[0].group_column, options), cached, ocr
+    return pool(designs, splits[0].group_column, options), extracted

@@ -26,11 +26,12 @@ from memefuse.pipeline.evaluation.scores import (
     find_head_warnings,
 )
 from memefuse.pipeline.report.model_card import render_card
-from memefuse.pipeline.runs.predictions import Table, TaskColumns
+from memefuse.pipeline.runs.predictions import PredictedRows, predictions_csv
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
     REFERENCE_FILE,
     VALIDATION_FILE,
+    predictions_name,
     task_folders,
     write_card,
     write_run,
@@ -43,7 +44,7 @@ Metrics = dict[str, Any]
 UNNAMED = ""  # The task's name when there is only one label column.
 
 
-class TrainedModel:
+class TrainedTask:
     """Cross-validates copies of the head if `folds` is given. Then fits and calibrates it in place.
 
     `record` has the entries of `run.json` that are known before training.
@@ -53,30 +54,30 @@ class TrainedModel:
         self,
         head: Head,
         design: Design,
-        cached: Extraction,
+        extracted: Extraction,
         folds: int | None,
         target: ThresholdTarget,
         record: Mapping[str, Any],
     ) -> None:
-        self._head, self._design, self._cached, self._target = head, design, cached, target
+        self._head, self._design, self._extracted, self._target = head, design, extracted, target
         parts = {role: design.on_split(role) for role in design.splits if role != "train"}
-        [rows], blocks = parts["val"].rounds, FeatureBlocks(cached, design, pools=False)
+        [rows], blocks = parts["val"].rounds, FeatureBlocks(extracted, design, pools=False)
         target.check_validation(y := design.y[rows.val])
         scores: dict[str, Scores] = {}  # From the most reliable estimate to the least.
         if folds:
             folded = design.in_folds(folds)
             for each in folded.rounds:
                 target.check_validation(design.y[each.val])
-            inputs = blocks.of(head, cached.features, folded)
+            inputs = blocks.of(head, extracted.features, folded)
             scores["cv"] = Scores(folded, train_variant(head, inputs, folded, show=True), target)
-        fit_round(head, inputs := blocks.of(head, cached.features, parts["val"]), design, rows)
-        self.predictions = {}  # By split.
+        fit_round(head, inputs := blocks.of(head, extracted.features, parts["val"]), design, rows)
+        self._predictions: dict[str, PredictedRows] = {}  # By split.
         for role, part in reversed(parts.items()):
             if len(part.targets):  # Every meme of a split may have failed.
                 outcome = predict_round(head, inputs, part, part.rounds[0])
                 scores[role] = Scores(part, outcome, target)
             answers = scores[role].predictions() if role in scores else part.with_ids([])
-            self.predictions[design.splits[role]] = answers
+            self._predictions[design.splits[role]] = PredictedRows(answers, design.dataset.classes)
 
         head.calibrate(y, mean_of_seeds(proba := scores["val"].outcome.val_proba))
         if target.prevalence:
@@ -95,7 +96,7 @@ class TrainedModel:
         except HeadError as error:
             self.threshold_error = str(error)
         shared = {
-            "features": [*[RAW_TEXT] * head.needs.any_text, *map(str, cached.features)],
+            "features": [*[RAW_TEXT] * head.needs.any_text, *map(str, extracted.features)],
             "classes": list(design.dataset.classes),
             "threshold": scores["val"].calibrations[0][1],
             "prevalence": target.prevalence,
@@ -104,21 +105,15 @@ class TrainedModel:
         self.metrics = {"dataset": design.dataset.name, "head": record["head"], **shared}
         self.metrics |= self._describe() | figures
 
-    def tables(self, tasks: Mapping[str, "TrainedModel"]) -> dict[str, Table]:
-        """Each split's predictions, with further columns for each of the `tasks`."""
-        tables = {}
-        for split, rows in self.predictions.items():
-            more = [
-                TaskColumns(n, t.predictions[split], t.record["classes"]) for n, t in tasks.items()
-            ]
-            tables[split] = Table(rows, self.record["classes"], more)
-        return tables
-
-    def add_files(self, folder: Path) -> None:
+    def save(self, folder: Path, tasks: Mapping[str, "TrainedTask"]) -> None:
+        """Write its files. Each split's predictions get further columns for each of the `tasks`."""
+        for split, own in self._predictions.items():
+            text = predictions_csv(own, {n: task._predictions[split] for n, task in tasks.items()})
+            (folder / predictions_name(split)).write_bytes(text)
         self._head.save(folder)
         held_out = dict(zip(("y", "proba", "groups"), self._validation, strict=True))
         (folder / VALIDATION_FILE).write_bytes(save(held_out))
-        design, (rows, inputs), stages = self._design, self._training, self._cached.stages
+        design, (rows, inputs), stages = self._design, self._training, self._extracted.stages
         pictures = [(design.index.pictures[r], design.index.kin[r].text is None) for r in rows]
         memes = [design.memes[row] for row in rows]
         Reference.of(memes, pictures, inputs, stages).save(folder / REFERENCE_FILE)
@@ -157,7 +152,7 @@ class TrainedModel:
 
     def _count(self, split: str, prefix: str) -> Metrics:
         """How many of a split's memes are used, and why the others are left out."""
-        memes, failed = enumerate(self._design.dataset.memes), self._cached.failures
+        memes, failed = enumerate(self._design.dataset.memes), self._extracted.failures
         members = {row: m for row, m in memes if m.split == split and m.id.startswith(prefix)}
         failures = [{"id": m.id, "reason": failed[r]} for r, m in members.items() if r in failed]
         used = sum(meme.label is not None and row not in failed for row, meme in members.items())
@@ -225,7 +220,7 @@ def _figures(scores: Scores, rows: Integers) -> Metrics:
 
 
 def write_tasks(
-    folder: Path, tasks: Mapping[str, TrainedModel], paths: Sequence[str | Path]
+    folder: Path, tasks: Mapping[str, TrainedTask], paths: Sequence[str | Path]
 ) -> Metrics:
     """Write the first task's run, a run in a subfolder for each other task, and one model card.
 
@@ -233,18 +228,14 @@ def write_tasks(
     """
     (first_name, first), *others = tasks.items()
     places = task_folders(name for name, _ in others)
-
-    def add_files(draft: Path) -> None:
-        first.add_files(draft)
-        write_card(draft, render_card({n: (t.record, t.metrics) for n, t in tasks.items()}, paths))
-        for name, task in others:
-            write_run(
-                draft / places[name], task.record, task.metrics, task.tables({}), task.add_files
-            )
-
     metrics, record, named = first.metrics, first.record, {} if UNNAMED in tasks else tasks
     if named:
         metrics = {**metrics, "tasks": {name: task.metrics for name, task in tasks.items()}}
         record = {**record, "tasks": {first_name: ".", **places}}
-    write_run(folder, record, metrics, first.tables(named), add_files)
+    with write_run(folder, record, metrics) as draft:
+        first.save(draft, named)
+        write_card(draft, render_card({n: (t.record, t.metrics) for n, t in tasks.items()}, paths))
+        for name, task in others:
+            with write_run(draft / places[name], task.record, task.metrics) as inner:
+                task.save(inner, {})
     return metrics

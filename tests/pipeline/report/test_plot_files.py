@@ -10,7 +10,7 @@ import pytest
 
 from memefuse.pipeline.report import plots
 from memefuse.pipeline.report.plots import plot_stems
-from memefuse.pipeline.runs.ablation_folder import Report, write_folder
+from memefuse.pipeline.runs.ablation_folder import write_folder
 
 from helpers import write_csv
 
@@ -32,8 +32,11 @@ def linked():
 
 def write(**contents):
     """Write an ablation's folder whose plots have these contents, and whose page lists them."""
-    report = Report(contents, lambda names: " ".join(f'href="plots/{name}"' for name in names))
-    write_folder(Path("out"), {"dataset": {"manifests": []}}, {}, report, {}, [])
+
+    def page(names):
+        return " ".join(f'href="plots/{name}"' for name in names)
+
+    write_folder(Path("out"), {"dataset": {"manifests": []}}, {}, contents, page, {})
 
 
 def test_every_plot_is_saved_and_linked_and_none_goes_stale(ablate):
