@@ -1,6 +1,6 @@
 """The feature cache: immutable, content-addressed HDF5 shards. It knows nothing of models."""
 
-from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.shard import CacheError, DamagedShardError
 from memefuse.cache.files import write_atomically, write_json
 from memefuse.cache.keys import digest_bytes, digest_json, row_key
 from memefuse.cache.memo import DigestMemo

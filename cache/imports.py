@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.shard import CacheError, DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import Index
 from memefuse.cache.keys import digest_json

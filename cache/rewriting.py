@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memefuse.cache.errors import DamagedShardError
+from memefuse.cache.shard import DamagedShardError
 from memefuse.cache.files import UPKEEP, lock
 from memefuse.cache.shard import find_shards, read_contents, read_rows, write_shard
 from memefuse.cache.store import StageStore, read_spec

@@ -17,9 +17,16 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
-from memefuse.cache.errors import CacheError, DamagedShardError
 from memefuse.cache.files import publish, temporary_file
 from memefuse.cache.keys import KEY_LENGTH, digest_file, read_blocks
+
+from pathlib import Path
+
+
+
+
+
+
 
 FORMAT = 2
 # A name ends with the file's CRC-32, or in format 1 with its SHA-256, which is slower to check.
@@ -31,6 +38,27 @@ Array = NDArray[Any]
 # One array of shape (rows, ...), or one (length, ...) array per row where lengths differ.
 # A column of text is an array of shape (rows,) and of numpy's StringDType.
 Column = Array | list[Array]
+
+
+
+
+class CacheError(Exception):
+    """The cache cannot be used as asked."""
+
+
+class DamagedShardError(CacheError):
+    """A shard is corrupt: its bytes differ from those that were written.
+
+    Args:
+        path: The shard file. It is kept as the attribute `path`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        super().__init__(
+            f"the shard {path} is damaged. Run the command again to compute its rows anew. "
+            f"`memefuse cache prune --cache {path.parent.parent}` removes it."
+        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from memefuse.cache.errors import DamagedShardError
+from memefuse.cache.shard import DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import ABSENT, ROW_BITS, Index
 from memefuse.cache.keys import digest_json

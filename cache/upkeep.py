@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from memefuse.cache.errors import CacheError, DamagedShardError
+from memefuse.cache.shard import CacheError, DamagedShardError
 from memefuse.cache.files import temporary_files
 from memefuse.cache.memo import DigestMemo
 from memefuse.cache.shard import check_format, checksum_of, find_shards, is_intact, read_contents

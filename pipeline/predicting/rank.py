@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from memefuse.pipeline.data.sources import Input
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.predict import predict
+from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.ranker import Ranker
 
 
@@ -34,20 +36,8 @@ def rank(
     *,
     policy: str | Path | None = None,
     out: str | Path | None = None,
-    report: str | Path | None = None,
-    shuffle: bool = False,
-    decisions: str | Path | Sequence[str | Path] = (),
-    text: str | None = None,
-    split: Sequence[str] | None = None,
-    pictures: bool = False,
-    jsonl: bool = False,
-    shard: tuple[int, int] | None = None,
-    images: str | Path | None = None,
-    id_column: str | None = None,
-    image_column: str | None = None,
-    text_column: str | None = None,
-    split_column: str | None = None,
     options: Options | None = None,
+    **keywords: Any,
 ) -> list[Ranked]:
     """Score memes zero-shot, to order them for review. It needs no labels and no trained run.
 
@@ -60,21 +50,9 @@ def rank(
             sentence that allows something lowers the scores of such memes.
         out: A `.csv` or `.jsonl` file to write, or "-" for stdout. The CSV has the columns `id` and
             `score`.
-        report: As for `predict`.
-        shuffle: As for `predict`.
-        decisions: As for `predict`.
-        text: The meme's text, if the input is one image. By default it is read by OCR.
-        split: The splits to rank, of inputs that are datasets. By default, all.
-        pictures: Rank every picture in a folder, and ignore its manifests and text files.
-        jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
-        shard: A pair (I, N), to score only every Nth meme, starting from the index I. I may count
-            from 0 or from 1, since N is the same as 0.
-        images: As for `read_dataset`.
-        id_column: As for `read_dataset`.
-        image_column: As for `read_dataset`.
-        text_column: As for `read_dataset`.
-        split_column: As for `read_dataset`.
         options: The cache, the recipe, the OCR engine, the device and the workers.
+        **keywords: Those of `predict` that choose and read the memes, and `report`, `shuffle`,
+            `decisions` and `jsonl`.
 
     Returns:
         A result for each meme, in the order of the input. No score depends on the other memes.
@@ -84,23 +62,10 @@ def rank(
             `report` would replace a file that is not an earlier output.
     """
     ranked: list[Ranked] = []
-    predict(
-        Ranker(policy, options or Options(), write_cache=True),
-        inputs,
-        out=os.devnull if out is None else out,
-        report=report,
-        shuffle=shuffle,
-        decisions=decisions,
-        text=text,
-        split=split,
-        pictures=pictures,
-        jsonl=jsonl,
-        shard=shard,
-        images=images,
-        id_column=id_column,
-        image_column=image_column,
-        text_column=text_column,
-        split_column=split_column,
-        each=lambda own: ranked.append(Ranked(own.id, own.proba, own.text, own.error)),
-    )
+
+    def keep(own: Prediction) -> None:
+        ranked.append(Ranked(own.id, own.proba, own.text, own.error))
+
+    model = Ranker(policy, options or Options(), write_cache=True)
+    predict(model, inputs, out=os.devnull if out is None else out, each=keep, **keywords)
     return ranked
