@@ -12,7 +12,7 @@ from memefuse.pipeline import Dataset, Options, demo_dataset
 from memefuse.pipeline.fitting.captioner import score_captions
 from memefuse.pipeline.fitting.corpus import read_corpus
 from memefuse.pipeline.recipes import Feature, read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 
 REPEATS = 3
 

@@ -32,7 +32,7 @@ from memefuse.pipeline.matching import Matcher
 from memefuse.pipeline.matching.sketches import RECIPE, STAGE, Sketches
 from memefuse.pipeline.options import EXACT
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.stage import open_stage
 

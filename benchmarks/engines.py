@@ -14,7 +14,7 @@ from ocr import describe_words
 
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline import Dataset, Options, ablate, read_dataset
-from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
 FOLDS = 5

@@ -39,9 +39,9 @@ from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train
 from memefuse.pipeline.evaluation.scores import Scores
 from memefuse.pipeline.evaluation.splits import choose_splits
 from memefuse.pipeline.options import cache_root
-from memefuse.pipeline.predicting.given import as_given
+from memefuse.pipeline.predicting.prediction import as_meme
 from memefuse.pipeline.recipes import Feature
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 FOLDS = 5
@@ -101,7 +101,7 @@ class Experiment:
 def read_printed(sentences: Sequence[Sentence], photos: Path | None, options: Options) -> Inputs:
     """The head's inputs for the printed sentences, whose words OCR reads."""
     pictures = enumerate(print_sentences(sentences, photos))
-    memes = tuple(as_given(picture, number).meme for number, picture in pictures)
+    memes = tuple(as_meme(picture, number) for number, picture in pictures)
     dataset, recipe = Dataset("sentences", Path(), memes, BINARY_CLASSES, {}), recipe_for(options)
     cached = fill_cache(dataset, recipe, None, options)
     rows = [*range(len(memes))]

@@ -25,7 +25,7 @@ from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 
 FEATURES = ["image", "text"]
 WANTED = {0.01: 0.05, 0.05: 0.2}  # The precision that is asked for at each prevalence.

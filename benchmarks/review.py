@@ -20,8 +20,7 @@ from pathlib import Path, PurePosixPath
 from playwright.sync_api import Page, sync_playwright
 
 from memefuse.pipeline import Dataset, Options, Prediction, demo_dataset, read_dataset
-from memefuse.pipeline.predicting.review import write_page
-from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Scored
+from memefuse.pipeline.predicting.review import MOST_REVIEWED, Scored, write_page
 
 CURRENT = ".item[aria-current]"
 OPENINGS, PRESSES = 5, 100

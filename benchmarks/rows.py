@@ -10,10 +10,10 @@ from memefuse.classifiers import Inputs, Vectors
 from memefuse.pipeline import Dataset, Options, read_dataset
 from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.evaluation.duplicates import find_groups
-from memefuse.pipeline.evaluation.grouping_inputs import find_families
+from memefuse.pipeline.matching import find_families
 from memefuse.pipeline.options import cache_root
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 
 

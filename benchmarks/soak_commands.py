@@ -26,7 +26,7 @@ import numpy as np
 from numpy.dtypes import StringDType
 from soak_flags import start_soak
 
-from memefuse.cache import StageStore, digest_bytes, find_damage, row_key
+from memefuse.cache import StageStore, digest_bytes, find_damage, row_keys
 from memefuse.pipeline import cli, import_features, import_regions, read_dataset
 
 MEMES, PER_SHARD, IMPORTS = 48, 6, 4
@@ -69,8 +69,8 @@ def write_pictures() -> None:
 def rows_of(numbers: Sequence[int]) -> list[tuple[StageStore, list[str], str, Any]]:
     """Each meme's text as OCR's row, and its number as the row of that text."""
     texts = [f"<the address of {number}>" for number in numbers]
-    by_picture = [row_key({"image": digest_bytes(f"picture {n}".encode())}) for n in numbers]
-    by_text = [row_key({"text": digest_bytes(text.encode())}) for text in texts]
+    by_picture = row_keys({"image": [digest_bytes(f"picture {n}".encode()) for n in numbers]})
+    by_text = row_keys({"text": [digest_bytes(text.encode()) for text in texts]})
     ocr = StageStore(CACHE, "ocr", {"extractor": "rapidocr"})
     encoder = StageStore(CACHE, "text", {"extractor": "text-encoder"})
     return [

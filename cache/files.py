@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import BaseFileLock, FileLock
 
@@ -19,13 +18,8 @@ TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
 UPKEEP = "replacing shards"  # Without this lock, a merge could bring back a removed row.
 
 
-if TYPE_CHECKING:
-    _Path = Path
-else:
-    _Path = type(Path())  # Before Python 3.12, `Path` itself cannot be subclassed.
-
-
-class ReadOnlyPath(_Path):
+# Before Python 3.12, `Path` itself cannot be subclassed.
+class ReadOnlyPath(type(Path())):  # type: ignore[misc]
     """A cache folder that is to be treated as read-only, as is every path made from it."""
 
 

@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache.shard import CacheError, DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import Index
 from memefuse.cache.keys import digest_json
-from memefuse.cache.shard import find_shards
+from memefuse.cache.shard import CacheError, DamagedShardError, find_shards
 from memefuse.cache.store import StageStore
 
 FORMAT = 1

@@ -4,12 +4,11 @@ Changing how they are computed makes every stored row unreachable.
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Mapping, Sequence
+from hashlib import file_digest, sha256
 from pathlib import Path
 
 KEY_LENGTH = 32
-BLOCK_BYTES = 2**20
 
 
 def digest_bytes(data: bytes) -> str:
@@ -25,16 +24,8 @@ def digest_bytes(data: bytes) -> str:
 
 
 def digest_file(path: Path) -> str:
-    digest = sha256()
-    for block in read_blocks(path):
-        digest.update(block)
-    return digest.hexdigest()[:KEY_LENGTH]
-
-
-def read_blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(BLOCK_BYTES):
-            yield block
+    with path.open("rb") as file:
+        return file_digest(file, sha256).hexdigest()[:KEY_LENGTH]
 
 
 def digest_json(value: object) -> str:
@@ -49,20 +40,15 @@ def digest_json(value: object) -> str:
     return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
-def row_key(digests: Mapping[str, str]) -> str:
-    """Compute the cache key of one row.
+def row_keys(digests: Mapping[str, Sequence[object]]) -> list[str]:
+    """Compute the cache keys of some rows.
 
     Args:
-        digests: The digest of each input that the row's stage reads, by the input's name.
+        digests: For each input that the rows' stage reads, by its name, each row's digest.
 
     Returns:
-        A key of 32 hex digits.
+        A key of 32 hex digits for each row.
     """
-    return row_keys({name: [digest] for name, digest in digests.items()})[0]
-
-
-def row_keys(digests: Mapping[str, Sequence[object]]) -> list[str]:
-    """`row_key` for many rows at once. `digests` has, for each input, one digest per row."""
     names = sorted(digests)
     form = ",".join(f"{name.replace('%', '%%')}=%s" for name in names)
     rows = map(form.__mod__, zip(*(digests[name] for name in names), strict=True))

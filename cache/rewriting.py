@@ -10,9 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from memefuse.cache.shard import DamagedShardError
 from memefuse.cache.files import UPKEEP, lock
-from memefuse.cache.shard import find_shards, read_contents, read_rows, write_shard
+from memefuse.cache.shard import (
+    DamagedShardError,
+    find_shards,
+    read_contents,
+    read_rows,
+    write_shard,
+)
 from memefuse.cache.store import StageStore, read_spec
 from memefuse.cache.upkeep import stage_folders
 from memefuse.cache.writer import join_columns

@@ -18,15 +18,7 @@ from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
 from memefuse.cache.files import publish, temporary_file
-from memefuse.cache.keys import KEY_LENGTH, digest_file, read_blocks
-
-from pathlib import Path
-
-
-
-
-
-
+from memefuse.cache.keys import KEY_LENGTH, digest_file
 
 FORMAT = 2
 # A name ends with the file's CRC-32, or in format 1 with its SHA-256, which is slower to check.
@@ -38,8 +30,6 @@ Array = NDArray[Any]
 # One array of shape (rows, ...), or one (length, ...) array per row where lengths differ.
 # A column of text is an array of shape (rows,) and of numpy's StringDType.
 Column = Array | list[Array]
-
-
 
 
 class CacheError(Exception):
@@ -186,8 +176,9 @@ def checksum_of(path: Path) -> str:
     if len(path.stem.partition("-")[2]) == KEY_LENGTH:
         return digest_file(path)
     crc = 0
-    for block in read_blocks(path):
-        crc = zlib.crc32(block, crc)
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**20):
+            crc = zlib.crc32(block, crc)
     return f"{crc:08x}"
 
 

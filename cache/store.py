@@ -13,7 +13,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from memefuse.cache.shard import DamagedShardError
 from memefuse.cache.files import write_json
 from memefuse.cache.index import ABSENT, ROW_BITS, Index
 from memefuse.cache.keys import digest_json
@@ -21,6 +20,7 @@ from memefuse.cache.memo import DigestMemo, stamp_of
 from memefuse.cache.shard import (
     Array,
     Column,
+    DamagedShardError,
     check_format,
     checksum_of,
     find_shards,
@@ -193,13 +193,10 @@ class StageStore:
 
     def refresh(self) -> None:
         """Rebuild the index, to see shards that other processes have added or removed."""
-        self._index = self._read_index()
+        vars(self).pop("_index", None)
 
     @cached_property
     def _index(self) -> Index:
-        return self._read_index()
-
-    def _read_index(self) -> Index:
         while True:
             with suppress(FileNotFoundError):  # Its rows may be in a shard that the listing missed.
                 return self._index_shards()

@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from memefuse.cache.shard import CacheError, DamagedShardError
 from memefuse.cache.files import temporary_files
 from memefuse.cache.memo import DigestMemo
-from memefuse.cache.shard import check_format, checksum_of, find_shards, is_intact, read_contents
+from memefuse.cache.shard import (
+    CacheError,
+    DamagedShardError,
+    check_format,
+    checksum_of,
+    find_shards,
+    is_intact,
+    read_contents,
+)
 from memefuse.cache.store import SPEC_FILE, note_damage, read_spec
 
 STAGE_FOLDER = re.compile(r".+-[0-9a-f]{16}")

@@ -101,12 +101,11 @@ class Needs:
         """Whether its inputs include the block "raw-text"."""
         return self.text or self.optional_text
 
-    def backbones_for(self, features: Sequence[str]) -> dict[str, str]:
-        """Those of `backbones` that are used with these features, each named as STAGE.COLUMN."""
-        has_caption = any(name.endswith(f".{CAPTION}") for name in features)
-        return {
-            r: stage for r, stage in self.backbones.items() if has_caption or r != CAPTION_ENCODER
-        }
+
+def used_backbones(needs: Needs, features: Sequence[str]) -> dict[str, str]:
+    """Those of a head's backbones that it uses with these features, each named as STAGE.COLUMN."""
+    has_caption = any(name.endswith(f".{CAPTION}") for name in features)
+    return {r: name for r, name in needs.backbones.items() if has_caption or r != CAPTION_ENCODER}
 
 
 class FitReport(NamedTuple):

@@ -10,12 +10,11 @@ from memefuse.features.contract import check_extractor
 from memefuse.features.formulas import Agreement, Prompts, Ranking, ZeroShot
 from memefuse.features.hate import HateText
 from memefuse.features.image_encoder import ImageEncoder, TimmModel
-from memefuse.features.imported_vectors import ImportedVectors
+from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.tesseract import ByScript, Tesseract
 from memefuse.features.regions.detr import Detr
 from memefuse.features.regions.faster_rcnn import Detectron2, TorchvisionRcnn
-from memefuse.features.regions.imported import Imported
 from memefuse.features.sentence_encoder import SentenceEncoder
 from memefuse.features.sentiment import CombinedSentiment, SentimentProbe, TextSentiment
 from memefuse.features.sentiment.t4sa import T4saVgg

@@ -1,7 +1,7 @@
 """memefuse's Python API: the command line's operations as functions. See docs/reference/api.md."""
 
 from memefuse.pipeline.ablation.ablate import Ablation, ablate
-from memefuse.pipeline.auditing import audit
+from memefuse.pipeline.auditing.audit import audit
 from memefuse.pipeline.checking.check import check
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.demo import DemoFolder, write_demo
@@ -10,30 +10,24 @@ from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
 from memefuse.pipeline.extracting import extract
-from memefuse.pipeline.fitting import (
-    fit_captioner,
-    fit_hate_text,
-    fit_image_sentiment,
-    fit_text_sentiment,
-)
-from memefuse.pipeline.importing import ImportResult, VectorImport, import_features, import_regions
+from memefuse.pipeline.fitting.captioner import fit_captioner
+from memefuse.pipeline.fitting.hate import fit_hate_text
+from memefuse.pipeline.fitting.sentiment import fit_image_sentiment, fit_text_sentiment
+from memefuse.pipeline.importing.regions import ImportResult, import_regions
+from memefuse.pipeline.importing.vectors import VectorImport, import_features
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.predicting import (
-    Explanation,
-    Model,
-    Prediction,
-    Ranked,
-    Tally,
-    load_model,
-    predict,
-    rank,
-)
+from memefuse.pipeline.predicting.model import Model
+from memefuse.pipeline.predicting.predict import Tally, predict
+from memefuse.pipeline.predicting.prediction import Explanation, Prediction
+from memefuse.pipeline.predicting.rank import Ranked, rank
+from memefuse.pipeline.predicting.trained import load_model
 from memefuse.pipeline.runs.listing import list_runs
+from memefuse.pipeline.runs.run_folder import Run
 from memefuse.pipeline.sharing import share
 from memefuse.pipeline.stages.export import export
 from memefuse.pipeline.stages.extraction import StageResult
 from memefuse.pipeline.stages.transcribe import transcribe
-from memefuse.pipeline.training import Run, train
+from memefuse.pipeline.training.train import train
 
 __all__ = [
     "Ablation",

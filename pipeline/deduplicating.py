@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os.path import commonpath
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.columns import columns_for
 from memefuse.pipeline.data.media.source import file_of
-from memefuse.pipeline.data.sources import Input, gather
+from memefuse.pipeline.data.sources import Input, InputMemes, find_memes
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.matching import Matcher
-from memefuse.pipeline.options import Options, split_names
+from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell, csv_text
-from memefuse.pipeline.stages.extract import FAILURES_SHOWN
+from memefuse.pipeline.stages.fill import FAILURES_SHOWN
 
 log = logging.getLogger(__name__)
 
@@ -67,12 +67,8 @@ def copies(
     jsonl: bool = False,
     split: Sequence[str] | None = None,
     pictures: bool = False,
-    images: str | Path | None = None,
-    id_column: str | None = None,
-    image_column: str | None = None,
-    text_column: str | None = None,
-    split_column: str | None = None,
     options: Options | None = None,
+    **reading: Any,
 ) -> Copies:
     """Find which memes are near-duplicates, such as resized or watermarked copies, of others.
 
@@ -86,12 +82,8 @@ def copies(
         jsonl: Write JSON lines. A `.csv`, `.json` or `.jsonl` suffix on `out` overrides this.
         split: The splits of `inputs` to check for copies. By default, all.
         pictures: Use every picture in a folder, and ignore its manifests and text files.
-        images: The folder or the archive that holds the pictures of `inputs`.
-        id_column: As for `read_dataset`.
-        image_column: As for `read_dataset`.
-        text_column: As for `read_dataset`.
-        split_column: As for `read_dataset`.
         options: Its `cache` stores each picture's keypoints, which are computed on the CPU.
+        **reading: `images` and the columns' names, as for `read_dataset`.
 
     Returns:
         The matches, with counts and the memes that could not be read.
@@ -102,9 +94,8 @@ def copies(
     sources, known_sources = _as_list(inputs), _as_list(() if of is None else of)
     if not sources or (of is not None and not known_sources):
         raise InputError("nothing to search. Give a dataset, a manifest, a folder or image files.")
-    roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
-    new, manifests = gather(sources, None, split_names(split), images, roles, pictures)
-    known, theirs = gather(known_sources, None, None, None, {}, pictures) if of else ([], [])
+    new, manifests = find_memes(sources, None, split, pictures, **reading)
+    known, theirs = find_memes(known_sources, pictures=pictures) if of else (InputMemes([]), [])
     memes = [*known, *new]
     files = (file_of(meme.image) for meme in memes if meme.image)
     target = check_target(out, "--out", [*manifests, *theirs, *filter(None, files)], MATCHES)
@@ -147,7 +138,7 @@ def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown
 
 
 def _label(meme: Meme) -> object:
-    """A meme's class, or else its label cells, since `gather` assigns no classes."""
+    """A meme's class, or else its label cells, since `find_memes` assigns no classes."""
     if meme.label is not None or not meme.origin:
         return meme.label
     return [*map(meme.origin.label, columns_for(meme.origin.table.header, "label", {}))]

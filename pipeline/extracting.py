@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.damage import warn_of_placeholders
 from memefuse.pipeline.errors import as_input_errors
-from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.splits import find_roles
-from memefuse.pipeline.options import Options, cache_root, take_shard
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.matching import find_families
+from memefuse.pipeline.options import Options, cache_root, shard_rows
 from memefuse.pipeline.stages.extraction import StageResult
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
 
@@ -48,7 +48,7 @@ def extract(
     options = options or Options()
     recipe = recipe_for(options)
     if shard:
-        dataset = dataset.with_memes(take_shard(dataset.memes, shard))
+        dataset = dataset.with_memes(dataset.memes[shard_rows(shard)])
         if not dataset.memes:
             return {}
 

@@ -1,10 +1,9 @@
 """`Options`: the cache, recipe, device and worker settings that all operations share."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from platformdirs import user_cache_path
 
@@ -14,8 +13,6 @@ from memefuse.pipeline.paths import expand, require_folder
 
 EXACT, INT8 = "exact", "int8"
 MOST_WORKERS = 4096
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,16 +74,12 @@ class Options:
         return self.ray is not None or (self.workers or 1) > 1
 
 
-def take_shard(items: Sequence[Item], shard: tuple[int, int] | None) -> Sequence[Item]:
-    return [items[row] for row in shard_rows(len(items), shard)]
-
-
-def shard_rows(total: int, shard: tuple[int, int] | None) -> range:
+def shard_rows(shard: tuple[int, int] | None) -> slice:
     """Every Nth row, for the shard (I, N). Shards count from 0 or from 1: N is the same as 0."""
     index, count = shard or (0, 1)
     if count < 1 or not 0 <= index <= count:
         raise InputError(f"--shard {index}/{count}: give I/N, with N above 0 and I from 0 to N.")
-    return range(index % count, total, count)
+    return slice(index % count, None, count)
 
 
 def cache_root(given: str | Path | None = None) -> Path:

@@ -41,8 +41,7 @@ from memefuse.pipeline.runs.run_folder import (
     write_card,
     write_run,
 )
-from memefuse.pipeline.runs.saved_head import read_head
-from memefuse.pipeline.runs.saved_run import SavedRun, damaged, read_run
+from memefuse.pipeline.runs.saved_run import SavedRun, damaged, read_head, read_run
 from memefuse.pipeline.runs.stage_records import copy_name
 from memefuse.pipeline.stages.stage import open_stage
 

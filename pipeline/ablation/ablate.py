@@ -24,7 +24,7 @@ from memefuse.pipeline.evaluation.scores import (
     find_head_warnings,
 )
 from memefuse.pipeline.evaluation.splits import Splits, choose_splits, for_ablation, with_test_of
-from memefuse.pipeline.options import EXACT, Options, cache_root, split_names, take_shard
+from memefuse.pipeline.options import EXACT, Options, cache_root, shard_rows, split_names
 from memefuse.pipeline.ownership import file_stems
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.recipes import Recipe, Variant
@@ -37,8 +37,8 @@ from memefuse.pipeline.runs.ablation_folder import (
     claim_folder,
     default_folder,
 )
-from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import join_extractions
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def ablate(
         InputError: If the arguments or a dataset are unusable, no variant can be run, or `out`
             holds files that would be lost.
     """
-    take_shard([], shard)  # Refuses a wrong shard before anything is extracted.
+    shard_rows(shard)  # Refuses a wrong shard before anything is extracted.
     options, datasets = options or Options(), pooling.as_datasets(dataset)
     is_several = len(datasets) > 1
     if test_on and is_several:
@@ -185,7 +185,7 @@ def ablate(
         if is_several:
             log.info("dataset %d of %d: %s", len(studies) + 1, len(chosen), splits.dataset.name)
         studies.append(study := _prepare(splits, grid, metric, folds, test_on, recipe, options))
-        share = [t for t in take_shard([*study.trials.values()], shard) if t.status == OK]
+        share = [t for t in [*study.trials.values()][shard_rows(shard)] if t.status == OK]
         outcomes = claim_folder(folder, described)
         own = claim_folder(place, splits.describe())
         Trainer(study.design, study.extracted, recipe, options).run(share, own)

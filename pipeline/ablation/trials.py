@@ -12,6 +12,7 @@ from typing import Any
 from memefuse.cache import CacheError, digest_json
 from memefuse.classifiers import Head, HeadError
 from memefuse.classifiers.blocks import RAW_TEXT, Labels
+from memefuse.classifiers.head import used_backbones
 from memefuse.features import Extractor, ModelError
 from memefuse.pipeline.cluster import Cluster
 from memefuse.pipeline.data import Dataset
@@ -190,10 +191,10 @@ def _find_swaps(
     if (origin := recipe.origin) is None:
         return
     features = [str(feature) for feature in recipe.select(names)]
-    named = used = head.needs.backbones_for(features)
+    named = used = used_backbones(head.needs, features)
     if not head.source_digest:  # A built-in recipe says nothing of a user's head.
         original = origin.head(variant.head, variant.settings, {"fusion": variant.fusion})
-        named = original.needs.backbones_for(features)
+        named = used_backbones(original.needs, features)
     yield from (f"{r}: {used[r]} in place of {named[r]}" for r in used if used[r] != named[r])
     waiting = [feature.partition(".")[0] for feature in features]
     for stage in waiting:  # The list grows as each stage's own sources are added.

@@ -22,8 +22,7 @@ from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import NO_OCR
-from memefuse.pipeline.runs.saved_head import read_head
-from memefuse.pipeline.runs.saved_run import read_run
+from memefuse.pipeline.runs.saved_run import read_head, read_run
 
 log = logging.getLogger(__name__)
 

@@ -22,12 +22,12 @@ from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.duplicates import find_similar_texts
 from memefuse.pipeline.matching import Families, Kin
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.predicting import Prediction
+from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.trained import TrainedModel
 from memefuse.pipeline.runs.reference import LONGEST_TEXT
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE
 from memefuse.pipeline.runs.saved_run import SavedRun
-from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.workers import progress_bar

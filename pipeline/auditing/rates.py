@@ -16,7 +16,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.duplicates import find_groups
-from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)

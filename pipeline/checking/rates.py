@@ -22,7 +22,7 @@ from memefuse.pipeline.data.media.decoders import decode_pictures, start_workers
 from memefuse.pipeline.data.media.source import Picture
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.infer import Inference
 from memefuse.pipeline.workers import WORKERS, map_ahead
 

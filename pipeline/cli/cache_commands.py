@@ -13,10 +13,10 @@ from memefuse import pipeline
 from memefuse.cache import compact, find_damage, find_waste, list_stages, remove_files
 from memefuse.pipeline import Dataset, InputError, VectorImport
 from memefuse.pipeline.cli.datasets import takes_dataset
-from memefuse.pipeline.cli.flags import command, names_flag
+from memefuse.pipeline.cli.flags import NO_LABEL_FLAGS, command, names_flag
 from memefuse.pipeline.cli.output import print_json, print_table, say
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.sources import gather
+from memefuse.pipeline.data.sources import find_memes
 from memefuse.pipeline.errors import listing
 from memefuse.pipeline.importing.vector_files import holds_vectors
 from memefuse.pipeline.options import cache_root
@@ -108,7 +108,7 @@ def compact_command(cache: str | None, as_json: bool) -> None:
         print_table(header, ([stage.folder, stage.before, stage.after] for stage in done))
 
 
-@command(pipeline.read_dataset, label_column=None, hateful=None, multiclass=None)
+@command(pipeline.read_dataset, **NO_LABEL_FLAGS)
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Only print what would be removed.")
 @click.option("--text", metavar="TEXT", help="The meme's text, when INPUT is one image.")
@@ -125,11 +125,10 @@ def forget_command(
     """
     if not inputs and given["text"] is None:
         raise InputError("nothing to forget. Give a dataset, a manifest, a folder or image files.")
-    roles = {role: given[f"{role}_column"] for role in ("id", "image", "text", "split")}
     seen, memes = seen_at(inputs, root := _existing_root(cache)), list[Meme]()
     present = [each for each in inputs if each not in seen or not _is_gone(expand(each))]
     if present or given["text"] is not None:
-        memes, _ = gather(present, given["text"], None, given["images"], roles, given["pictures"])
+        memes = [*find_memes(present, **given)[0]]
     done = forget(memes, set().union(*seen.values()), root, dry_run)
     if bare := sum(meme.text is None for meme in memes):
         log.info("memes given with no text, so that rows of a manifest's text would stay: %d", bare)

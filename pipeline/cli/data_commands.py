@@ -15,6 +15,7 @@ from memefuse.pipeline import Dataset, Options
 from memefuse.pipeline.cli.datasets import takes_dataset
 from memefuse.pipeline.cli.flags import command
 from memefuse.pipeline.cli.output import print_json, print_readable_json, print_table, say
+from memefuse.pipeline.predicting.review import write_disputes_page
 from memefuse.pipeline.stages.job import STEPS
 
 log = logging.getLogger(__name__)
@@ -79,8 +80,6 @@ def inspect(
     if rows and kappa:
         raise pipeline.InputError("--kappa belongs to the statistics. Give it without --rows.")
     if report is not None:
-        from memefuse.pipeline.predicting.review import write_disputes_page
-
         log.info("%s shows the disputed memes: %d", report, write_disputes_page(report, dataset))
     if not rows:
         (print_json if as_json else _print_summary)(pipeline.inspect(dataset, kappa=kappa))

@@ -10,7 +10,7 @@ from memefuse import pipeline
 from memefuse.pipeline import Run
 from memefuse.pipeline.cli.flags import FOLDER, command
 from memefuse.pipeline.cli.output import print_json, print_table, say
-from memefuse.pipeline.fitting.settings import (
+from memefuse.pipeline.fitting.job import (
     AdapterSettings,
     CaptionerSettings,
     HateAdapterSettings,

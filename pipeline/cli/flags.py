@@ -224,5 +224,7 @@ _SHARED_FLAGS = {
     **_OPTION_FLAGS,
 }
 DATASET_FLAGS = flags(pipeline.read_dataset)
+# For a command that takes the flags of `read_dataset`, and ignores labels.
+NO_LABEL_FLAGS: dict[str, Any] = dict.fromkeys(["label_column", "hateful", "multiclass"])
 CACHE_FLAG = _OPTION_FLAGS["cache"]
 names_flag = partial(click.option, metavar="A,B", multiple=True, callback=_split_names)

@@ -6,19 +6,19 @@ from dataclasses import asdict
 from typing import Any
 
 from memefuse import pipeline
-from memefuse.pipeline.cli.flags import command, flags
+from memefuse.pipeline.cli.flags import NO_LABEL_FLAGS, command, flags
 from memefuse.pipeline.cli.output import print_json
 from memefuse.pipeline.deduplicating import write_matches
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.predicting.ranker import Ranker
+from memefuse.pipeline.predicting.rank import Ranker
 
 log = logging.getLogger(__name__)
 
 ROWS = {"help": "The .csv or .jsonl file to write the rows to. By default, stdout."}
-SHARD = {"help": "Score only every Nth meme from the Ith, as in a job array. I counts from 0 or 1."}
+SCORING: dict[str, Any] = {**NO_LABEL_FLAGS, "write_cache": None, "each": None, "out": ROWS}
 
 
-@command(pipeline.load_model, pipeline.predict, out=ROWS, shard=SHARD, write_cache=None, each=None)
+@command(pipeline.load_model, pipeline.predict, pipeline.read_dataset, **SCORING)
 def predict(**arguments: Any) -> None:
     """Score new memes with a trained run.
 
@@ -46,7 +46,7 @@ def predict(**arguments: Any) -> None:
         log.warning("%s", warning)
 
 
-@command(pipeline.rank, out={**ROWS, "default": "-"}, shard=SHARD)
+@command(pipeline.rank, pipeline.predict, pipeline.read_dataset, **SCORING, explain=None, head=None)
 def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     """Score memes for review, with no labels and no trained run.
 
@@ -58,7 +58,7 @@ def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     """
     # The function `rank` would keep every meme's result, to return it.
     tally = pipeline.predict(model := Ranker(policy, options, write_cache=True), **arguments)
-    if arguments["jsonl"] and arguments["out"] != "-":
+    if arguments["jsonl"] and arguments["out"] not in (None, "-"):
         print_json({"scored": tally.scored, "failed": tally.failed})
     for note, count in model.notes.items():
         log.info("%s: %d", note, count)
@@ -68,7 +68,7 @@ def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     )
 
 
-@command(pipeline.copies, out=ROWS)
+@command(pipeline.copies, pipeline.read_dataset, **NO_LABEL_FLAGS, out=ROWS)
 def copies(of: tuple[str, ...], out: str | None, jsonl: bool, **arguments: Any) -> None:
     """Find edited copies of known memes.
 

@@ -11,7 +11,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any
 
 from memefuse.pipeline.data import archives
 from memefuse.pipeline.data.columns import columns_for
@@ -28,6 +27,7 @@ from memefuse.pipeline.data.tables import SUFFIXES
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
+from memefuse.pipeline.options import split_names
 from memefuse.pipeline.paths import expand
 
 log = logging.getLogger(__name__)
@@ -63,14 +63,19 @@ class InputMemes:
 
 def find_memes(
     inputs: Sequence[Input],
-    text: str | None,
-    splits: Sequence[str] | None,
-    images: str | Path | None,
-    columns: Mapping[str, str | None],
-    pictures: bool,
+    text: str | None = None,
+    split: Sequence[str] | None = None,
+    pictures: bool = False,
+    images: str | Path | None = None,
+    id_column: str | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    split_column: str | None = None,
 ) -> tuple[InputMemes, list[Path]]:
     """Every meme in order, and the manifests that they came from."""
+    columns = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     chosen = {role: name for role, name in columns.items() if name is not None}
+    splits = split_names(split)
     parts: list[tuple[str, list[Meme] | _PictureFolder]] = []
     manifests: list[Path] = []
     for given in inputs:
@@ -97,12 +102,6 @@ def find_memes(
     if not memes:
         raise InputError("nothing to score. Give a dataset, a manifest, a folder or image files.")
     return memes, manifests
-
-
-def gather(*arguments: Any) -> tuple[list[Meme], list[Path]]:
-    """`find_memes`, for a command that needs them all at once."""
-    memes, manifests = find_memes(*arguments)
-    return [*memes], manifests
 
 
 class _PictureFolder:

@@ -14,7 +14,7 @@ from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.evaluation.design import group_memes
 from memefuse.pipeline.evaluation.splits import Splits, find_roles
 from memefuse.pipeline.options import Options, cache_root
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
 

@@ -15,9 +15,9 @@ from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.damage import warn_of_placeholders
+from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, Leakage, drop_linked
-from memefuse.pipeline.evaluation.grouping_inputs import read_index
 from memefuse.pipeline.evaluation.splits import (
     MORE_GROUPS,
     ROLES,
@@ -26,9 +26,11 @@ from memefuse.pipeline.evaluation.splits import (
     make_splits,
     require_classes,
 )
+from memefuse.pipeline.matching import find_families
 from memefuse.pipeline.options import Options
-from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes import Feature, Recipe
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.fill import fill_cache, read_texts
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ UNLABELLED = -1
 # The folds do not depend on --seed, so that runs with different seeds are comparable.
 FOLD_SEED = 0
 MOST_FOLDS_ADVISED = 10
+
+IMAGE_EMBEDDING = Feature("image", "embedding")  # Its cosine similarity finds look-alikes.
 
 
 @dataclass(frozen=True)
@@ -269,3 +273,41 @@ def make_design(splits: Splits, extracted: Extraction, recipe: Recipe, options: 
         known=position[whole.known[is_usable[whole.known]]],
         split_warnings=list(find_split_warnings(splits)),
     )
+
+
+def read_index(
+    splits: Splits, extracted: Extraction, recipe: Recipe, options: Options
+) -> tuple[Dataset, DuplicateIndex, list[str]]:
+    """The dataset with OCR's texts, its index, and a warning for each input that is missing.
+
+    The inputs are read whichever features a variant uses, so that all get the same groups.
+    """
+    dataset, hashed, lacking = extracted.with_texts(splits.dataset), splits.hashed, {}
+    given = [*zip(hashed.pictures, splits.dataset.memes, strict=True)]
+    families = find_families(given, splits.names.get("test"), options, dataset.path)
+    kin = [families.kin_of(picture, given_text(meme)) for picture, meme in given]
+    if recipe.ocr and not extracted.ocr and any(m.text is None and m.image for m in dataset.memes):
+        log.info("reading the pictures' texts, to keep copies together. --ocr none skips that.")
+        try:
+            dataset = read_texts(dataset, recipe, options)
+        except InputError as error:
+            lacking["the text on their pictures"] = str(error)
+    (name, column), embeddings = IMAGE_EMBEDDING, None
+    if dataset.has("image"):
+        reason = f"the recipe has no stage {name} with an embedding."
+        if name in recipe.stages and column in recipe.stages[name].extractor.vectors:
+            if name not in (*extracted.outputs, *extracted.unavailable):
+                log.info("reading the stage %s, to keep look-alikes together", name)
+                names = [str(IMAGE_EMBEDDING)]
+                extracted = fill_cache(dataset, recipe, names, options, hashed, keep_going=True)
+            reason = extracted.unavailable.get(name, "")
+        if reason:
+            lacking["look-alike pictures"] = reason
+        else:  # An unreadable picture gets zeros, which are similar to no other embedding.
+            rows = [r for r, key in enumerate(extracted.outputs[name].keys) if isinstance(key, str)]
+            values = np.asarray(extracted.read(IMAGE_EMBEDDING, rows))
+            embeddings = np.zeros((len(dataset.memes), values.shape[1]), values.dtype)
+            embeddings[rows] = values
+    template = "Memes are not grouped by {}, so the scores may be too high. The cause: {}"
+    index = DuplicateIndex(dataset.memes, hashed.pictures, kin, embeddings)
+    return dataset, index, [template.format(*pair) for pair in lacking.items()]

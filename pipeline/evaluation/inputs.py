@@ -11,6 +11,7 @@ import numpy as np
 from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
+from memefuse.classifiers.head import used_backbones
 from memefuse.features import ModelError
 from memefuse.features.text_encoder import TextEncoder, VisualBert
 from memefuse.pipeline.data import Dataset
@@ -80,7 +81,7 @@ def load_backbones(
     features = [str(feature) for feature in recipe.select(names or [])]
     stages = {
         role: _open_backbone(head, role, name, recipe, cache_root(options.cache), options.precision)
-        for role, name in head.needs.backbones_for(features).items()
+        for role, name in used_backbones(head.needs, features).items()
     }
     loaders = {role: partial(_load, stage) for role, stage in stages.items()}
     head.set_context(FineTuningContext(device_for(head, options), loaders, show_batches))

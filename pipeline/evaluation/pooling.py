@@ -13,8 +13,8 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, drop_linked
-from memefuse.pipeline.evaluation.grouping_inputs import find_families
 from memefuse.pipeline.evaluation.splits import LEFT_OUT, ROLES, require_same_classes
+from memefuse.pipeline.matching import find_families
 from memefuse.pipeline.options import Options
 
 MEAN = "mean"  # A reserved dataset name: tables use it for the mean over datasets.

@@ -21,8 +21,7 @@ from memefuse.features.language import main_language
 from memefuse.features.text_encoder import TextEncoder, Tokenizer, VisualBert, require_positions
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.fitting.checkpoints import Weights, train_once
-from memefuse.pipeline.fitting.job import Split
-from memefuse.pipeline.fitting.settings import AdapterSettings
+from memefuse.pipeline.fitting.job import AdapterSettings, Split
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.stage import open_stage

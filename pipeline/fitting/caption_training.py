@@ -15,7 +15,7 @@ from memefuse.classifiers.neural.loop import Loop
 from memefuse.features.captions.decoders import Decoder, stack_views
 from memefuse.features.captions.views import View
 from memefuse.pipeline.errors import InputError
-from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.job import CaptionerSettings
 
 log = logging.getLogger(__name__)
 

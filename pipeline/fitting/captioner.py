@@ -22,13 +22,12 @@ from memefuse.features.captions.checkpoint import (
 from memefuse.features.captions.views import View
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.fitting.corpus import Corpus, read_corpus
-from memefuse.pipeline.fitting.job import check_settings, claim_folder, finish
-from memefuse.pipeline.fitting.settings import CaptionerSettings
+from memefuse.pipeline.fitting.job import CaptionerSettings, check_settings, claim_folder, finish
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.recipes import Feature, read_recipe
 from memefuse.pipeline.runs.run_folder import Run
-from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.workers import progress_bar
 
@@ -161,7 +160,7 @@ def _train(
     if not vocabulary.words:
         raise InputError(f"no word occurs {settings.min_count} times. Lower --min-count.")
     content = [
-        [[keys[row] for keys in cached.keys.values()], corpus.captions[row], split]
+        [[output.keys[row] for output in cached.outputs.values()], corpus.captions[row], split]
         for split in ("train", "val")
         for row in rows[split]
     ]

@@ -21,8 +21,13 @@ from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.fitting.augmenting import LETTER, augment, with_mentions
-from memefuse.pipeline.fitting.job import Split, check_settings, claim_folder, finish
-from memefuse.pipeline.fitting.settings import HateAdapterSettings
+from memefuse.pipeline.fitting.job import (
+    HateAdapterSettings,
+    Split,
+    check_settings,
+    claim_folder,
+    finish,
+)
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.runs.run_folder import Run
 

@@ -21,18 +21,24 @@ from memefuse.features.sentiment import DESCRIPTION_FILE, ProbeDescription, Text
 from memefuse.features.sentiment.polarity import THREE_CLASSES, TWO_CLASSES
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.fitting.job import Split, check_settings, claim_folder, finish, is_fitted
+from memefuse.pipeline.fitting.job import (
+    AdapterSettings,
+    Split,
+    check_settings,
+    claim_folder,
+    finish,
+    is_fitted,
+)
 from memefuse.pipeline.fitting.sentiment_corpus import (
     Corpus,
     find_column,
     read_image_corpus,
     read_text_corpus,
 )
-from memefuse.pipeline.fitting.settings import AdapterSettings
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.runs.run_folder import Run
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +183,7 @@ def fit_image_sentiment(
     grouped_by = find_column(data.rows, group_column, GROUP_COLUMNS, "--group-column")
     cached = fill_cache(data.rows, recipe, [backbone], options)
 
-    keys = cached.keys[backbone]
+    keys = {r: key for r, key in enumerate(cached.outputs[backbone].keys) if isinstance(key, str)}
     rows, pictures = list(keys), [data.rows.memes[row] for row in keys]
     x = np.asarray(cached.read(cached.features[0], rows))
     shares, values = data.shares()[rows], data.values[rows]

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from memefuse.cache import ShardWriter, StageStore, write_pin
+from memefuse.features.imported import Imported
 from memefuse.features.regions.base import Regions, region_columns
-from memefuse.features.regions.imported import Imported
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.importing.common import MATCH_BY, MemeIndex, find_missing, locked_cache

@@ -4,7 +4,7 @@ The search takes longer than training a head, so the cache remembers its result.
 """
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -132,3 +132,14 @@ class _Partition:
 
     def names(self) -> dict[str, str]:
         return {member: self.find(member) for member in self._parents}
+
+
+def find_families(
+    memes: Sequence[tuple[str | None, Meme]], test: str | None, options: Options, folder: Path
+) -> Families:
+    """The families of memes, each after its picture's digest. The split `test` is added last."""
+    families = Families()
+    for is_test in (False, True):
+        part = ((picture, meme) for picture, meme in memes if (meme.split == test) == is_test)
+        families = families.plus(part, options, folder)
+    return families

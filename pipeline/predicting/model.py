@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,26 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.decisions import Question
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.decoders import stop_workers
-from memefuse.pipeline.data.media.source import in_chunks, take_chunk
+from memefuse.pipeline.data.media.source import fetch, in_chunks, take_chunk
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.predicting.drift import DriftMonitor
-from memefuse.pipeline.predicting.given import Bytes, Given, MemeInput, PictureInput, as_given
-from memefuse.pipeline.predicting.prediction import Explanation, Prediction
+from memefuse.pipeline.predicting.prediction import (
+    Bytes,
+    Explanation,
+    MemeInput,
+    PictureInput,
+    Prediction,
+    Upload,
+    as_meme,
+)
 from memefuse.pipeline.predicting.words import Words, weigh_words
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.encoders import Encoders
-from memefuse.pipeline.stages.extract import warnings_of
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.fill import warnings_of
 from memefuse.pipeline.stages.job import Compute, Output
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.ocr import describe_illegible
@@ -90,6 +98,7 @@ class Model(ABC):
     threshold: float | None = None
     prevalence: float | None = None
     validation: dict[str, Any] | None = None
+    is_ranking = False  # If so, its `proba` only orders memes, and it gives no label.
     _gets_text = False  # Whether the head is given the text itself.
     _drift: DriftMonitor | None = None
 
@@ -125,13 +134,13 @@ class Model(ABC):
                 weights cannot be loaded.
         """
         predictions = []
-        for chunk in in_chunks(_each_given(memes), Given.source, LARGEST_CHUNK):
+        fetched = ((meme, meme.image and fetch(meme.image)) for meme in _each_meme(memes))
+        for chunk in in_chunks(fetched, itemgetter(1), LARGEST_CHUNK):
             with self._turn:
-                scored = self._score([meme for meme, _ in chunk], explain)
-            for prediction, (_, changes) in zip(scored, chunk, strict=True):
-                if prediction.error is None:  # The run did not need the picture.
-                    changes.pop("error", None)
-                predictions.append(replace(prediction, **changes))
+                scored = self._score([replace(meme, image=image) for meme, image in chunk], explain)
+            for (meme, _), prediction in zip(chunk, scored, strict=True):
+                image = None if isinstance(meme.image, Upload) else meme.image
+                predictions.append(replace(prediction, image=image))
         return predictions
 
     def predict(
@@ -169,8 +178,8 @@ class Model(ABC):
         Raises:
             InputError: As `score` does.
         """
-        waiting, sizes = _each_given(memes), chunk_sizes()
-        while chunk := take_chunk(waiting, Given.source, next(sizes)):
+        waiting, sizes = _each_meme(memes), chunk_sizes()
+        while chunk := take_chunk(waiting, attrgetter("image"), next(sizes)):
             yield from self.score(chunk, explain=explain)
 
     @as_input_errors()
@@ -182,7 +191,7 @@ class Model(ABC):
         """
         picture = Image.new("RGB", (320, 240), "white")
         ImageDraw.Draw(picture).text((40, 90), "warm up", "black", font_size=48)
-        memes = [as_given((picture, text), 0).meme for text in ("warm up", None)]
+        memes = [as_meme((picture, text), 0) for text in ("warm up", None)]
         with self._turn:
             for name, stage in self._plan.stages.items():
                 if not stage.why_not_imported:
@@ -210,31 +219,22 @@ class Model(ABC):
         """
         return self._drift.warning() if self._drift else None
 
-    def prefetch(self, memes: Sequence[Meme], compute: Compute) -> None:
-        """Have `compute` put these memes' features in the cache, ahead of scoring them.
-
-        :meta private:
-        """
+    def _prefetch(self, memes: Sequence[Meme], compute: Compute) -> None:
+        """Have `compute` put these memes' features in the cache, ahead of scoring them."""
         hashed = HashedMemes([self._as_read(meme) for meme in memes])
         with self._turn:
             run_cached(self._plan, hashed, compute, verify=False)
 
-    def identity(self) -> list[object]:
-        """Values that change whenever a meme's score would.
-
-        :meta private:
-        """
+    def _identity(self) -> list[object]:
+        """Values that change whenever a meme's score would."""
         stages = [stage.store.folder.name for stage in self._plan.stages.values()]
-        stamps = [stamp_of(file.stat()) for file in self.files() if file.exists()]
+        stamps = [stamp_of(file.stat()) for file in self._files() if file.exists()]
         ocr = self._plan.ocr if self._plan.reads_text else None
         return [stages, stamps, ocr and ocr.identity()]
 
     @abstractmethod
-    def files(self) -> list[Path]:
-        """The files that it was loaded from.
-
-        :meta private:
-        """
+    def _files(self) -> list[Path]:
+        """The files that it was loaded from."""
 
     @abstractmethod
     def _answers(self, inputs: Inputs) -> list[Fields]:
@@ -271,7 +271,7 @@ class Model(ABC):
         by_row, predictions = dict(zip(rows, answers, strict=True)), []
         for row, (meme, text) in enumerate(zip(memes, texts, strict=True)):
             source = OCR if row in done.texts else None if text is None else "given"
-            blank = Prediction(meme.id, None, None, None, None, meme.image, text, source)
+            blank = Prediction(meme.id, None, None, None, None, None, text, source)
             predictions.append(replace(blank, **by_row.get(row) or {"error": done.failures[row]}))
         return predictions
 
@@ -311,8 +311,8 @@ class Model(ABC):
             return None
 
 
-def _each_given(memes: Dataset | Iterable[MemeInput]) -> Iterator[Given]:
+def _each_meme(memes: Dataset | Iterable[MemeInput]) -> Iterator[Meme]:
     if isinstance(memes, str | os.PathLike | Bytes | Image.Image):
         raise InputError(f"give a list of pictures, and not the one picture {str(memes)[:80]}.")
     each = memes.memes if isinstance(memes, Dataset) else memes
-    return (as_given(given, number) for number, given in enumerate(each))
+    return (as_meme(given, number) for number, given in enumerate(each))

@@ -8,19 +8,24 @@ from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 from memefuse.features.ocr.engines import NO_WORDS
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.sources import Input, find_memes
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.options import Options, shard_rows, split_names
+from memefuse.pipeline.options import Options, shard_rows
 from memefuse.pipeline.ownership import RANKING, REVIEW, SCORES
 from memefuse.pipeline.predicting.journal import Chunk, Journal, open_journal
 from memefuse.pipeline.predicting.model import Model, chunk_sizes
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.predicting.ranker import Ranker
+from memefuse.pipeline.predicting.review import (
+    MOST_REVIEWED,
+    Shortlist,
+    split_inputs,
+    write_model_page,
+)
 from memefuse.pipeline.predicting.rows import write_rows
-from memefuse.pipeline.predicting.shortlist import MOST_REVIEWED, Shortlist, split_inputs
 from memefuse.pipeline.predicting.trained import load_model
 from memefuse.pipeline.report.review import EarlierDecisions
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
@@ -74,14 +79,10 @@ def predict(
     jsonl: bool = False,
     explain: bool = False,
     shard: tuple[int, int] | None = None,
-    images: str | Path | None = None,
-    id_column: str | None = None,
-    image_column: str | None = None,
-    text_column: str | None = None,
-    split_column: str | None = None,
     each: Callable[[Prediction], object] | None = None,
     head: str | None = None,
     options: Options | None = None,
+    **reading: Any,
 ) -> Tally:
     """Score memes, and write a row for each one to a file or to stdout.
 
@@ -108,16 +109,11 @@ def predict(
         jsonl: Write JSON lines instead of CSV, unless `out` ends in `.csv`.
         explain: Write JSON lines that also explain each score, with each stage's contribution and
             the nearest training memes.
-        shard: A pair (I, N), to score only every Nth meme, starting from the index I. I may count
-            from 0 or from 1, since N is the same as 0.
-        images: As for `read_dataset`.
-        id_column: As for `read_dataset`.
-        image_column: As for `read_dataset`.
-        text_column: As for `read_dataset`.
-        split_column: As for `read_dataset`.
+        shard: Score only every Nth meme from the Ith, as in a job array. I counts from 0 or 1.
         each: A function to call with each meme's prediction, in order.
         head: As for `load_model`. Only if `model` is a folder.
         options: As for `load_model`. Only if `model` is a folder.
+        **reading: `images` and the columns' names, as for `read_dataset`.
 
     Returns:
         How many memes were scored, failed, got each label and were read by OCR.
@@ -131,10 +127,9 @@ def predict(
     elif head or options:
         raise InputError("the model is loaded already. Give `head` and `options` to `load_model`.")
     sources, saved = split_inputs(inputs, report, shuffle, decisions)
-    roles = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
-    memes, manifests = find_memes(sources, text, split_names(split), images, roles, pictures)
-    own_rows = shard_rows(len(memes), shard)
-    protected, kind = [*manifests, *model.files()], RANKING if isinstance(model, Ranker) else SCORES
+    memes, manifests = find_memes(sources, text, split, pictures, **reading)
+    own_rows = range(len(memes))[shard_rows(shard)]
+    protected, kind = [*manifests, *model._files()], RANKING if model.is_ranking else SCORES
     target = check_target(None if out == "-" else out, "--out", protected, kind)
     page = check_target(report, "--report", [*protected, *filter(None, [target])], REVIEW)
     if explain and target and target.suffix.lower() == ".csv":
@@ -177,7 +172,7 @@ def predict(
         with open_target(target) if target else nullcontext(sys.stdout) as file:
             write_rows(file, model, score(None), jsonl, is_shown=True)
     else:
-        job, needs_texts = [model.identity(), explain], bool(jsonl or page or each)
+        job, needs_texts = [model._identity(), explain], bool(jsonl or page or each)
         with open_journal(target.resolve(), job, needs_texts) as journal:
             deque(score(journal), maxlen=0)
             if tally.scored or not failures:
@@ -189,8 +184,6 @@ def predict(
     if 2 * tally.wordless > tally.read_by_ocr:
         log.warning("%s", NO_WORDS.format(tally.wordless, tally.read_by_ocr))
     if page:
-        from memefuse.pipeline.predicting.review import write_model_page
-
         write_model_page(page, model, shortlist, failures, asdict(tally), earlier)
     return tally
 
@@ -213,7 +206,7 @@ def _score_chunks(
     with open_compute(model.options) as compute:
         while group := list(islice(waiting, CHUNKS_FOR_WORKERS if on_ray else 1)):
             if on_ray:
-                model.prefetch([meme for chunk in group for meme in chunk.unscored], compute)
+                model._prefetch([meme for chunk in group for meme in chunk.unscored], compute)
             for chunk in group:
                 before = drift.sums if drift else 0
                 if drift and chunk.drift:

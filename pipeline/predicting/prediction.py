@@ -1,10 +1,60 @@
-"""`Prediction` and `Explanation`: a model's output for one meme."""
+"""What a `Model` takes, as paths, bytes or PIL images, and the `Prediction` that it gives."""
 
-from dataclasses import dataclass
+import io
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from memefuse.pipeline.data.media.source import Source
+from PIL import Image
+
+from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
+from memefuse.pipeline.data.media.loader import as_shown
+from memefuse.pipeline.data.media.source import FailedFetch, ImageError, InMemory, Packed, Source
+from memefuse.pipeline.data.sources import SPLIT
+from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.paths import expand
 from memefuse.pipeline.stages.extraction import Findings
+
+Bytes = bytes | bytearray | memoryview
+PictureInput = str | os.PathLike[str] | Bytes | Packed | Image.Image
+MemeInput = Meme | PictureInput | tuple[PictureInput | None, str | None]
+
+
+class Upload(InMemory):
+    """A picture that was given as bytes or as a PIL image, and that no prediction keeps."""
+
+
+def as_meme(given: MemeInput, number: int) -> Meme:
+    if isinstance(given, Meme):
+        return replace(given, text=_normalised(given.text))
+    picture: object
+    picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    text = text if text == text else None  # pandas has NaN for no value.
+    is_picture = isinstance(picture, str | os.PathLike | Bytes | Packed | Image.Image | None)
+    if not (is_picture and isinstance(text, str | None)):
+        raise InputError(
+            f"meme {number} is {repr(given)[:80]}. Give a path, bytes or a PIL image, alone or in "
+            "a pair with its text."
+        )
+    meme, name = Meme(str(number), SPLIT, None, _normalised(text), None), f"picture {number}"
+    if isinstance(picture, Image.Image):
+        try:  # The cache's key is a digest of the picture's bytes.
+            as_shown(picture).save(file := io.BytesIO(), "PNG", compress_level=1)
+        except ImageError as error:
+            return replace(meme, image=FailedFetch(Upload(b"", name), OSError(str(error))))
+        picture = file.getvalue()
+    if isinstance(picture, Bytes):
+        return replace(meme, image=Upload(bytes(picture), name))
+    if isinstance(picture, str | os.PathLike):
+        return replace(meme, id=os.fspath(picture), image=expand(Path(picture)).absolute())
+    return replace(meme, id=str(picture), image=picture) if isinstance(picture, Packed) else meme
+
+
+def _normalised(text: str | None) -> str | None:
+    return normalise_text(text) if text and len(text) <= LONGEST_TEXT else text  # Or it will fail.
 
 
 @dataclass

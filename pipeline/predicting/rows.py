@@ -10,7 +10,6 @@ from typing import Any, TextIO
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.predicting.ranker import Ranker
 from memefuse.pipeline.runs.predictions import Answer, as_cell, csv_header, csv_row
 
 
@@ -22,8 +21,7 @@ def write_rows(
     first = list(islice(others := iter(predictions), 1))
     writer, as_shown = csv.writer(file, lineterminator="\n"), printable if is_shown else str
     if not jsonl:
-        is_ranking = isinstance(model, Ranker)
-        header = ["id", "score"] if is_ranking else csv_header(model.classes, model.tasks)
+        header = ["id", "score"] if model.is_ranking else csv_header(model.classes, model.tasks)
         writer.writerow(map(as_shown, header))
     for prediction in chain(first, others):
         if jsonl:
@@ -35,7 +33,7 @@ def write_rows(
 
 
 def _record(model: Model, own: Prediction) -> dict[str, Any]:
-    if isinstance(model, Ranker):
+    if model.is_ranking:
         return {"id": own.id, "score": own.proba, "text": own.text, "error": own.error}
     record = asdict(own)
     record |= record.pop("explanation") or {}
@@ -45,7 +43,7 @@ def _record(model: Model, own: Prediction) -> dict[str, Any]:
 
 
 def _cells(model: Model, own: Prediction, name: str) -> list[object]:
-    if isinstance(model, Ranker):
+    if model.is_ranking:
         return [as_cell(name), own.proba]
     more = [(_answer((own.tasks or {}).get(n, {})), classes) for n, classes in model.tasks.items()]
     return csv_row(name, _answer(vars(own)), model.classes, more)

@@ -11,9 +11,9 @@ from typing import Any
 
 from memefuse.cache import digest_json
 from memefuse.cache.imports import current_parts, part_store
-from memefuse.classifiers import Inputs
+from memefuse.classifiers import HeadError, Inputs
 from memefuse.classifiers.base import FineTuningContext
-from memefuse.classifiers.blocks import RAW_TEXT, Floats
+from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
 from memefuse.classifiers.contributions import shapley_values
 from memefuse.classifiers.metrics import decide
 from memefuse.classifiers.thresholds import ThresholdTarget
@@ -24,14 +24,12 @@ from memefuse.pipeline.options import INT8, Options, split_names
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.model import Fields, Model, open_cache
 from memefuse.pipeline.predicting.prediction import Explanation
-from memefuse.pipeline.predicting.threshold import apply_target
 from memefuse.pipeline.recipes import Feature, Recipe, StageRecipe, read_recipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.runs.figures import describe_threshold
 from memefuse.pipeline.runs.reference import Reference
-from memefuse.pipeline.runs.run_folder import RUN_FILE, run_files
-from memefuse.pipeline.runs.saved_head import read_head
-from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors, read_run
+from memefuse.pipeline.runs.run_folder import METRICS_FILE, RUN_FILE, VALIDATION_FILE, run_files
+from memefuse.pipeline.runs.saved_run import SavedRun, as_read_errors, read_head, read_run
 from memefuse.pipeline.runs.stage_records import StageRecord, reopen_stages
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.ocr import OcrChoice
@@ -124,11 +122,11 @@ class TrainedModel(Model):
         name = self._run.record.dataset.get("name")
         return describe_threshold(self.threshold, self.validation, name)
 
-    def identity(self) -> list[object]:
+    def _identity(self) -> list[object]:
         thresholds = [self.threshold, *(threshold for _, threshold in self._further.values())]
-        return [*super().identity(), self._run.record.model_dump_json(), thresholds]
+        return [*super()._identity(), self._run.record.model_dump_json(), thresholds]
 
-    def files(self) -> list[Path]:
+    def _files(self) -> list[Path]:
         return [*run_files(self.folder), Path(inspect.getfile(type(self._head)))]
 
     def _answers(self, inputs: Inputs) -> list[Fields]:
@@ -228,3 +226,50 @@ def _ocr_for(run: SavedRun, recipe: Recipe, choice: str | None) -> StageRecipe |
         engine = StageRecipe(own.extractor, OCR_ENGINES[own.extractor](**own.settings), (), Path())
         recipe = replace(recipe, stages={OCR: engine})
     return (recipe if choice is None else recipe.with_ocr(choice)).ocr
+
+
+def apply_target(run: SavedRun, target: ThresholdTarget) -> tuple[SavedRun, float | None]:
+    """The run adjusted to the requested prevalence, and the threshold to use with it."""
+    target.check(len(run.record.classes))
+    if target.prevalence is None or target.prevalence == run.record.prevalence:
+        if not target.flags:
+            return run, run.record.threshold
+        return run, _choose(run, replace(target, prevalence=run.record.prevalence))
+    y, _ = _validation(run, "--prevalence", "leave it out")
+    target.check_validation(y)
+    run = run.at_prevalence(target.prevalence)
+    if target.flags:
+        return run, _choose(run, target)
+    if flag := run.metrics.get("threshold_by"):
+        try:
+            with as_read_errors(run.folder / METRICS_FILE):
+                inherited = target.or_flag(flag)
+            return run, _choose(run, inherited)
+        except HeadError as error:
+            log.warning("the threshold is the default one, and not by the run's %s", error)
+    return run, target.default(*_validation(run, "--prevalence", "leave it out"))
+
+
+def _choose(run: SavedRun, target: ThresholdTarget) -> float:
+    """The requested threshold, chosen on the run's validation split unless it is a number."""
+    if target.threshold is not None:
+        return target.threshold
+    held = *_validation(run, target.flags[0], "give --threshold"), run.validation_groups
+    for warning in target.find_warnings(*held):
+        log.warning("%s", warning)
+    return target.choose(*held)
+
+
+def _validation(run: SavedRun, flag: str, way_out: str) -> tuple[Integers, Floats]:
+    """The validation labels and probabilities, or an error for the `flag` that needs them."""
+    if run.record.shared:
+        raise InputError(
+            f"{flag}: a shared run keeps no meme's label or score to choose by. Ask its owner to "
+            f"train with that flag, or {way_out}."
+        )
+    if run.validation is None:
+        raise InputError(
+            f"{flag}: {run.folder} has no {VALIDATION_FILE} to choose by. "
+            f"Train again, or {way_out}."
+        )
+    return run.validation

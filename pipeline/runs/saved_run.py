@@ -1,8 +1,9 @@
 """Reading a run folder, and refusing one that is incomplete or damaged."""
 
 import json
+import logging
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -14,9 +15,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from memefuse.cache.keys import digest_bytes, digest_file
-from memefuse.classifiers import Head, load_head
+from memefuse.classifiers import HEADS, Head, load_head
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.calibration import calibrate, shift_prior
+from memefuse.classifiers.errors import UntrustedTypes
 from memefuse.classifiers.metrics import GroundTruth, decide, score
 from memefuse.classifiers.state import MODEL_FILE, WEIGHTS_FILE
 from memefuse.classifiers.statistics import unsound_metrics
@@ -26,6 +28,14 @@ from memefuse.pipeline.data.labels import TASK_CLASSES
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.ownership import read_record
 from memefuse.pipeline.paths import expand
+from memefuse.pipeline.recipes import Recipe
+from memefuse.pipeline.recipes.plugins import (
+    HEAD_GROUP,
+    blank_head,
+    class_name,
+    installed,
+    normalise,
+)
 from memefuse.pipeline.runs.ablation_folder import RECORD_FILE
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.runs.run_folder import (
@@ -39,6 +49,8 @@ from memefuse.pipeline.runs.run_folder import (
 )
 from memefuse.pipeline.runs.stage_records import StageRecord
 from memefuse.pipeline.stages.policy import RANK
+
+log = logging.getLogger(__name__)
 
 
 class OcrRecord(BaseModel):
@@ -206,3 +218,40 @@ def damaged(path: Path, cause: str) -> InputError:
     return InputError(
         f"the run is damaged, at {path}: {cause}. Copy it again, or train into a new folder."
     )
+
+
+def read_head(folder: Path, recipe: Recipe, given: str | None, trust: Collection[str]) -> Head:
+    """Load a run's head. `given` is the user's `--head`, and `trust` their `--trust`."""
+    record = json.loads((folder / MODEL_FILE).read_bytes())
+    trained, digest = record["head"], record.get("source_digest")
+    if given is not None:
+        given = normalise(given, Path(), HEAD_GROUP)
+        if class_name(given) != class_name(trained):
+            raise InputError(f"--head {given}: the run was trained with the head {trained}.")
+    if digest is None or trained in HEADS:
+        return load_head(folder)
+    if given is None and trained in installed(HEAD_GROUP):
+        given = trained
+    if given is None and class_name(recipe.default_head) == class_name(trained):
+        given = recipe.default_head
+    unnamed = InputError(
+        f"the run was trained with the head {trained}, and a run folder cannot name code to run. "
+        + (
+            f"If you trust that code, pass --head {trained}, with its path on this machine."
+            if ":" in trained
+            else "Install the package that has it."
+        )
+    )
+    if given is None and "saved_with" not in record:
+        raise unnamed
+    named = None if given is None else blank_head(given)
+    if named and named.source_digest != digest:
+        log.warning("%s has changed since the run was trained, and so may its scores", given)
+    try:
+        return load_head(folder, named, trust)
+    except UntrustedTypes as error:
+        if given is None and not trained.startswith("sklearn."):
+            raise unnamed from error
+        raise InputError(
+            f"{folder}: {error} If you trust them, pass --trust {','.join(error.names)}."
+        ) from error

@@ -22,8 +22,8 @@ from memefuse.pipeline.options import Options
 from memefuse.pipeline.ownership import EXPORT, require_own
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.recipes import Feature
-from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -66,14 +65,6 @@ class Extraction:
     unavailable: dict[str, str] = field(default_factory=dict)  # By stage, why it could not run.
     ocr: Output | None = None  # For the memes that needed a text and had none.
     texts: dict[int, str] = field(default_factory=dict)  # The texts that OCR read, by row.
-
-    @cached_property
-    def keys(self) -> dict[str, dict[int, str]]:
-        """By stage and row, the keys of the rows that did not fail."""
-        return {
-            name: {row: key for row, key in enumerate(output.keys) if isinstance(key, str)}
-            for name, output in self.outputs.items()
-        }
 
     @property
     def results(self) -> dict[str, StageResult]:

@@ -13,7 +13,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from memefuse.cache import digest_bytes, find_damage, remove_files, row_key
+from memefuse.cache import digest_bytes, find_damage, remove_files, row_keys
 from memefuse.cache.files import UPKEEP, lock, temporary_files
 from memefuse.cache.memo import forget_digests, recall_all
 from memefuse.cache.rewriting import remove_rows
@@ -56,8 +56,8 @@ class _Inputs:
         kind = EXTRACTORS.get(identity.get("extractor"))
         for reads in [kind.reads] if kind else ANY_READS:
             parts = {part: own[part] for part in reads} | sources
-            rows = product(*parts.values()) if parts else ()
-            keys.update(row_key(dict(zip(parts, row, strict=True))) for row in rows)
+            columns = zip(*product(*parts.values()), strict=True)
+            keys.update(row_keys(dict(zip(parts, columns, strict=False))))
         return keys
 
 
@@ -101,7 +101,7 @@ def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
         digests = {plain, *remembered.get(memo_key(meme.image), ())}
         marks = [""] if digests == {fingerprint} else MARKS
         text = meme.text and normalise_text(meme.text)
-        # `gather` may have put an input's or a split's name before the id.
+        # `find_memes` may have put an input's or a split's name before the id.
         ids = {meme.id.split("/", n)[-1] for n in range(meme.id.count("/") + 1)}
         forms = [replace(meme, id=i, text=t) for i in ids for t in (text, None)]
         yield _Inputs(

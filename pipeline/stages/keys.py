@@ -15,11 +15,11 @@ from pathlib import Path
 from memefuse.cache import DigestMemo, digest_bytes, digest_json
 from memefuse.cache.keys import KEY_LENGTH, row_keys
 from memefuse.features import Extractor
-from memefuse.features.imported_vectors import ImportedVectors
+from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import Ocr
 from memefuse.features.ocr.lines import is_tall
-from memefuse.features.regions.imported import Imported
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.decoders import scan
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examine
 from memefuse.pipeline.data.media.source import (
@@ -46,6 +46,8 @@ class Failure:
     digest: str | None = field(default=None, repr=False)  # Set if only the decoder failed.
 
 
+TOO_LONG = Failure(f"its text has over {LONGEST_TEXT:,} characters")
+
 # For each meme: a digest or a row key, or why it has none. Such a list is never mutated.
 Keys = list[str | Failure]
 
@@ -62,7 +64,8 @@ def failures_in(keys: Keys) -> dict[int, Failure]:
 
 
 def digest_texts(texts: Sequence[str | Failure]) -> Keys:
-    return [digest_bytes(text.encode()) if isinstance(text, str) else text for text in texts]
+    given = (TOO_LONG if isinstance(t, str) and len(t) > LONGEST_TEXT else t for t in texts)
+    return [digest_bytes(text.encode()) if isinstance(text, str) else text for text in given]
 
 
 class HashedMemes:

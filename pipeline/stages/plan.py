@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memefuse.cache.imports import current_parts, import_names
 from memefuse.features import ModelError
-from memefuse.features.imported_vectors import ImportedVectors
+from memefuse.features.imported import ImportedVectors
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import Options, cache_root

@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memefuse.cache import DigestMemo, StageStore, digest_json, read_pin, write_pin
+from memefuse.cache import DigestMemo, StageStore, digest_json, read_pins, write_pin
 from memefuse.cache.imports import ImportStore, current_parts
-from memefuse.cache.pins import read_pins
 from memefuse.features import EARLIER_NAMES, Extractor, ModelError
 from memefuse.features.base import FOLDER_MARK, Signature
-from memefuse.features.imported_vectors import ImportedVectors
+from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.int8 import INT8_VERSION
-from memefuse.features.regions.imported import Imported
 from memefuse.features.weights import find_commit, unavailable
 from memefuse.pipeline.data.media.loader import LOADER_VERSION
 from memefuse.pipeline.options import EXACT, INT8
@@ -132,7 +130,8 @@ def open_stage(
         identity["upstream"] = upstream
     if not isinstance(extractor, Imported):
         return Stage(name, extractor, StageStore(root, name, identity), absent, sources)
-    identity["import"] = read_pin(root, weights)  # Tells apart imports that share a name.
+    # The latest pin tells apart imports that share a name.
+    identity["import"] = next(reversed(read_pins(root, weights).values()), None)
     store = StageStore(root, REGIONS, identity)  # Stored once, whatever its stages are called.
     if not store.folder.exists():
         return Stage(name, extractor, store, False, absence=NO_IMPORT.format(extractor.model))

@@ -9,7 +9,7 @@ from memefuse.pipeline.data.writer import write_manifest
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
 log = logging.getLogger(__name__)

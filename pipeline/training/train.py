@@ -23,8 +23,8 @@ from memefuse.pipeline.recipes import Recipe
 from memefuse.pipeline.recipes.plugins import class_name, head_name
 from memefuse.pipeline.runs.run_folder import Run, check_run_folder, new_folder
 from memefuse.pipeline.runs.stage_records import record_ocr
-from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import Extraction, join_extractions
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
 from memefuse.pipeline.training.trained import UNNAMED, TrainedTask, write_tasks

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from memefuse.classifiers import HEADS, HeadError, Texts, Vectors, kernel, load_head
-from memefuse.classifiers.kernel import gaussian
+from memefuse.classifiers.kernel_heads import gaussian
 from memefuse.classifiers.kinds import new_head
 from memefuse.classifiers.neighbours import l2_normalise
 from memefuse.classifiers.words import read_vocabulary

@@ -18,7 +18,7 @@ from memefuse.features.ocr.lines import Line, in_reading_order, read_strips
 from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import read_texts
+from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
 from contract import check_contract

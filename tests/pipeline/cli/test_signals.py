@@ -49,12 +49,13 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
-def test_predict_leaves_no_temporary_file_and_no_worker(name, training):
+def test_predict_leaves_its_journal_and_no_worker(name, training, cli):
     Path("out").mkdir()
     command = ["predict", "run", "texts.csv", "--out", "out/scores.csv"]
     done = run_python(SIGNALLED, name, "/out/.", "SIG_DFL", *command)
     assert done.code == 128 + signal.Signals[name] and "Traceback" not in done.err
-    assert files_in("out") == {}
+    assert [path.suffix for path in files_in("out")] == [".partial"]
+    assert "going on from" in cli(*command).err and [*files_in("out")] == [Path("out/scores.csv")]
     with pytest.raises(ProcessLookupError):
         os.kill(int(done.out), 0)
 

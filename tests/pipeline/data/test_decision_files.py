@@ -11,7 +11,7 @@ from memefuse.pipeline import InputError, read_dataset
 from memefuse.pipeline.data.dataset import is_outside
 from memefuse.pipeline.data.decisions import COLUMNS, OPTIONAL, meme_key
 from memefuse.pipeline.data.forms.decision_files import join
-from memefuse.pipeline.data.sources import gather
+from memefuse.pipeline.data.sources import find_memes
 
 from helpers import save_picture, write_csv, write_xlsx
 from packing import files_of, pack_zip
@@ -101,7 +101,7 @@ def test_answers_to_two_questions_are_not_mixed(label, cli, caplog):
     for data in ([rules, other], ["Downloads"]):
         error = cli("train", *data).error
         assert "one question" in error and name in error and other.name in error
-    assert len(gather([rules, other], None, None, None, {}, False)[0]) == 3
+    assert len(find_memes([rules, other])[0]) == 3
 
 
 def test_only_a_picture_that_a_page_has_shown_may_be_shown_again():
@@ -161,7 +161,7 @@ def test_moved_pictures_are_found_by_content_and_no_others_stand_in(caplog):
 def test_saved_among_the_pictures_it_hides_none_and_replaces_no_labels(caplog):
     shutil.move(saved("decisions.csv", row(0), row(1, "not hateful")), "inbox")
     row(2)
-    assert len(gather(["inbox"], None, None, None, {}, False)[0]) == 3
+    assert len(find_memes(["inbox"])[0]) == 3
     write_csv(Path("inbox/memes.csv"), [["image", "text"], ["2.png", "hello"]])
     assert labels("inbox") == {"0.png": 1, "1.png": 0}
     write_csv(Path("inbox/memes.csv"), [["image", "label"], ["2.png", "1"]])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from memefuse.pipeline import read_dataset
-from memefuse.pipeline.data.sources import gather
+from memefuse.pipeline.data.sources import find_memes
 
 from packing import MEMES, pack_loose, pack_parquet
 
@@ -13,7 +13,7 @@ UPLOADS = {f"{name}.png": b"1" for name in "abcde"}
 
 
 def ids(*sources, splits=None):
-    return [meme.id for meme in gather(sources, None, splits, None, {}, False)[0]]
+    return [meme.id for meme in find_memes(sources, split=splits)[0]]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from memefuse.pipeline import (
     read_dataset,
     train,
 )
-from memefuse.pipeline.stages.extract import fill_cache
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 from helpers import (
@@ -69,7 +69,8 @@ def put(dataset, values, name="mine", **keywords):
 def stored(dataset, name="mine", options=None):
     options = options or Options()
     cached = fill_cache(dataset, recipe_for(options), [name], options)
-    return cached.read(cached.features[0], list(cached.keys[name]))
+    rows = [row for row in range(len(dataset.memes)) if row not in cached.failures]
+    return cached.read(cached.features[0], rows)
 
 
 def said(run, dataset, **options):

@@ -10,8 +10,8 @@ from PIL import Image
 
 from memefuse.classifiers import HEADS
 from memefuse.features.image_encoder import ImageEncoder
-from memefuse.pipeline import InputError, Options, load_model, read_dataset, train
-from memefuse.pipeline.predicting import Prediction, shortlist
+from memefuse.pipeline import InputError, Options, Prediction, load_model, read_dataset, train
+from memefuse.pipeline.predicting import review
 from memefuse.pipeline.runs import stage_records
 
 from helpers import (
@@ -220,8 +220,8 @@ def test_pictures_that_a_table_leaves_out_are_told_of(looker, cli):
 
 
 def test_a_sure_harmless_meme_never_crowds_out_another_class(monkeypatch):
-    monkeypatch.setattr(shortlist, "MOST_REVIEWED", 6)
-    picked = shortlist.Shortlist(["mild", "not harmful", "severe"])
+    monkeypatch.setattr(review, "MOST_REVIEWED", 6)
+    picked = review.Shortlist(["mild", "not harmful", "severe"])
     for index, said in enumerate([("not harmful", 0.99)] * 9 + [("severe", 0.4), ("severe", 0.6)]):
         picked.add(index, None, Prediction("", said[1], None, said[0], None, None, None, None))
     assert [*picked.ranked()] == [10, 9, 0, 1]

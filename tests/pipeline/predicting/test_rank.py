@@ -114,7 +114,7 @@ def test_a_failed_meme_keeps_its_row_and_ids_stay_text(ranks):
 
 
 def test_a_shuffled_page_is_a_sample_of_all_scores(ranks, train, cli, data, monkeypatch):
-    monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 20)
+    monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_REVIEWED", 20)
     assert "try --recipe few" in train("--head", "linear").err
     for command in (ranks, partial(cli, "predict", "run")):
         shown = []

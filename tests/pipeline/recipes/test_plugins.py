@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from memefuse import pipeline
 from memefuse.cache import digest_json
 from memefuse.classifiers import HeadError, Vectors, check_head, load_head
-from memefuse.classifiers.estimator_file import _rename
+from memefuse.classifiers.estimator import _rename
 from memefuse.features import check_extractor
 from memefuse.pipeline.data.media import decoders
 from memefuse.pipeline.recipes import read_recipe
@@ -317,7 +317,7 @@ def test_set_reaches_the_chosen_heads_that_have_the_setting(ablate, data, recipe
     options = pipeline.Options(recipe=recipe)
     done = pipeline.ablate(
         pipeline.read_dataset(data),
-        head="mlp",
+        heads=["mlp"],
         settings={"width": 3},
         options=options,
     )

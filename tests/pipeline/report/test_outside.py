@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from memefuse.pipeline import read_dataset
 from memefuse.pipeline.data.dataset import is_outside, shown_text
-from memefuse.pipeline.data.sources import gather
+from memefuse.pipeline.data.sources import find_memes
 from memefuse.pipeline.data.writer import write_manifest
 
 from helpers import edit_row, read_jsonl, save_picture, write_csv
@@ -26,7 +26,7 @@ def outside(memes):
 
 
 def gathered(*inputs, images=None, pictures=False):
-    return gather(inputs, None, None, images, {}, pictures)[0]
+    return [*find_memes(inputs, pictures=pictures, images=images)[0]]
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
 @pytest.mark.usefixtures("filled_cache")
 @pytest.mark.browser
 def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
-    monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 10)
+    monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_REVIEWED", 10)
     monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_EXPLAINED", 4)
     for index in range(48):
         edit_row(data / "train.jsonl", index, text=f"{MARKUP} {index}")

@@ -13,8 +13,7 @@ from memefuse.pipeline import Meme, Options, Prediction, load_model, predict, re
 from memefuse.pipeline.data.decisions import HATEFUL
 from memefuse.pipeline.ownership import REVIEW, starts_as
 from memefuse.pipeline.predicting.model import Model
-from memefuse.pipeline.predicting.review import write_page
-from memefuse.pipeline.predicting.shortlist import Scored
+from memefuse.pipeline.predicting.review import Scored, write_page
 from memefuse.pipeline.report.review import EarlierDecisions, render_review
 
 from browser import InChromium, chromium, expect

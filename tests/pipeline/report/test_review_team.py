@@ -136,7 +136,7 @@ def test_files_carry_the_history_and_free_the_storage(team, ranks, data, monkeyp
         person.open(page)
         assert states(person, 4) == ["Hateful", "Not hateful", "Hateful", "Undecided"]
         assert (person.run(stored), person.text("#unsaved")) == (0, "Nothing to save")
-    monkeypatch.setattr("memefuse.pipeline.predicting.shortlist.MOST_REVIEWED", 69)
+    monkeypatch.setattr("memefuse.pipeline.predicting.review.MOST_REVIEWED", 69)
     assert ranks(data, "--report", "more.html", "--shuffle", "--decisions", "Downloads").code == 0
     ana.open("more.html")
     assert len(ana.texts(IDS)) == 69 and not {*ana.texts(IDS)} & {*labelled}

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from numpy.dtypes import StringDType
 
-from memefuse.cache import StageStore, digest_bytes, memo, row_key, write_json
+from memefuse.cache import StageStore, digest_bytes, memo, row_keys, write_json
 from memefuse.cache.shard import find_shards, read_contents
 from memefuse.cache.upkeep import stage_folders
 from memefuse.features.ocr.engines import RapidOcr
@@ -218,7 +218,7 @@ def test_a_picture_in_an_archive_is_found_under_each_of_its_marks(cache, cli):
     tall = encode(screenshot([NAME] * 20), "PNG")
     with zipfile.ZipFile("memes.zip", "w") as archive:
         archive.writestr("tall.png", tall)
-    keys = [row_key({"image": digest_bytes(tall) + mark}) for mark in ("", TALL)]
+    keys = row_keys({"image": [digest_bytes(tall) + mark for mark in ("", TALL)]})
     texts = np.array([NAME, ADDRESS], StringDType())
     StageStore(cache, "ocr", {"extractor": "rapidocr"}).write(keys, {"text": texts}, {}, {})
     assert cli("cache", "forget", "memes.zip").code == 0 and rows_in(cache) == set()

@@ -1,10 +1,13 @@
-"""Embeddings that another program computed, and `memefuse cache import` stored."""
+"""Vectors and regions that another program computed, and `memefuse cache import` stored."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from memefuse.features.base import Encoder, Extractor, ModelError
+from memefuse.features.regions.base import RegionSource
 
 if TYPE_CHECKING:
     from memefuse.features.device import Device
@@ -34,3 +37,13 @@ class ImportedVectors(Import):
 
     model: str = ""
     parts: list[str] | None = None
+
+
+class Imported(Import, RegionSource):
+    """Gives the regions that were imported. It cannot compute any.
+
+    Attributes:
+        model: The name that the import was given.
+    """
+
+    model: str = Field(default="imported", min_length=1)
