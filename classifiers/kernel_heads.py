@@ -1,4 +1,10 @@
-"""The heads with an RBF kernel: `ridge`, `svm` and `few`, and the kernel itself."""
+"""The heads with an RBF kernel: `ridge`, `svm` and `few`.
+
+Ridge regression on random Fourier features keeps no training row. The RBF kernel is
+e(a) e(b) exp(2g a.b), where e(a) = exp(-g |a|^2). The constant and linear terms of that exponential
+are most of it, and get exact features. Random frequencies (Rahimi and Recht 2007) estimate only the
+rest, so fewer of them are needed.
+"""
 
 from functools import lru_cache
 

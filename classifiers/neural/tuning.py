@@ -1,4 +1,7 @@
-"""The heads that fine-tune a pretrained encoder: `finetune`, and Das et al.'s `visualbert`."""
+"""The heads that fine-tune a pretrained encoder: `finetune`, and Das et al.'s `visualbert`.
+
+They store the encoder whole, so runs need no hub.
+"""
 
 import json
 from collections.abc import Collection, Sequence

@@ -25,6 +25,7 @@ STATE_FILE = "training.safetensors"
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
+# Each setting is a flag, with its description as the help.
 class CaptionerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -221,7 +221,7 @@ def damaged(path: Path, cause: str) -> InputError:
 
 
 def read_head(folder: Path, recipe: Recipe, given: str | None, trust: Collection[str]) -> Head:
-    """Load a run's head. `given` is the user's `--head`, and `trust` their `--trust`."""
+    """Load a run's head. Its code is imported only if `given`, the user's `--head`, names it."""
     record = json.loads((folder / MODEL_FILE).read_bytes())
     trained, digest = record["head"], record.get("source_digest")
     if given is not None:
