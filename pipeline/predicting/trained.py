@@ -127,7 +127,8 @@ class TrainedModel(Model):
         return [*super()._identity(), self._run.record.model_dump_json(), thresholds]
 
     def _files(self) -> list[Path]:
-        return [*run_files(self.folder), Path(inspect.getfile(type(self._head)))]
+        code = getattr(inspect.getmodule(type(self._head)), "__file__", None)  # None in a notebook.
+        return [*run_files(self.folder), *([Path(code)] if code else [])]
 
     def _answers(self, inputs: Inputs) -> list[Fields]:
         first = list(_answers_of(self._run, self.threshold, inputs))

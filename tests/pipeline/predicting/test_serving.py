@@ -28,6 +28,7 @@ from helpers import (
     save_picture,
     scores,
 )
+from own_code import HEAD
 from pictures import encode
 from shortcuts import fork_command
 
@@ -249,6 +250,18 @@ def test_rows_are_not_kept_if_the_ocr_engine_has_changed(runs, recipe):
     with pytest.raises(Stopped):
         texts(64, stop_after(8))
     assert texts(512, id) == [f"fresh bread {number}" for number in range(9)]
+
+
+def test_rows_are_not_kept_if_the_heads_code_has_changed(runs, inbox, recipe, encoded):
+    Path("near.py").write_text(HEAD)
+    dataset, head = read_dataset(runs / "memes"), "near.py:Near"
+    train(dataset, head, ["image"], out="run", options=Options(recipe=recipe, cache="other"))
+    with pytest.raises(Stopped):
+        predict(load_model("run", head=head), inbox, out="s.csv", each=stop_after(30))
+    Path("near.py").write_text(f"{HEAD}\n# Edited.\n")
+    encoded.clear()
+    predict(load_model("run", head=head), inbox, out="s.csv", each=id)
+    assert sum(encoded) == MEMES
 
 
 def test_a_page_has_the_memes_that_were_scored_before_a_stop(runs, inbox):
