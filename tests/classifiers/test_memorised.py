@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from memefuse.classifiers import HEADS, HeadError, Texts, Vectors, kernel, load_head
+from memefuse.classifiers import HEADS, HeadError, Texts, Vectors, kernel_heads, load_head
 from memefuse.classifiers.kernel_heads import gaussian
 from memefuse.classifiers.kinds import new_head
 from memefuse.classifiers.neighbours import l2_normalise
@@ -183,16 +183,16 @@ def test_texts_with_nothing_in_common_are_refused(name, words):
 @pytest.mark.parametrize(("gamma", "error"), [(0.1, 0.001), (0.5, 0.005), (3, 0.015)])
 def test_the_features_estimate_the_kernel(gamma, error):
     x = memes(100, 30)[0]
-    features = kernel.fourier_features(x, gamma, kernel.FREQUENCIES)
+    features = kernel_heads.fourier_features(x, gamma, kernel_heads.FREQUENCIES)
     assert np.sqrt(np.mean((features @ features.T - gaussian(x, x, gamma)) ** 2)) < error
 
 
 @pytest.mark.parametrize("count", [20, 300])
 def test_few_memes_and_many_get_the_same_ridge_regression(count, monkeypatch):
-    monkeypatch.setattr(kernel, "ROWS_AT_ONCE", 64)
+    monkeypatch.setattr(kernel_heads, "ROWS_AT_ONCE", 64)
     (x, y), noise = memes(count, 5), np.linspace(0.5, 2, count)
-    weight = kernel.fit_fourier(x, np.eye(2)[y], noise, 0.5, 16, extra=x[:, :1] ** 2)
-    features = np.c_[x[:, :1] ** 2, kernel.fourier_features(x, 0.5, 16)]
+    weight = kernel_heads.fit_fourier(x, np.eye(2)[y], noise, 0.5, 16, extra=x[:, :1] ** 2)
+    features = np.c_[x[:, :1] ** 2, kernel_heads.fourier_features(x, 0.5, 16)]
     dual = np.linalg.solve(features @ features.T + np.diag(noise), np.eye(2)[y])
     np.testing.assert_allclose(weight, features.T @ dual, atol=1e-4)
 
@@ -207,4 +207,4 @@ def test_ridge_takes_more_memes_than_a_kernel_matrix_could():
 def test_a_penalty_that_rounding_outweighs_is_refused():
     # Which data rounds so far depends on the BLAS, so this gives the broken matrix itself.
     with pytest.raises(HeadError, match="penalty is too small"):
-        kernel._solve_ridge(np.array([[1e8, 1e8 + 8], [1e8 + 8, 1e8]]), np.ones((2, 1)))
+        kernel_heads._solve_ridge(np.array([[1e8, 1e8 + 8], [1e8 + 8, 1e8]]), np.ones((2, 1)))

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from memefuse.features import EXTRACTORS, ModelError, gpus
+from memefuse.features import EXTRACTORS, ModelError
 from memefuse.features import device as devices
 from memefuse.features.device import Device
 
@@ -163,7 +163,7 @@ def card(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(gpus, "_list_cards", gpus._list_cards.__wrapped__)
+    monkeypatch.setattr(devices, "_list_cards", devices._list_cards.__wrapped__)
     monkeypatch.setattr(devices, "_warn_once", devices._warn_once.__wrapped__)
     return fit
 

@@ -19,8 +19,8 @@ from memefuse.features.formulas import Ranking
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
 from memefuse.pipeline.evaluation.inputs import read_blocks
 from memefuse.pipeline.recipes import read_recipe
-from memefuse.pipeline.stages.extract import fill_cache
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.stage import open_stage
 
 from helpers import ROOT, flip_byte, read_csv, read_jsonl, scores
