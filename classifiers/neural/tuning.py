@@ -1,22 +1,14 @@
-"""The heads that fine-tune a pretrained encoder: `finetune`, and Das et al.'s `visualbert`.
+"""The heads that fine-tune a pretrained encoder: `finetune`, and Das et al.'s `visualbert`."""
 
-They store the encoder whole, so runs need no hub.
-"""
-
-import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import transformers
 from pydantic import Field
-from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, VisualBertConfig
 
-from memefuse.classifiers.base import Needs, pack_json, unpack_json
+from memefuse.classifiers.base import HeadError, Needs, pack_json, unpack_json
 from memefuse.classifiers.blocks import RAW_TEXT, Inputs, Integers, Sequences, Texts, pad, without
-from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.head import CAPTION_ENCODER
 from memefuse.classifiers.neural.head import START, Examples, NetworkHead
 
@@ -63,7 +55,7 @@ class FineTuneHead(NetworkHead):
 
     def _load(self, role: str, inputs: Inputs | None) -> Start:
         """What the role's encoder starts from. With no `inputs`, it is only checked."""
-        from memefuse.classifiers.neural.tuning import describe, top_layers
+        from memefuse.classifiers.neural.pretrained import describe, top_layers
 
         if role not in self._fine_tuning.backbones:
             raise HeadError(f"the {self.name} head was given no model for its {role}.")
@@ -101,7 +93,7 @@ class FineTuneHead(NetworkHead):
 
     def _build(self, classes: int) -> "nn.Module":
         from memefuse.classifiers.neural.networks import EncodeAndFuse
-        from memefuse.classifiers.neural.tuning import build
+        from memefuse.classifiers.neural.pretrained import build
 
         configs, readers = self._facts["encoders"], list(self._facts["readers"].values())
         new = self._facts.get("new", ())
@@ -172,7 +164,7 @@ class VisualBertHead(FineTuneHead):
         super().check(features)
 
     def _load(self, role: str, inputs: Inputs | None) -> Start:
-        from memefuse.classifiers.neural.tuning import bert_to_visual
+        from memefuse.classifiers.neural.pretrained import bert_to_visual
 
         config, weights, tokenizer = super()._load(role, inputs)
         if role == ENCODER and config["model_type"] not in ("visual_bert", "bert"):
@@ -211,53 +203,3 @@ class VisualBertHead(FineTuneHead):
             return {**texts.batch(rows), **visual}
 
         return Examples(batch, texts.lengths + regions.lengths())
-
-
-def describe(model: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A model's config, and its weights except the pooler's, which no head uses."""
-    kinds: Any = transformers.MODEL_MAPPING
-    if type(model) is not kinds.get(type(model.config), None):
-        raise HeadError(f"a {model.config.model_type} model has no first token to fine-tune.")
-    config = json.loads(model.config.to_json_string(use_diff=False))
-    config.pop("_name_or_path", None)
-    return config, {n: w for n, w in model.state_dict().items() if not n.startswith("pooler.")}
-
-
-def bert_to_visual(
-    config: dict[str, Any], weights: dict[str, Tensor], region_width: int
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Initialise VisualBERT's config and weights from BERT. Only the visual projection is new."""
-    shared = config.keys() & VisualBertConfig().to_dict().keys() - {"model_type", "architectures"}
-    visual = VisualBertConfig(visual_embedding_dim=region_width, **{k: config[k] for k in shared})
-    copies = {
-        f"embeddings.visual_{name}.weight": weights[f"embeddings.{name}.weight"].clone()
-        for name in ("token_type_embeddings", "position_embeddings")
-    }
-    return json.loads(visual.to_json_string(use_diff=False)), weights | copies
-
-
-def build(config: dict[str, Any], layers: int | None, new: Collection[str] = ()) -> Any:
-    """A model to load weights into. With `layers`, only that many top layers and `new` train."""
-    config = json.loads(json.dumps(config), object_hook=_without_code)
-    model = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
-    if hasattr(model, "pooler"):
-        model.pooler = None
-    if layers is not None:
-        for name, weight in model.named_parameters():
-            weight.requires_grad_(name.startswith(tuple(new)))
-        top_layers(model, layers).requires_grad_()
-    return model
-
-
-def _without_code(config: dict[str, Any]) -> dict[str, Any]:
-    """Drop config keys that can name code on the hub, since a run folder may be untrusted."""
-    return {k: v for k, v in config.items() if k != "auto_map" and "_implementation" not in k}
-
-
-def top_layers(model: Any, layers: int) -> nn.Module:
-    count = model.config.num_hidden_layers
-    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
-    if layers > count or not stacks:
-        most = f"at most {count}" if stacks else "left out, since its layers share weights"
-        raise HeadError(f"`layers` is {layers}. For this model it must be {most}.")
-    return stacks[0][count - layers :]

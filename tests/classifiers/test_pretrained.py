@@ -5,7 +5,7 @@ import pytest
 
 @pytest.mark.parametrize("model_type", ["bert", "blip_text_model"])
 def test_a_strangers_run_is_never_asked_to_run_code(model_type, monkeypatch):
-    from memefuse.classifiers.neural.tuning import build
+    from memefuse.classifiers.neural.pretrained import build
 
     asked = []
     monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "no")

@@ -21,7 +21,7 @@ from memefuse.classifiers import (
 )
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.metrics import auroc
-from memefuse.classifiers.neural import loop, tuning
+from memefuse.classifiers.neural import loop, pretrained
 from memefuse.classifiers.neural.networks import MuteFusion, first_token
 from memefuse.features.text_encoder import TextEncoder, VisualBert
 
@@ -193,8 +193,8 @@ def test_closing_up_the_padding_leaves_visualberts_output_as_it_was(models):
 
 def test_visualbert_from_bert_is_bert_until_it_is_given_regions(models):
     bert = TextEncoder(model=str(models / "bert")).load_network().eval()
-    config, weights = tuning.bert_to_visual(*tuning.describe(bert), 16)
-    visual = tuning.build(config, None).eval()
+    config, weights = pretrained.bert_to_visual(*pretrained.describe(bert), 16)
+    visual = pretrained.build(config, None).eval()
     missing = visual.load_state_dict(weights, strict=False).missing_keys
     assert missing == [f"embeddings.visual_projection.{part}" for part in ("weight", "bias")]
     ids = torch.tensor([[0, 9, 30, 2]])

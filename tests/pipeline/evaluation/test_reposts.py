@@ -1,5 +1,6 @@
 """Edited copies and shared templates, from the pictures to the figures that users see."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import ImageOps
 from reposts import meme, on_a_phone, save, template, with_bar, written
 from safetensors.numpy import load_file, save_file
 
+from memefuse.cache.keys import digest_file
 from memefuse.pipeline import Options, audit, load_features, read_dataset
 from memefuse.pipeline.matching import families
 
@@ -116,5 +118,8 @@ def test_an_audit_knows_training_pictures_by_their_content(picture_run, recipe, 
 def test_a_run_with_no_digests_goes_by_its_texts(picture_run, recipe):
     arrays = load_file(file := Path("run/training.safetensors"))
     save_file({name: array for name, array in arrays.items() if name != "pictures"}, file)
+    record = json.loads(Path("run/run.json").read_text())
+    record["digests"][file.name] = digest_file(file)
+    Path("run/run.json").write_text(json.dumps(record))
     same_names = table("new", {f"{n}-plain": meme(100 + n) for n in range(6)}, text=str.upper)
     assert (counts("old/memes.csv", recipe), counts(same_names, recipe)) == ((4, 12), (6, 0))
