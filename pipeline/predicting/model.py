@@ -291,7 +291,7 @@ class Model(ABC):
         # That OCR found no words in a few memes says nothing.
         found = [output.warning, describe_illegible(output)] if name == OCR else warnings_of(output)
         for warning in filter(None, found):
-            log.warning("%s, in a chunk of %d memes: %s", name, len(output.keys), warning)
+            log.warning("%s: %s (among %d memes just read)", name, warning, len(output.keys))
             self._warned.add(name)
 
     def _read(self, done: Extraction, rows: list[int], texts: list[str]) -> Inputs:
