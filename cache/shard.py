@@ -221,4 +221,5 @@ def _open(path: Path) -> Iterator[h5py.File]:
     except (PermissionError, FileNotFoundError):
         raise
     except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+        path.stat()  # HDF5 also fails so if the shard is replaced while it opens it.
         raise DamagedShardError(path) from error

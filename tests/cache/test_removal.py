@@ -149,3 +149,15 @@ def test_a_linked_copy_is_left_whole_and_reported(cache, caplog):
     before = path.read_bytes()
     remove_rows(store.folder, {*keys([1])})
     assert Path("backup.h5").read_bytes() == before and "keeps the rows" in caplog.text
+
+
+def test_a_shard_that_is_replaced_while_hdf5_opens_it_is_no_damage(cache, monkeypatch):
+    put(store := open_store(cache), [0, 1])
+
+    def replace_then_fail(*arguments, **keywords):
+        monkeypatch.undo()
+        remove_rows(store.folder, {*keys([1])})
+        raise OSError("Unable to synchronously open file (can't retrieve stat info for file)")
+
+    monkeypatch.setattr(shard.h5py, "File", replace_then_fail)
+    assert open_store(cache).keys("v") == keys([0])
