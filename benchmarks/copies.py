@@ -170,9 +170,7 @@ def add_fillers(folder: Path, count: int, real: Sketches, cache: Path) -> None:
         Image.frombytes("L", (4, 1), number.to_bytes(4)).save(folder / f"filler-{number}.png")
     stage = open_stage(STAGE, RECIPE.stages[STAGE], cache, EXACT)
     files = [Meme("", "", path, None, None) for path in folder.glob("filler-*")]
-    keys = HashedMemes.of_dataset(Dataset("", folder, tuple(files), (), {}), None).keys(
-        stage.extractor
-    )
+    keys = HashedMemes(files).keys(stage.extractor)
     thumbnails = stage.store.read(stage.store.keys("thumbnail")[:PER_SHARD], "thumbnail")
     patches = {name: getattr(real, name)[real.used] for name in ("points", "codes", "weak_bits")}
     for start in range(0, count, PER_SHARD):

@@ -42,7 +42,7 @@ def train(count: int) -> str:
     seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
     size = sum(array.nbytes for array in head.state()[1].values())
-    tried = head.report.choices["tried"]
+    tried = (head.report.choices or {})["tried"]
     return (
         f"{count:7} memes: {seconds:5.0f} CPU seconds, {peak / 1e9:4.1f} GB, a model of "
         f"{size / 1e6:.1f} MB. " + ", ".join(f"{t['head']} {t['share']:.0%}" for t in tried)

@@ -104,5 +104,5 @@ def compare_precisions(dataset: Dataset, options: Options) -> None:
         for kept, held in grouped_folds(y, groups, FOLDS, 0):
             head = HEADS["mlp"]().fit(take(inputs, kept), y[kept], groups=groups[kept])
             scores.append(auroc(y[held], head.predict_proba(take(inputs, held))))
-        score = np.mean(scores)
+        score = np.array(scores, float).mean()
         print(f"{','.join(PAIR)}, {precision}: cross-validated AUROC {score:.4f}", flush=True)
