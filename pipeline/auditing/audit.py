@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,8 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
-from memefuse.pipeline.recipes import read_recipe
+from memefuse.pipeline.predicting.trained import open_run
 from memefuse.pipeline.recipes.recipe import NO_OCR
-from memefuse.pipeline.runs.saved_run import read_head, read_run
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +106,7 @@ def audit(
         raise InputError("--photos is for printing --sentences on. Give that too.")
     labelled = [] if sentences is None else read_sentences(sentences)
     lexicon = read_lexicon(add_groups)
-    recipe, trusted = read_recipe(options.recipe), split_names(trust)
-    saved = read_run(run, partial(read_head, recipe=recipe, given=head, trust=trusted))
+    saved = open_run(run, head, trust, options)
     target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     column = (data.reading if isinstance(data, Dataset) else reading).get("label_column")
     audited = AuditedRun(saved, target, options, label, column, split_names(harmless))

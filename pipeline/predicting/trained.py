@@ -90,9 +90,15 @@ def load_model(
     """
     target = ThresholdTarget(threshold, min_precision, min_recall, prevalence)
     options = options or Options()
+    return TrainedModel(open_run(run, head, trust, options), target, options, write_cache)
+
+
+def open_run(
+    run: str | Path, head: str | None, trust: Sequence[str] | None, options: Options
+) -> SavedRun:
+    """Read a run, with only the code and the types that the user named."""
     recipe = read_recipe(options.recipe)
-    reader = partial(read_head, recipe=recipe, given=head, trust=split_names(trust))
-    return TrainedModel(read_run(run, reader), target, options, write_cache)
+    return read_run(run, partial(read_head, recipe=recipe, given=head, trust=split_names(trust)))
 
 
 class TrainedModel(Model):

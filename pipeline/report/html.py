@@ -10,7 +10,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
 from memefuse.cache import digest_bytes, digest_json
@@ -40,6 +39,8 @@ def render(name: str, context: Mapping[str, Any], scripts: Sequence[str] = ()) -
     source = "\n".join((PARTS / script).read_text(encoding="utf-8") for script in scripts)
     digest = base64.b64encode(sha256(source.encode()).digest()).decode()
     context = {**context, "script": {"source": source, "digest": digest} if scripts else None}
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # Few commands need it.
+
     environment = Environment(
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

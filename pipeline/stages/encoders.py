@@ -53,10 +53,10 @@ class Encoders:
         held = {key: position for position, key in enumerate(keys)}
         return job.output(Rows(None, held, columns, encoder.legend), work)
 
-    def to_cache(self, job: Job, advance: Callable[[int], Any] = int) -> Output:
+    def to_cache(self, job: Job) -> Output:
         """Compute a job's rows, and write them to the stage's store as they come."""
         require_folder(job.stage.store.folder, "--cache", writable=True)
-        return job.output(Rows(job.stage.store), self.write(job.task, job.items(), advance))
+        return job.output(Rows(job.stage.store), self.write(job.task, job.items()))
 
     def write(self, task: Task, items: Sequence[Item], advance: Callable[[int], Any] = int) -> Work:
         """`to_cache` for some items. `advance` is called with each count of finished ones."""
