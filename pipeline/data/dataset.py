@@ -59,11 +59,13 @@ class Meme:
         split: The name of its split, such as `train`, `val`, `test` or `dev_seen`.
         image: A `Path` if the picture is a file of its own. A picture in an archive, a table or
             memory is an object that also has `name` and `read_bytes()`. None for no picture.
-        text: The text, in Unicode NFC and stripped. None means that no text was given, so OCR may
-            supply it. An empty string means that the meme has no words.
+        text: The words on the picture, in Unicode NFC and stripped. None means that no text was
+            given, so OCR may supply it. An empty string means that the meme has no words.
         label: An index into the dataset's `classes`. None for no label, or for tied votes.
         origin: The manifest row that it was read from, if any. It is left out of comparisons, of
             `repr` and of `dataclasses.asdict`.
+        post: The text that the picture was posted with, if any. It is read beside `text`, and is
+            left out as `origin` is.
     """
 
     id: str
@@ -73,12 +75,15 @@ class Meme:
     label: int | None
     if TYPE_CHECKING:
         origin: Origin | None = None
+        post: str | None = None
     else:
-        # Not a field, so that comparing, printing and `asdict` leave it out. `replace` keeps it.
+        # Not fields, so that comparing, printing and `asdict` leave them out. `replace` keeps them.
         origin: InitVar[Origin | None] = None
+        post: InitVar[str | None] = None
 
-        def __post_init__(self, origin: Origin | None) -> None:
+        def __post_init__(self, origin: Origin | None, post: str | None) -> None:
             object.__setattr__(self, "origin", origin)
+            object.__setattr__(self, "post", post)
 
     @property
     def votes(self) -> tuple[int, ...]:

@@ -102,12 +102,18 @@ class Prediction:
         probabilities: The probability of every class, by name.
         image: The picture that was scored. It is a `Path` for a file of its own, and None for
             bytes, a PIL image or no picture.
-        text: The text that was scored, or None.
+        text: The words on the picture, or None.
         text_source: "given" or "ocr", or None if there is no text.
         error: Why the meme has no score, or None.
         explanation: The reasons for the score, if `explain` was set.
         tasks: For a run with several labels, each label's `proba`, `label`, `label_name` and
             `probabilities`. Otherwise None.
+        post: The text that it was posted with, or None.
+        view: If the meme has several views, the one that scored highest. It has a `name` such as
+            "frame 2", its `text`, and `of`, the number of views. Its `frame` counts from 0, and its
+            `box` is as in `Explanation.objects`. Either is None if the view has the whole.
+        unread: Why some of the meme could not be read, or None. Such a meme is never labelled
+            harmless: unless the rest is enough to flag it, `label` and `label_name` are None.
     """
 
     id: str
@@ -121,3 +127,6 @@ class Prediction:
     error: str | None = None
     explanation: Explanation | None = None
     tasks: dict[str, dict[str, Any]] | None = None
+    post: str | None = None
+    view: dict[str, Any] | None = None
+    unread: str | None = None

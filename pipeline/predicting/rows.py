@@ -12,6 +12,8 @@ from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.runs.predictions import Answer, as_cell, csv_header, csv_row
 
+SELDOM = ("post", "view", "unread")  # A JSON line has these keys only if they have a value.
+
 
 def write_rows(
     file: TextIO, model: Model, predictions: Iterable[Prediction], jsonl: bool, is_shown: bool
@@ -33,13 +35,14 @@ def write_rows(
 
 
 def _record(model: Model, own: Prediction) -> dict[str, Any]:
-    if model.is_ranking:
-        return {"id": own.id, "score": own.proba, "text": own.text, "error": own.error}
     record = asdict(own)
+    seldom = {key: value for key in SELDOM if (value := record.pop(key)) is not None}
+    if model.is_ranking:
+        return {"id": own.id, "score": own.proba, "text": own.text, "error": own.error, **seldom}
     record |= record.pop("explanation") or {}
     if not model.tasks:
         del record["tasks"]
-    return record
+    return record | seldom
 
 
 def _cells(model: Model, own: Prediction, name: str) -> list[object]:
