@@ -17,13 +17,14 @@ from memefuse.pipeline.options import EXACT
 from memefuse.pipeline.recipes import StageRecipe
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.job import Output, Rows
-from memefuse.pipeline.stages.keys import HashedMemes, Keys, usable
+from memefuse.pipeline.stages.keys import Failure, HashedMemes, Keys, usable
 from memefuse.pipeline.stages.stage import Stage, open_stage, or_earlier
 
 log = logging.getLogger(__name__)
 
 # RapidOCR takes Bengali letters for Chinese ones, or reads nothing, on most pictures with any.
 MISREAD, MOST_MISREAD = regex.compile(r"\p{Han}|^$"), 0.2
+UNREAD = "its words are in a script that OCR does not know"
 
 
 @dataclass
@@ -75,6 +76,18 @@ class OcrChoice:
         cause = "Tesseract 5 with Bengali was not found, so only Latin letters are read"
         log.log(level, "%s: %s. %s", OCR, cause, INSTALL_TESSERACT)
         return _open_other("rapidocr", recipe, root)
+
+
+def read_legibly(output: Output) -> list[tuple[str | Failure, str | None]]:
+    """Each picture's text, and why some of its words could not be read, if so."""
+    texts = output.texts("text")
+    if not isinstance(engine := output.stage.extractor, Ocr):
+        return [(text, None) for text in texts]
+    shares = _read_present(output.rows, output.keys, ILLEGIBLE)
+    return [
+        ("", UNREAD) if shares.get(key, 0) > engine.most_illegible else (text, None)
+        for key, text in zip(output.keys, texts, strict=True)
+    ]
 
 
 def describe_illegible(output: Output) -> str | None:
