@@ -20,8 +20,8 @@ LONGEST_STEM = 60  # Characters, each of up to four bytes.
 # Patterns for the start of each kind of output file.
 _ID = r'\{"id": "([^"\\]|\\.)*", '
 _COLUMN = r'(proba|label)_[^,\n]*|"(proba|label)_([^"]|"")*"'
-SCORES = rf'\ufeff?id,proba,label(,({_COLUMN}))*\r?\n|{_ID}"proba": '
-RANKING = rf'\ufeff?id,score\r?\n|{_ID}"score": '
+SCORES = rf'\ufeff?id,proba,label(,({_COLUMN}))*(,unread)?\r?\n|{_ID}"proba": '
+RANKING = rf'\ufeff?id,score(,unread)?\r?\n|{_ID}"score": '
 EXPORT = rf'{_ID}"[\w-]+\.(\w+": \[|(caption|text)": ")'
 REVIEW = r"<!doctype html>\n(.*\n){5}<title>Memes to review</title>"
 STATE = r'(?s).{1,8}\{"__metadata__":\{"facts":'  # The checkpoint of an unfinished `fit`.

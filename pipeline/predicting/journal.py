@@ -43,7 +43,7 @@ class Journal:
 
     def recall(self, chunk: Chunk) -> Chunk:
         """The next chunk, with the scores that it got before if its inputs are the same."""
-        digest = digest_json([[meme.id, meme.text, _stamp(meme)] for meme in chunk.memes])
+        digest = digest_json([[m.id, m.text, m.post, _stamp(m)] for m in chunk.memes])
         with suppress(ValueError):  # There is no such line, or a kill has cut it short.
             recorded, drift, records = json.loads(self._earlier.readline() if self._earlier else "")
             if recorded == digest:
@@ -59,7 +59,7 @@ class Journal:
             for own in predictions
         ]
         for record in () if self._keeps_texts else records:  # Only whether it has words counts.
-            record["text"] = record["text"] and "?"
+            record |= {"text": record["text"] and "?", "post": None, "view": None}
         self._own.write(json.dumps([digest, drift, records], default=str).encode() + b"\n")
         self._own.flush()
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from memefuse.classifiers.blocks import Floats
 
-# A meme's probabilities with its predicted class, or None if it failed.
-Answer = tuple[Floats | Sequence[float], int] | None
+# A meme's probabilities with its predicted class if it has one, or None if it failed.
+Answer = tuple[Floats | Sequence[float], int | None] | None
 
 
 class PredictedRows(NamedTuple):
@@ -53,7 +53,9 @@ def _cells(answer: Answer, classes: Sequence[str]) -> list[object]:
     if answer is None:
         return [""] * len(_header(classes))
     proba, label = answer
-    return [proba[label], label, *proba] if len(proba) > 2 else [proba[1], label]
+    if len(proba) == 2:
+        return [proba[1], label]
+    return [max(proba) if label is None else proba[label], label, *proba]
 
 
 def as_cell(text: str) -> str:
