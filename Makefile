@@ -20,6 +20,10 @@ PACKAGES := cache classifiers features pipeline
 INSTALLED := $(VENV)/.installed
 WITH := $(VENV)/.with-
 READY := $(INSTALLED) $(if $(findstring --workers,$(ARGS))$(findstring --ray,$(ARGS)),$(WITH)ray)
+TRIED_TESSERACT := $(VENV)/.tried-tesseract
+# The demos are in English, so only a user's own DATA may need Tesseract.
+OCR := $(if $(filter-out demo/%,$(call given,DATA)),$(TRIED_TESSERACT))
+GET_TESSERACT := sh '$(dir $(MAKEFILE_LIST))scripts/tesseract.sh' $(VENV) $(CONDA) >&2
 # On Linux, PyPI's torch brings 4 GB of CUDA libraries, which only an NVIDIA card can use.
 TORCH_INDEX ?= $(shell test "$$(uname)" = Linux && ! command -v nvidia-smi > /dev/null && echo https://download.pytorch.org/whl/cpu)
 # pip would also look wherever its settings say, and a torchvision from there may not fit this torch.
@@ -50,22 +54,22 @@ demo: $(READY) ## Write sample memes to demo/, and compare some models on them
 inspect: $(READY) ## Show how DATA is read, and any problems
 	@$(BIN)/memefuse inspect $(call word_of,DATA) $(ARGS)
 
-features: $(READY) ## Extract the features that the cache lacks
+features: $(READY) $(OCR) ## Extract the features that the cache lacks
 	@$(BIN)/memefuse features $(COMMON) $(call word_of,FEATURES,--features) $(ARGS)
 
-transcribe: $(READY) ## Write DATA as a table, with OCR's texts to correct
+transcribe: $(READY) $(OCR) ## Write DATA as a table, with OCR's texts to correct
 	@$(BIN)/memefuse transcribe $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
-train: $(READY) ## Train a model, and write it to runs/
+train: $(READY) $(OCR) ## Train a model, and write it to runs/
 	@$(BIN)/memefuse train $(COMMON)$(call word_of,HEAD, --head)$(call word_of,FUSION, --fusion) $(TRAINING) $(ARGS)
 
-ablate: $(READY) ## Compare features, fusions and heads, and write a report
+ablate: $(READY) $(OCR) ## Compare features, fusions and heads, and write a report
 	@$(BIN)/memefuse ablate $(COMMON)$(call word_of,HEAD, --heads)$(call word_of,FUSION, --fusions) $(TRAINING) $(ARGS)
 
-predict: $(READY) ## Score DATA with the model in RUN
+predict: $(READY) $(OCR) ## Score DATA with the model in RUN
 	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
 
-rank: $(READY) ## Rank DATA for review, with no labels
+rank: $(READY) $(OCR) ## Rank DATA for review, with no labels
 	@$(BIN)/memefuse rank $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
 check: $(READY) ## Check that this machine and its GPU run the models correctly
@@ -82,7 +86,7 @@ help: ## Show this list
 	@echo $(BENCHMARKS) | fold -s -w 96 | sed 's/^/  /'
 
 install: PIP_COMPILE = 1
-install: $(WITH)ray ## Install all that .venv/bin/memefuse can use. Other targets install what they need
+install: $(WITH)ray $(TRIED_TESSERACT) ## Install all that .venv/bin/memefuse can use. Other targets install what they need
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
@@ -108,19 +112,14 @@ detectron2: ## Install detectron2 in an environment of its own, with micromamba
 		--override-channels python=3.12 pip 'detectron2=0.6=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
 	@$(MAKE) --no-print-directory --silent $(DETECTRON2)/.installed VENV=$(DETECTRON2)
 
-# For Bengali on pictures. conda-forge's build needs no root, and memefuse looks in its own BIN.
-# Only version 5 lists its languages with their folder.
-tesseract: $(READY) ## Install Tesseract, to read Bengali from pictures
-	@if PATH="$(BIN):$$PATH" tesseract --list-langs 2> /dev/null | xargs | grep -q ' in /.* ben\b'; then :; \
-	elif command -v $(CONDA) > /dev/null; then \
-		$(CONDA) create -y -q -p "$(abspath $(VENV))/tesseract" -c conda-forge --override-channels tesseract >&2 && \
-		ln -sf ../tesseract/bin/tesseract $(BIN)/tesseract; \
-	elif command -v brew > /dev/null; then brew install tesseract-lang >&2; \
-	elif command -v apt-get > /dev/null; then as_root=$$(test "$$(id -u)" = 0 || echo sudo); \
-		$$as_root apt-get update -qq >&2 && \
-		$$as_root apt-get install -qq --no-install-recommends tesseract-ocr tesseract-ocr-ben >&2; \
-	else echo "Install Tesseract 5 with its Bengali data, or else micromamba." >&2; exit 1; fi
+tesseract: $(READY) ## Install Tesseract, to read Bengali. The first job on your DATA tries this too
+	@$(GET_TESSERACT)
 	@echo "Tesseract is ready, so Bengali is read from pictures." >&2
+
+# One try, and the job goes on without it.
+$(TRIED_TESSERACT): | $(INSTALLED)
+	@$(GET_TESSERACT) || true
+	@touch $@
 
 ##@ Development
 

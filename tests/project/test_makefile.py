@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +16,8 @@ from packing import pack_zip
 PIP = '#!/bin/sh\necho "$*" >> pip.log\n'
 
 
-def make(*arguments, check=True, **options):
-    environment = {"PATH": os.environ["PATH"]}
+def make(*arguments, check=True, path=None, **options):
+    environment = {"PATH": path or os.environ["PATH"]}
     command = ["make", "-f", ROOT / "Makefile", *arguments]
     return subprocess.run(
         command, env=environment, capture_output=True, text=True, check=check, **options
@@ -46,6 +47,65 @@ def test_an_extra_is_installed_once_when_it_is_first_needed(installs):
     assert installs("features", "ARGS=--workers 2") == [".[ray]"]
     assert installs("test") == [".[test]"]
     assert installs("test", "features", "ARGS=--ray auto") == []
+
+
+LISTS = """#!/bin/sh
+echo 'List of available languages in "/tessdata/" (2):'; echo {}; echo eng
+"""
+# As `conda create -y -q -p FOLDER`.
+CREATES = 'mkdir -p "$5/bin" && cp reads-bengali "$5/bin/tesseract"'
+
+
+def write_program(path, text):
+    Path(path).write_text(text)
+    Path(path).chmod(0o755)
+
+
+@pytest.fixture
+def machine(installs):
+    """Runs make with only these installers on the PATH. Gives its result, and those that it ran."""
+    installs("inspect")
+    write_program(".venv/bin/memefuse", "#!/bin/sh\necho rows\n")
+    write_program("reads-bengali", LISTS.format("ben"))
+    (folder := Path("tools").absolute()).mkdir()
+    for name in ("make", "sh", "cp", "grep", "id", "ln", "mkdir", "rm", "touch", "tr", "uname"):
+        (folder / name).symlink_to(shutil.which(name))
+
+    def run(*arguments, **installers):
+        for name, body in installers.items():
+            name = name.replace("_", "-")
+            write_program(folder / name, f"#!/bin/sh\necho {name} >> ran.log; echo noise\n{body}\n")
+        Path("ran.log").write_text("")
+        done = make(*arguments, check=False, path=str(folder))
+        return done, [*dict.fromkeys(Path("ran.log").read_text().split())]
+
+    return run
+
+
+def test_the_first_job_on_a_users_data_installs_tesseract_without_root(machine):
+    installers = {"sudo": "", "apt_get": "exit 100", "mamba": CREATES, "brew": ""}
+    for job in (["all"], ["rank", "DATA=demo/inbox"], ["inspect", "DATA=memes"], ["test"]):
+        assert machine(*job, **installers)[1] == []
+    done, ran = machine("rank", "DATA=memes")
+    assert (done.returncode, done.stdout, ran) == (0, "rows\n", ["apt-get", "mamba"])
+    assert "ben" in subprocess.check_output([".venv/bin/tesseract"], text=True).split()
+    done, ran = machine("tesseract")
+    assert (done.returncode, ran) == (0, [])
+
+
+def test_a_job_goes_on_without_tesseract_and_only_its_target_tries_again(machine):
+    done, ran = machine("train", "DATA=memes", micromamba="exit 1")
+    assert (done.returncode, done.stdout, ran) == (0, "rows\n", ["micromamba"])
+    assert "marked as unread" in done.stderr
+    assert machine("predict", "DATA=memes")[1] == []
+    assert machine("tesseract")[0].returncode
+    assert machine("tesseract", micromamba=CREATES)[0].returncode == 0
+
+
+def test_a_tesseract_of_the_users_own_is_left_as_it_is(machine):
+    write_program(".venv/bin/tesseract", own := LISTS.format("deu"))
+    assert machine("tesseract", conda=CREATES)[0].returncode
+    assert Path(".venv/bin/tesseract").read_text() == own
 
 
 def make_index(folder, version):
@@ -89,7 +149,8 @@ def test_a_benchmark_is_chosen_by_its_name():
 
 def test_make_forwards_values_as_they_were_typed():
     data = "my memes/it's $HOME; `true`"
-    command = ["make", "-n", "-o", ".venv/.installed", "train", f"DATA={data}", "RECIPE=$(a"]
+    ready = ["-o", ".venv/.installed", "-o", ".venv/.tried-tesseract"]
+    command = ["make", "-n", *ready, "train", f"DATA={data}", "RECIPE=$(a"]
     environment = {"PATH": os.environ["PATH"], "OUT": "not for make"}
     printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
     assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--recipe", "$(a"]
