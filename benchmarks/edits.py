@@ -62,6 +62,22 @@ def crop(picture: Picture, _: Random) -> Picture:
     return picture.crop((x, y, picture.width - x, picture.height - y))
 
 
+def stretch(picture: Picture, random: Random) -> Picture:
+    x, y = random.choice([(1.1, 1), (0.9, 1), (1, 1.1), (1, 0.9)])
+    return picture.resize((round(x * picture.width), round(y * picture.height)))
+
+
+def tilt(picture: Picture, random: Random) -> Picture:
+    """On white or black. Half of the time the canvas is enlarged, so that no corner is lost."""
+    method = Image.Resampling[random.choice(["BICUBIC", "BILINEAR", "NEAREST"])]
+    paper = random.choice(["white", "black"])
+    return picture.rotate(random.choice([3, -3]), method, random.random() < 0.5, fillcolor=paper)
+
+
+def turn(picture: Picture, random: Random) -> Picture:
+    return picture.rotate(random.choice([90, 180, 270]), expand=True)
+
+
 def mark_corner(picture: Picture, random: Random) -> Picture:
     """A name, a name on a plate, or a round logo. It is opaque half of the time."""
     layer = Image.new("RGBA", picture.size)
@@ -148,6 +164,9 @@ EDITS: dict[str, Edit] = {
     "grey": lambda picture, _: picture.convert("L").convert("RGB"),
     "mirrored": lambda picture, _: ImageOps.mirror(picture),
     "cropped by 5%": crop,
+    "stretched by 10%": stretch,
+    "tilted by 3 degrees": tilt,
+    "turned": turn,
     "watermark in a corner": mark_corner,
     "watermark across": mark_across,
     "screenshot": screenshot,

@@ -30,8 +30,10 @@ _BY_FREQUENCY = sorted(np.ndindex(CELLS, CELLS), key=lambda f: f[0] ** 2 + f[1] 
 _FREQUENCIES: NDArray[np.int64] = np.array(_BY_FREQUENCY[1:65])
 _WAVES = np.cos(np.pi * _FREQUENCIES[..., None] * (np.arange(CELLS) + 0.5) / CELLS)
 _BASIS = (_WAVES[:, 0, :, None] * _WAVES[:, 1, None, :]).reshape(64, -1).astype(np.float32)
-# Mirroring a patch negates its odd horizontal frequencies, and so flips these bits.
-MIRROR = np.packbits(_FREQUENCIES[:, 1] % 2, bitorder="little").view("<u8")[0]
+# Mirroring a patch negates its odd frequencies along that axis, and so flips these bits.
+UPSIDE_DOWN, MIRROR = (np.packbits(f % 2, bitorder="little").view("<u8")[0] for f in _FREQUENCIES.T)
+# Swapping its axes swaps each bit with the one at this position.
+TRANSPOSED = np.array([_BY_FREQUENCY.index(f[::-1]) - 1 for f in _BY_FREQUENCY[1:65]])
 
 
 class Sketch(Extractor):

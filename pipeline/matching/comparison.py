@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memefuse.pipeline.matching.alignment import Grey, Overlay, Placement, blur, contrast, overlay
+from memefuse.pipeline.matching.alignment import (
+    Grey,
+    Overlay,
+    Placement,
+    blur,
+    box,
+    contrast,
+    outline,
+    overlay,
+)
+from memefuse.pipeline.matching.orientation import Orientation
 
 Mask = NDArray[np.bool_]
 
@@ -27,6 +37,7 @@ LEAST_CORRELATION = 0.4
 MOST_MARKED, SAME_BUT_TONE = 0.18, 0.95
 # Tolerance for resampling and compression: in grey levels, and as a share of the local contrast.
 NOISE, EDGE_NOISE = 12, 0.2
+LEAST_TILT, JAGGED_NOISE = 0.02, 0.35  # A tilt of this many radians may leave edges jagged.
 STROKE = 36  # The least difference, in grey levels, between print and its background.
 LEAST_CHANGE = 12  # Pixels. Fewer are a speck, and not a letter.
 # Translucent watermark inks: the shade that one darkens towards and its greatest opacity, then the
@@ -59,23 +70,34 @@ class Pair:
     first: Grey
     second: Grey
     placement: Placement
+    orientation: Orientation  # What was done to the first.
 
     def similarity(self) -> float | None:
         """Their correlation if one is a copy of the other, and otherwise None."""
-        first, second, (scale, shift) = self.first, self.second, self.placement
+        first, second, placement = self.first, self.second, self.placement
         # Neither may have a caption or a panel outside the overlap.
-        if not _is_frame(first, -shift / scale, (second.shape[::-1] - shift) / scale):
+        if not _is_frame(first, outline(second, np.linalg.inv(placement))):
             return None
-        if not _is_frame(second, shift, shift + scale * np.array(first.shape[::-1])):
+        if not _is_frame(second, outline(first, placement)):
             return None
-        return _compare(self._overlay) if self._overlay else None
+        if not (both := self._overlay):
+            return None
+        is_tilted = abs(placement[1, 0]) > LEAST_TILT * placement[0, 0]
+        edge_noise, undo = JAGGED_NOISE if is_tilted else EDGE_NOISE, self.orientation.undo
+        # Where a watermark may lie depends on which way is up, and either picture may be right.
+        if not (
+            self.orientation.is_upright or _compare((undo(both[0]), undo(both[1])), edge_noise)
+        ):
+            return None
+        return _compare(both, edge_noise)
 
     def shares_template(self) -> bool:
         """Whether they show one photo or drawing, whatever their captions."""
-        first, second, (scale, shift) = self.first, self.second, self.placement
-        ends = (shift + scale * np.array(first.shape[::-1])).clip(max=second.shape[::-1])
-        overlap = float((ends - shift.clip(0)).prod())
-        less, more = sorted([overlap / scale**2 / first.size, overlap / second.size])
+        first, second, placement = self.first, self.second, self.placement
+        low, high = box(outline(first, placement))
+        overlap = float((high.clip(max=second.shape[::-1]) - low.clip(0)).prod())
+        areas = first.size * placement.diagonal().prod(), second.size
+        less, more = sorted(overlap / area for area in areas)
         both = less >= LEAST_COVERAGE[0] and more >= LEAST_COVERAGE[1] and self._overlay
         return bool(both and _cells_agree(both))
 
@@ -84,9 +106,11 @@ class Pair:
         return overlay(self.first, self.second, self.placement)
 
 
-def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
-    """Whether all that lies outside the box from `low` to `high` is a crop, border or screen."""
-    height, width = grey.shape
+def _is_frame(grey: Grey, corners: NDArray[Any]) -> bool:
+    """Whether all that lies outside an outline is a crop, border or screen."""
+    import cv2
+
+    (height, width), (low, high) = grey.shape, box(corners)
     left, top = low.clip(0).round().astype(int)
     right, bottom = np.minimum(high, [width, height]).round().astype(int)
     if (inner := np.array([right - left, bottom - top])).min() < 1:
@@ -96,8 +120,9 @@ def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
     is_cropped = margins <= MOST_CROPPED + min(margins.min(), MOST_CROPPED)
     if is_cropped.all():
         return True
-    busy = contrast(grey) > BUSY
-    busy[max(0, top - 2) : bottom + 2, max(0, left - 2) : right + 2] = False
+    busy = (contrast(grey) > BUSY).view(np.uint8)
+    padded = corners + 2 * np.sign(corners - corners.mean(0))
+    cv2.fillConvexPoly(busy, padded.round().astype(np.int32), 0)
     strips = busy[:, :left], busy[:top], busy[:, right:], busy[bottom:]
     if all(thin or strip.mean() < 0.01 for thin, strip in zip(is_cropped, strips, strict=True)):
         return True
@@ -109,13 +134,13 @@ def _is_frame(grey: Grey, low: NDArray[Any], high: NDArray[Any]) -> bool:
     )
 
 
-def _compare(both: Overlay) -> float | None:
+def _compare(both: Overlay, edge_noise: float) -> float | None:
     """The pictures' correlation if one is a copy of the other, and otherwise None."""
     a, b = (blur(grey, 0.7) for grey in both)
     x, y = (grey.ravel() - grey.mean() for grey in (a, b))
     if (correlation := float(x @ y / (1 + np.sqrt((x @ x) * (y @ y))))) < LEAST_CORRELATION:
         return None
-    slack = NOISE + EDGE_NOISE * np.minimum(contrast(a), contrast(b))
+    slack = NOISE + edge_noise * np.minimum(contrast(a), contrast(b))
     if correlation < SAME_BUT_TONE and (np.abs(a - b) > slack).mean() > MOST_MARKED:
         return None
     changed = _unexplained(a, b, slack)
@@ -201,8 +226,8 @@ def _is_central_watermark(changed: Mask, a: Grey, b: Grey) -> bool:
     (thin, long), axes = np.linalg.eigh(places.T @ places / len(places))
     is_line = long > max(6 * thin, 0.005 * changed.size)
     is_slanted = np.abs(axes[:, 1]).min() > 0.2
-    # Two captions in opposite corners lie on a slanted line too, with nothing between them.
-    is_unbroken = ((_coordinates(np.abs(a - b) > STROKE) @ axes[:, 1]) ** 2 < long / 4).mean() > 0.1
+    # Print in one corner, or in opposite ones, lies on such a line too, with nothing at its centre.
+    is_unbroken = ((_coordinates(np.abs(a - b) > STROKE) ** 2).sum(1) < long / 3).mean() > 0.05
     return bool((is_faint or _is_one_ink(difference)) and is_line and is_slanted and is_unbroken)
 
 

@@ -18,7 +18,7 @@ from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.workers import progress_bar
 
-VERSION = 1  # Raise it when the same pictures would give other families.
+VERSION = 2  # Raise it when the same pictures would give other families.
 
 
 class Kin(NamedTuple):

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.classifiers.blocks import Integers
-from memefuse.features.sketch import BUCKET_BITS, KEYPOINTS, MIRROR, WEAK_BITS
-from memefuse.pipeline.matching.alignment import Codes, place
+from memefuse.features.sketch import BUCKET_BITS, KEYPOINTS, WEAK_BITS
+from memefuse.pipeline.matching.alignment import place
 from memefuse.pipeline.matching.comparison import Pair
+from memefuse.pipeline.matching.orientation import ORIENTATIONS, Codes, Orientation
 from memefuse.pipeline.matching.sketches import Sketches
 
 # A search ends after this many consecutive candidates that fail to align, or fail the comparison.
@@ -19,6 +19,8 @@ MOST_CANDIDATES = 2000
 BUCKETS = 1 << BUCKET_BITS
 MOST_FLIPPED = 10  # The largest Hamming distance between two 64-bit codes of one patch.
 LEAST_VOTES = 3
+# Turned copies are rare, and have six orientations. So only the strongest patches seek them.
+TURNED_PATCHES = 24
 MOST_READ = 512  # Entries read per bucket. A patch that is commoner than this says little.
 _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 
@@ -49,30 +51,44 @@ class PatchIndex:
         sketches, used, unaligned = self._sketches, self._sketches.used[number], 0
         points, codes = sketches.points[number, used], sketches.codes[number, used]
         candidates = self._search(codes, sketches.weak_bits[number, used])
-        for other, mirrored in islice(candidates, MOST_CANDIDATES):
+        for other, orientation in islice(candidates, MOST_CANDIDATES):
             if other == number or not wanted(other):
                 continue
             theirs = other, sketches.used[other]
-            found = place(points, codes, sketches.points[theirs], sketches.codes[theirs], mirrored)
+            own = orientation.points(points), orientation.codes(codes)
+            found = place(*own, sketches.points[theirs], sketches.codes[theirs])
             if (unaligned := unaligned + 1 if found is None else 0) == MOST_UNALIGNED:
                 return
-            if found:
-                first, second = map(sketches.thumbnail, (number, other))
-                if mirrored:
-                    first = first[:, ::-1]
-                    found = found._replace(shift=found.shift - [found.scale * first.shape[1], 0])
-                yield other, Pair(first, second, found)
+            if found is not None:
+                first = orientation.picture(sketches.thumbnail(number))
+                corner = np.minimum(0, [orientation.x, orientation.y]) * first.shape[::-1]
+                found[:2, 2] += found[:2, :2] @ corner
+                yield other, Pair(first, sketches.thumbnail(other), found, orientation)
 
-    def _search(self, codes: Codes, weak_bits: NDArray[np.uint8]) -> Iterator[tuple[int, bool]]:
-        """Yield (picture, is mirrored) for the pictures that share patches, the likeliest first."""
-        flips = (1 << weak_bits.astype(np.int64)) @ _SUBSETS
-        sides = [self._vote(own, flips) for own in (codes, codes ^ MIRROR)]
-        owners, weights = map(np.concatenate, zip(*sides, strict=True))
-        for slot in np.argsort(-weights, kind="stable"):
-            yield int(owners[slot]), bool(slot >= len(sides[0][0]))
+    def _search(
+        self, codes: Codes, weak_bits: NDArray[np.uint8]
+    ) -> Iterator[tuple[int, Orientation]]:
+        """Yield the pictures that share patches with this one so oriented, the likeliest first."""
+        counts = [KEYPOINTS if each.is_upright else TURNED_PATCHES for each in ORIENTATIONS]
+        asked = [
+            (each.codes(codes[:count]), each.bits(weak_bits[:count]))
+            for each, count in zip(ORIENTATIONS, counts, strict=True)
+        ]
+        sides = np.repeat(range(len(asked)), np.minimum(counts, len(codes)))
+        owners, patches = self._look_up(*map(np.concatenate, zip(*asked, strict=True)))
+        # Weight by rarity: variants share their template's patches, so the caption's decide the
+        # order.
+        rarity = 1 / np.bincount(patches)[patches]
+        ballots = sides[patches] << 32 | owners
+        candidates, slots, votes = np.unique(ballots, return_inverse=True, return_counts=True)
+        weights = np.bincount(slots, rarity)[votes >= LEAST_VOTES]
+        for candidate in candidates[votes >= LEAST_VOTES][np.argsort(-weights, kind="stable")]:
+            side, owner = divmod(int(candidate), 1 << 32)
+            yield owner, ORIENTATIONS[side]
 
-    def _vote(self, codes: Codes, flips: Integers) -> tuple[Integers, NDArray[Any]]:
-        buckets = (codes.view(np.int64)[:, None] & (BUCKETS - 1)) ^ flips
+    def _look_up(self, codes: Codes, weak_bits: Integers) -> tuple[Integers, Integers]:
+        """Each picture that has a patch like one of `codes`, and that code's position."""
+        buckets = (codes.view(np.int64)[:, None] ^ (1 << weak_bits) @ _SUBSETS) & (BUCKETS - 1)
         starts = self._starts[buckets]
         sizes = (self._starts[buckets + 1] - starts).clip(max=MOST_READ)
         ends, each = sizes.cumsum(), sizes.sum(1)
@@ -81,11 +97,6 @@ class PatchIndex:
         flipped = np.bitwise_count(self._codes[places] ^ np.repeat(codes, each))
         hits = np.flatnonzero(flipped <= MOST_FLIPPED)
         patches = each.cumsum().searchsorted(hits, "right")
-        pairs = np.sort(self._owners[places[hits]].astype(np.int64) * KEYPOINTS + patches)
+        pairs = np.sort(self._owners[places[hits]].astype(np.int64) * len(codes) + patches)
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique hashes, which is far slower.
-        owners, patches = np.divmod(pairs, KEYPOINTS)
-        # Weight by rarity: variants share their template's patches, so the caption's decide the
-        # order.
-        rarity = 1 / np.bincount(patches)[patches]
-        owners, slots, votes = np.unique(owners, return_inverse=True, return_counts=True)
-        return owners[votes >= LEAST_VOTES], np.bincount(slots, rarity)[votes >= LEAST_VOTES]
+        return np.divmod(pairs, max(1, len(codes)))

@@ -11,13 +11,14 @@ import pytest
 from PIL import Image, ImageOps
 from reposts import meme, on_a_phone, save, template, with_bar, written
 
-from memefuse.features.sketch import MIRROR, Sketch, describe
+from memefuse.features.sketch import Sketch, describe
 from memefuse.pipeline import Meme, Options, copies
 from memefuse.pipeline.data import text as text_module
 from memefuse.pipeline.data.demo_pictures import draw_landscape
 from memefuse.pipeline.data.text import same_words
 from memefuse.pipeline.matching import group_copies
 from memefuse.pipeline.matching.comparison import Pair
+from memefuse.pipeline.matching.orientation import ORIENTATIONS
 
 from helpers import edit_row, save_picture, write_csv
 
@@ -40,6 +41,13 @@ EDITS = {
     "grey": lambda p: p.convert("L"),
     "mirrored": ImageOps.mirror,
     "cropped": lambda p: p.crop((16, 14, 304, 266)),
+    "wider": lambda p: p.resize((352, 280)),
+    "flatter": lambda p: p.resize((320, 252)),
+    "tilted": lambda p: p.rotate(3, Image.Resampling.BICUBIC),
+    "tilted on a page": lambda p: p.rotate(-3, expand=True, fillcolor="white"),
+    "turned left": lambda p: p.rotate(90, expand=True),
+    "turned right": lambda p: p.rotate(-90, expand=True),
+    "upside down": lambda p: p.rotate(180),
     "bordered": lambda p: ImageOps.expand(p, (0, 0, 90, 0), "black"),
     "signed": lambda p: written(p, "@someone", (270, 265), 18),
     "translucent": lambda p: marked(p, 128, 0),
@@ -53,6 +61,10 @@ NEAR_MISSES = {
     "more words": lambda: written(meme(), "BUT WHY", (160, 235)),
     "a caption's bar": lambda: with_bar(meme()),
     "another picture": lambda: meme(1),
+    "one other word, wider": lambda: EDITS["wider"](meme(text="FRIDAY AGAIN")),
+    "one other word, tilted": lambda: EDITS["tilted"](meme(text="FRIDAY AGAIN")),
+    "one other word, turned": lambda: EDITS["turned left"](meme(text="FRIDAY AGAIN")),
+    "a caption's bar, tilted": lambda: EDITS["tilted on a page"](with_bar(meme())),
     "other words on a phone": lambda: on_a_phone(meme(text="TIME FOR TEA")),
 }
 
@@ -98,11 +110,13 @@ def test_plain_drawings_that_are_unlike_are_no_copies():
     assert copies([f"{number}.png" for number in range(50)]).matches == []
 
 
-def test_mirroring_flips_the_same_bits_of_every_code():
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
+def test_a_sketch_can_be_turned_in_place_of_its_picture(orientation):
     grey = np.asarray(meme().convert("L"))
-    codes, mirrored = (describe(each)[1] for each in (grey, grey[:, ::-1]))
+    codes, turned = (describe(each)[1] for each in (grey, orientation.picture(grey)))
     assert len({*codes}) > 50
-    assert np.median(np.bitwise_count((codes ^ MIRROR)[:, None] ^ mirrored).min(1)) <= 4
+    assert np.median(np.bitwise_count(orientation.codes(codes)[:, None] ^ turned).min(1)) <= 4
+    assert np.array_equal(orientation.undo(orientation.picture(grey)), grey)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (40, 30)])
