@@ -1,7 +1,7 @@
 """The base class of OCR engines, and RapidOCR, whose text detector all of them use."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from memefuse.features.ocr.lines import (
     illegible_share,
     in_reading_order,
     is_tall,
+    legible,
     read_strips,
 )
 from memefuse.features.weights import loading
@@ -33,7 +34,8 @@ INSTALL_TESSERACT = (
     "`apt install tesseract-ocr tesseract-ocr-ben` or `brew install tesseract-lang`."
 )
 NO_WORDS = "OCR found no text on {} of {} pictures."
-ILLEGIBLE = "illegible"  # A column: the share of a picture's text that has low confidence.
+# Columns: the share of a picture's text that could not be read, and the lines that surely could.
+ILLEGIBLE, LEGIBLE = "illegible", "legible"
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
 LEAST_SCORE = 0.5  # RapidOCR's own, below which a line's text is not used.
@@ -53,7 +55,7 @@ class Ocr(Extractor):
     reads = ("image",)
     vectors = ()
     details = ("text",)
-    remarks = (ILLEGIBLE,)
+    remarks = (ILLEGIBLE, LEGIBLE)
     # Typical bounds for a script that the engine knows: on a line's confidence, and on the
     # illegible share of a picture's text.
     least_confidence: ClassVar[float]
@@ -77,11 +79,13 @@ class Ocr(Extractor):
 
         def run(pictures: Sequence[Prepared]) -> Columns:
             found = [self._read_parts(*picture, read) for picture in pictures]
-            texts = ["\n".join(filter(None, map(_as_text, parts))) for parts in found]
-            columns: Columns = {"text": np.array(texts, StringDType())}
+            columns: Columns = {"text": np.array([*map(_as_text, found)], StringDType())}
             if ILLEGIBLE in sequences:
                 shares = [illegible_share(chain(*parts), self.least_confidence) for parts in found]
                 columns[ILLEGIBLE] = np.array(shares, np.float32)
+            if LEGIBLE in sequences:
+                texts = [_as_text(map(legible, parts)) for parts in found]
+                columns[LEGIBLE] = np.array(texts, StringDType())
             return columns
 
         # The engines take one picture at a time, and a tall one is queued at full size.
@@ -124,7 +128,7 @@ class RapidOcr(Ocr):
     """
 
     remedy = NOT_INSTALLED
-    least_confidence, most_illegible = 0.8, 0.5
+    least_confidence, most_illegible = 0.7, 0.5
 
     model: Literal["PP-OCRv6-small"] = "PP-OCRv6-small"
 
@@ -132,7 +136,7 @@ class RapidOcr(Ocr):
         return f"rapidocr@{self.model}"
 
     def other_engines(self) -> str:
-        return f"--ocr auto, the default, reads Bengali if Tesseract is there. {INSTALL_TESSERACT}"
+        return f"For Bengali, the default --ocr needs Tesseract. {INSTALL_TESSERACT}"
 
     def load_reader(self) -> Read:
         engine = load_rapidocr(recognise=True)
@@ -157,10 +161,13 @@ def _gap(words: Any) -> float:
     return float(np.diff(steps).max()) / STEPS_PER_HEIGHT
 
 
-def _as_text(lines: Sequence[Line]) -> str:
-    lines = [line for line in lines if line.text]
-    corners = np.array([line.corners for line in lines])
-    return in_reading_order([line.text for line in lines], corners)
+def _as_text(parts: Iterable[Sequence[Line]]) -> str:
+    worded = ([line for line in lines if line.text] for lines in parts)
+    return "\n".join(
+        in_reading_order([line.text for line in lines], np.array([line.corners for line in lines]))
+        for lines in worded
+        if lines
+    )
 
 
 def load_rapidocr(recognise: bool) -> Any:

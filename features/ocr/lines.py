@@ -4,13 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 from PIL import Image
 
 # Lengths are in line heights. A shorter line is often a logo, and so is a lone word.
-SHORTEST_LINE, LEAST_TEXT = 1.5, 6.0
+SHORTEST_LINE, LEAST_TEXT, ENOUGH_TEXT = 1.5, 6.0, 10.0
+SKIPPED_WORD = 2.5  # A longer gap in a line held a word.
 # Per line height. An engine may read a line's commas confidently, and leave out its letters.
 FEWEST_LETTERS = 0.75
+# Line heights in pixels. Up to the first, print is illegible in any script, as watermarks are.
+SMALL_PRINT = (16, 32)
+LEGIBLE_LINE = 0.85  # A confidence.
+NOT_LATIN, HAN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]"), regex.compile(r"\p{Han}")
 
 # Boxes closer than this, in heights of the smaller one, belong to one block.
 NEAR = np.array([0.8, 0.6])  # Across, and down.
@@ -44,18 +50,31 @@ def measure(corners: NDArray[Any]) -> tuple[float, float]:
 
 
 def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
-    """The share of total line length that was read with low confidence or too few letters.
+    """The share of a picture's text that was read with low confidence, or skipped.
 
     The detector finds lines in any script, so a high share suggests one that the engine does not
-    know.
+    know. Legible Latin does not speak against that, so it counts only up to ENOUGH_TEXT.
     """
-    doubted = total = 0.0
+    lost = latin = other = 0.0
     for line in lines:
-        if (length := line.length) >= SHORTEST_LINE:
-            total += length
-            if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
-                doubted += length
-    return doubted / max(total, LEAST_TEXT)
+        if (length := line.length) < SHORTEST_LINE:
+            continue
+        weight = float(np.interp(measure(line.corners)[1], SMALL_PRINT, (0, 1)))
+        if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
+            lost += weight * length
+        elif line.gap > SKIPPED_WORD:
+            lost, latin = lost + weight * line.gap, latin + length - line.gap
+        elif NOT_LATIN.search(line.text):
+            other += length
+        else:
+            latin += length
+    return lost / max(LEAST_TEXT, min(lost + latin, ENOUGH_TEXT), lost + other)
+
+
+def legible(lines: Iterable[Line]) -> list[Line]:
+    """The lines to believe beside an unknown script, whose letters are often taken for Chinese."""
+    sure = (line for line in lines if line.confidence >= LEGIBLE_LINE)
+    return [line._replace(text=" ".join(HAN.sub(" ", line.text).split())) for line in sure]
 
 
 def in_reading_order(texts: Sequence[str], corners: NDArray[Any]) -> str:

@@ -12,20 +12,18 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pydantic import Field
 
 from memefuse.features.base import ModelError
 from memefuse.features.ocr.engines import INSTALL_TESSERACT, Ocr, RapidOcr, load_rapidocr
-from memefuse.features.ocr.lines import Line, Read, measure
+from memefuse.features.ocr.lines import NOT_LATIN, Line, Read, measure
 
 # Each letter scores its confidence (0 to 100) minus LEAST_CONFIDENCE. A line whose total is under
 # MIN_READING_SCORE is most likely part of the photo.
 LEAST_CONFIDENCE, MIN_READING_SCORE = 40, 100
 
-NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
 TRUSTED_LINE = 0.9  # The confidence from which RapidOCR's reading of a line is trusted.
 # In a mixed line, RapidOCR confidently reads the English and skips the rest. That leaves a gap
 # wider than a space, measured in line heights.
@@ -72,7 +70,7 @@ class Tesseract(Ocr):
 
     def other_engines(self) -> str:
         others = "hin+eng" if "ben" in self.model.split("+") else "ben+eng"
-        return f"Name their languages, as in --ocr {self.engine}:{others}."
+        return f"If they are in other languages, name those, as in --ocr {self.engine}:{others}."
 
     def load_reader(self) -> Read:
         self._require_languages()

@@ -1,4 +1,4 @@
-"""Choosing the OCR engine that supplies memes' texts, and telling of scripts it cannot read."""
+"""Choosing the OCR engine that supplies memes' texts, and finding the words that it cannot read."""
 
 import logging
 import os
@@ -10,7 +10,8 @@ from typing import Any
 import regex
 
 from memefuse.features import OCR_ENGINES, ModelError
-from memefuse.features.ocr.engines import ILLEGIBLE, INSTALL_TESSERACT, Ocr
+from memefuse.features.ocr.engines import ILLEGIBLE, LEGIBLE, Ocr, RapidOcr
+from memefuse.features.ocr.lines import HAN
 from memefuse.features.ocr.tesseract import ByScript
 from memefuse.pipeline.errors import listing
 from memefuse.pipeline.options import EXACT
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 
 # RapidOCR takes Bengali letters for Chinese ones, or reads nothing, on most pictures with any.
 MISREAD, MOST_MISREAD = regex.compile(r"\p{Han}|^$"), 0.2
-UNREAD = "its words are in a script that OCR does not know"
+MOST_HAN = 0.02  # Of one text's characters. A logo may be taken for one such letter.
+UNREAD = "OCR could not read some of its words"
 
 
 @dataclass
@@ -72,40 +74,47 @@ class OcrChoice:
                     return earlier
         if stage and not stage.weights_absent:
             return stage
-        level = logging.WARNING if stage else logging.INFO  # Warn if this cache has used Tesseract.
-        cause = "Tesseract 5 with Bengali was not found, so only Latin letters are read"
-        log.log(level, "%s: %s. %s", OCR, cause, INSTALL_TESSERACT)
         return _open_other("rapidocr", recipe, root)
 
 
 def read_legibly(output: Output) -> list[tuple[str | Failure, str | None]]:
-    """Each picture's text, and why some of its words could not be read, if so."""
-    texts = output.texts("text")
-    if not isinstance(engine := output.stage.extractor, Ocr):
-        return [(text, None) for text in texts]
-    shares = _read_present(output.rows, output.keys, ILLEGIBLE)
+    """Each picture's text. If some words could not be read, only the legible ones, and why."""
+    texts, unread = output.texts("text"), _unread_keys(output)
+    # Earlier releases did not keep the legible lines apart from the noise.
+    legible = _read_present(output.rows, [*unread], LEGIBLE)
+    why = UNREAD + "; Bengali needs Tesseract" * isinstance(output.stage.extractor, RapidOcr)
     return [
-        ("", UNREAD) if shares.get(key, 0) > engine.most_illegible else (text, None)
+        (str(legible.get(key, "")), why) if key in unread else (text, None)
         for key, text in zip(output.keys, texts, strict=True)
     ]
 
 
 def describe_illegible(output: Output) -> str | None:
-    """A warning about pictures with too much illegible text. 0.1.0's rows do not record it."""
-    if not isinstance(engine := output.stage.extractor, Ocr):
+    """A warning that names the unread pictures, and the way to read them."""
+    if not (isinstance(engine := output.stage.extractor, Ocr) and (keys := _unread_keys(output))):
         return None
-    shares = _read_present(output.rows, output.keys, ILLEGIBLE)
-    rows = zip(output.memes, output.keys, strict=True)
-    if not (ids := [meme.id for meme, key in rows if shares.get(key, 0) > engine.most_illegible]):
-        return None
+    ids = [
+        *dict.fromkeys(m.id for m, k in zip(output.memes, output.keys, strict=True) if k in keys)
+    ]
     return (
-        f"pictures whose text seems to be in a script that {output.stage.signature['extractor']} "
-        f"does not know, and so is lost or garbled: {len(ids)} ({listing(ids, 3)}). "
-        f"{engine.other_engines()}"
+        f"pictures with words that {output.stage.signature['extractor']} could not read, which are "
+        f"left out: {len(ids)} ({listing(ids, 3)}). {engine.other_engines()}"
     )
 
 
-def _read_present(rows: Rows, keys: Keys, column: str) -> dict[object, Any]:
+def _unread_keys(output: Output) -> set[str]:
+    if not isinstance(engine := output.stage.extractor, Ocr):
+        return set()
+    shares = _read_present(output.rows, output.keys, ILLEGIBLE)
+    unread = {key for key, share in shares.items() if share > engine.most_illegible}
+    # The rows of 0.1.0 have only their text to go by.
+    earlier = _read_present(output.rows, [k for k in output.keys if k not in shares], "text")
+    return unread | {
+        k for k, text in earlier.items() if len(HAN.findall(text)) > MOST_HAN * len(text)
+    }
+
+
+def _read_present(rows: Rows, keys: Keys, column: str) -> dict[str, Any]:
     """By key, the values of those rows that have the column."""
     lacking = {*rows.lacking(usable(keys), [column])}
     present = [key for key in usable(keys) if key not in lacking]

@@ -14,7 +14,7 @@ from memefuse.features import OCR_ENGINES, ModelError
 from memefuse.features.device import Device
 from memefuse.features.ocr import tesseract
 from memefuse.features.ocr.engines import Ocr
-from memefuse.features.ocr.lines import Line, in_reading_order, read_strips
+from memefuse.features.ocr.lines import Line, illegible_share, in_reading_order, read_strips
 from memefuse.pipeline import Options, read_dataset
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.recipes import read_recipe
@@ -168,6 +168,25 @@ def test_pieces_of_one_line_are_joined_from_the_left():
     assert in_reading_order(["c", "b", "a"], np.array(boxes)) == "a b\nc"
 
 
+def line_of(text, confidence, length, height=36, gap=0):
+    corners = height * np.array([[0, 0], [length, 0], [length, 1], [0, 1]])
+    return Line(text, corners, confidence, gap)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_unread"),
+    [
+        (line_of("GHGI AGTTTA", 0.6, 8), True),
+        (line_of("a very good day", 0.99, 14, gap=6), True),
+        (line_of("@wtermrk_pge", 0.6, 8, height=15), False),
+        (line_of("LOG0", 0.5, 3), False),
+    ],
+)
+def test_much_english_hides_no_unread_line_and_a_watermark_is_none(line, is_unread):
+    english = [line_of("the weather is fine today", 0.99, 12)] * 6
+    assert (illegible_share([*english, line], 0.7) > 0.5) == is_unread
+
+
 @pytest.fixture
 def bare(data):
     """The first training meme has words on its picture, and no text in the manifest."""
@@ -192,11 +211,11 @@ def test_a_script_that_the_engine_does_not_know_is_told_each_time(
     outlined, bare, features, train, cli, no_tesseract
 ):
     no_tesseract()
-    assert "script" not in features().err
+    assert "Tesseract" not in features().err
     lettered({(30, 20): BENGALI[0]}, outlined=outlined).save(bare / "img/sky.png")
     edit_row(bare / "train.jsonl", 2, img="img/sky.png", text=None)
     for result in (features(), features(), train("--head", "ngram"), cli("predict", "run", bare)):
-        assert result.err.count("a script that rapidocr does not know") == 1
+        assert result.err.count("words that rapidocr could not read") == 1
         assert re.search(r"1 \(train-2\)\. .*`make tesseract`", result.err)
 
 
@@ -205,7 +224,7 @@ def test_a_script_that_the_engine_does_not_know_is_told_each_time(
 def test_tesseract_tells_of_a_language_that_it_was_not_given(bare, features):
     places = {(30, 20): BENGALI[0], (30, 130): BENGALI[1]}
     lettered(places, outlined=False).save(bare / "img/bread.png")
-    assert "script" not in features("--ocr", "tesseract").err
+    assert "could not read" not in features("--ocr", "tesseract").err
     assert "as in --ocr tesseract:ben+eng" in features("--ocr", "tesseract:eng").err
 
 
