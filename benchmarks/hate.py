@@ -34,7 +34,7 @@ from memefuse.pipeline.cli.output import print_table
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.sentences import Sentence, read_sentences
 from memefuse.pipeline.evaluation.design import Design, Round, make_design
-from memefuse.pipeline.evaluation.inputs import FeatureBlocks, read_blocks
+from memefuse.pipeline.evaluation.inputs import FeatureBlocks, read_views
 from memefuse.pipeline.evaluation.outcome import fit_round, predict_round, train_variant
 from memefuse.pipeline.evaluation.scores import Scores
 from memefuse.pipeline.evaluation.splits import choose_splits
@@ -59,7 +59,7 @@ class Experiment:
         splits = choose_splits(dataset, None, None, FOLDS, None, cache_root(options.cache))
         cached = fill_cache(dataset, recipe, features, options, splits.hashed)
         self.design, self.head = make_design(splits, cached, recipe, options), recipe.head(head)
-        self.inputs = FeatureBlocks(cached, self.design).of(self.head, cached.features, self.design)
+        self.views = FeatureBlocks(cached, self.design).of(self.head, cached.features, self.design)
         self.log_odds = np.ravel(cached.read(LOG_ODDS, self.design.rows))
 
     def cross_validate(self) -> tuple[Floats, Floats]:
@@ -67,7 +67,7 @@ class Experiment:
         design, aurocs, caught = self.design.in_folds(FOLDS), [], []
         for rows in design.rounds:
             y, pairs = design.y[rows.target], [*self._heads(design, rows)]
-            said = [predict_round(head, self.inputs, design, rows) for head in pairs]
+            said = [predict_round(head, self.views, design, rows) for head in pairs]
             proba = np.array([own.proba.mean(0)[:, 1] for own in said])
             flagged = proba >= np.array([own.thresholds[0] for own in said])
             aurocs.append([roc_auc_score(y, own) for own in proba])
@@ -76,14 +76,15 @@ class Experiment:
 
     def train_twice(self) -> list[float | None]:
         """The mean AUROC. It also suits a label for which `hate-text` is an ordinary feature."""
-        design, both = self.design.in_folds(FOLDS), (without(self.inputs, HATE_TEXT), self.inputs)
+        plain = replace(self.views, inputs=without(self.views.inputs, HATE_TEXT))
+        design, both = self.design.in_folds(FOLDS), (plain, self.views)
         return [Scores(design, train_variant(self.head, x, design)).figure("auroc") for x in both]
 
     def on_sentences(self, sentences: Sequence[Sentence], printed: Inputs) -> Floats:
         """The AUROC and each kind's flagged share, of the model that `train` would save."""
         design, found = self.design.on_split("val"), []
         for head in self._heads(design, rows := design.rounds[0]):
-            threshold = predict_round(head, self.inputs, design, rows).thresholds[0, 0]
+            threshold = predict_round(head, self.views, design, rows).thresholds[0, 0]
             proba = head.predict_proba(printed)[:, 1]
             summary = summarise(sentences, proba.tolist(), proba >= threshold)
             shares = {row["kind"]: row["share"] for row in summary["totals"]}
@@ -91,7 +92,7 @@ class Experiment:
         return np.array(found).T
 
     def _heads(self, design: Design, rows: Round) -> Iterator[Head]:
-        fit_round(head := self.head.model_copy(), self.inputs, design, rows)
+        fit_round(head := self.head.model_copy(), self.views, design, rows)
         assert head.hate_prior
         plain = head.model_copy(deep=True)
         plain.hate_prior = {**head.hate_prior, "weight": 0.0}
@@ -103,9 +104,8 @@ def read_printed(sentences: Sequence[Sentence], photos: Path | None, options: Op
     pictures = enumerate(print_sentences(sentences, photos))
     memes = tuple(as_meme(picture, number) for number, picture in pictures)
     dataset, recipe = Dataset("sentences", Path(), memes, BINARY_CLASSES, {}), recipe_for(options)
-    cached = fill_cache(dataset, recipe, None, options)
-    rows = [*range(len(memes))]
-    return read_blocks(cached, rows, [cached.texts.get(row, "") for row in rows])
+    cached = fill_cache(dataset, recipe, None, options, one_view=True)
+    return read_views(cached, [*range(len(memes))], memes)[0].inputs
 
 
 def rank_aurocs(inputs: Inputs, y: Any) -> Floats:

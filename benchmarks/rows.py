@@ -38,7 +38,7 @@ def read_rows(
 ) -> tuple[Inputs, Any, Any]:
     """The features, labels and groups of the known memes."""
     dataset = known_memes(dataset)
-    cached = fill_cache(dataset, read_recipe(options.recipe), stages, options)
+    cached = fill_cache(dataset, read_recipe(options.recipe), stages, options, one_view=True)
     if cached.failures:
         raise SystemExit(f"{len(cached.failures)} memes failed. Use a dataset where none does.")
     memes = dataset.memes

@@ -16,6 +16,7 @@ from memefuse.classifiers.errors import HeadError
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.classifiers.hate_prior import HATE_TEXT, HatePrior, apply_prior
 from memefuse.classifiers.state import Arrays, read_state, write_state
+from memefuse.classifiers.views import Views, log_odds_of_harm
 
 CAPTION_ENCODER = "caption_encoder"  # The role of a pretrained model that reads only captions.
 # The arrays of built-in heads that tell of single training memes, and what each holds. Only
@@ -395,6 +396,20 @@ class Head(BaseModel, ABC):
     def hate_prior(self, prior: HatePrior) -> None:
         self._facts = {**self._facts, "hate_prior": prior}
 
+    @property
+    def view_scale(self) -> float:
+        """The factor that calibrates its log-odds, by which a meme's views are weighed.
+
+        `train` sets it after `fit` if some memes have several views. Otherwise it is the scale of
+        the calibration.
+        """
+        calibration = self.report.calibration
+        return float(self._facts.get("view_scale", calibration["scale"] if calibration else 1))
+
+    @view_scale.setter
+    def view_scale(self, scale: float) -> None:
+        self._facts = {**self._facts, "view_scale": scale}
+
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """Export the trained head. `from_state` is the inverse.
 
@@ -469,6 +484,15 @@ def predict_with_prior(head: Head, inputs: Inputs) -> Floats:
     if (prior := head.hate_prior) is None:
         return head.predict_seeds(inputs)
     return apply_prior(prior, inputs, head.predict_seeds(without(inputs, HATE_TEXT)))
+
+
+def predict_memes(head: Head, views: Views, harmless: Sequence[bool]) -> tuple[Floats, Floats]:
+    """`predict_with_prior`, pooled over each meme's views, and each view's share in that."""
+    seeds = predict_with_prior(head, views.inputs)
+    if not views.has_further:
+        return seeds, np.ones(len(views))
+    shares = views.shares(head.view_scale * log_odds_of_harm(mean_of_seeds(seeds), harmless))
+    return np.stack([views.pool(proba, shares) for proba in seeds]), shares
 
 
 def mean_of_seeds(seeds: Floats) -> Floats:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.cache import CacheError, digest_json
-from memefuse.classifiers import Head, HeadError
+from memefuse.classifiers import Head, HeadError, Texts
 from memefuse.classifiers.blocks import RAW_TEXT, Labels
 from memefuse.classifiers.head import used_backbones
 from memefuse.features import Extractor, ModelError
@@ -155,8 +155,8 @@ class Trainer:
             if self.options.uses_ray:  # A worker's device may differ from the driver's.
                 load_backbones(head, self.recipe, trial.names, self.options)
             head.check([str(feature) for feature in trial.features])
-            inputs = self._blocks.of(head, trial.features, self.design)
-            trial.outcome = train_variant(head, inputs, self.design, trial.shuffled)
+            views = self._blocks.of(head, trial.features, self.design)
+            trial.outcome = train_variant(head, views, self.design, trial.shuffled)
         return trial
 
     def _outcome_path(self, trial: Trial, folder: Path) -> Path:
@@ -164,7 +164,8 @@ class Trainer:
         head = trial.head
         assert head is not None
         design, extracted = self.design, self.extracted
-        inputs = self._blocks.of(head, trial.features, design)
+        views = self._blocks.of(head, trial.features, design)
+        inputs, rows = views.inputs, self._blocks.rows if views.has_further else design.rows
         second, digest = inputs.get(SECOND_LABEL), head.source_digest
         keys = (extracted.outputs[feature.stage].keys for feature in trial.features)
         identity = {
@@ -176,10 +177,13 @@ class Trainer:
                 [extracted.stages[f.stage].store.spec["key"], f.column] for f in trial.features
             ],
             # A stage that reads a caption has the caption in its rows' keys, and not in its own.
-            "rows": [[own[row] for row in design.rows] for own in keys],
+            "rows": [[own[row] for row in rows] for own in keys],
             "backbones": {role: each["weights"] for role, each in trial.backbones.items()},
             "second label": second.values.tolist() if isinstance(second, Labels) else None,
         }
+        if views.has_further:
+            texts = own.values if isinstance(own := inputs.get(RAW_TEXT), Texts) else None
+            identity["views"] = [views.owners.tolist(), views.weights.tolist(), texts]
         trial.shuffled = shuffled_features(head, inputs)
         return folder / f"{digest_json(identity)}.safetensors"
 

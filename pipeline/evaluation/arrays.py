@@ -104,7 +104,7 @@ def load_features(
     splits = Splits(dataset, hashed, find_roles(dataset, val, test), group_column)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")
-    extracted = fill_cache(dataset, recipe, features, options, hashed=hashed)
+    extracted = fill_cache(dataset, recipe, features, options, hashed, one_view=True)
     memes = dataset.memes
     if not (rows := [row for row in range(len(memes)) if row not in extracted.failures]):
         raise InputError(f"{dataset.path}: no meme has all of these features. Load them apart.")

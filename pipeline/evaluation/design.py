@@ -213,7 +213,8 @@ class Design:
             + [part.tolist() for part in (r.train, r.val, r.target)]
             for r in self.rounds
         ]
-        return digest_json([self.index.pictures, [meme.text for meme in self.memes], rounds])
+        texts = [[meme.text, meme.post] if meme.post else meme.text for meme in self.memes]
+        return digest_json([self.index.pictures, texts, rounds])
 
 
 def labels_of(dataset: Dataset) -> Integers:
@@ -299,12 +300,15 @@ def read_index(
             if name not in (*extracted.outputs, *extracted.unavailable):
                 log.info("reading the stage %s, to keep look-alikes together", name)
                 names = [str(IMAGE_EMBEDDING)]
-                extracted = fill_cache(dataset, recipe, names, options, hashed, keep_going=True)
+                extracted = fill_cache(
+                    dataset, recipe, names, options, hashed, keep_going=True, one_view=True
+                )
             reason = extracted.unavailable.get(name, "")
         if reason:
             lacking["look-alike pictures"] = reason
         else:  # An unreadable picture gets zeros, which are similar to no other embedding.
-            rows = [r for r, key in enumerate(extracted.outputs[name].keys) if isinstance(key, str)]
+            keys = extracted.outputs[name].keys[: extracted.count]
+            rows = [row for row, key in enumerate(keys) if isinstance(key, str)]
             values = np.asarray(extracted.read(IMAGE_EMBEDDING, rows))
             embeddings = np.zeros((len(dataset.memes), values.shape[1]), values.dtype)
             embeddings[rows] = values

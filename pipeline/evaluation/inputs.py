@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors
+from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors, take
 from memefuse.classifiers.base import FineTuningContext
-from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Labels
+from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Integers, Labels
 from memefuse.classifiers.head import used_backbones
+from memefuse.classifiers.views import Views
 from memefuse.features import ModelError
 from memefuse.features.text_encoder import TextEncoder, VisualBert
-from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
@@ -106,30 +107,70 @@ class FeatureBlocks:
     """
 
     def __init__(self, extracted: Extraction, design: Design, pools: bool = True) -> None:
-        self._extracted, self._rows, self._pools = extracted, design.rows, pools
+        self._extracted, self._pools = extracted, pools
+        self.rows = [*design.rows, *extracted.further(design.rows)]  # Of all their views.
         self._kept: dict[tuple[Feature, bool], Block] = {}
 
-    def of(self, head: Head, features: Sequence[Feature], design: Design) -> Inputs:
+    def of(self, head: Head, features: Sequence[Feature], design: Design) -> Views:
         """The inputs of this head, for all of the design's rows."""
-        blocks = dict[str, Block]()
+        blocks, done = dict[str, Block](), self._extracted
         if head.needs.any_text:
-            blocks[RAW_TEXT] = Texts([meme.text or "" for meme in design.memes])
+            blocks[RAW_TEXT] = _texts(done, self.rows, design.memes)
         if column := head.needs.second_label:
-            blocks[SECOND_LABEL] = _second_labels(design, column)
+            blocks[SECOND_LABEL] = _second_labels(design, column).take(_owners(done, self.rows))
         for feature in features:
             whole = head.needs.sequences or str(feature) in head.needs.always or not self._pools
             key = feature, self._extracted.is_sequence(feature) and not whole
             if key not in self._kept:
-                block = _read_block(self._extracted, feature, self._rows)
+                block = _read_block(self._extracted, feature, self.rows)
                 self._kept[key] = block.mean() if key[1] and isinstance(block, Sequences) else block
             blocks[str(feature)] = self._kept[key]
-        return blocks
+        return _distinct(done, self.rows, blocks, features)[0]
 
 
-def read_blocks(done: Extraction, rows: list[int], texts: list[str] | None) -> Inputs:
-    """A head's inputs for predicting these rows. `texts` is for a head that gets them."""
-    blocks: dict[str, Block] = {} if texts is None else {RAW_TEXT: Texts(texts)}
-    return blocks | {str(feature): _read_block(done, feature, rows) for feature in done.features}
+def read_views(
+    done: Extraction, rows: list[int], memes: Sequence[Meme] | None
+) -> tuple[Views, list[int]]:
+    """A head's inputs for predicting the memes in these rows, and the row of each view.
+
+    `memes` are those of the rows, for a head that gets their texts.
+    """
+    rows = [*rows, *done.further(rows)]
+    blocks: dict[str, Block] = {} if memes is None else {RAW_TEXT: _texts(done, rows, memes)}
+    blocks |= {str(feature): _read_block(done, feature, rows) for feature in done.features}
+    return _distinct(done, rows, blocks, done.features)
+
+
+def _distinct(
+    done: Extraction, rows: list[int], blocks: Inputs, features: Sequence[Feature]
+) -> tuple[Views, list[int]]:
+    """The views that these inputs tell apart: to a model of pictures, a text's windows are one."""
+    if not rows or rows[-1] < done.count:
+        return Views.one_each(blocks), rows
+    owners, weights = _owners(done, rows), np.zeros(len(rows))
+    keys, texts = [done.outputs[f.stage].keys for f in features], blocks.get(RAW_TEXT)
+    firsts: dict[object, int] = {}
+    for at, row in enumerate(rows):
+        if (view := done.views.get(row)) is None:
+            weights[at] = 1
+            continue
+        text = texts.values[at] if isinstance(texts, Texts) else None
+        first = firsts.setdefault((view.meme, text, *(own[row] for own in keys)), at)
+        weights[first] = max(weights[first], view.part.weight)
+    kept = np.flatnonzero(weights)
+    inputs = take(blocks, kept) if len(kept) < len(rows) else blocks
+    return Views(inputs, owners[kept], weights[kept]), [rows[at] for at in kept]
+
+
+def _owners(done: Extraction, rows: list[int]) -> Integers:
+    """For each view's row, the position in `rows` of its meme."""
+    places = {row: at for at, row in enumerate(rows)}
+    return np.array([places[row if row < done.count else done.views[row].meme] for row in rows])
+
+
+def _texts(done: Extraction, rows: list[int], memes: Sequence[Meme]) -> Texts:
+    texts = (done.views[r].text if r in done.views else memes[at].text for at, r in enumerate(rows))
+    return Texts([text if isinstance(text, str) else "" for text in texts])
 
 
 def _second_labels(design: Design, column: str) -> Labels:

@@ -13,10 +13,12 @@ from safetensors.numpy import load_file, save
 from memefuse.cache import digest_bytes, digest_json, write_atomically
 from memefuse.classifiers import Head, Inputs, Sequences, Vectors, take
 from memefuse.classifiers.blocks import Floats, Integers, without
+from memefuse.classifiers.calibration import fit_calibration
 from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior
-from memefuse.classifiers.head import mean_of_seeds, predict_with_prior
+from memefuse.classifiers.head import mean_of_seeds, predict_memes, predict_with_prior
 from memefuse.classifiers.metrics import choose_threshold, decide
 from memefuse.classifiers.state import Arrays, pack_json
+from memefuse.classifiers.views import Views
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.columns import has_column
 from memefuse.pipeline.data.labels import fold_label, meaning
@@ -65,7 +67,7 @@ def _digest(arrays: Arrays) -> Integers:
 
 
 def train_variant(
-    head: Head, inputs: Inputs, design: Design, shuffled: Sequence[str] = (), show: bool = False
+    head: Head, views: Views, design: Design, shuffled: Sequence[str] = (), show: bool = False
 ) -> Outcome:
     """Train a copy of the head in each round, and predict that round's targets.
 
@@ -74,14 +76,15 @@ def train_variant(
     outcomes, count = [], len(design.rounds)
     for rows in progress_bar("folds", count, "fold", iterable=design.rounds, disable=not show):
         start = time.perf_counter()
-        fit_round(model := head.model_copy(), inputs, design, rows)
-        outcome = predict_round(model, inputs, design, rows, shuffled)
+        fit_round(model := head.model_copy(), views, design, rows)
+        outcome = predict_round(model, views, design, rows, shuffled)
         outcomes.append(replace(outcome, seconds=np.array([[time.perf_counter() - start]])))
     return _join(outcomes)
 
 
-def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
+def fit_round(head: Head, views: Views, design: Design, rows: Round) -> None:
     """Fit the head on the round's training rows. It validates on others, and sees no target."""
+    inputs = views.for_training(design.y, rows.train, harmless_classes(design.dataset.classes))
     others = without(inputs, HATE_TEXT)
     classes = _hate_classes(design.dataset) if HATE_TEXT in inputs and others else None
     parts = map(design.oversample, (rows.train, rows.val))
@@ -89,6 +92,15 @@ def fit_round(head: Head, inputs: Inputs, design: Design, rows: Round) -> None:
     if classes:
         proba = mean_of_seeds(head.predict_seeds(take(others, rows.val)))
         head.hate_prior = fit_prior(take(inputs, rows.train), design.y[rows.train], classes, proba)
+    if views.has_further:
+        proba = mean_of_seeds(predict_with_prior(head, take(inputs, rows.val)))
+        calibration = fit_calibration(design.y[rows.val], proba)
+        head.view_scale = calibration["scale"] if calibration else 1.0
+
+
+def harmless_classes(classes: Sequence[str]) -> list[bool]:
+    """For each class, whether it is the harmless one. Among topics, none is."""
+    return [True, False] if len(classes) == 2 else [meaning(fold_label(n)) == 0 for n in classes]
 
 
 def _hate_classes(dataset: Dataset) -> HateClasses | None:
@@ -104,19 +116,23 @@ def _hate_classes(dataset: Dataset) -> HateClasses | None:
 
 
 def predict_round(
-    head: Head, inputs: Inputs, design: Design, rows: Round, shuffled: Sequence[str] = ()
+    head: Head, views: Views, design: Design, rows: Round, shuffled: Sequence[str] = ()
 ) -> Outcome:
     """Choose a fitted head's thresholds on validation, then predict the round's targets."""
-    y, val = design.y[rows.val], predict_with_prior(head, take(inputs, rows.val))
+
+    def predict(some: Views) -> Floats:
+        return predict_memes(head, some, harmless_classes(design.dataset.classes))[0]
+
+    y, val = design.y[rows.val], predict(views.take(rows.val))
     cuts, cut = [choose_threshold(y, each) for each in val], choose_threshold(y, mean_of_seeds(val))
 
     # Only now, with the models and their thresholds fixed, are the targets read.
-    target, count, random = take(inputs, rows.target), len(rows.target), np.random.default_rng(0)
-    proba = val if np.array_equal(rows.target, rows.val) else predict_with_prior(head, target)
+    target, count, random = views.take(rows.target), len(rows.target), np.random.default_rng(0)
+    proba, inputs = val if np.array_equal(rows.target, rows.val) else predict(target), target.inputs
     permuted = [
-        head.predict_proba({**target, name: target[name].take(random.permutation(count))})
+        mean_of_seeds(predict(replace(target, inputs={**inputs, name: inputs[name].take(order)})))
         for name in shuffled
-        for _ in range(SHUFFLES)
+        for order in (random.permutation(len(target.owners)) for _ in range(SHUFFLES))
     ]
     weights = head.report.feature_weights or {}
     numeric = [name for name, block in inputs.items() if isinstance(block, Vectors | Sequences)]

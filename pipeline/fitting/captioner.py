@@ -84,7 +84,7 @@ def fit_captioner(
     plan = make_plan(data.pictures, recipe, sources, cache_root(options.cache), options.precision)
     signatures = {name: each.signature for name, each in plan.stages.items()}
     captioner.check_layout(signatures, {})
-    cached = fill_cache(data.pictures, recipe, sources, options)
+    cached = fill_cache(data.pictures, recipe, sources, options, one_view=True)
     spec = read_spec(cached.stages[captioner.feature_stage].store.folder) or {}
     captioner.check_layout(signatures, spec.get("provenance", {}))
     rows: dict[str, list[int]] = {"train": [], "val": [], "test": []}

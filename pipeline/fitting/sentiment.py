@@ -181,7 +181,7 @@ def fit_image_sentiment(
     folder = claim_folder(out, IMAGE_STAGE, DESCRIPTION_FILE)
     data = read_image_corpus(corpus, images, image_column, label_column, scale)
     grouped_by = find_column(data.rows, group_column, GROUP_COLUMNS, "--group-column")
-    cached = fill_cache(data.rows, recipe, [backbone], options)
+    cached = fill_cache(data.rows, recipe, [backbone], options, one_view=True)
 
     keys = {r: key for r, key in enumerate(cached.outputs[backbone].keys) if isinstance(key, str)}
     rows, pictures = list(keys), [data.rows.memes[row] for row in keys]

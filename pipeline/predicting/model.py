@@ -13,20 +13,22 @@ from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from memefuse.cache import digest_json
 from memefuse.cache.files import ReadOnlyPath
 from memefuse.cache.memo import stamp_of
-from memefuse.classifiers import Inputs
-from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers import Inputs, take
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.views import Views
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.decisions import Question
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.decoders import stop_workers
 from memefuse.pipeline.data.media.source import fetch, in_chunks, take_chunk
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.evaluation.inputs import read_blocks
+from memefuse.pipeline.evaluation.inputs import read_views
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.prediction import (
@@ -49,6 +51,7 @@ from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.ocr import describe_illegible
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.run import StageError
+from memefuse.pipeline.stages.views import describe_view
 
 log = logging.getLogger(__name__)
 
@@ -198,7 +201,7 @@ class Model(ABC):
                     self._encoders.load(stage, self._plan.sequences(name))
             done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
             if 0 not in done.failures:  # It has no imported features.
-                self._answers(self._read(done, [0], ["warm up"]))
+                self._answers(self._read(done, [0], memes[:1])[0], [False])
             self.drift_warning()  # It reads the training memes.
 
     def describe_threshold(self) -> str | None:
@@ -237,12 +240,12 @@ class Model(ABC):
         """The files that it was loaded from."""
 
     @abstractmethod
-    def _answers(self, inputs: Inputs) -> list[Fields]:
-        """The head's answer for each meme."""
+    def _answers(self, views: Views, is_unread: Sequence[bool]) -> tuple[list[Fields], Integers]:
+        """The head's answer for each meme, and which of the views counted most in it."""
 
     @abstractmethod
     def _scores_like(self, answer: Fields, inputs: Inputs) -> Floats:
-        """For each meme, the quantity that is this answer's `proba`."""
+        """For each view, the quantity that is this answer's `proba`."""
 
     def _explain(
         self, done: Extraction, rows: list[int], inputs: Inputs, answers: list[Fields]
@@ -256,24 +259,43 @@ class Model(ABC):
 
     def _score(self, memes: list[Meme], explain: bool) -> list[Prediction]:
         done = self._extract(memes)
-        texts = [done.texts.get(row, meme.text) for row, meme in enumerate(memes)]
         rows = [row for row in range(len(memes)) if row not in done.failures]
-        answers: list[Fields] = []
-        if rows:
-            inputs = self._read(done, rows, [texts[row] or "" for row in rows])
-            answers = self._answers(inputs)
-            if self._drift:
-                self._drift.add(inputs)
-            explanations = self._explain(done, rows, inputs, answers) if explain else []
-            for row, answer, explanation in zip(rows, answers, explanations, strict=False):
-                explanation.words = self._words(done, row, texts[row] or "", answer)
-                answer["explanation"] = explanation
-        by_row, predictions = dict(zip(rows, answers, strict=True)), []
-        for row, (meme, text) in enumerate(zip(memes, texts, strict=True)):
+        answers = dict(
+            zip(rows, self._judge(done, rows, memes, explain) if rows else (), strict=True)
+        )
+        predictions = []
+        for row, meme in enumerate(memes):
+            text = done.texts.get(row, meme.text)
             source = OCR if row in done.texts else None if text is None else "given"
-            blank = Prediction(meme.id, None, None, None, None, None, text, source)
-            predictions.append(replace(blank, **by_row.get(row) or {"error": done.failures[row]}))
+            blank = Prediction(meme.id, None, None, None, None, None, text, source, post=meme.post)
+            predictions.append(replace(blank, **answers.get(row) or {"error": done.failures[row]}))
         return predictions
+
+    def _judge(
+        self, done: Extraction, rows: list[int], memes: list[Meme], explain: bool
+    ) -> list[Fields]:
+        """The answers for the memes in these rows, with the view that counted most in each."""
+        views, view_rows = self._read(done, rows, [memes[row] for row in rows])
+        answers, highest = self._answers(views, [row in done.unread for row in rows])
+        if self._drift:
+            self._drift.add(take(views.inputs, np.arange(len(rows))))
+        shown = [view_rows[at] for at in highest]
+        for at, (row, answer) in enumerate(zip(rows, answers, strict=True)):
+            answer["unread"] = done.unread.get(row)
+            if len(own := np.flatnonzero(views.owners == at)) > 1:
+                answer["view"] = describe_view(
+                    done.views[shown[at]], [done.views[view_rows[n]] for n in own]
+                )
+        explanations = (
+            self._explain(done, shown, take(views.inputs, highest), answers) if explain else []
+        )
+        for row, answer, explanation in zip(shown, answers, explanations, strict=False):
+            text = done.views[row].text if row in done.views else memes[row].text
+            explanation.words = self._words(
+                done, row, text if isinstance(text, str) else "", answer
+            )
+            answer["explanation"] = explanation
+        return answers
 
     def _extract(self, memes: list[Meme]) -> Extraction:
         compute: Compute = self._encoders.in_memory
@@ -294,12 +316,15 @@ class Model(ABC):
             log.warning("%s: %s (among %d memes just read)", name, warning, len(output.keys))
             self._warned.add(name)
 
-    def _read(self, done: Extraction, rows: list[int], texts: list[str]) -> Inputs:
-        return read_blocks(done, rows, texts if self._gets_text else None)
+    def _read(
+        self, done: Extraction, rows: list[int], memes: list[Meme]
+    ) -> tuple[Views, list[int]]:
+        return read_views(done, rows, memes if self._gets_text else None)
 
     def _words(self, done: Extraction, row: int, text: str, answer: Fields) -> Words | None:
-        def score(reworded: Extraction, texts: list[str]) -> Floats:
-            return self._scores_like(answer, self._read(reworded, [*range(len(texts))], texts))
+        def score(reworded: Extraction, memes: list[Meme]) -> Floats:
+            views, _ = self._read(reworded, [*range(len(memes))], memes)
+            return self._scores_like(answer, views.inputs)
 
         if not self._marks_words:
             return None

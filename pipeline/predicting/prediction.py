@@ -1,6 +1,5 @@
 """What a `Model` takes, as paths, bytes or PIL images, and the `Prediction` that it gives."""
 
-import io
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from PIL import Image
 
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
-from memefuse.pipeline.data.media.loader import as_shown
+from memefuse.pipeline.data.media.loader import encode_image
 from memefuse.pipeline.data.media.source import FailedFetch, ImageError, InMemory, Packed, Source
 from memefuse.pipeline.data.sources import SPLIT
 from memefuse.pipeline.data.text import normalise_text
@@ -29,7 +28,7 @@ class Upload(InMemory):
 
 def as_meme(given: MemeInput, number: int) -> Meme:
     if isinstance(given, Meme):
-        return replace(given, text=_normalised(given.text))
+        return replace(given, text=_normalised(given.text), post=_normalised(given.post))
     picture: object
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
     text = text if text == text else None  # pandas has NaN for no value.
@@ -42,10 +41,9 @@ def as_meme(given: MemeInput, number: int) -> Meme:
     meme, name = Meme(str(number), SPLIT, None, _normalised(text), None), f"picture {number}"
     if isinstance(picture, Image.Image):
         try:  # The cache's key is a digest of the picture's bytes.
-            as_shown(picture).save(file := io.BytesIO(), "PNG", compress_level=1)
+            picture = encode_image(picture)
         except ImageError as error:
             return replace(meme, image=FailedFetch(Upload(b"", name), OSError(str(error))))
-        picture = file.getvalue()
     if isinstance(picture, Bytes):
         return replace(meme, image=Upload(bytes(picture), name))
     if isinstance(picture, str | os.PathLike):

@@ -10,7 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from memefuse.classifiers import Inputs, Vectors
-from memefuse.classifiers.blocks import Floats
+from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.views import Views
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.decisions import HATEFUL, policy_question
 from memefuse.pipeline.data.sources import Input
@@ -52,8 +53,10 @@ class Ranker(Model):
     def _as_read(self, meme: Meme) -> Meme:
         return meme if self._plan.ocr else replace(meme, text=meme.text or "")
 
-    def _answers(self, inputs: Inputs) -> list[Fields]:
-        return [{"proba": round(own, DECIMALS)} for own in self._scores_like({}, inputs).tolist()]
+    def _answers(self, views: Views, is_unread: Sequence[bool]) -> tuple[list[Fields], Integers]:
+        shares = views.shares(scores := self._scores_like({}, views.inputs))
+        pooled = views.pool(scores, shares).tolist()
+        return [{"proba": round(own, DECIMALS)} for own in pooled], views.highest(shares)
 
     def _scores_like(self, answer: Fields, inputs: Inputs) -> Floats:
         return np.ravel(cast(Vectors, inputs[str(RANK)]).values)
@@ -69,12 +72,14 @@ class Ranked:
             None if the meme failed.
         text: The text that was given, or that OCR read.
         error: Why the meme has no score, or None.
+        unread: Why some of the meme could not be read, or None. Its score may then be too low.
     """
 
     id: str
     score: float | None
     text: str | None
     error: str | None = None
+    unread: str | None = None
 
 
 def rank(
@@ -110,7 +115,7 @@ def rank(
     ranked: list[Ranked] = []
 
     def keep(own: Prediction) -> None:
-        ranked.append(Ranked(own.id, own.proba, own.text, own.error))
+        ranked.append(Ranked(own.id, own.proba, own.text, own.error, own.unread))
 
     model = Ranker(policy, options or Options(), write_cache=True)
     predict(model, inputs, out=os.devnull if out is None else out, each=keep, **keywords)

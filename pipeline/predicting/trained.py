@@ -2,24 +2,30 @@
 
 import inspect
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from memefuse.cache import digest_json
 from memefuse.cache.imports import current_parts, part_store
 from memefuse.classifiers import HeadError, Inputs
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import RAW_TEXT, Floats, Integers
+from memefuse.classifiers.calibration import calibrate
 from memefuse.classifiers.contributions import shapley_values
+from memefuse.classifiers.head import mean_of_seeds, predict_memes
 from memefuse.classifiers.metrics import decide
 from memefuse.classifiers.thresholds import ThresholdTarget
+from memefuse.classifiers.views import Views
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation.inputs import device_for
+from memefuse.pipeline.evaluation.outcome import harmless_classes
 from memefuse.pipeline.options import INT8, Options, split_names
 from memefuse.pipeline.predicting.drift import DriftMonitor
 from memefuse.pipeline.predicting.model import Fields, Model, open_cache
@@ -136,13 +142,13 @@ class TrainedModel(Model):
         code = getattr(inspect.getmodule(type(self._head)), "__file__", None)  # None in a notebook.
         return [*run_files(self.folder), *([Path(code)] if code else [])]
 
-    def _answers(self, inputs: Inputs) -> list[Fields]:
-        first = list(_answers_of(self._run, self.threshold, inputs))
-        further = {name: list(_answers_of(*own, inputs)) for name, own in self._further.items()}
+    def _answers(self, views: Views, is_unread: Sequence[bool]) -> tuple[list[Fields], Integers]:
+        first, highest = _answers_of(self._run, self.threshold, views, is_unread)
+        further = {n: _answers_of(*own, views, is_unread)[0] for n, own in self._further.items()}
         return [
             answer | {"tasks": {n: further.get(n, first)[row] for n in self.tasks} or None}
             for row, answer in enumerate(first)
-        ]
+        ], highest
 
     def _scores_like(self, answer: Fields, inputs: Inputs) -> Floats:
         return self._head.predict_proba(inputs)[:, self._reported_class(answer)]
@@ -164,7 +170,7 @@ class TrainedModel(Model):
         return explanations
 
     def _reported_class(self, answer: Fields) -> int:
-        return 1 if len(self.classes) == 2 else int(answer["label"])
+        return 1 if len(self.classes) == 2 else int(np.argmax([*answer["probabilities"].values()]))
 
     @cached_property
     def _drift(self) -> DriftMonitor | None:  # type: ignore[override]
@@ -185,15 +191,28 @@ class TrainedModel(Model):
         return reference
 
 
-def _answers_of(run: SavedRun, threshold: float | None, inputs: Inputs) -> Iterator[Fields]:
-    run.check_classes(proba := run.head.predict_proba(inputs))
-    for own, label in zip(proba.tolist(), decide(proba, threshold).tolist(), strict=True):
-        yield {
-            "proba": own[1] if len(own) == 2 else own[label],
-            "label": label,
-            "label_name": run.record.classes[label],
-            "probabilities": dict(zip(run.record.classes, own, strict=True)),
-        }
+def _answers_of(
+    run: SavedRun, threshold: float | None, views: Views, is_unread: Sequence[bool]
+) -> tuple[list[Fields], Integers]:
+    """One label's answers, and the view that counted most in each."""
+    classes, head = run.record.classes, run.head
+    harmless = harmless_classes(classes)
+    seeds, shares = predict_memes(head, views, harmless)
+    run.check_classes(proba := calibrate(mean_of_seeds(seeds), head.report.calibration))
+    answers = []
+    for own, label, unread in zip(
+        proba.tolist(), decide(proba, threshold).tolist(), is_unread, strict=True
+    ):
+        is_withheld = unread and harmless[label]
+        answers.append(
+            {
+                "proba": own[1] if len(own) == 2 else own[label],
+                "label": None if is_withheld else label,
+                "label_name": None if is_withheld else classes[label],
+                "probabilities": dict(zip(classes, own, strict=True)),
+            }
+        )
+    return answers, views.highest(shares)
 
 
 def _plan_stages(run: SavedRun, options: Options, root: Path) -> Plan:

@@ -8,7 +8,7 @@ from memefuse.classifiers.blocks import Floats
 from memefuse.classifiers.words import distinct_words, without_word
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.stages.extraction import Extraction
-from memefuse.pipeline.stages.job import Compute, Job, Output
+from memefuse.pipeline.stages.job import Compute, Job, Output, Work
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.run import run
@@ -27,11 +27,11 @@ def weigh_words(
     done: Extraction,
     row: int,
     text: str,
-    score: Callable[[Extraction, list[str]], Floats],
+    score: Callable[[Extraction, list[Meme]], Floats],
 ) -> Words:
     """Each `word`, with the `effect` by which the score falls without it, largest first.
 
-    The text is that of this row of `done`. `score` takes some memes' features and texts.
+    The text is that of this row of `done`. `score` takes some memes and their features.
     """
     if not (words := distinct_words(text)[:MOST_TRIED]):
         return []
@@ -43,10 +43,11 @@ def weigh_words(
         is_fixed = "image" in job.stage.extractor.reads or job.stage.why_not_imported
         if not is_fixed and {*job.keys} != {own.keys[row]}:
             return compute(job)
-        return replace(own, keys=[own.keys[row]] * len(texts))
+        return replace(job.output(own.rows, Work()), keys=[own.keys[row]] * len(texts))
 
-    reworded = HashedMemes([Meme("", "", None, own, None) for own in texts])
-    whole, *others = score(run(plan, reworded, unless_kept), texts).tolist()
+    memes = [Meme("", "", None, own, None) for own in texts]
+    reworded = run(replace(plan, one_view=True), HashedMemes(memes), unless_kept)
+    whole, *others = score(reworded, memes).tolist()
     effects = {word: whole - own for word, own in zip(words, others, strict=True)}
     least = max(LEAST_SHARE * max(effects.values()), ROUNDING * abs(whole))
     strongest = sorted(effects.items(), key=lambda pair: -pair[1])[:MOST_GIVEN]

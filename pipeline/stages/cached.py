@@ -1,6 +1,6 @@
 """`run_cached`: `run`, but computing only the rows that the cache lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -9,10 +9,10 @@ from memefuse.features import ModelError
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.job import Compute, Job, LostRowsError, Output, Rows, Work
-from memefuse.pipeline.stages.keys import HashedMemes, usable
+from memefuse.pipeline.stages.keys import MARKS, HashedMemes, usable
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.run import run
-from memefuse.pipeline.stages.stage import NOT_STORED, or_earlier
+from memefuse.pipeline.stages.stage import NOT_STORED
 
 
 def run_cached(
@@ -33,7 +33,7 @@ def run_cached(
         verify: Checksum the features' rows, which can be gigabytes, since they will be read.
         retry_failed: Compute the rows whose failure the cache has recorded, too.
     """
-    as_earlier = cache(lambda: run(plan, hashed.unmarked(), _look_up))
+    as_earlier = cache(lambda marks: run(plan, hashed.unmarked(marks), _look_up))
 
     def cached(job: Job) -> Output:
         stage, store, keys = job.stage, job.stage.store, usable(job.keys)
@@ -52,7 +52,7 @@ def run_cached(
                 stage.require_weights()
                 output = compute(replace(job, wanted=wanted))
         except (ModelError, InputError) as error:  # InputError, if the cache is read-only.
-            output = _from_earlier_release(job, as_earlier(), error)
+            output = _from_earlier_release(job, map(as_earlier, MARKS), error)
         watch(output := replace(output, rows=replace(output.rows, store=store)).failing(failed))
         return output
 
@@ -65,20 +65,27 @@ def run_cached(
 
 def _look_up(job: Job) -> Output:
     keys = job.stage.stored(job.keys, job.task.columns)
-    return Output(job.stage, job.hashed.memes, keys, Rows(job.stage.store), Work())
+    return replace(job.output(Rows(job.stage.store), Work()), keys=keys)
 
 
-def _from_earlier_release(job: Job, earlier: Extraction, error: Exception) -> Output:
-    """For a stage that cannot run, the rows of the release that decoded some pictures differently.
+def _from_earlier_release(job: Job, earlier: Iterable[Extraction], error: Exception) -> Output:
+    """For a stage that cannot run, the rows of a release that read some memes less well.
 
-    So a copied cache still serves on a machine with no weights. If any is lacking, raise `error`.
+    So a copied cache still serves on a machine with no weights. A view that it lacks gets the row
+    of the whole meme. If that is lacking too, raise `error`.
     """
-    now, then = _look_up(job), earlier.outputs.get(job.stage.name) or earlier.ocr
-    if not (then and (keys := or_earlier(now.keys, then.keys))):
-        raise error
-    ids = [meme.id for meme, key in zip(now.memes, now.keys, strict=True) if key is NOT_STORED]
-    warning = (
-        "pictures that are now read better, and keep what an earlier release made of them: "
-        f"{len(ids)} ({listing(ids, 3)}). They cannot be computed again here: {error}"
-    )
-    return replace(now, keys=keys, warning=warning)
+    now = _look_up(job)
+    keys, lacking = [*now.keys], [row for row, key in enumerate(now.keys) if key is NOT_STORED]
+    for each in earlier:
+        if not (then := each.outputs.get(job.stage.name) or each.ocr):
+            break
+        for row in (row for row in lacking if keys[row] is NOT_STORED):
+            keys[row] = then.keys[row] if row == now.owners[row] else keys[now.owners[row]]
+        if NOT_STORED not in keys:
+            ids = [now.memes[row].id for row in sorted({now.owners[row] for row in lacking})]
+            warning = (
+                "memes that are now read better, and keep what an earlier release made of them: "
+                f"{len(ids)} ({listing(ids, 3)}). They cannot be computed again here: {error}"
+            )
+            return replace(now, keys=keys, warning=warning)
+    raise error

@@ -75,7 +75,7 @@ def _write_on_ray(
                         f"a Ray worker {error}. Every node needs the pictures under the same path."
                     )
             work.add(part)
-            advance(part.computed + len(part.failures))
+            advance(len(part.computed) + len(part.failures))
     stage.store.refresh()
     wanted = (item.key for item in items if item.key not in work.failures)
     if lost := stage.store.missing(wanted, task.columns):

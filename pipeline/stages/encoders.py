@@ -122,7 +122,7 @@ class Encoders:
             for batch in work.timed("infer", done):
                 for keys, columns in batch:
                     _check_columns(extractor, len(keys), columns)
-                    work.computed += len(keys)
+                    work.computed += keys
                     yield keys, columns
         work.notes = encoder.notes - noted
 

@@ -14,7 +14,7 @@ from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.job import Output, Rows, Work
-from memefuse.pipeline.stages.keys import Failure, Keys, failures_in
+from memefuse.pipeline.stages.keys import Failure, Keys, View
 from memefuse.pipeline.stages.stage import Stage
 
 
@@ -25,7 +25,7 @@ class StageResult:
     `computed`, `cached` and `failed` add up to the number of memes that the stage was given.
 
     Attributes:
-        computed: The number of rows that the model computed.
+        computed: The number of memes for which the model computed a row.
         cached: The number of memes whose row was in the cache. This includes the duplicates of a
             meme that was just computed.
         failures: Each meme that got no row, with the reason.
@@ -56,23 +56,35 @@ class Findings:
 
 @dataclass
 class Extraction:
-    """Some memes' features, in memory or in the cache. A row is a meme's position among them."""
+    """Some memes' features, in memory or in the cache.
+
+    A row is a meme's position among them, and holds its first view. All further views follow.
+    """
 
     features: list[Feature]
     stages: dict[str, Stage]
+    count: int  # Of the memes.
     outputs: dict[str, Output] = field(default_factory=dict)  # Of the stages that could run.
     failures: dict[int, str] = field(default_factory=dict)  # By row, its first reason.
     unavailable: dict[str, str] = field(default_factory=dict)  # By stage, why it could not run.
     ocr: Output | None = None  # For the memes that needed a text and had none.
     texts: dict[int, str] = field(default_factory=dict)  # The texts that OCR read, by row.
+    views: dict[int, View] = field(
+        default_factory=dict
+    )  # By row, but for memes as they were given.
+    unread: dict[int, str] = field(default_factory=dict)  # By row, why some of a meme is unread.
 
     @property
     def results(self) -> dict[str, StageResult]:
         """Each stage's counts, after those of OCR if it supplied texts."""
         results = {}
         for name, output in (({OCR: self.ocr} if self.ocr else {}) | self.outputs).items():
-            failed = [(output.memes[r], why.reason) for r, why in failures_in(output.keys).items()]
-            computed, good = output.work.computed, len(output.keys) - len(failed)
+            failures = output.failures
+            # A row is counted for the first meme that has it.
+            first = dict(zip(reversed(output.keys), reversed(output.owners), strict=True))
+            computed = len({first[key] for key in output.work.computed} - failures.keys())
+            failed = [(output.memes[row], reason) for row, reason in failures.items()]
+            good = output.count - len(failed)
             results[name] = StageResult(computed, good - computed, failed, output.work.seconds)
         return results
 
@@ -86,9 +98,12 @@ class Extraction:
     def is_sequence(self, feature: Feature) -> bool:
         return feature.column in self.stages[feature.stage].extractor.sequences
 
-    def add_failures(self, keys: Keys) -> None:
-        for row, failure in failures_in(keys).items():
-            self.failures.setdefault(row, failure.reason)
+    def further(self, memes: Iterable[int]) -> list[int]:
+        """The rows of these memes' further views."""
+        wanted = {*memes}
+        return [
+            row for row, view in self.views.items() if row >= self.count and view.meme in wanted
+        ]
 
     def with_texts(self, dataset: Dataset) -> Dataset:
         """The dataset with OCR's texts filled in, as the stages saw it."""
@@ -137,20 +152,33 @@ def join_extractions(parts: Sequence[Extraction], sizes: Sequence[int]) -> Extra
         pairs = zip(accumulate(sizes, initial=0), each, strict=False)
         return {start + row: value for start, own in pairs for row, value in own.items()}
 
-    first, outputs = parts[0], {}
+    first, outputs, count = parts[0], {}, sum(sizes)
+    owners, views, origins = [*range(count)], {}, [(p, r) for p in parts for r in range(p.count)]
+    for start, part in zip(accumulate(sizes, initial=0), parts, strict=False):
+        for row, view in part.views.items():
+            views[start + row if row < part.count else len(owners)] = view._replace(
+                meme=start + view.meme
+            )
+            if row >= part.count:
+                owners.append(start + view.meme)
+                origins.append((part, row))
     stages = {n: stage for n, stage in first.stages.items() if all(n in p.stages for p in parts)}
     for name, stage in stages.items():
         stage.store.refresh()  # The later datasets' rows were written after it was indexed.
-        keys: Keys = []
-        for part, size in zip(parts, sizes, strict=True):
-            own = part.outputs.get(name)
-            keys += own.keys if own else [Failure(part.unavailable[name])] * size
-        outputs[name] = Output(stage, (), keys, Rows(stage.store), Work())
+        keys: Keys = [
+            part.outputs[name].keys[row]
+            if name in part.outputs
+            else Failure(part.unavailable[name])
+            for part, row in origins
+        ]
+        outputs[name] = Output(stage, (), owners, keys, Rows(stage.store), Work())
     return Extraction(
         features=[f for f in first.features if all(f in part.features for part in parts)],
         stages=stages,
+        count=count,
         outputs=outputs,
         failures=renumbered(part.failures for part in parts),
         ocr=next((part.ocr for part in parts if part.ocr), None),
         texts=renumbered(part.texts for part in parts),
+        views=views,
     )

@@ -15,7 +15,7 @@ from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.job import Output
-from memefuse.pipeline.stages.keys import HashedMemes, failures_in
+from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.ocr import describe_illegible
 from memefuse.pipeline.stages.plan import Plan, make_plan
 from memefuse.pipeline.stages.run import StageError
@@ -92,8 +92,7 @@ class _Report:
         for warning in warnings_of(output):
             log.warning("%s: %s", output.stage.name, warning)
         if output.stage.name in self._plan.stages:  # OCR's failures show in its readers.
-            failed = {row: why.reason for row, why in failures_in(output.keys).items()}
-            self.failures(output.stage.name, output.memes, failed)
+            self.failures(output.stage.name, output.memes[: output.count], output.failures)
 
     def failures(self, name: str, memes: Sequence[Meme], failed: dict[int, str]) -> None:
         """Raises InputError if all the memes failed."""

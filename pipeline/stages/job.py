@@ -15,7 +15,14 @@ from memefuse.cache.store import read_spec
 from memefuse.features.base import Columns
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.media.source import ImageError, Picture, Source, fetch
-from memefuse.pipeline.stages.keys import Failure, HashedMemes, Keys, digest_texts, usable
+from memefuse.pipeline.stages.keys import (
+    Failure,
+    HashedMemes,
+    Keys,
+    digest_texts,
+    failures_in,
+    usable,
+)
 from memefuse.pipeline.stages.stage import Stage
 
 Value = TypeVar("Value")
@@ -65,7 +72,7 @@ class Rows:
 class Work:
     """What computing some rows came to, and how long it took."""
 
-    computed: int = 0
+    computed: list[str] = field(default_factory=list)  # Keys.
     failures: dict[str, ImageError] = field(default_factory=dict)  # By key, why it got no row.
     seconds: dict[str, float] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
@@ -98,14 +105,26 @@ class Work:
 
 @dataclass
 class Output:
-    """What one stage gave for some memes."""
+    """What one stage gave for some views: each meme's first, and then all the others."""
 
     stage: Stage
     memes: Sequence[Meme]
+    owners: Sequence[int]  # The row of each view's meme.
     keys: Keys
     rows: Rows
     work: Work
     warning: str | None = None
+
+    @property
+    def count(self) -> int:
+        """The number of memes."""
+        return max(self.owners, default=-1) + 1
+
+    @property
+    def failures(self) -> dict[int, str]:
+        """By row, why a meme failed in any of its views."""
+        failed = reversed(failures_in(self.keys).items())
+        return dict(sorted({self.owners[row]: why.reason for row, why in failed}.items()))
 
     def failing(self, reasons: Mapping[str, object]) -> Self:
         """This output, in which the memes with these keys have failed."""
@@ -188,7 +207,8 @@ class Job:
         return self.task.stage
 
     def output(self, rows: Rows, work: Work) -> Output:
-        return Output(self.stage, self.hashed.memes, self.keys, rows, work).failing(work.failures)
+        output = Output(self.stage, self.hashed.memes, self.hashed.owners, self.keys, rows, work)
+        return output.failing(work.failures)
 
     def items(self) -> list[Item]:
         """An item for each wanted key."""
@@ -204,9 +224,10 @@ class Job:
     def _item(self, key: str, row: int) -> Item:
         meme, extractor, picture = self.hashed.memes[row], self.stage.extractor, None
         if extractor.reads_own("image") and meme.image:
-            picture = Picture(str(meme.image), str(self.hashed.image[row]), meme.image)
+            digest, part = str(self.hashed.image[row]), self.hashed.part(row)
+            picture = Picture(str(meme.image), digest, meme.image, part)
         text = meme.text if self.texts is None else str(self.texts[row])
-        upstream = {part: str(keys[row]) for part, keys in self.upstream.items()}
+        upstream = {name: str(keys[row]) for name, keys in self.upstream.items()}
         return Item(key, picture, text if "text" in extractor.reads else None, upstream)
 
 

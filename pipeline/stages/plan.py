@@ -42,6 +42,7 @@ class Plan:
     keep_going: bool = False
     unavailable: dict[str, str] = field(default_factory=dict)  # Why, by stage.
     raw_text: bool = False  # Whether a head reads the text itself.
+    one_view: bool = False  # Whether each meme's first view will do.
     ocr: OcrChoice | None = None  # It supplies the texts that memes lack.
 
     @property
@@ -88,6 +89,7 @@ def make_plan(
     details: bool = False,
     keep_going: bool = False,
     raw_text: bool = False,
+    one_view: bool = False,
 ) -> Plan:
     """Plan the named features, or else those of the recipe's that suit this dataset.
 
@@ -127,7 +129,7 @@ def make_plan(
             opened[name] = stage
         return opened[name]
 
-    plan = Plan(keep_going=keep_going, raw_text=raw_text, ocr=ocr)
+    plan = Plan(keep_going=keep_going, raw_text=raw_text, one_view=one_view, ocr=ocr)
     place = dataset.path if dataset else "the input"
     skipped = {}
     for feature in recipe.select(names or ([] if raw_text else recipe.features), details):

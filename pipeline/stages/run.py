@@ -1,13 +1,28 @@
 """`run`: a plan as a function from memes to columns. It knows no disk and no dataset."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
 from memefuse.features import ModelError
+from memefuse.pipeline.data.media.parts import WHOLE, Part
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.recipes.recipe import OCR
 from memefuse.pipeline.stages.extraction import Extraction
-from memefuse.pipeline.stages.job import Compute, Job
-from memefuse.pipeline.stages.keys import HashedMemes
+from memefuse.pipeline.stages.job import Compute, Job, Output
+from memefuse.pipeline.stages.keys import HashedMemes, HashedViews, View, failures_in
+from memefuse.pipeline.stages.ocr import read_legibly
 from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.views import (
+    TOO_MANY_VIEWS,
+    Printed,
+    Words,
+    all_words,
+    is_long,
+    number_views,
+    views_of,
+)
 
 WITHOUT_OCR = "Or do without the memes that have no text: --ocr none."
 
@@ -22,15 +37,18 @@ class StageError(InputError):
 
 
 def run(plan: Plan, hashed: HashedMemes, compute: Compute) -> Extraction:
-    """Take the memes through each stage in turn. One that fails in a stage fails in its readers."""
-    done = Extraction(plan.features, plan.stages, unavailable=dict(plan.unavailable))
-    if plan.reads_text:
-        try:
-            hashed = _supply_texts(plan, hashed, compute, done)
-        except ModelError as error:
-            raise StageError(f"stage {OCR}: {error} {WITHOUT_OCR}", done, by_ocr=True) from error
+    """Take the memes' views through each stage. One that fails in a stage fails in its readers."""
+    done = Extraction(plan.features, plan.stages, len(hashed.memes))
+    done.unavailable |= plan.unavailable
+    try:
+        printed = _read_pictures(plan, hashed, compute, done)
+    except ModelError as error:
+        raise StageError(f"stage {OCR}: {error} {WITHOUT_OCR}", done, by_ocr=True) from error
+    done.views = _find_views(plan, hashed, printed, done.unread)
+    hashed = HashedViews(hashed, done.views) if done.views else hashed
     for name, stage in plan.stages.items():
-        if name in done.outputs:  # OCR has read every picture already.
+        if name == OCR and done.ocr:  # It has read every picture already.
+            done.outputs[name] = _for_views(done.ocr, hashed)
             continue
         lacked = [s.name for s, _ in stage.sources.values() if s.name in done.unavailable]
         if lacked:
@@ -46,29 +64,61 @@ def run(plan: Plan, hashed: HashedMemes, compute: Compute) -> Extraction:
                 raise StageError(message, done, bool(done.texts)) from error
             else:
                 raise
-    for output in done.outputs.values():
-        done.add_failures(output.keys)
-    if plan.raw_text:
-        done.add_failures(hashed.text)
+    read = [output.keys for output in done.outputs.values()] + (
+        [hashed.text] if plan.raw_text else []
+    )
+    for row, failure in (pair for keys in read for pair in failures_in(keys).items()):
+        done.failures.setdefault(hashed.owners[row], failure.reason)
     return done
 
 
-def _supply_texts(
+def _read_pictures(
     plan: Plan, hashed: HashedMemes, compute: Compute, done: Extraction
-) -> HashedMemes:
-    """The memes, with OCR's text for each that has a picture and no text."""
-    bare = [row for row, meme in enumerate(hashed.memes) if meme.text is None and meme.image]
-    if not bare or plan.ocr is None:
-        return hashed
-    # If it is named as a feature too, it reads every picture.
-    rows = range(len(hashed.memes)) if OCR in plan.stages else bare
-    some = hashed.of([hashed.memes[row] for row in rows])
-    done.ocr = compute(Job.of(plan.stages.get(OCR) or plan.ocr.open(some), (), some, {}))
-    if OCR in plan.stages:
-        done.outputs[OCR] = done.ocr
-    read = dict(zip(rows, done.ocr.texts("text"), strict=True))
-    texts = {
-        row: normalise_text(text) if isinstance(text := read[row], str) else text for row in bare
-    }
+) -> Mapping[int, Printed]:
+    """By row, what OCR reads on each part of the pictures that came with no text."""
+    memes = hashed.memes
+    bare = [row for row, meme in enumerate(memes) if meme.text is None and meme.image]
+    if not (bare and plan.reads_text and plan.ocr):
+        return {}
+    rows = range(len(memes)) if OCR in plan.stages else bare  # As a feature, it reads them all.
+    some = hashed.of([memes[row] for row in rows])
+    each = {at: [View(at, p, None) for p in own.fingerprints] for at, own in some.parts.items()}
+    parts = HashedViews(some, number_views(each, len(rows)))
+    done.ocr = compute(Job.of(plan.stages.get(OCR) or plan.ocr.open(some), (), parts, {}))
+    done.unread |= {rows[at]: TOO_MANY_VIEWS for at, own in some.parts.items() if own.has_more}
+    printed: dict[int, dict[Part, Words]] = defaultdict(dict)
+    for at, (text, why_unread) in enumerate(read_legibly(done.ocr)):
+        if memes[row := rows[parts.owners[at]]].text is None:
+            printed[row][parts.part(at)] = normalise_text(text) if isinstance(text, str) else text
+            done.unread |= {row: why_unread} if why_unread else {}
+    texts = {row: all_words(printed[row]) for row in bare}
     done.texts = {row: text for row, text in texts.items() if isinstance(text, str)}
-    return hashed.with_texts(texts)
+    return {row: printed[row] for row in bare}
+
+
+def _find_views(
+    plan: Plan, hashed: HashedMemes, printed: Mapping[int, Printed], unread: dict[int, str]
+) -> dict[int, View]:
+    """By row, the views of what the plan reads. A meme that has too many is added to `unread`."""
+    parts, reads_text, views = hashed.parts if plan.reads("image") else {}, plan.reads_text, {}
+    for row, meme in enumerate(hashed.memes):
+        text, post = (meme.text, meme.post) if reads_text else (None, None)
+        if row in printed or row in parts or post or is_long(text):
+            shown = parts[row].fingerprints if row in parts else [WHOLE]
+            views[row], has_more = views_of(
+                row, printed.get(row) or dict.fromkeys(shown, text), post
+            )
+            if has_more or (row in parts and parts[row].has_more):
+                unread.setdefault(row, TOO_MANY_VIEWS)
+    kept = slice(1 if plan.one_view else None)
+    return number_views({row: own[kept] for row, own in views.items()}, len(hashed.memes))
+
+
+def _for_views(ocr: Output, views: HashedMemes) -> Output:
+    """OCR's output, which has a row for each part, with a row for each view instead."""
+    keys = views.keys(ocr.stage.extractor)
+    own = {*ocr.keys}
+    keys = [
+        key if key in own else ocr.keys[meme] for key, meme in zip(keys, views.owners, strict=True)
+    ]
+    return replace(ocr, memes=views.memes, owners=views.owners, keys=keys)

@@ -68,13 +68,13 @@ class TrainedTask:
             folded = design.in_folds(folds)
             for each in folded.rounds:
                 target.check_validation(design.y[each.val])
-            inputs = blocks.of(head, extracted.features, folded)
-            scores["cv"] = Scores(folded, train_variant(head, inputs, folded, show=True), target)
-        fit_round(head, inputs := blocks.of(head, extracted.features, parts["val"]), design, rows)
+            views = blocks.of(head, extracted.features, folded)
+            scores["cv"] = Scores(folded, train_variant(head, views, folded, show=True), target)
+        fit_round(head, views := blocks.of(head, extracted.features, parts["val"]), design, rows)
         self._predictions: dict[str, PredictedRows] = {}  # By split.
         for role, part in reversed(parts.items()):
             if len(part.targets):  # Every meme of a split may have failed.
-                outcome = predict_round(head, inputs, part, part.rounds[0])
+                outcome = predict_round(head, views, part, part.rounds[0])
                 scores[role] = Scores(part, outcome, target)
             answers = scores[role].predictions() if role in scores else part.with_ids([])
             self._predictions[design.splits[role]] = PredictedRows(answers, design.dataset.classes)
@@ -87,7 +87,7 @@ class TrainedTask:
             calibrate(mean_of_seeds(proba), head.report.calibration),
             design.groups[rows.val],
         )
-        self._training, self._scores = (rows.train, take(inputs, rows.train)), scores
+        self._training, self._scores = (rows.train, take(views.inputs, rows.train)), scores
         figures = self._by_role()
         self.warnings = [*self._find_warnings([*parts.values()][-1], figures)]
         self.threshold_error = None  # Why the requested threshold could not be met.

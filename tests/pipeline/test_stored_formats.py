@@ -17,7 +17,7 @@ from memefuse.cache.store import read_spec
 from memefuse.classifiers import Sequences, Vectors, load_head
 from memefuse.features.formulas import Ranking
 from memefuse.pipeline import Options, ablate, export, extract, read_dataset
-from memefuse.pipeline.evaluation.inputs import read_blocks
+from memefuse.pipeline.evaluation.inputs import read_views
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.fill import fill_cache
@@ -124,11 +124,11 @@ def test_a_stored_network_or_fusion_gives_its_stored_predictions(run, tmp_path):
     dataset, head = read_dataset(stored / "memes/val.jsonl"), load_head(stored / "runs" / run)
     features = json.loads((stored / "runs" / run / "run.json").read_text())["features"]
     names = [name for name in features if name != "raw-text"]
-    cached = Extraction([], {}, {}, {}, {})
+    cached = Extraction([], {}, 4)
     if names:
         cached = fill_cache(dataset, read_recipe(stored / "recipe.toml"), names, options(stored))
-    texts = [meme.text for meme in dataset.memes[:4]] if head.needs.any_text else None
-    proba = head.predict_proba(read_blocks(cached, [0, 1, 2, 3], texts))
+    memes = dataset.memes[:4] if head.needs.any_text else None
+    proba = head.predict_proba(read_views(cached, [0, 1, 2, 3], memes)[0].inputs)
     expected = [float(row["proba"]) for row in read_csv(stored / f"runs/{run}/predictions-val.csv")]
     np.testing.assert_allclose(proba[:, 1], expected, atol=1e-4)
 

@@ -1,6 +1,5 @@
 """Reading in-memory tables. pandas and `datasets` objects are duck-typed, and never imported."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from PIL import Image
 
 from memefuse.pipeline.data.formats import columnar
 from memefuse.pipeline.data.layout import split_name
-from memefuse.pipeline.data.media.loader import as_shown
+from memefuse.pipeline.data.media.loader import encode_image
 from memefuse.pipeline.data.media.source import ImageError, InMemory
 from memefuse.pipeline.data.roles import find_roles
 from memefuse.pipeline.data.rows import Row, read_rows
@@ -86,10 +85,9 @@ def _as_cell(value: Any, address: str) -> object:
         value = value["bytes"] or name or None
     elif isinstance(value, Image.Image):
         try:
-            as_shown(value).save(file := io.BytesIO(), "PNG", compress_level=1)
+            value = encode_image(value)
         except ImageError as error:
             raise InputError(f"{address}: {error}. Give its path or its bytes.") from error
-        value = file.getvalue()
     if isinstance(value, bytes | bytearray | memoryview):
         return PictureCell(name, InMemory(bytes(value), address, columnar.file_name(name)))
     if isinstance(value, os.PathLike):

@@ -155,7 +155,7 @@ def _pop_idle() -> "Worker | None":
 
 
 def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> Any:
-    image = decode_image(picture.read(), picture.name, most_pixels)
+    image = decode_image(picture.read(), picture.name, most_pixels, picture.part)
     image.info.clear()
     # Return a plain image, since a format's own subclass pickles parts of its file too.
     return transform(image) if transform else image.copy()

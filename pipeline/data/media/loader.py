@@ -6,18 +6,24 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from memefuse.pipeline.data.media.rendering import (
-    WHITE,
-    choose_background,
-    find_transform,
-    later_frame,
+from memefuse.pipeline.data.media.parts import (
+    MOST_PARTS,
+    WHOLE,
+    Part,
+    each_frame,
+    find_frames,
+    find_panels,
     may_be_animated,
-    to_srgb,
+    may_have_panels,
+    most_decoded,
 )
+from memefuse.pipeline.data.media.rendering import WHITE, choose_background, find_transform, to_srgb
 from memefuse.pipeline.data.media.source import ImageError, TooLarge, TransientError
 
 log = logging.getLogger(__name__)
@@ -38,27 +44,49 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 
 
-def decode_image(data: bytes, name: str | None, most_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Decode fully, detecting the format by content. With no `name`, no warning is logged."""
+class Examined(NamedTuple):
+    size: tuple[int, int]  # As it is stored.
+    # Whether it differs from the decoding that `LOADER_VERSION` stands for: what Pillow opens
+    # unaided, with no colour profile, on a white background.
+    is_revised: bool
+    parts: list[Part]  # The first is the whole picture, or the frame that shows most.
+    has_more: bool  # Whether it has more frames or panels than are read.
+
+
+def decode_image(
+    data: bytes, name: str | None, most_pixels: int = MAX_PIXELS, part: Part | None = None
+) -> Image.Image:
+    """Decode a part of a picture, by default its first. With no `name`, no warning is logged."""
     if not data:
         raise ImageError("the image file is empty")
     with _decoding():
-        return _render(_load(open_image(data)[0], data, name, most_pixels))[0]
+        image = _load(open_image(data)[0], data, name, most_pixels)
+        if part is None and may_be_animated(image):
+            return decode_image(data, None, most_pixels, find_frames(image)[0][0])
+        if part and part.frame:
+            image.seek(part.frame)
+        return (part or WHOLE).crop(_render(image)[0])
 
 
-def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> tuple[tuple[int, int], bool]:
-    """A picture's stored size and whether it is revised. Most need only their header read.
-
-    It is revised if it differs from the decoding that `LOADER_VERSION` stands for: what Pillow
-    opens unaided, at its first frame, with no colour profile, on a white background.
-    """
+def examine(data: bytes, most_pixels: int = MAX_PIXELS) -> Examined:
+    """What a picture's cache keys depend on. Most need only their header read."""
     with _decoding():
         image, is_revised = open_image(data)
-        size = image.size
-        may_differ = image.has_transparency_data or may_be_animated(image) or find_transform(image)
-        if may_differ and not is_revised:
+        size, frames, has_more = image.size, [WHOLE], False
+        if may_be_animated(image):
+            frames, has_more = find_frames(_load(image, data, None, most_pixels))
+            image = open_image(data)[0]
+        if not is_revised and (image.has_transparency_data or find_transform(image)):
             is_revised = _render(_load(image, data, None, most_pixels))[1]
-        return size, is_revised
+        parts = [*frames]
+        for frame in frames if may_have_panels(size) else ():
+            if len(parts) <= MOST_PARTS:
+                shown, room = (
+                    decode_image(data, None, most_pixels, frame),
+                    MOST_PARTS // len(frames),
+                )
+                parts += [frame._replace(box=box) for box in find_panels(shown, room - 1)]
+        return Examined(size, is_revised, parts[:MOST_PARTS], has_more or len(parts) > MOST_PARTS)
 
 
 def read_size(data: bytes) -> tuple[int, int]:
@@ -66,17 +94,26 @@ def read_size(data: bytes) -> tuple[int, int]:
         return open_image(data)[0].size
 
 
-def as_shown(image: Image.Image) -> Image.Image:
-    """Convert an open Pillow image as `decode_image` would. The original is left as it is."""
+def encode_image(image: Image.Image) -> bytes:
+    """A file that `decode_image` reads as a viewer shows this open image, which is left as it is.
+
+    Of an animation that the caller has moved to a later frame, it has that frame alone.
+    """
     with _decoding():
         _check_size(image, MAX_PIXELS)
-        frame = image.tell()  # If the caller has chosen a frame, use that one.
-        shown = _render(image if may_be_animated(image) and not frame else image.copy())[0]
-        if image.tell() != frame:
-            image.seek(frame)
-            image.load()
-    shown.info.clear()
-    return shown
+        frames, times = [], []
+        if may_be_animated(image) and not image.tell():
+            for seconds in islice(each_frame(image), most_decoded(image) + 1):
+                frames.append(_render(image.copy())[0])
+                times.append(1000 * seconds)
+            with suppress(ValueError):  # Its file is closed.
+                image.seek(0)
+        first, *others = frames or [_render(image.copy())[0]]
+        first.info.clear()
+        loop = image.info.get("loop", 1)
+        animation = {"save_all": True, "append_images": others, "duration": times, "loop": loop}
+        first.save(file := io.BytesIO(), "PNG", compress_level=1, **(animation if others else {}))
+    return file.getvalue()
 
 
 @contextmanager
@@ -122,11 +159,6 @@ def _decode_truncated_jpeg(data: bytes, name: str | None) -> Image.Image:
 
 def _render(image: Image.Image) -> tuple[Image.Image, bool]:
     """The picture in RGB as a viewer shows it, and whether it is revised."""
-    later = None
-    if may_be_animated(image):
-        first = image.copy()
-        later = later_frame(image)
-        image = later or first
     transform = find_transform(image)
     image = _to_8_bits(_upright(image))
     if image.has_transparency_data and image.mode != "RGBA":
@@ -134,14 +166,14 @@ def _render(image: Image.Image) -> tuple[Image.Image, bool]:
     managed = to_srgb(image, transform) if transform else None
     if image.mode != "RGBA":
         image = managed or (image if image.mode == "RGB" else image.convert("RGB"))
-        return image, bool(later or managed)
+        return image, bool(managed)
     if managed:
         managed.putalpha(image.getchannel("A"))
         image = managed
     ground = choose_background(image)
     flat = Image.new("RGB", image.size, (ground,) * 3)
     flat.paste(image, mask=image)
-    return flat, bool(later or managed) or ground != WHITE
+    return flat, bool(managed) or ground != WHITE
 
 
 def _upright(image: Image.Image) -> Image.Image:

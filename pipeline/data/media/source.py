@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from memefuse.cache.keys import digest_bytes, digest_file
 from memefuse.cache.memo import stamp_of
+from memefuse.pipeline.data.media.parts import Part
 
 if TYPE_CHECKING:
     import pyarrow
@@ -193,6 +194,7 @@ class Picture:
     name: str  # For messages.
     digest: str  # Of its bytes, wherever they lie. Cache keys are made from it.
     source: Source
+    part: Part | None = None  # By default, its first.
 
     @classmethod
     def from_file(cls, path: Path) -> Self:

@@ -1,0 +1,110 @@
+"""A meme's views: its frames and panels, each with its words, and the windows of a long text.
+
+The first view has all of the meme that fits into one. An ordinary still meme has no other.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import regex
+
+from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
+from memefuse.pipeline.data.media.parts import Part
+from memefuse.pipeline.data.text import same_words
+from memefuse.pipeline.stages.keys import Failure, View
+
+MOST_VIEWS = 64
+TOO_MANY_VIEWS = "it has more frames, panels or words than are read"
+
+# Views must not depend on a model, so tokens are estimated. SigLIP's 64 are about LONGEST of these.
+TOKEN = regex.compile(r"\p{Latin}{1,8}|[\p{L}\p{M}]{1,2}|\S")
+WORD = regex.compile(r"\S{1,24}")  # Some scripts have no spaces.
+LONGEST = 56
+WINDOW = 24  # About one meme's words, since harmless ones around them dilute them.
+LEAST_OVERLAP = 8
+
+Words = str | Failure | None
+Printed = Mapping[Part, Words]  # The words of each of a picture's parts, its first part first.
+
+
+def views_of(row: int, printed: Printed, post: str | None) -> tuple[list[View], bool]:
+    """The views of the meme in this row, and whether it has more than those."""
+    first, whole = next(iter(printed)), all_words(printed)
+    if post and not isinstance(whole, Failure):
+        views = [View(row, first, f"{whole or ''}\n{post}".strip())]
+        apart = [View(row, first, post, "the post")]
+    else:
+        views, apart = [View(row, first, whole)], []
+    apart = [*(View(row, part, text) for part, text in printed.items()), *apart]
+    views += [view for view in apart if view[:3] != views[0][:3]]
+    # A panel's words are among those of the whole, whose windows will do.
+    long = {v.text: v for v in reversed(apart) if not v.part.box and is_long(v.text)}
+    has_more = False
+    room = max(2, (MOST_VIEWS - len(views)) // max(1, len(long)))
+    for text, view in reversed(long.items()):
+        windows, is_cut = find_windows(str(text), room)
+        of_what = f" of {view.words}" if view.words else ""
+        views += [view._replace(text=own, words=name + of_what) for name, own in windows.items()]
+        has_more |= is_cut
+    return views[:MOST_VIEWS], has_more or len(views) > MOST_VIEWS
+
+
+def all_words(printed: Printed) -> Words:
+    """All the words of a picture: those of its frames in turn, without repeats."""
+    texts = [printed[part] for part in sorted(p for p in printed if not p.box)]
+    kept: list[str] = []
+    for text in texts:
+        if not isinstance(text, str):
+            return text
+        if text and not any(text == own or same_words(text, own) for own in kept):
+            kept.append(text)
+    return "\n".join(kept)
+
+
+def is_long(text: Words) -> bool:
+    """Whether models would cut it. One that is too long for a meme fails instead."""
+    is_text = isinstance(text, str) and LONGEST < len(text) <= LONGEST_TEXT
+    return is_text and len(TOKEN.findall(text)) > LONGEST
+
+
+def find_windows(text: str, most: int) -> tuple[dict[str, str], bool]:
+    """Overlapping windows of a long text by name, and whether `most` leave gaps between them.
+
+    They overlap by half. If that would make too many, they are as wide as a model can read.
+    """
+    words = [*WORD.finditer(text)]
+    bounds = np.array([0, *accumulate(len(TOKEN.findall(word[0])) for word in words)])
+    total = int(bounds[-1])
+    count = min(most, math.ceil(2 * total / WINDOW) - 1)
+    needed = max(WINDOW, (total - LEAST_OVERLAP) / count + LEAST_OVERLAP)
+    starts = np.linspace(0, total - (width := min(needed, LONGEST)), count)
+    # Only whole words, and at least one.
+    firsts = np.minimum(bounds.searchsorted(starts), len(words) - 1)
+    ends = np.clip(bounds.searchsorted(starts + width), firsts + 1, len(words))
+    return {
+        f"words {first + 1} to {end}": text[words[first].start() : words[end - 1].end()]
+        for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
+    }, needed > LONGEST
+
+
+def number_views(by_meme: Mapping[int, Sequence[View]], count: int) -> dict[int, View]:
+    """Views by row: a first one in its meme's row, and the others after all `count` memes."""
+    further = (view for views in by_meme.values() for view in views[1:])
+    return {row: views[0] for row, views in by_meme.items()} | dict(enumerate(further, count))
+
+
+def describe_view(view: View, views: Sequence[View]) -> dict[str, Any]:
+    """One of a meme's `views`, as `Prediction.view` has it."""
+    frame, box, _ = view.part
+    panels = [*dict.fromkeys(own.part for own in views if own.part.box and own.part.frame == frame)]
+    names = [
+        None if frame is None else f"frame {frame + 1}",
+        f"panel {panels.index(view.part) + 1}" if box else None,
+        view.words,
+    ]
+    name = ", ".join(filter(None, names)) or ("the whole" if view is views[0] else "the picture")
+    text = view.text if isinstance(view.text, str) else None
+    return {"name": name, "of": len(views), "frame": frame, "box": box and [*box], "text": text}
