@@ -68,7 +68,7 @@ class Sketches:
         options, root = replace(options, device="cpu"), cache_root(options.cache)
         hashed = HashedMemes(memes, (root, folder))
         with open_compute(options) as compute:
-            plan = make_plan(None, RECIPE, [STAGE], root, EXACT)
+            plan = make_plan(None, RECIPE, [STAGE], root, EXACT, one_view=True)
             try:
                 output = run_cached(plan, hashed, compute).outputs[STAGE]
             except InputError:  # A read-only cache must give the same groups as any other.

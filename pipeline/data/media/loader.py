@@ -108,8 +108,10 @@ def encode_image(image: Image.Image) -> bytes:
                 times.append(1000 * seconds)
             with suppress(ValueError):  # Its file is closed.
                 image.seek(0)
+                image.load()
         first, *others = frames or [_render(image.copy())[0]]
-        first.info.clear()
+        for frame in (first, *others):
+            frame.info.clear()
         loop = image.info.get("loop", 1)
         animation = {"save_all": True, "append_images": others, "duration": times, "loop": loop}
         first.save(file := io.BytesIO(), "PNG", compress_level=1, **(animation if others else {}))

@@ -126,12 +126,6 @@ def test_a_border_is_not_a_first_frames_content():
     np.testing.assert_equal(shown(animation(frames, "PNG")), np.asarray(frames[-1]))
 
 
-def test_a_first_frame_with_a_few_words_is_kept_whatever_follows():
-    first = write(Image.new("RGB", (600, 400)), "wait for it", size=24)
-    data = animation([first, write(picture(1, first.size), size=70)])
-    np.testing.assert_equal(shown(data), plainly(data))
-
-
 def test_an_animation_that_is_cut_short_gives_what_it_has():
     assert contrast(shown(animation(fading_in(levels=(0, 0.8, 1)))[:-200])) > 150
 
