@@ -2,9 +2,13 @@
 
 Each sample of labels comes from four of five grouped folds, and is scored on the fifth. An eighth
 of it is not learned from, nor an eighth of the rest, since `train` holds those out.
+
+With `ARGS="--photos FOLDER"`, DATA is a dataset of Bengali texts. Some of its test split are
+printed on those photos, and `rank` gets only the pictures.
 """
 
 import argparse
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +22,12 @@ from memefuse.classifiers import HEADS, Inputs, Vectors, take
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.folds import grouped_folds
 from memefuse.classifiers.kernel_heads import RANKING
-from memefuse.pipeline import Dataset, Options, rank
+from memefuse.pipeline import Dataset, Options, rank, read_dataset
+from memefuse.pipeline.auditing.sentences import print_sentences, summarise
 from memefuse.pipeline.cli.output import print_table
+from memefuse.pipeline.data.sentences import Sentence
+from memefuse.pipeline.data.text import script_of
+from memefuse.pipeline.predicting.prediction import as_meme
 
 POLICY = Path(__file__).with_name("policy.txt")
 FOLDS, SIZES = 5, (20, 40, 100, 300, 1000)
@@ -88,6 +96,28 @@ def without_labels(datasets: list[Dataset]) -> None:
     print_table(["rank", *(own.name for own in datasets), "mean"], rows)
 
 
+def printed(texts: Dataset, photos: Path, sample: int) -> None:
+    tested = [m for m in texts.memes if m.split == "test" and script_of(m.text or "") != "other"]
+    chosen = (tested[row] for row in np.random.default_rng(0).permutation(len(tested))[:sample])
+    sentences = [Sentence(str(m.text), m.label != 0, "", str(m.text)) for m in chosen]
+    pictures = enumerate(print_sentences(sentences, photos))
+    memes = texts.with_memes(as_meme(picture, number) for number, picture in pictures)
+    hateful, rows = np.array([each.is_hateful for each in sentences]), []
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, "plain.toml")
+        plain.write_text('extends = "default"\nstages.bengali-hate.weight = 0.0\n')
+        for policy in (None, POLICY):
+            for name, recipe in {"without bengali-hate": str(plain), "with it": "default"}.items():
+                ranked = rank(memes, policy=policy, options=Options(recipe=recipe))
+                scores = np.array([each.score for each in ranked], float)
+                found = summarise(sentences, scores.tolist(), scores > 0)
+                figures = [found["auroc"], *found["auroc_interval"]]
+                means = [scores[hateful].mean(), scores[~hateful].mean()]
+                rows.append([name, policy and policy.name, *figures, *means])
+    titles = ["policy", "AUROC", "low", "high", "mean if hateful", "if harmless"]
+    print_table([f"{len(sentences)} printed texts", *titles], rows)
+
+
 def learning_curve(trials: Trials) -> None:
     start = each(trials, lambda t: t.score(as_proba(t.ranking)))
     rows: list[list[object]] = [[0, *start.mean(1), start.mean(), None, None]]
@@ -114,9 +144,16 @@ def each(trials: Trials, measure: Callable[..., Any], *arguments: object) -> Flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of datasets")
+    parser.add_argument(
+        "data", type=Path, help="a folder of datasets, or with --photos, one of texts"
+    )
     parser.add_argument("--repeats", type=int, default=4, help="shuffles of the five folds")
+    parser.add_argument("--photos", type=Path, help="as for `memefuse audit`")
+    parser.add_argument("--sample", type=int, default=400, help="texts to print on them")
     arguments = parser.parse_args()
+    if arguments.photos:
+        printed(read_dataset(arguments.data), arguments.photos, arguments.sample)
+        return
     without_labels(datasets := read_suite(arguments.data))
     trials, random = {}, np.random.default_rng(0)
     for dataset in datasets:

@@ -9,6 +9,7 @@ from memefuse.features.classifier import ImageClassifier, TextClassifier
 from memefuse.features.contract import check_extractor
 from memefuse.features.formulas import Agreement, Prompts, Ranking, ZeroShot
 from memefuse.features.hate import HateText
+from memefuse.features.hate.bengali import BengaliHate
 from memefuse.features.image_encoder import ImageEncoder, TimmModel
 from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import RapidOcr
@@ -53,6 +54,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "zero-shot": ZeroShot,
     "ranking": Ranking,
     "hate-text": HateText,
+    "bengali-hate": BengaliHate,
     "text-sentiment": TextSentiment,
     "sentiment-probe": SentimentProbe,
     "t4sa-vgg": T4saVgg,

@@ -10,6 +10,7 @@ from memefuse.pipeline.deduplicating import Copies, Copy, copies
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.arrays import FeatureArrays, load_features
 from memefuse.pipeline.extracting import extract
+from memefuse.pipeline.fitting.bengali_hate import fit_bengali_hate
 from memefuse.pipeline.fitting.captioner import fit_captioner
 from memefuse.pipeline.fitting.hate import fit_hate_text
 from memefuse.pipeline.fitting.sentiment import fit_image_sentiment, fit_text_sentiment
@@ -55,6 +56,7 @@ __all__ = [
     "demo_dataset",
     "export",
     "extract",
+    "fit_bengali_hate",
     "fit_captioner",
     "fit_hate_text",
     "fit_image_sentiment",

@@ -152,6 +152,7 @@ def not_run() -> dict[str, str]:
         "it is not installed": [] if find_spec("detectron2") else ["detectron2"],
         "OCR runs on the CPU, outside torch": [*OCR_ENGINES],
         "it is arithmetic in numpy": ["agreement", "sentiment-probe", "combined-sentiment"],
+        "it counts n-grams, outside torch": ["bengali-hate"],
         "it is arithmetic in numpy, after a text model": ["prompts", "zero-shot", "ranking"],
         **{f"it is another name for {earlier}": [name] for name, earlier in EARLIER_NAMES.items()},
         "its kernels are those of text-encoder": ["sentence-encoder"],

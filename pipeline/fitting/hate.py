@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence, Set
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -15,7 +16,7 @@ from memefuse.classifiers.metrics import auroc
 from memefuse.features.fitted import WEIGHTS_FILE
 from memefuse.features.hate import CLASSES, DESCRIPTION_FILE, HateText, plain
 from memefuse.features.language import main_language
-from memefuse.pipeline.data import Meme, read_dataset
+from memefuse.pipeline.data import Dataset, Meme, read_dataset
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.layout import role_of
 from memefuse.pipeline.data.sentences import read_sentences
@@ -81,12 +82,10 @@ def fit_hate_text(
     """
     options, chosen = options or Options(), check_settings(HateAdapterSettings, settings)
     folder = claim_folder(out, STAGE, DESCRIPTION_FILE)
-    data = read_dataset(corpus, text_column=text_column, label_column=label_column, hateful=hateful)
-    if data.classes != BINARY_CLASSES:
-        raise InputError(f"{data.path} has over two classes. Name the hateful ones with --hateful.")
+    data = read_hate_corpus(corpus, text_column, label_column, hateful)
     excluded = {_words(each.text) for each in read_sentences(exclude)} if exclude else set()
     random = Random(chosen.seed)
-    train, dev, test = _split(data.memes, excluded, chosen.max_words, random)
+    train, dev, test = split_texts(data.memes, random, excluded, chosen.max_words)
     if len({*train.y}) < 2 or not dev.texts:
         raise InputError(
             f"{data.path} has too few training texts of up to {chosen.max_words} words. It needs "
@@ -117,17 +116,26 @@ def fit_hate_text(
             first.parent.rmdir()
 
     saved = HateText(model=str(folder))
-    scores = trainer.score(saved, "log_odds", _measure, dev, None if dev_only else test)
+    scores = trainer.score(saved, "log_odds", measure, dev, None if dev_only else test)
     return finish(folder, stage=STAGE, **scores)
 
 
-def _measure(y: Integers, log_odds: Floats) -> dict[str, Any]:
+def read_hate_corpus(
+    corpus: str | Path, text_column: str | None, label_column: str | None, hateful: Sequence[str]
+) -> Dataset:
+    data = read_dataset(corpus, text_column=text_column, label_column=label_column, hateful=hateful)
+    if data.classes != BINARY_CLASSES:
+        raise InputError(f"{data.path} has over two classes. Name the hateful ones with --hateful.")
+    return data
+
+
+def measure(y: Integers, log_odds: Floats) -> dict[str, Any]:
     accuracy = float(np.mean((log_odds[:, 0] > 0) == y))
     return {"auroc": auroc(y, np.hstack([-log_odds, log_odds])), "accuracy": accuracy}
 
 
-def _split(
-    memes: Sequence[Meme], excluded: Set[str], max_words: int, random: Random
+def split_texts(
+    memes: Sequence[Meme], random: Random, excluded: Set[str] = frozenset(), max_words: float = inf
 ) -> tuple[Split, Split, Split]:
     """The texts to train on, to watch the loss on, and to test on. The first shares none."""
     labelled = [

@@ -12,6 +12,7 @@ import numpy as np
 from memefuse.classifiers import Inputs, Vectors
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.views import Views
+from memefuse.features.hate.bengali import BENGALI_HATE
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.decisions import HATEFUL, policy_question
 from memefuse.pipeline.data.sources import Input
@@ -30,7 +31,7 @@ DECIMALS = 4
 
 
 class Ranker(Model):
-    """The `Model` of `rank`, whose fixed head passes on the score of the stage `rank`."""
+    """The `Model` of `rank`, whose fixed head adds the scores of `rank` and `bengali-hate`."""
 
     is_ranking = True
 
@@ -40,7 +41,8 @@ class Ranker(Model):
         # a score must not depend on the other memes.
         recipe = with_policy(recipe_for(options), read_policy(policy))
         recipe, root = replace(recipe, keeps_earlier_ocr=False), open_cache(options, write_cache)
-        plan = make_plan(None, recipe, [str(RANK)], root, options.precision)
+        terms = [str(RANK), *({BENGALI_HATE} & recipe.stages.keys())]  # A user's may lack it.
+        plan = make_plan(None, recipe, terms, root, options.precision)
         question = policy_question(recipe.stages[RANK.stage].extractor.model_dump()) or HATEFUL
         super().__init__(plan, question, options, write_cache)
         self._policy = policy
@@ -59,7 +61,8 @@ class Ranker(Model):
         return [{"proba": round(own, DECIMALS)} for own in pooled], views.highest(shares)
 
     def _scores_like(self, answer: Fields, inputs: Inputs) -> Floats:
-        return np.ravel(cast(Vectors, inputs[str(RANK)]).values)
+        terms = [cast(Vectors, inputs[str(term)]).values[:, 0] for term in self._plan.features]
+        return np.asarray(np.sum(terms, 0))
 
 
 @dataclass(frozen=True)

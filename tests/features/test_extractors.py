@@ -17,7 +17,7 @@ from memefuse.features.device import Device
 import references
 import tiny_models
 from contract import MEMES, check_contract
-from helpers import cosines
+from helpers import BENGALI, cosines
 from tiny_extractors import FOLDERS, every_extractor, load, tiny
 
 every_folder = pytest.mark.parametrize("kind", FOLDERS)
@@ -25,7 +25,8 @@ every_folder = pytest.mark.parametrize("kind", FOLDERS)
 
 @every_extractor
 def test_keeps_the_contract(kind, models):
-    check_contract(tiny(kind, models))
+    in_bengali = [{"text": text} for text in BENGALI]  # It gives any other text the same 0.
+    check_contract(tiny(kind, models), in_bengali if kind == "bengali-hate" else None)
 
 
 @every_folder

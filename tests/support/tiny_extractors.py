@@ -46,6 +46,7 @@ def tiny(kind, models):
         "torchvision": {"model": tiny_models.FASTER_RCNN, "weights": str(models / "rcnn.pth")},
         "sentence-encoder": {"model": str(models / "sentences")},
         "hate-text": {"model": str(models / "hate"), "languages": ["any"]},
+        "bengali-hate": {"model": "bengali-ngrams"},
         "agreement": {"between": ["image", "text"]},
         "combined-sentiment": {"text": "a", "image": "b"},
         "t4sa-vgg": {"model": str(models / "t4sa.pth")},

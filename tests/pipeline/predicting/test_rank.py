@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -62,6 +63,16 @@ def test_the_score_is_a_soft_maximum_of_cosines_plus_the_text_models(policy, dat
     expected += HATE_WEIGHT * np.load("t.npz")["hate-text.score"][:, 0]
     assert [each.id for each in found] == [meme.id for meme in dataset.memes]
     np.testing.assert_allclose([each.score for each in found], expected, atol=0.01)
+
+
+def test_bengali_words_add_their_own_score_and_the_stage_rank_stays(data, own):
+    dataset, options = read_dataset(data / "val.jsonl"), Options(recipe=own)
+    texts = ["a quick fox", RULES[2], f"a quick fox {RULES[2]}"]
+    dataset = dataset.with_memes(replace(dataset.memes[n], text=t) for n, t in enumerate(texts))
+    stage, added = load_features(dataset, ["rank", "bengali-hate"], options=options).matrix.T
+    found = [each.score for each in rank(dataset, options=options)]
+    assert added[0] == 0 and added[1] == added[2] > 0.01
+    assert found == pytest.approx(stage + added, abs=1e-3)
 
 
 @pytest.mark.parametrize("rules", ["", "No cats.\n"])
