@@ -38,6 +38,7 @@ def predict(**arguments: Any) -> None:
     for note, count in model.notes.items():
         log.info("%s: %d", note, count)
     counts = ", ".join(f"{count} {name}" for name, count in reversed(tally.labels.items()))
+    counts += f"; {tally.unread} unread" * bool(tally.unread)
     log.info(
         "Scored: %d (%s). Failed: %d. Read by OCR: %d.",
         *(tally.scored, counts, tally.failed, tally.read_by_ocr),
@@ -63,8 +64,8 @@ def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     for note, count in model.notes.items():
         log.info("%s: %d", note, count)
     log.info(
-        "Ranked: %d. Failed: %d. A score is an order for review, and not a probability.",
-        *(tally.scored, tally.failed),
+        "Ranked: %d%s. Failed: %d. A score is an order for review, and not a probability.",
+        *(tally.scored, f" ({tally.unread} unread)" * bool(tally.unread), tally.failed),
     )
 
 

@@ -47,6 +47,7 @@ class Tally:
         labels: The number of memes predicted as each class, by class name.
         read_by_ocr: The number of memes whose text OCR read.
         wordless: The number of those in which OCR found no text.
+        unread: The number of scored memes with words that could not be read.
     """
 
     scored: int = 0
@@ -54,12 +55,15 @@ class Tally:
     labels: dict[str, int] = field(default_factory=dict)
     read_by_ocr: int = 0
     wordless: int = 0
+    unread: int = 0
 
     def _add(self, prediction: Prediction) -> None:
         self.scored += prediction.error is None
         self.failed += prediction.error is not None
         self.read_by_ocr += prediction.text_source == "ocr"
-        self.wordless += (prediction.text_source, prediction.text) == ("ocr", "")
+        is_wordless = (prediction.text_source, prediction.text) == ("ocr", "")
+        self.wordless += is_wordless and not prediction.unread
+        self.unread += prediction.error is None and prediction.unread is not None
         if prediction.label_name is not None:
             self.labels[prediction.label_name] += 1
 
@@ -96,7 +100,7 @@ def predict(
         inputs: A `Dataset`, or the path of a dataset, a manifest, a folder of pictures or an image
             file, or a list of these. Labels are ignored.
         out: A `.csv` or `.jsonl` file to write. With None or "-", the rows go to stdout. The CSV
-            has the columns `id`, `proba` and `label`.
+            has the columns `id`, `proba` and `label`, and `unread` if some meme is.
         report: Also write this HTML review page, on which the memes can be labelled.
         shuffle: With `report`, show a random sample instead of the highest scores. A model learns
             more from the labels of such a sample.
@@ -162,6 +166,8 @@ def predict(
                     failures.extend([prediction] if len(failures) < MOST_REVIEWED else [])
                 elif page:
                     shortlist.add(row, meme, prediction)
+                if prediction.unread and prediction.error is None:
+                    log.warning("meme %s is unread: %s", prediction.id, prediction.unread)
                 if each:
                     each(prediction)
                 yield prediction
@@ -177,7 +183,8 @@ def predict(
             deque(score(journal), maxlen=0)
             if tally.scored or not failures:
                 with open_target(target) as file:
-                    write_rows(file, model, journal.predictions(), jsonl, is_shown=False)
+                    rows, has_unread = journal.predictions(), tally.unread > 0
+                    write_rows(file, model, rows, jsonl, is_shown=False, has_unread=has_unread)
     if failures and not tally.scored:
         first = failures[0]
         raise InputError(f"no meme could be scored. The first, {first.id}: {first.error}.")
