@@ -12,6 +12,7 @@ from memefuse.pipeline.stages.extraction import StageResult
 from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import with_posts
 
 
 @as_input_errors()
@@ -47,6 +48,7 @@ def extract(
     """
     options = options or Options()
     recipe = recipe_for(options)
+    dataset = with_posts(dataset, recipe, features, options)
     if shard:
         dataset = dataset.with_memes(dataset.memes[shard_rows(shard)])
         if not dataset.memes:

@@ -13,6 +13,7 @@ from memefuse.pipeline.ablation.results import Comparison, Study, list_trained
 from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trainer, Trial
 from memefuse.pipeline.ablation.variants import Grid
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.text_column import POST
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation import pooling
 from memefuse.pipeline.evaluation.design import Design, Round, make_design
@@ -40,6 +41,7 @@ from memefuse.pipeline.runs.ablation_folder import (
 from memefuse.pipeline.stages.extraction import join_extractions
 from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import Posts
 
 log = logging.getLogger(__name__)
 
@@ -153,14 +155,17 @@ def ablate(
         raise InputError("--transfer needs two datasets or more.")
     if test_on and folds is not None:
         raise InputError("--folds cannot go with --test-on. Give only one.")
-    if test_on:
-        datasets, test = [with_test_of(datasets[0], test_on, test)], "test"
     recipe, root = recipe_for(options), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
     fusions, heads = split_names(fusions), split_names(heads)
     grid = Grid(
         features or (), fusions, heads, leave_one_out, settings or {}, baseline, seed, seeds
     )
+    posts = Posts(recipe.ocr, root, options)
+    datasets = [*map(posts.separate_all, datasets)]
+    if test_on:
+        test_on = posts.separate_all(test_on)
+        datasets, test = [with_test_of(datasets[0], test_on, test)], "test"
     chosen = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
     chosen = [for_ablation(each, folds, bool(recipe.ocr)) for each in chosen]
 
@@ -176,6 +181,7 @@ def ablate(
     precision = None if options.precision == EXACT else options.precision
     flags = {each: getattr(options, each) for each in ("recipe", "detector", "ocr")}
     flags |= {"precision": precision, "seed": seed, "val": val, "group-column": group_column}
+    flags["text-is"] = POST if described["text_is"] == POST else None
     paths = [options.recipe, root, *recipe.local_paths(), *([test_on.path] if test_on else [])]
     other = test_on and {"name": test_on.name, "manifests": test_on.manifests, **test_on.reading}
 

@@ -94,6 +94,7 @@ def inspect(
                 "text": meme.text,
                 "label": meme.label,
                 "script": meme.script,
+                **({"post": meme.post} if meme.post else {}),
                 **({"votes": meme.votes} if meme.votes else {}),
             }
         )

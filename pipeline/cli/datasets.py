@@ -66,7 +66,7 @@ def _read_one(paths: Sequence[Any], **flags: Any) -> Dataset:
         return read_dataset(paths[0], **flags)
     except UnclearFolders as error:
         log.warning("%s Until then, the pictures have no labels.", error)
-        return read_unlabelled(paths[0])
+        return read_unlabelled(paths[0], text_is=flags.get("text_is"))
 
 
 def _read_all(paths: Sequence[Any], label_columns: Sequence[str] = (), **flags: Any) -> object:

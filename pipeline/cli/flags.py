@@ -104,6 +104,7 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
     },
     "shard": {"metavar": "I/N", "type": str, "callback": _read_shard},
     "text": {"metavar": "TEXT"},
+    "text_is": {"metavar": "transcript|post"},
 }
 
 

@@ -10,6 +10,7 @@ from memefuse.pipeline.data.labels import NO_VALUE
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import Table, as_text
 from memefuse.pipeline.data.text import fold, normalise_text, script_of
+from memefuse.pipeline.data.text_column import TextColumn
 from memefuse.pipeline.errors import InputError, listing
 
 _fold = lru_cache(1024)(fold)  # Every row has the same headers.
@@ -30,6 +31,8 @@ class Origin:
     votes: tuple[int, ...] = ()
     merged: tuple[str, ...] = ()  # The labels of all annotators' rows, of which this is the first.
     is_outside: bool = False  # Whether its picture lies in no folder that the user named.
+    text: str | None = None  # Its cell or its sidecar, even if that is empty or is the post.
+    column: TextColumn | None = None  # If it has both a text and a picture.
 
     @property
     def place(self) -> str:
@@ -59,8 +62,8 @@ class Meme:
         split: The name of its split, such as `train`, `val`, `test` or `dev_seen`.
         image: A `Path` if the picture is a file of its own. A picture in an archive, a table or
             memory is an object that also has `name` and `read_bytes()`. None for no picture.
-        text: The words on the picture, in Unicode NFC and stripped. None means that no text was
-            given, so OCR may supply it. An empty string means that the meme has no words.
+        text: The words on the picture, in Unicode NFC and stripped. None means that no transcript
+            was given, so OCR may supply it. An empty string means that the meme has no words.
         label: An index into the dataset's `classes`. None for no label, or for tied votes.
         origin: The manifest row that it was read from, if any. It is left out of comparisons, of
             `repr` and of `dataclasses.asdict`.
@@ -108,11 +111,40 @@ def shown_text(meme: Meme) -> str | None:
     """The text that a page may show: of a picture outside, only what a manifest gives."""
     if not (meme.origin and meme.origin.is_outside):
         return meme.text
-    table = meme.origin.table
-    is_given = table.unit != "picture" and meme.origin.label(table.roles.get("text", ""))
-    is_read = meme.origin.label(TEXT_SOURCE) == "ocr"
-    is_read |= meme.origin.label(OUTSIDE) == OUTSIDE_BOTH
-    return meme.text if is_given and not is_read else None
+    is_given = meme.text and given_text(meme) == meme.origin.text
+    return meme.text if is_given and _is_all_in_manifest(meme.origin) else None
+
+
+def shown_post(meme: Meme) -> str | None:
+    """The post that a page may show, by the same rule."""
+    is_hidden = meme.origin and meme.origin.is_outside and not _is_all_in_manifest(meme.origin)
+    return None if is_hidden else meme.post
+
+
+def _is_all_in_manifest(origin: Origin) -> bool:
+    """Whether a row's text is from no sidecar, and from no picture that an earlier page hid."""
+    has_sidecar = origin.text and not origin.label(origin.table.roles.get("text", ""))
+    is_marked = origin.label(OUTSIDE) == OUTSIDE_BOTH
+    return not (origin.table.unit == "picture" or has_sidecar or is_marked)
+
+
+def column_of(meme: Meme) -> TextColumn | None:
+    """The column that a meme's text, or its post, is from. None if a program has changed it."""
+    origin = meme.origin
+    return origin.column if origin and meme.text in (origin.text, None) else None
+
+
+def as_post(meme: Meme) -> Meme:
+    """The meme with its text as its post, so that OCR reads the picture."""
+    if not (meme.text and meme.image):
+        return meme
+    return replace(meme, text=None, post="\n".join(filter(None, [meme.text, meme.post])))
+
+
+def written_text(meme: Meme) -> str | None:
+    """The text that its dataset has for a meme, even if that is empty or is its post."""
+    cell = meme.origin.text if meme.origin and meme.text is None else None
+    return cell if cell is not None and (meme.post or "").startswith(cell) else meme.text
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,7 @@ def demo_dataset(cache: str | Path | None = None) -> Dataset:
         require_folder(folder, "--cache", writable=True)
         _write_missing(folder, _weather_files())
     log.info("using the synthetic demo, in which sarcasm about the weather stands in for hate")
-    dataset = read_dataset(folder, hateful=["sarcastic"])
+    dataset = read_dataset(folder, hateful=["sarcastic"], text_is="transcript")
     return replace(dataset, name="synthetic-demo", classes=("sincere", "sarcastic"))
 
 

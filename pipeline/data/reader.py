@@ -13,15 +13,17 @@ from typing import Any
 
 from memefuse.pipeline.data.class_names import name_classes
 from memefuse.pipeline.data.columns import KNOWN_NAMES
-from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.dataset import TEXT_SOURCE, Dataset, Meme, as_post
 from memefuse.pipeline.data.formats.limits import read_manifest
 from memefuse.pipeline.data.forms import decision_files, find_form, folders, in_memory
 from memefuse.pipeline.data.labels import TASK_CLASSES, assign_classes, meaning, split_labels
 from memefuse.pipeline.data.locating import ShippedFolder, locate_pictures
 from memefuse.pipeline.data.rows import Row, clear_withheld_labels, find_ids, labels_of, read_labels
+from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.tables import decode_text
 from memefuse.pipeline.data.text import fold
+from memefuse.pipeline.data.text_column import POST, SIDECARS, TRANSCRIPT, TextColumn, check_kind
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.data.votes import (
     majority,
@@ -41,6 +43,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "path": _TEXT,
     "images": _TEXT,
     **{f"{role}_column": _TEXT for role in KNOWN_NAMES},
+    "text_is": _TEXT,
     "hateful": (list | str | int, "a list of labels"),
     "multiclass": (bool, "true or false"),
 }
@@ -85,6 +88,7 @@ def read_dataset(
     split_column: str | None = None,
     hateful: Collection[str] = (),
     multiclass: bool = False,
+    text_is: str | None = None,
 ) -> Dataset:
     """Read a dataset. The keywords override what is detected, and what a `.toml` file says.
 
@@ -104,6 +108,9 @@ def read_dataset(
             are recognised from names such as "1", "yes" or "hateful".
         multiclass: Keep each label as its own class, instead of merging them into hateful and not
             hateful. It cannot be given with `hateful`.
+        text_is: What the texts are. A "transcript" has the words on the picture, and replaces OCR.
+            A "post" came with the picture, and is read beside OCR's words. By default it is decided
+            for each column, by reading a few of its pictures.
 
     Returns:
         The dataset, with its memes in the order of their rows. No picture has been decoded yet.
@@ -116,7 +123,8 @@ def read_dataset(
     if hateful or multiclass:  # Either one overrides both keys of a `.toml` file.
         given |= {"hateful": [hateful] if isinstance(hateful, str) else hateful}
         given |= {"multiclass": multiclass}
-    return make_dataset(find_rows(path, {**given, "images": images}, has_classes=True))
+    given |= {"images": images, "text_is": text_is}
+    return make_dataset(find_rows(path, given, has_classes=True))
 
 
 def make_dataset(found: FoundRows) -> Dataset:
@@ -133,14 +141,17 @@ def make_dataset(found: FoundRows) -> Dataset:
 
 
 def read_unlabelled(
-    path: str | Path, images: str | Path | None = None, **chosen: str | None
+    path: str | Path,
+    images: str | Path | None = None,
+    text_is: str | None = None,
+    **chosen: str | None,
 ) -> Dataset:
     """Read a dataset without assigning classes, for labels that are not about hate.
 
     `chosen` names columns by role, as in `text="caption"`.
     """
     given = {f"{role}_column": name for role, name in chosen.items()}
-    found = find_rows(path, {**given, "images": images}, has_classes=False)
+    found = find_rows(path, {**given, "images": images, "text_is": text_is}, has_classes=False)
     if row := next((r for r in found.rows if r.labels[1:] and r.labels[0][-1].isdigit()), None):
         raise several_values_error(row, "several people's ratings")
     rows = merge_annotators(found.rows) if chosen.get("label") == NO_LABELS else found.rows
@@ -153,6 +164,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
     settings |= {key: value for key, value in given.items() if value is not None}
     chosen = {role: settings[key] for role in KNOWN_NAMES if (key := f"{role}_column") in settings}
     images = settings.get("images")
+    check_kind(settings.get("text_is"))
     if isinstance(data, decision_files.DecisionFiles):
         name, path = "decisions", data.place
         rows, files = decision_files.read(data, chosen, has_classes, images)
@@ -224,14 +236,18 @@ def _make_memes(
     found: FoundRows, rows: Sequence[Row], indices: Mapping[str, int]
 ) -> tuple[Meme, ...]:
     ids = list(find_ids(rows))
+    in_cells = [row.text is not None and row.table.unit != "picture" for row in rows]
     locate_pictures(rows, found.files.tree, found.settings.get("images"))
+    _find_columns(rows, in_cells, kind := found.settings.get("text_is"))
     memes = []
     for row, id_ in zip(rows, ids, strict=True):
         votes = tuple(indices[label] for label in row.labels if label in indices)
         if len(row.labels) > 1:
             row.origin.votes = votes
         label = majority(votes) if len(votes) > 1 else next(iter(votes), None)
-        memes.append(Meme(id_, row.split, row.picture, row.text, label, row.origin))
+        text, post = _text_and_post(row)
+        meme = Meme(id_, row.split, row.picture, text, label, row.origin, post)
+        memes.append(as_post(meme) if kind == POST and row.origin.column else meme)
     if voted := [meme for meme in memes if meme.votes]:
         tied = sum(meme.label is None for meme in voted)
         log.log(
@@ -240,6 +256,35 @@ def _make_memes(
             *(len(voted), tied),
         )
     return tuple(memes)
+
+
+def _find_columns(rows: Sequence[Row], in_cells: Sequence[bool], kind: str | None) -> None:
+    """Give each row's origin its text, and the column that this shares with other rows."""
+    columns: dict[str, TextColumn] = {}
+    for (table, in_cell), own in group_by(
+        zip(rows, in_cells, strict=True), lambda each: (each[0].table, each[1])
+    ).items():
+        name = f"the column {table.roles['text']!r}" if in_cell else SIDECARS
+        # memefuse's own files keep the two kinds apart.
+        is_own = in_cell and fold(TEXT_SOURCE) in map(fold, table.header)
+        column = TextColumn(name, kind or (TRANSCRIPT if is_own else None))
+        column = columns.setdefault(name.casefold(), column)
+        for row, _ in own:
+            source = row.origin.label(TEXT_SOURCE) if is_own else ""
+            row.origin.text = None if source is None and not row.text else row.text
+            if row.picture and row.text and source != "ocr":
+                row.origin.column = column
+                column.add(row.picture, row.text)
+
+
+def _text_and_post(row: Row) -> tuple[str | None, str | None]:
+    """An empty cell is no transcript, unless OCR has found no words, or has nothing to read."""
+    if row.text:
+        return row.text, row.post
+    if not row.picture:
+        return row.post or row.origin.text, None
+    is_wordless = row.text == "" and row.origin.label(TEXT_SOURCE) == "ocr"
+    return "" if is_wordless else None, row.post
 
 
 def read_tasks(path: str | Path, columns: Sequence[str], **given: Any) -> dict[str, Dataset]:
@@ -286,6 +331,8 @@ def read_dataset_file(path: str | Path) -> dict[str, Any]:
             )
         if not isinstance(value, _KINDS[key][0]):
             raise InputError(f"{path}: {key} must be {_KINDS[key][1]}.")
+    if keys.get("text_is", POST) not in (TRANSCRIPT, POST):
+        raise InputError(f'{path}: text_is must be "{TRANSCRIPT}" or "{POST}".')
     if "path" not in keys:
         raise InputError(f'{path} does not say where the dataset is. Add path = "FOLDER".')
     for key in {"path", "images"} & keys.keys():

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-from memefuse.pipeline.data import annotation_tools
+from memefuse.pipeline.data import annotation_tools, telegram
 from memefuse.pipeline.data.columns import columns_for, find_column, has_column
 from memefuse.pipeline.data.formats.columnar import file_name
 from memefuse.pipeline.data.media.loader import read_size
@@ -35,7 +35,7 @@ Stems = Callable[[], Container[str]]  # Lists the `bare_name` of each picture ne
 
 def find_roles(table: Table, chosen: Mapping[str, str], stems: Stems = frozenset) -> Table:
     """Set the table's roles. A column whose values are pictures is the image, whatever its name."""
-    table = annotation_tools.adapt(table, chosen)
+    table = annotation_tools.adapt(telegram.adapt(table, chosen), chosen)
     if table.is_own and "label" in table.header and _sample(table, "label"):
         table = replace(table, roles={"label": "label", **table.roles})  # Others are the originals.
     named = columns_for(table.header, "image", chosen)

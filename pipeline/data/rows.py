@@ -11,17 +11,19 @@ from functools import cache
 
 from memefuse.pipeline.data.columns import columns_for, find_columns
 from memefuse.pipeline.data.damage import repair_table, rounding_hint
-from memefuse.pipeline.data.dataset import TEXT_SOURCE, Origin
+from memefuse.pipeline.data.dataset import Origin
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT, check_text
 from memefuse.pipeline.data.labels import fold_label, is_unlabelled
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.media.source import Source
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, group_by, is_given
 from memefuse.pipeline.data.text import fold, normalise_text
+from memefuse.pipeline.data.text_column import POST
 from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 WITHHELD = "-1"
+_NO_TEXT = list | dict | bytes | PictureCell
 # A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
 _LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
 _ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?n/?a[nt]?>?""")
@@ -36,6 +38,7 @@ class Row:
     text: str | None
     labels: tuple[str, ...]  # Folded.
     picture: Source | None = None  # Once it is found, or if the table holds it.
+    post: str | None = None
 
     @property
     def label(self) -> str | None:
@@ -59,11 +62,11 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
     fixed = {role: name for role, name in table.roles.items() if name not in taken}
     columns = find_columns(table.header, {**fixed, **chosen}, table.place(table.header_line))
     table, problems = repair_table(table, columns)
+    columns |= _find_post(table, columns)
     heading = replace(table, rows=[], roles=columns)
     # These columns have few distinct values.
     as_split, as_labels = cache(split_name), cache(read_labels)
     others = [(role, column) for role, column in columns.items() if role != "label"]
-    source = next((name for name in table.header if fold(name) == fold(TEXT_SOURCE)), None)
     # Corrections may be written only where the text needs them.
     plain = [] if "text" in chosen else columns_for(table.header, "text", {"text": "text"})
     plain = [name for name in plain if name != columns.get("text", name)]
@@ -89,10 +92,18 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
         own = as_split(cells["split"]) if "split" in cells else split
         image = cells.get("image", "").replace("\\", "/") or None
         given_id, text = cells.get("id") or None, cells.get("text")
-        # OCR never read it, so it is absent, not empty.
-        if source and not text and not origin.label(source):
-            text = None
-        yield Row(origin, own, given_id, image, text, labels, picture)
+        yield Row(origin, own, given_id, image, text, labels, picture, cells.get(POST) or None)
+
+
+def _find_post(table: Table, columns: Mapping[str, str]) -> dict[str, str]:
+    """The role of a column named `post`, unless it holds the posts' numbers or their records."""
+    for name in table.header:
+        if fold(name) == POST and name not in columns.values():
+            cells = [row.get(name) for _, row in table.rows]
+            has_words = any(isinstance(c, str) and c.strip(" 0123456789") for c in cells)
+            if has_words and not any(isinstance(c, _NO_TEXT) for c in cells):
+                return {POST: name}
+    return {}
 
 
 def labels_of(rows: Sequence[Row]) -> set[str]:
@@ -120,7 +131,7 @@ def _split_list(cell: str) -> list[str]:
 def _as_text(value: object, role: str, column: str, origin: Origin) -> str | None:
     if isinstance(value, str) and len(value) <= LONGEST_TEXT:
         return value
-    if isinstance(value, list | dict | bytes | PictureCell):
+    if isinstance(value, _NO_TEXT):
         held = "several values" if isinstance(value, list | dict) else "bytes"
         raise InputError(
             f"{origin.place}: {column!r} holds {held} where one {role} belongs. "

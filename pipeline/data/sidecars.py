@@ -1,6 +1,7 @@
 """Sidecar files, which share a picture's name and hold its text, class or JSON record."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +24,19 @@ from memefuse.pipeline.errors import InputError
 log = logging.getLogger(__name__)
 
 KINDS = ("txt", "cls", "json")
+# Four numbers or more, perhaps with a class's name at either end: YOLO, KITTI, DOTA and the like.
+_NUMBER = r"-?(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?"
+_BOX = re.compile(rf"(?i)(?:[\w-]++ )?{_NUMBER}(?: {_NUMBER}){{3,}}+(?: [\w#-]++(?: \d)?)?")
+
+
+def holds_boxes(text: str) -> bool:
+    """Whether a text is an annotation tool's list of boxes, which may start with their number."""
+    lines = (
+        " ".join(line.replace(",", " ").split()) for line in text.lstrip("\ufeff").splitlines()
+    )
+    boxes = [line for line in lines if line]
+    boxes = boxes[1:] if boxes[1:] and boxes[0].isdecimal() else boxes
+    return bool(boxes) and all(map(_BOX.fullmatch, boxes))
 
 
 def pair_up(names: Iterable[str], by_key: bool = False) -> dict[str, dict[str, str]]:
@@ -100,6 +114,8 @@ class Sidecars:
             text = decode_text(path, read_manifest(path, source))
         except InputError as error:
             log.warning("%s Its picture is read without it.", error)
+            return None
+        if kind == "txt" and holds_boxes(text):
             return None
         if kind != "json":
             check_text(text, str(path))

@@ -13,8 +13,9 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 from memefuse.pipeline.data import archives
+from memefuse.pipeline.data.class_names import LIST_OF_NAMES
 from memefuse.pipeline.data.columns import columns_for
-from memefuse.pipeline.data.dataset import Dataset, Meme, Origin, manifest_paths
+from memefuse.pipeline.data.dataset import Dataset, Meme, Origin, as_post, manifest_paths
 from memefuse.pipeline.data.forms import holds_dataset
 from memefuse.pipeline.data.layout import split_name
 from memefuse.pipeline.data.locating import NamedFolders
@@ -25,6 +26,7 @@ from memefuse.pipeline.data.sidecars import Sidecars
 from memefuse.pipeline.data.table import Table
 from memefuse.pipeline.data.tables import SUFFIXES
 from memefuse.pipeline.data.text import normalise_text
+from memefuse.pipeline.data.text_column import POST, SIDECARS, TextColumn, check_kind
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.options import split_names
@@ -46,6 +48,8 @@ DATASET_SUFFIXES = (
 )
 
 Input = str | Path | Dataset
+# A loose picture's name, its sidecar's text, and whether it lies outside its folder.
+_Loose = tuple[str, str | None, bool]
 
 
 class InputMemes:
@@ -71,19 +75,25 @@ def find_memes(
     image_column: str | None = None,
     text_column: str | None = None,
     split_column: str | None = None,
+    text_is: str | None = None,
 ) -> tuple[InputMemes, list[Path]]:
     """Every meme in order, and the manifests that they came from."""
     columns = {"id": id_column, "image": image_column, "text": text_column, "split": split_column}
     chosen = {role: name for role, name in columns.items() if name is not None}
     splits = split_names(split)
+    check_kind(text_is)
     parts: list[tuple[str, list[Meme] | _PictureFolder]] = []
     manifests: list[Path] = []
     for given in inputs:
-        found = given if isinstance(given, Dataset) else _read(given, images, chosen, pictures)
+        if isinstance(given, Dataset) and text_is:
+            raise InputError("the dataset is read already. Give `text_is` to `read_dataset`.")
+        found = (
+            given if isinstance(given, Dataset) else _read(given, images, chosen, pictures, text_is)
+        )
         name = str(given.path if isinstance(given, Dataset) else given)
         if isinstance(found, Dataset):
             manifests += manifest_paths(found)
-            rest = [] if splits or found is given else _read_unlisted(found, name, images)
+            rest = [] if splits or found is given else _read_unlisted(found, name, images, text_is)
             parts.append((name, _with_distinct_ids([*_choose(found, splits), *rest])))
             continue
         if isinstance(found, _PictureFolder) and len(inputs) > 1:
@@ -98,7 +108,10 @@ def find_memes(
                 "--text is one meme's text. Give it with one image, or use a manifest."
             )
         meme = next(iter(memes), Meme("text", SPLIT, None, None, None))
-        memes = InputMemes([[replace(meme, text=text)]])
+        meme = replace(meme, text=text, post=None)
+        if meme.origin:  # The text takes the place of a sidecar.
+            meme.origin.column = None
+        memes = InputMemes([[as_post(meme) if text_is == POST else meme]])
     if not memes:
         raise InputError("nothing to score. Give a dataset, a manifest, a folder or image files.")
     return memes, manifests
@@ -110,8 +123,10 @@ class _PictureFolder:
     So a picture that goes missing later keeps its row, and fails.
     """
 
-    def __init__(self, folder: Path, images: str | Path | None, with_texts: bool) -> None:
-        self._folder, self._count, self.prefix = folder, 0, ""
+    def __init__(
+        self, folder: Path, images: str | Path | None, with_texts: bool, text_is: str | None
+    ) -> None:
+        self._count, self.prefix, self._loose = 0, "", _LooseMemes(folder, text_is)
         self._list = SpooledTemporaryFile(LIST_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._list.close)
         skipped, some = 0, list[Path]()
@@ -121,9 +136,13 @@ class _PictureFolder:
                 readers = {above: readers[above] for above in path.parents if above in readers}
                 reader = readers[path.parent] = _PictureReader(tree, images)
             if is_picture:
-                self._list.write(json.dumps(reader.read(path, with_texts)).encode() + b"\n")
+                found = self._loose.add(reader.read(path, with_texts))
+                self._list.write(json.dumps(found).encode() + b"\n")
                 self._count += 1
-            elif not (with_texts and reader.sidecars.is_sidecar(path)):
+            elif not (
+                LIST_OF_NAMES.fullmatch(path.name)
+                or (with_texts and reader.sidecars.is_sidecar(path))
+            ):
                 skipped += 1
                 some += [path] if len(some) < SKIPPED_KEPT else []
         if not self._count:
@@ -135,7 +154,7 @@ class _PictureFolder:
 
     def __iter__(self) -> Iterator[Meme]:
         self._list.seek(0)
-        return (_as_meme(self._folder, self.prefix, *json.loads(line)) for line in self._list)
+        return (self._loose.meme(json.loads(line), self.prefix) for line in self._list)
 
 
 class _PictureReader:
@@ -143,31 +162,49 @@ class _PictureReader:
         self.sidecars, self._folders = Sidecars(tree), NamedFolders(tree, images)
         self._root = tree.root
 
-    def read(self, path: Path, with_text: bool = True) -> tuple[str, str | None, bool]:
-        """A loose picture's name, its sidecar's text, and whether it lies outside its folder."""
+    def read(self, path: Path, with_text: bool = True) -> _Loose:
         text = self.sidecars.text(path) if with_text else None
-        return path.relative_to(self._root).as_posix(), text, self._folders.lack(path)
+        name = path.relative_to(self._root).as_posix()
+        return name, text and normalise_text(text), self._folders.lack(path)
 
 
-def _as_meme(root: Path, prefix: str, name: str, text: str | None, is_outside: bool) -> Meme:
-    origin = None
-    if is_outside:
-        origin = Origin(Table(root, [], [], unit="picture"), 0, {}, is_outside=True)
-    return Meme(prefix + name, SPLIT, root / name, text and normalise_text(text), None, origin)
+class _LooseMemes:
+    """Makes memes of a folder's loose pictures, whose sidecars are one column."""
+
+    def __init__(self, root: Path, text_is: str | None) -> None:
+        self._root, self._column = root, TextColumn(SIDECARS, text_is)
+        self._table = Table(root, [], [], unit="picture")
+
+    def add(self, found: _Loose) -> _Loose:
+        if text := found[1]:
+            self._column.add(self._root / found[0], text)
+        return found
+
+    def meme(self, found: _Loose, prefix: str = "") -> Meme:
+        (name, text, is_outside), origin = found, None
+        if is_outside or text is not None:
+            column = self._column if text else None
+            origin = Origin(self._table, 0, {}, is_outside=is_outside, text=text, column=column)
+        meme = Meme(prefix + name, SPLIT, self._root / name, text or None, None, origin)
+        return as_post(meme) if self._column.kind == POST else meme
 
 
 def _read(
-    given: str | Path, images: str | Path | None, chosen: Mapping[str, str], pictures: bool
+    given: str | Path,
+    images: str | Path | None,
+    chosen: Mapping[str, str],
+    pictures: bool,
+    text_is: str | None,
 ) -> Dataset | list[Meme] | _PictureFolder:
     path = expand(given).absolute()
     if given == "" or not (path.exists() or path.is_symlink()):
         raise InputError(f"no file or folder {str(given)!r}. Check the name.")
-    read = partial(read_unlabelled, path, images, **chosen, label=NO_LABELS)
+    read = partial(read_unlabelled, path, images, text_is, **chosen, label=NO_LABELS)
     if not path.is_dir():
         is_dataset = path.name.lower().endswith(DATASET_SUFFIXES)
         return read() if is_dataset else [Meme(str(given), SPLIT, path, None, None)]
     if pictures or not holds_dataset(path, chosen):
-        return _PictureFolder(path, images, with_texts=not pictures)
+        return _PictureFolder(path, images, not pictures, text_is)
     try:
         dataset = read()
     except InputError as error:
@@ -176,7 +213,9 @@ def _read(
     return dataset
 
 
-def _read_unlisted(dataset: Dataset, name: str, images: str | Path | None) -> list[Meme]:
+def _read_unlisted(
+    dataset: Dataset, name: str, images: str | Path | None, text_is: str | None
+) -> list[Meme]:
     """A folder's pictures that its tables leave out, unless those make it a finished dataset."""
     if not expand(name).is_dir():
         return []
@@ -193,7 +232,8 @@ def _read_unlisted(dataset: Dataset, name: str, images: str | Path | None) -> li
         log.warning("pictures not in %s, and not scored: %d. %s", tables, count, ONLY_PICTURES)
         return []
     log.warning("pictures not in %s, which are scored too: %d", tables, count)
-    return [_as_meme(tree.root, "", *own) for own in map(_PictureReader(tree, images).read, others)]
+    reader, loose = _PictureReader(tree, images), _LooseMemes(tree.root, text_is)
+    return [loose.meme(loose.add(reader.read(path))) for path in others]
 
 
 def _keep_ids_apart(
@@ -219,7 +259,7 @@ def _as_prefix(name: str) -> str:
 
 def _with_distinct_ids(memes: list[Meme]) -> list[Meme]:
     """Put its split before each id, if two splits use one id for different memes."""
-    if len({meme.id for meme in memes}) == len({(m.id, m.image, m.text) for m in memes}):
+    if len({meme.id for meme in memes}) == len({(m.id, m.image, m.text, m.post) for m in memes}):
         return memes
     return [replace(meme, id=f"{meme.split}/{meme.id}") for meme in memes]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data.damage import describe_placeholder, find_placeholders, rounding_hint
-from memefuse.pipeline.data.dataset import Dataset, Meme
+from memefuse.pipeline.data.dataset import Dataset, Meme, written_text
 from memefuse.pipeline.data.labels import fold_label, meaning
 from memefuse.pipeline.data.media.decoders import check_pictures
 from memefuse.pipeline.data.media.source import ImageError
@@ -68,7 +68,7 @@ def inspect(dataset: Dataset, *, kappa: Sequence[str] | None = None) -> dict[str
             found["unusable image"] = f"{image}. {rounding}" if is_missing else str(image)
         elif image is None and has_images:
             found["no image"] = "the manifest gives no image"
-        if meme.text is None and has_texts:
+        if written_text(meme) is None and has_texts and not meme.post:
             found["no text"] = "the manifest gives no text"
         if meme.label is None and (meme.votes or meme.split in labelled_splits):
             problem = "tied votes" if meme.votes else "no label"

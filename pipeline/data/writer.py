@@ -15,6 +15,7 @@ from memefuse.pipeline.data.dataset import (
     TEXT_SOURCE,
     Dataset,
     Meme,
+    shown_post,
     shown_text,
 )
 from memefuse.pipeline.data.decisions import KEY, OPTIONAL, TIME
@@ -23,6 +24,7 @@ from memefuse.pipeline.data.media.source import ImageError, Source, read_source
 from memefuse.pipeline.data.pictures import has_picture_suffix
 from memefuse.pipeline.data.table import PictureCell, as_text, is_given
 from memefuse.pipeline.data.text import fold, normalise, normalise_text
+from memefuse.pipeline.data.text_column import POST
 from memefuse.pipeline.data.votes import is_annotator
 
 COLUMNS = ("id", "image", "text", "label", "split", TEXT_SOURCE)
@@ -44,15 +46,16 @@ def write_manifest(dataset: Dataset, text_sources: Sequence[str | None], path: P
     is_same = [*map(_as_cell, labels)] == [*map(_as_cell, given)]
     extras = [_other_cells(meme, is_same) for meme in dataset.memes]
     others = _name_columns([*dict.fromkeys(name for cells in extras for name in cells)])
+    posts = [POST] if any(meme.post for meme in dataset.memes) else []
     # With a byte order mark, by which Excel knows UTF-8.
     with write_atomically(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_cell, [*COLUMNS, *others.values()]))
+        writer.writerow(map(_as_cell, [*COLUMNS, *posts, *others.values()]))
         for meme, label, source, cells in zip(
             dataset.memes, labels, text_sources, extras, strict=True
         ):
             image = meme.image and _picture_path(meme.image, path)
-            own = [meme.id, image, meme.text, label, meme.split, source]
+            own = [meme.id, image, meme.text, label, meme.split, source, *[meme.post] * len(posts)]
             writer.writerow(map(_as_cell, [*own, *map(cells.get, others)]))
 
 
@@ -85,7 +88,8 @@ def _other_cells(meme: Meme, is_label_written: bool) -> dict[str, object]:
     left_out = {TEXT_SOURCE, KEY, TIME, *roles.values()}
     cells.pop(OUTSIDE, None)
     if meme.origin.is_outside:
-        cells[OUTSIDE] = OUTSIDE_BOTH if meme.text and not shown_text(meme) else "picture"
+        is_hidden = (meme.text and not shown_text(meme)) or (meme.post and not shown_post(meme))
+        cells[OUTSIDE] = OUTSIDE_BOTH if is_hidden else "picture"
     if KEY in cells:
         left_out |= {*OPTIONAL} - {OUTSIDE}
     if meme.votes:  # The row is only the first annotator's.
@@ -101,7 +105,7 @@ def _name_columns(columns: Sequence[str]) -> dict[str, str]:
     """Each extra column's output name. One that would change how the table is read is renamed."""
     names, taken = {name: name for name in columns}, {*map(fold, columns)}
     # An annotation tool's export is known by these, and its answers must not be applied twice.
-    reserved = {"label", *(["annotation id", "answer"] if "annotation_id" in columns else [])}
+    reserved = {"label", POST, *(["annotation id", "answer"] if "annotation_id" in columns else [])}
     roles = KNOWN_NAMES.keys() - {"label"}
     for column in columns:
         if fold(column) in reserved or any(has_column([column], role) for role in roles):

@@ -117,7 +117,7 @@ def predict(
         each: A function to call with each meme's prediction, in order.
         head: As for `load_model`. Only if `model` is a folder.
         options: As for `load_model`. Only if `model` is a folder.
-        **reading: `images` and the columns' names, as for `read_dataset`.
+        **reading: `images`, `text_is` and the columns' names, as for `read_dataset`.
 
     Returns:
         How many memes were scored, failed, got each label and were read by OCR.
@@ -151,7 +151,6 @@ def predict(
     failures: list[Prediction] = []
 
     def score(journal: Journal | None) -> Iterator[Prediction]:
-        empty = 0
         is_quiet = len(own_rows) <= 1 or (target is None and sys.stdout.isatty())
         own_memes = islice(memes, own_rows.start, None, own_rows.step)
         with (
@@ -160,7 +159,6 @@ def predict(
         ):
             for row, (meme, prediction) in enumerate(scored):
                 tally._add(prediction)
-                empty += meme.text == ""
                 if prediction.error is not None:
                     log.warning("meme %s failed: %s", prediction.id, prediction.error)
                     failures.extend([prediction] if len(failures) < MOST_REVIEWED else [])
@@ -171,8 +169,6 @@ def predict(
                 if each:
                     each(prediction)
                 yield prediction
-        if empty and "text" in model.reads:
-            log.info("memes whose text is empty, which OCR does not replace: %d", empty)
 
     if target is None or is_stream(target):  # A pipe may end on a terminal too.
         with open_target(target) if target else nullcontext(sys.stdout) as file:

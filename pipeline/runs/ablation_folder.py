@@ -55,7 +55,10 @@ TABLES = {
     )
 }
 # An ablation that differs in one of these answers another question, and so is not replaced.
-READING = ("label_column", "hateful", "multiclass", "text_column", "image_column", "group_column")
+READING = (
+    *("label_column", "hateful", "multiclass"),
+    *("text_column", "text_is", "image_column", "group_column"),
+)
 
 
 def default_folder(name: str, dataset: Mapping[str, Any]) -> Path:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
@@ -74,6 +74,8 @@ class RunRecord(BaseModel):
     prevalence: float | None = Field(default=None, gt=0, lt=1)
     ocr: OcrRecord | None = None
     question: Question | None = None  # Only if it learned from decision files.
+    # The kind of each column of training texts, by the digest of its sample.
+    text_columns: dict[str, Literal["transcript", "post"]] = {}
     digests: dict[str, str] = {}
     # Each label's folder, in a run with several. The first is the run's own.
     tasks: dict[str, Annotated[str, Field(pattern=rf"^(\.|{TASK_NAME.pattern})$")]] = {}

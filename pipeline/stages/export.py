@@ -25,6 +25,7 @@ from memefuse.pipeline.recipes import Feature
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import with_posts
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ def export(
     if not _is_own_npz(out):
         require_own(out, EXPORT)
     recipe = recipe_for(options)
+    dataset = with_posts(dataset, recipe, features, options)
     cached = fill_cache(dataset, recipe, features, options, details=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:

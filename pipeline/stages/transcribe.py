@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.data.writer import write_manifest
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import Posts
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +21,8 @@ log = logging.getLogger(__name__)
 def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = None) -> int:
     """Write a dataset as a CSV manifest, with OCR's text for each meme that has none.
 
-    The file can be corrected in a spreadsheet, and then read as a dataset.
+    The file can be corrected in a spreadsheet, and then read as a dataset. Texts that are
+    posts go in the column `post`, and OCR reads their pictures.
 
     Args:
         dataset: The memes. Their labels, splits and other columns are written too.
@@ -39,17 +42,18 @@ def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = N
     recipe = replace(recipe_for(options), keeps_earlier_ocr=False)
     if not recipe.ocr:
         raise InputError("no OCR engine is chosen, so there is nothing to read. Give --ocr auto.")
+    dataset = Posts(recipe.ocr, cache_root(options.cache), options).separate_all(dataset)
     read = read_texts(dataset, recipe, options)
     sources = [*map(_source_of_text, dataset.memes, read.memes)]
     write_manifest(read, sources, path)
     if unread := [meme.id for meme in read.memes if meme.text is None]:
         names = listing(unread, 3)
         log.warning("memes with no picture that can be read: %d (%s)", len(unread), names)
-    return sources.count("ocr")
+    return sum(meme.text is None for meme in dataset.memes) - len(unread)
 
 
 def _source_of_text(given: Meme, read: Meme) -> str | None:
-    if given.text is not None:
+    if given_text(given) is not None:
         return "given"
     return None if read.text is None else "ocr"
 

@@ -27,6 +27,7 @@ from memefuse.pipeline.stages.extraction import Extraction, join_extractions
 from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 from memefuse.pipeline.stages.policy import RANK, Policy, read_policy, with_policy
+from memefuse.pipeline.stages.posts import Posts, reads_text
 from memefuse.pipeline.training.trained import UNNAMED, TrainedTask, write_tasks
 
 log = logging.getLogger(__name__)
@@ -128,6 +129,11 @@ def train(
     chosen = recipe.select(names or ([] if model.needs.text else recipe.features))
     if rules and RANK not in chosen:
         raise InputError("--policy sets the feature rank. Add rank to --features, or --recipe few.")
+    text_columns = {}
+    if model.needs.any_text or reads_text(recipe, map(str, chosen)):
+        posts = Posts(recipe.ocr, root, options)
+        datasets = [*map(posts.separate_all, datasets)]
+        text_columns = posts.record(datasets)
     splits = [choose_splits(each, val, test, folds, group_column, root) for each in datasets]
     splits = [replace(each, strata=tasks.strata) for each in splits]
     for own in by_task.values():
@@ -145,6 +151,7 @@ def train(
         **version_and_date(),
         "stages": {name: stage.record() for name, stage in extracted.stages.items()},
         "ocr": record_ocr(recipe, extracted),
+        **({"text_columns": text_columns} if text_columns else {}),
         **({"question": vars(question)} if question else {}),
         **({"started_from": backbones} if backbones else {}),
     }

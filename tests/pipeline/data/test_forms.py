@@ -64,7 +64,7 @@ def save(folder, suffix, table, encoding="utf-8", **dialect):
 def clean(tmp_path):
     for row in ROWS:
         save_picture(tmp_path / row[1])
-    expected = [(id_, "train", tmp_path / image, text, y) for id_, image, text, y in ROWS]
+    expected = [(id_, "train", tmp_path / image, text or None, y) for id_, image, text, y in ROWS]
     path = save(tmp_path, "csv", [HEADER, *ROWS])
     assert memes(path) == expected
     path.unlink()

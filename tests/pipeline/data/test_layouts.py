@@ -181,7 +181,7 @@ def test_memotion(tmp_path):
         save_picture(tmp_path / f"images/image_{n}.JPG")
     write_csv(tmp_path / "labels.csv", table)
     assert [row[1:] for row in rows(tmp_path)] == [
-        ("train", f"images/image_{n}.JPG", "hello" * bool(n), int(n > 0)) for n in range(4)
+        ("train", f"images/image_{n}.JPG", "hello" if n else None, int(n > 0)) for n in range(4)
     ]
 
 

@@ -77,8 +77,8 @@ def test_a_folder_of_english_and_bengali_pictures_needs_no_flag(cli):
 
 
 def test_cells_stay_text_in_a_spreadsheet_and_come_back_unchanged(data):
-    for row, text in enumerate([*FRAGILE, 'two\nlines, "quoted"', ""]):
-        edit_row(data / "train.jsonl", row, id=text or "empty", text=text, **{"=note": text})
+    for row, text in enumerate([*FRAGILE, 'two\nlines, "quoted"']):
+        edit_row(data / "train.jsonl", row, id=text, text=text, **{"=note": text})
     transcribe(given := read_dataset(data), "texts.csv")
     assert not {cell for row in cells() for cell in row} & {*FRAGILE, "=note"}
     again = read_dataset("texts.csv")

@@ -1,0 +1,201 @@
+"""A column holds transcripts, which replace OCR, or posts, which are read beside it."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from memefuse.features import ModelError
+from memefuse.features.ocr.engines import RapidOcr
+from memefuse.features.ocr.lines import Line
+from memefuse.pipeline import Options, extract, read_dataset, share, transcribe
+from memefuse.pipeline.stages.posts import count_votes, elect, vote
+
+from helpers import lettered, read_csv, write_csv
+
+WORDS = "rain soup lunch monday kettle garden bicycle pillow window biscuit ladder puddle"
+PRINTED = [" ".join(random.Random(n).sample(WORDS.split(), 3)) for n in range(40)]
+CAPTIONS = [f"saw this today, number {n}" for n in range(40)]
+WORDLESS, FOREIGN = 100, 200
+
+
+class Reader:
+    """In place of RapidOCR's networks. A picture's red says which words it has."""
+
+    def __init__(self):
+        self.read = []
+
+    def __call__(self, image):
+        self.read.append(number := image.getpixel((0, 0))[0])
+        corners = np.array([[0, 0], [400, 0], [400, 40], [0, 40]])
+        if number >= FOREIGN:
+            return [Line("xqz vvk jjw", corners, 0.55)]
+        return [Line(PRINTED[number], corners, 0.99)] if number < WORDLESS else []
+
+
+@pytest.fixture
+def ocr(monkeypatch, no_tesseract):
+    no_tesseract()
+    reader = Reader()
+    monkeypatch.setattr(RapidOcr, "load_reader", lambda _: reader)
+    return reader
+
+
+def write(folder, texts, first=0, sidecars=False):
+    (folder := Path(folder)).mkdir()
+    rows = [[f"{n}.png", text, n % 2] for n, text in enumerate(texts)]
+    for n, (name, text, label) in enumerate(rows):
+        Image.new("RGB", (80, 64), (first + n, 200 * label, 0)).save(folder / name)
+        if sidecars:
+            (folder / f"{n}.txt").write_text(text)
+    if not sidecars:
+        write_csv(folder / "memes.csv", [["image", "caption", "label"], *rows])
+    return folder
+
+
+def parts(dataset, out="texts.csv", **options):
+    """Each meme's text and post, as `transcribe` writes them."""
+    transcribe(dataset, out, options=Options(**options))
+    return [(row["text"], row.get("post")) for row in read_csv(Path(out))]
+
+
+def remove_ocr(monkeypatch):
+    def refuse(_):
+        raise ModelError("its models are absent")
+
+    monkeypatch.setattr(RapidOcr, "require_libraries", refuse)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("When the kettle finally boils, and you have no tea", "transcript"),
+        ("and you have no tea... when the kettle finaly boils", "transcript"),
+        ("Mood! When the kettle finally boils and you have no tea #relatable #tea", "transcript"),
+        ("when the kettle... so true", "post"),
+        ("Wenn das Wasser endlich kocht und kein Tee da ist", "post"),
+    ],
+)
+def test_a_transcript_has_most_of_the_printed_words_however_it_spells_them(text, kind):
+    assert vote("WHEN THE KETTLE FINALLYBOILS\nAND Y0U HAVE NO TEA\nmemes.example", text) == kind
+    assert vote("8\n~ok", text) is None
+
+
+def test_a_few_odd_pictures_do_not_decide():
+    assert elect(count_votes(["post"] * 5 + ["transcript"] * 19)) == "transcript"
+    assert elect(count_votes(["transcript"] * 3 + [None] * 9 + ["post"] * 12)) == "post"
+    assert elect(count_votes(["illegible", "post", "illegible"] * 8)) == "transcript"
+
+
+@pytest.mark.parametrize("sidecars", [False, True])
+def test_posts_are_kept_beside_the_printed_words_and_read_back_the_same(sidecars, ocr, cli):
+    result = cli("transcribe", write("memes", [*CAPTIONS[:9], ""], sidecars=sidecars))
+    [line] = [line for line in result.err.splitlines() if "--text-is" in line]
+    assert "taken for the post's text" in line and "6 of 6 pictures" in line
+    ocr.read.clear()
+    expected = [*zip(PRINTED, [*CAPTIONS[:9], None], strict=False)]
+    assert [(meme.text, meme.post) for meme in read_dataset("texts.csv").memes] == expected
+    assert cli("transcribe", "texts.csv", "--out", "again.csv").code == 0
+    assert Path("again.csv").read_text() == Path("texts.csv").read_text() and not ocr.read
+
+
+def test_transcripts_stay_after_four_pictures_and_an_empty_cell_is_read(ocr):
+    texts = [text.upper() + "!" for text in PRINTED[:30]]
+    found = parts(read_dataset(write("memes", [*texts, ""])))
+    assert found == [(text, None) for text in [*texts, PRINTED[30]]]
+    assert len(ocr.read) == 4 + 1
+
+
+@pytest.mark.parametrize("first", [WORDLESS, FOREIGN])
+def test_pictures_without_legible_words_leave_a_transcript(first, ocr):
+    found = parts(read_dataset(write("memes", CAPTIONS[:8], first)))
+    assert found == [(text, None) for text in CAPTIONS[:8]]
+
+
+def test_a_better_engine_tries_illegible_pictures_again(ocr, monkeypatch):
+    dataset = read_dataset(write("memes", CAPTIONS[:8], FOREIGN))
+    parts(dataset)
+    ocr.read.clear()
+    assert parts(dataset, "same.csv")[0] == (CAPTIONS[0], None) and not ocr.read
+    monkeypatch.setattr(RapidOcr, "version", RapidOcr.version + 1)
+    parts(dataset, "other.csv")
+    assert ocr.read
+
+
+def test_any_part_of_a_column_is_judged_as_the_whole(ocr):
+    dataset = read_dataset(write("memes", [PRINTED[0], *CAPTIONS[1:12]]))
+    assert parts(dataset.with_memes(dataset.memes[:1])) == [(PRINTED[0], PRINTED[0])]
+    changed = dataset.with_memes([replace(dataset.memes[1], text="typed by hand")])
+    assert parts(changed, "changed.csv") == [("typed by hand", None)]
+
+
+def test_the_flag_and_the_key_override_it_with_no_reading(ocr, cli):
+    write("memes", CAPTIONS[:4])
+    assert cli("transcribe", "memes", "--text-is", "transcript").code == 0
+    assert parts(read_dataset("texts.csv"), "again.csv")[0] == (CAPTIONS[0], None)
+    Path("memes.toml").write_text('path = "memes"\ntext_is = "post"')
+    row = json.loads(cli("inspect", "memes.toml", "--rows").out.splitlines()[0])
+    assert (row["text"], row["post"], ocr.read) == (None, CAPTIONS[0], [])
+    assert "transcript or post" in cli("inspect", "memes", "--text-is", "caption").error
+
+
+def test_the_decision_is_remembered_and_adds_no_rows(ocr, recipe, cache, monkeypatch):
+    options = Options(recipe=recipe)
+    transcripts = read_dataset(write("transcripts", PRINTED[:8]))
+    assert [*extract(transcripts, ["image"], options=options)] == ["image"] and not ocr.read
+    assert [*extract(transcripts, options=options)] == ["image", "text"] and ocr.read
+    assert not [*cache.glob("ocr-*")]
+    posts = write("posts", CAPTIONS[:8], first=8)
+    assert extract(read_dataset(posts), options=options)["ocr"].computed == 8
+    remove_ocr(monkeypatch)
+    copied = replace(options, cache=shutil.copytree(cache, "copied"))
+    results = extract(read_dataset(shutil.move(posts, "moved")), options=copied)
+    assert results["ocr"].cached == 8 and not any(own.computed for own in results.values())
+
+
+def test_without_ocr_a_column_is_a_transcript(ocr, recipe, cli, monkeypatch):
+    flags = write("memes", CAPTIONS[:4]), "--recipe", recipe, "--json"
+    assert [*cli("features", *flags, "--ocr", "none").json["stages"]] == ["image", "text"]
+    remove_ocr(monkeypatch)
+    result = cli("features", *flags)
+    assert result.json["stages"]["text"] == {"computed": 0, "cached": 4, "failed": 0}
+    assert "no picture can be read here" in result.err
+
+
+def test_each_dataset_of_a_run_has_its_own_decision(ocr, recipe, cli):
+    both = write("posts", CAPTIONS[:20]), write("transcripts", PRINTED[20:], first=20)
+    flags = "--recipe", recipe, "--features", "text", "--seeds", 1, "--out", "run"
+    assert (result := cli("train", *both, *flags)).code == 0, result.err
+    record = json.loads(Path("run/run.json").read_text())
+    assert record["dataset"]["text_is"] == ["post", "transcript"]
+
+
+def test_a_shared_run_keeps_no_digest_of_the_sample(train):
+    assert train("--head", "linear").code == 0
+    [digest] = json.loads(Path("run/run.json").read_text())["text_columns"]
+    share("run", "shared")
+    assert digest not in Path("shared/run.json").read_text()
+
+
+@pytest.mark.usefixtures("blank_plots")
+def test_an_ablation_records_it(ocr, recipe, cli):
+    flags = "--recipe", recipe, "--features", "text", "--seeds", 1, "--folds", 2, "--out", "out"
+    assert (result := cli("ablate", write("posts", CAPTIONS), *flags)).code == 0, result.err
+    record = json.loads(Path("out/ablation.json").read_text())
+    assert record["dataset"]["text_is"] == "post" and "--text-is" in record["best"]["flags"]
+
+
+@pytest.mark.weights
+def test_real_ocr_tells_captions_from_transcripts():
+    Path("memes").mkdir()
+    for n in range(3):
+        lettered({(20, 20): PRINTED[n]}).save(f"memes/{n}.png")
+    rows = [[f"{n}.png", PRINTED[n].title(), CAPTIONS[n]] for n in range(3)]
+    write_csv(Path("memes/memes.csv"), [["image", "a", "b"], *rows])
+    assert parts(read_dataset("memes", text_column="a"))[0] == (PRINTED[0].title(), None)
+    assert parts(read_dataset("memes", text_column="b"), "b.csv")[0] == (PRINTED[0], CAPTIONS[0])
