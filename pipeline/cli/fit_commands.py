@@ -1,4 +1,4 @@
-"""The `fit` commands: `captioner`, `hate-text`, `text-sentiment` and `image-sentiment`."""
+"""The `fit` commands: one for each kind of model that memefuse ships."""
 
 import json
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from memefuse.pipeline.fitting.job import (
 )
 
 SCORE_TITLES = {**{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}, "cider": "CIDEr"}
+HATE_TITLES = {"auroc": "AUROC", "accuracy": "accuracy"}
 
 
 def _report(run: Run, as_json: bool, count: str, titles: Mapping[str, str], decimals: int) -> None:
@@ -59,8 +60,18 @@ def hate_text(as_json: bool, **arguments: Any) -> None:
 
     CORPUS is a dataset of texts that are labelled hateful or not.
     """
-    titles = {"auroc": "AUROC", "accuracy": "accuracy"}
-    _report(pipeline.fit_hate_text(**arguments), as_json, "texts", titles, decimals=3)
+    _report(pipeline.fit_hate_text(**arguments), as_json, "texts", HATE_TITLES, decimals=3)
+
+
+@command(pipeline.fit_bengali_hate, out=FOLDER)
+def bengali_hate(as_json: bool, **arguments: Any) -> None:
+    """Train a probe on character n-grams for the bengali-hate stage.
+
+    It saves the probe in a folder, and prints its AUROC and the recipe lines that use it.
+
+    CORPUS is a dataset of Bengali texts that are labelled hateful or not.
+    """
+    _report(pipeline.fit_bengali_hate(**arguments), as_json, "texts", HATE_TITLES, decimals=3)
 
 
 @command(pipeline.fit_text_sentiment, AdapterSettings, out=FOLDER)
@@ -91,6 +102,6 @@ def image_sentiment(as_json: bool, **arguments: Any) -> None:
 
 fit = click.Group(
     "fit",
-    [captioner, hate_text, text_sentiment, image_sentiment],
+    [captioner, hate_text, bengali_hate, text_sentiment, image_sentiment],
     help="Train a captioner, a hate model or a sentiment model for a stage to use.",
 )

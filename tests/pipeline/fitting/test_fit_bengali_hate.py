@@ -71,3 +71,7 @@ def test_a_damaged_probe_is_refused():
     weights.write_bytes(weights.read_bytes()[:400])
     with pytest.raises(ModelError, match="cannot load the model"):
         scores(SUN, model=str(weights.parent))
+
+
+def test_the_command_prints_the_recipe_lines_that_use_the_probe(cli):
+    assert "[stages.bengali-hate]" in cli("fit", "bengali-hate", corpus()).out
