@@ -23,7 +23,7 @@ from memefuse.pipeline.recipes import Recipe, StageRecipe
 from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.encoders import Encoders
 from memefuse.pipeline.stages.keys import HashedMemes
-from memefuse.pipeline.stages.ocr import OcrChoice, read_legibly
+from memefuse.pipeline.stages.ocr import OcrChoice
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.run import StageError
 
@@ -133,8 +133,7 @@ class Posts:
                 if isinstance(size, tuple) and size[0] * size[1] >= FEWEST_PIXELS:
                     bare = HashedMemes([replace(meme, text=None)])
                     done = run_cached(plan, bare, encoders.in_memory)
-                    is_unread = done.ocr and read_legibly(done.ocr)[0][1]
-                    yield ILLEGIBLE if is_unread else vote(done.texts.get(0, ""), meme.text)
+                    yield ILLEGIBLE if done.unread else vote(done.texts.get(0, ""), meme.text)
         finally:
             encoders.release()
 

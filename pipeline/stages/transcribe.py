@@ -10,8 +10,11 @@ from memefuse.pipeline.data.writer import write_manifest
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.stages.fill import read_texts
-from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.cached import run_cached
+from memefuse.pipeline.stages.distribute import open_compute
+from memefuse.pipeline.stages.fill import warnings_of
+from memefuse.pipeline.stages.keys import HashedMemes
+from memefuse.pipeline.stages.plan import make_plan, recipe_for
 from memefuse.pipeline.stages.posts import Posts
 
 log = logging.getLogger(__name__)
@@ -42,14 +45,22 @@ def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = N
     recipe = replace(recipe_for(options), keeps_earlier_ocr=False)
     if not recipe.ocr:
         raise InputError("no OCR engine is chosen, so there is nothing to read. Give --ocr auto.")
-    dataset = Posts(recipe.ocr, cache_root(options.cache), options).separate_all(dataset)
-    read = read_texts(dataset, recipe, options)
+    root = cache_root(options.cache)
+    dataset = Posts(recipe.ocr, root, options).separate_all(dataset)
+    plan = make_plan(dataset, recipe, None, root, options.precision, raw_text=True)
+    with open_compute(options) as compute:
+        done = run_cached(plan, HashedMemes.of_dataset(dataset, root), compute)
+    for warning in warnings_of(done.ocr) if done.ocr else ():
+        log.warning("ocr: %s", warning)
+    # In the file, what OCR could make out of an unread picture would pass for all its words.
+    done.texts = {row: text for row, text in done.texts.items() if row not in done.unread}
+    read = done.with_texts(dataset)
     sources = [*map(_source_of_text, dataset.memes, read.memes)]
     write_manifest(read, sources, path)
     if unread := [meme.id for meme in read.memes if meme.text is None]:
         names = listing(unread, 3)
         log.warning("memes with no picture that can be read: %d (%s)", len(unread), names)
-    return sum(meme.text is None for meme in dataset.memes) - len(unread)
+    return len(done.texts)
 
 
 def _source_of_text(given: Meme, read: Meme) -> str | None:

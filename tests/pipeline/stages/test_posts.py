@@ -117,6 +117,11 @@ def test_pictures_without_legible_words_leave_a_transcript(first, ocr):
     assert found == [(text, None) for text in CAPTIONS[:8]]
 
 
+def test_an_unread_picture_is_not_written_as_one_without_words(ocr):
+    assert parts(read_dataset(write("memes", ["", ""], FOREIGN - 1))) == [("", None)] * 2
+    assert [meme.text for meme in read_dataset("texts.csv").memes] == ["", None]
+
+
 def test_a_better_engine_tries_illegible_pictures_again(ocr, monkeypatch):
     dataset = read_dataset(write("memes", CAPTIONS[:8], FOREIGN))
     parts(dataset)
