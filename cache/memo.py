@@ -50,6 +50,12 @@ def recall_all(root: Path) -> dict[str, set[str]]:
     return seen
 
 
+def recall_values(root: Path) -> set[str]:
+    """All that any `DigestMemo` was told to remember."""
+    entries = (entry for path in root.glob("memo/*.json") for entry in _read_entries(path).values())
+    return {str(entry).partition(" ")[2] for entry in entries}
+
+
 def _read_entries(path: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, AttributeError):
         return dict(json.loads(path.read_bytes()).items())

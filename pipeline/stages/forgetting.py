@@ -6,9 +6,9 @@ are found with no recipe and no weights, even where a row that they were derived
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,18 @@ from memefuse.cache.store import read_spec
 from memefuse.cache.upkeep import stage_folders
 from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.media.parts import WHOLE
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.paths import expand, require_folder
-from memefuse.pipeline.stages.keys import MARKS, HashedMemes, import_key, memo_key
+from memefuse.pipeline.stages.keys import (
+    MARKS,
+    HashedMemes,
+    Parts,
+    import_key,
+    memo_key,
+    remembered_parts,
+)
+from memefuse.pipeline.stages.views import all_words, views_of
 
 Step = tuple[Path, set[str]]  # A stage's folder, and some of its keys.
 
@@ -45,6 +54,22 @@ class _Inputs:
     images: set[str]  # Fingerprints.
     texts: set[str]
     imports: set[str]  # The keys of imported vectors.
+    posts: set[str] = field(default_factory=set)
+    parts: list[Parts] = field(default_factory=list)  # Of each picture that it has had.
+
+    def add_texts(self, texts: Iterable[str]) -> None:
+        """Add these words of its picture, and the texts of all the views that they lead to."""
+        for text, post in product(texts, [None, *self.posts]):
+            self.texts.update(str(view.text) for view in views_of(0, {WHOLE: text}, post)[0])
+
+    def add_frames(self, read: Mapping[str, str]) -> None:
+        """Add the words of all its frames together, from what OCR has `read` by key."""
+        for parts in self.parts:
+            keys = row_keys({"image": [*parts.fingerprints.values()]})
+            printed = {
+                p: read.get(key, "") for p, key in zip(parts.fingerprints, keys, strict=True)
+            }
+            self.add_texts([str(all_words(printed))])
 
     def keys(self, stage: str, identities: Mapping[str, Any]) -> set[str]:
         """Every key that the meme may have in the stage with this key."""
@@ -81,6 +106,9 @@ def forget(memes: Sequence[Meme], earlier: Set[str], root: Path, dry_run: bool) 
     lost = [m.id for m, each in zip(memes, inputs, strict=True) if m.image and not each.images]
     others = earlier - {image for each in inputs for image in each.images}
     inputs += [_Inputs({digest + mark for mark in MARKS}, {""}, set()) for digest in others]
+    remembered = remembered_parts(root)
+    for each in inputs:
+        each.parts += [remembered[digest] for digest in each.images & remembered.keys()]
     with nullcontext() if dry_run else lock(root, UPKEEP):
         waste = [*find_damage(root)[1], *(p for f in folders for p in temporary_files(f))]
         shards = {f: [p for p in find_shards(f) if p not in waste] for f in stage_folders(root)}
@@ -96,7 +124,12 @@ def forget(memes: Sequence[Meme], earlier: Set[str], root: Path, dry_run: bool) 
 
 def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
     hashed, remembered = HashedMemes(memes), recall_all(root)
-    for meme, fingerprint, plain in zip(memes, hashed.fingerprints, hashed.image, strict=True):
+    for row, meme in enumerate(memes):
+        fingerprint, plain, parts = (
+            hashed.fingerprints[row],
+            hashed.image[row],
+            hashed.parts.get(row),
+        )
         # The picture may have been deleted or blacked out first.
         digests = {plain, *remembered.get(memo_key(meme.image), ())}
         marks = [""] if digests == {fingerprint} else MARKS
@@ -104,11 +137,16 @@ def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
         # `find_memes` may have put an input's or a split's name before the id.
         ids = {meme.id.split("/", n)[-1] for n in range(meme.id.count("/") + 1)}
         forms = [replace(meme, id=i, text=t) for i in ids for t in (text, None)]
-        yield _Inputs(
+        own = _Inputs(
             {digest + mark for digest in digests if isinstance(digest, str) for mark in marks},
-            {text or "", ""},  # `rank` takes no text for an empty one.
+            set(),
             {import_key(form, digest) for form in forms for digest in digests},
+            {*filter(None, [text, meme.post])},  # Its column may have been taken for the post's.
+            [parts] if parts else [],
         )
+        own.images.update(parts.fingerprints.values() if parts else ())
+        own.add_texts([text or "", ""])  # `rank` takes no text for an empty one.
+        yield own
 
 
 def _find_rows(inputs: list[_Inputs], shards: Mapping[Path, list[Path]]) -> list[Step]:
@@ -126,7 +164,8 @@ def _find_rows(inputs: list[_Inputs], shards: Mapping[Path, list[Path]]) -> list
         rows, keys = texts[folder := waiting.pop()], set[str]()
         for each in inputs:
             keys |= (own := rows.keys() & each.keys(stages[folder], identities))
-            each.texts.update(*(rows[key] for key in own))
+            each.add_texts(text for key in own for text in rows[key])
+            each.add_frames({key: min(rows[key], key=len) for key in own})
         if keys:
             leads.append((folder, keys))
             texts[folder], waiting = {key: rows[key] for key in rows.keys() - keys}, [*texts]

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from memefuse.cache import DigestMemo, digest_bytes, digest_json
 from memefuse.cache.keys import KEY_LENGTH, row_keys
+from memefuse.cache.memo import recall_values
 from memefuse.features import Extractor
 from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import Ocr
@@ -279,6 +280,11 @@ def memo_key(source: Source | None) -> str:
     if not isinstance(source, Packed):
         return str(source)
     return f"{source.container}\0{source}{source.position}"
+
+
+def remembered_parts(root: Path) -> dict[str, Parts]:
+    """By digest, the parts of each picture that the cache has seen with any."""
+    return {own[:KEY_LENGTH]: _read_parts(own) for own in recall_values(root) if " [[[" in own}
 
 
 def _open_memo(root: Path, dataset: Path) -> DigestMemo:

@@ -16,7 +16,7 @@ from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.data.text import same_words
 from memefuse.pipeline.stages.keys import Failure, View
 
-MOST_VIEWS = 64
+MOST_VIEWS, MOST_WINDOWS = 96, 48
 TOO_MANY_VIEWS = "it has more frames, panels or words than are read"
 
 # Views must not depend on a model, so tokens are estimated. SigLIP's 64 are about LONGEST of these.
@@ -43,9 +43,8 @@ def views_of(row: int, printed: Printed, post: str | None) -> tuple[list[View], 
     # A panel's words are among those of the whole, whose windows will do.
     long = {v.text: v for v in reversed(apart) if not v.part.box and is_long(v.text)}
     has_more = False
-    room = max(2, (MOST_VIEWS - len(views)) // max(1, len(long)))
     for text, view in reversed(long.items()):
-        windows, is_cut = find_windows(str(text), room)
+        windows, is_cut = find_windows(str(text))
         of_what = f" of {view.words}" if view.words else ""
         views += [view._replace(text=own, words=name + of_what) for name, own in windows.items()]
         has_more |= is_cut
@@ -70,15 +69,15 @@ def is_long(text: Words) -> bool:
     return is_text and len(TOKEN.findall(text)) > LONGEST
 
 
-def find_windows(text: str, most: int) -> tuple[dict[str, str], bool]:
-    """Overlapping windows of a long text by name, and whether `most` leave gaps between them.
+def find_windows(text: str) -> tuple[dict[str, str], bool]:
+    """Overlapping windows of a long text by name, and whether MOST_WINDOWS leave gaps between them.
 
     They overlap by half. If that would make too many, they are as wide as a model can read.
     """
     words = [*WORD.finditer(text)]
     bounds = np.array([0, *accumulate(len(TOKEN.findall(word[0])) for word in words)])
     total = int(bounds[-1])
-    count = min(most, math.ceil(2 * total / WINDOW) - 1)
+    count = min(MOST_WINDOWS, math.ceil(2 * total / WINDOW) - 1)
     needed = max(WINDOW, (total - LEAST_OVERLAP) / count + LEAST_OVERLAP)
     starts = np.linspace(0, total - (width := min(needed, LONGEST)), count)
     # Only whole words, and at least one.

@@ -4,6 +4,7 @@ import io
 import struct
 from itertools import product
 
+import numpy as np
 from PIL import Image, ImageCms, ImageDraw, ImageFont, PngImagePlugin
 
 from helpers import picture
@@ -29,6 +30,17 @@ def clear(size=(400, 200)):
 
 def animation(frames, format="GIF"):
     return encode(frames[0], format, save_all=True, append_images=frames[1:], lossless=True)
+
+
+def timed(frames, milliseconds, format="GIF", loop=0):
+    options = {"duration": milliseconds, "loop": loop, "lossless": True}
+    return encode(frames[0], format, save_all=True, append_images=frames[1:], **options)
+
+
+def photo(seed, size, tint=(60, 60, 60)):
+    """A picture with no edges and no plain rows, unlike `picture`."""
+    noise = np.random.default_rng(seed).integers(0, 100, (size[1] // 12, size[0] // 12, 3)) + tint
+    return Image.fromarray(noise.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
 
 def fading_in(start=(0, 0, 0), levels=(0, 0.1, 0.5, 1)):
@@ -92,7 +104,7 @@ def unrevised_pictures():
     """One like each of those, which is read as it always was."""
     return {
         "dark.png": encode(write(clear(), fill="black")),
-        "steady.gif": animation(fading_in(levels=(1, 0.5))),
+        "steady.gif": animation(fading_in(levels=(1, 0.95))),
         "srgb.jpg": encode(picture(103), "JPEG", icc_profile=SRGB),
         "grey.png": encode(Image.new("RGB", (9, 9), "grey"), icc_profile=SWAPPED),
         "note.png": with_history(picture(104), length=1000),

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-MOST_PARTS = 32
+MOST_PARTS, MOST_FRAMES = 48, 32
 MOST_BRIEF_FRAMES = 12  # In a film clip every frame differs, and a few tell what it shows.
 MOST_DECODED, MOST_DECODED_PIXELS = 1000, 300_000_000  # Each is drawn on top of the one before.
 READING_TIME = 0.5  # Seconds. A frame that shows for less counts for less.
@@ -118,7 +118,7 @@ def _choose_frames(thumbnails: Pixels, times: NDArray[Any]) -> tuple[dict[int, f
         is_open = (distances >= FEWEST_CHANGED) & (
             (times >= READING_TIME / 2) | (taken < MOST_BRIEF_FRAMES)
         )
-        if taken == MOST_PARTS or not is_open.any():
+        if taken == MOST_FRAMES or not is_open.any():
             break
         index = int((is_open * times * distances).argmax())
         own = _changed(thumbnails, thumbnails[index])

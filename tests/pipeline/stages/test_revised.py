@@ -20,7 +20,7 @@ from region_files import tsv_line
 
 @pytest.fixture
 def earlier(data, monkeypatch):
-    """The first five memes are revised. Within `earlier()`, pictures are read plainly."""
+    """Five memes are revised, and a sixth has panels. Within `earlier()`, pictures are read plainly."""
     monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
     for row, (name, content) in enumerate((revised_pictures() | unrevised_pictures()).items()):
         (data / "img" / name).write_bytes(content)
@@ -35,6 +35,8 @@ def earlier(data, monkeypatch):
             decoders.stop_workers()
             patch.setattr(keys, "REVISED", "")
             patch.setattr(keys, "TALL", "")
+            patch.setattr(loader, "may_be_animated", lambda image: False)
+            patch.setattr(loader, "may_have_panels", lambda size: False)
             patch.setattr(engines, "is_tall", lambda *size: False)
             patch.setattr(loader, "open_image", open_plainly)
             patch.setattr(loader, "choose_background", lambda image: loader.WHITE)
@@ -58,8 +60,8 @@ def test_only_revised_pictures_are_computed_again_and_old_failures_go(earlier, f
     with earlier():
         assert features(*flags).json["stages"]["image"]["failed"] == 2
     stages = features(*flags).json["stages"]
-    assert stages["image"] == {"computed": 5, "cached": 67, "failed": 0}
-    assert (stages["image-sentiment"]["computed"], stages["text"]["computed"]) == (5, 0)
+    assert stages["image"] == {"computed": 6, "cached": 66, "failed": 0}
+    assert (stages["image-sentiment"]["computed"], stages["text"]["computed"]) == (6, 0)
     assert features(*flags).json["stages"]["image"]["cached"] == 72
 
 
@@ -74,7 +76,7 @@ def test_without_weights_the_earlier_rows_serve_with_a_warning(absent, earlier, 
     for _ in range(2):
         result = cli(*command)
         assert result.json["stages"][stage]["computed"] == 0
-        assert f"{stage}: pictures that are now read better" in result.err
+        assert f"{stage}: memes that are now read better" in result.err
     Path("away").rename(Path("models", absent))
     result = cli(*command)
     assert (result.json["failures"], "now read better" in result.err) == ([], False)
@@ -119,19 +121,19 @@ def test_an_earlier_run_scores_as_it_did_without_its_weights(earlier, own, cli, 
         shutil.rmtree(folder)
     result = cli("predict", "run", data)
     assert scores(result.out) == pytest.approx(before)
-    assert "text: pictures that are now read better" in result.err
+    assert "text: memes that are now read better" in result.err
     assert cli("train", data, *own, "--head", "linear", "--out", "again").code == 0
 
 
 @pytest.mark.weights
-def test_only_ocr_gives_a_tall_picture_a_new_row(earlier, features, data):
+def test_ocr_reads_a_tall_picture_again(earlier, features, data):
     for row in (5, 10):
         edit_row(data / "train.jsonl", row, text=None)
     with earlier():
         features()
     stages = features().json["stages"]
     assert stages["ocr"] == {"computed": 1, "cached": 1, "failed": 0}
-    assert stages["image"]["computed"] == 5
+    assert stages["image"]["computed"] == 6
 
 
 def test_imported_regions_and_made_splits_stay(earlier, cli, data, features, train):
