@@ -109,6 +109,7 @@ def forget(memes: Sequence[Meme], earlier: Set[str], root: Path, dry_run: bool) 
     remembered = remembered_parts(root)
     for each in inputs:
         each.parts += [remembered[digest] for digest in each.images & remembered.keys()]
+        each.images.update(*(parts.fingerprints.values() for parts in each.parts))
     with nullcontext() if dry_run else lock(root, UPKEEP):
         waste = [*find_damage(root)[1], *(p for f in folders for p in temporary_files(f))]
         shards = {f: [p for p in find_shards(f) if p not in waste] for f in stage_folders(root)}
@@ -144,7 +145,6 @@ def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
             {*filter(None, [text, meme.post])},  # Its column may have been taken for the post's.
             [parts] if parts else [],
         )
-        own.images.update(parts.fingerprints.values() if parts else ())
         own.add_texts([text or "", ""])  # `rank` takes no text for an empty one.
         yield own
 

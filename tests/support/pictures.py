@@ -104,7 +104,7 @@ def unrevised_pictures():
     """One like each of those, which is read as it always was."""
     return {
         "dark.png": encode(write(clear(), fill="black")),
-        "steady.gif": animation(fading_in(levels=(1, 0.95))),
+        "steady.gif": encode(picture(105), "GIF"),
         "srgb.jpg": encode(picture(103), "JPEG", icc_profile=SRGB),
         "grey.png": encode(Image.new("RGB", (9, 9), "grey"), icc_profile=SWAPPED),
         "note.png": with_history(picture(104), length=1000),

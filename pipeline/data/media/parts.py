@@ -27,6 +27,7 @@ TALL, WIDE, NARROWEST = 2.0, 2.5, 96
 SHORTEST, DIVISIBLE, LONGEST = 0.25, 1.1, 1.7
 PADDING = 0.02  # Kept around print, which is read badly if it touches the border.
 EDGE_WORTH = 0.03  # The gutter that divides as strongly as an edge across the whole picture.
+BESIDE_EDGE = 2.0  # How much more a gutter divides beside a photo than between lines of text.
 ROWS, COLUMNS = 384, 192  # The most that are judged, for each unit along and across.
 PLAIN, SHARP = 8, 20  # Differences in levels: up to one is noise, and from the other an edge.
 
@@ -177,10 +178,13 @@ class _Strip:
         )
         # A gutter's rows may cross a margin or a scroll bar.
         self._is_plain = (steps.max(1) <= PLAIN) & (is_even.mean(1) > 0.8)
-        # How well a cut above each row divides: by the gutter that starts there, or by an edge.
-        self._strengths = EDGE_WORTH * unit * np.interp((steps >= SHARP).mean(1), (0.5, 1), (0, 1))
-        ends = np.flatnonzero(np.diff(self._is_plain, prepend=False, append=False))
-        self._strengths[ends[::2]] = ends[1::2] - ends[::2]
+        self._edges = np.interp((steps >= SHARP).mean(1), (0.5, 1), (0, 1))
+        # How well a cut above each row divides: by an edge, or by the gutter that starts there.
+        self._strengths = EDGE_WORTH * unit * self._edges
+        bounds = np.flatnonzero(np.diff(self._is_plain, prepend=False, append=False))
+        for start, end in bounds.reshape(-1, 2).tolist():
+            beside = self._edges[max(0, start - 3) : end + 3].max()
+            self._strengths[start] = (end - start) * (1 + BESIDE_EDGE * beside)
 
     def divide(self, top: int, bottom: int, divisible: float) -> Iterator[Span]:
         """The panels between two rows. The strongest cut is made first."""
@@ -209,6 +213,8 @@ class _Strip:
         drawn = np.flatnonzero(np.ptp(inner, axis=0).max(1) > SHARP)
         left, right = (int(drawn[0]), int(drawn[-1]) + 1) if len(drawn) else (0, width)
         down, across = round(PADDING * self._unit), round(PADDING * width)
-        top -= int(self._is_plain[max(0, top - down) : top].sum())
-        bottom += int(self._is_plain[bottom : bottom + down].sum())
+        if not self._edges[top : top + 3].any():
+            top -= int(self._is_plain[max(0, top - down) : top].sum())
+        if not self._edges[max(0, bottom - 3) : bottom].any():
+            bottom += int(self._is_plain[bottom : bottom + down].sum())
         return max(0, left - across), top, min(width, right + across), min(height, bottom)

@@ -20,7 +20,7 @@ from region_files import tsv_line
 
 @pytest.fixture
 def earlier(data, monkeypatch):
-    """Five memes are revised, and a sixth has panels. Within `earlier()`, pictures are read plainly."""
+    """Five memes are revised, and a sixth has panels. `earlier()` reads pictures plainly."""
     monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
     for row, (name, content) in enumerate((revised_pictures() | unrevised_pictures()).items()):
         (data / "img" / name).write_bytes(content)
