@@ -1,7 +1,7 @@
 """The OCR engines side by side: `make bench NAME=engines DATA=path/to/memes`.
 
 With transcripts, each is judged by the words that it finds. Without, by the cross-validated AUROC
-of character n-grams on its text alone.
+of character n-grams on its text alone. The memes that it marks as unread are counted too.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from ocr import describe_words
 
 from memefuse.features import OCR_ENGINES
 from memefuse.pipeline import Dataset, Options, ablate, read_dataset
-from memefuse.pipeline.stages.fill import read_texts
+from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.plan import recipe_for
 
 FOLDS = 5
@@ -45,7 +45,9 @@ def main() -> None:
     bare = dataset.with_memes(replace(meme, text=None) for meme in memes)
     for engine in arguments.engines:
         options = Options(ocr=engine)
-        read = read_texts(bare, recipe_for(options), options)
+        done = fill_cache(bare, recipe_for(options), None, options, raw_text=True)
+        read = done.with_texts(bare)
+        print(f"{engine}: {len(done.unread)} of {len(memes)} memes are unread")
         if dataset.has("text"):
             texts = ([meme.text or "" for meme in each] for each in (memes, read.memes))
             print(f"{engine}: {describe_words(*texts)}", flush=True)

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.dataset import given_text, is_outside, manifest_paths, shown_text
+from memefuse.pipeline.data.dataset import (
+    given_text,
+    is_outside,
+    manifest_paths,
+    shown_post,
+    shown_text,
+)
 from memefuse.pipeline.data.decisions import (
     answered_by,
     classes_question,
@@ -18,6 +24,7 @@ from memefuse.pipeline.data.decisions import (
     is_from_decisions,
     is_recoded,
     meme_key,
+    with_post,
 )
 from memefuse.pipeline.data.forms.decision_files import list_files
 from memefuse.pipeline.data.labels import meaning
@@ -73,6 +80,7 @@ class Shortlist:
     """Keeps the highest scores, or with `shuffle` a new random sample each time.
 
     With more than two classes, a score does not measure harm, so each class gets an equal quota.
+    Unread memes have a quota too, and follow the rest if their scores earn them no place there.
     A sample has `spare` more memes, to stand in for those that turn out to have a label.
     """
 
@@ -83,20 +91,27 @@ class Shortlist:
         self._heaps: dict[str | None, list[tuple[float, int, Scored]]] = {
             name: [] for name in (harmless_last if len(classes) > 2 and not shuffle else [""])
         }
+        self._unread: list[tuple[float, int, Scored]] = []
         self.most = most or MOST_REVIEWED
         self._share = self.most + spare if shuffle else max(1, self.most // len(self._heaps))
         self._random = random.Random() if shuffle else None
         self.is_shuffled = shuffle
 
     def add(self, row: int, meme: Meme, prediction: Prediction) -> None:
-        heap = self._heaps[prediction.label_name if len(self._heaps) > 1 else ""]
         priority = self._random.random() if self._random else prediction.proba or 0
-        push = heapq.heappush if len(heap) < self._share else heapq.heappushpop
-        push(heap, (priority, -row, Scored(meme, prediction)))
+
+        def push(heap: list[tuple[float, int, Scored]], most: int) -> None:
+            add = heapq.heappush if len(heap) < most else heapq.heappushpop
+            add(heap, (priority, -row, Scored(meme, prediction)))
+
+        if (name := prediction.label_name if len(self._heaps) > 1 else "") in self._heaps:
+            push(self._heaps[name], self._share)
+        if prediction.unread and not self.is_shuffled:
+            push(self._unread, self.most)
 
     def ranked(self) -> dict[int, Scored]:
         """The kept memes by input row, in the page's order."""
-        heaps = (sorted(heap, reverse=True) for heap in self._heaps.values())
+        heaps = (sorted(heap, reverse=True) for heap in [*self._heaps.values(), self._unread])
         return {-row: scored for heap in heaps for _, row, scored in heap}
 
 
@@ -134,7 +149,7 @@ def write_page(
 ) -> None:
     """Write a page of scored memes in this order, with each one's copies beside it."""
     # Leave out OCR's texts: those of a mirrored picture or a screenshot would hide a copy.
-    given = [replace(own.meme, text=_given_text(*own)) for own in ranked]
+    given = [replace(own.meme, text=_keyed_text(*own), post=None) for own in ranked]
     groups = zip(ranked, group_copies(given, options).tolist(), strict=True)
     shown = [_record(*own) | {"group": group} for own, group in groups]
     _write(page, render_review(about, shown, [*map(vars, failures)], earlier))
@@ -171,11 +186,13 @@ def _in_page_order(shortlist: Shortlist, earlier: EarlierDecisions) -> dict[int,
     # A container is cheap to read only in its own order.
     for row in sorted(ranked) if shortlist.is_shuffled and len(earlier) else ():
         with suppress(ImageError):
-            image, text = ranked[row].meme.image, _given_text(*ranked[row])
+            image, text = ranked[row].meme.image, _keyed_text(*ranked[row])
             digest = digest_bytes(read_source(image)) if image else None
-            if earlier.labelled_keys(meme_key(digest, text), text):
+            if earlier.labelled_keys(meme_key(digest, text), text, _given_text(*ranked[row])):
                 labelled.add(row)
-    rows = sorted(ranked, key=labelled.__contains__)[: shortlist.most]
+    rows = sorted(ranked, key=labelled.__contains__)[
+        : shortlist.most if shortlist.is_shuffled else None
+    ]
     memes = _fetch_some({row: ranked[row].meme for row in rows})
     return {row: Scored(memes[row], ranked[row].prediction) for row in rows}
 
@@ -190,7 +207,7 @@ def _explain_first(model: Model, ranked: Mapping[int, Scored]) -> dict[int, Scor
     """The first memes on the page, scored again with explanations."""
     first = Shortlist(model.classes, most=MOST_EXPLAINED)
     for place, (row, (meme, prediction)) in enumerate(ranked.items()):
-        first.add(row, meme, replace(prediction, proba=-place))
+        first.add(row, meme, replace(prediction, proba=-place, unread=None))
     rows = sorted(row for row in first.ranked() if not ranked[row].prediction.explanation)
     again = model.score([ranked[row].meme for row in rows], explain=True)
     return {
@@ -204,13 +221,19 @@ def _given_text(meme: Meme, prediction: Prediction) -> str | None:
     return given_text(meme) if prediction.text_source == "given" else None
 
 
+def _keyed_text(meme: Meme, prediction: Prediction) -> str | None:
+    return with_post(_given_text(meme, prediction), prediction.post or meme.post)
+
+
 def _record(meme: Meme, prediction: Prediction) -> dict[str, Any]:
     record = asdict(prediction) | {"image": meme.image, "is_outside": is_outside(meme)}
+    record["post"] = prediction.post or meme.post
     if _given_text(meme, prediction) is None:
         record["text_source"] = None if prediction.text is None else "ocr"
     if is_outside(meme):  # What was read from the picture shows it too.
-        record["explanation"] = None
-        if shown_text(meme) is None:
+        post = shown_post(replace(meme, post=record["post"]))
+        record |= {"explanation": None, "view": None, "post": post}
+        if shown_text(meme) is None or record["text_source"] != "given":
             record["text"] = record["text_source"] = None
     return record
 

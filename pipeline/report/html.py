@@ -15,8 +15,10 @@ from PIL import Image
 from memefuse.cache import digest_bytes, digest_json
 from memefuse.classifiers.words import cut_at
 from memefuse.pipeline.data.media.decoders import scan
-from memefuse.pipeline.data.media.loader import decode_image
+from memefuse.pipeline.data.media.loader import decode_image, examine
+from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.data.media.source import Source
+from memefuse.pipeline.data.table import group_by
 from memefuse.pipeline.report.tables import Record
 
 PARTS = Path(__file__).parent / "parts"
@@ -32,6 +34,7 @@ class Preview(NamedTuple):
     digest: str | None = None  # Of the picture's own bytes.
     uri: str | None = None
     size: tuple[int, int] | None = None
+    whole: "Preview | None" = None  # If this shows only a part of the picture.
 
 
 def render(name: str, context: Mapping[str, Any], scripts: Sequence[str] = ()) -> str:
@@ -62,7 +65,6 @@ def make_card(name: str, text: str | None, picture: str | None, found: Record | 
 
     `found` has the stages' `captions`, `objects` and `sentiment`, and perhaps the `words` to mark.
     """
-    text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
     found = found or {}
     boxes, facts = [], dict(found.get("captions", {}))
     for each in found.get("objects", [])[:MOST_BOXES]:
@@ -73,27 +75,57 @@ def make_card(name: str, text: str | None, picture: str | None, found: Record | 
         likeliest = max(probabilities, key=probabilities.__getitem__)
         facts[stage] = f"{likeliest} ({probabilities[likeliest]:.0%})"
     marked = [each["word"] for each in found.get("words") or ()]
-    card = {"id": name, "text": text, "picture": picture, "boxes": boxes, "facts": facts}
-    return card | {"marked": marked, "pieces": cut_at(text or "", marked)}
+    card = {"id": name, "picture": picture, "boxes": boxes, "facts": facts, "marked": marked}
+    return card | make_quote(text, marked)
 
 
-def previews(images: Sequence[Source | None]) -> list[Preview]:
-    """Each picture, small enough for a page that holds them all."""
+def make_quote(text: str | None, marked: Sequence[str]) -> dict[str, Any]:
+    """The start of a `text`, and its `pieces`, of which every second is a marked word."""
+    text = text and text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT)
+    return {"text": text, "pieces": cut_at(text or "", marked)}
+
+
+def previews(images: Sequence[Source | None], parts: Sequence[Part | None] = ()) -> list[Preview]:
+    """Each picture, or that part of it, small enough for a page that holds them all."""
     pictured = {index: image for index, image in enumerate(images) if image}
-    pixels = min(PICTURE_PIXELS, PAGE_PIXELS // max(1, len(pictured)))
-    results = scan(partial(_preview, pixels), [*pictured.values()])
+    pixels = min(PICTURE_PIXELS, PAGE_PIXELS // max(1, len(pictured) + sum(map(bool, parts))))
     found = [Preview()] * len(images)
-    for index, (source, result) in zip(pictured, results, strict=True):
-        # A text-only run also scores a meme whose picture is broken. Its path then identifies it.
-        found[index] = result if isinstance(result, Preview) else Preview(digest_json(str(source)))
+    for part, own in group_by(pictured, lambda index: parts[index] if parts else None).items():
+        results = scan(partial(_preview, pixels, part), [pictured[index] for index in own])
+        for index, (source, shown) in zip(own, results, strict=True):
+            # A text-only run also scores a meme whose picture is broken. Its path identifies it.
+            found[index] = (
+                shown if isinstance(shown, Preview) else Preview(digest_json(str(source)))
+            )
     return found
 
 
-def _preview(pixels: int, data: bytes, _: str, most_pixels: int) -> Preview:
-    image = decode_image(data, None, most_pixels)
+def _preview(pixels: int, part: Part | None, data: bytes, _: str, most_pixels: int) -> Preview:
+    whole = None
+    if part:
+        frames = sorted(own for own in examine(data, most_pixels).parts if not own.box)
+        small = [_shrink(decode_image(data, None, most_pixels, own), pixels) for own in frames]
+        whole = _as_preview(_side_by_side(small), pixels)
+    shown = _as_preview(decode_image(data, None, most_pixels, part), pixels)
+    return shown._replace(digest=digest_bytes(data), whole=whole)
+
+
+def _side_by_side(frames: Sequence[Image.Image]) -> Image.Image:
+    columns, (width, height) = math.ceil(math.sqrt(len(frames))), frames[0].size
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(frames) / columns) * height), "white")
+    for index, frame in enumerate(frames):
+        sheet.paste(frame, (index % columns * width, index // columns * height))
+    return sheet
+
+
+def _shrink(image: Image.Image, pixels: int) -> Image.Image:
     scale = min(1, math.sqrt(pixels / math.prod(image.size)), LONGEST_SIDE / max(image.size))
     width, height = (max(1, round(side * scale)) for side in image.size)
-    image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=1.5)
+    return image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=1.5)
+
+
+def _as_preview(image: Image.Image, pixels: int) -> Preview:
+    image = _shrink(image, pixels)
     image.save(jpeg := io.BytesIO(), "JPEG", quality=QUALITY, optimize=True, comment=b"")
     uri = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
-    return Preview(digest_bytes(data), uri, (width, height))
+    return Preview(None, uri, image.size)

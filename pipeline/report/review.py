@@ -19,22 +19,26 @@ from memefuse.pipeline.data.decisions import (
     is_decision_file,
     meme_key,
     subject_of,
+    with_post,
 )
 from memefuse.pipeline.data.forms.decision_files import (
     MOST_TRANSCRIPTS,
     answers,
     key_of,
+    keyed_text,
     moderator_of,
     read_decisions,
     time_of,
 )
 from memefuse.pipeline.data.labels import BINARY_CLASSES, TASK_CLASSES, meaning
+from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.data.rows import Row
 from memefuse.pipeline.data.table_files import TableFiles
 from memefuse.pipeline.data.text import texts_agree
+from memefuse.pipeline.data.text_column import POST
 from memefuse.pipeline.data.tree import Tree
 from memefuse.pipeline.errors import listing
-from memefuse.pipeline.report.html import Preview, make_card, previews, render
+from memefuse.pipeline.report.html import Preview, make_card, make_quote, previews, render
 from memefuse.pipeline.report.tables import Record
 
 log = logging.getLogger(__name__)
@@ -46,6 +50,7 @@ SCRIPTS = (
     "decision_file.js",
     "review.js",
 )
+PLAIN_MEME = {"is_outside": False, "post": None, "view": None, "unread": None}
 
 
 class EarlierDecisions:
@@ -64,7 +69,7 @@ class EarlierDecisions:
                 elif key := key_of(row):
                     self._rows.append(row)
                     if row.label is not None:
-                        self._labelled[subject_of(key)][key] = row.text
+                        self._labelled[subject_of(key)][key] = keyed_text(row)
         if unrelated:
             log.warning(
                 "the page asks %r, so it leaves out the decisions on other questions in %s",
@@ -74,15 +79,18 @@ class EarlierDecisions:
     def __len__(self) -> int:
         return sum(map(len, self._labelled.values()))
 
-    def labelled_keys(self, key: str, text: str | None) -> set[str]:
-        """The keys under which a meme has a label: its picture's, unless their texts differ."""
+    def labelled_keys(self, key: str, *own: str | None) -> set[str]:
+        """The keys under which a meme has a label: its picture's, unless their texts differ.
+
+        `own` has the meme's text with its post, and without.
+        """
         texts = self._labelled.get(subject_of(key), {})
         if len(texts) > MOST_TRANSCRIPTS:
             return {key} & texts.keys()
         return {
             other
             for other, its_text in texts.items()
-            if not (has_text(other) and has_text(key)) or texts_agree(its_text, text)
+            if not (has_text(other) and has_text(key)) or any(texts_agree(its_text, t) for t in own)
         }
 
     def for_page(self, keys: Iterable[str], is_binary: bool) -> dict[str, Any]:
@@ -126,18 +134,19 @@ def render_review(
         failures: The `id` and the `error` of memes that have no score.
         earlier: The page's question, and the decisions that files have on it.
     """
-    memes = [{"is_outside": False, **meme} for meme in highest]
+    memes = [{**PLAIN_MEME, **meme} for meme in highest]
     run = {"validation": None, "drift": None, "is_shuffled": None, "classes": BINARY_CLASSES, **run}
     earlier = EarlierDecisions((), classes_question(run["classes"])) if earlier is None else earlier
     question = earlier.question
     choices = _choices(question, run["classes"])
     groups: dict[object, list[dict[str, Any]]] = {}
-    pictures = previews([meme["image"] for meme in memes])
+    pictures = previews([meme["image"] for meme in memes], [_part(meme["view"]) for meme in memes])
     for index, (meme, preview) in enumerate(zip(memes, pictures, strict=True)):
         picture = None if meme["is_outside"] else preview.uri
+        card = make_card(meme["id"], _scored_words(meme), picture, meme["explanation"])
         shown = {
-            "card": make_card(meme["id"], meme["text"], picture, meme["explanation"]),
-            "size": preview.size,
+            "card": card | {"post": make_quote(meme["post"], card["marked"])},
+            "preview": preview,
             "said": meme,
             "score": _format_score(meme["proba"]),
             "data": _script_data(meme, preview, earlier),
@@ -148,7 +157,7 @@ def render_review(
         "question": {**vars(question), "stem": question.file_stem, "isPolicy": question.is_policy},
         "firstPrefix": _first_storage_prefix(question, run["classes"]),
         "choices": [choice._asdict() for choice in choices],
-        "columns": [*COLUMNS, *OPTIONAL],
+        "columns": [*COLUMNS, *OPTIONAL, POST],
         "noText": NO_TEXT,
         "groups": listed,
         **earlier.for_page((meme["key"] for own in listed for meme in own), len(choices) == 2),
@@ -158,6 +167,7 @@ def render_review(
         "groups": [*groups.values()],
         "count": len(memes),
         "explained": sum(meme["explanation"] is not None for meme in memes),
+        "unread": sum(meme["unread"] is not None for meme in memes),
         "has_marks": any(each["card"]["marked"] for group in groups.values() for each in group),
         "choices": choices,
         "words": {choice.name: choice.words.lower() for choice in choices},
@@ -165,6 +175,19 @@ def render_review(
         "data": data,
     }
     return render("review.html", {**run, **context}, SCRIPTS)
+
+
+def _part(view: Record | None) -> Part | None:
+    """The frame or the panel that a view shows, if it has not the whole picture."""
+    if not view or (view["frame"] is None and view["box"] is None):
+        return None
+    return Part(view["frame"], view["box"] and tuple(view["box"]))
+
+
+def _scored_words(meme: Record) -> str | None:
+    """The words of the view that scored. The post has a place of its own on the card."""
+    words, text, post = meme["view"] and meme["view"]["text"], meme["text"], meme["post"]
+    return words if words and words not in (post, with_post(text, post)) else text
 
 
 def _choices(question: Question, classes: Sequence[str]) -> list[Choice]:
@@ -195,18 +218,23 @@ def _format_score(score: float | None) -> str:
 
 def _script_data(meme: Record, preview: Preview, earlier: EarlierDecisions) -> Record:
     """What the scripts need to find a meme's decisions, to filter it, and to write its row."""
-    image, source = meme["image"], meme["text_source"]
-    key = meme_key(preview.digest, meme["text"] if source == "given" else None)
+    image, text, source, post = (meme[name] for name in ("image", "text", "text_source", "post"))
+    keyed = with_post(text if source == "given" else None, post)
+    key = meme_key(preview.digest, keyed)
+    # Saved, a part of the words would pass for all, and OCR would not be asked again.
+    is_partial = meme["unread"] and source == "ocr"
     return {
         "key": key,
-        "aliases": sorted(earlier.labelled_keys(key, meme["text"]) - {key}),
+        "aliases": sorted(earlier.labelled_keys(key, keyed, text) - {key}),
         "score": float(_format_score(meme["proba"]) or 0),
         "predicted": meme["label_name"],
+        **({"isUnread": True, "legible": text or ""} if meme["unread"] else {}),
         "row": {
             "id": meme["id"],
             "image": str(image.absolute() if isinstance(image, Path) else image or ""),
-            "text": meme["text"] or "",
-            "text_source": source or "",
+            "text": "" if is_partial else text or "",
+            "text_source": "" if is_partial else source or "",
+            **({POST: post} if post else {}),
             **({OUTSIDE: "picture"} if meme["is_outside"] else {}),
         },
     }

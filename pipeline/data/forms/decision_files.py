@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import has_meme_columns
-from memefuse.pipeline.data.dataset import OUTSIDE
+from memefuse.pipeline.data.dataset import OUTSIDE, TEXT_SOURCE
 from memefuse.pipeline.data.decisions import (
     HATEFUL,
     KEY,
@@ -29,6 +29,7 @@ from memefuse.pipeline.data.decisions import (
     picture_part,
     subject_of,
     unescape,
+    with_post,
 )
 from memefuse.pipeline.data.forms.manifests import find_candidates
 from memefuse.pipeline.data.labels import meaning
@@ -278,6 +279,12 @@ def key_of(row: Row) -> str:
     return str(row.origin.cells[KEY]).lower()
 
 
+def keyed_text(row: Row) -> str | None:
+    """The text that its key stands for. `keyedText` in decisions.js follows the same rule."""
+    is_read = row.post and row.origin.label(TEXT_SOURCE) == "ocr"
+    return with_post(None if is_read else row.text, row.post)
+
+
 def moderator_of(row: Row) -> str:
     return str(row.origin.cells[MODERATOR])
 
@@ -320,7 +327,7 @@ def _by_meme(decisions: Sequence[Row]) -> Iterable[list[Row]]:
     for picture, own in by_picture.items():
         worded = _by_transcript(row for row in own if has_text(key_of(row)))
         numbers = {row: number for number, meme in enumerate(worded) for row in meme}
-        by_text = {row.text: number for row, number in numbers.items()}
+        by_text = {keyed_text(row): number for row, number in numbers.items()}
         for row in own:
             meme_of[row] = picture, numbers.get(row, by_text.get(row.text)) if worded[1:] else 0
     return group_by(decisions, meme_of.get).values()
@@ -333,7 +340,7 @@ def _by_transcript(decisions: Iterable[Row]) -> list[list[Row]]:
     for own in by_key.values():
         for meme in memes if len(by_key) <= MOST_TRANSCRIPTS else ():
             is_apart = {*map(_voter, own)} & {*map(_voter, meme)}
-            if not is_apart and texts_agree(own[0].text, meme[0].text):
+            if not is_apart and texts_agree(keyed_text(own[0]), keyed_text(meme[0])):
                 meme += own
                 break
         else:

@@ -16,14 +16,15 @@ function decisionsToSave() {
 
 // Starts the download, and returns the file's name. No two names are alike, so none replaces another.
 function download(due) {
+  const columns = data.columns.filter((name) => name !== "post" || due.some(({ row }) => row.post));
   const lines = due.map(({ moderator, key, label, at, row }, index) => {
     // A label that was taken back is written as empty, which overrules the older file.
     const cells = { ...row, label: label ?? "", decided_at: new Date(at).toISOString(), meme_key: key };
     Object.assign(cells, { moderator, question: question.name, rules: index ? "" : question.rules });
-    return data.columns.map((name) => asCell(cells[name])).join(",");
+    return columns.map((name) => asCell(cells[name])).join(",");
   });
   // Excel reads UTF-8 only after a byte order mark.
-  const text = `\ufeff${[data.columns.join(","), ...lines].join("\r\n")}\r\n`;
+  const text = `\ufeff${[columns.join(","), ...lines].join("\r\n")}\r\n`;
   const who = folded(me).replace(/[^\p{L}\p{M}\p{N}]+/gu, "-").slice(0, 30);
   const when = new Date().toISOString().replace(/[-:]|\..*/g, "").replace("T", "-");
   const link = document.createElement("a");
@@ -66,7 +67,7 @@ async function readFile(file) {
     label: readLabel(row.label ?? "?"),
     at: Date.parse(row["decided at"]),
     state: FILED,
-    text: row.text,
+    text: keyedText({ ...row, text_source: row["text source"] }),
   }));
 }
 

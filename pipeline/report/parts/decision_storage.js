@@ -46,7 +46,7 @@ function writeEntry(name, decision) {
 }
 
 function keep(decision) {
-  const { row, text = row?.text } = decision;
+  const { row, text = keyedText(row) } = decision;
   const needsRow = decision.state !== FILED && belongsInFile(decision);
   const kept = needsRow ? decision : { ...decision, row: undefined, text: hasText(decision.key) ? text : undefined };
   remember(kept);

@@ -42,6 +42,8 @@ const allDecisions = () =>
 const keysOnPage = new Map();
 for (const meme of memes) inner(keysOnPage, pictureOf(meme.key)).set(meme.key, meme);
 
+// The text that a key stands for. One picture under two posts is two memes.
+const keyedText = (row) => (row?.post ? `${row.text_source === "ocr" ? "" : row.text}\n${row.post}` : row?.text);
 const letters = (text) => folded(text).replace(/[\s\p{P}]/gu, "");
 
 // A picture may come bare on one page and with its text on another. That is one meme, unless the
@@ -50,8 +52,8 @@ function decisionsOn(meme) {
   const picture = pictureOf(meme.key);
   if (keysOnPage.get(picture).size > 1) return [...onKey(meme.key).values()];
   const near = [...inner(decisions, picture).values()].flatMap((own) => [...own.values()]);
-  const isTranscript = ({ key, row, text = row?.text }) =>
-    meme.aliases.includes(key) || (text && letters(text) === letters(meme.row.text));
+  const isTranscript = ({ key, row, text = keyedText(row) }) =>
+    meme.aliases.includes(key) || (text && [keyedText(meme.row), meme.row.text].map(letters).includes(letters(text)));
   const isOwn = (each) => each.key === meme.key || (hasText(meme.key) && hasText(each.key) && isTranscript(each));
   const otherTexts = new Set(near.filter((each) => hasText(each.key) && !isOwn(each)).map(({ key }) => key));
   return otherTexts.size > (hasText(meme.key) ? 0 : 1) ? near.filter(isOwn) : near;

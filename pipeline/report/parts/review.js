@@ -160,11 +160,14 @@ function readFilters() {
     skipped: (meme) => ownLabel(meme) === SKIPPED,
     unsaved: isPending,
     decided: (meme) => meme.verdict.label === choices[index].label,
+    unread: (meme) => meme.isUnread,
     predicted: (meme) => meme.predicted === choices[index].name,
   }[kind];
-  const hasWords = (meme) => words.every((word) => (meme.words ??= folded(`${meme.row.text} ${meme.row.id}`)).includes(word));
-  // An empty field is NaN, so both comparisons are false and it filters nothing.
-  return (meme) => !(meme.score < lowest || meme.score > highest) && hasLabel(meme) && (!words[0] || hasWords(meme));
+  const wordsOf = ({ row, legible = "" }) => folded(`${row.text} ${legible} ${row.post ?? ""} ${row.id}`);
+  const hasWords = (meme) => words.every((word) => (meme.words ??= wordsOf(meme)).includes(word));
+  // An empty field is NaN, so both comparisons are false. An unread meme may be worse than its score.
+  const hasScore = (meme) => !((meme.score < lowest && !meme.isUnread) || meme.score > highest);
+  return (meme) => hasScore(meme) && hasLabel(meme) && (!words[0] || hasWords(meme));
 }
 
 const isPending = (meme) => Boolean(meme.verdict.mine && isUnsaved(meme.verdict.mine));

@@ -1,5 +1,6 @@
 """A `Model` in a long-running program, and `predict` and `rank` as streams that can be resumed."""
 
+import csv
 import json
 import os
 import shutil
@@ -224,6 +225,28 @@ def test_a_killed_command_keeps_the_earlier_file_and_no_text(runs, inbox, cli, c
     result = cli(*command, "--json")
     assert (result.json["scored"], sum(encoded)) == (MEMES, MEMES - 8)
     assert Path("s.csv").read_text() == cli(*command[:3]).out
+
+
+def test_a_journal_keeps_no_post_and_no_row_of_a_post_that_changed(runs, inbox):
+    model, pictures = load_model(runs / "both"), sorted(inbox.absolute().glob("*/*.png"))[:12]
+
+    def posted(post):
+        return read_dataset(
+            [
+                {"image": p, "text": "hi", "post": post, "label": n % 2}
+                for n, p in enumerate(pictures)
+            ]
+        )
+
+    # The journal of a call that fails only when it writes its file.
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(csv, "writer", lambda *_, **__: stop_after(1)(None))
+        predict(model, posted("a secret"), out="s.csv")
+    [journal] = Path().glob(".*")
+    assert journal.stat().st_size and "secret" not in journal.read_text()
+    for out in ("s.csv", "anew.csv"):
+        predict(model, posted("the rain is cold"), out=out)
+    assert Path("s.csv").read_text() == Path("anew.csv").read_text()
 
 
 def test_the_drift_counts_the_memes_that_were_scored_before_a_stop(runs):

@@ -6,8 +6,11 @@ import runpy
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from urllib.request import urlopen
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from memefuse.pipeline import Meme, Options, Prediction, load_model, predict, read_dataset
 from memefuse.pipeline.data.decisions import HATEFUL
@@ -263,7 +266,8 @@ def test_users_text_stays_text_and_comes_back_unchanged(tab, caplog):
     with save(tab).open(encoding="utf-8-sig", newline="") as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.startswith((*"=+-@",))]
     found = read_dataset("Downloads/decisions.csv").memes
-    assert [(m.id, m.text, m.image) for m in found] == [(m.id, m.text, m.image) for m in memes]
+    given = [(m.id, m.text or None, m.image) for m in memes]  # An empty cell is no transcript.
+    assert [(m.id, m.text, m.image) for m in found] == given
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
@@ -567,3 +571,77 @@ def test_from_the_page_through_train_to_a_second_round(tab, cli, data, recipe, m
     assert current(tab) in {meme.id for meme in dataset.memes[40:]}
     tab.get_by_label("Label", exact=True).select_option("Predicted hateful")
     assert f" {len(visible(tab))} hateful" in tab.inner_text(".summary")
+
+
+def show_said(tab, memes, fields, earlier=None):
+    """A run's page, on which each meme is harmless and has no words, unless its fields differ."""
+    plain = Prediction("", 0.1, 0, "not hateful", None, None, "", "ocr")
+    pairs = zip(memes, fields, strict=True)
+    ranked = [Scored(meme, replace(plain, id=meme.id, **own)) for meme, own in pairs]
+    tally = {"scored": len(memes), "failed": 0, "labels": {"not hateful": 1, "hateful": 0}}
+    about = {"name": "run", "threshold": 0.5, "tally": tally}
+    write_page(path := Path("page.html").absolute(), about, ranked, (), earlier, Options())
+    tab.goto(path.as_uri())
+
+
+def test_an_unread_meme_is_marked_is_found_and_saves_no_partial_text(tab):
+    unread = {"label": None, "label_name": None, "unread": "a <script>", "text": "good morning"}
+    show_said(tab, [replace(meme, text=None) for meme in make_memes(2)], [{}, unread])
+    said = tab.locator(".card").last.inner_text()
+    assert "Unread: a <script>" in said and "hateful" not in said
+    tab.select_option("#label", "predicted 1")
+    assert visible(tab) == ["0.png"]
+    tab.select_option("#label", "unread")
+    tab.fill("#lowest", "0.5")
+    tab.fill("#search", "morning")
+    assert visible(tab) == ["1.png"]
+    press(tab, "Enter h")
+    assert read_dataset(path := save(tab)).memes[0].text is None
+    assert "post" not in path.read_text().splitlines()[0]
+
+
+def test_one_picture_under_two_posts_is_two_memes_and_keeps_its_captions_decision(tab):
+    [meme], posts = make_memes(1), ["=what a <b>fine</b> day", "nobody likes the rain here"]
+    show(tab, [replace(meme, text=posts[0])])  # As when a caption took the place of OCR's text.
+    press(tab, "n")
+    memes = [replace(meme, id=f"post {n}", text=None, post=post) for n, post in enumerate(posts)]
+    show_said(tab, memes, [{"text": "printed words", "post": post} for post in posts])
+    assert tab.locator(".post blockquote").all_inner_texts() == posts
+    assert decided(tab) == ["Not hateful", "Undecided"]
+    press(tab, "h")
+    saved = read_dataset(save(tab)).memes
+    assert [(m.text, m.post, m.label) for m in saved] == [
+        (posts[0], None, 0),
+        ("printed words", posts[1], 1),
+    ]
+
+
+def test_a_card_shows_the_view_that_scored_and_the_whole_on_request(tab):
+    frames = [Image.new("RGB", (40, 30), colour) for colour in ("red", "blue")]
+    for frame in frames:
+        frame.paste("white", (0, 0, 10, 10))
+    frames[0].save(path := Path("a.gif").absolute(), append_images=frames[1:], duration=[900, 600])
+    view = {"name": "frame 2, panel 1", "of": 5, "frame": 1, "box": [0.5, 0, 1, 1], "text": "later"}
+    show_said(tab, [Meme("a", "new", path, None, None)], [{"text": "sooner later", "view": view}])
+    assert "Highest of 5 views: frame 2, panel 1" in tab.inner_text(".card")
+    assert tab.locator("blockquote").all_text_contents() == ["later", "sooner later"]
+    expect(tab.locator("img[src]")).to_have_count(2)
+    part, whole = (
+        Image.open(urlopen(img.get_attribute("src"))) for img in tab.locator("img").all()
+    )
+    places = ((part, 10), (whole, 25), (whole, 65))
+    assert (part.size, whole.size) == ((20, 30), (80, 30))
+    assert [np.argmax(image.getpixel((x, 20))) for image, x in places] == [2, 0, 2]
+    tab.get_by_text("The animation's frames").click()
+    expect(tab.locator("img").last).to_have_css("filter", "blur(18px)")
+
+
+def test_a_picture_outside_shows_nothing_through_a_view_or_beside_a_post(tab):
+    picture = save_picture(Path("private/a.png").absolute())
+    write_csv(Path("set/train.csv"), [["image", "text", "label"], [picture, "a caption", 1]])
+    view = {"name": "secret panel", "of": 2, "frame": None, "box": [0, 0, 1, 0.5], "text": "secret"}
+    said = {"text": "secret words", "post": "a caption", "view": view}
+    show_said(tab, read_dataset("set").memes, [said])
+    page = Path("page.html").read_text()
+    assert "secret" not in page and "data:image" not in page
+    assert tab.inner_text(".post blockquote") == "a caption"
