@@ -23,7 +23,7 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 WITHHELD = "-1"
-_NO_TEXT = list | dict | bytes | PictureCell
+_NO_TEXT = (list, dict, bytes, PictureCell)
 # A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
 _LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
 _ITEM = re.compile(r"""(?i)'([^']*)'|"([^"]*)"|(-?[\d.]+|true|false)|none|null|<?n/?a[nt]?>?""")
