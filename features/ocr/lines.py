@@ -13,8 +13,9 @@ SHORTEST_LINE, LEAST_TEXT, ENOUGH_TEXT = 1.5, 6.0, 10.0
 SKIPPED_WORD = 2.5  # A longer gap in a line held a word.
 # Per line height. An engine may read a line's commas confidently, and leave out its letters.
 FEWEST_LETTERS = 0.75
-# Line heights in pixels. Up to the first, print is illegible in any script, as watermarks are.
-SMALL_PRINT = (16, 32)
+# How much an illegible line counts, by its height in pixels. Small print, such as a watermark, is
+# illegible in any script, and a huge line is mostly a thing on the photo.
+HEIGHTS, WEIGHTS = (16, 32, 80, 160), (0, 1, 1, 0.5)
 LEGIBLE_LINE = 0.85  # A confidence.
 NOT_LATIN, HAN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]"), regex.compile(r"\p{Han}")
 
@@ -59,7 +60,7 @@ def illegible_share(lines: Iterable[Line], least_confidence: float) -> float:
     for line in lines:
         if (length := line.length) < SHORTEST_LINE:
             continue
-        weight = float(np.interp(measure(line.corners)[1], SMALL_PRINT, (0, 1)))
+        weight = float(np.interp(measure(line.corners)[1], HEIGHTS, WEIGHTS))
         if line.confidence < least_confidence or len(line.text) < FEWEST_LETTERS * length:
             lost += weight * length
         elif line.gap > SKIPPED_WORD:

@@ -143,9 +143,10 @@ def render_review(
     pictures = previews([meme["image"] for meme in memes], [_part(meme["view"]) for meme in memes])
     for index, (meme, preview) in enumerate(zip(memes, pictures, strict=True)):
         picture = None if meme["is_outside"] else preview.uri
-        card = make_card(meme["id"], _scored_words(meme), picture, meme["explanation"])
+        text, post = _scored_words(meme)
+        card = make_card(meme["id"], text, picture, meme["explanation"])
         shown = {
-            "card": card | {"post": make_quote(meme["post"], card["marked"])},
+            "card": card | {"post": make_quote(post, card["marked"])},
             "preview": preview,
             "said": meme,
             "score": _format_score(meme["proba"]),
@@ -184,10 +185,12 @@ def _part(view: Record | None) -> Part | None:
     return Part(view["frame"], view["box"] and tuple(view["box"]))
 
 
-def _scored_words(meme: Record) -> str | None:
-    """The words of the view that scored. The post has a place of its own on the card."""
+def _scored_words(meme: Record) -> tuple[str | None, str | None]:
+    """A meme's text and its post. Of the one that its view is a part of, only that part."""
     words, text, post = meme["view"] and meme["view"]["text"], meme["text"], meme["post"]
-    return words if words and words not in (post, with_post(text, post)) else text
+    if not words or words in (text, with_post(text, post)):
+        return text, post
+    return (text, words) if post and words in post else (words, post)
 
 
 def _choices(question: Question, classes: Sequence[str]) -> list[Choice]:

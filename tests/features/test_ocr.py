@@ -179,6 +179,7 @@ def line_of(text, confidence, length, height=36, gap=0):
         (line_of("GHGI AGTTTA", 0.6, 8), True),
         (line_of("a very good day", 0.99, 14, gap=6), True),
         (line_of("@wtermrk_pge", 0.6, 8, height=15), False),
+        (line_of("", 0.3, 5.5, height=150), False),
         (line_of("LOG0", 0.5, 3), False),
     ],
 )

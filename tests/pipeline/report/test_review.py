@@ -636,6 +636,12 @@ def test_a_card_shows_the_view_that_scored_and_the_whole_on_request(tab):
     expect(tab.locator("img").last).to_have_css("filter", "blur(18px)")
 
 
+def test_a_window_of_the_post_leaves_the_printed_words_in_sight(tab):
+    view = {"name": "words 2 to 3", "of": 3, "frame": None, "box": None, "text": "long post"}
+    show_said(tab, make_memes(1), [{"text": "printed", "post": "a long post here", "view": view}])
+    assert tab.locator("blockquote:visible").all_text_contents() == ["printed", "long post"]
+
+
 def test_a_picture_outside_shows_nothing_through_a_view_or_beside_a_post(tab):
     picture = save_picture(Path("private/a.png").absolute())
     write_csv(Path("set/train.csv"), [["image", "text", "label"], [picture, "a caption", 1]])
