@@ -102,7 +102,8 @@ def printed(texts: Dataset, photos: Path, sample: int) -> None:
     sentences = [Sentence(str(m.text), m.label != 0, "", str(m.text)) for m in chosen]
     pictures = enumerate(print_sentences(sentences, photos))
     memes = texts.with_memes(as_meme(picture, number) for number, picture in pictures)
-    hateful, rows = np.array([each.is_hateful for each in sentences]), []
+    hateful = np.array([each.is_hateful for each in sentences])
+    rows: list[list[object]] = []
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "plain.toml")
         plain.write_text('extends = "default"\nstages.bengali-hate.weight = 0.0\n')

@@ -79,7 +79,7 @@ class BengaliHate(Fitted):
 
 
 def bengali_words(text: str) -> list[str]:
-    return WORD.findall(JOINERS.sub("", text))
+    return list(WORD.findall(JOINERS.sub("", text)))
 
 
 def buckets_of(text: str) -> list[int]:
