@@ -231,7 +231,7 @@ def _record(meme: Meme, prediction: Prediction) -> dict[str, Any]:
     if _given_text(meme, prediction) is None:
         record["text_source"] = None if prediction.text is None else "ocr"
     if is_outside(meme):  # What was read from the picture shows it too.
-        post = shown_post(replace(meme, post=record["post"]))
+        post = shown_post(replace(meme, post=prediction.post or meme.post))
         record |= {"explanation": None, "view": None, "post": post}
         if shown_text(meme) is None or record["text_source"] != "given":
             record["text"] = record["text_source"] = None

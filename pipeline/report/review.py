@@ -146,7 +146,7 @@ def render_review(
         text, post = _scored_words(meme)
         card = make_card(meme["id"], text, picture, meme["explanation"])
         shown = {
-            "card": card | {"post": make_quote(post, card["marked"])},
+            "card": {**card, "post": make_quote(post, card["marked"])},
             "preview": preview,
             "said": meme,
             "score": _format_score(meme["proba"]),
