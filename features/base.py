@@ -94,7 +94,7 @@ class Extractor(BaseModel, ABC):
         details: Other columns that it always gives, such as boxes or a caption.
         sequences: Large columns with a (length, width) array per meme. They are given only on
             request, unless they are also in `details`.
-        remarks: Small diagnostic columns that only warnings read. They are given on request, and a
+        remarks: Small columns that say how far to trust a row. They are given on request, and a
             cached row may lack them.
         weight_settings: The settings that select the weights. The cache key holds the weights'
             identity in place of these settings' values.
