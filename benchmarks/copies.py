@@ -135,7 +135,7 @@ def one_template(template: Meme, folder: Path, options: Options) -> None:
     matcher = Matcher(memes, options, range(len(variants)))
     start = time.perf_counter()
     found = matcher.match_known(range(len(variants), len(memes)), [None] * len(variants))
-    right = sum(first == row - len(variants) for row, (first, _) in found.items())
+    right = sum(first == row - len(variants) for row, [(first, _)] in found.items())
     print(
         f"Among {len(variants)} captions of one picture, {len(edited)} edited copies: "
         f"{right} found, {len(found) - right} with a false match, "

@@ -32,7 +32,7 @@ class Copy(NamedTuple):
 
     Attributes:
         id: The id of the input meme.
-        copy_of: The id of the known meme, or of the earlier input, that it matches.
+        copy_of: The id of the known meme, or of the other input, that it matches.
         similarity: The correlation of the two pictures once aligned. Identical files have 1.
     """
 
@@ -46,7 +46,8 @@ class Copies:
     """The result of `copies`.
 
     Attributes:
-        matches: One match for each copy, in input order.
+        matches: One match for each copy, in input order. A screenshot or an animation that holds
+            known memes with different labels has one for each label.
         searched: The number of input memes, not counting those that failed.
         copies: The number of those that have a match.
         failed: The id of each unreadable meme, input or known, with the reason.
@@ -76,7 +77,7 @@ def copies(
         inputs: One or more datasets, manifests, folders of pictures or image files.
         of: The known memes to search among, in the same forms as `inputs`. Of several reposts, the
             first that has the closest one's label is named. Neither `images` nor any column name
-            applies to them. By default, each meme of `inputs` is compared with those before it.
+            applies to them. By default, the memes of `inputs` are compared with each other.
         out: A file to write the matches to, as CSV with the columns `id`, `copy_of` and
             `similarity`. By default nothing is written.
         jsonl: Write JSON lines. A `.csv`, `.json` or `.jsonl` suffix on `out` overrides this.
@@ -119,12 +120,19 @@ def copies(
     for name, reason in failed[:FAILURES_SHOWN]:
         log.warning("meme %s failed: %s", name, reason)
 
-    found = matcher.match_known(rows, [*map(_label, known)]) if known else matcher.group()
-    matches = [Copy(memes[row].id, memes[n].id, round(s, 4)) for row, (n, s) in found.items()]
+    if known:
+        found = matcher.match_known(rows, [*map(_label, known)])
+    else:
+        found = {row: [match] for row, match in matcher.group().items()}
+    matches = [
+        Copy(memes[row].id, memes[other].id, round(similarity, 4))
+        for row, own in found.items()
+        for other, similarity in own
+    ]
     if target:
         with open_target(target) as file:
             write_matches(file, matches, jsonl, is_stream(target))
-    return Copies(matches, sum(row not in failures for row in rows), len(matches), failed)
+    return Copies(matches, sum(row not in failures for row in rows), len(found), failed)
 
 
 def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown: bool) -> None:

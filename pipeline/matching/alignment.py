@@ -29,7 +29,7 @@ def place(
     import cv2
 
     flipped = np.bitwise_count(codes[:, None] ^ other_codes)
-    alike = np.flatnonzero(flipped.min(1) <= MOST_FLIPPED)
+    alike = np.flatnonzero(flipped.min(1, initial=64) <= MOST_FLIPPED)
     if len(alike) < LEAST_INLIERS:
         return None
     own, theirs = points[alike], others[flipped[alike].argmin(1)].astype(np.float32)

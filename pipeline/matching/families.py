@@ -10,15 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from memefuse.cache import digest_json, write_json
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import texts_agree
+from memefuse.pipeline.matching.holding import find_held, holds
 from memefuse.pipeline.matching.index import MOST_REFUSED, MOST_UNALIGNED, PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.workers import progress_bar
 
-VERSION = 2  # Raise it when the same pictures would give other families.
+VERSION = 3  # Raise it when the same pictures would give other families.
 
 
 class Kin(NamedTuple):
@@ -85,32 +88,60 @@ class Families:
     def _search(self, sketches: Sketches, rows: list[str], new: list[str]) -> list[dict[str, str]]:
         """`copies` and `templates` with the `new` pictures. `rows` has each sketch row's digest."""
         numbers = {own: n for own, n in zip(rows, sketches.numbers.tolist(), strict=True) if n >= 0}
-        names, index = {n: picture for picture, n in numbers.items()}, PatchIndex(sketches)
+        names = {n: picture for picture, n in numbers.items()}
+        index = PatchIndex(sketches, np.array(sorted(names), int))
         copies, templates = (_Partition(each, self.memes) for each in (self.copies, self.templates))
+        # By a picture with parts, one that it holds, and one whose template it shows.
+        held, shown = dict[int, int](), dict[int, int]()
 
-        def link(own: str) -> None:
+        def link(own: int) -> None:
             refused = unrelated = 0
+
+            def holder(other: int) -> int | None:
+                if sketches.has_parts(own) == sketches.has_parts(other):
+                    return None
+                return own if sketches.has_parts(own) else other
 
             def is_open(other: int) -> bool:
                 # A template may have hundreds of captions, and a copy comes before most of them.
                 kind = copies if refused < MOST_REFUSED else templates
-                return kind.find(names[other]) != kind.find(own)
+                return holder(other) not in held and not kind.are_joined(names[own], names[other])
 
-            for other, pair in index.pairs(numbers[own], is_open):
-                is_copy = refused < MOST_REFUSED and pair.similarity() is not None
+            for other, pair in index.pairs(own, is_open):
+                both, is_copy = (names[own], names[other]), refused < MOST_REFUSED
+                is_copy = is_copy and pair.similarity() is not None
+                is_copy = is_copy and holds(sketches, own, other, own, pair, mutual=True)
                 refused = 0 if is_copy else refused + 1
-                if is_copy:
-                    copies.join(own, names[other])
-                is_known = templates.find(names[other]) == templates.find(own)
-                if is_copy or is_known or pair.shares_template():
-                    templates.join(own, names[other])
+                is_related = is_copy or templates.are_joined(*both) or pair.shares_template()
+                if is_related and (larger := holder(other)) is not None:
+                    (held if is_copy else shown).setdefault(larger, other if larger == own else own)
+                elif is_related:
+                    for kind in (copies, templates) if is_copy else (templates,):
+                        kind.join(*both)
+                if is_copy or (is_related and holder(other) is None):
                     unrelated = 0
                 elif (unrelated := unrelated + 1) == MOST_UNALIGNED:
                     return
 
+        def look_within(own: int) -> None:
+            def is_open(other: int) -> bool:
+                return not copies.are_joined(names[own], names[other])
+
+            if found := next(find_held(index, own, is_open, mutual=False), None):
+                held[own] = found[0]
+
         for picture in progress_bar("finding copies", len(new), "picture", iterable=new, delay=3):
-            if picture in numbers and sketches.used[numbers[picture]].any():
-                link(picture)
+            if (number := numbers.get(picture)) is not None:
+                link(number)
+                if sketches.has_parts(number) and number not in held:
+                    look_within(number)
+        # A picture and its copies join just one of the memes in them, and so cannot join two.
+        links = [(own, other, [copies, templates]) for own, other in held.items()]
+        links += [(own, other, [templates]) for own, other in shown.items()]
+        chosen = {copies.find(names[each[0]]): each for each in reversed(links)}
+        for own, other, kinds in chosen.values():
+            for kind in kinds:
+                kind.join(names[own], names[other])
         return [copies.names(), templates.names()]
 
 
@@ -124,6 +155,9 @@ class _Partition:
         while member in self._parents:
             member = self._parents[member]
         return member
+
+    def are_joined(self, a: str, b: str) -> bool:
+        return self.find(a) == self.find(b)
 
     def join(self, a: str, b: str) -> None:
         first, last = sorted(map(self.find, (a, b)), key=lambda n: (n not in self._settled, n))

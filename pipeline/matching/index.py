@@ -28,13 +28,11 @@ _SUBSETS = (np.arange(1 << WEAK_BITS) >> np.arange(WEAK_BITS)[:, None]) & 1
 class PatchIndex:
     """The index of the sketches' patches. A code's low bits give its bucket.
 
-    With an `order`, it has only those pictures, and a full bucket gives the earliest of them.
+    It has the pictures with the numbers in `order`, and a full bucket gives the earliest of them.
     """
 
-    def __init__(self, sketches: Sketches, order: Integers | None = None) -> None:
-        self._sketches, codes, used = sketches, sketches.codes, sketches.used
-        if order is not None:
-            codes, used = codes[order], used[order]
+    def __init__(self, sketches: Sketches, order: Integers) -> None:
+        self.sketches, codes, used = sketches, sketches.codes[order], sketches.used[order]
         # Sorting integers that pack bucket and position is several times faster than an argsort.
         entries = codes[used] & np.uint64(BUCKETS - 1)
         entries <<= np.uint64(40)
@@ -44,26 +42,20 @@ class PatchIndex:
         entries &= np.uint64((1 << 40) - 1)
         self._codes = codes.ravel()[entries.view(np.int64)]
         entries //= np.uint64(KEYPOINTS)
-        self._owners = (entries if order is None else order[entries]).astype(np.int32)
+        self._owners = order[entries].astype(np.int32)
 
     def pairs(self, number: int, wanted: Callable[[int], bool]) -> Iterator[tuple[int, Pair]]:
         """Yield the other `wanted` pictures that align with the picture `number`, best first."""
-        sketches, used, unaligned = self._sketches, self._sketches.used[number], 0
-        points, codes = sketches.points[number, used], sketches.codes[number, used]
-        candidates = self._search(codes, sketches.weak_bits[number, used])
+        sketches, used, unaligned = self.sketches, self.sketches.used[number], 0
+        candidates = self._search(sketches.codes[number, used], sketches.weak_bits[number, used])
         for other, orientation in islice(candidates, MOST_CANDIDATES):
             if other == number or not wanted(other):
                 continue
-            theirs = other, sketches.used[other]
-            own = orientation.points(points), orientation.codes(codes)
-            found = place(*own, sketches.points[theirs], sketches.codes[theirs])
-            if (unaligned := unaligned + 1 if found is None else 0) == MOST_UNALIGNED:
+            if pair := align(sketches, number, other, orientation):
+                unaligned = 0
+                yield other, pair
+            elif (unaligned := unaligned + 1) == MOST_UNALIGNED:
                 return
-            if found is not None:
-                first = orientation.picture(sketches.thumbnail(number))
-                corner = np.minimum(0, [orientation.x, orientation.y]) * first.shape[::-1]
-                found[:2, 2] += found[:2, :2] @ corner
-                yield other, Pair(first, sketches.thumbnail(other), found, orientation)
 
     def _search(
         self, codes: Codes, weak_bits: NDArray[np.uint8]
@@ -100,3 +92,15 @@ class PatchIndex:
         pairs = np.sort(self._owners[places[hits]].astype(np.int64) * len(codes) + patches)
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique hashes, which is far slower.
         return np.divmod(pairs, max(1, len(codes)))
+
+
+def align(sketches: Sketches, number: int, other: int, orientation: Orientation) -> Pair | None:
+    """Two pictures laid over each other, the first so oriented. None if they do not align."""
+    own, theirs = ((each, sketches.used[each]) for each in (number, other))
+    points, codes = orientation.points(sketches.points[own]), orientation.codes(sketches.codes[own])
+    if (found := place(points, codes, sketches.points[theirs], sketches.codes[theirs])) is None:
+        return None
+    first = orientation.picture(sketches.thumbnail(number))
+    corner = np.minimum(0, [orientation.x, orientation.y]) * first.shape[::-1]
+    found[:2, 2] += found[:2, :2] @ corner
+    return Pair(first, sketches.thumbnail(other), found, orientation)

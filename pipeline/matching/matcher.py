@@ -1,9 +1,10 @@
 """Finding and grouping a meme's near-duplicates: search the index, align, then compare."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,16 +12,19 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.words import split_words
 from memefuse.pipeline.data import Meme
 from memefuse.pipeline.data.text import bare_text, texts_agree
-from memefuse.pipeline.matching.index import MOST_REFUSED, PatchIndex
+from memefuse.pipeline.matching.holding import find_held
+from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.workers import progress_bar
 
 Match = tuple[int, float]  # A row, and a similarity up to 1.
+Found = TypeVar("Found")
 
 # One picture may come with thousands of texts. A text is compared with this many of the first,
 # and with as many again that share its rarest words.
 MOST_TEXTS = 20
+SHARED_WORDS = 0.8  # Of a held meme's words, this share must be among its holder's.
 LEAST_BLOCK = 64  # Memes that are grouped with one index.
 
 
@@ -40,48 +44,52 @@ class Matcher:
     ) -> None:
         self._memes, self._texts = memes, [meme.text for meme in memes]
         self.sketches = Sketches(memes, options, folder)
-        self._holders: dict[Hashable, list[int]] = defaultdict(list)
+        self._by_content: dict[Hashable, list[int]] = defaultdict(list)
         self._by_word: dict[tuple[Hashable, str], list[int]] = defaultdict(list)
         for row in known:
             self._add(row)
         self._index = self._make_index(known)
 
-    def find(self, row: int, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Match]:
-        """Yield known `wanted` rows that are copies of `row`, the likeliest first."""
-        text, number = self._texts[row], int(self.sketches.numbers[row])
+    def find(
+        self, row: int, wanted: Callable[[int], bool] = lambda _: True, mutual: bool = True
+    ) -> Iterator[Match]:
+        """Yield known `wanted` rows that are copies of `row`, the likeliest first.
 
-        def holders(content: Hashable) -> Iterator[int]:
-            for other in self._likely_holders(content, text):
-                if other != row and wanted(other) and texts_agree(text, self._texts[other]):
+        Without `mutual`, those that it holds as some of its frames or panels count too.
+        """
+        text, number = self._texts[row], int(self.sketches.numbers[row])
+        agrees = texts_agree if mutual else _has_words
+
+        def rows_with(content: Hashable) -> Iterator[int]:
+            for other in self._likely_rows(content, text):
+                if other != row and wanted(other) and agrees(text, self._texts[other]):
                     yield other
 
         def is_open(other: int) -> bool:
-            return other not in done and next(holders(other), None) is not None
+            return next(rows_with(other), None) is not None
 
-        yield from ((other, 1.0) for other in holders(self._content(row)))
-        if number < 0:
-            return
-        done, refused = set[int](), 0
-        for other, pair in self._index.pairs(number, is_open):
-            if (similarity := pair.similarity()) is not None:
-                done.add(other)
-                refused = 0
-                yield from ((each, similarity) for each in holders(other))
-            elif (refused := refused + 1) == MOST_REFUSED:
-                return
+        yield from ((other, 1.0) for other in rows_with(self._content(row)))
+        if number >= 0:
+            for other, similarity in find_held(self._index, number, is_open, mutual):
+                yield from ((each, similarity) for each in rows_with(other))
 
-    def group(self) -> dict[int, Match]:
-        """For each meme that is a copy of an earlier one, its match with its group's first.
+    def group(self, is_strict: bool = False) -> dict[int, Match]:
+        """For each meme that is a copy of another, its match with its group's first.
 
-        Copies of copies are not followed, since a bare template could then join two captions.
+        Copies of copies are not followed, since a bare template could then join two captions. A
+        first that holds another is matched with that. If `is_strict`, it must hold no third, and
+        no third may hold the other: then a group can be given one label.
         """
-        rows, firsts, indexed = range(len(self._memes)), list[int](), 0
+        # Those with parts come last, so that a screenshot of two memes cannot gather both.
+        rows = sorted(range(len(self._memes)), key=self._has_parts)
+        places, firsts, indexed = {row: at for at, row in enumerate(rows)}, list[int](), 0
 
         def join(row: int) -> Match:
             nonlocal indexed
-            if row >= indexed:  # The copies so far, and all later memes, would only crowd it.
-                indexed = row + max(LEAST_BLOCK, len(firsts) // 4)
-                self._index = self._make_index([*firsts, *rows[row:indexed]])
+            # The copies so far, and all later memes, would only crowd the index.
+            if (at := places[row]) >= indexed:
+                indexed = at + max(LEAST_BLOCK, len(firsts) // 4)
+                self._index = self._make_index([*firsts, *rows[at:indexed]])
             if not (match := next(self.find(row), None)):
                 firsts.append(row)
                 self._add(row)
@@ -91,40 +99,62 @@ class Matcher:
             return match
 
         found = self._match_each(rows, join)
-        return {row: match for row, match in found.items() if match[0] != row}
+        held = {
+            row: [*islice(self.find(row, mutual=False), 1 + is_strict)]
+            for row in filter(self._has_parts, firsts)
+        }
+        holders = Counter(other for own in held.values() for other, _ in own)
+        for row, own in held.items():
+            if len(own) == 1 and not (
+                is_strict and (holders[own[0][0]] > 1 or held.get(own[0][0]))
+            ):
+                found[row] = own[0]
+        return {row: match for row, match in sorted(found.items()) if match[0] != row}
 
-    def match_known(self, rows: Sequence[int], labels: Sequence[object]) -> dict[int, Match]:
+    def match_known(self, rows: Sequence[int], labels: Sequence[object]) -> dict[int, list[Match]]:
         """For each of `rows` that is a copy of a known meme, its match with the first such repost.
 
-        Reposts with other `labels` than the closest one's are passed over.
+        Reposts with other `labels` than the closest one's are passed over. A meme that holds
+        several has a match for each label, so that a harmless one cannot hide a hateful one.
         """
         firsts: dict[int, int] = {}
 
         def earlier(row: int) -> Match | None:
             return next(self.find(row, lambda n: n < row and labels[n] == labels[row]), None)
 
-        def match(row: int) -> Match | None:
-            if not (closest := next(self.find(row), None)):
-                return None
+        def first_repost(row: int, closest: Match, mutual: bool) -> Match:
             # Grouping all known memes would cost far more than following the few that are met.
             path = [closest[0]]
             while path[-1] not in firsts and (step := earlier(path[-1])):
                 path.append(step[0])
             first = firsts.get(path[-1], path[-1])
             firsts.update(dict.fromkeys(path, first))
-            return closest if first == path[0] else next(self.find(row, first.__eq__), closest)
+            if first == path[0]:
+                return closest
+            return next(self.find(row, first.__eq__, mutual), closest)
+
+        def match(row: int) -> list[Match]:
+            found = [first_repost(row, own, True) for own in islice(self.find(row), 1)]
+
+            def is_new(other: int) -> bool:
+                return all(labels[other] != labels[n] for n, _ in found)
+
+            if self._has_parts(row) and not (found and self._has_parts(found[0][0])):
+                found.extend(first_repost(row, own, False) for own in self.find(row, is_new, False))
+            return found
 
         return self._match_each(rows, match)
 
-    def _match_each(
-        self, rows: Sequence[int], match: Callable[[int], Match | None]
-    ) -> dict[int, Match]:
+    def _match_each(self, rows: Sequence[int], match: Callable[[int], Found]) -> dict[int, Found]:
         """The rows' matches. Memes of one picture and one text are searched once."""
-        found, seen = dict[int, Match | None](), dict[Hashable, int]()
+        found, seen = dict[int, Found](), dict[Hashable, int]()
         for row in progress_bar("finding copies", len(rows), "meme", iterable=rows, delay=1):
             twin = seen.setdefault((self._content(row), self._memes[row].text), row)
             found[row] = match(row) if twin == row else found[twin]
         return {row: own for row, own in found.items() if own}
+
+    def _has_parts(self, row: int) -> bool:
+        return self.sketches.has_parts(int(self.sketches.numbers[row]))
 
     def _make_index(self, rows: Sequence[int]) -> PatchIndex:
         numbers = dict.fromkeys(self.sketches.numbers[[*rows]].tolist())
@@ -132,17 +162,17 @@ class Matcher:
         return PatchIndex(self.sketches, order)
 
     def _add(self, row: int) -> None:
-        (holders := self._holders[content := self._content(row)]).append(row)
-        if len(holders) > MOST_TEXTS:
+        (rows := self._by_content[content := self._content(row)]).append(row)
+        if len(rows) > MOST_TEXTS:
             for word in _words(self._texts[row] or ""):
                 self._by_word[content, word].append(row)
 
-    def _likely_holders(self, content: Hashable, text: str | None) -> Iterable[int]:
-        holders = self._holders.get(content, [])
-        if len(holders) <= MOST_TEXTS:
-            return holders
+    def _likely_rows(self, content: Hashable, text: str | None) -> Iterable[int]:
+        rows = self._by_content.get(content, [])
+        if len(rows) <= MOST_TEXTS:
+            return rows
         alike = sorted((self._by_word.get((content, w), []) for w in _words(text or "")), key=len)
-        return dict.fromkeys([*holders[:MOST_TEXTS], *islice(chain(*alike), MOST_TEXTS)])
+        return dict.fromkeys([*rows[:MOST_TEXTS], *islice(chain(*alike), MOST_TEXTS)])
 
     def _content(self, row: int) -> Hashable:
         """A key that is equal for the same picture bytes, or the same text with no picture."""
@@ -152,6 +182,13 @@ class Matcher:
         return bare_text(meme.text) if meme.text and not meme.image else (row,)
 
 
+def _has_words(text: str | None, part: str | None) -> bool:
+    """Whether a text agrees with another, or has nearly all of its words among its own."""
+    words = {*split_words(part or "")}
+    shared = words.intersection(split_words(text or ""))
+    return texts_agree(text, part) or len(shared) > SHARED_WORDS * len(words)
+
+
 def _words(text: str) -> Iterable[str]:
     """The whole text, as the rarest word of all, and its words."""
     return dict.fromkeys([bare_text(text), *split_words(text)])
@@ -159,7 +196,9 @@ def _words(text: str) -> Iterable[str]:
 
 def group_copies(memes: Sequence[Meme], options: Options) -> Integers:
     """A group number for each meme, counted from 0 in order of appearance. Copies share one."""
-    firsts = np.arange(len(memes))
-    for row, (first, _) in Matcher(memes, options).group().items():
-        firsts[row] = first
-    return np.unique(firsts, return_inverse=True)[1]
+    found, numbers = Matcher(memes, options).group(is_strict=True), dict[int, int]()
+
+    def first(row: int) -> int:
+        return first(found[row][0]) if row in found else row
+
+    return np.array([numbers.setdefault(first(n), len(numbers)) for n in range(len(memes))], int)

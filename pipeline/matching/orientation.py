@@ -31,13 +31,13 @@ class Orientation(NamedTuple):
     def points(self, points: NDArray[Any]) -> NDArray[np.float32]:
         """Keypoints, turned about the origin."""
         swapped = points[:, [1, 0, 2]] if self.transposed else points
-        return swapped * np.array([self.x, self.y, 1], np.float32)
+        return np.asarray(swapped * np.array([self.x, self.y, 1], np.float32))
 
     def codes(self, codes: Codes) -> Codes:
         if self.transposed:
             bits = np.unpackbits(codes.view(np.uint8), bitorder="little").reshape(-1, 64)
             codes = np.packbits(bits[:, TRANSPOSED].ravel(), bitorder="little").view(np.uint64)
-        return codes ^ (MIRROR * (self.x < 0) ^ UPSIDE_DOWN * (self.y < 0))
+        return np.asarray(codes ^ MIRROR * (self.x < 0) ^ UPSIDE_DOWN * (self.y < 0))
 
     def bits(self, positions: NDArray[np.uint8]) -> NDArray[np.int64]:
         """Where the bits at these positions of a code come to lie."""

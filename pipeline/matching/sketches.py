@@ -1,5 +1,6 @@
 """Loading memes' keypoints and thumbnails from the `sketch` stage, which needs no recipe."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,27 +11,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memefuse.cache.keys import row_keys
-from memefuse.features.sketch import KEYPOINTS, SMALLEST_SIDE, WEAK_BITS, Sketch, open_thumbnail
+from memefuse.features.sketch import (
+    KEYPOINTS,
+    SMALLEST_SIDE,
+    WEAK_BITS,
+    Sketch,
+    make_thumbnail,
+    open_thumbnail,
+)
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.media.decoders import decode_pictures
+from memefuse.pipeline.data.media.parts import MOST_BRIEF_FRAMES, WHOLE, Part
+from memefuse.pipeline.data.media.source import ImageError, Picture, fetch
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.options import EXACT, Options, cache_root
 from memefuse.pipeline.recipes import Recipe, StageRecipe
 from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.stages.encoders import Encoders
-from memefuse.pipeline.stages.keys import REVISED, HashedMemes, failures_in
+from memefuse.pipeline.stages.keys import REVISED, TALL, HashedMemes, remembered_parts
 from memefuse.pipeline.stages.plan import make_plan
 
 STAGE = "sketch"
 RECIPE = Recipe([STAGE], {STAGE: StageRecipe(STAGE, Sketch(), (), Path())}, {})
 THUMBNAILS_HELD = 256
+FLASH = 0.25  # A frame with less of the greatest weight, such as a cover, is no part of the meme.
+
+Views = dict[Part, str]  # The row key of each part of a picture, its first part first.
 
 
 class Sketches:
     """The sketches of some memes, computed if they are not cached. A row indexes `memes`.
 
     Further rows follow for the pictures with the digests `absent`, which only the cache can give.
-    Pictures with the same bytes share a number, which indexes `points`, `codes` and `weak_bits`.
+    Each view has a number, which indexes `points`, `codes` and `weak_bits`. A picture goes by the
+    number of its first view, and so pictures with the same bytes share one.
     """
 
     def __init__(
@@ -46,13 +61,22 @@ class Sketches:
         self.failures: dict[int, str] = {}
         self.is_complete = True  # Whether another try would fail on the same pictures.
         self.lacking = 0  # How many of the `absent` the cache has no sketch of.
-        keys: dict[int, str] = {}
+        self._pictures: dict[int, Picture] = {}  # By row, those with parts.
+        found: dict[int, Views] = {}
         if rows:
-            keys = self._fill([memes[row] for row in rows], rows, options, folder or Path.cwd())
-            keys |= self._recall(absent, len(memes))
-        self._keys = sorted({*keys.values()})  # So that no search depends on the memes' order.
+            root = cache_root(options.cache)
+            found = self._fill([memes[row] for row in rows], rows, options, folder or Path.cwd())
+            found |= self._recall(absent, len(memes), root) if absent else {}
+        # Sorted, so that no search depends on the memes' order.
+        self._keys = sorted({key for views in found.values() for key in views.values()})
         numbers = {key: number for number, key in enumerate(self._keys)}
-        self.numbers[[*keys]] = [numbers[key] for key in keys.values()]
+        self.numbers[[*found]] = [numbers[next(iter(own.values()))] for own in found.values()]
+        self._parts: dict[int, dict[int, Part]] = {}
+        self._clips: dict[int, Picture | None] = {}
+        for row, views in found.items():
+            if len(views) > 1:
+                parts = {numbers[key]: part for part, key in views.items()}
+                self.numbers[row] = self._add_parts(parts, self._pictures.get(row))
         self.points = self._read("points", np.float16, 3)
         self.codes = self._read("codes", np.uint64)
         self.weak_bits = self._read("weak_bits", np.uint8, WEAK_BITS)
@@ -61,30 +85,77 @@ class Sketches:
         self.used &= self.points[..., :2].max((1, 2), initial=0)[:, None] >= SMALLEST_SIDE
         self.thumbnail = lru_cache(THUMBNAILS_HELD)(self._thumbnail)
 
+    def views(self, number: int) -> list[int]:
+        """A picture's frames, and then their panels."""
+        return [*self._parts.get(number, [number])]
+
+    def frames(self, number: int) -> dict[int, int]:
+        """A picture's frames, each with its place in the file. A still has one."""
+        parts = self._parts.get(number, {number: WHOLE})
+        return {view: part.frame or 0 for view, part in parts.items() if not part.box}
+
+    def is_clip(self, number: int) -> bool:
+        """Whether its frames are only a sample of a film's."""
+        return number in self._clips
+
+    def frame_at(self, number: int, place: int) -> NDArray[np.uint8] | None:
+        """The thumbnail of any frame of a clip. None if it has no such frame, or no file."""
+        if sampled := [view for view, own in self.frames(number).items() if own == place]:
+            return self.thumbnail(sampled[0])
+        if place < 0 or not (clip := self._clips[number]):
+            return None
+        frame = replace(clip, source=fetch(clip.source), part=Part(place))
+        [found] = decode_pictures([frame], make_thumbnail)
+        return None if isinstance(found, ImageError) else open_thumbnail(found)
+
+    def has_parts(self, number: int) -> bool:
+        return len(self._parts.get(number, ())) > 1
+
+    def _add_parts(self, parts: dict[int, Part], picture: Picture | None) -> int:
+        """Keep the views of a picture that count, and return the number that it goes by."""
+        least = FLASH * max(part.weight for part in parts.values())
+        kept = {view: part for view, part in parts.items() if part.weight >= least}
+        places, first = {part.frame or 0 for part in parts.values()}, next(iter(kept))
+        if MOST_BRIEF_FRAMES <= len(places) <= max(places):
+            first = min(kept, key=lambda view: kept[view].frame or 0)  # Samples start alike.
+            self._clips[first] = picture
+        self._parts[first] = kept
+        return first
+
     def _fill(
         self, memes: Sequence[Meme], rows: Sequence[int], options: Options, folder: Path
-    ) -> dict[int, str]:
-        """The key of each row that has a sketch."""
+    ) -> dict[int, Views]:
+        """The views of each row that has sketches."""
         options, root = replace(options, device="cpu"), cache_root(options.cache)
         hashed = HashedMemes(memes, (root, folder))
         with open_compute(options) as compute:
-            plan = make_plan(None, RECIPE, [STAGE], root, EXACT, one_view=True)
+            plan = make_plan(None, RECIPE, [STAGE], root, EXACT)
             try:
-                output = run_cached(plan, hashed, compute).outputs[STAGE]
+                done = run_cached(plan, hashed, compute)
             except InputError:  # A read-only cache must give the same groups as any other.
-                output = run_cached(plan, hashed, Encoders(options).in_memory).outputs[STAGE]
+                done = run_cached(plan, hashed, Encoders(options).in_memory)
+        output, found = done.outputs[STAGE], defaultdict[int, Views](dict)
         self._rows = output.rows
         self.is_complete = output.work.failures.keys() <= output.stage.store.failures.keys()
-        self.failures = {rows[at]: why.reason for at, why in failures_in(output.keys).items()}
-        return {rows[at]: key for at, key in enumerate(output.keys) if isinstance(key, str)}
+        self.failures = {rows[at]: reason for at, reason in output.failures.items()}
+        for at in hashed.parts:
+            if source := memes[at].image:
+                self._pictures[rows[at]] = Picture(str(source), str(hashed.image[at]), source)
+        for at, (owner, key) in enumerate(zip(output.owners, output.keys, strict=True)):
+            if rows[owner] not in self.failures:
+                found[rows[owner]][done.views[at].part if at in done.views else WHOLE] = str(key)
+        return found
 
-    def _recall(self, digests: Sequence[str], start: int) -> dict[int, str]:
-        """The keys of those pictures that the cache has, by their rows from `start` on."""
-        found: dict[int, str] = {}
-        for mark in ("", REVISED):
-            keys = row_keys({"image": [digest + mark for digest in digests]})
-            missing = {*self._rows.lacking(keys, Sketch.details)}
-            found |= {row: key for row, key in enumerate(keys, start) if key not in missing}
+    def _recall(self, digests: Sequence[str], start: int, root: Path) -> dict[int, Views]:
+        """The views of those pictures that the cache has, by their rows from `start` on."""
+        parts, rows = remembered_parts(root), [*enumerate(digests, start)]
+        asked = [(row, {WHOLE: digest + mark}) for mark in ("", REVISED) for row, digest in rows]
+        asked += [(row, parts[digest].fingerprints) for row, digest in rows if digest in parts]
+        prints = [each.removesuffix(TALL) for _, views in asked for each in views.values()]
+        keys = iter(every := row_keys({"image": prints}))
+        missing = {*self._rows.lacking(every, Sketch.details)}
+        keyed = ((row, {part: next(keys) for part in views}) for row, views in asked)
+        found = {row: views for row, views in keyed if missing.isdisjoint(views.values())}
         self.lacking = len(digests) - len(found)
         return found
 
