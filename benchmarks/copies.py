@@ -8,9 +8,11 @@ No test split is read.
 import argparse
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import cycle
+from operator import contains
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -18,6 +20,7 @@ from typing import Any
 import numpy as np
 import pdqhash
 from edits import EDITS, NEAR_MISSES, Picture, as_jpeg, caption, words
+from hiding import LAYOUTS, Disguises
 from PIL import Image, ImageOps
 from rows import read_suite
 from timing import report
@@ -39,6 +42,7 @@ from memefuse.pipeline.stages.stage import open_stage
 PDQ_DISTANCE = 31
 LIKE_COSINE, MOST_SHARED = 0.85, 0.3  # Of a real near miss: its pictures, and its texts' trigrams.
 VARIANTS = 300
+HIDDEN = 20
 REPOSTS = (160, 1000)
 PER_SHARD = 2000
 
@@ -143,6 +147,26 @@ def one_template(template: Meme, folder: Path, options: Options) -> None:
     )
 
 
+def hidden(memes: list[Meme], others: list[Meme], folder: Path, options: Options) -> None:
+    """Known memes within animations and tall screenshots, among pictures of the `others`."""
+    own = Disguises([Path(str(meme.image)) for meme in others])
+    known = [replace(meme, text=None) for meme in memes]
+    rows = Random(5).sample(range(len(known)), HIDDEN)
+    ways: dict[str, Callable[[Picture, str], bytes]] = {
+        "behind a cover frame": lambda picture, _: own.behind_cover(picture),
+        "in a screenshot 4 times as tall as wide": own.in_screenshot,
+        "in one 10 times as tall": lambda picture, layout: own.in_screenshot(picture, layout, 10),
+    }
+    for name, hide in ways.items():
+        paths = [folder / f"{name} {row}" for row in rows]
+        for path, row, layout in zip(paths, rows, cycle(LAYOUTS)):
+            path.write_bytes(hide(opened(known[row]), layout))
+        new = [Meme(path.name, "new", path, None, None) for path in paths]
+        matcher = Matcher([*known, *new], options, range(len(known)))
+        found = (dict(matcher.find(len(known) + at, mutual=False)) for at in range(HIDDEN))
+        print(f"{name}: {sum(map(contains, found, rows))} of {HIDDEN} found")
+
+
 def viral(meme: Meme, folder: Path, options: Options) -> None:
     """Resized and recompressed reposts of one meme, once their keypoints are cached."""
     random, picture, reposts = Random(4), opened(meme), []
@@ -219,7 +243,7 @@ def speed(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--part", choices=["accuracy", "template", "viral", "speed"])
+    parser.add_argument("--part", choices=["accuracy", "template", "hidden", "viral", "speed"])
     parser.add_argument("--sample", type=int, default=150, help="pictures to edit")
     parser.add_argument("--cosines", type=int, default=10, help="of them, for the slow cosine")
     parser.add_argument("--known", type=int, default=100_000, help="for the speed")
@@ -235,6 +259,8 @@ def main() -> None:
             accuracy(memes, folder, options, arguments.sample, arguments.cosines)
         if arguments.part in (None, "template"):
             one_template(memes[0], folder, options)
+        if arguments.part in (None, "hidden"):
+            hidden(memes, others, folder, options)
         if arguments.part in (None, "viral"):
             viral(memes[0], folder, options)
         if arguments.part in (None, "speed"):

@@ -58,10 +58,10 @@ class Matcher:
         Without `mutual`, those that it holds as some of its frames or panels count too.
         """
         text, number = self._texts[row], int(self.sketches.numbers[row])
-        agrees = texts_agree if mutual else _has_words
 
         def rows_with(content: Hashable) -> Iterator[int]:
             for other in self._likely_rows(content, text):
+                agrees = texts_agree if mutual or self._has_parts(other) else _has_words
                 if other != row and wanted(other) and agrees(text, self._texts[other]):
                     yield other
 
@@ -99,16 +99,7 @@ class Matcher:
             return match
 
         found = self._match_each(rows, join)
-        held = {
-            row: [*islice(self.find(row, mutual=False), 1 + is_strict)]
-            for row in filter(self._has_parts, firsts)
-        }
-        holders = Counter(other for own in held.values() for other, _ in own)
-        for row, own in held.items():
-            if len(own) == 1 and not (
-                is_strict and (holders[own[0][0]] > 1 or held.get(own[0][0]))
-            ):
-                found[row] = own[0]
+        found |= self._match_holders(firsts, is_strict)
         return {row: match for row, match in sorted(found.items()) if match[0] != row}
 
     def match_known(self, rows: Sequence[int], labels: Sequence[object]) -> dict[int, list[Match]]:
@@ -144,6 +135,20 @@ class Matcher:
             return found
 
         return self._match_each(rows, match)
+
+    def _match_holders(self, rows: Sequence[int], is_strict: bool) -> dict[int, Match]:
+        """For each of `rows` that holds a known meme, its match with that. See `group`."""
+        held = {
+            row: own
+            for row in filter(self._has_parts, rows)
+            if (own := [*islice(self.find(row, mutual=False), 1 + is_strict)])
+        }
+        links = Counter(n for row, own in held.items() for other, _ in own for n in (row, other))
+        return {
+            row: match
+            for row, [match, *_] in held.items()
+            if not is_strict or links[row] == links[match[0]] == 1
+        }
 
     def _match_each(self, rows: Sequence[int], match: Callable[[int], Found]) -> dict[int, Found]:
         """The rows' matches. Memes of one picture and one text are searched once."""
