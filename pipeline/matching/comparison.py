@@ -227,7 +227,8 @@ def _is_central_watermark(changed: Mask, a: Grey, b: Grey) -> bool:
     is_line = long > max(6 * thin, 0.005 * changed.size)
     is_slanted = np.abs(axes[:, 1]).min() > 0.2
     # Print in one corner, or in opposite ones, lies on such a line too, with nothing at its centre.
-    is_unbroken = ((_coordinates(np.abs(a - b) > STROKE) ** 2).sum(1) < long / 3).mean() > 0.05
+    is_inner = (_coordinates(np.abs(a - b) > STROKE) ** 2).sum(1) < long / 3
+    is_unbroken = is_inner.sum() > 0.05 * len(is_inner)
     return bool((is_faint or _is_one_ink(difference)) and is_line and is_slanted and is_unbroken)
 
 
