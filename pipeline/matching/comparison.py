@@ -71,14 +71,15 @@ class Pair:
     second: Grey
     placement: Placement
     orientation: Orientation  # What was done to the first.
+    is_panel: bool  # Whether the first is. Then the second must not be a screen around it.
 
     def similarity(self) -> float | None:
         """Their correlation if one is a copy of the other, and otherwise None."""
         first, second, placement = self.first, self.second, self.placement
         # Neither may have a caption or a panel outside the overlap.
-        if not _is_frame(first, outline(second, np.linalg.inv(placement))):
+        if not _is_frame(first, outline(second, np.linalg.inv(placement)), may_be_screen=True):
             return None
-        if not _is_frame(second, outline(first, placement)):
+        if not _is_frame(second, outline(first, placement), may_be_screen=not self.is_panel):
             return None
         if not (both := self._overlay):
             return None
@@ -106,7 +107,7 @@ class Pair:
         return overlay(self.first, self.second, self.placement)
 
 
-def _is_frame(grey: Grey, corners: NDArray[Any]) -> bool:
+def _is_frame(grey: Grey, corners: NDArray[Any], may_be_screen: bool) -> bool:
     """Whether all that lies outside an outline is a crop, border or screen."""
     import cv2
 
@@ -128,7 +129,8 @@ def _is_frame(grey: Grey, corners: NDArray[Any]) -> bool:
         return True
     # A caption's bar lies on one side, while a screen goes on above and below, and is mostly plain.
     return bool(
-        min(top, height - bottom) > LEAST_ROOM * width
+        may_be_screen
+        and min(top, height - bottom) > LEAST_ROOM * width
         and inner[0] > NARROWEST * width
         and busy.sum() < MOST_BUSY * (grey.size - inner.prod())
     )

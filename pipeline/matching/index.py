@@ -103,4 +103,4 @@ def align(sketches: Sketches, number: int, other: int, orientation: Orientation)
     first = orientation.picture(sketches.thumbnail(number))
     corner = np.minimum(0, [orientation.x, orientation.y]) * first.shape[::-1]
     found[:2, 2] += found[:2, :2] @ corner
-    return Pair(first, sketches.thumbnail(other), found, orientation)
+    return Pair(first, sketches.thumbnail(other), found, orientation, number in sketches.panels)

@@ -72,6 +72,7 @@ class Sketches:
         numbers = {key: number for number, key in enumerate(self._keys)}
         self.numbers[[*found]] = [numbers[next(iter(own.values()))] for own in found.values()]
         self._parts: dict[int, dict[int, Part]] = {}
+        self.panels = set[int]()
         self._clips: dict[int, Picture | None] = {}
         for row, views in found.items():
             if len(views) > 1:
@@ -120,6 +121,7 @@ class Sketches:
             first = min(kept, key=lambda view: kept[view].frame or 0)  # Samples start alike.
             self._clips[first] = picture
         self._parts[first] = kept
+        self.panels.update(view for view, part in kept.items() if part.box)
         return first
 
     def _fill(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from reposts import meme, save, template, written
+from reposts import meme, on_a_phone, save, template, written
 
 from memefuse.cache.keys import digest_file
 from memefuse.pipeline import Meme, Options, copies
@@ -103,6 +103,11 @@ def test_a_shared_panel_makes_no_copies(tall):
     save("in", d=meme(0))
     assert pairs(copies("in")) == [("a", "d"), ("b", "d"), ("c", "a")]
     assert on_the_page("in") == [["a", "c"]]
+
+
+def test_a_panel_is_no_copy_of_a_post_that_shows_it_too(tall):
+    save("in", a=tall, b=on_a_phone(meme(0)).crop((0, 100, 540, 900)))
+    assert pairs(copies("in")) == families("in") == []
 
 
 def test_a_picture_of_two_memes_joins_one_and_hides_no_label():
