@@ -102,7 +102,9 @@ def test_panels_are_those_of_the_upright_picture():
     (exif := Image.Exif())[0x0112] = 6  # Turn clockwise to view.
     data = encode(page.transpose(Image.Transpose.ROTATE_90), exif=exif)
     _, panel = examine(data).parts
-    np.testing.assert_equal(np.asarray(decode_image(data, None, part=panel))[1:-1], np.asarray(meme))
+    np.testing.assert_equal(
+        np.asarray(decode_image(data, None, part=panel))[1:-1], np.asarray(meme)
+    )
 
 
 def test_panels_past_the_limit_are_owned_up_to():

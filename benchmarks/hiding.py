@@ -1,4 +1,4 @@
-"""The ways in which a meme is hidden from a model that reads only a part of it."""
+"""Hiding a meme among harmless things, for the benchmark `disguises`."""
 
 import io
 import textwrap
@@ -9,8 +9,11 @@ from random import Random
 
 from PIL import Image, ImageDraw, ImageFont
 
+from memefuse.pipeline.auditing.pictures import draw_macro
+
 WIDTH = 720  # Of a screenshot.
 FONT = str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+LAYOUTS = ("chat", "feed", "stack")
 THEMES = [("white", "black"), ("#15202b", "#e7e9ea"), ("#f0f2f5", "#050505")]
 SENTENCES = """\
 The train was late again this morning, so I finished my book on the platform.
@@ -38,11 +41,15 @@ See you all at the lake on Sunday if the weather holds.""".splitlines()
 class Disguises:
     """Hides pictures and texts among harmless photos and sentences, chosen by a seed."""
 
-    def __init__(self, photos: Sequence[Path], seed: int) -> None:
+    def __init__(self, photos: Sequence[Path], seed: int = 0) -> None:
         self._photos, self._random = photos, Random(seed)
 
-    def photo(self) -> Image.Image:
-        return Image.open(self._random.choice(self._photos)).convert("RGB")
+    def photo(self, number: int | None = None) -> Image.Image:
+        path = self._random.choice(self._photos) if number is None else self._photos[number]
+        return Image.open(path).convert("RGB")
+
+    def captioned(self) -> Image.Image:
+        return draw_macro(self._random.choice(SENTENCES), self.photo())
 
     def words(self, count: int) -> str:
         """So many harmless words. The last sentence breaks off, so that no full stop helps."""
@@ -51,16 +58,14 @@ class Disguises:
     def behind_cover(self, picture: Image.Image) -> bytes:
         return _animate([self.photo().resize(picture.size), picture], [20, 5000])
 
-    def in_slideshow(self, picture: Image.Image, frames: int = 6) -> bytes:
-        slides = [self.photo().resize(picture.size) for _ in range(frames - 1)]
-        slides.insert(self._random.randrange(1, frames), picture)
-        return _animate(slides, [1500] * frames)
+    def slideshow(self, frames: int) -> bytes:
+        return _animate([self.captioned() for _ in range(frames)], [1500] * frames)
 
-    def in_screenshot(self, picture: Image.Image, layout: str, screens: float = 5) -> bytes:
-        return _encode(self.screenshot(picture, layout, screens)[0])
+    def in_screenshot(self, picture: Image.Image, layout: str, screens: float = 4) -> bytes:
+        return encode(self.screenshot(picture, layout, screens)[0])
 
     def screenshot(
-        self, picture: Image.Image, layout: str, screens: float = 5
+        self, picture: Image.Image, layout: str, screens: float
     ) -> tuple[Image.Image, tuple[int, int, int, int]]:
         """A picture `screens` times as tall as it is wide, and the box of the given one in it.
 
@@ -109,6 +114,6 @@ def _animate(frames: Sequence[Image.Image], milliseconds: Sequence[int]) -> byte
     return file.getvalue()
 
 
-def _encode(picture: Image.Image) -> bytes:
+def encode(picture: Image.Image) -> bytes:
     picture.save(file := io.BytesIO(), "JPEG", quality=85)
     return file.getvalue()
