@@ -13,7 +13,7 @@ from memefuse.classifiers.blocks import Floats, Inputs, Integers, Vectors, take
 from memefuse.classifiers.calibration import MIN_PROBABILITY
 
 # A view counts e to this power times as much as one whose calibrated log-odds are 1 lower.
-SHARPNESS = 3.0
+SHARPNESS = 4.0
 
 
 @dataclass(frozen=True)

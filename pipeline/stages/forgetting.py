@@ -22,7 +22,6 @@ from memefuse.cache.store import read_spec
 from memefuse.cache.upkeep import stage_folders
 from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.media.parts import WHOLE
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.stages.keys import (
@@ -33,7 +32,7 @@ from memefuse.pipeline.stages.keys import (
     memo_key,
     remembered_parts,
 )
-from memefuse.pipeline.stages.views import all_words, views_of
+from memefuse.pipeline.stages.views import WIDTHS, all_words, find_windows, is_long, with_post
 
 Step = tuple[Path, set[str]]  # A stage's folder, and some of its keys.
 
@@ -59,8 +58,10 @@ class _Inputs:
 
     def add_texts(self, texts: Iterable[str]) -> None:
         """Add these words of its picture, and the texts of all the views that they lead to."""
-        for text, post in product(texts, [None, *self.posts]):
-            self.texts.update(str(view.text) for view in views_of(0, {WHOLE: text}, post)[0])
+        given = {*texts}
+        given |= {with_post(text, post) for text in given for post in self.posts} | self.posts
+        windows = (find_windows(text, width) for text in filter(is_long, given) for width in WIDTHS)
+        self.texts.update(given, *(own.values() for own in windows))
 
     def add_frames(self, read: Mapping[str, str]) -> None:
         """Add the words of all its frames together, from what OCR has `read` by key."""

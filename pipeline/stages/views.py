@@ -16,15 +16,16 @@ from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.data.text import same_words
 from memefuse.pipeline.stages.keys import Failure, View
 
-MOST_VIEWS, MOST_WINDOWS = 96, 48
+MOST_VIEWS = 96
 TOO_MANY_VIEWS = "it has more frames, panels or words than are read"
 
 # Views must not depend on a model, so tokens are estimated. SigLIP's 64 are about LONGEST of these.
 TOKEN = regex.compile(r"\p{Latin}{1,8}|[\p{L}\p{M}]{1,2}|\S")
 WORD = regex.compile(r"\S{1,24}")  # Some scripts have no spaces.
 LONGEST = 56
-WINDOW = 24  # About one meme's words, since harmless ones around them dilute them.
-LEAST_OVERLAP = 8
+# A window has about one meme's words, since harmless ones around them dilute them. It is as wide as
+# a model can read only if there would be too many.
+WIDTHS, OVERLAP = (24, LONGEST), 12
 
 Words = str | Failure | None
 Printed = Mapping[Part, Words]  # The words of each of a picture's parts, its first part first.
@@ -34,21 +35,33 @@ def views_of(row: int, printed: Printed, post: str | None) -> tuple[list[View], 
     """The views of the meme in this row, and whether it has more than those."""
     first, whole = next(iter(printed)), all_words(printed)
     if post and not isinstance(whole, Failure):
-        views = [View(row, first, f"{whole or ''}\n{post}".strip())]
+        views = [View(row, first, with_post(whole, post))]
         apart = [View(row, first, post, "the post")]
     else:
         views, apart = [View(row, first, whole)], []
     apart = [*(View(row, part, text) for part, text in printed.items()), *apart]
     views += [view for view in apart if view[:3] != views[0][:3]]
-    # A panel's words are among those of the whole, whose windows will do.
-    long = {v.text: v for v in reversed(apart) if not v.part.box and is_long(v.text)}
-    has_more = False
-    for text, view in reversed(long.items()):
-        windows, is_cut = find_windows(str(text))
-        of_what = f" of {view.words}" if view.words else ""
-        views += [view._replace(text=own, words=name + of_what) for name, own in windows.items()]
-        has_more |= is_cut
-    return views[:MOST_VIEWS], has_more or len(views) > MOST_VIEWS
+    # The words of a picture that has panels are those of its panels, whose windows will do.
+    long = [view for view in apart if is_long(view.text) and not _is_divided(view, printed)]
+    long = [view for at, view in enumerate(long) if all(view.text != v.text for v in long[:at])]
+    for width in WIDTHS:
+        windows = [
+            view._replace(text=text, words=f"{name} of {view.words}" if view.words else name)
+            for view in long
+            for name, text in find_windows(str(view.text), width).items()
+        ]
+        if len(views) + len(windows) <= MOST_VIEWS:
+            return views + windows, False
+    return (views + windows)[:MOST_VIEWS], True
+
+
+def _is_divided(view: View, printed: Printed) -> bool:
+    inner = (text for part, text in printed.items() if view.part.holds(part))
+    return not view.words and any(text != view.text for text in inner)
+
+
+def with_post(printed: str | None, post: str) -> str:
+    return f"{printed}\n{post}" if printed else post
 
 
 def all_words(printed: Printed) -> Words:
@@ -69,24 +82,19 @@ def is_long(text: Words) -> bool:
     return is_text and len(TOKEN.findall(text)) > LONGEST
 
 
-def find_windows(text: str) -> tuple[dict[str, str], bool]:
-    """Overlapping windows of a long text by name, and whether MOST_WINDOWS leave gaps between them.
-
-    They overlap by half. If that would make too many, they are as wide as a model can read.
-    """
+def find_windows(text: str, width: int) -> dict[str, str]:
+    """A long text's overlapping windows of so many tokens, by name."""
     words = [*WORD.finditer(text)]
     bounds = np.array([0, *accumulate(len(TOKEN.findall(word[0])) for word in words)])
-    total = int(bounds[-1])
-    count = min(MOST_WINDOWS, math.ceil(2 * total / WINDOW) - 1)
-    needed = max(WINDOW, (total - LEAST_OVERLAP) / count + LEAST_OVERLAP)
-    starts = np.linspace(0, total - (width := min(needed, LONGEST)), count)
+    last = int(bounds[-1]) - width
+    starts = np.linspace(0, last, math.ceil(last / (width - OVERLAP)) + 1)
     # Only whole words, and at least one.
     firsts = np.minimum(bounds.searchsorted(starts), len(words) - 1)
     ends = np.clip(bounds.searchsorted(starts + width), firsts + 1, len(words))
     return {
         f"words {first + 1} to {end}": text[words[first].start() : words[end - 1].end()]
         for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
-    }, needed > LONGEST
+    }
 
 
 def number_views(by_meme: Mapping[int, Sequence[View]], count: int) -> dict[int, View]:

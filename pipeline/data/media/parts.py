@@ -43,6 +43,10 @@ class Part(NamedTuple):
     box: tuple[float, ...] | None = None  # Like a `Box`, as shares of the picture's sides.
     weight: float = 1.0  # Below 1 for a frame that shows too briefly to be read.
 
+    def holds(self, other: "Part") -> bool:
+        own, inner = (np.multiply(p.box or (0, 0, 1, 1), (-1, -1, 1, 1)) for p in (self, other))
+        return self.frame == other.frame and bool((inner <= own).all())
+
     def crop(self, picture: Image.Image) -> Image.Image:
         if not self.box:
             return picture

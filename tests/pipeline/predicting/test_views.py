@@ -172,7 +172,7 @@ def test_words_count_wherever_they_stand(padding, model):
 
 
 def test_a_meme_with_more_than_is_read_is_not_passed_as_harmless(model):
-    text = " ".join([CHATTER] * 60)
+    text = " ".join([CHATTER] * 80)
     many = timed([tinted(n, RED) for n in range(40)], [900] * 40, "PNG")
     for own in model.score([(tinted(1, RED), text), (many, "soup"), many]):
         assert (own.label, own.label_name, own.unread) == (None, None, views.TOO_MANY_VIEWS)
@@ -271,13 +271,15 @@ def test_json_lines_name_the_view(folder, options, cli):
     assert json.loads(result.out)["view"]["name"] == "frame 2"
 
 
-@given(st.lists(st.text("abc,.1কখ字", min_size=1, max_size=40), min_size=57, max_size=200))
-def test_windows_leave_out_no_word_unless_they_say_so(words):
-    text = " ".join(words)
-    windows, has_more = views.find_windows(text)
+@given(
+    st.lists(st.text("abc,.1কখ字", min_size=1, max_size=40), min_size=57, max_size=200),
+    st.sampled_from(views.WIDTHS),
+)
+def test_windows_leave_out_no_word(words, width):
+    windows = views.find_windows(text := " ".join(words), width)
     read = {n for name in windows for n in range(int(name.split()[1]) - 1, int(name.split()[3]))}
-    assert len(windows) <= views.MOST_WINDOWS and all(own in text for own in windows.values())
-    assert has_more or read == {*range(len(views.WORD.findall(text)))}
+    assert all(own in text for own in windows.values())
+    assert read == {*range(len(views.WORD.findall(text)))}
 
 
 def test_a_score_does_not_grow_with_the_number_of_like_views():
