@@ -32,6 +32,7 @@ MOST_SVM_MEMES = 15_000  # The kernel matrix then takes up to 1.8 GB.
 MARGIN_FACTORS = (0.1, 10)  # The range of the factor that turns the SVM's margins into logits.
 
 RANKING = "rank.score"
+TERMS = RANKING, "bengali-hate.score"  # Their sum is what `memefuse rank` gives.
 # From about this many labels, an ensemble does as well without the zero-shot score.
 FEW_LABELS = 300
 # The prior slope of the target (-1 or 1) on the zero-shot score.
@@ -224,6 +225,8 @@ class SvmHead(WeighingHead):
 class FewLabelsHead(StandardHead):
     """Gaussian process regression that corrects the zero-shot score `rank.score` with few labels.
 
+    `bengali-hate.score`, if it is among the features, is added to that score first.
+
     It works on random Fourier features. It is deterministic, so one model serves every seed.
 
     Attributes:
@@ -239,7 +242,7 @@ class FewLabelsHead(StandardHead):
 
     def _learn(self, inputs: Inputs, y: Integers, groups: Integers, val: Validation | None) -> None:
         classes = int(y.max()) + 1
-        if not (features := without(inputs, RANKING)):
+        if not (features := without(inputs, *TERMS)):
             raise HeadError(f"the few head corrects {RANKING} by other features. Add image,text.")
         fuse, x = Concatenation.fit(features)
         self._facts = {"has_prior": RANKING in inputs and classes == 2}
@@ -267,7 +270,7 @@ class FewLabelsHead(StandardHead):
         )
 
     def predict_seeds(self, inputs: Inputs) -> Floats:
-        arrays, x = self._fitted_arrays(), self._scaling()(without(inputs, RANKING))
+        arrays, x = self._fitted_arrays(), self._scaling()(without(inputs, *TERMS))
         line = arrays["bias"] + np.outer(self._ranking(inputs, len(x)), arrays["slope"])
         return kernel_proba({**arrays, "bias": line}, x, self.gamma)
 
@@ -276,4 +279,4 @@ class FewLabelsHead(StandardHead):
             return np.zeros(memes, np.float32)
         if RANKING not in inputs:
             raise HeadError(f"the head was trained with {RANKING}, and did not get it.")
-        return read_score(inputs, RANKING)
+        return np.asarray(sum(read_score(inputs, term) for term in TERMS if term in inputs))

@@ -229,6 +229,15 @@ def test_many_labels_undo_a_ranking_that_is_the_wrong_way_round():
     assert learned("few", inputs, y, 6) < 0.5 and learned("few", inputs, y, 400) > 0.95
 
 
+def test_few_labels_start_from_the_bengali_term_too():
+    inputs, y = made_up(1400, ranking=1.5)
+    inputs["bengali-hate.score"], inputs["rank.score"] = (
+        inputs["rank.score"],
+        Vectors(np.zeros((len(y), 1), np.float32)),
+    )
+    assert learned("few", inputs, y, 6) == learned("few", made_up(1400, ranking=1.5)[0], y, 6)
+
+
 def test_the_ranking_alone_is_refused():
     inputs, y = made_up(30, ranking=1)
     with pytest.raises(HeadError, match="Add image,text"):
