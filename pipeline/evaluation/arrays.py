@@ -17,6 +17,7 @@ from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.stages.fill import fill_cache
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import with_posts
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,8 @@ log = logging.getLogger(__name__)
 class FeatureArrays:
     """A dataset's features in memory, as `load_features` returns them.
 
-    Each array has one row per meme, in manifest order. Memes that failed are left out.
+    Each array has one row per meme, in manifest order. Memes that failed are left out. A meme that
+    has several views is given by its first.
 
     Attributes:
         features: The values of each feature, by STAGE.COLUMN: an array of shape (memes, width), or
@@ -100,7 +102,8 @@ def load_features(
         InputError: If a feature, split or column is unknown, or no meme has all the features.
     """
     options = options or Options()
-    recipe, hashed = recipe_for(options), HashedMemes.of_dataset(dataset, cache_root(options.cache))
+    dataset = with_posts(dataset, recipe := recipe_for(options), features, options)
+    hashed = HashedMemes.of_dataset(dataset, cache_root(options.cache))
     splits = Splits(dataset, hashed, find_roles(dataset, val, test), group_column)
     if group_column is not None:
         dataset.require_column(group_column, "group_column")

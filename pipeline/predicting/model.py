@@ -23,6 +23,7 @@ from memefuse.classifiers import Inputs, take
 from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.classifiers.views import Views
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.dataset import column_of
 from memefuse.pipeline.data.decisions import Question
 from memefuse.pipeline.data.labels import BINARY_CLASSES
 from memefuse.pipeline.data.media.decoders import stop_workers
@@ -50,6 +51,7 @@ from memefuse.pipeline.stages.job import Compute, Output
 from memefuse.pipeline.stages.keys import HashedMemes
 from memefuse.pipeline.stages.ocr import describe_illegible
 from memefuse.pipeline.stages.plan import Plan
+from memefuse.pipeline.stages.posts import Posts
 from memefuse.pipeline.stages.run import StageError
 from memefuse.pipeline.stages.views import describe_view
 
@@ -112,6 +114,7 @@ class Model(ABC):
         self.tasks: dict[str, tuple[str, ...]] = {}
         self.notes: Counter[str] = Counter()
         self._plan, self._encoders, self._turn = plan, Encoders(options), threading.Lock()
+        self._posts = Posts(plan.ocr and plan.ocr.recipe, open_cache(options, write_cache), options)
         self._warned: set[str] = set()  # The stages that have had their one warning.
         self._marks_words = plan.reads_text
         # The decoders are forks, which would keep the weights in memory.
@@ -137,7 +140,8 @@ class Model(ABC):
                 weights cannot be loaded.
         """
         predictions = []
-        fetched = ((meme, meme.image and fetch(meme.image)) for meme in _each_meme(memes))
+        each = map(self._with_post, _each_meme(memes))
+        fetched = ((meme, meme.image and fetch(meme.image)) for meme in each)
         for chunk in in_chunks(fetched, itemgetter(1), LARGEST_CHUNK):
             with self._turn:
                 scored = self._score([replace(meme, image=image) for meme, image in chunk], explain)
@@ -147,15 +151,20 @@ class Model(ABC):
         return predictions
 
     def predict(
-        self, image: PictureInput | None = None, text: str | None = None, *, explain: bool = False
+        self,
+        image: PictureInput | None = None,
+        text: str | None = None,
+        *,
+        post: str | None = None,
+        explain: bool = False,
     ) -> Prediction:
         """Score one meme.
 
         Args:
             image: The picture, as a path, the bytes of an image file, or a PIL image. It may be
                 None if the run reads only text.
-            text: The meme's text. If it is None and the run uses text, OCR reads it from the
-                picture.
+            text: The words on the picture. If it is None and the run uses text, OCR reads them.
+            post: The text that the picture was posted with, which is read beside those words.
             explain: Also fill in the prediction's `explanation`.
 
         Returns:
@@ -164,7 +173,7 @@ class Model(ABC):
         Raises:
             InputError: If an argument has the wrong type, or a stage's weights cannot be loaded.
         """
-        return self.score([(image, text)], explain=explain)[0]
+        return self.score([as_meme((image, text), 0, post)], explain=explain)[0]
 
     def predict_many(
         self, memes: Dataset | Iterable[MemeInput], *, explain: bool = False
@@ -221,6 +230,13 @@ class Model(ABC):
             training memes or lacks `training.safetensors`.
         """
         return self._drift.warning() if self._drift else None
+
+    def _with_post(self, meme: Meme) -> Meme:
+        """The meme with its text as its post, if its column holds posts."""
+        if not ("text" in self.reads and column_of(meme)):
+            return meme
+        with self._turn:
+            return self._posts.separate(meme)
 
     def _prefetch(self, memes: Sequence[Meme], compute: Compute) -> None:
         """Have `compute` put these memes' features in the cache, ahead of scoring them."""

@@ -152,7 +152,7 @@ def predict(
 
     def score(journal: Journal | None) -> Iterator[Prediction]:
         is_quiet = len(own_rows) <= 1 or (target is None and sys.stdout.isatty())
-        own_memes = islice(memes, own_rows.start, None, own_rows.step)
+        own_memes = map(model._with_post, islice(memes, own_rows.start, None, own_rows.step))
         with (
             progress_bar("scoring", len(own_rows), "meme", disable=is_quiet) as bar,
             closing(_score_chunks(model, own_memes, explain, journal, bar.update)) as scored,

@@ -26,19 +26,22 @@ class Upload(InMemory):
     """A picture that was given as bytes or as a PIL image, and that no prediction keeps."""
 
 
-def as_meme(given: MemeInput, number: int) -> Meme:
+def as_meme(given: MemeInput, number: int, post: str | None = None) -> Meme:
     if isinstance(given, Meme):
         return replace(given, text=_normalised(given.text), post=_normalised(given.post))
     picture: object
     picture, text = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
-    text = text if text == text else None  # pandas has NaN for no value.
+    text, post = (own if own == own else None for own in (text, post))  # pandas has NaN for none.
+    if not isinstance(post, str | None):
+        raise InputError(f"the post is {repr(post)[:80]}. Give a text.")
     is_picture = isinstance(picture, str | os.PathLike | Bytes | Packed | Image.Image | None)
     if not (is_picture and isinstance(text, str | None)):
         raise InputError(
             f"meme {number} is {repr(given)[:80]}. Give a path, bytes or a PIL image, alone or in "
             "a pair with its text."
         )
-    meme, name = Meme(str(number), SPLIT, None, _normalised(text), None), f"picture {number}"
+    meme = Meme(str(number), SPLIT, None, _normalised(text), None, post=_normalised(post) or None)
+    name = f"picture {number}"
     if isinstance(picture, Image.Image):
         try:  # The cache's key is a digest of the picture's bytes.
             picture = encode_image(picture)
@@ -59,6 +62,7 @@ def _normalised(text: str | None) -> str | None:
 class Explanation(Findings):
     """Why a meme got its score: what the run's stages found in it, and what the head relied on.
 
+    If the meme has several views, all of this is about `Prediction.view`, and that view's score.
     `captions`, `objects` and `sentiment` are empty unless the run has such stages. `baseline`,
     `contributions` and `neighbours` are None if the run folder lacks `training.safetensors`.
 

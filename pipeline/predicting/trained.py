@@ -121,6 +121,7 @@ class TrainedModel(Model):
         self.folder, self.classes = run.folder, tuple(run.record.classes)
         self.tasks = {n: tuple(run.further.get(n, run).record.classes) for n in run.record.tasks}
         self._gets_text = self._head.needs.any_text
+        self._posts.known = run.record.text_columns
         for own, _ in [(self._run, None), *self._further.values()]:
             own.head.set_context(FineTuningContext(device_for(own.head, options)))
 

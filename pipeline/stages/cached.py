@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from memefuse.features import ModelError
+from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.job import Compute, Job, LostRowsError, Output, Rows, Work
@@ -33,7 +34,7 @@ def run_cached(
         verify: Checksum the features' rows, which can be gigabytes, since they will be read.
         retry_failed: Compute the rows whose failure the cache has recorded, too.
     """
-    as_earlier = cache(lambda marks: run(plan, hashed.unmarked(marks), _look_up))
+    as_earlier = cache(lambda marks: run(plan, _as_written(hashed).unmarked(marks), _look_up))
 
     def cached(job: Job) -> Output:
         stage, store, keys = job.stage, job.stage.store, usable(job.keys)
@@ -61,6 +62,11 @@ def run_cached(
             return run(plan, hashed, cached)
         as_earlier.cache_clear()
     return run(plan, hashed, cached)
+
+
+def _as_written(hashed: HashedMemes) -> HashedMemes:
+    """Earlier releases took any text that came with a picture for its transcript."""
+    return hashed.of([replace(meme, text=written_text(meme), post=None) for meme in hashed.memes])
 
 
 def _look_up(job: Job) -> Output:

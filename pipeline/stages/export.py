@@ -75,7 +75,7 @@ def export(
         require_own(out, EXPORT)
     recipe = recipe_for(options)
     dataset = with_posts(dataset, recipe, features, options)
-    cached = fill_cache(dataset, recipe, features, options, details=True)
+    cached = fill_cache(dataset, recipe, features, options, details=True, one_view=True)
     ids = {row: meme.id for row, meme in enumerate(dataset.memes) if row not in cached.failures}
     if not ids:
         raise InputError(f"{dataset.path}: no meme has all of these stages. Export them apart.")

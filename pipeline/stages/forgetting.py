@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from memefuse.cache.store import read_spec
 from memefuse.cache.upkeep import stage_folders
 from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
+from memefuse.pipeline.data.dataset import as_post, written_text
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.stages.keys import (
@@ -138,12 +139,14 @@ def _read_inputs(memes: Sequence[Meme], root: Path) -> Iterator[_Inputs]:
         text = meme.text and normalise_text(meme.text)
         # `find_memes` may have put an input's or a split's name before the id.
         ids = {meme.id.split("/", n)[-1] for n in range(meme.id.count("/") + 1)}
-        forms = [replace(meme, id=i, text=t) for i in ids for t in (text, None)]
+        forms = product(
+            [replace(meme, id=i) for i in ids], digests, {text, written_text(meme), None}
+        )
         own = _Inputs(
             {digest + mark for digest in digests if isinstance(digest, str) for mark in marks},
             set(),
-            {import_key(form, digest) for form in forms for digest in digests},
-            {*filter(None, [text, meme.post])},  # Its column may have been taken for the post's.
+            {*starmap(import_key, forms)},
+            {*filter(None, [meme.post, as_post(meme).post])},  # Its column may hold posts.
             [parts] if parts else [],
         )
         own.add_texts([text or "", ""])  # `rank` takes no text for an empty one.

@@ -23,6 +23,7 @@ from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import Ocr
 from memefuse.features.ocr.lines import is_tall
 from memefuse.pipeline.data import Dataset, Meme
+from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.decoders import scan
 from memefuse.pipeline.data.media.loader import MAX_PIXELS, decode_image, examine
@@ -120,6 +121,10 @@ class HashedMemes:
         other._earlier_marks = marks
         return other
 
+    @property
+    def is_as_earlier(self) -> bool:
+        return self._earlier_marks is not None
+
     @cached_property
     def _examined(self) -> Keys:
         """What `_examine` gives of each picture."""
@@ -148,7 +153,7 @@ class HashedMemes:
     @property
     def parts(self) -> dict[int, Parts]:
         """By row, the parts of each picture that is animated or has panels."""
-        return self._parts if self._earlier_marks is None else {}
+        return {} if self.is_as_earlier else self._parts
 
     def part(self, row: int) -> Part:
         """The part of its picture that a row's keys stand for."""
@@ -188,7 +193,7 @@ class HashedMemes:
         The id tells apart copies, and the content tells apart datasets with the same ids. A text
         from OCR does not count, and a picture that cannot be opened is identified by its name.
         """
-        return list(map(import_key, self.memes, self.image))
+        return list(map(import_key, self.memes, self.image, map(written_text, self.memes)))
 
     def keys(self, extractor: Extractor, supplied: Mapping[str, Keys] | None = None) -> Keys:
         """Each meme's row key. `supplied` has the digests of the inputs that other stages give."""
@@ -271,9 +276,9 @@ class HashedViews(HashedMemes):
         return [self._whole.identities[owner] for owner in self.owners]
 
 
-def import_key(meme: Meme, image: str | Failure) -> str:
+def import_key(meme: Meme, image: str | Failure, text: str | None) -> str:
     picture = image if isinstance(image, str) else meme.image and meme.image.name
-    return digest_json([meme.id, picture, meme.text])
+    return digest_json([meme.id, picture, text])
 
 
 def memo_key(source: Source | None) -> str:

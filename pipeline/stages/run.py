@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import repeat
 
 from memefuse.features import ModelError
+from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.data.media.parts import WHOLE, Part
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
@@ -87,7 +89,8 @@ def _read_pictures(
     done.ocr = compute(Job.of(plan.stages.get(OCR) or plan.ocr.open(some), (), parts, {}))
     done.unread |= {rows[at]: TOO_MANY_VIEWS for at, own in some.parts.items() if own.has_more}
     printed: dict[int, dict[Part, Words]] = defaultdict(dict)
-    for at, (text, why_unread) in enumerate(read_legibly(done.ocr)):
+    with_noise = zip(done.ocr.texts("text"), repeat(None)) if hashed.is_as_earlier else None
+    for at, (text, why_unread) in enumerate(with_noise or read_legibly(done.ocr)):
         if memes[row := rows[parts.owners[at]]].text is None:
             printed[row][parts.part(at)] = normalise_text(text) if isinstance(text, str) else text
             done.unread |= {row: why_unread} if why_unread else {}
@@ -103,7 +106,9 @@ def _find_views(
     parts, reads_text, views = hashed.parts if plan.reads("image") else {}, plan.reads_text, {}
     for row, meme in enumerate(hashed.memes):
         text, post = (meme.text, meme.post) if reads_text else (None, None)
-        if row in printed or row in parts or post or is_long(text):
+        if is_wordless := reads_text and not plan.ocr and text is None and written_text(meme) == "":
+            text = ""  # Nothing can read its picture, so its empty cell stands.
+        if row in printed or row in parts or post or is_wordless or is_long(text):
             shown = parts[row].fingerprints if row in parts else [WHOLE]
             views[row], has_more = views_of(
                 row, printed.get(row) or dict.fromkeys(shown, text), post

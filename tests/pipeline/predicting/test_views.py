@@ -18,7 +18,7 @@ from memefuse.cache import memo
 from memefuse.cache.shard import find_shards, read_contents
 from memefuse.cache.upkeep import stage_folders
 from memefuse.classifiers import Vectors
-from memefuse.classifiers.views import Views
+from memefuse.classifiers.views import SHARPNESS, Views
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
 from memefuse.pipeline import Meme, Options, ablate, extract, load_model, read_dataset, train
@@ -282,11 +282,11 @@ def test_windows_leave_out_no_word(words, width):
     assert read == {*range(len(views.WORD.findall(text)))}
 
 
-def test_a_score_does_not_grow_with_the_number_of_like_views():
+def test_like_views_stay_under_a_bound_however_many_they_are():
     def pooled(count):
         scores = np.random.default_rng(0).normal(0, 0.5, 200 * count)
         own = Views({"x": Vectors(scores[:, None])}, np.arange(len(scores)) % 200, 1 + 0 * scores)
         return own.pool(scores, own.shares(scores)).mean(), scores.reshape(-1, 200).max(0).mean()
 
-    (few, few_most), (many, many_most) = pooled(16), pooled(96)
-    assert many - few < 0.5 * (many_most - few_most)
+    bound = SHARPNESS * 0.5**2  # The mean of a normal distribution that the softmax has tilted.
+    assert pooled(96)[0] < bound < pooled(96)[1] and pooled(960)[0] < bound

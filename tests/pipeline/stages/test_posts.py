@@ -13,7 +13,18 @@ from PIL import Image
 from memefuse.features import ModelError
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
-from memefuse.pipeline import Options, extract, read_dataset, share, transcribe
+from memefuse.pipeline import (
+    Options,
+    extract,
+    import_features,
+    load_features,
+    load_model,
+    predict,
+    read_dataset,
+    share,
+    transcribe,
+)
+from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.stages.posts import count_votes, elect, vote
 
 from helpers import lettered, read_csv, write_csv
@@ -178,6 +189,76 @@ def test_each_dataset_of_a_run_has_its_own_decision(ocr, recipe, cli):
     assert (result := cli("train", *both, *flags)).code == 0, result.err
     record = json.loads(Path("run/run.json").read_text())
     assert record["dataset"]["text_is"] == ["post", "transcript"]
+
+
+@pytest.fixture
+def run(ocr, recipe, cli):
+    """A run on the text alone, from transcripts."""
+    flags = "--recipe", recipe, "--features", "text", "--head", "linear", "--out", "run"
+    assert (result := cli("train", write("transcripts", PRINTED), *flags)).code == 0, result.err
+    return "run"
+
+
+def scored(run, memes, **keywords):
+    predict(run, memes, out="scores.csv", each=(found := []).append, **keywords)
+    return [(own.text, own.post, pytest.approx(own.proba, abs=1e-4)) for own in found]
+
+
+@pytest.mark.parametrize("sidecars", [False, True])
+def test_scoring_reads_a_post_beside_the_printed_words(sidecars, run, cache):
+    posts = write("posts", [*CAPTIONS[:7], ""], sidecars=sidecars)
+    model, files = load_model(run), {*cache.rglob("*")}
+    each = [model.predict(posts / f"{n}.png", post=(*CAPTIONS[:7], "")[n]) for n in range(8)]
+    expected = [(own.text, own.post, own.proba) for own in each]
+    assert [own[:2] for own in expected] == [*zip(PRINTED, [*CAPTIONS[:7], None], strict=False)]
+    assert each[0].proba != model.predict(posts / "0.png").proba
+    if not sidecars:
+        assert [own.post for own in model.score(read_dataset(posts))] == [*CAPTIONS[:7], None]
+    assert {*cache.rglob("*")} == files
+    assert scored(run, posts) == expected
+    assert scored(run, posts, text_is="transcript")[0][:2] == (CAPTIONS[0], None)
+
+
+def test_a_run_reads_its_own_dataset_as_it_was_trained(ocr, recipe, cli):
+    flags = "--recipe", recipe, "--features", "text", "--head", "linear", "--out", "run"
+    assert cli("train", write("memes", CAPTIONS), *flags, "--text-is", "transcript").code == 0
+    assert scored("run", "memes")[0][:2] == (CAPTIONS[0], None) and not ocr.read
+
+
+def test_without_ocr_an_empty_cell_is_an_empty_text(run):
+    [(_, _, found)] = scored(run, write("memes", [""]), options=Options(ocr="none"))
+    assert found == load_model(run).predict("memes/0.png", "").proba
+
+
+def test_an_earlier_cache_scores_posts_and_empty_cells_with_no_weights(run, monkeypatch, caplog):
+    def offline(*_):
+        raise ModelError("no network")
+
+    dataset = read_dataset(write("posts", [*CAPTIONS[:7], ""]))
+    as_written = dataset.with_memes(
+        replace(m, text=written_text(m), origin=None) for m in dataset.memes
+    )
+    before = [own[2] for own in scored(run, as_written)]
+    monkeypatch.setattr("memefuse.features.text_encoder.TextTower.load", offline)
+    assert [own.proba for own in load_model(run).score(dataset)] == before
+    assert "now read better" in caplog.text
+
+
+def test_imported_vectors_stay_with_their_memes_however_the_texts_are_read(ocr, recipe):
+    posts, options = write("posts", [*CAPTIONS[:7], ""]), Options(recipe=recipe)
+    np.save("own.npy", values := np.eye(8, dtype=np.float32))
+    import_features(read_dataset(posts), "own.npy", name="own")
+    arrays = load_features(read_dataset(posts), ["own", "text"], options=options)
+    np.testing.assert_equal(arrays.features["own.embedding"], values)
+    told = load_features(read_dataset(posts, text_is="post"), ["own", "text"], options=options)
+    np.testing.assert_equal(told.matrix, arrays.matrix)
+
+
+def test_forgetting_a_post_leaves_no_row_of_it(ocr, recipe, cli, cache):
+    flags = write("posts", CAPTIONS[:8]), "--recipe", recipe, "--json"
+    assert cli("features", *flags).code == 0
+    assert (result := cli("cache", "forget", "posts")).code == 0, result.err
+    assert not [*cache.rglob("*.h5")]
 
 
 def test_a_shared_run_keeps_no_digest_of_the_sample(train):

@@ -11,7 +11,7 @@ from PIL import Image
 from memefuse.cache import memo
 from memefuse.features.ocr import engines
 from memefuse.pipeline.data.media import decoders, loader
-from memefuse.pipeline.stages import keys
+from memefuse.pipeline.stages import keys, posts
 
 from helpers import edit_row, read_csv, scores
 from pictures import encode, revised_pictures, screenshot, unrevised_pictures
@@ -22,6 +22,8 @@ from region_files import tsv_line
 def earlier(data, monkeypatch):
     """Five memes are revised, and a sixth has panels. `earlier()` reads pictures plainly."""
     monkeypatch.setattr(memo, "SETTLED_SECONDS", -1)
+    # The few printed words among them would make its texts posts.
+    monkeypatch.setattr(posts, "vote", lambda *_: None)
     for row, (name, content) in enumerate((revised_pictures() | unrevised_pictures()).items()):
         (data / "img" / name).write_bytes(content)
         edit_row(data / "train.jsonl", row, img=f"img/{name}")

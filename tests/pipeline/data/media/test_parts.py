@@ -88,7 +88,8 @@ def test_a_picture_within_a_long_one_is_a_panel(around, is_wide):
     page.paste(photo(1, (300, 220)), box := (0, 660, 300, 880))
     if is_wide:
         page, box = page.transpose(Image.Transpose.TRANSPOSE), (660, 0, 880, 300)
-    assert best_overlap(encode(page, "JPEG"), box) > 0.85
+    # A line of text beside it is too short to be cut off.
+    assert best_overlap(encode(page, "JPEG"), box) > (0.75 if around == "text" else 0.85)
 
 
 def test_a_long_photo_is_covered_by_overlapping_squares():
