@@ -114,7 +114,8 @@ class Model(ABC):
         self.tasks: dict[str, tuple[str, ...]] = {}
         self.notes: Counter[str] = Counter()
         self._plan, self._encoders, self._turn = plan, Encoders(options), threading.Lock()
-        self._posts = Posts(plan.ocr and plan.ocr.recipe, open_cache(options, write_cache), options)
+        ocr = plan.ocr.recipe if plan.ocr else None
+        self._posts = Posts(ocr, open_cache(options, write_cache), options)
         self._warned: set[str] = set()  # The stages that have had their one warning.
         self._marks_words = plan.reads_text
         # The decoders are forks, which would keep the weights in memory.

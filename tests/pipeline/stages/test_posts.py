@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from memefuse.cache.shard import read_contents
 from memefuse.features import ModelError
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
@@ -195,7 +196,8 @@ def test_each_dataset_of_a_run_has_its_own_decision(ocr, recipe, cli):
 def run(ocr, recipe, cli):
     """A run on the text alone, from transcripts."""
     flags = "--recipe", recipe, "--features", "text", "--head", "linear", "--out", "run"
-    assert (result := cli("train", write("transcripts", PRINTED), *flags)).code == 0, result.err
+    result = cli("train", write("transcripts", PRINTED[10:], first=10), *flags)
+    assert result.code == 0, result.err
     return "run"
 
 
@@ -258,7 +260,7 @@ def test_forgetting_a_post_leaves_no_row_of_it(ocr, recipe, cli, cache):
     flags = write("posts", CAPTIONS[:8]), "--recipe", recipe, "--json"
     assert cli("features", *flags).code == 0
     assert (result := cli("cache", "forget", "posts")).code == 0, result.err
-    assert not [*cache.rglob("*.h5")]
+    assert {key for path in cache.rglob("*.h5") for key in read_contents(path).all_keys} == set()
 
 
 def test_a_shared_run_keeps_no_digest_of_the_sample(train):

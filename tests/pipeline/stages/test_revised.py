@@ -11,6 +11,7 @@ from PIL import Image
 from memefuse.cache import memo
 from memefuse.features.ocr import engines
 from memefuse.pipeline.data.media import decoders, loader
+from memefuse.pipeline.evaluation import duplicates
 from memefuse.pipeline.stages import keys, posts
 
 from helpers import edit_row, read_csv, scores
@@ -138,7 +139,8 @@ def test_ocr_reads_a_tall_picture_again(earlier, features, data):
     assert stages["image"]["computed"] == 6
 
 
-def test_imported_regions_and_made_splits_stay(earlier, cli, data, features, train):
+def test_imported_regions_and_made_splits_stay(earlier, cli, data, features, train, monkeypatch):
+    monkeypatch.setattr(duplicates, "NEAR_COSINE", 2)  # To a tiny model, most pictures look alike.
     for split in ("val", "test"):
         (data / f"{split}.jsonl").unlink()
     Path("a.tsv").write_text("".join(tsv_line(f"train-{row}", row) for row in range(48)))
