@@ -23,7 +23,7 @@ READY := $(INSTALLED) $(if $(findstring --workers,$(ARGS))$(findstring --ray,$(A
 TRIED_TESSERACT := $(VENV)/.tried-tesseract
 # The demos are in English, so only a user's own DATA may need Tesseract.
 OCR := $(if $(filter-out demo/%,$(call given,DATA)),$(TRIED_TESSERACT))
-GET_TESSERACT := sh '$(dir $(MAKEFILE_LIST))scripts/tesseract.sh' $(VENV) $(CONDA) >&2
+GET_TESSERACT := sh '$(dir $(MAKEFILE_LIST))scripts/tesseract.sh' $(VENV) '$(CONDA)' >&2
 # On Linux, PyPI's torch brings 4 GB of CUDA libraries, which only an NVIDIA card can use.
 TORCH_INDEX ?= $(shell test "$$(uname)" = Linux && ! command -v nvidia-smi > /dev/null && echo https://download.pytorch.org/whl/cpu)
 # pip would also look wherever its settings say, and a torchvision from there may not fit this torch.
@@ -113,10 +113,10 @@ detectron2: ## Install detectron2 in an environment of its own, with micromamba
 	@$(MAKE) --no-print-directory --silent $(DETECTRON2)/.installed VENV=$(DETECTRON2)
 
 tesseract: $(READY) ## Install Tesseract, to read Bengali. The first job on your DATA tries this too
-	@$(GET_TESSERACT)
+	@$(GET_TESSERACT) from_homebrew
 	@echo "Tesseract is ready, so Bengali is read from pictures." >&2
 
-# One try, and the job goes on without it.
+# One try, and the job goes on without it. Homebrew installs outside the clone, so it must be asked for.
 $(TRIED_TESSERACT): | $(INSTALLED)
 	@$(GET_TESSERACT) || true
 	@touch $@

@@ -18,7 +18,7 @@ import numpy as np
 from rows import known_memes, read_suite
 from sklearn.metrics import roc_auc_score
 
-from memefuse.classifiers import Head, Inputs, Vectors
+from memefuse.classifiers import Head, Inputs, Vectors, take
 from memefuse.classifiers.blocks import Floats, without
 from memefuse.classifiers.hate_prior import HATE_TEXT
 from memefuse.features.formulas import HATE_WEIGHT
@@ -155,7 +155,10 @@ def main() -> None:
     titles += ["cross-validated AUROC", "recall where the words are harmless"]
     show(arguments.recipe, [*found], dict(zip(titles, np.stack([*found.values()], 1), strict=True)))
     if RANKING in printed:
-        ranked = [rank_aurocs(own.inputs, own.design.y) for own in trials.values()]
+        firsts = (
+            (take(t.views.inputs, np.arange(len(t.views))), t.design.y) for t in trials.values()
+        )
+        ranked = [rank_aurocs(*own) for own in firsts]
         ranked += [np.mean(ranked, 0), rank_aurocs(printed, [s.is_hateful for s in sentences])]
         show("rank", [*found, "the sentences"], {"AUROC": ranked})
 

@@ -15,11 +15,13 @@ from memefuse.pipeline.data.sources import Input, InputMemes, find_memes
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.matching import Matcher
-from memefuse.pipeline.options import Options
+from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
 from memefuse.pipeline.runs.predictions import as_cell, csv_text
 from memefuse.pipeline.stages.fill import FAILURES_SHOWN
+from memefuse.pipeline.stages.plan import recipe_for
+from memefuse.pipeline.stages.posts import Posts
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +86,7 @@ def copies(
         split: The splits of `inputs` to check for copies. By default, all.
         pictures: Use every picture in a folder, and ignore its manifests and text files.
         options: Its `cache` stores each picture's keypoints, which are computed on the CPU.
-        **reading: `images` and the columns' names, as for `read_dataset`.
+        **reading: `images`, `text_is` and the columns' names, as for `read_dataset`.
 
     Returns:
         The matches, with counts and the memes that could not be read.
@@ -108,7 +110,10 @@ def copies(
         )
 
     folder = _common_folder(known_sources or sources)
-    matcher = Matcher(memes, options or Options(), range(len(known)), folder)
+    options = options or Options()
+    # Transcripts must agree, but a repost may well have another caption.
+    posts = Posts(recipe_for(options).ocr, cache_root(options.cache), options)
+    matcher = Matcher([*map(posts.separate, memes)], options, range(len(known)), folder)
     failures, rows = matcher.sketches.failures, range(len(known), len(memes))
     for side, name in ((range(len(known)), "known meme"), (rows, "meme")):
         if side and all(row in failures for row in side):

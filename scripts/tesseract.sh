@@ -1,6 +1,6 @@
 #!/bin/sh
 # Gives the environment $1 a Tesseract 5 that reads Bengali, unless the machine has one. No way needs
-# root. memefuse looks in the environment's bin first. $2 names a conda to prefer.
+# root. memefuse looks in the environment's bin first. $2 names a conda to prefer, and $3 a further way.
 set -u
 venv=$(cd "$1" && pwd) || exit
 home=$venv/tesseract program=$venv/bin/tesseract conda=${2:-}
@@ -53,10 +53,10 @@ from_homebrew() { has brew && brew install tesseract-lang; }
 is_ready && exit
 echo "Installing Tesseract, to read Bengali from pictures"
 # The smallest download comes first.
-for way in from_debian from_conda_forge from_homebrew; do
+for way in from_debian from_conda_forge ${3:-}; do
     clean && $way < /dev/null && is_ready && exit
 done
 clean
-echo "Tesseract could not be installed from apt, conda-forge or Homebrew, so memes with Bengali" \
-    "will be marked as unread. To try again: make tesseract"
+echo "Tesseract could not be installed, so memes with Bengali will be marked as unread." \
+    "make tesseract tries apt, conda-forge and Homebrew."
 exit 1

@@ -34,7 +34,7 @@ INSTALL_TESSERACT = (
     "`apt install tesseract-ocr tesseract-ocr-ben` or `brew install tesseract-lang`."
 )
 NO_WORDS = "OCR found no text on {} of {} pictures."
-# Columns: the share of a picture's text that could not be read, and the lines that surely could.
+# Columns: the share of a picture's text that could not be read, and its text less any noise.
 ILLEGIBLE, LEGIBLE = "illegible", "legible"
 LONGEST = 4  # In units of `size`. A longer picture is scaled down to this.
 WIDEST = 2.5  # Likewise for the width of a tall picture, whose print is small.
@@ -80,11 +80,14 @@ class Ocr(Extractor):
         def run(pictures: Sequence[Prepared]) -> Columns:
             found = [self._read_parts(*picture, read) for picture in pictures]
             columns: Columns = {"text": np.array([*map(_as_text, found)], StringDType())}
+            shares = [illegible_share(chain(*parts), self.least_confidence) for parts in found]
             if ILLEGIBLE in sequences:
-                shares = [illegible_share(chain(*parts), self.least_confidence) for parts in found]
                 columns[ILLEGIBLE] = np.array(shares, np.float32)
             if LEGIBLE in sequences:
-                texts = [_as_text(map(legible, parts)) for parts in found]
+                texts = [
+                    _as_text(map(legible, parts) if share > self.most_illegible else parts)
+                    for parts, share in zip(found, shares, strict=True)
+                ]
                 columns[LEGIBLE] = np.array(texts, StringDType())
             return columns
 

@@ -79,7 +79,7 @@ class AuditedRun:
                 raise InputError(f"{prediction.error.partition('. ')[0]}.")
             shares = enumerate((prediction.probabilities or {}).values())
             scores.append(sum(share for index, share in shares if index not in self.harmless))
-            flagged.append(prediction.label not in self.harmless)
+            flagged.append(prediction.label not in (None, *self.harmless))  # None if unread.
         return np.array(scores), np.array(flagged)
 
 

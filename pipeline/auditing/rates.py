@@ -13,6 +13,7 @@ from memefuse.classifiers.statistics import LEVEL, wilson
 from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask, find_learned, has_training_text
 from memefuse.pipeline.auditing.lexicon import Lexicon
 from memefuse.pipeline.data import Dataset
+from memefuse.pipeline.data.dataset import with_post
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.duplicates import find_groups
@@ -41,17 +42,19 @@ def measure_errors(
     memes, kin, flagged, failures = [], [], [], []
     predictions = audited.predict(dataset.name, (labelled.memes[row] for row in rows), len(rows))
     for prediction, row in zip(predictions, rows, strict=True):
-        if prediction.error is not None:
-            failures.append({"id": labelled.memes[row].id, "reason": prediction.error})
+        if reason := prediction.error or prediction.unread:
+            failures.append({"id": labelled.memes[row].id, "reason": reason})
         else:
-            memes.append(replace(labelled.memes[row], text=prediction.text))
+            memes.append(replace(labelled.memes[row], text=prediction.text, post=prediction.post))
             kin.append(all_kin[row])
             flagged.append(prediction.label not in audited.harmless)
     if failures:
         first = "The first, {id}: {reason}.".format_map(failures[0])
         if len(failures) == len(labelled.memes):
             raise InputError(f"{dataset.path}: no meme could be scored. {first}")
-        log.warning("memes that failed, and are left out: %d. %s", len(failures), first)
+        log.warning(
+            "memes that failed or are unread, and are left out: %d. %s", len(failures), first
+        )
     if same_text := int(has_training_text(audited, memes).sum()):
         log.warning(
             "memes with the text of a training meme and another picture: %d of %d. They may "
@@ -62,7 +65,7 @@ def measure_errors(
     used, options = dataset.with_memes(memes), audited.model.options
     if by is None and any(meme.text is None and meme.image for meme in memes):
         used = read_texts(used, recipe_for(options), options)  # The run did not need them.
-    if (wordless := sum(not meme.text for meme in used.memes)) and by is None:
+    if (wordless := sum(not (meme.text or meme.post) for meme in used.memes)) and by is None:
         log.warning("memes with no text, which so mention no group: %d", wordless)
     groups, alike = {}, np.zeros(0, int)
     if memes:
@@ -148,7 +151,7 @@ def summarise_errors(errors: Mapping[str, Any]) -> str:
 
 
 def _by_mention(dataset: Dataset, lexicon: Lexicon) -> dict[str, Mask]:
-    found = [lexicon.mentioned(meme.text or "") for meme in dataset.memes]
+    found = [lexicon.mentioned(with_post(meme.text, meme.post) or "") for meme in dataset.memes]
     return {group.name: np.array([group.name in own for own in found]) for group in lexicon.groups}
 
 

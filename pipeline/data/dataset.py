@@ -134,11 +134,16 @@ def column_of(meme: Meme) -> TextColumn | None:
     return origin.column if origin and meme.text in (origin.text, None) else None
 
 
+def with_post(text: str | None, post: str | None) -> str | None:
+    """Both as one text, which is the same whether a caption is taken for the one or the other."""
+    return f"{text}\n{post}" if text and post else post or text
+
+
 def as_post(meme: Meme) -> Meme:
     """The meme with its text as its post, so that OCR reads the picture."""
     if not (meme.text and meme.image):
         return meme
-    return replace(meme, text=None, post="\n".join(filter(None, [meme.text, meme.post])))
+    return replace(meme, text=None, post=with_post(meme.text, meme.post))
 
 
 def written_text(meme: Meme) -> str | None:

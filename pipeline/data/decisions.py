@@ -36,11 +36,6 @@ def meme_key(picture: str | None, text: str | None) -> str:
     return f"m{(picture or '')[:_DIGITS]}-{digest_json(text)[:_DIGITS]}"
 
 
-def with_post(given: str | None, post: str | None) -> str | None:
-    """The text that tells one picture's memes apart. A caption is the same one in either role."""
-    return "\n".join(filter(None, [given, post])) if post else given
-
-
 def picture_part(key: str) -> str:
     """The prefix of a key that depends only on the picture."""
     return key.partition("-")[0]

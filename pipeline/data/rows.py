@@ -23,6 +23,7 @@ from memefuse.pipeline.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 WITHHELD = "-1"
+_REFERENCE = re.compile(r"(?=\S*[\d/_])\S+")
 _NO_TEXT = (list, dict, bytes, PictureCell)
 # A list in a CSV cell, as Python, numpy, pandas, R or PostgreSQL prints it.
 _LIST = re.compile(r"(?s)\[(.*)\]|c?\((.*,.*)\)|\{(.*)\}")
@@ -96,11 +97,13 @@ def read_rows(table: Table, split: str, chosen: Mapping[str, str]) -> Iterator[R
 
 
 def _find_post(table: Table, columns: Mapping[str, str]) -> dict[str, str]:
-    """The role of a column named `post`, unless it holds the posts' numbers or their records."""
+    """The role of a column named `post`, unless it holds the posts' ids, addresses or records."""
     for name in table.header:
         if fold(name) == POST and name not in columns.values():
             cells = [row.get(name) for _, row in table.rows]
-            has_words = any(isinstance(c, str) and c.strip(" 0123456789") for c in cells)
+            texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+            references = sum(bool(_REFERENCE.fullmatch(text)) for text in texts)
+            has_words = bool(texts) and 2 * references <= sum(map(bool, texts))
             if has_words and not any(isinstance(c, _NO_TEXT) for c in cells):
                 return {POST: name}
     return {}

@@ -8,7 +8,7 @@ from memefuse.pipeline.errors import InputError
 
 TRANSCRIPT, POST = "transcript", "post"
 SIDECARS = "the text beside each picture"
-SAMPLE = 24
+SAMPLE = 96  # Most columns are clear after a few. In a feed, few photos may have any words.
 
 
 @dataclass(eq=False)

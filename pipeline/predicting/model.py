@@ -330,7 +330,7 @@ class Model(ABC):
         # That OCR found no words in a few memes says nothing.
         found = [output.warning, describe_illegible(output)] if name == OCR else warnings_of(output)
         for warning in filter(None, found):
-            log.warning("%s: %s (among %d memes just read)", name, warning, len(output.keys))
+            log.warning("%s: %s (among %d memes just read)", name, warning, output.count)
             self._warned.add(name)
 
     def _read(

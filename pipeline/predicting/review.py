@@ -16,6 +16,7 @@ from memefuse.pipeline.data.dataset import (
     manifest_paths,
     shown_post,
     shown_text,
+    with_post,
 )
 from memefuse.pipeline.data.decisions import (
     answered_by,
@@ -24,7 +25,6 @@ from memefuse.pipeline.data.decisions import (
     is_from_decisions,
     is_recoded,
     meme_key,
-    with_post,
 )
 from memefuse.pipeline.data.forms.decision_files import list_files
 from memefuse.pipeline.data.labels import meaning

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memefuse.cache import digest_json
-from memefuse.pipeline.data.dataset import OUTSIDE
+from memefuse.pipeline.data.dataset import OUTSIDE, with_post
 from memefuse.pipeline.data.decisions import (
     COLUMNS,
     HATEFUL,
@@ -19,7 +19,6 @@ from memefuse.pipeline.data.decisions import (
     is_decision_file,
     meme_key,
     subject_of,
-    with_post,
 )
 from memefuse.pipeline.data.forms.decision_files import (
     MOST_TRANSCRIPTS,

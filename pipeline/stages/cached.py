@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import cache
 
 from memefuse.features import ModelError
+from memefuse.features.ocr.engines import Ocr
 from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.job import Compute, Job, LostRowsError, Output, Rows, Work
-from memefuse.pipeline.stages.keys import MARKS, HashedMemes, usable
+from memefuse.pipeline.stages.keys import MARKS, HashedMemes, Keys, usable
 from memefuse.pipeline.stages.plan import Plan
 from memefuse.pipeline.stages.run import run
 from memefuse.pipeline.stages.stage import NOT_STORED
@@ -36,6 +37,12 @@ def run_cached(
     """
     as_earlier = cache(lambda marks: run(plan, _as_written(hashed).unmarked(marks), _look_up))
 
+    def earlier_keys(job: Job, marks: str) -> Keys | None:
+        if isinstance(job.stage.extractor, Ocr):  # Its memes are not all of the plan's.
+            return _look_up(Job.of(job.stage, (), job.hashed.unmarked(marks), {})).keys
+        output = as_earlier(marks).outputs.get(job.stage.name)
+        return output.keys if output else None
+
     def cached(job: Job) -> Output:
         stage, store, keys = job.stage, job.stage.store, usable(job.keys)
         if verify:
@@ -53,7 +60,7 @@ def run_cached(
                 stage.require_weights()
                 output = compute(replace(job, wanted=wanted))
         except (ModelError, InputError) as error:  # InputError, if the cache is read-only.
-            output = _from_earlier_release(job, map(as_earlier, MARKS), error)
+            output = _from_earlier_release(job, (earlier_keys(job, m) for m in MARKS), error)
         watch(output := replace(output, rows=replace(output.rows, store=store)).failing(failed))
         return output
 
@@ -74,7 +81,7 @@ def _look_up(job: Job) -> Output:
     return replace(job.output(Rows(job.stage.store), Work()), keys=keys)
 
 
-def _from_earlier_release(job: Job, earlier: Iterable[Extraction], error: Exception) -> Output:
+def _from_earlier_release(job: Job, earlier: Iterable[Keys | None], error: Exception) -> Output:
     """For a stage that cannot run, the rows of a release that read some memes less well.
 
     So a copied cache still serves on a machine with no weights. A view that it lacks gets the row
@@ -82,11 +89,9 @@ def _from_earlier_release(job: Job, earlier: Iterable[Extraction], error: Except
     """
     now = _look_up(job)
     keys, lacking = [*now.keys], [row for row, key in enumerate(now.keys) if key is NOT_STORED]
-    for each in earlier:
-        if not (then := each.outputs.get(job.stage.name) or each.ocr):
-            break
+    for then in filter(None, earlier):
         for row in (row for row in lacking if keys[row] is NOT_STORED):
-            keys[row] = then.keys[row] if row == now.owners[row] else keys[now.owners[row]]
+            keys[row] = then[row] if row == now.owners[row] else keys[now.owners[row]]
         if NOT_STORED not in keys:
             ids = [now.memes[row].id for row in sorted({now.owners[row] for row in lacking})]
             warning = (

@@ -44,7 +44,7 @@ def fill_cache(
         plan = make_plan(dataset, recipe, names, root, options.precision, **planning)
         with open_compute(options) as compute:
             if not plan.keep_going:  # Fail now, and not after hours of other stages.
-                run_cached(_without_weights(plan), memes, compute, verify=False)
+                run_cached(*_without_weights(plan, memes), compute, verify=False)
             report = _Report(plan)
             done = run_cached(plan, memes, compute, report.stage, verify, retry_failed)
         if plan.raw_text:
@@ -108,10 +108,13 @@ class _Report:
         self._reported = dict(new) | self._reported
 
 
-def _without_weights(plan: Plan) -> Plan:
+def _without_weights(plan: Plan, hashed: HashedMemes) -> tuple[Plan, HashedMemes]:
     """The part of a plan that reads only the memes, and must find all its rows in the cache."""
     stages = {n: stage for n, stage in plan.stages.items() if not (stage.sources or stage.can_run)}
-    return replace(plan, features=[], stages=stages, raw_text=False, ocr=None)
+    if stages and plan.ocr:  # A post or an empty cell does not stand for what OCR is yet to read.
+        memes = (replace(m, post=None, origin=None) if m.text is None else m for m in hashed.memes)
+        hashed = hashed.of_stripped([*memes])
+    return replace(plan, features=[], stages=stages, raw_text=False, ocr=None), hashed
 
 
 def _workaround_advice(done: Extraction) -> str:

@@ -22,7 +22,7 @@ from memefuse.cache.store import read_spec
 from memefuse.cache.upkeep import stage_folders
 from memefuse.features import EXTRACTORS
 from memefuse.pipeline.data import Meme
-from memefuse.pipeline.data.dataset import as_post, written_text
+from memefuse.pipeline.data.dataset import as_post, with_post, written_text
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.stages.keys import (
@@ -33,7 +33,7 @@ from memefuse.pipeline.stages.keys import (
     memo_key,
     remembered_parts,
 )
-from memefuse.pipeline.stages.views import WIDTHS, all_words, find_windows, is_long, with_post
+from memefuse.pipeline.stages.views import WIDTHS, all_words, find_windows, is_long
 
 Step = tuple[Path, set[str]]  # A stage's folder, and some of its keys.
 
@@ -60,7 +60,7 @@ class _Inputs:
     def add_texts(self, texts: Iterable[str]) -> None:
         """Add these words of its picture, and the texts of all the views that they lead to."""
         given = {*texts}
-        given |= {with_post(text, post) for text in given for post in self.posts} | self.posts
+        given |= {str(with_post(text, post)) for text in given for post in self.posts} | self.posts
         windows = (find_windows(text, width) for text in filter(is_long, given) for width in WIDTHS)
         self.texts.update(given, *(own.values() for own in windows))
 
@@ -169,7 +169,8 @@ def _find_rows(inputs: list[_Inputs], shards: Mapping[Path, list[Path]]) -> list
         for each in inputs:
             keys |= (own := rows.keys() & each.keys(stages[folder], identities))
             each.add_texts(text for key in own for text in rows[key])
-            each.add_frames({key: min(rows[key], key=len) for key in own})
+            # The shorter of OCR's two texts is the one without noise.
+            each.add_frames({key: normalise_text(min(rows[key], key=len)) for key in own})
         if keys:
             leads.append((folder, keys))
             texts[folder], waiting = {key: rows[key] for key in rows.keys() - keys}, [*texts]

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from memefuse.cache import digest_json, write_json
 from memefuse.cache.files import ReadOnlyPath
 from memefuse.features import ModelError
+from memefuse.features.ocr.lines import NOT_LATIN
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.dataset import as_post, column_of
 from memefuse.pipeline.data.media.decoders import read_sizes
@@ -133,7 +134,10 @@ class Posts:
                 if isinstance(size, tuple) and size[0] * size[1] >= FEWEST_PIXELS:
                     bare = HashedMemes([replace(meme, text=None)])
                     done = run_cached(plan, bare, encoders.in_memory)
-                    yield ILLEGIBLE if done.unread else vote(done.texts.get(0, ""), meme.text)
+                    own = vote(done.texts.get(0, ""), meme.text)
+                    if done.unread:  # Latin letters are no transcript of what OCR cannot read.
+                        own = ILLEGIBLE if NOT_LATIN.search(meme.text) else own or POST
+                    yield own
         finally:
             encoders.release()
 

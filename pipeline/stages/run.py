@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import repeat
 
 from memefuse.features import ModelError
-from memefuse.pipeline.data.dataset import written_text
+from memefuse.pipeline.data.dataset import given_text, written_text
 from memefuse.pipeline.data.media.parts import WHOLE, Part
 from memefuse.pipeline.data.text import normalise_text
 from memefuse.pipeline.errors import InputError
@@ -77,10 +77,17 @@ def run(plan: Plan, hashed: HashedMemes, compute: Compute) -> Extraction:
 def _read_pictures(
     plan: Plan, hashed: HashedMemes, compute: Compute, done: Extraction
 ) -> Mapping[int, Printed]:
-    """By row, what OCR reads on each part of the pictures that came with no text."""
+    """By row, what OCR reads on each part of the pictures that came with no transcript."""
+    if not (plan.reads_text and plan.ocr):
+        return {}
     memes = hashed.memes
-    bare = [row for row, meme in enumerate(memes) if meme.text is None and meme.image]
-    if not (bare and plan.reads_text and plan.ocr):
+    # A file has what OCR read as one text, which does not tell each part's words.
+    bare = [
+        row
+        for row, meme in enumerate(memes)
+        if meme.image and (meme.text is None or (given_text(meme) is None and row in hashed.parts))
+    ]
+    if not bare:
         return {}
     rows = range(len(memes)) if OCR in plan.stages else bare  # As a feature, it reads them all.
     some = hashed.of([memes[row] for row in rows])
@@ -91,12 +98,13 @@ def _read_pictures(
     printed: dict[int, dict[Part, Words]] = defaultdict(dict)
     with_noise = zip(done.ocr.texts("text"), repeat(None)) if hashed.is_as_earlier else None
     for at, (text, why_unread) in enumerate(with_noise or read_legibly(done.ocr)):
-        if memes[row := rows[parts.owners[at]]].text is None:
-            printed[row][parts.part(at)] = normalise_text(text) if isinstance(text, str) else text
-            done.unread |= {row: why_unread} if why_unread else {}
+        row = rows[parts.owners[at]]
+        printed[row][parts.part(at)] = normalise_text(text) if isinstance(text, str) else text
+        done.unread |= {row: why_unread} if why_unread and memes[row].text is None else {}
     texts = {row: all_words(printed[row]) for row in bare}
+    texts = {row: text for row, text in texts.items() if memes[row].text in (None, text)}
     done.texts = {row: text for row, text in texts.items() if isinstance(text, str)}
-    return {row: printed[row] for row in bare}
+    return {row: printed[row] for row in texts}
 
 
 def _find_views(
@@ -106,9 +114,15 @@ def _find_views(
     parts, reads_text, views = hashed.parts if plan.reads("image") else {}, plan.reads_text, {}
     for row, meme in enumerate(hashed.memes):
         text, post = (meme.text, meme.post) if reads_text else (None, None)
-        if is_wordless := reads_text and not plan.ocr and text is None and written_text(meme) == "":
-            text = ""  # Nothing can read its picture, so its empty cell stands.
-        if row in printed or row in parts or post or is_wordless or is_long(text):
+        if reads_text and text is None and not plan.ocr and (post or written_text(meme) == ""):
+            text = ""  # Nothing can read its picture, so its cell is all that it says.
+        if (
+            row in printed
+            or row in parts
+            or post
+            or is_long(text)
+            or (text == "" and meme.text is None)
+        ):
             shown = parts[row].fingerprints if row in parts else [WHOLE]
             views[row], has_more = views_of(
                 row, printed.get(row) or dict.fromkeys(shown, text), post

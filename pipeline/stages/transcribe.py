@@ -57,9 +57,8 @@ def transcribe(dataset: Dataset, out: str | Path, *, options: Options | None = N
     read = done.with_texts(dataset)
     sources = [*map(_source_of_text, dataset.memes, read.memes)]
     write_manifest(read, sources, path)
-    if unread := [meme.id for meme in read.memes if meme.text is None]:
-        names = listing(unread, 3)
-        log.warning("memes with no picture that can be read: %d (%s)", len(unread), names)
+    if empty := [meme.id for meme in read.memes if meme.text is None]:
+        log.warning("memes whose words could not be read: %d (%s)", len(empty), listing(empty, 3))
     return len(done.texts)
 
 

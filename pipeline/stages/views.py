@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import regex
 
+from memefuse.pipeline.data.dataset import with_post
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.data.text import same_words
@@ -20,12 +21,12 @@ MOST_VIEWS = 96
 TOO_MANY_VIEWS = "it has more frames, panels or words than are read"
 
 # Views must not depend on a model, so tokens are estimated. SigLIP's 64 are about LONGEST of these.
-TOKEN = regex.compile(r"\p{Latin}{1,8}|[\p{L}\p{M}]{1,2}|\S")
+TOKEN = regex.compile(r"\p{Latin}{1,5}|[\p{L}\p{M}]{1,2}|\S")
 WORD = regex.compile(r"\S{1,24}")  # Some scripts have no spaces.
-LONGEST = 56
+LONGEST = 60
 # A window has about one meme's words, since harmless ones around them dilute them. It is as wide as
 # a model can read only if there would be too many.
-WIDTHS, OVERLAP = (24, LONGEST), 12
+WIDTHS, OVERLAP = (28, LONGEST), 14
 
 Words = str | Failure | None
 Printed = Mapping[Part, Words]  # The words of each of a picture's parts, its first part first.
@@ -41,7 +42,6 @@ def views_of(row: int, printed: Printed, post: str | None) -> tuple[list[View], 
         views, apart = [View(row, first, whole)], []
     apart = [*(View(row, part, text) for part, text in printed.items()), *apart]
     views += [view for view in apart if view[:3] != views[0][:3]]
-    # The words of a picture that has panels are those of its panels, whose windows will do.
     long = [view for view in apart if is_long(view.text) and not _is_divided(view, printed)]
     long = [view for at, view in enumerate(long) if all(view.text != v.text for v in long[:at])]
     for width in WIDTHS:
@@ -56,12 +56,10 @@ def views_of(row: int, printed: Printed, post: str | None) -> tuple[list[View], 
 
 
 def _is_divided(view: View, printed: Printed) -> bool:
-    inner = (text for part, text in printed.items() if view.part.holds(part))
-    return not view.words and any(text != view.text for text in inner)
-
-
-def with_post(printed: str | None, post: str) -> str:
-    return f"{printed}\n{post}" if printed else post
+    """Whether panels above each other hold its words. Any side by side may cut its lines."""
+    inner = (part for part, text in printed.items() if view.part.holds(part) and text != view.text)
+    spans = [part.box[1::2] for part in inner if part.box]
+    return not view.words and any(2 * upper[1] < sum(lower) for upper in spans for lower in spans)
 
 
 def all_words(printed: Printed) -> Words:

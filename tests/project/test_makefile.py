@@ -94,11 +94,12 @@ def test_the_first_job_on_a_users_data_installs_tesseract_without_root(machine):
 
 
 def test_a_job_goes_on_without_tesseract_and_only_its_target_tries_again(machine):
-    done, ran = machine("train", "DATA=memes", micromamba="exit 1")
+    done, ran = machine("train", "DATA=memes", micromamba="exit 1", brew="exit 1")
     assert (done.returncode, done.stdout, ran) == (0, "rows\n", ["micromamba"])
     assert "marked as unread" in done.stderr
     assert machine("predict", "DATA=memes")[1] == []
-    assert machine("tesseract")[0].returncode
+    done, ran = machine("tesseract")
+    assert (bool(done.returncode), ran) == (True, ["micromamba", "brew"])
     assert machine("tesseract", micromamba=CREATES)[0].returncode == 0
 
 

@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 
 from memefuse.cache import digest_bytes
 from memefuse.pipeline.data.columns import has_meme_columns
-from memefuse.pipeline.data.dataset import OUTSIDE, TEXT_SOURCE
+from memefuse.pipeline.data.dataset import OUTSIDE, TEXT_SOURCE, with_post
 from memefuse.pipeline.data.decisions import (
     HATEFUL,
     KEY,
@@ -29,7 +29,6 @@ from memefuse.pipeline.data.decisions import (
     picture_part,
     subject_of,
     unescape,
-    with_post,
 )
 from memefuse.pipeline.data.forms.manifests import find_candidates
 from memefuse.pipeline.data.labels import meaning

@@ -18,7 +18,8 @@ MOST_DECODED, MOST_DECODED_PIXELS = 1000, 300_000_000  # Each is drawn on top of
 READING_TIME = 0.5  # Seconds. A frame that shows for less counts for less.
 # Browsers show a frame of up to SHORTEST_DELAY for DEFAULT_DELAY. Both are in milliseconds.
 SHORTEST_DELAY, DEFAULT_DELAY = 10, 100
-THUMBNAIL = (64, 64)  # Shrinking also evens out a GIF's dither.
+# A thumbnail's side is a frame's over SHRUNK, which evens out a GIF's dither, within these bounds.
+SHRUNK, THUMBNAIL = 4, (64, 128)
 CHANGED, FEWEST_CHANGED = 24, 6  # Levels, and pixels of a thumbnail: about one short word.
 
 # A picture has panels if it is taller or wider than this, and its shorter side has these pixels.
@@ -26,6 +27,7 @@ TALL, WIDE, NARROWEST = 2.0, 2.5, 96
 # Lengths along the picture, in units of its shorter side. A panel over DIVISIBLE is divided too.
 SHORTEST, DIVISIBLE, LONGEST = 0.25, 1.1, 1.7
 PADDING = 0.02  # Kept around print, which is read badly if it touches the border.
+SMALLEST = 0.02  # A panel's area. Anything less is a rule or an icon.
 EDGE_WORTH = 0.03  # The gutter that divides as strongly as an edge across the whole picture.
 BESIDE_EDGE = 2.0  # How much more a gutter divides beside a photo than between lines of text.
 ROWS, COLUMNS = 384, 192  # The most that are judged, for each unit along and across.
@@ -34,6 +36,7 @@ PLAIN, SHARP = 8, 20  # Differences in levels: up to one is noise, and from the 
 Box = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels of the upright picture.
 Span = tuple[int, int]
 Pixels = NDArray[np.int16]
+Thumbnails = NDArray[np.uint8]  # Of shape (..., bands, pixels).
 
 
 class Part(NamedTuple):
@@ -87,7 +90,7 @@ def most_decoded(animation: Image.Image) -> int:
 def find_frames(animation: Image.Image) -> tuple[list[Part], bool]:
     """The distinct frames, the one that shows most first, and whether a viewer could read more."""
     loops = animation.info.get("loop") == 0
-    numbers, thumbnails, times = list[int](), list[Pixels](), list[float]()
+    numbers, thumbnails, times = list[int](), list[Thumbnails](), list[float]()
     has_more = False
     for number, seconds in enumerate(each_frame(animation)):
         if number == most_decoded(animation):
@@ -105,20 +108,20 @@ def find_frames(animation: Image.Image) -> tuple[list[Part], bool]:
     times[-1] += 0 if loops else READING_TIME  # It stays on the screen.
     stack = np.array(thumbnails)
     # A blank frame says nothing, however long it shows.
-    drawn = np.flatnonzero(_changed(stack, stack[:, :1]) >= FEWEST_CHANGED)
+    drawn = np.flatnonzero(_changed(stack, stack[..., :1]) >= FEWEST_CHANGED)
     kept = drawn if len(drawn) else np.arange(1)
     shown, are_left = _choose_frames(stack[kept], np.array(times)[kept])
-    contrasts = stack.std(1).sum(1)  # So that the first is not one of a fade.
+    contrasts = {index: stack[kept[index]].std(1).sum() for index in shown}  # Low in a fade.
     frames = [
         Part(numbers[kept[index]], None, round(min(1.0, shown[index] / READING_TIME), 3))
-        for index in sorted(shown, key=lambda index: -shown[index] * contrasts[kept[index]])
+        for index in sorted(shown, key=lambda index: -shown[index] * contrasts[index])
     ]
     return frames, has_more or are_left
 
 
-def _choose_frames(thumbnails: Pixels, times: NDArray[Any]) -> tuple[dict[int, float], bool]:
+def _choose_frames(thumbnails: Thumbnails, times: NDArray[Any]) -> tuple[dict[int, float], bool]:
     """Take the frame that adds most, in turn. Each gets the time of those nearest to it."""
-    distances, nearest = np.full(len(times), math.prod(THUMBNAIL)), np.zeros(len(times), int)
+    distances, nearest = np.full(len(times), thumbnails.shape[-1]), np.zeros(len(times), int)
     for taken in count():
         is_open = (distances >= FEWEST_CHANGED) & (
             (times >= READING_TIME / 2) | (taken < MOST_BRIEF_FRAMES)
@@ -133,14 +136,15 @@ def _choose_frames(thumbnails: Pixels, times: NDArray[Any]) -> tuple[dict[int, f
     return shown, bool(is_open.any())
 
 
-def _thumbnail(frame: Image.Image) -> Pixels:
-    small = frame.convert("RGBA").convert("RGBa").resize(THUMBNAIL, Image.Resampling.BOX)
-    return np.array([np.ravel(np.asarray(band)) for band in small.split()], np.int16).T
+def _thumbnail(frame: Image.Image) -> Thumbnails:
+    side = int(np.clip(max(frame.size) // SHRUNK, *THUMBNAIL))
+    small = frame.convert("RGBA").convert("RGBa").resize((side, side), Image.Resampling.BOX)
+    return np.array([np.ravel(np.asarray(band)) for band in small.split()])
 
 
-def _changed(a: Pixels, b: Pixels) -> Any:
-    """How many pixels differ between thumbnails, of shape (..., pixels, bands)."""
-    return (np.abs(a - b).max(-1) > CHANGED).sum(-1)
+def _changed(a: Thumbnails, b: Thumbnails) -> Any:
+    """How many pixels differ."""
+    return (np.maximum(a, b) - np.minimum(a, b) > CHANGED).any(-2).sum(-1)
 
 
 def may_have_panels(size: tuple[int, int]) -> bool:
@@ -165,8 +169,9 @@ def find_panels(picture: Image.Image, most: int) -> list[tuple[float, ...]]:
     )
     if len(spans := [*strip.divide(0, size[1], DIVISIBLE)]) > most:
         spans = [*strip.divide(0, size[1], LONGEST)]
-    boxes = np.array([*dict.fromkeys(map(strip.box, spans))]).reshape(-1, 4)
-    return [*map(tuple, (boxes / (size * 2)).round(7).tolist())]
+    boxes = np.array([*dict.fromkeys(map(strip.box, spans))]).reshape(-1, 4) / (size * 2)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1) * height / width
+    return [*map(tuple, boxes[areas >= SMALLEST].round(7).tolist())]
 
 
 class _Strip:

@@ -78,7 +78,9 @@ def test_a_column_named_post():
     assert parts(read_dataset(alone, text_column="post").memes) == [("look", None)]
 
 
-@pytest.mark.parametrize("post", [8291, "8291", {"title": "look"}])
+@pytest.mark.parametrize(
+    "post", [8291, "8291", "t3_abc", "https://example.org/post", {"title": "look"}]
+)
 def test_a_posts_number_or_record_is_not_its_text(post):
     save_picture(Path("memes/a.png"))
     write_jsonl(Path("memes/m.jsonl"), [{"image": "a.png", "post": post}])
@@ -86,10 +88,10 @@ def test_a_posts_number_or_record_is_not_its_text(post):
 
 
 def test_a_columns_sample_is_the_same_in_any_order():
-    lines = manifest(["text"], *([f"meme {n}"] for n in range(60))).read_text().splitlines()
+    lines = manifest(["text"], *([f"meme {n}"] for n in range(120))).read_text().splitlines()
     Path("memes/turned.csv").write_text("\n".join([lines[0], *lines[:0:-1]]))
     first, second = (column_of(read_dataset(f"memes/{n}.csv").memes[0]) for n in ("m", "turned"))
-    assert len(first.sample) == 24 and first.sample == second.sample[::-1]
+    assert len(first.sample) == 96 and first.sample == second.sample[::-1]
 
 
 def test_the_flag_reaches_sidecars_and_a_text_given_with_one_picture():

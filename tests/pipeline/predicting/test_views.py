@@ -19,10 +19,22 @@ from memefuse.cache.shard import find_shards, read_contents
 from memefuse.cache.upkeep import stage_folders
 from memefuse.classifiers import Vectors
 from memefuse.classifiers.views import SHARPNESS, Views
+from memefuse.features import ModelError
 from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
-from memefuse.pipeline import Meme, Options, ablate, extract, load_model, read_dataset, train
+from memefuse.pipeline import (
+    Meme,
+    Options,
+    ablate,
+    extract,
+    load_model,
+    read_dataset,
+    train,
+    transcribe,
+)
+from memefuse.pipeline.data.media.parts import Part
 from memefuse.pipeline.stages import run, views
+from memefuse.pipeline.stages.keys import HashedMemes
 
 from helpers import read_csv, write_jsonl
 from pictures import encode, photo, timed
@@ -55,7 +67,7 @@ class Keyword(Own):
     reads = ("text",)
 
     def measure(self, inputs):
-        return ["broccoli" in inputs["text"].split()[:56]]
+        return ["broccoli" in inputs["text"].split()[:60]]
 """
 RECIPE = """\
 format = 1
@@ -119,7 +131,8 @@ def options(folder, monkeypatch):
 
     def read(image):
         text = ["red", "green", "broccoli"][np.asarray(image).mean((0, 1)).argmax()]
-        return [Line(text, np.array([[0, 0], [30, 0], [30, 9], [0, 9]], float), 1.0)]
+        corners = np.array([[0, 0], [30, 0], [30, 9], [0, 9]], float)
+        return [Line(text, corners, 0.75 if text == "red" else 1.0)]  # Read, but not surely.
 
     monkeypatch.setattr(RapidOcr, "load_reader", lambda _: read)
     return Options(recipe=folder / "recipe.toml", ocr="rapidocr")
@@ -143,6 +156,16 @@ def test_a_disguised_picture_keeps_its_score_and_harmless_parts_do_not_add_up(di
     assert [own.label for own in plain] == [own.label for own in hidden] == [1, 0]
     assert [own.proba for own in hidden] == pytest.approx([own.proba for own in plain], abs=0.05)
     assert [own.view for own in plain] == [None, None]
+
+
+def test_each_panel_keeps_its_words_in_a_file_of_ocr_texts_until_they_are_corrected(model, options):
+    Path("tall").mkdir()
+    Path("tall/a.png").write_bytes(in_screenshot(tinted(100, (0, 0, 100))))
+    transcribe(read_dataset("tall"), "texts.csv", options=options)
+    [saved] = read_dataset("texts.csv").memes
+    bare, again, corrected = model.score(["tall/a.png", saved, replace(saved, text="soup")])
+    assert (saved.text, bare.label, bare.view["text"]) == ("red", 1, "broccoli")
+    assert (again.proba, again.view, corrected.label) == (bare.proba, bare.view, 0)
 
 
 def test_the_prediction_and_its_explanation_are_of_the_view_that_scored(model):
@@ -247,6 +270,25 @@ def test_a_cache_from_before_views_keeps_its_rows_and_trains_with_no_weights(
     assert earlier < rows_in(cache)
 
 
+def test_an_earlier_text_of_ocr_goes_to_its_own_meme(options, monkeypatch):
+    def offline(_):
+        raise ModelError("no network")
+
+    Path("memes").mkdir()
+    tinted(1, GREEN).save("memes/a.png")
+    Path("memes/b.png").write_bytes(behind_cover(tinted(2, GREEN)))
+    tinted(3, (0, 0, 100)).save("memes/c.png")
+    rows = [{"img": "a.png", "text": ""}, {"img": "b.png"}, {"img": "c.png"}]
+    dataset = read_dataset(write_jsonl(Path("memes/memes.jsonl"), rows))
+    with monkeypatch.context() as patch:
+        patch.setattr(HashedMemes, "_parts", {})
+        patch.setattr(HashedMemes, "fingerprints", property(lambda own: own.image))
+        transcribe(dataset, "before.csv", options=options)
+    monkeypatch.setattr(RapidOcr, "load_reader", offline)
+    transcribe(dataset, "after.csv", options=options)
+    assert [row["text"] for row in read_csv(Path("after.csv"))] == ["green", "red", "broccoli"]
+
+
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_forgetting_a_meme_removes_the_rows_of_all_its_views(
     is_deleted, folder, options, cache, cli, monkeypatch
@@ -272,7 +314,7 @@ def test_json_lines_name_the_view(folder, options, cli):
 
 
 @given(
-    st.lists(st.text("abc,.1কখ字", min_size=1, max_size=40), min_size=57, max_size=200),
+    st.lists(st.text("abc,.1কখ字", min_size=1, max_size=40), min_size=61, max_size=200),
     st.sampled_from(views.WIDTHS),
 )
 def test_windows_leave_out_no_word(words, width):
@@ -280,6 +322,14 @@ def test_windows_leave_out_no_word(words, width):
     read = {n for name in windows for n in range(int(name.split()[1]) - 1, int(name.split()[3]))}
     assert all(own in text for own in windows.values())
     assert read == {*range(len(views.WORD.findall(text)))}
+
+
+@pytest.mark.parametrize(("is_tall", "has_windows"), [(True, False), (False, True)])
+def test_the_whole_has_windows_if_its_panels_may_cut_its_lines(is_tall, has_windows):
+    spans = [(0, 0.5), (0.25, 0.75), (0.5, 1)]
+    boxes = [(0, a, 1, b) if is_tall else (a, 0.1, b, 0.9) for a, b in spans]
+    printed = {Part(): CHATTER + " last"} | {Part(None, box): str(box) for box in boxes}
+    assert any(view.words for view in views.views_of(0, printed, None)[0]) == has_windows
 
 
 def test_like_views_stay_under_a_bound_however_many_they_are():

@@ -5,6 +5,7 @@ import random
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from memefuse.features.ocr.engines import RapidOcr
 from memefuse.features.ocr.lines import Line
 from memefuse.pipeline import (
     Options,
+    copies,
     extract,
     import_features,
     load_features,
@@ -27,12 +29,14 @@ from memefuse.pipeline import (
 )
 from memefuse.pipeline.data.dataset import written_text
 from memefuse.pipeline.stages.posts import count_votes, elect, vote
+from memefuse.pipeline.stages.stage import Stage
 
-from helpers import lettered, read_csv, write_csv
+from helpers import BENGALI, lettered, read_csv, write_csv
 
 WORDS = "rain soup lunch monday kettle garden bicycle pillow window biscuit ladder puddle"
 PRINTED = [" ".join(random.Random(n).sample(WORDS.split(), 3)) for n in range(40)]
 CAPTIONS = [f"saw this today, number {n}" for n in range(40)]
+IN_BENGALI = [f"{BENGALI[0]} {n}" for n in range(8)]
 WORDLESS, FOREIGN = 100, 200
 
 
@@ -123,10 +127,27 @@ def test_transcripts_stay_after_four_pictures_and_an_empty_cell_is_read(ocr):
     assert len(ocr.read) == 4 + 1
 
 
-@pytest.mark.parametrize("first", [WORDLESS, FOREIGN])
-def test_pictures_without_legible_words_leave_a_transcript(first, ocr):
-    found = parts(read_dataset(write("memes", CAPTIONS[:8], first)))
-    assert found == [(text, None) for text in CAPTIONS[:8]]
+@pytest.mark.parametrize(("first", "texts"), [(WORDLESS, CAPTIONS[:8]), (FOREIGN, IN_BENGALI)])
+def test_pictures_without_legible_words_leave_a_transcript(first, texts, ocr):
+    assert parts(read_dataset(write("memes", texts, first))) == [(text, None) for text in texts]
+
+
+def test_a_latin_caption_is_no_transcript_of_an_illegible_picture(run):
+    predict(run, write("memes", CAPTIONS[:8], FOREIGN), out="s.csv", each=(found := []).append)
+    assert [own.post for own in found] == CAPTIONS[:8]
+    assert all(own.unread and own.label != 0 for own in found)
+
+
+def test_one_meme_among_many_photos_shows_that_their_captions_are_posts(ocr):
+    folder = write("memes", [f"a day out, number {n}" for n in range(60)], WORDLESS)
+    Image.new("RGB", (80, 64), (3, 0, 0)).save(folder / "17.png")
+    assert parts(read_dataset(folder))[17] == (PRINTED[3], "a day out, number 17")
+
+
+def test_a_repost_under_another_caption_is_a_copy(ocr):
+    known, again = write("known", PRINTED[:6]), write("again", CAPTIONS[:6])
+    assert copies(again, known).copies == 6
+    assert copies(again, known, text_is="transcript").copies == 0
 
 
 def test_an_unread_picture_is_not_written_as_one_without_words(ocr):
@@ -135,10 +156,10 @@ def test_an_unread_picture_is_not_written_as_one_without_words(ocr):
 
 
 def test_a_better_engine_tries_illegible_pictures_again(ocr, monkeypatch):
-    dataset = read_dataset(write("memes", CAPTIONS[:8], FOREIGN))
+    dataset = read_dataset(write("memes", IN_BENGALI, FOREIGN))
     parts(dataset)
     ocr.read.clear()
-    assert parts(dataset, "same.csv")[0] == (CAPTIONS[0], None) and not ocr.read
+    assert parts(dataset, "same.csv")[0] == (IN_BENGALI[0], None) and not ocr.read
     monkeypatch.setattr(RapidOcr, "version", RapidOcr.version + 1)
     parts(dataset, "other.csv")
     assert ocr.read
@@ -173,6 +194,13 @@ def test_the_decision_is_remembered_and_adds_no_rows(ocr, recipe, cache, monkeyp
     copied = replace(options, cache=shutil.copytree(cache, "copied"))
     results = extract(read_dataset(shutil.move(posts, "moved")), options=copied)
     assert results["ocr"].cached == 8 and not any(own.computed for own in results.values())
+
+
+def test_a_cache_with_posts_and_empty_cells_serves_without_weights(ocr, recipe, monkeypatch):
+    dataset, options = read_dataset(write("posts", [*CAPTIONS[:7], ""])), Options(recipe=recipe)
+    extract(dataset, options=options)
+    monkeypatch.setattr(Stage, "require_weights", Mock(side_effect=ModelError("no weights")))
+    assert extract(dataset, options=options)["text"].cached == 8
 
 
 def test_without_ocr_a_column_is_a_transcript(ocr, recipe, cli, monkeypatch):
@@ -227,9 +255,20 @@ def test_a_run_reads_its_own_dataset_as_it_was_trained(ocr, recipe, cli):
     assert scored("run", "memes")[0][:2] == (CAPTIONS[0], None) and not ocr.read
 
 
-def test_without_ocr_an_empty_cell_is_an_empty_text(run):
-    [(_, _, found)] = scored(run, write("memes", [""]), options=Options(ocr="none"))
-    assert found == load_model(run).predict("memes/0.png", "").proba
+def test_without_ocr_an_empty_cell_or_a_post_is_all_of_the_text(run):
+    memes, model = write("memes", ["", "look"]), load_model(run)
+    found = scored(run, memes, text_is="post", options=Options(ocr="none"))
+    expected = [model.predict(memes / "0.png", "", post=post).proba for post in (None, "look")]
+    assert [own[2] for own in found] == expected
+
+
+def test_an_audit_finds_groups_in_posts_and_leaves_out_unread_memes(run, cli):
+    memes = write("memes", [f"women at the lake, {n}" for n in range(8)])
+    Image.new("RGB", (80, 64), (FOREIGN, 0, 0)).save(memes / "0.png")
+    errors = cli("audit", run, memes, "--json").json["errors"]
+    assert [own["id"] for own in errors["failures"]] == ["0.png"]
+    rows = {row["group"].lower(): row["memes"] for row in errors["groups"]}
+    assert rows["women"] == errors["used"] == 7
 
 
 def test_an_earlier_cache_scores_posts_and_empty_cells_with_no_weights(run, monkeypatch, caplog):

@@ -133,7 +133,7 @@ def test_an_archives_pictures_are_written_beside_the_table(data):
 def test_a_broken_picture_keeps_its_row_and_is_named(data, cli):
     (data / "img/1.png").write_text("<html>")
     edit_row(data / "train.jsonl", 0, text=None)
-    assert "no picture that can be read: 1 (train-0)" in cli("transcribe", data).err
+    assert "words could not be read: 1 (train-0)" in cli("transcribe", data).err
     assert cells()[1] == ["train-0", "memes/img/1.png", "", "0", "train", ""]
     assert read_dataset("texts.csv").memes[0].text is None  # So OCR reads it once it is mended.
 

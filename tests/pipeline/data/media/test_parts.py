@@ -63,6 +63,13 @@ def test_one_changed_word_makes_another_frame():
     assert len(frames_of(timed(frames, [900, 900]))) == 2
 
 
+def test_so_does_a_small_outlined_word_on_a_photo():
+    style = {"size": 14, "stroke_width": 1, "stroke_fill": "black"}
+    texts = ["it is a good day", "it is a cold day"]
+    frames = [write(photo(1, (600, 600)), text, **style) for text in texts]
+    assert len(frames_of(timed(frames, [900, 900]))) == 2
+
+
 def test_a_film_clip_gets_a_few_frames_and_a_picture_within_it_is_one():
     scene = photo(1, (400, 150))
     frames = [scene.crop((left, 0, left + 200, 150)) for left in range(0, 200, 5)]
@@ -106,6 +113,14 @@ def test_panels_are_those_of_the_upright_picture():
     np.testing.assert_equal(
         np.asarray(decode_image(data, None, part=panel))[1:-1], np.asarray(meme)
     )
+
+
+def test_a_rule_or_an_icon_is_no_panel():
+    page = Image.new("RGB", (400, 1600), "white")
+    page.paste(photo(1, (400, 300)), (0, 0))
+    page.paste("black", (0, 800, 400, 802))
+    page.paste("black", (20, 1400, 40, 1420))
+    assert len(examine(encode(page)).parts) == 2
 
 
 def test_panels_past_the_limit_are_owned_up_to():
