@@ -13,8 +13,7 @@ _REPLACED = {"text", "text_entities", "photo", "file", "file_name", "thumbnail"}
 
 def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
     """Give each picture a row, with its message as the post. Other tables are unchanged."""
-    kinds = (row.get("type") for _, row in table.rows)
-    if table.sheet != "messages" or not all(kind in ("message", "service") for kind in kinds):
+    if table.sheet != "messages" or all(row.get("type") != "message" for _, row in table.rows):
         return table
     said = "text" if chosen.get("text") == "text" else POST
     rows = [
@@ -32,7 +31,7 @@ def adapt(table: Table, chosen: Mapping[str, str]) -> Table:
 
 def _picture(message: Mapping[str, Any]) -> object:
     """Its photo, or a picture that was sent as a file. One that was not exported will fail."""
-    if message["type"] == "service":  # Such as a change of the group's own photo.
+    if message.get("type") == "service":  # Such as a change of the group's own photo.
         return None
     file, kind = message.get("file"), str(message.get("mime_type"))
     is_picture = kind.startswith("image/") or has_picture_suffix(str(file))

@@ -124,6 +124,7 @@ def test_telegrams_export():
         {"type": "message", "file": "files/3.png", "file_name": "3.png", "text": "ha"},
         {"type": "message", "file": "files/4.pdf", "file_name": "4.pdf", "text": "minutes"},
         {"type": "message", "photo": "(File not included.)", "text": "gone"},
+        {"type": "unsupported"},
     ]
     chat = {"name": "club", "messages": [{"id": n, **own} for n, own in enumerate(messages)]}
     Path("chat/result.json").write_text(json.dumps(chat))
