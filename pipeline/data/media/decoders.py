@@ -155,10 +155,10 @@ def _pop_idle() -> "Worker | None":
 
 
 def _decode(transform: Transform | None, most_pixels: int, picture: Picture) -> Any:
-    image = decode_image(picture.read(), picture.name, most_pixels, picture.part)
+    # A plain copy, since a format's own subclass needs its `info` and pickles parts of its file.
+    image = decode_image(picture.read(), picture.name, most_pixels, picture.part).copy()
     image.info.clear()
-    # Return a plain image, since a format's own subclass pickles parts of its file too.
-    return transform(image) if transform else image.copy()
+    return transform(image) if transform else image
 
 
 def _scan(job: Callable[[bytes, str, int], Any], most_pixels: int, source: Source) -> Any:

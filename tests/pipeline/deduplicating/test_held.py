@@ -129,7 +129,7 @@ def test_a_transcript_of_a_screenshot_must_have_the_held_memes_words(tall):
     known = write_csv(
         Path("known.csv"), [["id", "image", "text"], ["b", "in/b.png", "monday again"]]
     )
-    assert pairs(copies(table, of=known)) == [("a", "b")]
+    assert pairs(copies(table, of=known, text_is="transcript")) == [("a", "b")]
 
 
 def test_an_animation_that_only_the_cache_has_is_known_by_its_frames(monkeypatch):
