@@ -193,12 +193,13 @@ def bare(data):
     """The first training meme has words on its picture, and no text in the manifest."""
     lettered({(20, 20): "fresh bread"}, outlined=False).save(data / "img/bread.png")
     edit_row(data / "train.jsonl", 0, img="img/bread.png", text=None)
-    edit_row(data / "train.jsonl", 1, text="")
     return data
 
 
 @pytest.mark.weights
-def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(bare, features):
+@pytest.mark.parametrize("cell", [None, ""])
+def test_only_an_absent_text_is_read_and_it_counts_as_typed_text(cell, bare, features):
+    edit_row(bare / "train.jsonl", 0, text=cell)
     assert features().json["stages"]["ocr"] == {"computed": 1, "cached": 0, "failed": 0}
     assert features().json["stages"]["ocr"] == {"computed": 0, "cached": 1, "failed": 0}
     edit_row(bare / "train.jsonl", 0, text="fresh bread")
@@ -234,6 +235,7 @@ def test_a_run_without_text_stages_reads_nothing(bare, features):
 
 
 def test_without_ocr_the_meme_fails(bare, features):
+    edit_row(bare / "train.jsonl", 1, text="")  # An empty cell is then all that it says.
     [failure] = features("--ocr", "none").json["failures"]
     assert (failure["id"], failure["reason"]) == ("train-0", "the manifest gives no text")
     assert "Choose from auto, rapidocr, tesseract, none" in features("--ocr", "paddle").error

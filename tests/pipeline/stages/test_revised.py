@@ -12,7 +12,7 @@ from memefuse.cache import memo
 from memefuse.features.ocr import engines
 from memefuse.pipeline.data.media import decoders, loader
 from memefuse.pipeline.evaluation import duplicates
-from memefuse.pipeline.stages import keys, posts
+from memefuse.pipeline.stages import keys, posts, views
 
 from helpers import edit_row, read_csv, scores
 from pictures import encode, revised_pictures, screenshot, unrevised_pictures
@@ -38,6 +38,7 @@ def earlier(data, monkeypatch):
             decoders.stop_workers()
             patch.setattr(keys, "REVISED", "")
             patch.setattr(keys, "TALL", "")
+            patch.setattr(views, "LONGEST", views.LONGEST_TEXT)  # No text has windows.
             patch.setattr(loader, "may_be_animated", lambda image: False)
             patch.setattr(loader, "may_have_panels", lambda size: False)
             patch.setattr(engines, "is_tall", lambda *size: False)
