@@ -229,13 +229,14 @@ def test_a_saved_file_is_known_again_as_input_and_after_a_spreadsheet(tab):
     assert decided(tab) == ["Not hateful", "Not hateful", "Hateful", "Hateful"]
 
 
-def test_wide_pictures_that_have_not_loaded_do_not_widen_a_narrow_page(tab):
-    tab.set_viewport_size({"width": 360, "height": 640})
+@pytest.mark.parametrize("width", [360, 1200])
+def test_wide_pictures_that_have_not_loaded_do_not_widen_the_page(width, tab):
+    tab.set_viewport_size({"width": width, "height": 640})
     memes = make_memes(15)
     for seed, meme in enumerate(memes):
         save_picture(meme.image, seed, size=(700, 560))
-    show(tab, memes)
-    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+    show(tab, [*memes, *(replace(memes[-1], id=name) for name in ("copy", "another"))])
+    assert tab.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_copies_stand_together_and_one_key_labels_them(tab):
