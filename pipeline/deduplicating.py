@@ -14,7 +14,7 @@ from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.data.sources import Input, InputMemes, find_memes
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.matching import Matcher
+from memefuse.pipeline.matching import KnownMemes, Matcher, Sketched
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
@@ -49,7 +49,8 @@ class Copies:
 
     Attributes:
         matches: One match for each copy, in input order. A screenshot or an animation that holds
-            known memes with different labels has one for each label.
+            known memes with different labels has one for each label, as has a copy of a picture
+            that is known with several.
         searched: The number of input memes, not counting those that failed.
         copies: The number of those that have a match.
         failed: The id of each unreadable meme, input or known, with the reason.
@@ -99,8 +100,7 @@ def copies(
         raise InputError("nothing to search. Give a dataset, a manifest, a folder or image files.")
     new, manifests = find_memes(sources, None, split, pictures, **reading)
     known, theirs = find_memes(known_sources, pictures=pictures) if of else (InputMemes([]), [])
-    memes = [*known, *new]
-    files = (file_of(meme.image) for meme in memes if meme.image)
+    files = (file_of(meme.image) for meme in (*known, *new) if meme.image)
     target = check_target(out, "--out", [*manifests, *theirs, *filter(None, files)], MATCHES)
     jsonl = wants_jsonl(target, jsonl)
     if known and any(m.image for m in known) != any(m.image for m in new):
@@ -109,35 +109,36 @@ def copies(
             "Point to them with --images or --image-column, or with a dataset's .toml file."
         )
 
-    folder = _common_folder(known_sources or sources)
-    options = options or Options()
+    options, failed = options or Options(), list[tuple[str, str]]()
     # Transcripts must agree, but a repost may well have another caption.
     posts = Posts(recipe_for(options).ocr, cache_root(options.cache), options)
-    matcher = Matcher([*map(posts.separate, memes)], options, range(len(known)), folder)
-    failures, rows = matcher.sketches.failures, range(len(known), len(memes))
-    for side, name in ((range(len(known)), "known meme"), (rows, "meme")):
-        if side and all(row in failures for row in side):
-            first = side[0]
-            raise InputError(
-                f"no {name} could be read. The first, {memes[first].id}: {failures[first]}."
-            )
-    failed = [(memes[row].id, reason) for row, reason in failures.items()]
+
+    def sketch(memes: InputMemes, given: Sequence[Input], name: str) -> Sketched:
+        own = Sketched([*map(posts.separate, memes)], options, _common_folder(given))
+        failures = [(own.memes[row].id, why) for row, why in own.sketches.failures.items()]
+        if len(failures) == len(memes):
+            raise InputError(f"no {name} could be read. The first, {': '.join(failures[0])}.")
+        failed.extend(failures)
+        return own
+
+    judged = sketch(known, known_sources, "known meme") if known else None
+    sought = sketch(new, sources, "meme")
     for name, reason in failed[:FAILURES_SHOWN]:
         log.warning("meme %s failed: %s", name, reason)
 
-    if known:
-        found = matcher.match_known(rows, [*map(_label, known)])
+    if judged:
+        found = KnownMemes(judged, [*map(_label, known)]).match(sought)
     else:
-        found = {row: [match] for row, match in matcher.group().items()}
+        found = {row: [match] for row, match in Matcher(sought).group().items()}
     matches = [
-        Copy(memes[row].id, memes[other].id, round(similarity, 4))
+        Copy(sought.memes[row].id, (judged or sought).memes[other].id, round(similarity, 4))
         for row, own in found.items()
         for other, similarity in own
     ]
     if target:
         with open_target(target) as file:
             write_matches(file, matches, jsonl, is_stream(target))
-    return Copies(matches, sum(row not in failures for row in rows), len(found), failed)
+    return Copies(matches, len(new) - len(sought.sketches.failures), len(found), failed)
 
 
 def write_matches(file: TextIO, matches: Iterable[Copy], as_json: bool, is_shown: bool) -> None:

@@ -107,10 +107,10 @@ class Families:
                 kind = copies if refused < MOST_REFUSED else templates
                 return holder(other) not in held and not kind.are_joined(names[own], names[other])
 
-            for other, pair in index.pairs(own, is_open):
+            for other, pair in index.pairs(sketches, own, is_open):
                 both, is_copy = (names[own], names[other]), refused < MOST_REFUSED
                 is_copy = is_copy and pair.similarity() is not None
-                is_copy = is_copy and holds(sketches, own, other, own, pair, mutual=True)
+                is_copy = is_copy and holds(sketches, own, sketches, other, own, pair, mutual=True)
                 refused = 0 if is_copy else refused + 1
                 is_related = is_copy or templates.are_joined(*both) or pair.shares_template()
                 if is_related and (larger := holder(other)) is not None:
@@ -127,7 +127,7 @@ class Families:
             def is_open(other: int) -> bool:
                 return not copies.are_joined(names[own], names[other])
 
-            if found := next(find_held(index, own, is_open, mutual=False), None):
+            if found := next(find_held(index, sketches, own, is_open, mutual=False), None):
                 held[own] = found[0]
 
         for picture in progress_bar("finding copies", len(new), "picture", iterable=new, delay=3):

@@ -44,14 +44,19 @@ class PatchIndex:
         entries //= np.uint64(KEYPOINTS)
         self._owners = order[entries].astype(np.int32)
 
-    def pairs(self, number: int, wanted: Callable[[int], bool]) -> Iterator[tuple[int, Pair]]:
-        """Yield the other `wanted` pictures that align with the picture `number`, best first."""
-        sketches, used, unaligned = self.sketches, self.sketches.used[number], 0
-        candidates = self._search(sketches.codes[number, used], sketches.weak_bits[number, used])
+    def pairs(
+        self, new: Sketches, number: int, wanted: Callable[[int], bool]
+    ) -> Iterator[tuple[int, Pair]]:
+        """Yield the other `wanted` pictures that align with the view `number` of `new`, best first.
+
+        `new` may be the index's own sketches.
+        """
+        used, unaligned = new.used[number], 0
+        candidates = self._search(new.codes[number, used], new.weak_bits[number, used])
         for other, orientation in islice(candidates, MOST_CANDIDATES):
-            if other == number or not wanted(other):
+            if self.sketches.keys[other] == new.keys[number] or not wanted(other):
                 continue
-            if pair := align(sketches, number, other, orientation):
+            if pair := align(new, number, self.sketches, other, orientation):
                 unaligned = 0
                 yield other, pair
             elif (unaligned := unaligned + 1) == MOST_UNALIGNED:
@@ -94,13 +99,15 @@ class PatchIndex:
         return np.divmod(pairs, max(1, len(codes)))
 
 
-def align(sketches: Sketches, number: int, other: int, orientation: Orientation) -> Pair | None:
+def align(
+    new: Sketches, number: int, known: Sketches, other: int, orientation: Orientation
+) -> Pair | None:
     """Two pictures laid over each other, the first so oriented. None if they do not align."""
-    own, theirs = ((each, sketches.used[each]) for each in (number, other))
-    points, codes = orientation.points(sketches.points[own]), orientation.codes(sketches.codes[own])
-    if (found := place(points, codes, sketches.points[theirs], sketches.codes[theirs])) is None:
+    own, theirs = (number, new.used[number]), (other, known.used[other])
+    points, codes = orientation.points(new.points[own]), orientation.codes(new.codes[own])
+    if (found := place(points, codes, known.points[theirs], known.codes[theirs])) is None:
         return None
-    first = orientation.picture(sketches.thumbnail(number))
+    first = orientation.picture(new.thumbnail(number))
     corner = np.minimum(0, [orientation.x, orientation.y]) * first.shape[::-1]
     found[:2, 2] += found[:2, :2] @ corner
-    return Pair(first, sketches.thumbnail(other), found, orientation, number in sketches.panels)
+    return Pair(first, known.thumbnail(other), found, orientation, number in new.panels)

@@ -16,6 +16,7 @@ from memefuse.pipeline.matching.holding import find_held
 from memefuse.pipeline.matching.index import PatchIndex
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.options import Options
+from memefuse.pipeline.stages.encoders import Encoders
 from memefuse.pipeline.workers import progress_bar
 
 Match = tuple[int, float]  # A row, and a similarity up to 1.
@@ -28,50 +29,87 @@ SHARED_WORDS = 0.8  # Of a held meme's words, this share must be among its holde
 LEAST_BLOCK = 64  # Memes that are grouped with one index.
 
 
-class Matcher:
-    """Finds the near-duplicates of any of `memes` among the rows `known`.
+class Sketched:
+    """Some memes as they are compared: their texts, and their pictures' `Sketches`.
 
-    Without `known`, `group` makes the first meme of each group known. The cache memoises the
-    pictures' digests under `folder`, such as their dataset's.
+    The cache memoises the pictures' digests under `folder`, such as their dataset's.
     """
 
     def __init__(
         self,
         memes: Sequence[Meme],
         options: Options,
-        known: Sequence[int] = (),
         folder: Path | None = None,
+        encoders: Encoders | None = None,
     ) -> None:
-        self._memes, self._texts = memes, [meme.text for meme in memes]
-        self.sketches = Sketches(memes, options, folder)
+        self.memes, self.texts = memes, [meme.text for meme in memes]
+        self.sketches = Sketches(memes, options, folder, encoders=encoders)
+
+    def has_parts(self, row: int) -> bool:
+        return self.sketches.has_parts(int(self.sketches.numbers[row]))
+
+    def content(self, row: int) -> Hashable:
+        """A key that is equal for the same picture bytes, or the same text with no picture."""
+        meme, number = self.memes[row], int(self.sketches.numbers[row])
+        if number >= 0:
+            return self.sketches.keys[number]
+        return (bare_text(meme.text),) if meme.text and not meme.image else (id(self), row)
+
+    def match_each(self, rows: Sequence[int], match: Callable[[int], Found]) -> dict[int, Found]:
+        """The rows' matches. Memes of one picture and one text are searched once."""
+        found, seen = dict[int, Found](), dict[Hashable, int]()
+        for row in progress_bar("finding copies", len(rows), "meme", iterable=rows, delay=1):
+            twin = seen.setdefault((self.content(row), self.memes[row].text), row)
+            found[row] = match(row) if twin == row else found[twin]
+        return {row: own for row, own in found.items() if own}
+
+
+class Matcher:
+    """Finds the near-duplicates of a meme among the `rows` of `known`.
+
+    Without `rows`, `group` adds the first meme of each group to them.
+    """
+
+    def __init__(self, known: Sketched, rows: Sequence[int] = ()) -> None:
+        self.known = known
         self._by_content: dict[Hashable, list[int]] = defaultdict(list)
         self._by_word: dict[tuple[Hashable, str], list[int]] = defaultdict(list)
-        for row in known:
+        for row in rows:
             self._add(row)
-        self._index = self._make_index(known)
+        self._index = self._make_index(rows)
 
     def find(
-        self, row: int, wanted: Callable[[int], bool] = lambda _: True, mutual: bool = True
+        self,
+        new: Sketched,
+        row: int,
+        wanted: Callable[[int], bool] = lambda _: True,
+        mutual: bool = True,
     ) -> Iterator[Match]:
-        """Yield known `wanted` rows that are copies of `row`, the likeliest first.
+        """Yield the known `wanted` rows that are copies of a row of `new`, the likeliest first.
 
         Without `mutual`, those that it holds as some of its frames or panels count too.
         """
-        text, number = self._texts[row], int(self.sketches.numbers[row])
+        known, text, number = self.known, new.texts[row], int(new.sketches.numbers[row])
+        itself = row if new is known else None
 
         def rows_with(content: Hashable) -> Iterator[int]:
             for other in self._likely_rows(content, text):
-                agrees = texts_agree if mutual or self._has_parts(other) else _has_words
-                if other != row and wanted(other) and agrees(text, self._texts[other]):
+                agrees = texts_agree if mutual or known.has_parts(other) else _has_words
+                if other != itself and wanted(other) and agrees(text, known.texts[other]):
                     yield other
 
         def is_open(other: int) -> bool:
-            return next(rows_with(other), None) is not None
+            return next(rows_with(known.sketches.keys[other]), None) is not None
 
-        yield from ((other, 1.0) for other in rows_with(self._content(row)))
+        yield from ((other, 1.0) for other in rows_with(new.content(row)))
         if number >= 0:
-            for other, similarity in find_held(self._index, number, is_open, mutual):
-                yield from ((each, similarity) for each in rows_with(other))
+            for other, similarity in find_held(self._index, new.sketches, number, is_open, mutual):
+                yield from ((each, similarity) for each in rows_with(known.sketches.keys[other]))
+
+    def twins(self, row: int, text: str | None) -> list[int]:
+        """A known row, and then the others with the very same picture that agree with a text."""
+        rows = self._likely_rows(self.known.content(row), text)
+        return [row, *(n for n in rows if n != row and texts_agree(text, self.known.texts[n]))]
 
     def group(self, is_strict: bool = False) -> dict[int, Match]:
         """For each meme that is a copy of another, its match with its group's first.
@@ -80,8 +118,9 @@ class Matcher:
         first that holds another is matched with that. If `is_strict`, it must hold no third, and
         no third may hold the other: then a group can be given one label.
         """
+        known = self.known
         # Those with parts come last, so that a screenshot of two memes cannot gather both.
-        rows = sorted(range(len(self._memes)), key=self._has_parts)
+        rows = sorted(range(len(known.memes)), key=known.has_parts)
         places, firsts, indexed = {row: at for at, row in enumerate(rows)}, list[int](), 0
 
         def join(row: int) -> Match:
@@ -90,58 +129,24 @@ class Matcher:
             if (at := places[row]) >= indexed:
                 indexed = at + max(LEAST_BLOCK, len(firsts) // 4)
                 self._index = self._make_index([*firsts, *rows[at:indexed]])
-            if not (match := next(self.find(row), None)):
+            if not (match := next(self.find(known, row), None)):
                 firsts.append(row)
                 self._add(row)
                 return row, 1.0
             # A first meme with no text matches any text, but the group must still agree on one.
-            self._texts[match[0]] = self._texts[match[0]] or self._texts[row]
+            known.texts[match[0]] = known.texts[match[0]] or known.texts[row]
             return match
 
-        found = self._match_each(rows, join)
+        found = known.match_each(rows, join)
         found |= self._match_holders(firsts, is_strict)
         return {row: match for row, match in sorted(found.items()) if match[0] != row}
-
-    def match_known(self, rows: Sequence[int], labels: Sequence[object]) -> dict[int, list[Match]]:
-        """For each of `rows` that is a copy of a known meme, its match with the first such repost.
-
-        Reposts with other `labels` than the closest one's are passed over. A meme that holds
-        several has a match for each label, so that a harmless one cannot hide a hateful one.
-        """
-        firsts: dict[int, int] = {}
-
-        def earlier(row: int) -> Match | None:
-            return next(self.find(row, lambda n: n < row and labels[n] == labels[row]), None)
-
-        def first_repost(row: int, closest: Match, mutual: bool) -> Match:
-            # Grouping all known memes would cost far more than following the few that are met.
-            path = [closest[0]]
-            while path[-1] not in firsts and (step := earlier(path[-1])):
-                path.append(step[0])
-            first = firsts.get(path[-1], path[-1])
-            firsts.update(dict.fromkeys(path, first))
-            if first == path[0]:
-                return closest
-            return next(self.find(row, first.__eq__, mutual), closest)
-
-        def match(row: int) -> list[Match]:
-            found = [first_repost(row, own, True) for own in islice(self.find(row), 1)]
-
-            def is_new(other: int) -> bool:
-                return all(labels[other] != labels[n] for n, _ in found)
-
-            if self._has_parts(row) and not (found and self._has_parts(found[0][0])):
-                found.extend(first_repost(row, own, False) for own in self.find(row, is_new, False))
-            return found
-
-        return self._match_each(rows, match)
 
     def _match_holders(self, rows: Sequence[int], is_strict: bool) -> dict[int, Match]:
         """For each of `rows` that holds a known meme, its match with that. See `group`."""
         held = {
             row: own
-            for row in filter(self._has_parts, rows)
-            if (own := [*islice(self.find(row, mutual=False), 1 + is_strict)])
+            for row in filter(self.known.has_parts, rows)
+            if (own := [*islice(self.find(self.known, row, mutual=False), 1 + is_strict)])
         }
         links = Counter(n for row, own in held.items() for other, _ in own for n in (row, other))
         return {
@@ -150,26 +155,15 @@ class Matcher:
             if not is_strict or links[row] == links[match[0]] == 1
         }
 
-    def _match_each(self, rows: Sequence[int], match: Callable[[int], Found]) -> dict[int, Found]:
-        """The rows' matches. Memes of one picture and one text are searched once."""
-        found, seen = dict[int, Found](), dict[Hashable, int]()
-        for row in progress_bar("finding copies", len(rows), "meme", iterable=rows, delay=1):
-            twin = seen.setdefault((self._content(row), self._memes[row].text), row)
-            found[row] = match(row) if twin == row else found[twin]
-        return {row: own for row, own in found.items() if own}
-
-    def _has_parts(self, row: int) -> bool:
-        return self.sketches.has_parts(int(self.sketches.numbers[row]))
-
     def _make_index(self, rows: Sequence[int]) -> PatchIndex:
-        numbers = dict.fromkeys(self.sketches.numbers[[*rows]].tolist())
+        numbers = dict.fromkeys(self.known.sketches.numbers[[*rows]].tolist())
         order = np.array([number for number in numbers if number >= 0], int)
-        return PatchIndex(self.sketches, order)
+        return PatchIndex(self.known.sketches, order)
 
     def _add(self, row: int) -> None:
-        (rows := self._by_content[content := self._content(row)]).append(row)
+        (rows := self._by_content[content := self.known.content(row)]).append(row)
         if len(rows) > MOST_TEXTS:
-            for word in _words(self._texts[row] or ""):
+            for word in _words(self.known.texts[row] or ""):
                 self._by_word[content, word].append(row)
 
     def _likely_rows(self, content: Hashable, text: str | None) -> Iterable[int]:
@@ -178,13 +172,6 @@ class Matcher:
             return rows
         alike = sorted((self._by_word.get((content, w), []) for w in _words(text or "")), key=len)
         return dict.fromkeys([*rows[:MOST_TEXTS], *islice(chain(*alike), MOST_TEXTS)])
-
-    def _content(self, row: int) -> Hashable:
-        """A key that is equal for the same picture bytes, or the same text with no picture."""
-        meme, number = self._memes[row], int(self.sketches.numbers[row])
-        if number >= 0:
-            return number
-        return bare_text(meme.text) if meme.text and not meme.image else (row,)
 
 
 def _has_words(text: str | None, part: str | None) -> bool:
@@ -201,7 +188,7 @@ def _words(text: str) -> Iterable[str]:
 
 def group_copies(memes: Sequence[Meme], options: Options) -> Integers:
     """A group number for each meme, counted from 0 in order of appearance. Copies share one."""
-    found, numbers = Matcher(memes, options).group(is_strict=True), dict[int, int]()
+    found, numbers = Matcher(Sketched(memes, options)).group(is_strict=True), dict[int, int]()
 
     def first(row: int) -> int:
         return first(found[row][0]) if row in found else row

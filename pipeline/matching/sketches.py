@@ -29,8 +29,10 @@ from memefuse.pipeline.recipes import Recipe, StageRecipe
 from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.stages.encoders import Encoders
+from memefuse.pipeline.stages.extraction import Extraction
 from memefuse.pipeline.stages.keys import REVISED, TALL, HashedMemes, remembered_parts
 from memefuse.pipeline.stages.plan import make_plan
+from memefuse.pipeline.stages.run import run
 
 STAGE = "sketch"
 RECIPE = Recipe([STAGE], {STAGE: StageRecipe(STAGE, Sketch(), (), Path())}, {})
@@ -44,8 +46,10 @@ class Sketches:
     """The sketches of some memes, computed if they are not cached. A row indexes `memes`.
 
     Further rows follow for the pictures with the digests `absent`, which only the cache can give.
-    Each view has a number, which indexes `points`, `codes` and `weak_bits`. A picture goes by the
-    number of its first view, and so pictures with the same bytes share one.
+    Each view has a number, which indexes `keys`, `points`, `codes` and `weak_bits`. A picture goes
+    by the number of its first view, and so pictures with the same bytes share one.
+
+    With `encoders`, those compute the sketches in memory, and the cache is not used.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class Sketches:
         options: Options,
         folder: Path | None = None,
         absent: Sequence[str] = (),
+        encoders: Encoders | None = None,
     ) -> None:
         rows = [row for row, meme in enumerate(memes) if meme.image]
         # By row. -1 for no picture, or an unreadable one.
@@ -65,11 +70,13 @@ class Sketches:
         found: dict[int, Views] = {}
         if rows:
             root = cache_root(options.cache)
-            found = self._fill([memes[row] for row in rows], rows, options, folder or Path.cwd())
+            memo = None if encoders else (root, folder or Path.cwd())
+            hashed = HashedMemes([memes[row] for row in rows], memo)
+            found = self._take(_compute(hashed, options, encoders), hashed, rows)
             found |= self._recall(absent, len(memes), root) if absent else {}
         # Sorted, so that no search depends on the memes' order.
-        self._keys = sorted({key for views in found.values() for key in views.values()})
-        numbers = {key: number for number, key in enumerate(self._keys)}
+        self.keys = sorted({key for views in found.values() for key in views.values()})
+        numbers = {key: number for number, key in enumerate(self.keys)}
         self.numbers[[*found]] = [numbers[next(iter(own.values()))] for own in found.values()]
         self._parts: dict[int, dict[int, Part]] = {}
         self.panels = set[int]()
@@ -124,24 +131,14 @@ class Sketches:
         self.panels.update(view for view, part in kept.items() if part.box)
         return first
 
-    def _fill(
-        self, memes: Sequence[Meme], rows: Sequence[int], options: Options, folder: Path
-    ) -> dict[int, Views]:
+    def _take(self, done: Extraction, hashed: HashedMemes, rows: Sequence[int]) -> dict[int, Views]:
         """The views of each row that has sketches."""
-        options, root = replace(options, device="cpu"), cache_root(options.cache)
-        hashed = HashedMemes(memes, (root, folder))
-        with open_compute(options) as compute:
-            plan = make_plan(None, RECIPE, [STAGE], root, AUTO)
-            try:
-                done = run_cached(plan, hashed, compute)
-            except InputError:  # A read-only cache must give the same groups as any other.
-                done = run_cached(plan, hashed, Encoders(options).in_memory)
         output, found = done.outputs[STAGE], defaultdict[int, Views](dict)
         self._rows = output.rows
-        self.is_complete = output.work.failures.keys() <= output.stage.store.failures.keys()
+        self.is_complete = all(key in output.stage.store.failures for key in output.work.failures)
         self.failures = {rows[at]: reason for at, reason in output.failures.items()}
         for at in hashed.parts:
-            if source := memes[at].image:
+            if source := hashed.memes[at].image:
                 self._pictures[rows[at]] = Picture(str(source), str(hashed.image[at]), source)
         for at, (owner, key) in enumerate(zip(output.owners, output.keys, strict=True)):
             if rows[owner] not in self.failures:
@@ -162,9 +159,20 @@ class Sketches:
         return found
 
     def _read(self, column: str, kind: type, *shape: int) -> NDArray[Any]:
-        if not self._keys:
+        if not self.keys:
             return np.empty((0, KEYPOINTS, *shape), kind)
-        return np.asarray(self._rows.read(self._keys, column))
+        return np.asarray(self._rows.read(self.keys, column))
 
     def _thumbnail(self, number: int) -> NDArray[np.uint8]:
-        return open_thumbnail(self._rows.read([self._keys[number]], "thumbnail")[0])
+        return open_thumbnail(self._rows.read([self.keys[number]], "thumbnail")[0])
+
+
+def _compute(hashed: HashedMemes, options: Options, encoders: Encoders | None) -> Extraction:
+    plan = make_plan(None, RECIPE, [STAGE], cache_root(options.cache), AUTO)
+    if encoders:
+        return run(plan, hashed, encoders.in_memory)
+    with open_compute(options := replace(options, device="cpu")) as compute:
+        try:
+            return run_cached(plan, hashed, compute)
+        except InputError:  # A read-only cache must give the same groups as any other.
+            return run_cached(plan, hashed, Encoders(options).in_memory)
