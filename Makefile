@@ -37,7 +37,7 @@ COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETE
 TRAINING = $(call word_of,FEATURES, --features)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
 unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
 
-.PHONY: all demo inspect features transcribe train ablate predict rank check
+.PHONY: all demo inspect features transcribe train ablate predict rank serve check
 .PHONY: help install tesseract detectron2 test test-integration test-detectron2 test-floors
 .PHONY: lint docs bench soak check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
@@ -72,6 +72,9 @@ predict: $(READY) $(OCR) ## Score DATA with the model in RUN
 rank: $(READY) $(OCR) ## Rank DATA for review, with no labels
 	@$(BIN)/memefuse rank $(COMMON) $(call word_of,OUT,--out) $(ARGS)
 
+serve: $(WITH)serve $(TRIED_TESSERACT) ## Score uploads over HTTP, with the model in RUN
+	@exec $(BIN)/memefuse serve $(call word_of,RUN)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(MACHINE)$(call word_of,HEAD, --head)$(call word_of,DATA, --known) $(ARGS)
+
 check: $(READY) ## Check that this machine and its GPU run the models correctly
 	@$(BIN)/memefuse check $(call word_of,DEVICE,--device) $(ARGS)
 
@@ -86,7 +89,7 @@ help: ## Show this list
 	@echo $(BENCHMARKS) | fold -s -w 96 | sed 's/^/  /'
 
 install: PIP_COMPILE = 1
-install: $(WITH)ray $(TRIED_TESSERACT) ## Install all that .venv/bin/memefuse can use. Other targets install what they need
+install: $(WITH)ray $(WITH)serve $(TRIED_TESSERACT) ## Install all that .venv/bin/memefuse can use. Other targets install what they need
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memefuse needs Python 3.11 or newer: make PYTHON=python3.11")'
@@ -147,7 +150,7 @@ test-floors: ## Run the tests on the oldest libraries that pyproject.toml allows
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --python $(FLOORS) --resolution lowest-direct --no-deps pyproject.toml \
-		--extra int8 --extra lmdb --extra ray --extra sentences --output-file $(FLOORS)/floors.txt
+		--extra int8 --extra lmdb --extra ray --extra sentences --extra serve --output-file $(FLOORS)/floors.txt
 	$(BIN)/uv pip install --python $(FLOORS) --constraints $(FLOORS)/floors.txt --editable '.[ray,test]'
 	$(PYTEST) -m 'not (weights or browser)' --ignore tests/features/test_placement.py -k 'not ($(NEED_NEWER))' $(ARGS)
 

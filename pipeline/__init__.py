@@ -24,6 +24,7 @@ from memefuse.pipeline.predicting.rank import Ranked, rank
 from memefuse.pipeline.predicting.trained import load_model
 from memefuse.pipeline.runs.listing import list_runs
 from memefuse.pipeline.runs.run_folder import Run
+from memefuse.pipeline.serving.serve import serve
 from memefuse.pipeline.sharing import share
 from memefuse.pipeline.stages.export import export
 from memefuse.pipeline.stages.extraction import StageResult
@@ -70,6 +71,7 @@ __all__ = [
     "predict",
     "rank",
     "read_dataset",
+    "serve",
     "share",
     "train",
     "transcribe",

@@ -20,7 +20,7 @@ from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
 from memefuse.pipeline.cli.data_commands import check, demo, features, inspect, transcribe
 from memefuse.pipeline.cli.fit_commands import fit
-from memefuse.pipeline.cli.scoring_commands import copies, predict, rank
+from memefuse.pipeline.cli.scoring_commands import copies, predict, rank, serve
 from memefuse.pipeline.cli.training_commands import ablate, runs, share, train
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
@@ -50,6 +50,7 @@ class _Commands(click.Group):
         ablate,
         predict,
         rank,
+        serve,
         copies,
         audit,
         runs,

@@ -18,12 +18,12 @@ from memefuse import pipeline
 from memefuse.classifiers.fusion import FUSIONS
 from memefuse.features import DETECTORS
 from memefuse.pipeline import InputError, Options
+from memefuse.pipeline.docstrings import entries_of
 
 Command = Callable[..., None]
 Function = Callable[..., Any]
 Particulars = Mapping[str, Any] | None
 
-_ENTRY = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 _DEFAULT = re.compile(r" By default,? (?:it is |they are )?(.*?)\.(?= |$)")
 
 
@@ -87,6 +87,8 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
         "help": "Write JSON lines instead of CSV, unless --out ends in .csv. With --out, also "
         "print the counts as JSON.",
     },
+    "host": {"metavar": "ADDRESS"},
+    "known": {"metavar": "DATA"},
     "learning_rate": {"metavar": "N"},
     "match": {"metavar": "id|image"},
     "ocr": {"metavar": "KIND[:MODEL]"},
@@ -115,7 +117,7 @@ def flag(function: Function, name: str, **particulars: Any) -> click.Parameter:
     more are `spelling`, the flag's name, and `built_in`, names that the help lists.
     """
     if name in _ARGUMENTS:
-        return click.Argument([name], **_ARGUMENTS[name])
+        return click.Argument([name], **_ARGUMENTS[name] | particulars)
     parameter = _parameters(function)[name]
     own = {**_PARTICULARS.get(name, {}), **particulars}
     spelling = own.pop("spelling", _spell(name))
@@ -161,7 +163,7 @@ def _help(function: Function, name: str) -> str:
     """A parameter's description, in which the other parameters are named as on the command line."""
     if fields := getattr(function, "model_fields", None):
         return str(fields[name].description)
-    text = " ".join(dict(_ENTRY.findall(inspect.getdoc(function) or "")).get(name, "").split())
+    text = entries_of(function).get(name, "")
     if same := re.match(r"As for `(\w+)`\.", text):
         return _help(getattr(pipeline, same[1]), name)
     for other in _parameters(function):

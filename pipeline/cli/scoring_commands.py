@@ -1,4 +1,4 @@
-"""The commands that write a row for each new meme: `predict`, `rank` and `copies`."""
+"""The commands that take new memes: `predict`, `rank`, `serve` and `copies`."""
 
 import logging
 import sys
@@ -67,6 +67,19 @@ def rank(policy: str | None, options: Options, **arguments: Any) -> None:
         "Ranked: %d%s. Failed: %d. A score is an order for review, and not a probability.",
         *(tally.scored, f" ({tally.unread} unread)" * bool(tally.unread), tally.failed),
     )
+
+
+@command(pipeline.serve, pipeline.load_model, run={"required": False}, write_cache=None)
+def serve(**arguments: Any) -> None:
+    """Score uploads over HTTP, for a site's backend.
+
+    POST /score takes a picture, and answers as `predict --json` does. POST /v1/moderations has the
+    shape of OpenAI's endpoint. GET /docs describes both, and /health and /metrics.
+
+    RUN is a folder that `memefuse train` or `memefuse share` wrote. Without it, the scores are
+    those of `memefuse rank`.
+    """
+    pipeline.serve(**arguments)
 
 
 @command(pipeline.copies, pipeline.read_dataset, **NO_LABEL_FLAGS, out=ROWS)

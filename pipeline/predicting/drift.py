@@ -45,7 +45,7 @@ class DriftMonitor:
         self._training = [_sums_of(p) for p in (embeddings, *parts) if len(p) >= FEWEST_TRAINING]
         self._name = name or "the dataset"
         self._centres, self._seen = reference.centres, set[int]()
-        self.sums = _sums_of(embeddings[:0])  # Of the memes scored so far.
+        self.sums = self._older = _sums_of(embeddings[:0])  # Of the memes scored so far.
         # The fewer directions the embeddings vary in, the more two means differ by chance.
         sample = embeddings[:: 1 + len(embeddings) // NOISE_SAMPLE]
         cosines = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
@@ -63,6 +63,12 @@ class DriftMonitor:
                 if len(self._seen) < MOST_REMEMBERED:
                     self._seen.add(key)
         self.sums = self.sums + _sums_of(embeddings[fresh])
+
+    def keep_recent(self, count: int) -> None:
+        """Forget older memes. If it is called after each batch, `count` to twice as many stay."""
+        if (newer := self.sums - self._older)[0] >= count:
+            self.sums = self._older = newer
+            self._seen.clear()
 
     def measure(self) -> tuple[float, float] | None:
         """The drift, and the limit above which to warn. None while the memes are too few."""

@@ -104,8 +104,8 @@ class Model(ABC):
     prevalence: float | None = None
     validation: dict[str, Any] | None = None
     is_ranking = False  # If so, its `proba` only orders memes, and it gives no label.
+    drift: DriftMonitor | None = None
     _gets_text = False  # Whether the head is given the text itself.
-    _drift: DriftMonitor | None = None
 
     def __init__(
         self,
@@ -118,6 +118,7 @@ class Model(ABC):
         self.question, self.options, self.write_cache = question, options, write_cache
         needs = {"image": plan.reads("image"), "text": plan.reads_text}
         self.reads = tuple(part for part, is_needed in needs.items() if is_needed)
+        self.imports = [name for name, stage in plan.stages.items() if stage.why_not_imported]
         self.tasks: dict[str, tuple[str, ...]] = {}
         self.notes: Counter[str] = Counter()
         # With `exact`, only new rows must be, since the cache may be all that this machine has.
@@ -206,21 +207,23 @@ class Model(ABC):
 
     @as_input_errors()
     def warm_up(self) -> None:
-        """Load every model, OCR's too, and try them on a made-up meme that is not kept or counted.
+        """Load every model, OCR's too, and try them on made-up memes that are not kept or counted.
 
         Raises:
             InputError: If a stage's weights cannot be loaded.
         """
-        picture = Image.new("RGB", (320, 240), "white")
-        ImageDraw.Draw(picture).text((40, 90), "warm up", "black", font_size=48)
-        memes = [as_meme((picture, text), 0) for text in ("warm up", None)]
+        # A lone meme runs on all cores, and each of a batch on one, in other sessions and threads.
+        batches = [[_made_up("warm up")], [_made_up("once"), _made_up("again")]]
         with self._turn:
             for name, stage in self._plan.stages.items():
-                if not stage.why_not_imported:
+                if name not in self.imports:
                     self._encoders.load(stage, self._plan.sequences(name))
-            done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
-            if 0 not in done.failures:  # It has no imported features.
-                self._answers(self._read(done, [0], memes[:1])[0], [False])
+            for memes in batches:
+                if not self._plan.ocr:
+                    memes = [replace(meme, text=meme.id) for meme in memes]
+                done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
+                if 0 not in done.failures:  # It has no imported features.
+                    self._answers(self._read(done, [0], memes[:1])[0], [False])
             self.drift_warning()  # It reads the training memes.
 
     def describe_threshold(self) -> str | None:
@@ -239,7 +242,7 @@ class Model(ABC):
             None until 20 distinct memes have been scored, and for a run that holds fewer than 10
             training memes or lacks `training.safetensors`.
         """
-        return self._drift.warning() if self._drift else None
+        return self.drift.warning() if self.drift else None
 
     def _with_post(self, meme: Meme) -> Meme:
         """The meme with its text as its post, if its column holds posts."""
@@ -305,8 +308,8 @@ class Model(ABC):
         """The answers for the memes in these rows, with the view that counted most in each."""
         views, view_rows = self._read(done, rows, [memes[row] for row in rows])
         answers, highest = self._answers(views, [row in done.unread for row in rows])
-        if self._drift:
-            self._drift.add(take(views.inputs, np.arange(len(rows))))
+        if self.drift:
+            self.drift.add(take(views.inputs, np.arange(len(rows))))
         shown = [view_rows[at] for at in highest]
         for at, (row, answer) in enumerate(zip(rows, answers, strict=True)):
             answer["unread"] = done.unread.get(row)
@@ -362,6 +365,13 @@ class Model(ABC):
             log.warning("no words are marked, since that takes the text models: %s", error)
             self._marks_words = False
             return None
+
+
+def _made_up(words: str) -> Meme:
+    """A picture with these words on it, which are its id too."""
+    picture = Image.new("RGB", (320, 240), "white")
+    ImageDraw.Draw(picture).text((40, 90), words, "black", font_size=48)
+    return replace(as_meme(picture, 0), id=words)
 
 
 def _each_meme(memes: Dataset | Iterable[MemeInput]) -> Iterator[Meme]:

@@ -202,7 +202,7 @@ def _score_chunks(
     on_ray = model.options.uses_ray and model.write_cache
     if model.options.uses_ray and not on_ray:
         log.warning("scoring runs in one process, since workers need `write_cache`.")
-    drift = model._drift
+    drift = model.drift
     parts = takewhile(len, (list(islice(memes, size)) for size in chunk_sizes()))
     chunks = (Chunk(part, [None] * len(part)) for part in parts)
     waiting = map(journal.recall, chunks) if journal else chunks

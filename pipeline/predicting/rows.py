@@ -36,17 +36,18 @@ def write_rows(
         writer.writerow(map(as_shown, header + ["unread"] * has_unread))
     for prediction in chain(first, others):
         if jsonl:
-            file.write(json.dumps(_record(model, prediction), default=str) + "\n")
+            file.write(json.dumps(json_record(model, prediction), default=str) + "\n")
         else:
             writer.writerow(_cells(model, prediction, as_shown(prediction.id), has_unread))
         if is_shown:
             file.flush()
 
 
-def _record(model: Model, own: Prediction) -> dict[str, Any]:
+def json_record(model: Model, own: Prediction) -> dict[str, Any]:
     record = asdict(own)
     seldom = {key: value for key in SELDOM if (value := record.pop(key)) is not None}
     if model.is_ranking:
+        seldom |= {"words": own.explanation.words} if own.explanation else {}
         return {"id": own.id, "score": own.proba, "text": own.text, "error": own.error, **seldom}
     record |= record.pop("explanation") or {}
     if not model.tasks:

@@ -175,7 +175,7 @@ class TrainedModel(Model):
         return 1 if len(self.classes) == 2 else int(np.argmax([*answer["probabilities"].values()]))
 
     @cached_property
-    def _drift(self) -> DriftMonitor | None:  # type: ignore[override]
+    def drift(self) -> DriftMonitor | None:  # type: ignore[override]
         with suppress(InputError):  # A damaged file stops explanations, and must not stop scores.
             if reference := self._run.reference():
                 pooled = [*self._run.metrics.get("datasets", ())]

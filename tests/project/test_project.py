@@ -32,7 +32,7 @@ def test_the_lower_packages_import_only_themselves(package):
 
 # Each part of `pipeline` imports only from the lines above its own.
 LAYERS = [
-    "errors workers",
+    "errors workers docstrings",
     "paths ownership",
     "options",
     "data recipes cluster",
@@ -41,7 +41,7 @@ LAYERS = [
     "evaluation runs",
     "report",
     "training ablation predicting fitting importing checking deduplicating extracting sharing",
-    "auditing",
+    "auditing serving",
     "__init__",
     "cli",
 ]

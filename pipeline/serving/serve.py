@@ -1,0 +1,126 @@
+"""`serve`: load a model, warm it up, and answer requests until a signal comes."""
+
+import logging
+import os
+import socket
+import sys
+from contextlib import nullcontext, suppress
+from importlib.util import find_spec
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+from memefuse.pipeline.errors import InputError, as_input_errors, listing
+from memefuse.pipeline.options import Options
+from memefuse.pipeline.predicting.model import Model
+from memefuse.pipeline.predicting.rank import Ranker
+from memefuse.pipeline.predicting.trained import load_model
+from memefuse.pipeline.serving.known import WatchedMemes
+
+log = logging.getLogger(__name__)
+
+TOKEN_VARIABLE = "MEMEFUSE_TOKEN"
+LIBRARIES = ("fastapi", "prometheus_client", "python_multipart", "uvicorn")
+
+
+@as_input_errors()
+def serve(
+    run: str | Path | None = None,
+    *,
+    known: str | Path | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    policy: str | Path | None = None,
+    options: Options | None = None,
+    **keywords: Any,
+) -> None:
+    """Score uploads over HTTP until SIGTERM or Ctrl-C, and then finish those that were accepted.
+
+    It listens only once every model is warm. No upload is written to the disk or to the log.
+
+    Args:
+        run: A folder that `train` or `share` wrote. By default, the scores are those of `rank`.
+        known: Judged memes, as a dataset or a folder of decision files. An answer names those that
+            its upload is a copy of. They are read again whenever they change.
+        host: The address to listen on. Any but the loopback needs a bearer token, in the
+            environment variable MEMEFUSE_TOKEN.
+        port: The port to listen on. With 0, a free one is chosen and logged.
+        policy: As for `rank`. Only without `run`.
+        options: The cache, which it reads, the recipe, the OCR engine and the device.
+        **keywords: Those of `load_model` that choose the threshold and name your own code.
+
+    Raises:
+        InputError: If the address cannot be used or needs a token, or the model or the known memes
+            cannot be loaded.
+    """
+    options, token = options or Options(), os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not all(map(find_spec, LIBRARIES)):
+        raise InputError(
+            f"serve needs the extra memefuse[serve]. Run: pip install {' '.join(LIBRARIES)}"
+        )
+    if options.uses_ray:
+        raise InputError("a server is one process. For more, run several behind a proxy.")
+    _listen(host, port, token).close()  # A wrong address shows before the models take their time.
+    _forbid_core_dumps()
+    model = _load(run, policy, options, keywords)
+    with WatchedMemes(known, options) if known is not None else nullcontext() as judged:
+        import uvicorn
+
+        from memefuse.pipeline.serving.app import make_app
+
+        model.warm_up()
+        # The access log would hold whatever a client puts in an address.
+        config = uvicorn.Config(
+            make_app(model, judged, token), log_config=None, access_log=False, ws="none"
+        )
+        config.load()
+        with _listen(host, port, token) as listener, suppress(KeyboardInterrupt):
+            address, port = listener.getsockname()[:2]
+            log.info("Ready at http://%s:%d", f"[{address}]" if ":" in address else address, port)
+            uvicorn.Server(config).run([listener])
+
+
+def _load(
+    run: str | Path | None, policy: str | Path | None, options: Options, keywords: dict[str, Any]
+) -> Model:
+    if run is None:
+        if given := [name for name, value in keywords.items() if value is not None]:
+            raise InputError(f"--{given[0].replace('_', '-')} is for a trained run. Give RUN too.")
+        return Ranker(policy, options, write_cache=False)
+    if policy is not None:
+        raise InputError("--policy is for `rank`, and a run has learned its own. Give only one.")
+    model = load_model(run, **keywords, write_cache=False, options=options)
+    if model.imports:
+        raise InputError(
+            f"{run} reads imported features, which no upload has: {listing(model.imports)}. "
+            "Serve a run that was trained without them."
+        )
+    if description := model.describe_threshold():
+        log.info("%s", description)
+    return model
+
+
+def _listen(host: str, port: int, token: str) -> socket.socket:
+    if not 0 <= port < 2**16:
+        raise InputError(f"--port must be from 0 to 65535, not {port}.")
+    try:
+        # Of a name's addresses, IPv4's come first, since that is what most clients try.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        if not (token or ip_address(address[0]).is_loopback):
+            raise InputError(
+                f"--host {host}: other machines could call the server, so it needs a token. "
+                f"Set {TOKEN_VARIABLE} to a long secret, which clients send as a bearer token."
+            )
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"cannot listen on {host}, port {port}: {error}. Give another --host or --port."
+        ) from error
+
+
+def _forbid_core_dumps() -> None:
+    """A decoder that crashes would leave its picture in one."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
