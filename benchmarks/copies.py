@@ -21,30 +21,26 @@ import numpy as np
 import pdqhash
 from edits import EDITS, NEAR_MISSES, Picture, as_jpeg, caption, words
 from hiding import LAYOUTS, Disguises
-from PIL import Image, ImageOps
+from made_up import add_fillers
+from PIL import ImageOps
 from rows import read_suite
 from timing import report, timed
 
 from memefuse.classifiers.neighbours import l2_normalise
-from memefuse.features.sketch import KEYPOINTS
 from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation.duplicates import NEAR_COSINE
 from memefuse.pipeline.matching import KnownMemes, Matcher, Sketched
-from memefuse.pipeline.matching.sketches import RECIPE, STAGE, Sketches
-from memefuse.pipeline.options import AUTO
+from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.fill import fill_cache
-from memefuse.pipeline.stages.keys import HashedMemes
-from memefuse.pipeline.stages.stage import open_stage
 
 PDQ_DISTANCE = 31
 LIKE_COSINE, MOST_SHARED = 0.85, 0.3  # Of a real near miss: its pictures, and its texts' trigrams.
 VARIANTS = 300
 HIDDEN = 20
 REPOSTS = (160, 1000)
-PER_SHARD = 2000
 
 Pair = tuple[Meme, Meme]  # A new meme and a known one.
 
@@ -182,30 +178,6 @@ def viral(meme: Meme, folder: Path, options: Options) -> None:
             f"{count} reposts: {len(firsts)} rows, {firsts.count(0)} against the first, "
             f"{time.process_time() - start:.1f} s of CPU"
         )
-
-
-def add_fillers(folder: Path, count: int, real: Sketches, cache: Path) -> None:
-    """Tiny files, whose rows in the cache are made up, since real ones would take long.
-
-    Each has the patches of random real memes with a few bits flipped, so that the index's buckets
-    fill as unevenly as with real pictures, and it borrows a real thumbnail.
-    """
-    random = np.random.default_rng(0)
-    for number in range(count):
-        Image.frombytes("L", (4, 1), number.to_bytes(4)).save(folder / f"filler-{number}.png")
-    stage = open_stage(STAGE, RECIPE.stages[STAGE], cache, AUTO)
-    files = [Meme("", "", path, None, None) for path in folder.glob("filler-*")]
-    keys = HashedMemes(files).keys(stage.extractor)
-    thumbnails = stage.store.read(stage.store.keys("thumbnail")[:PER_SHARD], "thumbnail")
-    patches = {name: getattr(real, name)[real.used] for name in ("points", "codes", "weak_bits")}
-    for start in range(0, count, PER_SHARD):
-        own = [*map(str, keys[start : start + PER_SHARD])]
-        drawn = random.integers(len(patches["codes"]), size=(len(own), KEYPOINTS))
-        columns = {name: values[drawn] for name, values in patches.items()}
-        for bits in random.integers(64, size=(6, *drawn.shape), dtype=np.uint64):
-            columns["codes"] ^= np.uint64(1) << bits
-        columns["thumbnail"] = [thumbnails[n % len(thumbnails)] for n in range(len(own))]
-        stage.store.write(own, columns, {}, {})
 
 
 def speed(

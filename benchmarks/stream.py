@@ -4,16 +4,12 @@ The encoder is a tiny SigLIP with random weights, so that all else shows. Its sc
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from made_up import make_dataset
+from made_up import make_dataset, tiny_recipe
 from PIL import Image
 from timing import measure
-
-RECIPE = 'stages.image = { extractor = "siglip-image", model = "./siglip" }'
 
 
 def add_pictures(folder: Path, numbers: range, per_folder: int) -> None:
@@ -30,11 +26,7 @@ def main() -> None:
     parser.add_argument("--per-folder", type=int, default=10_000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        # In another process, since a child's peak memory starts from its parent's.
-        script = f"import tiny_models; tiny_models.save_siglip({scratch + '/siglip'!r})"
-        tests = Path(__file__).parents[1] / "tests/support"
-        subprocess.run([sys.executable, "-c", script], cwd=tests, check=True)
-        (recipe := Path(scratch, "tiny.toml")).write_text(RECIPE)
+        recipe = tiny_recipe(Path(scratch))
         data, run, inbox = make_dataset(Path(scratch, "memes"), 200), f"{scratch}/run", "inbox"
         flags = ["--recipe", str(recipe), "--head", "linear", "--cache", f"{scratch}/cache"]
         measure(["train", str(data), *flags, "--out", run])

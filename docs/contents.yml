@@ -9,6 +9,7 @@ subtrees:
   - file: docs/guides/moderate
   - file: docs/guides/compare
   - file: docs/guides/deploy
+  - file: docs/guides/serve
   - file: docs/guides/extend
   - file: docs/guides/scale
   - file: docs/guides/forget

@@ -135,6 +135,10 @@ async def _refuse(_: Request, error: HTTPException | RequestValidationError) -> 
 
 class _InMemoryParser(MultiPartParser):
     spool_max_size = 0  # No limit. By default, a file of over 1 MB goes to the disk.
+    is_whole = False  # Of a form that is cut short, it would drop the last part and say nothing.
+
+    def on_end(self) -> None:
+        self.is_whole = True
 
 
 async def _read_form(request: Request) -> Form:
@@ -147,7 +151,7 @@ async def _read_form(request: Request) -> Form:
         raise Refusal(400, f"the form cannot be read. {error.message}") from None
     given = {name: own if isinstance(own, str) else await own.read() for name, own in parts.items()}
     await parts.close()
-    if not 0 < len(given) == len(parts.multi_items()):
+    if not (parser.is_whole and 0 < len(given) == len(parts.multi_items())):
         raise Refusal(400, f"the form is empty or cut short, or repeats a field. {FORM_FIELDS}")
     try:
         return Form.model_validate(given)

@@ -14,6 +14,7 @@ from memefuse.pipeline.predicting.prediction import Prediction, as_meme
 from memefuse.pipeline.serving.known import Copies, WatchedMemes
 from memefuse.pipeline.serving.metrics import Metrics
 from memefuse.pipeline.serving.refusals import Refusal, report_fault
+from memefuse.pipeline.workers import WORKERS
 
 # All of a batch waits for its last meme. Larger ones are no faster.
 LARGEST_BATCH = 32
@@ -67,6 +68,8 @@ class Scorer:
         while self._waiting:
             _, explain = next(iter(self._waiting.values()))
             batch = [f for f, (_, own) in self._waiting.items() if own == explain][:LARGEST_BATCH]
+            # A meme beyond a full round would keep one core busy and the others idle.
+            batch = batch[: len(batch) // WORKERS * WORKERS] or batch
             memes = [self._waiting.pop(future)[0] for future in batch]
             answers = await loop.run_in_executor(self._thread, self._isolate_faults, memes, explain)
             for future, answer in zip(batch, answers, strict=True):

@@ -111,11 +111,14 @@ def _listen(host: str, port: int, token: str) -> socket.socket:
                 f"--host {host}: other machines could call the server, so it needs a token. "
                 f"Set {TOKEN_VARIABLE} to a long secret, which clients send as a bearer token."
             )
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise InputError(
             f"cannot listen on {host}, port {port}: {error}. Give another --host or --port."
         ) from error
+    # Or an answer's body would wait 40 ms for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _forbid_core_dumps() -> None:

@@ -93,9 +93,7 @@ class HashedMemes:
         self.owners: Sequence[int] = range(len(memes))  # Each row's meme.
         self._memo = memo
         self._earlier_marks: str | None = None
-        self._taken: dict[Source | None, str | Failure] = {
-            None: Failure("the manifest gives no image")
-        }
+        self._taken: dict[Source | None, str | Failure] = {None: Failure("it came with no image")}
         # Row keys by the `id` of their input lists, which are kept alive so that no id is reused.
         self._made: dict[object, tuple[Keys, object]] = {}
 
@@ -183,7 +181,7 @@ class HashedMemes:
 
     @cached_property
     def text(self) -> Keys:
-        none = Failure("the manifest gives no text")
+        none = Failure("it came with no text")
         return digest_texts([none if meme.text is None else meme.text for meme in self.memes])
 
     @cached_property

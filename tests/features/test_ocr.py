@@ -297,7 +297,7 @@ def test_a_run_without_text_stages_reads_nothing(bare, features):
 def test_without_ocr_the_meme_fails(bare, features):
     edit_row(bare / "train.jsonl", 1, text="")  # An empty cell is then all that it says.
     [failure] = features("--ocr", "none").json["failures"]
-    assert (failure["id"], failure["reason"]) == ("train-0", "the manifest gives no text")
+    assert (failure["id"], failure["reason"]) == ("train-0", "it came with no text")
     assert "Choose from auto, rapidocr, tesseract, none" in features("--ocr", "paddle").error
 
 
@@ -429,7 +429,7 @@ def test_a_cache_that_was_filled_without_ocr_still_trains_without_weights(cli, t
     flags = ["--recipe", stored / "recipe.toml", "--cache", stored / "cache", "--json"]
     result = cli("train", stored / "memes", "--head", "linear", "--features", "text", *flags)
     assert [failure["reason"] for failure in result.json["train"]["failures"]] == [
-        "the manifest gives no text"
+        "it came with no text"
     ]
     assert "OCR is not used" in result.err
     assert "OCR found no text on 1 of 1" in result.err

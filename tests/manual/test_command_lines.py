@@ -38,7 +38,7 @@ def parse(words):
 
 
 def split(line):
-    line = line.replace("COMMAND", "train")
+    line = line.replace("COMMAND", "train").removesuffix(" &")
     return shlex.split(re.sub(r"\$\w+", "1", line), comments=True)
 
 

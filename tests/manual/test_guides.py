@@ -1,7 +1,13 @@
 """The tutorial and the guides run as they are written, on tiny models and fewer sample memes."""
 
 import json
+import os
+import re
 import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,8 +18,9 @@ from memefuse.pipeline.data import demo as demo_module
 from memefuse.pipeline.data.decisions import COLUMNS, meme_key
 
 import tiny_vlms
-from helpers import make_dataset, read_csv, save_picture, scores, write_csv, write_xlsx
+from helpers import make_dataset, read_csv, read_jsonl, save_picture, scores, write_csv, write_xlsx
 from pages import PAGES, RELEASED, examples, follow, run, steps
+from servers import free_port, is_listening, until
 
 pytestmark = pytest.mark.usefixtures("tiny_default", "blank_plots")
 
@@ -101,7 +108,7 @@ def auroc(run):
 
 def test_every_page_with_examples_is_run_by_a_test():
     found = {page.stem for page in PAGES if examples(page) or examples(page, "sh")}
-    guides = {"tutorial", "own-data", "moderate", "compare", "deploy", "extend", "scale"}
+    guides = {"tutorial", "own-data", "moderate", "compare", "deploy", "serve", "extend", "scale"}
     assert found == {*ONLY_INSTALL, "api", "datasets", *guides}
 
 
@@ -167,6 +174,46 @@ def test_putting_a_model_to_use(cli, first_run):
     assert results[-3].json["contributions"].keys() == {"image", "text"}
     assert scores(Path("partner.csv")) == pytest.approx(scores(Path("flagged.csv")), abs=1e-5)
     assert (names["prediction"].id, names["prediction"].error) == ("demo/inbox/02.jpg", None)
+
+
+@pytest.fixture
+def shell(monkeypatch):
+    """Starts a script in bash. It ends with the test, as do the programs that it leaves running."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    started = []
+
+    def start(script, out):
+        with Path(out).open("w") as file:
+            command = ["bash", "-ec", script]
+            started.append(subprocess.Popen(command, stdout=file, start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.weights
+@pytest.mark.skipif(
+    not (shutil.which("haproxy") or "REQUIRE_HAPROXY" in os.environ), reason="needs HAProxy"
+)
+def test_scoring_uploads(first_run, shell, cli):
+    ports = {usual: free_port() for usual in ("8000", "8001", "8002", "8080")}
+    texts = [content for _, _, content in steps("guides/serve.md")]
+    start, calls, program, config, several = (
+        re.sub("|".join(ports), lambda usual: str(ports[usual[0]]), text) for text in texts
+    )
+    Path("haproxy.cfg").write_text(config)
+    shell(f"{start.strip()} --port {ports['8000']}", "served")
+    proxied = shell(several, "proxied")
+    until(lambda: is_listening(ports["8000"]), 180)
+    assert shell(calls.replace("\n", "\necho\n"), "answers").wait() == proxied.wait() == 0
+    repost, posted = read_jsonl(Path("answers"))
+    assert repost["copy_of"][0]["similarity"] > 0.9 and "contributions" in posted
+    assert run(program)["result"].category_scores.hate == pytest.approx(posted["proba"], abs=1e-5)
+    expected = cli("predict", "runs/first", "demo/inbox/01.jpg", "--json").json["proba"]
+    assert json.loads(Path("proxied").read_text())["proba"] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_a_meme_with_no_text_fails_alone(train, data, tmp_path):
     edit_row(data / "test.jsonl", 1, text=None)
     edit_row(data / "test.jsonl", 2, text="", img="missing.png")
     assert train("--head", "ngram", "--folds", 2, "--ocr", "none").json["test"]["failures"] == [
-        {"id": "test-1", "reason": "the manifest gives no text"}
+        {"id": "test-1", "reason": "it came with no text"}
     ]
     rows = read_csv(tmp_path / "run/predictions-test.csv")
     assert [bool(row["proba"]) for row in rows[:3]] == [True, False, True]
