@@ -31,7 +31,7 @@ from memefuse.pipeline import Dataset, Meme, Options
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation.duplicates import NEAR_COSINE
-from memefuse.pipeline.matching import KnownMemes, Matcher, Sketched
+from memefuse.pipeline.matching import KnownMemes, Matcher, SketchedMemes
 from memefuse.pipeline.matching.sketches import Sketches
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.stages.fill import fill_cache
@@ -92,8 +92,8 @@ def real_near_misses(memes: Sequence[Meme], folder: Path) -> list[Pair]:
 def matched(pairs: Sequence[Pair], others: Sequence[Meme], options: Options) -> list[bool]:
     """Whether a search among the pairs' known memes and the others gives each one's own."""
     known = [*dict.fromkeys([*(meme for _, meme in pairs), *others])]
-    matcher = Matcher(Sketched(known, options), range(len(known)))
-    sought = Sketched([new for new, _ in pairs], options)
+    matcher = Matcher(SketchedMemes(known, options), range(len(known)))
+    sought = SketchedMemes([new for new, _ in pairs], options)
     return [
         any(known[row] == own for row, _ in matcher.find(sought, place))
         for place, (_, own) in enumerate(pairs)
@@ -133,8 +133,8 @@ def one_template(template: Meme, folder: Path, options: Options) -> None:
         edit(each, random) for each, edit in zip(variants, [*EDITS.values()] * 10, strict=False)
     ]
     memes = [saved(each, folder, random) for each in [*variants, *edited]]
-    known = KnownMemes(Sketched(memes[: len(variants)], options), [None] * len(variants))
-    sought, start = Sketched(memes[len(variants) :], options), time.perf_counter()
+    known = KnownMemes(SketchedMemes(memes[: len(variants)], options), [None] * len(variants))
+    sought, start = SketchedMemes(memes[len(variants) :], options), time.perf_counter()
     found = known.match(sought)
     right = sum(first == row for row, [(first, _)] in found.items())
     print(
@@ -148,7 +148,7 @@ def hidden(memes: list[Meme], others: list[Meme], folder: Path, options: Options
     """Known memes within animations and tall screenshots, among pictures of the `others`."""
     own = Disguises([Path(str(meme.image)) for meme in others])
     known = [replace(meme, text=None) for meme in memes]
-    matcher = Matcher(Sketched(known, options), range(len(known)))
+    matcher = Matcher(SketchedMemes(known, options), range(len(known)))
     rows = Random(5).sample(range(len(known)), HIDDEN)
     ways: dict[str, Callable[[Picture, str], bytes]] = {
         "behind a cover frame": lambda picture, _: own.behind_cover(picture),
@@ -159,7 +159,7 @@ def hidden(memes: list[Meme], others: list[Meme], folder: Path, options: Options
         paths = [folder / f"{name} {row}" for row in rows]
         for path, row, layout in zip(paths, rows, cycle(LAYOUTS)):
             path.write_bytes(hide(opened(known[row]), layout))
-        new = Sketched([Meme(path.name, "new", path, None, None) for path in paths], options)
+        new = SketchedMemes([Meme(path.name, "new", path, None, None) for path in paths], options)
         found = (dict(matcher.find(new, at, mutual=False)) for at in range(HIDDEN))
         print(f"{name}: {sum(map(contains, found, rows))} of {HIDDEN} found")
 
@@ -172,7 +172,7 @@ def viral(meme: Meme, folder: Path, options: Options) -> None:
         repost.save(path := folder / f"repost-{number}.jpg", quality=random.randint(50, 95))
         reposts.append(Meme(path.name, "new", path, None, None))
     for count in REPOSTS:
-        matcher, start = Matcher(Sketched(reposts[:count], options)), time.process_time()
+        matcher, start = Matcher(SketchedMemes(reposts[:count], options)), time.process_time()
         firsts = [first for first, _ in matcher.group().values()]
         print(
             f"{count} reposts: {len(firsts)} rows, {firsts.count(0)} against the first, "
@@ -203,8 +203,8 @@ def speed(
     counts = report(f"Again: {len(sought)} edited copies against {total} known memes", command)
     print(f"Found: {counts['copies']} of {counts['searched']}")
     files = [Meme("", "", path, None, None) for path in known.iterdir()]
-    index = KnownMemes(Sketched(files, options, known), [None] * total)
-    seconds = [timed(index.match, Sketched([meme], options))[0] for meme in sought]
+    index = KnownMemes(SketchedMemes(files, options, known), [None] * total)
+    seconds = [timed(index.match, SketchedMemes([meme], options))[0] for meme in sought]
     mean, worst = 1000 * np.mean(seconds), 1000 * np.quantile(seconds, 0.95)
     print(f"A search: {mean:.0f} ms on average, and {worst:.0f} ms at the 95th centile")
 

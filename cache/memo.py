@@ -113,6 +113,17 @@ class DigestMemo:
         stamp, _, digest = str(self._entries.get(str(path))).partition(" ")
         return digest if stamp == stamp_of(status) else None
 
+    def last(self, path: Path | str) -> str | None:
+        """Look up the digest that a file had when it was last seen, even if it is gone.
+
+        Args:
+            path: The file, or the name of a part of it.
+
+        Returns:
+            The remembered digest, or None if there is none.
+        """
+        return str(self._entries.get(str(path))).partition(" ")[2] or None
+
     def remember(self, path: Path | str, status: os.stat_result, digest: str) -> None:
         """Record a digest, unless the file changed too recently for its times to be trusted.
 

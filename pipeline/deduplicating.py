@@ -14,7 +14,7 @@ from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.data.sources import Input, InputMemes, find_memes
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.errors import InputError, as_input_errors
-from memefuse.pipeline.matching import KnownMemes, Matcher, Sketched
+from memefuse.pipeline.matching import KnownMemes, Matcher, SketchedMemes
 from memefuse.pipeline.options import Options, cache_root
 from memefuse.pipeline.paths import expand
 from memefuse.pipeline.runs.output_files import check_target, is_stream, open_target, wants_jsonl
@@ -113,8 +113,8 @@ def copies(
     # Transcripts must agree, but a repost may well have another caption.
     posts = Posts(recipe_for(options).ocr, cache_root(options.cache), options)
 
-    def sketch(memes: InputMemes, given: Sequence[Input], name: str) -> Sketched:
-        own = Sketched([*map(posts.separate, memes)], options, _common_folder(given))
+    def sketch(memes: InputMemes, given: Sequence[Input], name: str) -> SketchedMemes:
+        own = SketchedMemes([*map(posts.separate, memes)], options, _common_folder(given))
         failures = [(own.memes[row].id, why) for row, why in own.sketches.failures.items()]
         if len(failures) == len(memes):
             raise InputError(f"no {name} could be read. The first, {': '.join(failures[0])}.")

@@ -136,7 +136,10 @@ def _tesseract(*arguments: str, stdin: bytes = b"") -> str:
     # Its threads only slow it down on lines this small.
     environment = {**os.environ, "OMP_THREAD_LIMIT": "1"}
     command = [find_program(), *arguments]
-    done = subprocess.run(command, input=stdin, capture_output=True, env=environment)
+    # In a session of its own, since Ctrl-C is for the parent, which may have work to finish.
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, env=environment, start_new_session=True
+    )
     if done.returncode:
         cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]
         raise ModelError(f"Tesseract stopped with status {done.returncode}: {cause}")

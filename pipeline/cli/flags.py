@@ -198,7 +198,7 @@ def command(
         **particulars: For some of the parameters, the keywords for `flag`, or None for no flag.
     """
     found: dict[str, click.Parameter] = {}
-    taken = ["cache"] if reads else []
+    taken = [name for name, own in particulars.items() if own is None] + ["cache"] * bool(reads)
     for function in functions:
         found |= flags(function, **particulars | dict.fromkeys([*taken, *found]))
     shared = {name: each for name, each in _SHARED_FLAGS.items() if name not in (*taken, *found)}
@@ -208,7 +208,8 @@ def command(
         @wraps(body)
         def run(**values: Any) -> None:
             if has_options:
-                values["options"] = Options(**{name: values.pop(name) for name in _OPTION_FLAGS})
+                given = _OPTION_FLAGS.keys() & values.keys()
+                values["options"] = Options(**{name: values.pop(name) for name in given})
             body(**values)
 
         made = click.command(params=[*found.values()])(run)

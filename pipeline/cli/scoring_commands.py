@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -69,7 +70,14 @@ def rank(policy: str | None, options: Options, **arguments: Any) -> None:
     )
 
 
-@command(pipeline.serve, pipeline.load_model, run={"required": False}, write_cache=None)
+@command(
+    pipeline.serve,
+    pipeline.load_model,
+    run={"required": False},
+    write_cache=None,
+    workers=None,
+    ray=None,
+)
 def serve(**arguments: Any) -> None:
     """Score uploads over HTTP, for a site's backend.
 
@@ -79,7 +87,8 @@ def serve(**arguments: Any) -> None:
     RUN is a folder that `memefuse train` or `memefuse share` wrote. Without it, the scores are
     those of `memefuse rank`.
     """
-    pipeline.serve(**arguments)
+    with suppress(KeyboardInterrupt):  # Ctrl-C is how a server is stopped.
+        pipeline.serve(**arguments)
 
 
 @command(pipeline.copies, pipeline.read_dataset, **NO_LABEL_FLAGS, out=ROWS)

@@ -41,6 +41,11 @@ def picture_part(key: str) -> str:
     return key.partition("-")[0]
 
 
+def key_start(picture: str) -> str:
+    """The `picture_part` of the keys of the picture with this digest."""
+    return picture_part(meme_key(picture, None))
+
+
 def subject_of(key: str) -> str:
     """What all of a meme's keys share: its picture's part, or with no picture the whole key."""
     return key if picture_part(key) == "m" else picture_part(key)

@@ -127,6 +127,12 @@ def read_dataset(
     return make_dataset(find_rows(path, given, has_classes=True))
 
 
+@_collector_paused()
+def read_judged(path: Path) -> Dataset:
+    """`read_dataset`, but a decision stays when its picture is gone, as a table's row does."""
+    return make_dataset(find_rows(path, {}, has_classes=True, keeps_lost=True))
+
+
 def make_dataset(found: FoundRows) -> Dataset:
     clear_withheld_labels(found.rows)
     resolve_label_lists(found.rows)
@@ -158,7 +164,9 @@ def read_unlabelled(
     return Dataset(found.name, found.path, _make_memes(found, rows, {}), (), found.files.digests)
 
 
-def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRows:
+def find_rows(
+    data: Any, given: Mapping[str, Any], has_classes: bool, keeps_lost: bool = False
+) -> FoundRows:
     is_path = isinstance(data, str | os.PathLike)
     settings = read_dataset_file(data) if is_path and is_dataset_file(data) else {}
     settings |= {key: value for key, value in given.items() if value is not None}
@@ -167,7 +175,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
     check_kind(settings.get("text_is"))
     if isinstance(data, decision_files.DecisionFiles):
         name, path = "decisions", data.place
-        rows, files = decision_files.read(data, chosen, has_classes, images)
+        rows, files = decision_files.read(data, chosen, has_classes, images, keeps_lost)
     elif not is_path:
         name, path = "memes", Path(f"<{type(data).__name__}>")
         files = TableFiles(Tree(Path.cwd()), chosen, has_classes)
@@ -179,7 +187,7 @@ def find_rows(data: Any, given: Mapping[str, Any], has_classes: bool) -> FoundRo
         name = Path(data).stem if "path" in settings else path.name if path.is_dir() else path.stem
         # Scoring a folder covers all its memes, and not only those in its decision files.
         if (has_classes or path.is_file()) and (saved := decision_files.find(path)):
-            rows, files = decision_files.read(saved, chosen, has_classes, images)
+            rows, files = decision_files.read(saved, chosen, has_classes, images, keeps_lost)
         else:
             form, top, files = find_form(path, chosen, expand(images).resolve() if images else None)
             files.has_classes = has_classes

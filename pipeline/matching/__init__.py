@@ -2,6 +2,14 @@
 
 from memefuse.pipeline.matching.families import Families, Kin, find_families
 from memefuse.pipeline.matching.known import KnownMemes
-from memefuse.pipeline.matching.matcher import Matcher, Sketched, group_copies
+from memefuse.pipeline.matching.matcher import Matcher, SketchedMemes, group_copies
 
-__all__ = ["Families", "Kin", "KnownMemes", "Matcher", "Sketched", "find_families", "group_copies"]
+__all__ = [
+    "Families",
+    "Kin",
+    "KnownMemes",
+    "Matcher",
+    "SketchedMemes",
+    "find_families",
+    "group_copies",
+]

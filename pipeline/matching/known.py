@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from memefuse.pipeline.matching.matcher import Match, Matcher, Sketched
+from memefuse.pipeline.matching.matcher import Match, Matcher, SketchedMemes
 
 
 class KnownMemes:
     """Some memes with their labels, indexed once for any number of searches."""
 
-    def __init__(self, known: Sketched, labels: Sequence[object]) -> None:
+    def __init__(self, known: SketchedMemes, labels: Sequence[object]) -> None:
         self._known, self._labels = known, labels
         self._matcher = Matcher(known, range(len(labels)))
         self._firsts: dict[int, int] = {}  # By row, its first repost.
 
-    def match(self, new: Sketched) -> dict[int, list[Match]]:
+    def match(self, new: SketchedMemes) -> dict[int, list[Match]]:
         """For each new row that is a copy of a known meme, its match with the first such repost.
 
         Reposts with other labels than the closest one's are passed over. A meme that holds several,
@@ -23,7 +23,7 @@ class KnownMemes:
         """
         return new.match_each(range(len(new.memes)), lambda row: self._match(new, row))
 
-    def _match(self, new: Sketched, row: int) -> list[Match]:
+    def _match(self, new: SketchedMemes, row: int) -> list[Match]:
         labels, find, found = self._labels, self._matcher.find, list[Match]()
 
         def is_new(other: int) -> bool:

@@ -29,10 +29,11 @@ SHARED_WORDS = 0.8  # Of a held meme's words, this share must be among its holde
 LEAST_BLOCK = 64  # Memes that are grouped with one index.
 
 
-class Sketched:
+class SketchedMemes:
     """Some memes as they are compared: their texts, and their pictures' `Sketches`.
 
-    The cache memoises the pictures' digests under `folder`, such as their dataset's.
+    The cache memoises the pictures' digests under `folder`, such as their dataset's. `deleted` has
+    the digests of the last memes' pictures, which only the cache can give.
     """
 
     def __init__(
@@ -40,10 +41,13 @@ class Sketched:
         memes: Sequence[Meme],
         options: Options,
         folder: Path | None = None,
+        deleted: Sequence[str] = (),
         encoders: Encoders | None = None,
     ) -> None:
         self.memes, self.texts = memes, [meme.text for meme in memes]
-        self.sketches = Sketches(memes, options, folder, encoders=encoders)
+        self.sketches = Sketches(
+            memes[: len(memes) - len(deleted)], options, folder, deleted, encoders
+        )
 
     def has_parts(self, row: int) -> bool:
         return self.sketches.has_parts(int(self.sketches.numbers[row]))
@@ -70,7 +74,7 @@ class Matcher:
     Without `rows`, `group` adds the first meme of each group to them.
     """
 
-    def __init__(self, known: Sketched, rows: Sequence[int] = ()) -> None:
+    def __init__(self, known: SketchedMemes, rows: Sequence[int] = ()) -> None:
         self.known = known
         self._by_content: dict[Hashable, list[int]] = defaultdict(list)
         self._by_word: dict[tuple[Hashable, str], list[int]] = defaultdict(list)
@@ -80,7 +84,7 @@ class Matcher:
 
     def find(
         self,
-        new: Sketched,
+        new: SketchedMemes,
         row: int,
         wanted: Callable[[int], bool] = lambda _: True,
         mutual: bool = True,
@@ -188,7 +192,7 @@ def _words(text: str) -> Iterable[str]:
 
 def group_copies(memes: Sequence[Meme], options: Options) -> Integers:
     """A group number for each meme, counted from 0 in order of appearance. Copies share one."""
-    found, numbers = Matcher(Sketched(memes, options)).group(is_strict=True), dict[int, int]()
+    found, numbers = Matcher(SketchedMemes(memes, options)).group(is_strict=True), dict[int, int]()
 
     def first(row: int) -> int:
         return first(found[row][0]) if row in found else row

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from memefuse.pipeline.stages.cached import run_cached
 from memefuse.pipeline.stages.distribute import open_compute
 from memefuse.pipeline.stages.encoders import Encoders
 from memefuse.pipeline.stages.extraction import Extraction
+from memefuse.pipeline.stages.job import Rows
 from memefuse.pipeline.stages.keys import REVISED, TALL, HashedMemes, remembered_parts
 from memefuse.pipeline.stages.plan import make_plan
 from memefuse.pipeline.stages.run import run
@@ -68,7 +69,8 @@ class Sketches:
         self.lacking = 0  # How many of the `absent` the cache has no sketch of.
         self._pictures: dict[int, Picture] = {}  # By row, those with parts.
         found: dict[int, Views] = {}
-        if rows:
+        self._rows = Rows()
+        if rows or absent:
             root = cache_root(options.cache)
             memo = None if encoders else (root, folder or Path.cwd())
             hashed = HashedMemes([memes[row] for row in rows], memo)
@@ -91,7 +93,8 @@ class Sketches:
         self.used = self.points[..., 2].view(np.uint16) > 0
         # Keypoints that all lie within so small a square are an icon's, which older rows have.
         self.used &= self.points[..., :2].max((1, 2), initial=0)[:, None] >= SMALLEST_SIDE
-        self.thumbnail = lru_cache(THUMBNAILS_HELD)(self._thumbnail)
+        # Not a method, since that cycle would keep the pictures in memory until a collection.
+        self.thumbnail = lru_cache(THUMBNAILS_HELD)(partial(_thumbnail, self._rows, self.keys))
 
     def views(self, number: int) -> list[int]:
         """A picture's frames, and then their panels."""
@@ -163,8 +166,9 @@ class Sketches:
             return np.empty((0, KEYPOINTS, *shape), kind)
         return np.asarray(self._rows.read(self.keys, column))
 
-    def _thumbnail(self, number: int) -> NDArray[np.uint8]:
-        return open_thumbnail(self._rows.read([self.keys[number]], "thumbnail")[0])
+
+def _thumbnail(rows: Rows, keys: Sequence[str], number: int) -> NDArray[np.uint8]:
+    return open_thumbnail(rows.read([keys[number]], "thumbnail")[0])
 
 
 def _compute(hashed: HashedMemes, options: Options, encoders: Encoders | None) -> Extraction:

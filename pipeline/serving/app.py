@@ -16,13 +16,13 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.rows import json_record
 from memefuse.pipeline.report.html import render
-from memefuse.pipeline.serving.guard import STATUSES, Guard
-from memefuse.pipeline.serving.known import WatchedMemes
+from memefuse.pipeline.serving.guard import LARGEST_BODY, STATUSES, Guard
 from memefuse.pipeline.serving.metrics import Metrics
 from memefuse.pipeline.serving.moderations import ModerationRequest, Moderations, moderate
 from memefuse.pipeline.serving.refusals import Failure, Refusal, as_response, invalid
 from memefuse.pipeline.serving.schemas import Closed, Form, Query, answer_schema
 from memefuse.pipeline.serving.scorer import Scorer
+from memefuse.pipeline.serving.watching import WatchedMemes
 
 FORM = "multipart/form-data"
 FORM_FIELDS = "A form has the file `image`, and may have `post` and `text`."
@@ -31,6 +31,7 @@ EXPECTED = {
     "body": 'Send {"input": ...} as application/json. See /docs.',
 }
 MOST_PARTS = 8
+SCHEMA = "#/components/schemas/{model}"
 
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes a faulty body.
 
@@ -68,9 +69,13 @@ def make_app(model: Model, known: WatchedMemes | None, token: str) -> FastAPI:
         openapi_extra={"requestBody": {"required": True, "content": bodies}, **guarded},
     )
     async def score(request: Request, query: Annotated[Query, fastapi.Query()]) -> Response:
-        """Score one meme. The body is a form, or else the picture's bytes, of any content type."""
-        is_form = request.headers.get("content-type", "").lower().startswith(FORM)
-        form = await _read_form(request) if is_form else Form(image=await request.body())
+        """Score one meme. The body is a form, or else the picture's bytes."""
+        kind = request.headers.get("content-type", "").lower()
+        if kind.startswith("application/json"):
+            raise Refusal(400, f"send a picture's bytes or {FORM}, and not JSON. {FORM_FIELDS}")
+        form = (
+            await _read_form(request) if kind.startswith(FORM) else Form(image=await request.body())
+        )
         meme = scorer.meme_of(form.image, form.post, form.text)
         prediction, copies = await scorer.score(meme, query.explain)
         if prediction.error is not None:
@@ -105,9 +110,12 @@ def make_app(model: Model, known: WatchedMemes | None, token: str) -> FastAPI:
         return Response(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
 
     description = app.openapi()
+    failure = Failure.model_json_schema(ref_template=SCHEMA)
+    description["components"]["schemas"] |= {**failure.pop("$defs"), "Failure": failure}
     if token:
         schemes = {"token": {"type": "http", "scheme": "bearer"}}
         description["components"]["securitySchemes"] = schemes
+    app.openapi = lambda: description  # type: ignore[method-assign]
     page = render("api.html", {"title": "memefuse's HTTP API", "api": description})
 
     @app.get("/docs", include_in_schema=False)
@@ -119,12 +127,8 @@ def make_app(model: Model, known: WatchedMemes | None, token: str) -> FastAPI:
 
 def _failures(descriptions: dict[Any, str]) -> dict[int | str, dict[str, Any]]:
     # Stated in full, since FastAPI would give a failure its route's content type.
-    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
-    return {
-        status: {"description": text, **({"model": Failure} if status == 400 else {})}
-        | {"content": content}
-        for status, text in descriptions.items()
-    }
+    content = {"application/json": {"schema": {"$ref": SCHEMA.format(model="Failure")}}}
+    return {key: {"description": text, "content": content} for key, text in descriptions.items()}
 
 
 async def _refuse(_: Request, error: HTTPException | RequestValidationError) -> Response:
@@ -143,7 +147,11 @@ class _InMemoryParser(MultiPartParser):
 
 async def _read_form(request: Request) -> Form:
     parser = _InMemoryParser(
-        request.headers, request.stream(), max_files=MOST_PARTS, max_fields=MOST_PARTS
+        request.headers,
+        request.stream(),
+        max_files=MOST_PARTS,
+        max_fields=MOST_PARTS,
+        max_part_size=LARGEST_BODY,
     )
     try:
         parts = await parser.parse()

@@ -117,7 +117,8 @@ class Guard:
         closed = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([route, closed], return_when=asyncio.FIRST_COMPLETED)
-            if route.done() or request not in self._open:
+            is_answered = request not in self._open  # That closes the request too.
+            if route.done() or is_answered:
                 await route
         finally:
             route.cancel()

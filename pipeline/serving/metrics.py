@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from memefuse.pipeline.evaluation.outcome import harmless_classes
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.serving.known import Copies, WatchedMemes
+from memefuse.pipeline.serving.watching import Copies, WatchedMemes
 
 log = logging.getLogger(__name__)
 

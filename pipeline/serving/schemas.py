@@ -62,7 +62,7 @@ def answer_schema(model: Model) -> type[BaseModel]:
     scored = _fields(Prediction, optional=[*SELDOM, "tasks"])
     if model.is_ranking:
         seldom = {name: scored[name] for name in SELDOM}
-        fields = _fields(Ranked) | seldom | {"words": explained["words"]}
+        fields = seldom | _fields(Ranked, optional=SELDOM) | {"words": explained["words"]}
     else:
         fields = scored | explained
         del fields["explanation"]

@@ -11,9 +11,9 @@ from memefuse.pipeline.data.dataset import with_post
 from memefuse.pipeline.data.formats.limits import LONGEST_TEXT
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.prediction import Prediction, as_meme
-from memefuse.pipeline.serving.known import Copies, WatchedMemes
 from memefuse.pipeline.serving.metrics import Metrics
 from memefuse.pipeline.serving.refusals import Refusal, report_fault
+from memefuse.pipeline.serving.watching import Copies, WatchedMemes
 from memefuse.pipeline.workers import WORKERS
 
 # All of a batch waits for its last meme. Larger ones are no faster.

@@ -1,26 +1,32 @@
 """`serve`: load a model, warm it up, and answer requests until a signal comes."""
 
+import gc
 import logging
 import os
+import signal
 import socket
 import sys
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from memefuse.pipeline.errors import InputError, as_input_errors, listing
 from memefuse.pipeline.options import Options
 from memefuse.pipeline.predicting.model import Model
 from memefuse.pipeline.predicting.rank import Ranker
 from memefuse.pipeline.predicting.trained import load_model
-from memefuse.pipeline.serving.known import WatchedMemes
+from memefuse.pipeline.serving.watching import WatchedMemes
 
 log = logging.getLogger(__name__)
 
 TOKEN_VARIABLE = "MEMEFUSE_TOKEN"
 LIBRARIES = ("fastapi", "prometheus_client", "python_multipart", "uvicorn")
+GC_THRESHOLD = 2000  # As in recent Pythons.
 
 
 @as_input_errors()
@@ -64,20 +70,29 @@ def serve(
     _forbid_core_dumps()
     model = _load(run, policy, options, keywords)
     with WatchedMemes(known, options) if known is not None else nullcontext() as judged:
-        import uvicorn
-
         from memefuse.pipeline.serving.app import make_app
 
         model.warm_up()
-        # The access log would hold whatever a client puts in an address.
-        config = uvicorn.Config(
-            make_app(model, judged, token), log_config=None, access_log=False, ws="none"
-        )
-        config.load()
-        with _listen(host, port, token) as listener, suppress(KeyboardInterrupt):
-            address, port = listener.getsockname()[:2]
-            log.info("Ready at http://%s:%d", f"[{address}]" if ":" in address else address, port)
-            uvicorn.Server(config).run([listener])
+        _run(make_app(model, judged, token), partial(_listen, host, port, token))
+
+
+def _run(app: Any, listen: Callable[[], socket.socket]) -> None:
+    import uvicorn
+
+    # The access log would hold whatever a client puts in an address.
+    (config := uvicorn.Config(app, log_config=None, access_log=False, ws="none")).load()
+    # The command line collects seldom, to start sooner. Here that would let uploads pile up.
+    gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
+    # A closing terminal stops it as gently as SIGTERM does, unless it runs under nohup.
+    signals = [
+        s for s in signal.Signals if s.name == "SIGHUP" and signal.getsignal(s) != signal.SIG_IGN
+    ]
+    signals += uvicorn.server.HANDLED_SIGNALS
+    with listen() as listener, patch.object(uvicorn.server, "HANDLED_SIGNALS", signals):
+        address, port = listener.getsockname()[:2]
+        log.info("Ready at http://%s:%d", f"[{address}]" if ":" in address else address, port)
+        uvicorn.Server(config).run([listener])
 
 
 def _load(

@@ -290,6 +290,12 @@ def remembered_parts(root: Path) -> dict[str, Parts]:
     return {own[:KEY_LENGTH]: _read_parts(own) for own in recall_values(root) if " [[[" in own}
 
 
+def last_digests(sources: Sequence[Source | None], root: Path, dataset: Path) -> list[str | None]:
+    """The digest that each of a dataset's pictures had when the cache last saw it."""
+    memo = _open_memo(root, dataset)
+    return [own and own[:KEY_LENGTH] for own in map(memo.last, map(memo_key, sources))]
+
+
 def _open_memo(root: Path, dataset: Path) -> DigestMemo:
     # Each set of marks has its own memo, since an older memo would hide a newly marked picture.
     return DigestMemo(root, Path(f"{dataset}{REVISED}{TALL}+parts"))

@@ -25,7 +25,7 @@ from memefuse.pipeline.data.decisions import (
     Question,
     has_text,
     is_decision_file,
-    meme_key,
+    key_start,
     picture_part,
     subject_of,
     unescape,
@@ -33,7 +33,13 @@ from memefuse.pipeline.data.decisions import (
 from memefuse.pipeline.data.forms.manifests import find_candidates
 from memefuse.pipeline.data.labels import meaning
 from memefuse.pipeline.data.locating import NamedFolders
-from memefuse.pipeline.data.media.source import ImageError, Source, read_source
+from memefuse.pipeline.data.media.source import (
+    FailedFetch,
+    ImageError,
+    InMemory,
+    Source,
+    read_source,
+)
 from memefuse.pipeline.data.pictures import list_pictures
 from memefuse.pipeline.data.rows import Row, read_rows
 from memefuse.pipeline.data.table import PictureCell, Table, as_text, group_by, is_given
@@ -49,6 +55,7 @@ _CELL = re.compile(r"(?s)(.+?\.\w+)(?:, sheet .+)?, (?:row|line|item) (\d+), col
 
 UNNAMED = ""  # The moderator of a file that names none.
 MOST_TRANSCRIPTS = 10  # A picture with more texts is a template.
+_LOST = FailedFetch(InMemory(b"", "its picture"), OSError("it is gone, or is another one now"))
 
 
 @dataclass(frozen=True)
@@ -102,9 +109,16 @@ def join(given: Sequence[str]) -> list[str | DecisionFiles]:
 
 
 def read(
-    saved: DecisionFiles, chosen: Mapping[str, str], has_classes: bool, images: str | Path | None
+    saved: DecisionFiles,
+    chosen: Mapping[str, str],
+    has_classes: bool,
+    images: str | Path | None,
+    keeps_lost: bool = False,
 ) -> tuple[list[Row], TableFiles]:
-    """A row for each meme, with its moderators' votes and its picture."""
+    """A row for each meme, with its moderators' votes and its picture.
+
+    With `keeps_lost`, a meme whose picture is gone stays, with a picture that cannot be read.
+    """
     files = TableFiles(Tree(saved.place if saved.place.is_dir() else saved.place.parent), chosen)
     every = [row for path in saved.paths for row in read_decisions(path, files)]
     _warn_of_other_files(saved.paths, every)
@@ -115,7 +129,7 @@ def read(
         log.info("%s: %d decisions on %d memes", saved, len(every), len(rows))
     if has_classes and not (rows := [row for row in rows if row.label is not None]):
         raise InputError(f"{saved}: no meme has a label. Decide on some, and save the file again.")
-    rows = _with_pictures(rows, files.tree, images)
+    rows = _with_pictures(rows, files.tree, images, keeps_lost)
     _number_repeated_ids(rows)
     return rows, files
 
@@ -180,7 +194,9 @@ def _as_written(table: Table) -> Table:
     return replace(table, rows=rows)
 
 
-def _with_pictures(rows: list[Row], tree: Tree, images: str | Path | None) -> list[Row]:
+def _with_pictures(
+    rows: list[Row], tree: Tree, images: str | Path | None, keeps_lost: bool
+) -> list[Row]:
     """Attach the pictures, and drop the memes whose picture is gone or has changed."""
     if not (named := [row for row in rows if row.image]):
         return rows
@@ -191,7 +207,7 @@ def _with_pictures(rows: list[Row], tree: Tree, images: str | Path | None) -> li
     near = {row.table.path.parent for row in named}
     folders = NamedFolders(tree, images)
     for row, picture in zip(named, find_pictures(wanted, images, near), strict=True):
-        row.picture = picture
+        row.picture = picture or (_LOST if keeps_lost else None)
         # A page may show a picture that an earlier page showed, as the digest in its key proves.
         if picture and ((is_marked := bool(row.origin.cells[OUTSIDE])) or not key_of(row)):
             row.origin.is_outside = folders.lack(picture, is_marked)
@@ -269,7 +285,7 @@ def _read_cells(path: Path, column: str, tree: Tree) -> Mapping[str, Source]:
 
 def _part_of(source: Source) -> str | None:
     try:
-        return picture_part(meme_key(digest_bytes(read_source(source)), None))
+        return key_start(digest_bytes(read_source(source)))
     except ImageError:
         return None
 

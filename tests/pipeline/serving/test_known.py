@@ -1,18 +1,22 @@
 """`--known`: an answer names the judged memes that its upload copies."""
 
+import gc
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
 from PIL import ImageOps
 from reposts import meme, on_a_phone, save
 
-from memefuse.cache import digest_bytes
+from memefuse.cache import digest_bytes, memo
+from memefuse.pipeline import Options
 from memefuse.pipeline.data.decisions import COLUMNS, meme_key
-from memefuse.pipeline.serving import known
+from memefuse.pipeline.predicting.prediction import as_meme
+from memefuse.pipeline.serving import watching
 
 from helpers import write_csv
-from pictures import encode
+from pictures import encode, timed
 from servers import image_part, until
 
 HATEFUL, HARMLESS = ("0.png", 1, "hateful"), ("1.png", 0, "not hateful")
@@ -20,7 +24,8 @@ HATEFUL, HARMLESS = ("0.png", 1, "hateful"), ("1.png", 0, "not hateful")
 
 @pytest.fixture(autouse=True)
 def pictures(monkeypatch):
-    monkeypatch.setattr(known, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(watching, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(memo, "SETTLED_SECONDS", 0)
     return save("memes", **{str(seed): meme(seed) for seed in range(3)})
 
 
@@ -79,6 +84,43 @@ def test_new_decisions_count_with_no_restart(serve):
     decide(3, "0.png", "not hateful")
     until(lambda: named(server, repost(0)) == [("0.png", 0, "not hateful")])
     assert named(server, repost(1)) == [HARMLESS] and server.figure("known_memes") == 2
+
+
+@pytest.mark.parametrize("given", ["decided", "memes"])
+def test_a_verdict_outlives_its_picture_until_that_is_forgotten(given, serve, cli):
+    def judge(*names):
+        for number, name in enumerate(names, 1):
+            if given == "decided" and Path("memes", name).exists():
+                decide(number, name, "hateful")
+        label(*((name, 1) for name in names))
+
+    judge("0.png")
+    server = serve("looker", "--known", given)
+    Path("memes/0.png").unlink()
+    judge("0.png", "1.png")
+    until(lambda: named(server, repost(1)))
+    assert named(server, repost(0)) == [HATEFUL]
+    if given == "decided":  # With no picture left at all.
+        Path("memes/1.png").unlink()
+    assert named(serve("looker", "--known", given), repost(0)) == [HATEFUL]
+    assert cli("cache", "forget", "memes/0.png").code == 0
+    server = serve("looker", "--known", given)
+    assert named(server, repost(0)) == [] and "not in the cache: 1 (0.png)" in server.log
+
+
+def test_nothing_holds_an_upload_or_an_earlier_reading():
+    label(("0.png", 1), ("1.png", 0))
+    watched = watching.WatchedMemes("memes", Options())
+    upload = as_meme(timed([meme(0), meme(2)], [900, 900], "PNG"), 0)
+    held = [weakref.ref(upload.image), weakref.ref(watched._judged.index._known.sketches)]
+    gc.disable()
+    try:
+        assert watched.find([upload])[0][0]["id"] == "0.png"
+        del upload
+        watched._read_again()
+        assert [each() for each in held] == [None, None]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("given", ["memes", "memes/labels.csv", "known.toml"])

@@ -12,7 +12,7 @@ from PIL import Image
 from memefuse.pipeline import Options, import_features, read_dataset, train
 from memefuse.pipeline.serving import serve as serve_module
 
-from helpers import picture, save_picture
+from helpers import picture, save_picture, write_csv
 from pictures import encode
 from servers import image_part, message
 
@@ -34,7 +34,10 @@ def test_what_cannot_be_served_is_refused_before_any_model_loads(cli, served_run
             ([run, "--host", "::"], "needs a token"),
             ([run, "--port", taken.getsockname()[1]], "already in use"),
             ([run, "--port", 70000], "0 to 65535"),
-            ([run, "--workers", 2], "behind a proxy"),
+            (
+                [run, "--known", write_csv(Path("t.csv"), [["text", "label"], "a0", "b1"])],
+                "no pictures",
+            ),
             ([run, "--policy", "rules.txt"], "--policy is for `rank`"),
             ([run, "--known", "absent"], "no dataset at"),
             ([run, "--known", ""], "--known is empty"),
@@ -69,6 +72,9 @@ def test_with_a_token_only_its_bearer_is_served(serve, monkeypatch):
             assert "token" in message(response, 401)
             assert response.headers["WWW-Authenticate"] == "Bearer"
     assert server.client.get("/health").status_code == 200
+    api = server.client.get("/openapi.json").json()
+    [[name]] = api["paths"]["/score"]["post"]["security"]
+    assert api["components"]["securitySchemes"][name]["scheme"] == "bearer"
     server.client.headers = {"Authorization": "bearer sésame".encode(), "Host": "memes.example"}
     assert server.score(PICTURE) and "sésame" not in server.log
 

@@ -104,6 +104,8 @@ def test_a_faulty_request_is_told_its_cause(serve):
         (server.post(post="hi"), 400, "this has none"),
         (server.post(PICTURE, caption="hi"), 400, "caption"),
         (server.post(PICTURE, post="a" * (LONGEST_TEXT + 1)), 413, "131,072 characters"),
+        (server.post(PICTURE, post="a" * 2**21), 413, "131,072 characters"),
+        (raw(b"{}", "application/json"), 400, "not JSON"),
         (form(image, image), 400, "repeats a field"),
         (form(image, ("post", ("a.txt", b"\xff"))), 400, "post: "),
         (form(*[(str(n), (None, "")) for n in range(99)]), 400, "Too many"),

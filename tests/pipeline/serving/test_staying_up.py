@@ -120,7 +120,9 @@ def test_a_meme_that_makes_a_model_raise_fails_alone_and_unquoted(serve, encoder
     assert "quotes the meme" not in server.log + str(answers)
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 0)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGINT, 0)]
+)
 def test_a_signal_finishes_what_was_accepted(stop, status, serve, encoder):
     server = serve()
     connections = hold(server, encoder, PICTURES[:3])
