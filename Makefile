@@ -151,7 +151,7 @@ test-floors: ## Run the tests on the oldest libraries that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --python $(FLOORS) --resolution lowest-direct --no-deps pyproject.toml \
 		--extra int8 --extra lmdb --extra ray --extra sentences --extra serve --output-file $(FLOORS)/floors.txt
-	$(BIN)/uv pip install --python $(FLOORS) --constraints $(FLOORS)/floors.txt --editable '.[ray,test]'
+	$(BIN)/uv pip install --python $(FLOORS) --constraints $(FLOORS)/floors.txt --editable '.[ray,test]' schemathesis
 	$(PYTEST) -m 'not (weights or browser)' --ignore tests/features/test_placement.py -k 'not ($(NEED_NEWER))' $(ARGS)
 
 lint: $(WITH)dev .typecheck ## Run ruff and mypy

@@ -56,10 +56,12 @@ class Sketch(Extractor):
         return f"sketch@{self.model}"
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
+        # Not in the decode workers: they are forks, in which OpenCV's threads can hang. The threads
+        # last, since OpenCV keeps some memory for each that has ever called it.
+        pool = ThreadPoolExecutor(os.cpu_count())
+
         def run(thumbnails: Sequence[NDArray[np.uint8]]) -> Columns:
-            # Not in the decode workers: they are forks, in which OpenCV's threads can hang.
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                found = zip(*pool.map(describe, map(open_thumbnail, thumbnails)), strict=True)
+            found = zip(*pool.map(describe, map(open_thumbnail, thumbnails)), strict=True)
             columns = dict(zip(self.details[1:], map(np.stack, found), strict=True))
             return {"thumbnail": list(thumbnails), **columns}
 

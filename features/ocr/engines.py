@@ -87,7 +87,8 @@ class Ocr(Extractor):
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         self.require_libraries()
-        any_turn, tall_turn = Semaphore(device.cores), Semaphore(MOST_TALL)
+        # The threads last, since OpenCV keeps some memory for each that has ever called it.
+        pool, tall_turn = ThreadPoolExecutor(device.cores), Semaphore(MOST_TALL)
 
         @cache
         def reader(cores: int) -> Read:
@@ -96,14 +97,13 @@ class Ocr(Extractor):
 
         def read_in_turn(read: Read, picture: Prepared) -> list[list[Line]]:
             image, in_strips = picture
-            with tall_turn if in_strips else nullcontext(), any_turn:
+            with tall_turn if in_strips else nullcontext():
                 return self._read_parts(image, in_strips, read)
 
         def run(pictures: Sequence[Prepared]) -> Columns:
             # The networks are too small to share well among cores, so only a lone picture gets all.
             read = reader(device.cores if len(pictures) == 1 else 1)
-            with ThreadPoolExecutor(device.cores) as pool:
-                found = [*pool.map(partial(read_in_turn, read), pictures)]
+            found = [*pool.map(partial(read_in_turn, read), pictures)]
             columns: Columns = {"text": np.array([*map(_as_text, found)], StringDType())}
             shares = [illegible_share(chain(*parts), self.least_confidence) for parts in found]
             if ILLEGIBLE in sequences:

@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from browser import chromium
 from helpers import extend, picture
 from pictures import animation, encode
 from servers import image_part
@@ -60,8 +61,6 @@ def test_the_page_shows_every_path_and_key_and_links_only_to_itself(serve):
 
 @pytest.mark.browser
 def test_a_browser_reads_the_page_and_its_scripts_cannot_call(serve):
-    from browser import chromium
-
     server = serve()
     Path("other.html").write_text("<p>Another page</p>")
     with chromium() as browser:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from memefuse.pipeline import Options, import_features, read_dataset, train
+from memefuse.pipeline import InputError, Options, import_features, read_dataset, train
 from memefuse.pipeline.serving import serve as serve_module
 
 from helpers import picture, save_picture, write_csv
@@ -46,6 +46,8 @@ def test_what_cannot_be_served_is_refused_before_any_model_loads(cli, served_run
         ]:
             result = cli("serve", "--port", 0, *flags)
             assert cause in result.error and "loading" not in result.err
+    with pytest.raises(InputError, match="behind a proxy"):
+        serve_module.serve(run, options=Options(workers=2))
     monkeypatch.setattr(serve_module, "LIBRARIES", ["absent_library"])
     assert "memefuse[serve]" in cli("serve", run).error
 
