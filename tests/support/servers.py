@@ -4,6 +4,7 @@ import base64
 import http.client
 import logging
 import re
+import signal
 import socket
 import sys
 import time
@@ -49,6 +50,7 @@ class Server:
     def __init__(self, log, *arguments):
         def prepare():
             logging.root.handlers.clear()  # pytest's would hide what libraries log.
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
             sys.stdout = sys.stderr = log.open("a", buffering=1)
 
         log.touch()
