@@ -1,7 +1,6 @@
 """Naming the judged memes that new ones are copies of."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from memefuse.pipeline.matching.matcher import Match, Matcher, SketchedMemes
 
@@ -34,7 +33,8 @@ class KnownMemes:
             others = find(new, row, first.__eq__, mutual) if first != closest[0] else iter(())
             found.append(next(others, closest))
 
-        for closest, similarity in islice(find(new, row), 1):
+        if match := next(find(new, row), None):
+            closest, similarity = match
             for twin in filter(is_new, self._matcher.twins(closest, new.texts[row])):
                 add((twin, similarity), mutual=True)
         if new.has_parts(row) and not (found and self._known.has_parts(found[0][0])):

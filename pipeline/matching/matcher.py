@@ -32,7 +32,7 @@ LEAST_BLOCK = 64  # Memes that are grouped with one index.
 class SketchedMemes:
     """Some memes as they are compared: their texts, and their pictures' `Sketches`.
 
-    The cache memoises the pictures' digests under `folder`, such as their dataset's. `deleted` has
+    The cache memoises the pictures' digests under `folder`, such as their dataset's. `absent` has
     the digests of the last memes' pictures, which only the cache can give.
     """
 
@@ -41,12 +41,12 @@ class SketchedMemes:
         memes: Sequence[Meme],
         options: Options,
         folder: Path | None = None,
-        deleted: Sequence[str] = (),
+        absent: Sequence[str] = (),
         encoders: Encoders | None = None,
     ) -> None:
         self.memes, self.texts = memes, [meme.text for meme in memes]
         self.sketches = Sketches(
-            memes[: len(memes) - len(deleted)], options, folder, deleted, encoders
+            memes[: len(memes) - len(absent)], options, folder, absent, encoders
         )
 
     def has_parts(self, row: int) -> bool:

@@ -213,14 +213,13 @@ class Model(ABC):
             InputError: If a stage's weights cannot be loaded.
         """
         # A lone meme runs on all cores, and each of a batch on one, in other sessions and threads.
-        batches = [[_made_up("warm up")], [_made_up("once"), _made_up("again")]]
+        batches = [["warm up"], ["once", "again"]]
         with self._turn:
             for name, stage in self._plan.stages.items():
                 if name not in self.imports:
                     self._encoders.load(stage, self._plan.sequences(name))
-            for memes in batches:
-                if not self._plan.ocr:
-                    memes = [replace(meme, text=meme.id) for meme in memes]
+            for texts in batches:
+                memes = [as_meme((_lettered(t), None if self._plan.ocr else t), 0) for t in texts]
                 done = run_cached(self._plan, HashedMemes(memes), self._encoders.in_memory)
                 if 0 not in done.failures:  # It has no imported features.
                     self._answers(self._read(done, [0], memes[:1])[0], [False])
@@ -367,11 +366,10 @@ class Model(ABC):
             return None
 
 
-def _made_up(words: str) -> Meme:
-    """A picture with these words on it, which are its id too."""
+def _lettered(words: str) -> Image.Image:
     picture = Image.new("RGB", (320, 240), "white")
     ImageDraw.Draw(picture).text((40, 90), words, "black", font_size=48)
-    return replace(as_meme(picture, 0), id=words)
+    return picture
 
 
 def _each_meme(memes: Dataset | Iterable[MemeInput]) -> Iterator[Meme]:

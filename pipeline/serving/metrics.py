@@ -72,7 +72,8 @@ class Metrics:
             self._memes.labels(outcome).inc()
             if outcome in (FLAGGED, HARMLESS):
                 self._recent.append(outcome == FLAGGED)
-                self._flagged.set(sum(self._recent) / len(self._recent))
+        if self._recent:
+            self._flagged.set(sum(self._recent) / len(self._recent))
         self._copies.inc(sum(map(bool, copies)))
         if (monitor := self._model.drift) and (measured := monitor.measure()):
             self._drift.set(measured[0])
