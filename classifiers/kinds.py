@@ -57,11 +57,11 @@ def new_head(kind: Any, settings: Mapping[str, Any], module: str | None = None) 
     return EstimatorHead.of(kind, settings, module)
 
 
-def setting_names(head: Head) -> set[str]:
+def setting_names(head: Head) -> list[str]:
     """The settings that `new_head` takes for a head of this kind."""
     if isinstance(head, EstimatorHead):
-        return {*Head.model_fields, *head._estimator.get_params()}
-    return {*type(head).model_fields}
+        return sorted({*Head.model_fields, *head._estimator.get_params()})
+    return sorted(type(head).model_fields)
 
 
 def load_head(folder: Path, kind: Any = None, trust: Collection[str] = ()) -> Head:

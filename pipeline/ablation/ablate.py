@@ -78,6 +78,7 @@ def ablate(
     heads: Sequence[str] | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
+    axes: Mapping[str, Sequence[Any]] | None = None,
     leave_one_out: bool = False,
     baseline: str | None = None,
     metric: str | None = None,
@@ -115,6 +116,9 @@ def ablate(
             "package.module:Class". By default, "mlp".
         settings: Hyperparameters by name, as `--set` gives them. Each one goes to the variants
             whose heads have it.
+        axes: Hyperparameters to compare, each with its values, such as `{"dropout": [0.1, 0.3]}`.
+            A variant whose head has some becomes one for each combination. The default recipe's
+            many variants are not multiplied: one on image and text takes their place.
         leave_one_out: Compare one whole feature set with that set minus each feature in turn.
         baseline: The variant to compare with, by its name in the table. By default, the first.
         metric: The metric to rank and compare by, which is "auroc", "accuracy", "f1_weighted" or
@@ -158,8 +162,9 @@ def ablate(
     recipe, root = recipe_for(options), cache_root(options.cache)
     metric = check_metric(metric or recipe.metric)
     fusions, heads = split_names(fusions), split_names(heads)
+    settings, axes = settings or {}, axes or {}
     grid = Grid(
-        features or (), fusions, heads, leave_one_out, settings or {}, baseline, seed, seeds
+        features or (), fusions, heads, leave_one_out, settings, axes, baseline, seed, seeds
     )
     posts = Posts(recipe.ocr, root, options)
     datasets = [*map(posts.separate_all, datasets)]

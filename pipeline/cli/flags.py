@@ -5,9 +5,11 @@ help. Only what the command line needs beyond that is stated here, or by the com
 """
 
 import inspect
+import json
 import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -35,17 +37,37 @@ def _split_names(_context: object, flag: click.Parameter, values: Collection[str
     return names or None
 
 
-def _read_settings(_context: object, _flag: object, pairs: Collection[str]) -> dict[str, Any]:
-    """Parse each NAME=VALUE, with the value as TOML. A bare word needs no quotes."""
-    settings = {}
+def read_values(_context: object, _flag: object, pairs: Collection[str]) -> dict[str, list[Any]]:
+    """The distinct values that each NAME is given in NAME=VALUE."""
+    found: dict[str, dict[str, Any]] = {}
     for pair in pairs:
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not (name and equals):
             raise InputError(f"--set {pair}: give a setting and its value, as in --set epochs=2.")
-        try:
-            settings[name] = tomllib.loads(f"value = {value}")["value"]
-        except (ValueError, RecursionError):
-            settings[name] = value
+        parsed = _read_value(value)
+        # Not by equality, since 1 and 1.0 are a count and a share to scikit-learn.
+        found.setdefault(name, {})[repr(parsed)] = parsed
+    return {name: [*values.values()] for name, values in found.items()}
+
+
+def _read_value(text: str) -> Any:
+    """A value in TOML, or in JSON as `ablate` prints it. A bare word needs no quotes."""
+    with suppress(ValueError, RecursionError):
+        return tomllib.loads(f"value = {text}")["value"]
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def _read_settings(context: object, flag: object, pairs: Collection[str]) -> dict[str, Any]:
+    settings = {}
+    for name, (value, *others) in read_values(context, flag, pairs).items():
+        if others:
+            raise InputError(
+                f"--set {name} is given with different values. Give one, or compare them with "
+                "`memefuse ablate`."
+            )
+        settings[name] = value
     return settings
 
 
@@ -58,6 +80,7 @@ def _read_shard(_context: object, _flag: object, value: str | None) -> tuple[int
 
 
 FOLDER = {"metavar": "DIR"}
+TO_LIST_SETTINGS = "To list a head's settings, give one that it lacks, as in --set x=0."
 
 # A command makes these itself, from its arguments or from other flags.
 _NO_FLAGS = {"dataset", "path", "model", "file", "options"}
@@ -101,8 +124,8 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
         "metavar": "NAME=VALUE",
         "multiple": True,
         "callback": _read_settings,
-        "help": "Set a hyperparameter of the head, as in --set dropout=0.3. By default, the "
-        "recipe's value, or else the head's.",
+        "help": "Set a hyperparameter of the head, as in --set dropout=0.3. "
+        f"{TO_LIST_SETTINGS} By default, the recipe's value, or else the head's.",
     },
     "shard": {"metavar": "I/N", "type": str, "callback": _read_shard},
     "text": {"metavar": "TEXT"},

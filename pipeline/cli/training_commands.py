@@ -10,7 +10,7 @@ from memefuse import pipeline
 from memefuse.classifiers import HEADS
 from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.cli.datasets import read_other_dataset, takes_datasets
-from memefuse.pipeline.cli.flags import FOLDER, command, names_flag
+from memefuse.pipeline.cli.flags import FOLDER, TO_LIST_SETTINGS, command, names_flag, read_values
 from memefuse.pipeline.cli.output import print_json, print_table, say
 from memefuse.pipeline.report.tables import score_table, transfer_table
 from memefuse.pipeline.runs.figures import (
@@ -147,24 +147,37 @@ def _print_choices(choices: Mapping[str, Any]) -> None:
         "help": "One set of features to compare. By default, the recipe's features.",
     },
     heads={"built_in": HEADS},
+    settings={
+        "callback": read_values,
+        "help": "Set a hyperparameter of each head that has it. Give it several times to compare "
+        f"values, as in --set dropout=0.1 --set dropout=0.3. {TO_LIST_SETTINGS} By default, the "
+        "recipe's value, or else the head's.",
+    },
+    axes=None,
     memes={"help": "Whether the report shows the memes. Use --no-memes for a report to share."},
     test_on={"metavar": "DATA"},
     out=FOLDER,
 )
-def ablate(as_json: bool, test_on: str | None, **arguments: Any) -> None:
+def ablate(
+    as_json: bool, test_on: str | None, settings: Mapping[str, list[Any]], **arguments: Any
+) -> None:
     """Compare features, fusions and heads on the same memes.
 
     A variant is a set of features, a fusion and a head. The variants are every combination of
     --features, --fusions and --heads, or without those flags the recipe's. The majority class and
     each single modality are always added. A value of --set goes to each variant whose head has that
-    setting.
+    setting, and several values make a variant each. With only such values, it compares them on
+    image and text, or on the features or variants of another --recipe.
 
     It prints a table with confidence intervals, and writes a folder with report.html, results.csv
     and each variant's predictions, but no model. Finished variants are kept, so a second run trains
     only new ones. With several datasets, the table has a column for each, and their mean.
     """
     done = pipeline.ablate(
-        test_on=None if test_on is None else read_other_dataset(test_on), **arguments
+        settings={name: values[0] for name, values in settings.items() if len(values) == 1},
+        axes={name: values for name, values in settings.items() if len(values) > 1},
+        test_on=None if test_on is None else read_other_dataset(test_on),
+        **arguments,
     )
     record = done.record
     if as_json:

@@ -6,7 +6,7 @@ it is among the `installed` ones.
 
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
@@ -151,21 +151,29 @@ def _find_head(name: str) -> Plugin:
 
 def build_head(name: str, settings: Mapping[str, Any]) -> Head:
     plugin = None if name in HEADS else _find_head(name)
-    with error_context(f"head {name}"):
+    kind = plugin.value if plugin else HEADS[name]
+    known = kind.model_fields if isclass(kind) and issubclass(kind, Head) else ()
+    with error_context(f"head {name}", known):
         if plugin is None:
             return HEADS[name](**settings)
         return new_head(plugin.value, settings, plugin.module).set_source(name, plugin.digest)
 
 
 @contextmanager
-def error_context(place: str) -> Iterator[None]:
-    """Re-raise validation and parsing errors as an InputError that starts with `place`."""
+def error_context(place: str, settings: Collection[str] = ()) -> Iterator[None]:
+    """Re-raise validation and parsing errors as an InputError that starts with `place`.
+
+    The error for an unknown setting lists the known `settings`.
+    """
     try:
         yield
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"][:1].lower() + first["msg"][1:]
-        problem = "no such setting" if first["type"] == "extra_forbidden" else problem
+        if first["type"] == "extra_forbidden":
+            problem = "no such setting"
+            if settings and len(first["loc"]) == 1:
+                problem += f". Choose from {', '.join(sorted(settings))}"
         raise InputError(f"{place}: `{'.'.join(map(str, first['loc']))}`: {problem}.") from error
     except (InputError, HeadError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{place}: {error}") from error
