@@ -211,6 +211,10 @@ def ablate(
     if is_several:
         comparison = Comparison(studies)
         record = comparison.record(flags, dataset=described, folders=inner)
+        overlaps = [*pooling.find_overlaps([study.design for study in studies])]
+        for warning in overlaps:
+            log.warning("%s", warning)
+        record |= {kind: [*record[kind], *overlaps] for kind in ("notes", "warnings")}
         if transfer:
             cells, notes = _run_transfer(comparison, group_column, recipe, options, outcomes)
             record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
@@ -229,7 +233,7 @@ def _prepare(
 ) -> Study:
     """Extract all the variants' features in one pass, so that no model runs twice, and split."""
     dataset, hashed = splits.dataset, splits.hashed
-    trials, modalities, notes = grid.choose(dataset, recipe, options)
+    trials, modalities, notes, left_out = grid.choose(dataset, recipe, options)
     ready = _ready(trials)
     names = [str(feature) for trial in ready for feature in trial.features]
     raw_text = any(trial.head and trial.head.needs.text for trial in ready)
@@ -241,6 +245,7 @@ def _prepare(
             for stage in (f.stage for f in trial.features if f.stage in extracted.unavailable):
                 raise InputError(extracted.unavailable[stage])
     design = make_design(splits, extracted, recipe, options)
+    design = replace(design, input_warnings=(*design.input_warnings, *left_out))
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])
     if test_on:
         design, shared = _leave_out_shared(design, splits.group_column, test_on)
@@ -314,7 +319,8 @@ def _conclude(study: Study) -> Study:
             warnings.append(f"The {head.name} head chooses on validation, which flatters its rank.")
     study.warnings = [*dict.fromkeys([*warnings, *study.warnings])]
     for warning in study.warnings:
-        log.warning("%s", warning)
+        if warning not in design.input_warnings:
+            log.warning("%s", warning)
     return study
 
 

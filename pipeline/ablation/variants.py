@@ -53,8 +53,8 @@ class Grid:
 
     def choose(
         self, dataset: Dataset, recipe: Recipe, options: Options
-    ) -> tuple[dict[str, Trial], list[str], list[str]]:
-        """A dataset's trials, the names of the unimodal ones, and notes on them for the report."""
+    ) -> tuple[dict[str, Trial], list[str], list[str], list[str]]:
+        """A dataset's trials, the names of the unimodal ones, and notes and logged warnings."""
         # A wrong --seeds must stop the ablation, and not just fail each variant.
         recipe.head("mlp", {"fusion": "concat", "seed": self.seed, "seeds": self.seeds})
         is_given = self.features or self.fusions or self.heads or self.leave_one_out
@@ -64,7 +64,9 @@ class Grid:
         chosen = {} if is_given else recipe.variants
         notes = [recipe.note] if chosen and recipe.note else []
         has_features = all(v.features for v in chosen.values()) if chosen else self.features
-        defaults = [] if has_features else _default_features(dataset, recipe, options)
+        defaults, warnings = (
+            ([], []) if has_features else _default_features(dataset, recipe, options)
+        )
         chosen = chosen or self._combine(recipe, defaults)
         _check_names([*self.settings, *self.axes], chosen.values())
         chosen = dict(pair for each in chosen.items() for pair in self._along_axes(*each, recipe))
@@ -84,7 +86,7 @@ class Grid:
         trials = {name: Trial(name, variant) for name, variant in variants.items()}
         for trial in trials.values():
             trial.prepare(dataset, recipe, options, defaults, seed=self.seed, seeds=self.seeds)
-        return trials, modalities, notes
+        return trials, modalities, notes, warnings
 
     def _for_tuning(self, dataset: Dataset, recipe: Recipe) -> "Grid":
         """The smallest grid for the settings: one feature set, and the first head that has each."""
@@ -151,14 +153,17 @@ class Grid:
         return grid
 
 
-def _default_features(dataset: Dataset, recipe: Recipe, options: Options) -> list[str]:
-    """The recipe's features that are available for this dataset, as `train` would choose them."""
+def _default_features(
+    dataset: Dataset, recipe: Recipe, options: Options
+) -> tuple[list[str], list[str]]:
+    """The recipe's features that `train` would choose for this dataset, and why others are not."""
     root = cache_root(options.cache)
     plan = make_plan(dataset, recipe, recipe.features, root, options.precision, keep_going=True)
-    for stage, reason in plan.unavailable.items():
-        log.warning("%s: left out of the recipe's features: %s", stage, reason)
+    warnings = [f"{n}: left out of the recipe's features: {r}" for n, r in plan.unavailable.items()]
+    for warning in warnings:
+        log.warning("%s", warning)
     suited = [name for name in recipe.features if name.partition(".")[0] not in plan.unavailable]
-    return suited or recipe.features
+    return suited or recipe.features, warnings
 
 
 def _add_modalities(

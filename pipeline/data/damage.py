@@ -266,10 +266,25 @@ def find_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> list[
     return [pictures[key] for key in uses if uses[key] >= max(FEWEST_USES, TIMES_USUAL * usual)]
 
 
-def warn_of_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> None:
-    if found := find_placeholders(memes, digests):
-        more = f" `memefuse inspect` lists {len(found) - 1} more such pictures." * (len(found) > 1)
-        log.warning("%s.%s", describe_placeholder(max(found, key=len)), more)
+def warn_of_placeholders(memes: Sequence[Meme], digests: Sequence[object]) -> list[str]:
+    """Log a warning if there are any. Returns it for a report, in words that name no picture."""
+    if not (found := find_placeholders(memes, digests)):
+        return []
+    more = f" `memefuse inspect` lists {len(found) - 1} more such pictures." * (len(found) > 1)
+    log.warning("%s.%s", describe_placeholder(max(found, key=len)), more)
+    return [
+        'Memes whose picture may be a placeholder, such as "image removed", since so many have '
+        f"it: {sum(map(len, found))} of {len(memes)}. `memefuse inspect` lists them."
+    ]
+
+
+def summarise_damage(memes: Sequence[Meme]) -> list[str]:
+    """The warnings of `repair_table` as one for a report, which names no file or cell."""
+    kinds = Counter(kind for meme in memes if meme.origin for kind in meme.origin.problems or ())
+    if not kinds:
+        return []
+    counts = ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+    return [f"Some memes' rows are damaged: {counts}. `memefuse inspect` lists them."]
 
 
 def describe_placeholder(memes: Sequence[Meme]) -> str:

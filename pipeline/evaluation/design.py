@@ -1,7 +1,7 @@
 """The experimental design: the training, validation and scored rows that all variants share."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +14,7 @@ from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.folds import grouped_folds, hold_out
 from memefuse.classifiers.metrics import GroundTruth
 from memefuse.pipeline.data import Dataset, Meme
-from memefuse.pipeline.data.damage import warn_of_placeholders
+from memefuse.pipeline.data.damage import summarise_damage, warn_of_placeholders
 from memefuse.pipeline.data.dataset import given_text
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.duplicates import DuplicateIndex, Leakage, drop_linked
@@ -67,6 +67,9 @@ class Design:
     grouped_by: list[str]
     warnings: list[str]  # About the grouping.
     split_warnings: list[str]  # About the fixed splits, so not for cross-validation.
+    # About the memes, the stages and the splits that were made. These were logged as they arose,
+    # and are kept for the record, in words that name no meme.
+    input_warnings: tuple[str, ...] = ()
     rounds: tuple[Round, ...] = ()
     scored_splits: tuple[str, ...] = ()
     # With several pooled datasets: each one's positions in `rows`, by its name.
@@ -75,8 +78,14 @@ class Design:
     def on_split(self, role: str) -> Self:
         """The design with one round, which predicts the split that has this role."""
         target = np.flatnonzero([meme.split == self.splits[role] for meme in self.memes])
-        rounds = (Round(*self._train_and_val, target),)
-        return replace(self, rounds=rounds, scored_splits=(self.splits[role],))
+        (train, val), warnings = self._train_and_val, [*self.split_warnings]
+        if any(self.memes[row].split != self.splits["val"] for row in val):
+            warnings.append(
+                f"Too few memes of {self.splits['val']} are unlike the training memes, so some of "
+                "those validate instead."
+            )
+        rounds, scored = (Round(train, val, target),), (self.splits[role],)
+        return replace(self, rounds=rounds, scored_splits=scored, split_warnings=warnings)
 
     @cached_property
     def _train_and_val(self) -> tuple[Integers, Integers]:
@@ -96,10 +105,6 @@ class Design:
         clean = val[self.index.leakage([(train, val)]).clean]
         if len({*self.y[clean]}) >= min(2, len({*self.y[val]})):
             return train, clean
-        log.warning(
-            "too few memes of %s are unlike the training memes, so some of those validate instead",
-            self.splits["val"],
-        )
         return self.hold_out(train)
 
     def hold_out(self, rows: Integers) -> tuple[Integers, Integers]:
@@ -257,7 +262,8 @@ def make_design(splits: Splits, extracted: Extraction, recipe: Recipe, options: 
 
     Failed memes are grouped too, so that the splits do not depend on which stages a variant reads.
     """
-    warn_of_placeholders(splits.dataset.memes, splits.hashed.image)
+    memes = splits.dataset.memes
+    damage = [*summarise_damage(memes), *warn_of_placeholders(memes, splits.hashed.image)]
     whole = group_memes(splits, extracted, recipe, options)
     splits = make_splits(replace(splits, dataset=whole.dataset), whole.groups, whole.cut_links)
     is_usable = (whole.y != UNLABELLED) | [m.split != splits.names["train"] for m in whole.memes]
@@ -273,7 +279,23 @@ def make_design(splits: Splits, extracted: Extraction, recipe: Recipe, options: 
         index=whole.index.take(rows),
         known=position[whole.known[is_usable[whole.known]]],
         split_warnings=list(find_split_warnings(splits)),
+        input_warnings=(*damage, *_find_stage_warnings(extracted), *splits.warnings),
     )
+
+
+def _find_stage_warnings(extracted: Extraction) -> Iterator[str]:
+    """The extractors' own warnings, such as of a language that a model does not know."""
+    outputs = {
+        each.stage.name: each for each in (extracted.ocr, *extracted.outputs.values()) if each
+    }
+    for name, output in outputs.items():
+        if not (stage := output.stage).weights_absent:
+            sources = {source.name: source.signature for source, _ in stage.sources.values()}
+            found = [
+                stage.extractor.warning_for_sources(sources),
+                stage.extractor.warning_for_outputs(output.read_all),
+            ]
+            yield from (f"{name}: {warning}" for warning in found if warning)
 
 
 def read_index(

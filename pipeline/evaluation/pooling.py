@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import combinations, count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Integers
+from memefuse.classifiers.blocks import Floats, Integers
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.errors import InputError
 from memefuse.pipeline.evaluation.design import Design
@@ -74,11 +74,6 @@ def concatenate(designs: Sequence[Design], options: Options) -> Design:
             for meme in design.dataset.memes
         ]
     name, indices = joint_name([d.dataset for d in designs]), [d.index for d in designs]
-    width = max((i.embeddings.shape[1] for i in indices if i.embeddings is not None), default=0)
-    embeddings = [
-        np.zeros((len(i.memes), width), np.float32) if i.embeddings is None else i.embeddings
-        for i in indices
-    ]
     used, pictures = [memes[row] for row in rows], [p for i in indices for p in i.pictures]
     families = find_families([*zip(pictures, used, strict=True)], "test", options, Path(name))
     kin = [*map(families.kin_of, pictures, (own.text for i in indices for own in i.kin))]
@@ -88,14 +83,46 @@ def concatenate(designs: Sequence[Design], options: Options) -> Design:
         y=np.concatenate([design.y for design in designs]),
         groups=np.concatenate(groups),
         cut_links=np.zeros((0, len(rows)), int),
-        index=DuplicateIndex(used, pictures, kin, np.concatenate(embeddings) if width else None),
+        index=DuplicateIndex(used, pictures, kin, _join_embeddings(indices)),
         known=np.concatenate(known),
         splits={role: role for role in ROLES if any(role in d.splits for d in designs)},
         grouped_by=[*dict.fromkeys(kind for design in designs for kind in design.grouped_by)],
         warnings=[f"{d.dataset.name}: {each}" for d in designs for each in d.warnings],
         split_warnings=[f"{d.dataset.name}: {each}" for d in designs for each in d.split_warnings],
+        input_warnings=tuple(
+            f"{d.dataset.name}: {each}" for d in designs for each in d.input_warnings
+        ),
         members=members,
     )
+
+
+def _join_embeddings(indices: Sequence[DuplicateIndex]) -> Floats | None:
+    width = max((i.embeddings.shape[1] for i in indices if i.embeddings is not None), default=0)
+    embeddings = [
+        np.zeros((len(i.memes), width), np.float32) if i.embeddings is None else i.embeddings
+        for i in indices
+    ]
+    return np.concatenate(embeddings) if width else None
+
+
+def find_overlaps(designs: Sequence[Design]) -> Iterator[str]:
+    """A warning for each dataset whose scored memes have exact or near duplicates in another.
+
+    Pictures are not aligned across the datasets, which is slow, so an edited copy may be missed.
+    """
+    for first, second in combinations(designs, 2):
+        a, b = first.index, second.index
+        pictures, embeddings = [*a.pictures, *b.pictures], _join_embeddings([a, b])
+        index = DuplicateIndex([*a.memes, *b.memes], pictures, [*a.kin, *b.kin], embeddings)
+        rows = np.split(np.arange(len(pictures)), [len(first.rows)])
+        for own, other, (inside, outside) in ((first, second, rows), (second, first, rows[::-1])):
+            leakage = index.leakage([(outside, inside[own.scored])])
+            if shared := len(own.scored) - len(leakage.clean):
+                yield (
+                    f"Scored memes of {own.dataset.name} that have a duplicate in "
+                    f"{other.dataset.name}: {shared} of {len(own.scored)}. To that extent, the two "
+                    "are not independent evidence."
+                )
 
 
 def find_links(design: Design, column: str | None) -> tuple[Integers, list[str]]:

@@ -146,6 +146,7 @@ def find_design_warnings(design: Design) -> Iterator[str]:
     """Warnings that a model of this design may be poor, or its metrics optimistic or noisy."""
     classes, rows = design.dataset.classes, design.rounds[0]
     yield from design.warnings
+    yield from design.input_warnings
     if (counts := np.bincount(design.y[rows.train])).min() < FEWEST_PER_CLASS:
         yield (
             f"The class {classes[counts.argmin()]!r} has under {FEWEST_PER_CLASS} memes to learn "

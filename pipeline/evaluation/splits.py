@@ -40,6 +40,12 @@ class Splits:
     group_column: str | None
     # The stratum of each label, for stratified splits. By default, the label itself.
     strata: Mapping[int | None, Hashable] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # How they differ from the dataset's own. These are logged.
+
+    def warn(self, warning: str) -> "Splits":
+        """Log a warning, and keep it for the report."""
+        log.warning("%s", warning)
+        return replace(self, warnings=(*self.warnings, warning))
 
     def describe(self) -> dict[str, Any]:
         """The dataset and how it was read, as a run or an ablation records it."""
@@ -116,8 +122,8 @@ def for_ablation(splits: Splits, folds: int | None, has_ocr: bool) -> Splits:
             break
         keys = zip(dataset.memes, getattr(hashed, part), strict=True)
         if lacking := {*dataset.splits} - {m.split for m, key in keys if isinstance(key, str)}:
-            log.warning(
-                "no meme of %s has a usable %s, so none is read", listing(sorted(lacking)), part
+            splits = splits.warn(
+                f"No meme of {listing(sorted(lacking))} has a usable {part}, so none is read."
             )
             gone: dict[str, Any] = {part: None}
             dataset = dataset.with_memes(replace(meme, **gone) for meme in dataset.memes)
@@ -218,10 +224,9 @@ def make_splits(splits: Splits, groups: Integers, cut_links: Integers) -> Splits
         linked = np.setdiff1d(rows, drop_linked(np.array(rows), np.array(held), cut_links))
         for row, split in (dict.fromkeys(linked, LEFT_OUT) | dict.fromkeys(held, target)).items():
             memes[row] = replace(memes[row], split=split)
-        log.warning(
-            "the dataset has no %s split, so %d of %d training memes are held out as one, "
-            "stratified and with like memes kept together",
-            *(target, len(held), len(rows)),
+        splits = splits.warn(
+            f"The dataset has no {target} split, so {len(held)} of {len(rows)} training memes are "
+            "held out as one, stratified and with like memes kept together."
         )
     return replace(splits, dataset=dataset.with_memes(memes))
 

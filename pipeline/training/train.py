@@ -166,7 +166,8 @@ def train(
         except InputError as error:
             raise InputError(_about(task, str(error))) from error
         for warning in trained[task].warnings:
-            log.warning("%s", _about(task, warning))
+            if warning not in design.input_warnings:
+                log.warning("%s", _about(task, warning))
 
     folder = folder or new_folder(f"{design.dataset.name}-{class_name(head_name(head))}")
     paths = [options.recipe, root, *recipe.local_paths(), *(each.path for each in datasets)]
@@ -273,10 +274,12 @@ def _design_for(
     if len(designs) == 1:
         return designs[0], parts[0]
     extracted = join_extractions(parts, [len(design.dataset.memes) for design in designs])
+    warnings = []
     if lost := {str(f) for part in parts for f in part.features if f not in extracted.features}:
         if not extracted.features:
             raise InputError("no feature suits all the datasets. Each needs pictures, or texts.")
-        log.warning(
-            "features left out, since not all datasets have them: %s", listing(sorted(lost))
-        )
-    return pool(designs, splits[0].group_column, options), extracted
+        warnings = [
+            f"Features left out, since not all datasets have them: {listing(sorted(lost))}."
+        ]
+    pooled = pool(designs, splits[0].group_column, options)
+    return replace(pooled, warnings=[*pooled.warnings, *warnings]), extracted

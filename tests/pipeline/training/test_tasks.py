@@ -80,7 +80,7 @@ def test_json_and_python_give_each_label_and_a_threshold_is_for_all(train, table
 def test_a_later_run_replaces_the_tasks_and_nothing_of_the_users(train, cli, table):
     assert train("--label-columns", "fruit,colour").code == 0
     (notes := Path("run/task-colour/notes.txt")).write_text("mine")
-    assert train("--label-columns", "fruit,colour", "--set", "c=1.0").code == 0
+    assert train("--label-columns", "fruit,colour", "--set", "class_weights=false").code == 0
     assert load_model("run").predict(text="red").tasks["colour"]["label_name"] == "red"
     Path("run/task-pet").mkdir()
     Path("run/task-pet/notes.txt").write_text("mine")

@@ -123,7 +123,7 @@ def test_absent_splits_are_held_out_with_duplicates_together(train, data):
     rows = read_jsonl(make_dataset(data, [("train", 40)]) / "train.jsonl")
     write_jsonl(data / "train.jsonl", rows + [row | {"id": row["id"] + "+"} for row in rows])
     result = train(*LINEAR)
-    assert "the dataset has no test split" in result.err
+    assert result.err.count("The dataset has no test split") == 1
     assert sum(result.json[role]["used"] for role in ("train", "val", "test")) == 80
     held = column("id", str)
     assert len(held) == 2 * len({name.rstrip("+") for name in held}) > 0
