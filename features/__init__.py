@@ -13,6 +13,7 @@ from memefuse.features.hate.bengali import BengaliHate
 from memefuse.features.image_encoder import ImageEncoder, TimmModel
 from memefuse.features.imported import Imported, ImportedVectors
 from memefuse.features.ocr.engines import RapidOcr
+from memefuse.features.ocr.erasing import Eraser
 from memefuse.features.ocr.tesseract import ByScript, Tesseract
 from memefuse.features.regions.detr import Detr
 from memefuse.features.regions.faster_rcnn import Detectron2, TorchvisionRcnn
@@ -61,6 +62,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "combined-sentiment": CombinedSentiment,
     "visualbert": VisualBert,
     **OCR_ENGINES,
+    "eraser": Eraser,
 }
 # Cache keys hold the earlier name, so that both names find the same rows.
 EARLIER_NAMES = {"image-encoder": "siglip-image", "text-tower": "siglip-text"}

@@ -289,6 +289,21 @@ class TextReader(Extractor):
         return {"text": f"{self.caption}.caption"} if self.caption else {}
 
 
+class PictureReader(Extractor):
+    """Base class of extractors that read the meme's picture, or an edited one instead.
+
+    Attributes:
+        picture: The stage whose output is read in place of the meme's picture, such as `erased`.
+    """
+
+    reads = ("image",)
+
+    picture: str | None = None
+
+    def sources(self) -> dict[str, str]:
+        return {"image": f"{self.picture}.picture"} if self.picture else {}
+
+
 def to_half(values: NDArray[Any]) -> NDArray[np.float16]:
     """Convert to float16, in which sequences are stored because they are large.
 

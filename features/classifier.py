@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError, TextReader
+from memefuse.features.base import (
+    Columns,
+    Encoder,
+    Extractor,
+    ModelError,
+    PictureReader,
+    TextReader,
+)
 from memefuse.features.model_kinds import require_kind
 from memefuse.features.text_encoder import Tokenizer, require_positions
 from memefuse.features.weights import load_model
@@ -52,10 +59,9 @@ class TextClassifier(TextReader):
         return model, tokenizer
 
 
-class ImageClassifier(Extractor):
+class ImageClassifier(PictureReader):
     """Gives `logits` (classes,), and `embedding` (width,), the input of the output layer."""
 
-    reads = ("image",)
     vectors = VECTORS
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:

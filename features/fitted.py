@@ -49,6 +49,11 @@ class Fitted(Extractor):
 
     def require_features(self, kind: str, wanted: Signature, stage: str, given: Signature) -> None:
         """Raise ModelError unless `given` matches the training features. `kind` is for `fit`."""
+        # Which picture the features are of does not change their space.
+        wanted, given = (
+            {**own, "settings": {n: v for n, v in own["settings"].items() if n != "picture"}}
+            for own in (wanted, given)
+        )
         for key in ("weights", *given):
             if wanted.get(key) != given[key]:
                 raise ModelError(

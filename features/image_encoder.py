@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
+from memefuse.features.base import Columns, Encoder, PictureReader, PreparePicture
 from memefuse.features.model_kinds import is_dual_encoder, load_tower, require_kind
 from memefuse.features.weights import load_model, loading, require_all
 
@@ -23,13 +23,12 @@ if TYPE_CHECKING:
 IRREGULAR_GRID = "irregular_grid"
 
 
-class ImageEncoder(Extractor):
+class ImageEncoder(PictureReader):
     """Gives `embedding` (width,) and `grid` (patches, width).
 
     A dual encoder's embedding is in the space that it shares with its text tower.
     """
 
-    reads = ("image",)
     sequences = ("grid",)
     has_int8 = True
 
@@ -115,14 +114,13 @@ def _strip_padding(grid: Any, prepared: Any) -> Any:
     return grid[: prepared["spatial_shapes"].prod()] if is_naflex else grid
 
 
-class TimmModel(Extractor):
+class TimmModel(PictureReader):
     """Gives `embedding` (width,), the classifier's input, and `grid` (cells, channels).
 
     Attributes:
         model: A timm model name, a Hugging Face repository, or a local folder.
     """
 
-    reads = ("image",)
     sequences = ("grid",)
 
     def repository(self) -> str:

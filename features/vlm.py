@@ -9,7 +9,7 @@ from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, ModelError
+from memefuse.features.base import Columns, Encoder, Extractor, ModelError, PictureReader
 from memefuse.features.model_kinds import require_kind
 from memefuse.features.weights import from_pretrained, load_model
 
@@ -31,7 +31,7 @@ QUESTIONS = [
 ]
 
 
-class VisionLanguageModel(Extractor):
+class VisionLanguageModel(PictureReader):
     """Gives `caption`, decoded greedily.
 
     Attributes:
@@ -41,7 +41,6 @@ class VisionLanguageModel(Extractor):
             many times slower.
     """
 
-    reads = ("image",)
     vectors = ()
     details = ("caption",)
 

@@ -110,7 +110,7 @@ def models(tmp_path_factory):
 def whole_recipe(models):
     """The default recipe, with tiny models that lie beside it."""
     swaps = {
-        "siglip": ["image", "text", "caption-sat-siglip", "caption-butd-siglip"],
+        "siglip": ["image", "image-erased", "text", "caption-sat-siglip", "caption-butd-siglip"],
         "bert": [
             "bert",
             "roberta",

@@ -83,7 +83,7 @@ class Ocr(Extractor):
         return NO_WORDS.format(empty, len(texts)) if 2 * empty > len(texts) else None
 
     def require_libraries(self) -> None:
-        _model_files()
+        model_files()
 
     def load(self, device: "Device", sequences: Collection[str] = ()) -> Encoder:
         self.require_libraries()
@@ -130,23 +130,28 @@ class Ocr(Extractor):
 
     def _prepare(self, inputs: Inputs) -> Prepared:
         image = inputs["image"]
-        return (image, True) if is_tall(*image.size) else (self._scale(image), False)
+        return (image, True) if is_tall(*image.size) else (scale_for_ocr(image, self.size), False)
 
     def _read_parts(self, image: Image.Image, in_strips: bool, read: Read) -> list[list[Line]]:
         def look(part: Image.Image) -> list[Line]:
-            padding = (0, 0, max(0, THINNEST - part.width), max(0, THINNEST - part.height))
-            return read(ImageOps.expand(part, padding))
+            return read(pad_for_ocr(part))
 
         if not in_strips:
             return [look(image)]
         width = np.clip(image.width, min(self.size, 2 * image.width), WIDEST * self.size)
         return list(read_strips(image, width / image.width, look))
 
-    def _scale(self, image: Image.Image) -> Image.Image:
-        """Small print is found better when enlarged, and a poster would take seconds."""
-        factor = self.size * min((image.width * image.height) ** -0.5, LONGEST / max(image.size))
-        width, height = (max(1, round(side * factor)) for side in image.size)
-        return image.resize((width, height), Image.Resampling.BICUBIC)
+
+def scale_for_ocr(image: Image.Image, size: int) -> Image.Image:
+    """Small print is found better when enlarged, and a poster would take seconds."""
+    factor = size * min((image.width * image.height) ** -0.5, LONGEST / max(image.size))
+    width, height = (max(1, round(side * factor)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def pad_for_ocr(image: Image.Image) -> Image.Image:
+    padding = (0, 0, max(0, THINNEST - image.width), max(0, THINNEST - image.height))
+    return ImageOps.expand(image, padding)
 
 
 class RapidOcr(Ocr):
@@ -222,7 +227,7 @@ def load_rapidocr(runtime: Runtime, recognise: bool) -> Any:
     return _import_rapidocr()(
         params={
             # Given its files, it downloads nothing.
-            **{f"{part}.model_path": str(path) for part, path in _model_files().items()},
+            **{f"{part}.model_path": str(path) for part, path in model_files().items()},
             **{f"EngineConfig.onnxruntime.{name}": value for name, value in settings.items()},
             "Global.log_level": "error",
             "Global.use_rec": recognise,
@@ -236,7 +241,7 @@ def load_rapidocr(runtime: Runtime, recognise: bool) -> Any:
     )
 
 
-def _model_files() -> dict[str, Path]:
+def model_files() -> dict[str, Path]:
     package = find_spec("rapidocr")
     folder = Path(package.origin).parent / "models" if package and package.origin else None
     if folder is None or not all((folder / name).is_file() for name in FILES.values()):

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture, to_half
+from memefuse.features.base import (
+    Columns,
+    Encoder,
+    Extractor,
+    PictureReader,
+    PreparePicture,
+    to_half,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -68,7 +75,7 @@ class RegionSource(Extractor):
     sequences = ("features",)
 
 
-class Detector(RegionSource):
+class Detector(RegionSource, PictureReader):
     """Base class of object detectors. Gives each picture's boxes and their features, best first.
 
     Attributes:

@@ -11,7 +11,7 @@ from numpy.lib.format import MAGIC_PREFIX
 from PIL import Image
 from pydantic import Field
 
-from memefuse.features.base import Columns, Encoder, Extractor, PreparePicture
+from memefuse.features.base import Columns, Encoder, PictureReader, PreparePicture
 from memefuse.features.sentiment.polarity import THREE_CLASSES
 from memefuse.features.unpickle import read_npy, unpickle
 from memefuse.features.weights import loading, require_all
@@ -35,14 +35,13 @@ BLOCKS = [
 DENSE = ["fc6_1", "fc7_1", "fc8-retrain_1"]
 
 
-class T4saVgg(Extractor):
+class T4saVgg(PictureReader):
     """Gives `logits` (3,), for negative, neutral and positive.
 
     Attributes:
         model: The name of a released model, or a file in the same format.
     """
 
-    reads = ("image",)
     vectors = ("logits",)
     remedy = (
         f"Download {RELEASES}/{RELEASED[0]}.pth, and set the stage's `model` in a recipe to that "

@@ -22,6 +22,7 @@ from memefuse.pipeline.stages.plan import has_modality, make_plan
 log = logging.getLogger(__name__)
 
 ALL = "all features"
+ERASED = "image-erased"  # A baseline that has it is compared with it alone, and not with `image`.
 
 
 @dataclass(frozen=True)
@@ -180,12 +181,14 @@ def _add_modalities(
     for part in (part for part in ("image", "text") if has_modality(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
         if readers:
-            features = [part if part in readers else readers[0]]
+            is_erased = part == "image" and ERASED in (model.features or ())
+            features = [ERASED if is_erased else part if part in readers else readers[0]]
+            name = f"{ERASED if is_erased else part} alone"
             forms = [
                 model.model_copy(update={"features": features, "fusion": fusion})
                 for fusion in (None, "concat")
             ]
-            names.append(next((n for n, v in variants.items() if v in forms), f"{part} alone"))
+            names.append(next((n for n, v in variants.items() if v in forms), name))
             variants.setdefault(names[-1], forms[1])
     return variants, names
 

@@ -160,7 +160,7 @@ def not_run() -> dict[str, str]:
     """The reason why each skipped extractor is not checked."""
     reasons = {
         "it is not installed": [] if find_spec("detectron2") else ["detectron2"],
-        "OCR runs outside torch": [*OCR_ENGINES],
+        "OCR runs outside torch": [*OCR_ENGINES, "eraser"],
         "it is arithmetic in numpy": ["agreement", "sentiment-probe", "combined-sentiment"],
         "it counts n-grams, outside torch": ["bengali-hate"],
         "it is arithmetic in numpy, after a text model": ["prompts", "zero-shot", "ranking"],

@@ -143,9 +143,9 @@ class Recipe:
         table: dict[str, Any] = {"extractor": kind, **({"model": model} if model else {})}
         parent = self.stages.get(REGIONS)
         if parent is None or parent.kind != kind:
-            # The limits on boxes carry over. The rest is the default's, with its pinned revision.
+            # The picture and the limits carry over. The rest is the default's, which is pinned.
             if parent and issubclass(DETECTORS[kind], Detector):
-                table |= parent.extractor.model_dump(include={"max_boxes", "min_score"})
+                table |= parent.extractor.model_dump(include={"picture", "max_boxes", "min_score"})
             parent = read_recipe("default").stages[REGIONS]
         with error_context("--detector"):
             regions = _make_stage(REGIONS, table, parent, Path.cwd())

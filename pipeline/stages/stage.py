@@ -64,6 +64,12 @@ class Stage:
         return {key: value for key, value in self.store.identity.items() if key in SIGNATURE_KEYS}
 
     @property
+    def reads(self) -> set[str]:
+        """The parts of a meme that its values depend on, through earlier stages too."""
+        own = {part for part in self.extractor.reads if part not in self.sources}
+        return own.union(*(source.stage.reads for source in self.sources.values()))
+
+    @property
     def is_int8(self) -> bool:
         return self.store.identity["precision"] == INT8
 
@@ -111,8 +117,8 @@ class Stage:
 
 
 def model_key(extractor: Extractor, sequences: Collection[str] = (), is_int8: bool = False) -> str:
-    """A loaded model's key. Stages that differ only in which text they read share one model."""
-    settings = extractor.model_dump(exclude={"caption"})
+    """A loaded model's key. Stages that differ only in their input share one model."""
+    settings = extractor.model_dump(exclude={"caption", "picture"})
     return f"{type(extractor)} {settings} {sorted(sequences)} {is_int8}"
 
 

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 NOT_RUN = {
     **dict.fromkeys(["agreement", "sentiment-probe", "combined-sentiment"], "it uses no torch"),
-    **dict.fromkeys([*OCR_ENGINES, "bengali-hate"], "it runs on the CPU, outside torch"),
+    **dict.fromkeys([*OCR_ENGINES, "eraser", "bengali-hate"], "it runs on the CPU, outside torch"),
     **dict.fromkeys(["imported", "imported-vectors"], "it computes nothing"),
     "detectron2": "it needs an environment of its own",
 }

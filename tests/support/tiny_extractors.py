@@ -27,7 +27,7 @@ FOLDERS = {
 }
 # detectron2 keeps the contract in its own environment's tests, as OCR does in its own on pictures
 # of words. Imports are never computed.
-ELSEWHERE = {"detectron2", "imported", "imported-vectors", *OCR_ENGINES}
+ELSEWHERE = {"detectron2", "imported", "imported-vectors", "eraser", *OCR_ENGINES}
 every_extractor = pytest.mark.parametrize("kind", sorted({*EXTRACTORS} - ELSEWHERE))
 
 
