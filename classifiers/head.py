@@ -491,7 +491,13 @@ def predict_with_prior(head: Head, inputs: Inputs) -> Floats:
 
 def predict_memes(head: Head, views: Views, harmless: Sequence[bool]) -> tuple[Floats, Floats]:
     """`predict_with_prior`, pooled over each meme's views, and each view's share in that."""
-    seeds = predict_with_prior(head, views.inputs)
+    return pool_views(head, predict_with_prior(head, views.inputs), views, harmless)
+
+
+def pool_views(
+    head: Head, seeds: Floats, views: Views, harmless: Sequence[bool]
+) -> tuple[Floats, Floats]:
+    """From probabilities (seeds, views, classes): those of the memes, and each view's share."""
     if not views.has_further:
         return seeds, np.ones(len(views))
     shares = views.shares(head.view_scale * log_odds_of_harm(mean_of_seeds(seeds), harmless))

@@ -75,14 +75,25 @@ def compare_means(
     The differences have simultaneous intervals: all of them hold at once, 95 times in 100.
     Each dataset is resampled by itself, so the intervals are for these datasets, and not others.
     """
+    others = (name for name in datasets[0].variants if name != baseline)
+    return compare_pairs(metric, datasets, dict.fromkeys(others, baseline), resamples)
+
+
+def compare_pairs(
+    metric: str,
+    datasets: Sequence[Scored],
+    baselines: Mapping[str, str],
+    resamples: int | None = None,
+) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+    """`compare_means`, with the differences of some variants, each from a baseline of its own."""
     values = {
         name: float(np.mean([measure(metric, d.truth, d.variants[name]).mean() for d in datasets]))
         for name in datasets[0].variants
     }
-    gaps = {name: values[name] - values[baseline] for name in values if name != baseline}
+    gaps = {name: values[name] - values[baseline] for name, baseline in baselines.items()}
     most = max(len(each.truth.y) for each in datasets)
     resamples = resamples or (RESAMPLES if most <= MANY_MEMES else FEWER_RESAMPLES)
-    classes = datasets[0].variants[baseline].proba.shape[2]
+    classes = next(iter(datasets[0].variants.values())).proba.shape[2]
     if any(each.truth.groups_per_class(classes).min() < FEWEST_GROUPS for each in datasets):
         scores, differences = ({n: Estimate(v) for n, v in part.items()} for part in (values, gaps))
         return scores, differences
@@ -103,7 +114,7 @@ def compare_means(
     if not gaps:
         return scores, {}
     # One quantile for all, chosen for joint coverage, which allows for correlated variants.
-    deviations = abs(np.array([errors[name] - errors[baseline] for name in gaps]))
+    deviations = abs(np.array([errors[name] - errors[baselines[name]] for name in gaps]))
     ordered = np.sort(deviations, 1)
     ranks = [np.searchsorted(*pair) for pair in zip(ordered, deviations, strict=True)]
     half_widths = ordered[:, np.quantile(np.max(ranks, 0), LEVEL, method="higher")]

@@ -13,6 +13,7 @@ from memefuse.cache import CacheError, digest_json
 from memefuse.classifiers import Head, HeadError, Texts
 from memefuse.classifiers.blocks import RAW_TEXT, Labels
 from memefuse.classifiers.head import used_backbones
+from memefuse.classifiers.projection import Modalities
 from memefuse.features import Extractor, ModelError
 from memefuse.pipeline.cluster import Cluster
 from memefuse.pipeline.data import Dataset
@@ -23,6 +24,7 @@ from memefuse.pipeline.evaluation.inputs import (
     SECOND_LABEL,
     FeatureBlocks,
     choose_features,
+    find_modalities,
     load_backbones,
 )
 from memefuse.pipeline.evaluation.outcome import Outcome, shuffled_features, train_variant
@@ -52,6 +54,7 @@ class Trial:
     swaps: list[str] = field(default_factory=list)  # See `_find_swaps`.
     outcome: Outcome | None = None
     shuffled: list[str] = field(default_factory=list)  # The features of `outcome.shuffled`.
+    modalities: Modalities | None = None  # Set if it has features of both.
     is_new: bool = False  # Trained in this run, and not loaded from an earlier one.
 
     def prepare(
@@ -157,7 +160,9 @@ class Trainer:
                 load_backbones(head, self.recipe, trial.names, self.options)
             head.check([str(feature) for feature in trial.features])
             views = self._blocks.of(head, trial.features, self.design)
-            trial.outcome = train_variant(head, views, self.design, trial.shuffled)
+            trial.outcome = train_variant(
+                head, views, self.design, trial.shuffled, trial.modalities
+            )
         return trial
 
     def _outcome_path(self, trial: Trial, folder: Path) -> Path:
@@ -188,6 +193,8 @@ class Trainer:
             texts = own.values if isinstance(own := inputs.get(RAW_TEXT), Texts) else None
             identity["views"] = [views.owners.tolist(), views.weights.tolist(), texts]
         trial.shuffled = shuffled_features(head, inputs)
+        if not design.members:  # Nothing reports the projection of a transfer.
+            trial.modalities = find_modalities(head, trial.features, extracted.stages)
         return folder / f"{digest_json(identity)}.safetensors"
 
 

@@ -1,7 +1,7 @@
 """A head's inputs: choosing its features, reading them as blocks, and loading its backbones."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from memefuse.classifiers import Block, Head, Inputs, Sequences, Texts, Vectors,
 from memefuse.classifiers.base import FineTuningContext
 from memefuse.classifiers.blocks import CAPTION, RAW_TEXT, Integers, Labels
 from memefuse.classifiers.head import used_backbones
+from memefuse.classifiers.projection import Modalities
 from memefuse.classifiers.views import Views
 from memefuse.features import ModelError
+from memefuse.features.formulas import Formula
 from memefuse.features.text_encoder import TextEncoder, VisualBert
 from memefuse.pipeline.data import Dataset, Meme
 from memefuse.pipeline.data.labels import fold_label
@@ -73,6 +75,20 @@ def choose_features(
         if not (is_read and has_modality(dataset, recipe, "text")):
             head.forgo_text()
     return names
+
+
+def find_modalities(
+    head: Head, features: Sequence[Feature], stages: Mapping[str, Stage]
+) -> Modalities | None:
+    """Which of a head's blocks are of the picture, and which of the text. None if one has none."""
+    blocks = {"image": [], "text": [RAW_TEXT] if head.needs.any_text else []}
+    for feature in features:
+        stage = stages[feature.stage]
+        # A formula of both parts may keep each one's values in a column of that name.
+        is_apart = isinstance(stage.extractor, Formula) and feature.column in blocks
+        if len(parts := [feature.column] if is_apart else [*stage.reads]) == 1:
+            blocks[parts[0]].append(str(feature))
+    return Modalities(*blocks.values()) if all(blocks.values()) else None
 
 
 def load_backbones(

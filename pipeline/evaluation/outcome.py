@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,8 +16,9 @@ from memefuse.classifiers import Head, Inputs, Sequences, Vectors, take
 from memefuse.classifiers.blocks import Floats, Integers, without
 from memefuse.classifiers.calibration import fit_calibration
 from memefuse.classifiers.hate_prior import HATE_TEXT, HateClasses, fit_prior
-from memefuse.classifiers.head import mean_of_seeds, predict_memes, predict_with_prior
+from memefuse.classifiers.head import mean_of_seeds, pool_views, predict_memes, predict_with_prior
 from memefuse.classifiers.metrics import choose_threshold, decide
+from memefuse.classifiers.projection import Modalities, project
 from memefuse.classifiers.state import Arrays, pack_json
 from memefuse.classifiers.views import Views
 from memefuse.pipeline.data import Dataset
@@ -26,6 +28,8 @@ from memefuse.pipeline.evaluation.design import Design, Round
 from memefuse.pipeline.workers import progress_bar
 
 SHUFFLES = 3
+# The validation memes that the additive projection swaps parts with. Fewer where each pass is slow.
+PARTNERS, FEWER_PARTNERS = 16, 8
 DIGEST = "digest"
 
 
@@ -44,6 +48,8 @@ class Outcome:
     seconds: Floats = field(default_factory=lambda: np.zeros((1, 1)))  # (1, rounds)
     # (features, rounds), NaN where the head learned none.
     feature_weights: Floats = field(default_factory=lambda: np.zeros((0, 1)))
+    # The additive projection's `proba`. Empty if it was not asked for.
+    additive: Floats = field(default_factory=lambda: np.zeros((0, 1)))
 
     def write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
@@ -67,19 +73,40 @@ def _digest(arrays: Arrays) -> Integers:
 
 
 def train_variant(
-    head: Head, views: Views, design: Design, shuffled: Sequence[str] = (), show: bool = False
+    head: Head,
+    views: Views,
+    design: Design,
+    shuffled: Sequence[str] = (),
+    modalities: Modalities | None = None,
+    show: bool = False,
 ) -> Outcome:
     """Train a copy of the head in each round, and predict that round's targets.
 
-    `shuffled` names the features to measure permutation importance for. `show` adds a progress bar.
+    `shuffled` names the features to measure permutation importance for. With `modalities`, the
+    outcome has the additive projection too. `show` adds a progress bar.
     """
     outcomes, count = [], len(design.rounds)
     for rows in progress_bar("folds", count, "fold", iterable=design.rounds, disable=not show):
         start = time.perf_counter()
         fit_round(model := head.model_copy(), views, design, rows)
         outcome = predict_round(model, views, design, rows, shuffled)
-        outcomes.append(replace(outcome, seconds=np.array([[time.perf_counter() - start]])))
+        outcome = replace(outcome, seconds=np.array([[time.perf_counter() - start]]))
+        if modalities:
+            outcome = replace(outcome, additive=_project(model, views, design, rows, modalities))
+        outcomes.append(outcome)
     return _join(outcomes)
+
+
+def _project(head: Head, views: Views, design: Design, rows: Round, parts: Modalities) -> Floats:
+    """Each view is projected before they are pooled, or the pooling would pass for fusion."""
+    count = FEWER_PARTNERS if head.needs.fine_tunes else PARTNERS
+    val = np.random.default_rng(0).permutation(rows.val)
+    # Evenly through the classes, so that so few stand for them all.
+    val = val[np.argsort(design.y[val], kind="stable")]
+    partners = val[np.unique(np.linspace(0, len(val) - 1, count).round().astype(int))]
+    target, predict = views.take(rows.target), partial(predict_with_prior, head)
+    seeds = project(predict, target.inputs, take(views.inputs, partners), parts)
+    return pool_views(head, seeds, target, harmless_classes(design.dataset.classes))[0]
 
 
 def fit_round(head: Head, views: Views, design: Design, rows: Round) -> None:
