@@ -1,4 +1,4 @@
-"""An ablation's results: a row for each variant and dataset, their means, and a summary."""
+"""An ablation's results: a row for each variant and dataset, their means, and the best."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.classifiers.statistics import METRICS, Estimate
 from memefuse.pipeline.ablation.trials import MAJORITY, Trial
 from memefuse.pipeline.errors import InputError
@@ -17,6 +16,7 @@ from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.pooling import MEAN
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
 from memefuse.pipeline.ownership import version_and_date
+from memefuse.pipeline.report.summary import summarise
 from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 from memefuse.pipeline.stages.extraction import Extraction
@@ -27,7 +27,6 @@ Result = dict[str, Any]  # A row of `results.csv`.
 
 VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}
 AVERAGED = ("ranked_by", "without_duplicates", *METRICS)
-NAMES_IN_SENTENCE = 5
 MAX_SHARED = 0.05  # A smaller overlap between two datasets hardly changes an interval.
 
 
@@ -99,6 +98,7 @@ class Comparison:
             for study in studies
         }
         self.first, *others = self.studies.values()
+        self._shared = [{n: study.scores[n] for n in self._ran} for study in self.studies.values()]
         # The rows that rank the variants: those of the only dataset, or else of the mean.
         self.ranking = self._means() if others else self.first.results
         self.rows = [*self.ranking.values()]
@@ -109,16 +109,19 @@ class Comparison:
         """The variant's row for each dataset."""
         return {n: s.results[variant] for n, s in self.studies.items() if variant in s.results}
 
-    def record(self, flags: Mapping[str, object], **more: Any) -> dict[str, Any]:
-        """`ablation.json`: the findings and `more`. `train` needs the `flags` for any variant."""
+    def record(
+        self, flags: Mapping[str, object], overall: str | None = None, **more: Any
+    ) -> dict[str, Any]:
+        """`ablation.json`: the findings and `more`. `train` needs the `flags` for any variant.
+
+        For one of several datasets, `overall` is the variant that is first over all of them.
+        """
         first, best, studies = self.first, self.ranking[self.best], self.studies.values()
         places, leaks = {s.scored_on for s in studies}, [s.design.leakage.counts() for s in studies]
-        where = scored_on = places.pop() if len(places) == 1 else "each dataset's held-out split"
         leakage = {kind: sum(each[kind] for each in leaks) for kind in leaks[0]}
         notes, warnings = (self._gather(name) for name in ("notes", "warnings"))
         own: dict[str, Any] = {"datasets": [*self.studies]}
         if len(studies) > 1:
-            where += f", as the mean of {len(studies)} datasets"
             notes = [*self._single_dataset_gains(), *notes]
             warnings += self._overlaps()
         else:
@@ -130,35 +133,86 @@ class Comparison:
                 "stages": {name: first.extracted.stages[name].record() for name in outputs},
                 "heads": {t.name: t.head.model_dump() for t in trials if t.head and t.outcome},
             }
-        has_duplicates = bool(leakage["exact"] or leakage["near"])
-        return {
-            **version_and_date(),
-            "summary": _summarise(
-                [*self.ranking.values()], where, first.modalities, has_duplicates
-            ),
+        standing = self._standing()
+        record = {
             "metric": self.metric,
             "baseline": self.baseline,
             "ranked_on": "cross-validation" if first.design.rounds[1:] else "the validation split",
-            "scored_on": scored_on,
+            "scored_on": places.pop() if len(places) == 1 else "each dataset's held-out split",
             "scored": sum(len(study.design.scored) for study in studies),
             "best": {
                 "variant": self.best,
                 "score": shown(best, "mean"),
                 "without_duplicates": best["without_duplicates"],
                 "flags": first.trials[self.best].train_flags(flags),
+                **standing,
             },
+            "any_beats_majority": standing["beats_majority"] or self._any_beats_majority(),
+            "overall": overall,
             "leakage": leakage,
             "trained": list_trained([*studies]),
             "notes": notes + warnings,
             "warnings": warnings,
             **(own | more),
         }
+        return {**version_and_date(), "summary": str(summarise(record)), **record}
+
+    def _standing(self) -> dict[str, Any]:
+        """How the best variant compares with the others, on the scored memes."""
+        rivals = [n for n, row in self.ranking.items() if row["rank"] and n != self.best]
+        leads, modalities = self._leads(rivals), self.first.modalities
+        models = [name for name in rivals if name != MAJORITY]
+        roles = {name: ["runner-up"] for name in models[:1]}
+        if self.baseline != self.best:
+            roles.setdefault(self.baseline, []).append("baseline")
+        beaten = {name for name, lead in leads.items() if lead.sign == 1}
+        designs = (study.design for study in self.studies.values())
+        reused = any(d.rounds[1:] or d.scored_splits == (d.splits["val"],) for d in designs)
+        is_shown = shown(self.ranking[self.best], "mean") is not None
+        return {
+            "among": len(models) + 1,
+            "is_optimistic": reused and bool(models),
+            "leads": [self._lead(n, own, leads[n]) for n, own in roles.items() if is_shown],
+            "beaten_by": [name for name, lead in leads.items() if lead.sign == -1],
+            "beats_majority": None if leads[MAJORITY].sign is None else MAJORITY in beaten,
+            "beats_each_modality": len(modalities) == 2 and {*modalities} <= beaten,
+        }
+
+    def _lead(self, rival: str, roles: list[str], lead: Estimate) -> dict[str, Any]:
+        row = self.ranking[rival]
+        return {
+            "variant": rival,
+            "roles": roles,
+            "score": row["mean"],
+            "without_duplicates": row["without_duplicates"],
+            "difference": lead.value,
+            "low": lead.low,
+            "high": lead.high,
+            "verdict": VERDICTS.get(lead.sign),
+        }
+
+    def _leads(self, rivals: Sequence[str]) -> dict[str, Estimate]:
+        """The best variant's lead over each rival.
+
+        The intervals hold for all rivals at once, since the runner-up was picked among them. An
+        interval for that pair alone would be too narrow.
+        """
+        best = self.ranking[self.best]
+        if self.best == self.baseline:
+            return {name: _negated(_difference(self.ranking[name])) for name in rivals}
+        gaps = compare_scores(self.metric, self._shared, self.best)[1]
+        # The table's interval already holds for whichever variant came first.
+        return {name: _negated(gaps[name]) for name in rivals} | {self.baseline: _difference(best)}
+
+    def _any_beats_majority(self) -> bool | None:
+        gaps = compare_scores(self.metric, self._shared, MAJORITY)[1]
+        signs = {gap.sign for gap in gaps.values()}
+        return None if None in signs else 1 in signs
 
     def _means(self) -> dict[str, Result]:
         """Each variant's mean over datasets, in rank order. Only those that ran on all have one."""
         studies, rows = self.studies.values(), {}
-        shared = [{name: study.scores[name] for name in self._ran} for study in studies]
-        scores, gaps = compare_scores(self.metric, shared, self.baseline)
+        scores, gaps = compare_scores(self.metric, self._shared, self.baseline)
         for name in dict.fromkeys(name for study in studies for name in study.trials):
             own = self.rows_of(name)
             row: Result = dict.fromkeys(COLUMNS) | {"dataset": MEAN}
@@ -228,6 +282,14 @@ def _as_columns(metric: str, score: Estimate, gap: Estimate | None) -> Result:
     return own | _with_interval("difference", gap) | {"verdict": verdict}
 
 
+def _difference(row: Result) -> Estimate:
+    return Estimate(row["difference"], row["difference_low"], row["difference_high"])
+
+
+def _negated(gap: Estimate) -> Estimate:
+    return Estimate(-gap.value, gap.high and -gap.high, gap.low and -gap.low)
+
+
 def _with_interval(name: str, own: Estimate | None) -> Result:
     return {name: own.value, f"{name}_low": own.low, f"{name}_high": own.high} if own else {}
 
@@ -238,48 +300,3 @@ def _in_rank_order(rows: dict[str, Result]) -> dict[str, Result]:
     ran.sort(key=lambda name: -rows[name]["ranked_by"])
     ranked = {name: rows[name] | {"rank": rank} for rank, name in enumerate(ran, 1)}
     return ranked | {name: row for name, row in rows.items() if name not in ranked}
-
-
-def _summarise(
-    rows: Sequence[dict[str, Any]], scored_on: str, modalities: Sequence[str], has_duplicates: bool
-) -> str:
-    """Say which variants are better than the baseline, within noise of it, or worse."""
-    [baseline], better, same, worse = (
-        [row for row in rows if row["verdict"] == verdict]
-        for verdict in ("baseline", *VERDICTS.values())
-    )
-    title = METRIC_TITLES[baseline["metric"]]
-    if shown(baseline, "mean") is None:
-        return f"The memes are too few to give any variant's {title} on {scored_on}."
-    start = f"“{baseline['variant']}” has {title} {baseline['mean']:.3f} on {scored_on}"
-    if has_duplicates:
-        clean = baseline["without_duplicates"]
-        figure = "too few memes are left" if clean is None else f"{clean:.3f}"
-        start += f" ({figure} without the duplicates of training memes)"
-    if baseline["low"] is None:
-        return f"{start}. The memes are too few to say whether any variant differs from it."
-    omitted = {MAJORITY}  # Beating it is not worth a mention.
-    if len(modalities) == 2 and {*modalities} <= {row["variant"] for row in worse}:
-        start += ", and beats both the picture alone and the text alone"
-        omitted |= {*modalities}
-    worse = [row for row in worse if row["variant"] not in omitted]
-    return " ".join(
-        [
-            f"{start}.",
-            f"It is beaten by {_name(better)}." if better else "Nothing beats it beyond noise.",
-            *([f"Within noise: {_name(same, figures=False)}."] if same else []),
-            *([f"Worse: {_name(worse)}."] if worse else []),
-        ]
-    )
-
-
-def _name(rows: Sequence[dict[str, Any]], figures: bool = True) -> str:
-    if len(rows) > NAMES_IN_SENTENCE and not figures:
-        return f"{len(rows)} variants"
-    names = [
-        f"“{row['variant']}”" + (f" ({row['difference']:+.3f})" if figures else "")
-        for row in rows[:NAMES_IN_SENTENCE]
-    ]
-    if len(rows) > NAMES_IN_SENTENCE:
-        names.append(f"{len(rows) - NAMES_IN_SENTENCE} more")
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

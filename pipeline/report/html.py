@@ -28,6 +28,7 @@ PICTURE_PIXELS, PAGE_PIXELS = 640**2, 2000 * 420**2
 LONGEST_SIDE = 4000
 QUALITY = 50
 MOST_BOXES, LONGEST_TEXT = 6, 600
+HEADING = re.compile(r'<h2 id="([\w-]+)">(.*?)</h2>')  # A section's anchor, and its title as HTML.
 
 
 class Preview(NamedTuple):
@@ -48,6 +49,7 @@ def render(name: str, context: Mapping[str, Any], scripts: Sequence[str] = ()) -
         loader=FileSystemLoader(PARTS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["figure"] = lambda value: "\u2013" if value is None else f"{value:.3f}"
+    environment.filters["headings"] = HEADING.findall
     template = environment.get_template(name)
     page = template.render(context, font=None)
     return template.render(context, font=font) if (font := font_for(page)) else page

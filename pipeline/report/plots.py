@@ -100,7 +100,7 @@ def plot_stems(kind: str, variants: Iterable[str]) -> dict[str, str]:
 def differences(rows: Sequence[Record], metric: str) -> tuple[Plot, str]:
     """A forest plot: each variant's difference from the baseline, with its interval.
 
-    The second is the same as SVG, as wide as the table that it stands beside in the page.
+    The second is the same as SVG, as wide as the page's table on a large screen.
     """
     short, long = ([_wrap(row["variant"], n) for row in rows] for n in (SHORT_LINE, LONG_LINE))
     with _plot_style(short):
@@ -181,17 +181,38 @@ def transfer(cells: Sequence[Record], metric: str) -> Plot:
 
 def _forest(rows: Sequence[Record], names: Sequence[str], label: str, width: float) -> Figure:
     figure, axes, places = _named_rows(names, label, width)
+    # The majority class has no head. It lies so far off that it would squeeze the others.
+    ends = [
+        (row["difference"] or 0) if row[column] is None else row[column]
+        for row in rows
+        for column in ("difference_low", "difference_high")
+        if row["head"]
+    ]
+    margin = 0.05 * (max(ends) - min(ends)) or 0.05
+    left, right = min(ends) - margin, max(ends) + margin
     for place, row in zip(places, rows, strict=True):
-        if row["difference"] is None:
-            axes.plot(0, place, "D", color=COLOURS[1], markersize=4)
+        gap, colour = row["difference"] or 0, VERDICT_COLOURS.get(row["verdict"], COLOURS[1])
+        if not left <= gap <= right:
+            _point_outside(axes, place, gap, gap < left, colour)
+        elif row["difference"] is None:
+            axes.plot(0, place, "D", color=colour, markersize=4)
         elif row["verdict"] is None:
-            axes.plot(row["difference"], place, "o", color=COLOURS[1], markersize=4, mfc="none")
+            axes.plot(gap, place, "o", color=colour, markersize=4, mfc="none")
         else:
-            colour = VERDICT_COLOURS[row["verdict"]]
             axes.plot([row["difference_low"], row["difference_high"]], [place] * 2, color=colour)
-            axes.plot(row["difference"], place, "o", color=colour, markersize=4)
+            axes.plot(gap, place, "o", color=colour, markersize=4)
+    axes.set_xlim(left, right)
     axes.grid(axis="y", color="#eef0f3")
     return figure
+
+
+def _point_outside(axes: Axes, place: float, value: float, is_left: bool, colour: str) -> None:
+    """An arrowhead at the edge of a row, with the value that lies beyond it."""
+    across, at = axes.get_yaxis_transform(), (0.02 if is_left else 0.98, place)
+    axes.plot(*at, "<" if is_left else ">", color=colour, markersize=4, transform=across)
+    side, offset = ("left", 5) if is_left else ("right", -5)
+    label = f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")
+    axes.annotate(label, at, (offset, 0), across, "offset points", ha=side, va="center", c=colour)
 
 
 def _named_rows(names: Sequence[str], label: str, width: float) -> tuple[Figure, Axes, Floats]:

@@ -1,8 +1,9 @@
-"""Result tables as CSV, Markdown and LaTeX, with users' text escaped and their folders cut."""
+"""Result tables as cells, CSV and Markdown, with users' text escaped and their folders cut."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
@@ -11,21 +12,14 @@ from memefuse.pipeline.runs.predictions import as_cell, csv_text
 
 Record = Mapping[str, Any]
 
-LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    # At the start of a row, LaTeX would read these as options of the \\ before them.
-    **{"[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "“": "``", "”": "''"},
-    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
-}
+INTERVAL = "95% CI"  # In a compact table, the header of the interval of the column before.
 MARKS = {"better": " ↑", "worse": " ↓"}
 # What Markdown would read as markup, or turn into a link.
 MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 # The folders of an absolute, ~/ or ../ path. A space ends the match, so known paths go first.
 _FOLDERS = r"(?<![\w.:/<])(?:~\w*|\.\.)?/(?:[^\s/]+/)+"
-_KEPT_KEYS = ("variant", "dataset", "folders")  # Their values are names, even with a slash.
+# Their values are names, even with a slash.
+_KEPT_KEYS = ("variant", "overall", "beaten_by", "dataset", "folders")
 
 
 class TextTable(NamedTuple):
@@ -35,6 +29,8 @@ class TextTable(NamedTuple):
     body: list[list[str]]
     caption: str
     notes: list[str]
+    names: int = 1  # How many columns, from the left, hold names and not figures.
+    bold: str | None = None  # The first cell of the recommended variant's row.
 
 
 def shown(row: Record, column: str) -> float | None:
@@ -42,8 +38,17 @@ def shown(row: Record, column: str) -> float | None:
     return None if column in (row["too_few"] or "").split(",") else row[column]
 
 
-def score_table(record: Record, rows: Sequence[Record]) -> TextTable:
-    """A row per variant that ran. Several datasets have a column each, and one for their mean."""
+def recommended(record: Record) -> str:
+    """The variant to use. For one of several datasets, it is the one that is first over all."""
+    name: str = record.get("overall") or record["best"]["variant"]
+    return name
+
+
+def score_table(record: Record, rows: Sequence[Record], compact: bool = False) -> TextTable:
+    """A row per variant that ran. Several datasets have a column each, and one for their mean.
+
+    A `compact` table is for a paper's column: its intervals are short, and its verdicts are arrows.
+    """
     names = record.get("datasets", [])
     row_of = {(row["variant"], row["dataset"]): row for row in rows}
     main = [row for row in rows if row["dataset"] not in names]
@@ -52,36 +57,42 @@ def score_table(record: Record, rows: Sequence[Record]) -> TextTable:
     has_duplicates = bool(record["leakage"]["exact"] or record["leakage"]["near"])
     header = [
         "variant",
-        *["validation"] * has_validation,
+        *["val." if compact else "validation"] * has_validation,
         *names,
         f"mean {title}" if names else title,
-        "95% interval",
-        *["without duplicates"] * has_duplicates,
-        *("difference", "its interval", "verdict"),
+        INTERVAL if compact else "95% interval",
+        *["no dup." if compact else "without duplicates"] * has_duplicates,
+        *(("diff.", INTERVAL) if compact else ("difference", "its interval", "verdict")),
     ]
 
     def cells(row: Record) -> list[str]:
         is_shown = shown(row, "mean") is not None
         spread = f" ± {row['sd']:.3f}" if is_shown and row["sd"] is not None else ""
-        gap = row["difference"] if is_shown else None
+        gap = f"{row['difference']:+z.3f}" if is_shown and row["difference"] is not None else ""
+        interval = _interval(row["difference_low"], row["difference_high"], "+z.3f", compact)
+        marked = gap and f"{MARKS.get(row['verdict'], '')} {gap}".strip()
         return [
             row["variant"] + " (swap)" * bool(row["swaps"]),
             *[_figure(shown(row, "ranked_by"))] * has_validation,
             *(_dataset_cell(row_of[row["variant"], name]) for name in names),
             _figure(shown(row, "mean")) + spread,
-            _interval(row["low"], row["high"], ".3f"),
+            _interval(row["low"], row["high"], ".3f", compact),
             *[_figure(row["without_duplicates"])] * has_duplicates,
-            "" if gap is None else f"{gap:+z.3f}",
-            _interval(row["difference_low"], row["difference_high"], "+z.3f"),
-            row["verdict"] or "too few memes",
+            *(
+                (marked, "baseline" if row["verdict"] == "baseline" else interval)
+                if compact
+                else (gap, interval, row["verdict"] or "too few memes")
+            ),
         ]
 
-    body = [cells(row) for row in main if row["rank"]]
-    caption = _caption(record, len(body))
+    body = {row["variant"]: cells(row) for row in main if row["rank"]}
+    caption = _caption(record, len(body), has_marks=compact or bool(names))
     if has_duplicates:
-        caption += " “Without duplicates” leaves out the memes that duplicate training ones"
-        caption += ", as does a dataset's figure in brackets." if names else "."
-    return TextTable(header, body, caption, [*record["notes"], *_footnotes(main)])
+        column = "No dup." if compact else "Without duplicates"
+        caption += f" “{column}” is the score without duplicates of training memes"
+        caption += ", as is a dataset's figure in brackets." if names else "."
+    notes, bold = [*record["notes"], *_footnotes(main)], body[recommended(record)][0]
+    return TextTable(header, [*body.values()], caption, notes, bold=bold)
 
 
 def transfer_table(record: Record, cells: Sequence[Record]) -> TextTable:
@@ -103,8 +114,38 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> TextTable:
         f"from {worst['trained_on']} to {worst['tested_on']}: "
         f"{worst['shared']} of {worst['shared'] + worst['scored']}."
     )
-    notes = [shared] * bool(worst["shared"])
-    return TextTable(["variant", "trained on", *names], body, caption, notes)
+    notes = [best_source(record, cells), *[shared] * bool(worst["shared"])]
+    return TextTable(["variant", "trained on", *names], body, caption, notes, names=2)
+
+
+def best_source(record: Record, cells: Sequence[Record]) -> str:
+    """Say which training set carries over best, for the top-ranked variant that has a matrix."""
+    variant = cells[0]["variant"]
+    away: dict[str, dict[str, float]] = {}  # By the dataset trained on, and the one tested on.
+    for cell in (c for c in cells if c["variant"] == variant and c["mean"] is not None):
+        if cell["trained_on"] != cell["tested_on"]:
+            away.setdefault(cell["trained_on"], {})[cell["tested_on"]] = cell["mean"]
+    if len(away) < 2:
+        return "The memes are too few to say which training set carries over best."
+
+    def merit(source: str) -> tuple[float, float]:
+        # Each is tested on other datasets, so it is set against its rivals on the same ones.
+        margins = (
+            score - fmean(rival[target] for rival in away.values() if target in rival)
+            for target, score in away[source].items()
+        )
+        return round(fmean(margins), 3), round(fmean(away[source].values()), 3)
+
+    first, *others = sorted(away, key=merit, reverse=True)
+    if merit(first) == merit(others[-1]):
+        return f"With “{variant}”, all the training sets carry over equally well."
+    is_highest = merit(first)[1] >= max(merit(name)[1] for name in others)
+    how = "" if is_highest else " against its rivals on the same datasets"
+    means = ", ".join(f"{merit(name)[1]:.3f} from {name}" for name in (first, *others))
+    return (
+        f"Training on {first} carries over best{how}, though no interval tests that. On the "
+        f"other datasets, “{variant}” has a mean {METRIC_TITLES[record['metric']]} of {means}."
+    )
 
 
 def _footnotes(rows: Sequence[Record]) -> list[str]:
@@ -120,7 +161,7 @@ def _footnotes(rows: Sequence[Record]) -> list[str]:
     ]
 
 
-def _caption(record: Record, variants: int) -> str:
+def _caption(record: Record, variants: int, has_marks: bool) -> str:
     start = (
         f"{METRIC_TITLES[record['metric']]} on {record['scored']} memes ({record['scored_on']}), "
         "of the model that averages a variant's seeds, "
@@ -131,7 +172,7 @@ def _caption(record: Record, variants: int) -> str:
         start += "± the standard deviation over them, "
     marks = "↑ and ↓ mark a figure that differs from the baseline's beyond noise. "
     return (
-        f"{start}in the order of {record['ranked_on']}. {marks * ('datasets' in record)}"
+        f"{start}in the order of {record['ranked_on']}. {marks * has_marks}"
         f"Differences are from “{record['baseline']}”, and their intervals hold for all "
         f"{variants - 1} at once."
     )
@@ -159,29 +200,6 @@ def escape(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", one_line(text).strip())
 
 
-def as_latex(table: TextTable) -> str:
-    """The table as a `table*` environment, which needs the booktabs package."""
-
-    def tex(text: str) -> str:
-        plain = one_line(text).translate(str.maketrans(LATEX))
-        return re.sub(r"(?<!\S)-(?=\d\.)", "$-$", plain)
-
-    rows = table.header, *table.body
-    first, *lines = (" & ".join(map(tex, cells)) + r" \\" for cells in rows)
-    columns = zip(*table.body, strict=True)
-    sides = ("l" if any(cell[:1].isalpha() for cell in cells) else "r" for cells in columns)
-    parts = [
-        r"\begin{table*}",
-        r"\centering\small",
-        rf"\begin{{tabular}}{{{''.join(sides)}}}",
-        *(r"\toprule", first, r"\midrule", *lines, r"\bottomrule"),
-        r"\end{tabular}",
-        rf"\caption{{{tex(' '.join([table.caption, *table.notes]))}}}",
-        r"\end{table*}",
-    ]
-    return "\n".join(parts) + "\n"
-
-
 def _dataset_cell(row: Record) -> str:
     score, clean = shown(row, "mean"), row["without_duplicates"]
     beside = "" if clean == score else f" ({_figure(clean)})"
@@ -192,8 +210,12 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _interval(low: float | None, high: float | None, form: str) -> str:
-    return "" if low is None else f"{low:{form}} to {high:{form}}"
+def _interval(low: float | None, high: float | None, form: str, compact: bool) -> str:
+    if low is None:
+        return ""
+    if compact:
+        return f"[{low:{form}}, {high:{form}}]".replace("0.", ".")
+    return f"{low:{form}} to {high:{form}}"
 
 
 def one_line(text: str) -> str:

@@ -1,7 +1,8 @@
-"""The machine's own Chromium and Firefox, and a person at either."""
+"""The machine's own Chromium, Firefox and PDF tools, and a person at either browser."""
 
 import os
 import shutil
+import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,13 +13,24 @@ DOUBLE_TAP = 0.4  # Seconds. A person takes longer than this over a meme.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
+def find_program(what, *names):
+    """The first of these programs. Without one the test is skipped, unless REQUIRE_WHAT is set."""
+    program = next(filter(None, map(shutil.which, names)), None)
+    if not program and not os.environ.get(f"REQUIRE_{what.upper()}"):
+        pytest.skip(f"needs {what}")
+    assert program, f"{what} is not installed"
+    return program
+
+
+def text_of_pdf(path):
+    """Its words in the order in which they were drawn, without the white space."""
+    command = [find_program("pdftotext", "pdftotext"), "-raw", path, "-"]
+    return "".join(subprocess.run(command, capture_output=True, check=True).stdout.decode().split())
+
+
 @contextmanager
 def chromium():
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not program and not os.environ.get("REQUIRE_CHROMIUM"):
-        pytest.skip("needs Chromium")
+    program = find_program("Chromium", "chromium", "chromium-browser", "google-chrome")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -35,9 +47,7 @@ def expect(locator):
 @contextmanager
 def firefox(downloads):
     """Playwright drives only its own build, so this uses Mozilla's driver."""
-    program = next(filter(None, map(shutil.which, ["firefox-esr", "firefox"])), None)
-    if not program and not os.environ.get("REQUIRE_FIREFOX"):
-        pytest.skip("needs Firefox")
+    program = find_program("Firefox", "firefox-esr", "firefox")
     from marionette_driver.marionette import Marionette
 
     prefs = {

@@ -1,5 +1,6 @@
 """The report in a real browser, and users' text in each form of the table."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def test_the_page_in_chromium(report, page):
     )
     assert page.title() == "Ablation on memes"
     assert "script-src" not in path.read_text() and not page.locator("script").count()
-    assert page.locator("h1 + .summary").inner_text().startswith(f"“{NAME}” has AUROC")
+    assert f"“{NAME}”" in page.inner_text("#recommendation")
     assert "may read the text that is printed" in page.inner_text("body")
     assert NAME in page.locator("#forest text").all_text_contents()
     assert {"ROC", "Precision-recall", "Calibration"} < {
@@ -78,7 +79,11 @@ def test_the_page_in_chromium(report, page):
     look = "image => [getComputedStyle(image).filter, image.naturalWidth]"
     assert card.locator("img").evaluate(look) == ["blur(18px)", 40]
     assert not card.locator(".box").first.is_visible()
+    words = card.locator("blockquote, dt:text-is('caption-sat') + dd")
+    filters = "parts => parts.map(part => getComputedStyle(part).filter)"
+    assert words.evaluate_all(filters) == ["blur(6px)"] * 2
     card.locator(".frame").click()
+    assert words.evaluate_all(filters) == ["none"] * 2
     assert card.locator("img").evaluate(look) == ["none", 40]
     assert card.locator(".box").first.is_visible()
 
@@ -94,8 +99,9 @@ def test_names_stay_text_and_a_report_can_leave_the_memes_out(report):
     assert f"'{NAME}" in [row["variant"] for row in read_csv(Path("out/results.csv"))]
     markdown, latex = (Path(f"out/results.{suffix}").read_text() for suffix in ("md", "tex"))
     assert r"| =1+1 \<i\>50%\</i\> \$x\_y\$ \| \\end{a} (swap) |" in markdown
+    latex = latex.replace(r"\allowbreak{}", "")
     assert r"50\%\textless{}/i\textgreater{} \$x\_y\$ \textbar{} \textbackslash{}end\{a\}" in latex
-    assert {line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")} == {6}
+    assert {line.count(" & ") for line in latex.splitlines() if line.endswith(r"\\")} == {5}
 
 
 def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, models, tmp_path):
@@ -115,7 +121,7 @@ def test_nothing_that_is_made_for_sharing_names_a_folder(ablate, data, recipe, m
     assert len(files) == 6
     private = (tmp_path.name, models.parent.name, "client", "secret", "deep down", "not here")
     assert [(p.name, part) for p in files for part in private if part in p.read_text()] == []
-    page = Path("out/report.html").read_text()
+    page = re.sub("</?span>", "", Path("out/report.html").read_text())
     assert all(said in page for said in ("--recipe own.toml", "encoder in place of", "model gone"))
 
 
@@ -140,6 +146,7 @@ def test_the_review_page_in_chromium(train, cli, data, page, monkeypatch):
     assert {MARKUP, BENGALI} <= {*page.locator(".card blockquote").all_inner_texts()}
     card = page.locator(".card").first
     assert card.locator("img").evaluate("image => getComputedStyle(image).filter") == "blur(18px)"
+    assert card.locator("blockquote").evaluate("text => getComputedStyle(text).filter") == "none"
     assert card.locator(".shares dt").count() == 4
     assert page.locator(".shares").count() == 4
     assert "The first 4 are explained" in page.inner_text("main")
