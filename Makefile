@@ -3,7 +3,8 @@
 # Values are quoted, so that a path may hold spaces, quotes or a dollar sign. Only those on
 # make's command line count: the environment may well have a DATA or an OUT of its own.
 given = $(if $(filter command line,$(origin $1)),$(value $1))
-word_of = $(if $(call given,$1),$2 '$(subst ','\'',$(call given,$1))')
+quoted = '$(subst ','\'',$1)'
+word_of = $(if $(call given,$1),$2 $(call quoted,$(call given,$1)))
 
 PYTHON ?= python3
 CONDA = micromamba
@@ -35,9 +36,9 @@ unexport PYTHONDONTWRITEBYTECODE
 MACHINE = $(call word_of,CACHE, --cache)$(call word_of,DEVICE, --device)
 COMMON = $(call word_of,DATA)$(call word_of,RECIPE, --recipe)$(call word_of,DETECTOR, --detector)$(MACHINE)
 TRAINING = $(call word_of,FEATURES, --features)$(call word_of,FOLDS, --folds)$(call word_of,OUT, --out)
-unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN
+unexport DATA RECIPE DETECTOR CACHE DEVICE HEAD FEATURES FUSION FOLDS OUT RUN RUNS
 
-.PHONY: all demo inspect features transcribe train ablate predict rank serve check
+.PHONY: all demo inspect features transcribe train ablate compare predict rank serve check
 .PHONY: help install tesseract detectron2 test test-integration test-detectron2 test-floors
 .PHONY: lint docs bench soak check-host test-host bench-feed-host .links .typecheck
 .NOTPARALLEL:
@@ -66,6 +67,9 @@ train: $(READY) $(OCR) ## Train a model, and write it to runs/
 ablate: $(READY) $(OCR) ## Compare features, fusions and heads, and write a report
 	@$(BIN)/memefuse ablate $(COMMON)$(call word_of,HEAD, --heads)$(call word_of,FUSION, --fusions) $(TRAINING) $(ARGS)
 
+compare: $(READY) $(OCR) ## Compare the models in RUNS="OLD NEW" on the memes of DATA that none learned from
+	@$(BIN)/memefuse compare $(foreach run,$(call given,RUNS),$(call quoted,$(run)))$(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
+
 predict: $(READY) $(OCR) ## Score DATA with the model in RUN
 	@$(BIN)/memefuse predict $(call word_of,RUN) $(COMMON)$(call word_of,HEAD, --head) $(call word_of,OUT,--out) $(ARGS)
 
@@ -83,7 +87,7 @@ check: $(READY) ## Check that this machine and its GPU run the models correctly
 help: ## Show this list
 	@awk -F ':.*## ' '/^##@/ { print "\n" substr($$0, 5) } NF == 2 && /^[a-z]/ { printf "  %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 	@printf '\n%s\n' Variables
-	@printf '  %s\n' 'DATA RUN OUT RECIPE FEATURES HEAD FUSION FOLDS DETECTOR CACHE DEVICE, and ARGS for other flags:' \
+	@printf '  %s\n' 'DATA RUN RUNS OUT RECIPE FEATURES HEAD FUSION FOLDS DETECTOR CACHE DEVICE, and ARGS for other flags:' \
 		'make train DATA=path/to/memes HEAD=lightgbm FOLDS=5 ARGS="--hateful remove"'
 	@printf '\n%s\n' 'Benchmarks, as in: make bench NAME=rank DATA=path/to/datasets'
 	@echo $(BENCHMARKS) | fold -s -w 96 | sed 's/^/  /'

@@ -3,6 +3,7 @@
 from memefuse.pipeline.ablation.ablate import Ablation, ablate
 from memefuse.pipeline.auditing.audit import audit
 from memefuse.pipeline.checking.check import check
+from memefuse.pipeline.comparing.compare import compare
 from memefuse.pipeline.data import Dataset, Meme, demo_dataset, read_dataset
 from memefuse.pipeline.data.demo import DemoFolder, write_demo
 from memefuse.pipeline.data.summary import inspect
@@ -53,6 +54,7 @@ __all__ = [
     "ablate",
     "audit",
     "check",
+    "compare",
     "copies",
     "demo_dataset",
     "export",

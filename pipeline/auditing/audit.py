@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memefuse.classifiers.thresholds import ThresholdTarget
-from memefuse.pipeline.auditing.audited_run import AuditedRun, choose_memes, read_with_run_labels
+from memefuse.pipeline.auditing.audited_run import AuditedRun, choose_memes
 from memefuse.pipeline.auditing.lexicon import read_lexicon
 from memefuse.pipeline.auditing.rates import measure_errors, summarise_errors
 from memefuse.pipeline.auditing.sentences import measure_sentences, summarise_sentences
@@ -19,6 +19,7 @@ from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.sentences import read_sentences
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.options import Options, split_names
+from memefuse.pipeline.predicting.labelled import read_with_run_labels
 from memefuse.pipeline.predicting.trained import open_run
 from memefuse.pipeline.recipes.recipe import NO_OCR
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from memefuse.classifiers.blocks import Integers
 from memefuse.classifiers.statistics import LEVEL, wilson
-from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask, find_learned, has_training_text
+from memefuse.pipeline.auditing.audited_run import AuditedRun, Mask, find_learned
 from memefuse.pipeline.auditing.lexicon import Lexicon
 from memefuse.pipeline.data import Dataset
 from memefuse.pipeline.data.dataset import with_post
 from memefuse.pipeline.data.labels import fold_label
 from memefuse.pipeline.errors import InputError, listing
 from memefuse.pipeline.evaluation.duplicates import find_groups
+from memefuse.pipeline.predicting.learned import has_text
 from memefuse.pipeline.stages.fill import read_texts
 from memefuse.pipeline.stages.plan import recipe_for
 
@@ -55,7 +56,7 @@ def measure_errors(
         log.warning(
             "memes that failed or are unread, and are left out: %d. %s", len(failures), first
         )
-    if same_text := int(has_training_text(audited, memes).sum()):
+    if same_text := int(has_text(memes, audited.training_texts).sum()):
         log.warning(
             "memes with the text of a training meme and another picture: %d of %d. They may "
             "lower the error rates.",

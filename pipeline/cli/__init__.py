@@ -18,6 +18,7 @@ from tqdm import tqdm
 from memefuse.cache.files import NO_ROOM
 from memefuse.pipeline.cli.audit_command import audit
 from memefuse.pipeline.cli.cache_commands import cache
+from memefuse.pipeline.cli.compare_command import compare
 from memefuse.pipeline.cli.data_commands import check, demo, features, inspect, transcribe
 from memefuse.pipeline.cli.fit_commands import fit
 from memefuse.pipeline.cli.scoring_commands import copies, predict, rank, serve
@@ -54,6 +55,7 @@ class _Commands(click.Group):
         copies,
         audit,
         runs,
+        compare,
         share,
         fit,
         cache,

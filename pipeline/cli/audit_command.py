@@ -1,15 +1,14 @@
 """The `audit` command, and printing its tables."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memefuse import pipeline
 from memefuse.pipeline.auditing.rates import FEWEST_MEMES, RATES
 from memefuse.pipeline.cli.flags import command
-from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.cli.output import print_json, print_table, say, say_paragraph
 
-WIDTH, LONGEST_NAME = 100, 40
+LONGEST_NAME = 40
 SIGNS = {1: "higher", -1: "lower", 0: "", None: ""}
 SHOWN_AS = {
     ("text",): "as text, which is all that the run reads",
@@ -38,7 +37,7 @@ def audit(as_json: bool, **arguments: Any) -> None:
     flagged = " or ".join(result["flagged_classes"])
     rule = "the likeliest class" if (at := result["threshold"]) is None else f"from {at:.3f} up"
     rule += f", at a prevalence of {result['prevalence']:g}" if result["prevalence"] else ""
-    _say_paragraph(f"{result['run']}{label}. Flagged means {flagged}: {rule}.")
+    say_paragraph(f"{result['run']}{label}. Flagged means {flagged}: {rule}.")
     for table in result["templates"]:
         _print_templates(table, result["reads"])
     if result["sentences"]:
@@ -50,7 +49,7 @@ def audit(as_json: bool, **arguments: Any) -> None:
 
 def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
     control = table["control"]
-    _say_paragraph(
+    say_paragraph(
         f"{len(table['templates'])} harmless {table['language'].title()} sentences for each group, "
         f"{SHOWN_AS[tuple(reads)]}. The rise compares them with the same sentences about "
         f"{', '.join(control['names'])}. The intervals hold together at 95%."
@@ -69,7 +68,7 @@ def _print_templates(table: Mapping[str, Any], reads: Sequence[str]) -> None:
 
 def _print_sentences(printed: Mapping[str, Any]) -> None:
     how = ", from which OCR read them" if printed["read_by_ocr"] else ""
-    _say_paragraph(f"{printed['sentences']:,} sentences, printed in capitals on pictures{how}.")
+    say_paragraph(f"{printed['sentences']:,} sentences, printed in capitals on pictures{how}.")
     for title, rows in {"kind": printed["kinds"], "in total": printed["totals"]}.items():
         cells = [
             [
@@ -92,7 +91,7 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
         "failed": len(errors["failures"]),
     }
     reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
-    _say_paragraph(
+    say_paragraph(
         f"Errors on {errors['used']} memes of “{errors['dataset']}” "
         f"({', '.join(errors['splits'])}), "
         f"by {errors['by'] or 'the groups that their texts mention'}."
@@ -109,7 +108,7 @@ def _print_errors(errors: Mapping[str, Any]) -> None:
     )
     say()
     if absent := [row["group"] for row in errors["groups"] if not row["memes"]]:
-        _say_paragraph(f"No meme mentions {', '.join(absent)}.")
+        say_paragraph(f"No meme mentions {', '.join(absent)}.")
 
 
 def _cells(rate: Mapping[str, Any]) -> list[object]:
@@ -119,9 +118,3 @@ def _cells(rate: Mapping[str, Any]) -> list[object]:
 
 def _span(ends: Sequence[float] | None, form: str) -> str | None:
     return " to ".join(format(end, form) for end in ends) if ends else None
-
-
-def _say_paragraph(text: str) -> None:
-    for line in textwrap.wrap(text, WIDTH, break_long_words=False, break_on_hyphens=False):
-        say(line)
-    say()

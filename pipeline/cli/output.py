@@ -2,17 +2,25 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 import click
 
 from memefuse.pipeline.data.text import printable
 
+WIDTH = 100
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def say(line: str = "") -> None:
     click.echo(printable(line))
+
+
+def say_paragraph(text: str) -> None:
+    for line in textwrap.wrap(text, WIDTH, break_long_words=False, break_on_hyphens=False):
+        say(line)
+    say()
 
 
 def print_json(value: object) -> None:

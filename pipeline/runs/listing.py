@@ -48,6 +48,8 @@ def list_runs(folder: str | Path = "runs") -> list[Entry]:
                 found += filter(None, [describe(Path(name))])
             except UNREADABLE as error:
                 log.warning("%s cannot be read, and is left out: %s", name, error)
+    if sum(entry["kind"] == "run" for entry in found) > 1:
+        log.info("Scores on different memes cannot be compared. Use: memefuse compare RUN RUN DATA")
     return sorted(found, key=lambda entry: str(entry["date"]))
 
 

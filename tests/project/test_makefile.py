@@ -157,6 +157,12 @@ def test_make_forwards_values_as_they_were_typed():
     assert shlex.split(printed) == [".venv/bin/memefuse", "train", data, "--recipe", "$(a"]
 
 
+def test_compare_takes_several_runs():
+    ready = ["-n", "-o", ".venv/.installed", "-o", ".venv/.tried-tesseract"]
+    printed = make(*ready, "compare", "RUNS=old it's", "DATA=my memes").stdout
+    assert shlex.split(printed)[1:] == ["compare", "old", "it's", "my memes"]
+
+
 def test_make_uses_detectron2s_environment_once_it_is_whole(tmp_path):
     def program(*values):
         done = ["-o", ".venv/.installed", "-o", ".venv-detectron2/.installed"]

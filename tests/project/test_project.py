@@ -41,7 +41,7 @@ LAYERS = [
     "evaluation runs",
     "report",
     "training ablation predicting fitting importing checking deduplicating extracting sharing",
-    "auditing serving",
+    "auditing comparing serving",
     "__init__",
     "cli",
 ]

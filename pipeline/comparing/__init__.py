@@ -1,0 +1,1 @@
+"""Comparing saved runs on the memes that none of them learned from."""
