@@ -1,7 +1,7 @@
 """`compare`: paired differences between saved runs, on the memes that none of them learned from."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.thresholds import ThresholdTarget
-from memefuse.pipeline.comparing.held_out import History
+from memefuse.pipeline.comparing.held_out import learned_by, why_unknown
 from memefuse.pipeline.comparing.report import choose_folder, write_folder
 from memefuse.pipeline.comparing.results import Paired, describe_left_out, summarise
 from memefuse.pipeline.data import Dataset
@@ -29,7 +29,6 @@ from memefuse.pipeline.predicting.labelled import (
     with_run_classes,
 )
 from memefuse.pipeline.predicting.learned import LearnedMemes
-from memefuse.pipeline.predicting.prediction import Prediction
 from memefuse.pipeline.predicting.trained import open_run
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.plugins import class_name
@@ -181,6 +180,21 @@ def _read(
     return with_run_classes(first, dataset)
 
 
+def _check_known(
+    runs: Mapping[str, LabelledRun], search: LearnedMemes, is_vouched: bool
+) -> Iterator[str]:
+    """Refuse a run whose memes are not known. If the user has vouched for it, yield a warning."""
+    for name, run in runs.items():
+        if cause := why_unknown(run, search):
+            unknown = f"memes {name} learned from cannot be known: {cause}."
+            if not is_vouched:
+                raise InputError(
+                    f"which {unknown} Name the dataset that it was trained on with --trained-on, "
+                    "or if you know that DATA is new to it, give --assume-new."
+                )
+            yield f"Which {unknown} Its score is too high if any of them are left in."
+
+
 def _score(
     runs: Mapping[str, LabelledRun],
     dataset: Dataset,
@@ -198,21 +212,21 @@ def _score(
     is_declared = np.arange(len(memes)) >= len(dataset.memes)
     is_labelled = np.array([meme.label is not None for meme in memes])
     is_chosen = ~is_declared & [meme.split in splits for meme in memes]
-    is_vouched = assume_new or bool(trained_on)
-    histories = {n: History(n, run, search, is_declared, is_vouched) for n, run in runs.items()}
-
-    predictions: dict[str, dict[int, Prediction]] = {}
-    for name, run in runs.items():
-        rows = np.flatnonzero(is_labelled & ~histories[name].unscored()).tolist()
-        scored = run.predict(name, (memes[row] for row in rows), len(rows))
-        predictions[name] = dict(zip(rows, scored, strict=True))
-        histories[name].add_renamed(predictions[name])
-    learned = {name: own.learned & is_chosen & is_labelled for name, own in histories.items()}
+    warnings = [*_check_known(runs, search, is_vouched=assume_new or bool(trained_on))]
+    learned = {
+        name: learned_by(run, search, is_declared) & is_chosen & is_labelled
+        for name, run in runs.items()
+    }
     is_learned = np.any([*learned.values()], 0)
     is_left, seen = is_chosen & is_labelled & ~is_learned, search.seen_at(is_declared)
     is_copy = np.any([search.duplicates(run, seen) for run in runs.values()], 0)
+    new = np.flatnonzero(is_left & ~is_copy).tolist()
+    predictions = {
+        name: dict(zip(new, run.predict(name, (memes[row] for row in new), len(new)), strict=True))
+        for name, run in runs.items()
+    }
     rows, failures = [], []
-    for row in np.flatnonzero(is_left & ~is_copy).tolist():
+    for row in new:
         reasons = ((name, own[row].error or own[row].unread) for name, own in predictions.items())
         if failed := next(((name, reason) for name, reason in reasons if reason), None):
             failures.append({"id": memes[row].id, "run": failed[0], "reason": failed[1]})
@@ -243,6 +257,6 @@ def _score(
     columns = (run.reading.get("group_column") for run in runs.values())
     column = next((name for name in columns if name in dataset.columns), None)
     groups = find_groups(used, [search.kin[row] for row in rows], column=column)
-    warnings = [each for own in histories.values() for each in own.warnings] + groups.warnings
+    warnings += groups.warnings
     answers = {name: [own[row] for row in rows] for name, own in predictions.items()}
     return Paired.of(runs, used, groups.ids, answers), counts | {"warnings": warnings}

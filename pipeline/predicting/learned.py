@@ -34,7 +34,7 @@ class LearnedMemes:
         self.dataset, self._options = dataset, runs[0].model.options
         self.pictures = HashedMemes.of_dataset(dataset, cache_root(self._options.cache)).pictures
         # A run keeps only its pictures' digests, so sketches come from the cache or the dataset.
-        known = {seen.picture for run in runs for seen in training_memes(run) if seen.picture}
+        known = {seen.picture for run in runs for seen in recorded_memes(run) if seen.picture}
         self.absent = known - {*self.pictures}
         memes = zip(self.pictures, dataset.memes, strict=True)
         self.families = Families(dict.fromkeys(self.absent)).plus(
@@ -98,6 +98,12 @@ def training_memes(run: LabelledRun) -> list[Seen]:
         return []
     pairs = zip(run.training.memes, run.training.pictures, strict=True)
     return [Seen(picture, meme["text"], is_by_ocr) for meme, (picture, is_by_ocr) in pairs]
+
+
+def recorded_memes(run: LabelledRun) -> list[Seen]:
+    """Its training memes, and its validation memes unless an earlier release trained it."""
+    validation = (run.training and run.training.validation) or ()
+    return training_memes(run) + [Seen(own, text, by_ocr) for (own, by_ocr), text in validation]
 
 
 def plain_ids(ids: Sequence[str]) -> set[str]:

@@ -44,7 +44,8 @@ LIMITS = """\
 PRIVATE = """\
 **Do not hand this folder on.** `memefuse share RUN --out DIR` writes one without the following.
 
-- `training.safetensors`: each training meme's id, label, text, features and picture's digest.
+- `training.safetensors`: each training meme's id, label, text, features and picture's digest,
+  and each validation meme's text and picture's digest.
 - `validation.safetensors`: each validation meme's label and score.
 - `predictions-*.csv`: each validation and test meme's id, which may be a path, and its score.
 - `run.json`, `metrics.json` and this card: names of datasets, files and columns, and the date.

@@ -34,6 +34,8 @@ class Reference:
     # (memes, width). A dot product is the mean cosine of those centred features.
     embeddings: Floats
     pictures: Sequence[TrainingPicture] | None  # One for each meme. Not every release stored them.
+    # Likewise each validation meme's picture, with its text, so that `compare` can leave it out.
+    validation: Sequence[tuple[TrainingPicture, str | None]] | None = None
 
     @classmethod
     def of(
@@ -44,9 +46,10 @@ class Reference:
         stages: Mapping[str, Stage],
     ) -> Self:
         inputs = {name: block for name, block in inputs.items() if not isinstance(block, Labels)}
-        # Use the features that read the meme directly. Derived ones, such as a caption or a
-        # sentiment, hardly identify a meme, and would blur the similarity.
-        direct = [n for n in inputs if n == RAW_TEXT or not stages[n.partition(".")[0]].sources]
+        # Use the features that read a picture or the meme's text. Derived ones, such as a caption
+        # or a sentiment, hardly identify a meme, and would blur the similarity.
+        sources = {n: stages[n.partition(".")[0]].sources for n in inputs if n != RAW_TEXT}
+        direct = [n for n in inputs if {*sources.get(n, ())} <= {"image"}]
         vectors = {name: _as_vectors(inputs[name]) for name in direct or inputs}
         widest = max(values.shape[1] for values in vectors.values())
         vectors = {name: v for name, v in vectors.items() if 16 * v.shape[1] >= widest}
@@ -56,10 +59,7 @@ class Reference:
         chosen = [part[len(part) // 2] for part in np.array_split(order, min(SAMPLE, len(order)))]
         return cls(
             sample=take(inputs, np.array(chosen)),
-            memes=[  # Pages show these texts, as those of the nearest training memes.
-                {"id": meme.id, "label": meme.label, "text": text and text[:LONGEST_TEXT]}
-                for meme, text in zip(memes, map(shown_text, memes), strict=True)
-            ],
+            memes=[{"id": m.id, "label": m.label, "text": kept_text(m)} for m in memes],
             centres=centres,
             embeddings=embed({name: Vectors(v) for name, v in vectors.items()}, centres),
             pictures=pictures,
@@ -81,6 +81,7 @@ class Reference:
         arrays: Arrays = {
             "memes": pack_json(self.memes),
             "pictures": pack_json(self.pictures),
+            "validation": pack_json(self.validation),
             "places": self.embeddings.astype(np.float16),
         }
         arrays["order"] = pack_json({"sample": list(self.sample), "centres": list(self.centres)})
@@ -101,7 +102,13 @@ class Reference:
             centres={name: arrays[f"centre/{name}"] for name in order["centres"]},
             embeddings=arrays["places"].astype(np.float32),
             pictures=unpack_json(arrays["pictures"]) if "pictures" in arrays else None,
+            validation=unpack_json(arrays["validation"]) if "validation" in arrays else None,
         )
+
+
+def kept_text(meme: Meme) -> str | None:
+    """Pages show these texts, as those of the nearest training memes."""
+    return (text := shown_text(meme)) and text[:LONGEST_TEXT]
 
 
 def embed(inputs: Inputs, centres: Mapping[str, Floats]) -> Floats:

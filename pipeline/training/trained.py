@@ -27,7 +27,7 @@ from memefuse.pipeline.evaluation.scores import (
 )
 from memefuse.pipeline.report.model_card import render_card
 from memefuse.pipeline.runs.predictions import PredictedRows, predictions_csv
-from memefuse.pipeline.runs.reference import Reference
+from memefuse.pipeline.runs.reference import Reference, kept_text
 from memefuse.pipeline.runs.run_folder import (
     REFERENCE_FILE,
     VALIDATION_FILE,
@@ -87,7 +87,7 @@ class TrainedTask:
             calibrate(mean_of_seeds(proba), head.report.calibration),
             design.groups[rows.val],
         )
-        self._training, self._scores = (rows.train, take(views.inputs, rows.train)), scores
+        self._training, self._scores = (rows, take(views.inputs, rows.train)), scores
         figures = self._by_role()
         self.warnings = [*self._find_warnings([*parts.values()][-1], figures)]
         self.threshold_error = None  # Why the requested threshold could not be met.
@@ -114,9 +114,11 @@ class TrainedTask:
         held_out = dict(zip(("y", "proba", "groups"), self._validation, strict=True))
         (folder / VALIDATION_FILE).write_bytes(save(held_out))
         design, (rows, inputs), stages = self._design, self._training, self._extracted.stages
-        pictures = [(design.index.pictures[r], design.index.kin[r].text is None) for r in rows]
-        memes = [design.memes[row] for row in rows]
-        Reference.of(memes, pictures, inputs, stages).save(folder / REFERENCE_FILE)
+        index, memes = design.index, [design.memes[row] for row in rows.train]
+        pictures = [(p, kin.text is None) for p, kin in zip(index.pictures, index.kin, strict=True)]
+        reference = Reference.of(memes, [pictures[row] for row in rows.train], inputs, stages)
+        validation = [(pictures[row], kept_text(design.memes[row])) for row in rows.val]
+        replace(reference, validation=validation).save(folder / REFERENCE_FILE)
         copy_models(stages, folder)
 
     def _describe(self) -> Metrics:

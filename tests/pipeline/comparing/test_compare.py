@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from PIL import ImageOps
 from reposts import meme
+from safetensors.numpy import load_file, save_file
 from sklearn.metrics import accuracy_score, roc_auc_score
 
+from memefuse.cache.keys import digest_file
 from memefuse.pipeline import Options, compare, read_dataset, share, train
 
 from helpers import ROOT, edit_row, read_csv, read_jsonl, save_picture, write_csv, write_jsonl
@@ -58,6 +60,16 @@ def runs(trained):
     return "old", "new"
 
 
+def as_earlier(*runs):
+    """Take out what earlier releases did not keep of validation memes."""
+    for run in runs:
+        arrays = load_file(file := Path(run, "training.safetensors"))
+        save_file({name: own for name, own in arrays.items() if name != "validation"}, file)
+        record = json.loads(Path(run, "run.json").read_text())
+        record["digests"][file.name] = digest_file(file)
+        Path(run, "run.json").write_text(json.dumps(record))
+
+
 def counts(result):
     return result["scored"], result["left_out"]["learned"] + result["left_out"]["trained_on"]
 
@@ -100,10 +112,13 @@ def test_learned_memes_are_known_by_their_content_and_not_by_their_ids(runs):
     assert counts(compare(runs, table("corrected.csv", corrected))) == (24, 76)
 
 
-def test_copies_of_validation_memes_that_data_lacks_are_found_through_trained_on(runs):
+def test_copies_of_validation_memes_that_data_lacks_are_found(cli, runs):
     longer = [[name, f"{text} too", *rest] for name, text, *rest in renamed(VAL)]
-    result = compare(runs, table("edited.csv", longer, FRESH), trained_on=["old.csv", "new.csv"])
+    result = compare(runs, data := table("edited.csv", longer, FRESH))
     assert (counts(result), result["warnings"]) == ((60, 16), [])
+    as_earlier(*runs)
+    assert "an earlier release trained it" in cli("compare", *runs, data).error
+    assert counts(compare(runs, data, trained_on=["old.csv", "new.csv"])) == (60, 16)
 
 
 def test_pooled_and_cross_validated_runs_with_splits_that_were_held_out(runs):
@@ -193,26 +208,6 @@ def test_a_meme_that_fails_for_one_run_is_left_out_of_all(cli, data, recipe, fil
     assert result["left_out"] == {"learned": 60, "trained_on": 0, "unlabelled": 1, "failed": 1}
     assert [(each["id"], each["run"]) for each in result["failures"]] == [("test-0", "image")]
     assert (result["scored"], result["results"][1]["score"]) == (10, 1)
-
-
-def test_a_run_whose_scores_tie_is_refused_if_its_validation_memes_may_be_there(
-    cli, data, recipe, filled_cache
-):
-    for name, head in {"tree": "sklearn.tree:DecisionTreeClassifier", "linear": "linear"}.items():
-        flags = ["--recipe", recipe, "--features", "image", "--head", head, "--seeds", 1]
-        assert cli("train", data, *flags, "--out", name).code == 0
-    rows = [
-        row for split in ("train", "val", "test") for row in read_jsonl(data / f"{split}.jsonl")
-    ]
-    export = write_jsonl(data / "export.jsonl", [row | {"id": n} for n, row in enumerate(rows)])
-    assert "neither ids nor scores" in cli("compare", "linear", "tree", export).error
-
-
-def test_a_run_that_gives_nearly_one_score_does_not_claim_new_memes(runs):
-    cues = ("calm", "calm")
-    data = table("noise.csv", rows_of("a", "train", 24, cues), rows_of("b", "val", 12, cues))
-    train(read_dataset(data), "ngram", out="flat")
-    assert counts(compare(["flat", "new"], table("fresh.csv", FRESH))) == (60, 0)
 
 
 def test_the_page_keeps_texts_as_text_and_shows_no_picture_from_outside(runs):

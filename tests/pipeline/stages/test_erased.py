@@ -12,6 +12,7 @@ from memefuse.features.ocr import erasing
 from memefuse.pipeline import Options, export, read_dataset
 from memefuse.pipeline.recipes import read_recipe
 from memefuse.pipeline.recipes.recipe import BUILT_IN
+from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.stages.plan import make_plan
 
 from helpers import make_dataset, read_jsonl, scores
@@ -65,6 +66,8 @@ def test_a_shared_run_erases_new_pictures_as_it_did_those_it_learned_from(train,
     assert cli("share", "run", "--out", "shared").code == 0
     said = cli("predict", "shared", data, "--split", "test", "--cache", "empty")
     assert scores(said.out) == pytest.approx(scores(Path("run/predictions-test.csv")), abs=1e-4)
+    nearness = Reference.load(Path("run/training.safetensors").read_bytes()).centres
+    assert [*nearness] == ["image-erased.embedding", "text.embedding"]
 
 
 def test_forgetting_a_meme_removes_its_erased_picture_and_all_that_follows(erased, cli, cache):
