@@ -10,7 +10,7 @@ from memefuse.pipeline.report.tables import INTERVAL, TextTable, one_line
 
 # In ems of \footnotesize. The line is the shortest that `article` has at any size of type.
 LINE, GAP, NARROWEST_NAME, WIDEST_HEADER = 38.8, 0.7, 6.3, 5.0
-PAGE_LINES = 38  # Beside the header. A float cannot break across pages.
+PAGE_LINES = 40  # A float cannot break across pages.
 BOLD = 1.15  # Bold type is this much wider.
 
 GREEK = {
@@ -94,16 +94,16 @@ def _tabulars(
 
     def tabular(rows: Sequence[str]) -> list[str]:
         header = " & ".join([*(escape(table.header[n]) for n in names), *map(heading, widths)])
-        top = rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}", r"\toprule", rf"{header} \\"
-        return [*top, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        start = rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}", r"\toprule", rf"{header} \\"
+        return [*start, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
 
     rows: list[str] = []
-    used = 0
+    used = top = 1 + max(_lines(table.header[n], widths[n]) for n in widths)
     for row in table.body:
         height = max(_lines(row[n], room) for n in names)
         if rows and used + height > most_lines:
             yield tabular(rows), used
-            rows, used = [], 0
+            rows, used = [], top
         cells = [*(name(row[n], n) for n in names), *(escape(row[n]) for n in widths)]
         rows.append(" & ".join(cells) + r" \\")
         used += height
@@ -121,37 +121,48 @@ def escape(text: str, room: float = math.inf) -> str:
 def _pieces(word: str, room: float) -> Iterator[str]:
     """A word that does not fit is cut after its punctuation, or failing that anywhere."""
     for part in re.split(r"(?<=[-_+,./=@])", word) if _lines(word, room) > 1 else [word]:
+        if _lines(part, room) <= 1:
+            yield part
+            continue
         # XeLaTeX has to shape other scripts whole, and their code points have spaces to break at.
-        yield from re.findall(r"[ -~]|[^ -~]+", part) if _lines(part, room) > 1 else [part]
+        for run, is_known in _runs(part):
+            yield from run if is_known else [run]
+
+
+def _runs(text: str) -> Iterator[tuple[str, bool]]:
+    """The text's stretches, each with whether pdflatex can draw it."""
+    return (("".join(run), known) for known, run in groupby(text, lambda c: bool(_known(c))))
 
 
 def _spell(text: str) -> str:
-    runs = (("".join(run), is_known) for is_known, run in groupby(text, lambda c: bool(_known(c))))
+    runs = _runs(text)
     return "".join("".join(map(_known, run)) if known else _foreign(run) for run, known in runs)
 
 
 def _known(char: str) -> str:
     """What makes pdflatex draw the character. Empty if nothing does."""
-    letter, *marks = unicodedata.normalize("NFD", char)
     if char.isascii() or char in SYMBOLS:
         return SYMBOLS.get(char, char)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
-        return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", char)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in ACCENTS:
+        return f"\\{ACCENTS[accent]}{{{letter}}}"
     return ""
 
 
 def _foreign(text: str) -> str:
     """The text for XeLaTeX and LuaLaTeX, and its code points for pdflatex, which lacks fonts."""
-    codes = " ".join(f"U+{ord(char):04X}" for char in text)
-    return rf"{{\ifdefined\Umathchar {text}\else({codes})\fi}}"
+    codes = " ".join(f"{ord(char):04X}" for char in text)
+    return rf"{{\ifdefined\Umathchar {text}\else(U+{codes})\fi}}"
 
 
 def _width(text: str) -> float:
     """The width in Computer Modern: close for figures, and generous for anything else."""
-    sizes = {" ": 0.34, ".,[]il": 0.28, "0123456789↑↓": 0.5, "+-±": 0.78, "mwMW%@&": 1.1}
-    return sum(
+    sizes = {" ": 0.34, ".,[]il": 0.28, "0123456789↑↓": 0.5, "+-±": 0.78, "mwMW%@&#→…—": 1.2}
+    brackets = 2.0 * sum(not is_known for _, is_known in _runs(text))  # Around code points.
+    return brackets + sum(
         next((size for chars, size in sizes.items() if char in chars), None)
-        or (0.56 if char.isascii() and char.islower() else 0.8 if _known(char) else 4.5)
+        or (0.56 if char.isascii() and char.islower() else 0.8 if _known(char) else 3.0)
         for char in text
     )
 

@@ -159,10 +159,10 @@ def transfer(cells: Sequence[Record], metric: str) -> Plot:
     with _plot_style(names):
         figure = Figure((width, height), layout="constrained")
         axes = figure.subplots()
-        axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1, edgecolors="white")
+        # Only the scale's light half is used, so that the figures stand out on every cell.
+        axes.pcolormesh(means, cmap="Blues", vmin=0.5, vmax=1.4, edgecolors="white")
         for cell, (row, column) in zip(cells, np.ndindex(means.shape), strict=True):
-            colour = "white" if means[row, column] > 0.8 else COLOURS[1]
-            style: dict[str, Any] = {"ha": "center", "color": colour, "in_layout": False}
+            style: dict[str, Any] = {"ha": "center", "in_layout": False}
             centre = column + 0.5, row + 0.5
             mean = "too few" if cell["mean"] is None else f"{cell['mean']:.3f}"
             axes.text(*centre, mean, va="center" if cell["low"] is None else "bottom", **style)

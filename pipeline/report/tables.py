@@ -91,6 +91,7 @@ def score_table(record: Record, rows: Sequence[Record], compact: bool = False) -
         column = "No dup." if compact else "Without duplicates"
         caption += f" “{column}” is the score without duplicates of training memes"
         caption += ", as is a dataset's figure in brackets." if names else "."
+    caption += " The recommended variant is in bold." * compact
     notes, bold = [*record["notes"], *_footnotes(main)], body[recommended(record)][0]
     return TextTable(header, [*body.values()], caption, notes, bold=bold)
 

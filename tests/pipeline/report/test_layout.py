@@ -65,13 +65,13 @@ def compiled(source):
 
 
 @pytest.mark.usefixtures("blank_plots")
-@pytest.mark.parametrize(("ablation", "tables"), [("one", 1), ("several", 3)])
-def test_results_tex_compiles_and_fits(ablation, tables, request):
+@pytest.mark.parametrize(("ablation", "headers"), [("one", 1), ("several", 3)])
+def test_results_tex_compiles_and_fits(ablation, headers, request):
     source = (request.getfixturevalue(ablation) / "results.tex").read_text()
     text, table = compiled(source), Path("out/results.md").read_text()
     figures = re.findall(r"\b\d(\.\d{3})\b", "".join(re.findall(r"(?m)^\|.*", table)))
     assert figures and all(figure in text for figure in figures)
-    assert source.count(r"\begin{tabular}") <= tables
+    assert len({*re.findall("(?m)^variant & .*", source)}) <= headers  # Sets of columns.
     assert "U+09" in text and re.search("[\u0980-\u09ff]", source)  # XeLaTeX gets the Bengali.
 
 
@@ -103,9 +103,10 @@ def test_each_cell_of_the_tables_is_printed(ablation, request):
         tab.goto((request.getfixturevalue(ablation) / "report.html").as_uri())
         rows = tab.locator("#results tbody tr, #transfer tr:has(td)").all()
         rows = [row.locator("td").all_text_contents() for row in rows]
+        quotes = tab.locator("blockquote").all_text_contents()
         tab.pdf(path="page.pdf", format="A4")
     text = text_of_pdf("page.pdf")
-    assert len(rows) > 5
+    assert len(rows) > 5 and not any("".join(quote.split()) in text for quote in quotes)
     for cells in rows:
         # A PDF has shaped Bengali in the order of its glyphs, and may have no font for an emoji.
         kept = cells[2:] if re.search("[\u0980-\u09ff]", "".join(cells)) else cells
