@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from memefuse.pipeline.ablation.failures import describe_failures
 from memefuse.pipeline.ablation.results import Comparison, Study, list_trained
 from memefuse.pipeline.ablation.trials import MAJORITY, OK, Trainer, Trial
 from memefuse.pipeline.ablation.variants import Grid
@@ -201,15 +202,24 @@ def ablate(
         own = claim_folder(place, splits.describe())
         Trainer(study.design, study.extracted, recipe, options).run(share, own)
         if not shard:
-            from memefuse.pipeline.ablation.report import write_results  # It is slow to import.
-
-            comparison = Comparison([_conclude(study)])
-            record = comparison.record(flags, dataset=splits.describe(), test_on=other)
-            rows = write_results(place, comparison, record, paths, memes)
+            _conclude(study)
     if shard:
         return Ablation(folder, [], {"trained": list_trained(studies)})
-    if is_several:
+    from memefuse.pipeline.ablation.report import write_results  # It is slow to import.
+
+    def write_each(overall: str | None) -> None:
+        for study, splits in zip(studies, chosen, strict=True) if is_several else ():
+            own = Comparison([study])
+            found = own.record(flags, overall, dataset=splits.describe(), test_on=None)
+            write_results(folder / inner[splits.dataset.name], own, found, paths, memes)
+
+    try:
         comparison = Comparison(studies)
+    except InputError:
+        write_each(None)  # The error points to their reports.
+        raise
+    write_each(comparison.best)
+    if is_several:
         record = comparison.record(flags, dataset=described, folders=inner)
         overlaps = [*pooling.find_overlaps([study.design for study in studies])]
         for warning in overlaps:
@@ -218,8 +228,9 @@ def ablate(
         if transfer:
             cells, notes = _run_transfer(comparison, group_column, recipe, options, outcomes)
             record |= {"transfer": cells, "notes": [*record["notes"], *notes]}
-        rows = write_results(folder, comparison, record, paths, memes)
-    return Ablation(folder, rows, record)
+    else:
+        record = comparison.record(flags, dataset=chosen[0].describe(), test_on=other)
+    return Ablation(folder, write_results(folder, comparison, record, paths, memes), record)
 
 
 def _prepare(
@@ -250,11 +261,11 @@ def _prepare(
     if test_on:
         design, shared = _leave_out_shared(design, splits.group_column, test_on)
         notes = shared + notes
-    if failed := len(extracted.failures):
-        notes.append(f"Memes that failed for one variant, and so are left out of all: {failed}.")
     if read := len(extracted.texts):
         notes.append(f"Memes that came without text, and whose text is OCR's: {read}.")
     metric, warnings = _usable_metric(design, metric)
+    if extracted.failures:
+        warnings.append(describe_failures(extracted.failures, len(dataset.memes)))
     baseline = grid.baseline or next(iter(trials))
     scored_on = test_on.name if test_on else design.scored_on
     return Study(

@@ -13,7 +13,16 @@ from memefuse.classifiers.metrics import GroundTruth, Predictions
 from memefuse.classifiers.statistics import Scored, compare, compare_means
 from memefuse.pipeline import import_features, read_dataset
 
-from helpers import make_dataset, read_csv, save_picture, scores, spelled_for, write_csv
+from helpers import (
+    make_dataset,
+    read_csv,
+    read_jsonl,
+    save_picture,
+    scores,
+    spelled_for,
+    write_csv,
+    write_jsonl,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_plots", "filled_cache")
 
@@ -84,9 +93,37 @@ def test_each_dataset_has_the_figures_of_its_own_ablation_and_counts_equally(run
     assert second["low"] < mean["low"] < mean["mean"] < mean["high"]
     assert [r["dataset"] for r in read_csv(Path("out/results.csv"))] == [d for _, d in rows]
     assert "variant & first & second & " in Path("out/results.tex").read_text()
-    links = re.findall(r'<li><a href="(.*?)"', Path("out/report.html").read_text())
+    links = re.findall(r'<li><a href="([^#].*?)"', Path("out/report.html").read_text())
     assert len(links) == 2 and all(Path("out", link).exists() for link in links)
     assert run("ablate", *paths, *spelled_for("ablate", flags)).json["trained"] == []
+
+
+def test_each_datasets_page_shows_the_errors_of_the_variant_that_is_best_over_all(run):
+    paths = [save(name, texts(name, words=("plum", "plum"))) for name in WORDS]
+    random = np.random.default_rng(0)
+    for path, signals in zip(paths, [(1.5, 0), (1.5, 0), (1, 6)], strict=True):
+        for name, signal in zip(("steady", "local"), signals, strict=True):
+            np.save("own.npy", random.normal(size=(60, 2)) + signal * (np.arange(60)[:, None] % 2))
+            import_features(read_dataset(path), "own.npy", name=name)
+    flags = ["--features=local", "--features=steady", "--heads=linear", "--folds=3"]
+    assert run("ablate", *paths, *flags).json["best"]["variant"] == "steady, linear"
+    folder = Path("out/by-dataset/opposite")
+    record, page = json.loads((folder / "ablation.json").read_text()), folder / "report.html"
+    assert (record["best"]["variant"], record["overall"]) == ("local, linear", "steady, linear")
+    assert record["summary"].startswith("“local, linear” ranks first on this dataset alone")
+    page = page.read_text()
+    assert "The worst errors of “steady, linear”" in page and "Show the text" in page
+    assert re.findall('class="recommended"><td.*?>(.*?)<', page) == ["steady, linear"]
+    assert (folder / re.search('id="back"><a href="(.*?)"', page)[1]).samefile("out/report.html")
+
+
+def test_with_no_variant_in_common_each_dataset_still_has_its_report(run, data):
+    for path in data.glob("*.jsonl"):
+        write_jsonl(path, [row | {"text": None} for row in read_jsonl(path)])
+    flags = ["--features=image", "--features=text", "--heads=linear", "--ocr=none"]
+    assert "own reports" in run("ablate", data, save("first", texts("first")), *flags).error
+    pages = [path.read_text() for path in Path("out/by-dataset").glob("*/report.html")]
+    assert len(pages) == 2 and all("Not run" in p and 'id="back"' not in p for p in pages)
 
 
 def test_a_gain_on_one_dataset_alone_is_named(run):
@@ -141,6 +178,7 @@ def test_transfer_tests_each_datasets_model_on_the_others(run, three, folds, fit
     assert len(fitted) == 3 * (folds[1] if folds else 1) + 3
     assert len(done["transfer"]) == 9 * 2  # The text alone is the other variant.
     page = Path("out/report.html").read_text()
+    assert re.search("Training on (first|second) carries over best", page)
     assert page.count('<figure class="matrix">') == 2 and "<script" not in page
     run("ablate", *three, *spelled_for("ablate", NGRAM), *folds)
     assert not Path("out/transfer.csv").exists()

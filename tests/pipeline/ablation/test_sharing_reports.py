@@ -65,6 +65,16 @@ def test_nothing_planted_is_left_whatever_the_folder_held(run, sets):
     assert leaks() == set() and not Path("out/by-dataset").exists()
 
 
+def test_the_page_says_why_memes_failed_and_names_none(run, sets):
+    folder = sets[0]
+    (folder / "img/1.png").write_text(NAME)
+    (folder / "img/2.png").unlink()
+    assert run(folder, "--no-memes").code == 0
+    warnings = Path("out/report.html").read_text().partition('id="warnings"')[2]
+    told = "3 of 73. Why: no image file (2); not an image in a known format (1)."
+    assert told in warnings.partition("</section>")[0] and leaks() == set()
+
+
 def test_a_released_ablation_goes_though_no_record_lists_it(run, data):
     old = shutil.copytree(ROOT / "tests/stored/heads-1/ablation", Path("out/by-dataset/old"))
     (old / "report.html").write_text(NAME)
