@@ -37,7 +37,6 @@ def details(study: Study, best: str, memes: bool) -> tuple[dict[str, Any], dict[
     erring = next((name for name in ranked if scores[name].figure("accuracy") != 1), best)
     return {
         "classes": classes,
-        "has_pictures": any(design.index.pictures),
         "shown": names,
         "confusions": {
             n: all_metrics(design.truth, s.calibrated)["confusion"] for n, s in scores.items()

@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from memefuse.classifiers.statistics import Estimate, Scored, compare_pairs
-from memefuse.pipeline.evaluation.confounders import KINDS, find_confounders, share_in_order
+from memefuse.pipeline.evaluation.confounders import KINDS, Pairs, share_in_order
 from memefuse.pipeline.evaluation.scores import Scores
 
 # Whatever the ablation's metric, since the others would need a threshold for the projection.
 METRIC = "auroc"
 
 
-def measure_interaction(datasets: Sequence[Mapping[str, Scores]]) -> dict[str, dict[str, Estimate]]:
-    """By variant, those of these figures that its memes are enough for.
+def measure_interaction(
+    datasets: Sequence[Mapping[str, Scores]], confounders: Sequence[Mapping[str, Pairs]]
+) -> dict[str, dict[str, float | None]]:
+    """By variant, those of these columns that the memes are enough for.
 
     `additive` is the projection's AUROC, and `interaction` is the variant's lead over that, both as
     means over the datasets. Each of the confounders' `KINDS` is a share of all their pairs.
     """
-    found: dict[str, dict[str, Estimate]] = {name: {} for name in datasets[0]}
+    found: dict[str, dict[str, float | None]] = {name: {} for name in datasets[0]}
     projected = [
         name
         for name in found
@@ -30,13 +32,16 @@ def measure_interaction(datasets: Sequence[Mapping[str, Scores]]) -> dict[str, d
         scored = [_with_projections({name: own[name] for name in projected}) for own in datasets]
         scores, gaps = compare_pairs(METRIC, scored, pairs)
         for name, (model, projection) in zip(projected, pairs.items(), strict=True):
-            found[name] |= {"additive": scores[projection], "interaction": gaps[model]}
-    confounders = [find_confounders(next(iter(own.values())).design) for own in datasets]
+            found[name] |= {"additive": scores[projection].value}
+            found[name] |= with_interval("interaction", gaps[model])
     for name, kind in ((name, kind) for name in found for kind in KINDS):
         parts = zip(datasets, confounders, strict=True)
-        if share := share_in_order([(own[name], each[kind]) for own, each in parts]):
-            found[name][kind] = share
+        found[name] |= with_interval(kind, share_in_order([(s[name], c[kind]) for s, c in parts]))
     return found
+
+
+def with_interval(name: str, own: Estimate | None) -> dict[str, float | None]:
+    return {name: own.value, f"{name}_low": own.low, f"{name}_high": own.high} if own else {}
 
 
 def _with_projections(scores: Mapping[str, Scores]) -> Scored:

@@ -10,6 +10,7 @@ from memefuse.pipeline.ablation.results import Comparison, Result
 from memefuse.pipeline.data.media.source import file_of
 from memefuse.pipeline.report import plots, tables
 from memefuse.pipeline.report.html import render
+from memefuse.pipeline.report.interaction import interaction_tables
 from memefuse.pipeline.report.latex import as_latex
 from memefuse.pipeline.report.summary import summarise, train_command
 from memefuse.pipeline.report.tables import Record
@@ -39,6 +40,8 @@ def write_results(
         "results.md": tables.as_markdown(table, public["summary"], f"To train it: {command}"),
         "results.tex": as_latex(tables.score_table(public, rows, compact=True)),
     }
+    interaction = interaction_tables(public, rows)
+    texts["results.md"] += "".join(f"\n{tables.as_markdown(own)}" for own in interaction.values())
     study, predictions = comparison.first, {}
     if len(comparison.studies) > 1:
         template, plotted = "suite.html", f"mean {metric}"
@@ -67,6 +70,7 @@ def write_results(
         drawn, svgs["differences"] = {"differences": narrow, **drawn}, narrow.svg
     context |= {"record": public, "metric": metric, "ran": ran, "table": table, "svgs": svgs}
     context |= {"summary": summarise(public), "recommended": best, "command": command}
+    context |= {"interaction": interaction}
     context |= {"files": [*texts], "shown_figure": tables.shown, "plots_folder": files.PLOTS}
     images = {f"{stem}.{end}": own for stem in drawn for end, own in drawn[stem].files().items()}
 

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from memefuse.classifiers.statistics import METRICS, Estimate
+from memefuse.pipeline.ablation.interaction import measure_interaction, with_interval
 from memefuse.pipeline.ablation.trials import MAJORITY, Trial
 from memefuse.pipeline.errors import InputError
+from memefuse.pipeline.evaluation.confounders import KINDS, Pairs, find_confounders
 from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.pooling import MEAN
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
 from memefuse.pipeline.ownership import version_and_date
+from memefuse.pipeline.report.interaction import gap_of
 from memefuse.pipeline.report.summary import summarise
 from memefuse.pipeline.report.tables import shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
@@ -61,11 +64,16 @@ class Study:
         return estimate(self.metric, self.scores, left)
 
     @cached_property
+    def confounders(self) -> dict[str, Pairs]:
+        return find_confounders(self.design)
+
+    @cached_property
     def results(self) -> dict[str, Result]:
         """Each variant's row, in rank order. Variants that did not run come last."""
         design, metric, (scores, gaps) = self.design, self.metric, self._estimates
         blank: Result = {**dict.fromkeys(COLUMNS), "dataset": design.dataset.name}
         rows = {name: blank | trial.describe() for name, trial in self.trials.items()}
+        interaction = measure_interaction([self.scores], [self.confounders])
         for name, own in self.scores.items():
             sources = {"ranked_by": own.for_ranking, "mean": own}
             rows[name] |= {
@@ -74,9 +82,10 @@ class Study:
                 "ranked_by": own.for_ranking.figure(metric),
                 "sd": own.sd(metric),
                 **_as_columns(metric, scores[name], gaps.get(name)),
-                **_with_interval("without_duplicates", self.without_duplicates.get(name)),
+                **with_interval("without_duplicates", self.without_duplicates.get(name)),
                 **{each: own.figure(each) for each in METRICS},
                 "seconds": float(own.outcome.seconds.sum()),
+                **interaction[name],
             }
         return _in_rank_order(rows)
 
@@ -146,10 +155,17 @@ class Comparison:
                 "without_duplicates": best["without_duplicates"],
                 "flags": first.trials[self.best].train_flags(flags),
                 **standing,
+                "over_additive": _over_additive(best),
             },
             "any_beats_majority": standing["beats_majority"] or self._any_beats_majority(),
             "overall": overall,
             "leakage": leakage,
+            "confounders": {k: sum(len(s.confounders[k]) for s in studies) for k in KINDS},
+            "joint_features": sorted({f for t in first.trials.values() for f in t.joint_features}),
+            "sees_printed_words": any(
+                stage.extractor.reads_own("image") and stage.extractor.vectors
+                for stage in first.extracted.stages.values()
+            ),
             "trained": list_trained([*studies]),
             "notes": notes + warnings,
             "warnings": warnings,
@@ -213,6 +229,7 @@ class Comparison:
         """Each variant's mean over datasets, in rank order. Only those that ran on all have one."""
         studies, rows = self.studies.values(), {}
         scores, gaps = compare_scores(self.metric, self._shared, self.baseline)
+        interaction = measure_interaction(self._shared, [study.confounders for study in studies])
         for name in dict.fromkeys(name for study in studies for name in study.trials):
             own = self.rows_of(name)
             row: Result = dict.fromkeys(COLUMNS) | {"dataset": MEAN}
@@ -221,7 +238,7 @@ class Comparison:
             if name in scores:
                 columns = {column: [each[column] for each in own.values()] for column in COLUMNS}
                 row |= {c: float(np.mean(columns[c])) for c in AVERAGED if None not in columns[c]}
-                row |= _as_columns(self.metric, scores[name], gaps.get(name))
+                row |= _as_columns(self.metric, scores[name], gaps.get(name)) | interaction[name]
                 few = ",".join(columns["too_few"]).split(",")
                 row["too_few"] = ",".join(dict.fromkeys(filter(None, few)))
                 row["seeds"], row["seconds"] = min(columns["seeds"]), sum(columns["seconds"])
@@ -279,7 +296,15 @@ def _as_columns(metric: str, score: Estimate, gap: Estimate | None) -> Result:
     """A score and its `gap` from the baseline, as columns. The baseline itself has no gap."""
     verdict = VERDICTS.get(gap.sign) if gap else "baseline"
     own = {"metric": metric, "mean": score.value, "low": score.low, "high": score.high}
-    return own | _with_interval("difference", gap) | {"verdict": verdict}
+    return own | with_interval("difference", gap) | {"verdict": verdict}
+
+
+def _over_additive(row: Result) -> dict[str, Any] | None:
+    """A variant's lead over its additive projection, if that has an interval."""
+    if (gap := gap_of(row)).sign is None:
+        return None
+    ends = {"low": gap.low, "high": gap.high, "verdict": VERDICTS[gap.sign]}
+    return {"score": row["additive"], "difference": gap.value, **ends}
 
 
 def _difference(row: Result) -> Estimate:
@@ -288,10 +313,6 @@ def _difference(row: Result) -> Estimate:
 
 def _negated(gap: Estimate) -> Estimate:
     return Estimate(-gap.value, gap.high and -gap.high, gap.low and -gap.low)
-
-
-def _with_interval(name: str, own: Estimate | None) -> Result:
-    return {name: own.value, f"{name}_low": own.low, f"{name}_high": own.high} if own else {}
 
 
 def _in_rank_order(rows: dict[str, Result]) -> dict[str, Result]:

@@ -1,6 +1,6 @@
 """Slices: the subsets of the scored memes on which a report also scores its variants."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
@@ -21,13 +21,6 @@ def find_slices(design: Design, show_memes: bool) -> Iterator[Slice]:
     """Yield the slices. Without `show_memes`, values are numbered, since they may quote a meme."""
     memes = [design.memes[index] for index in design.scored]
     yield from _by_value("script", [meme.script for meme in memes], fewest=1)
-    pictures, texts = design.index.pictures, [meme.text or None for meme in design.memes]
-    for part, values in (("picture", pictures), ("text", texts)):
-        labels: dict[str | None, set[int]] = defaultdict(set)
-        for value, label in zip(values, design.y, strict=True):
-            labels[value] |= {label} if value is not None and label >= 0 else set()
-        if len(rows := np.flatnonzero([len(labels[values[i]]) > 1 for i in design.scored])):
-            yield "confounders", f"the same {part} as a meme with another label", rows
     leakage = design.leakage
     kinds = {"exact duplicate": leakage.exact, "near duplicate": leakage.near}
     for name, flags in {**kinds, "a like picture": leakage.picture}.items():

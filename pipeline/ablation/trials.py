@@ -75,6 +75,12 @@ class Trial:
             self.backbones = load_backbones(head, recipe, self.names, here)
             self.swaps = list(_find_swaps(recipe, variant, head, self.names))
 
+    @property
+    def joint_features(self) -> set[str]:
+        """The features that its additive projection cannot take apart."""
+        own = self.modalities
+        return {*map(str, self.features)} - {*own.picture, *own.text} if own else set()
+
     def describe(self) -> dict[str, Any]:
         """The columns of `results.csv` that say what it is."""
         head, variant = self.head, self.variant

@@ -1,6 +1,5 @@
 """The commands `train` and `ablate`, and those that list and share what they wrote."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from memefuse.classifiers.metrics import METRIC_TITLES
 from memefuse.pipeline.cli.datasets import read_other_dataset, takes_datasets
 from memefuse.pipeline.cli.flags import FOLDER, TO_LIST_SETTINGS, command, names_flag, read_values
 from memefuse.pipeline.cli.output import print_json, print_table, say
+from memefuse.pipeline.report.summary import train_command
 from memefuse.pipeline.report.tables import score_table, transfer_table
 from memefuse.pipeline.runs.figures import (
     as_shown,
@@ -187,7 +187,7 @@ def ablate(
         say(f"Variants trained into {done.folder}: {len(record['trained'])}.")
         say("Once every part has ended, run this again without --shard for the report.")
         return
-    table, data = score_table(record, done.results), "DATA..." if "datasets" in record else "DATA"
+    table = score_table(record, done.results)
     print_table(table.header, table.body)
     notes = table.notes
     if cells := record.get("transfer"):
@@ -202,7 +202,7 @@ def ablate(
         f"Training memes' duplicates among the {record['scored']} scored: {leaks['exact']} exact, "
         f"{leaks['near']} near.",
         f"To train the best variant by {record['ranked_on']}, put your dataset for DATA in: "
-        + shlex.join(["memefuse", "train", data, *record["best"]["flags"]]),
+        + train_command(record),
         f"Report: {done.report}",
     ):
         say()

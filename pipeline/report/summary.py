@@ -40,7 +40,14 @@ def summarise(record: Record) -> Summary:
         headline = f"{name} ranks first on this dataset alone"
     elif warnings or best["beats_majority"] is None:
         headline = f"{name} ranks first"
-    leads = [_claim(lead) for lead in best["leads"] if lead["verdict"]]
+    leads = [
+        _claim(lead, f"the {' and '.join(lead['roles'])}, “{lead['variant']}”")
+        for lead in best["leads"]
+        if lead["verdict"]
+    ]
+    if lead := best["over_additive"]:
+        other = f"a mere sum of picture and words, with AUROC {lead['score']:.3f}"
+        leads.append(_claim(lead, other))
     return Summary(headline, _score(record), leads, [*_remarks(record)], warnings)
 
 
@@ -74,8 +81,7 @@ def _without_duplicates(variant: Record) -> str:
     return f"({figure} without the duplicates of training memes)"
 
 
-def _claim(lead: Record) -> Claim:
-    other = f"the {' and '.join(lead['roles'])}, “{lead['variant']}”"
+def _claim(lead: Record, other: str) -> Claim:
     figures = f": {lead['difference']:+z.3f} ({lead['low']:+z.3f} to {lead['high']:+z.3f})."
     if lead["verdict"] == "worse":
         return Claim("It is ", "worse", f" than {other}{figures}", "worse")

@@ -69,19 +69,19 @@ def score_table(record: Record, rows: Sequence[Record], compact: bool = False) -
         is_shown = shown(row, "mean") is not None
         spread = f" ± {row['sd']:.3f}" if is_shown and row["sd"] is not None else ""
         gap = f"{row['difference']:+z.3f}" if is_shown and row["difference"] is not None else ""
-        interval = _interval(row["difference_low"], row["difference_high"], "+z.3f", compact)
+        ends = interval(row["difference_low"], row["difference_high"], "+z.3f", compact)
         marked = gap and f"{MARKS.get(row['verdict'], '')} {gap}".strip()
         return [
             row["variant"] + " (swap)" * bool(row["swaps"]),
-            *[_figure(shown(row, "ranked_by"))] * has_validation,
+            *[figure(shown(row, "ranked_by"))] * has_validation,
             *(_dataset_cell(row_of[row["variant"], name]) for name in names),
-            _figure(shown(row, "mean")) + spread,
-            _interval(row["low"], row["high"], ".3f", compact),
-            *[_figure(row["without_duplicates"])] * has_duplicates,
+            figure(shown(row, "mean")) + spread,
+            interval(row["low"], row["high"], ".3f", compact),
+            *[figure(row["without_duplicates"])] * has_duplicates,
             *(
-                (marked, "baseline" if row["verdict"] == "baseline" else interval)
+                (marked, "baseline" if row["verdict"] == "baseline" else ends)
                 if compact
-                else (gap, interval, row["verdict"] or "too few memes")
+                else (gap, ends, row["verdict"] or "too few memes")
             ),
         ]
 
@@ -101,7 +101,7 @@ def transfer_table(record: Record, cells: Sequence[Record]) -> TextTable:
     names = record["datasets"]
     means = {(c["variant"], c["trained_on"], c["tested_on"]): c["mean"] for c in cells}
     body = [
-        [*start, *(_figure(means[*start, name]) for name in names)]
+        [*start, *(figure(means[*start, name]) for name in names)]
         for start in dict.fromkeys(key[:2] for key in means)
     ]
     caption = (
@@ -203,15 +203,15 @@ def escape(text: str) -> str:
 
 def _dataset_cell(row: Record) -> str:
     score, clean = shown(row, "mean"), row["without_duplicates"]
-    beside = "" if clean == score else f" ({_figure(clean)})"
-    return f"{_figure(score)}{MARKS.get(row['verdict'], '')}{beside}"
+    beside = "" if clean == score else f" ({figure(clean)})"
+    return f"{figure(score)}{MARKS.get(row['verdict'], '')}{beside}"
 
 
-def _figure(value: float | None) -> str:
+def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _interval(low: float | None, high: float | None, form: str, compact: bool) -> str:
+def interval(low: float | None, high: float | None, form: str, compact: bool = False) -> str:
     if low is None:
         return ""
     if compact:

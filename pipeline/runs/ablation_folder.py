@@ -38,7 +38,12 @@ COLUMNS = [
     *("rank", "variant", "status", "features", "fusion", "head", "seeds", "metric", "ranked_by"),
     *("mean", "sd", "low", "high", "difference", "difference_low", "difference_high", "verdict"),
     *("without_duplicates", *METRICS, "seconds", "swaps"),
-    *("without_duplicates_low", "without_duplicates_high", "dataset", "too_few"),
+    *("without_duplicates_low", "without_duplicates_high", "dataset", "too_few", "additive"),
+    *(
+        name + end
+        for name in ("interaction", "confounders", "same_picture", "same_text")
+        for end in ("", "_low", "_high")
+    ),
 ]
 TRANSFER_COLUMNS = [
     *("variant", "trained_on", "tested_on", "mean", "low", "high"),

@@ -121,12 +121,15 @@ def test_a_visualbert_with_no_tokenizer_gets_berts(tmp_path):
 
 
 def test_the_demo_needs_picture_and_text_together():
-    done = ablate(demo_dataset(), [["image", "text"]], heads=["mlp", "lightgbm"])
+    done = ablate(demo_dataset(), [["image", "text"]], heads=["mlp", "lightgbm", "linear"])
     assert "beats both the picture alone and the text alone" in done.record["summary"]
     rows = {row["variant"]: row for row in done.results}
     assert min(rows[f"image + text, {head}"]["mean"] for head in ("mlp", "lightgbm")) > 0.95
     for alone in (rows["image alone"], rows["text alone"]):
         assert (alone["mean"], alone["verdict"]) == (pytest.approx(0.5, abs=0.05), "worse")
+    mlp, linear = rows["image + text, mlp"], rows["image + text, linear"]
+    assert mlp["interaction_low"] > 0.3 and linear["interaction"] == pytest.approx(0, abs=0.002)
+    assert mlp["confounders"] > 0.95 and rows["image alone"]["same_picture"] == 0.5
 
 
 def test_rank_puts_rudeness_first_and_follows_a_policy(tmp_path):

@@ -209,7 +209,11 @@ def test_few_labels_get_a_warning_and_enough_get_none(count, cli):
     data = texts([(f"{text} {'xy'[y] * 5}", y) for text, y in coin_flips(count)])
     result = cli("train", data, *NGRAM, "--out", "run")
     saved = " ".join(json.loads(Path("run/metrics.json").read_text())["warnings"])
-    assert ("no better than chance" in result.err) == ("no better than chance" in saved) == (count == 40)
+    assert (
+        ("no better than chance" in result.err)
+        == ("no better than chance" in saved)
+        == (count == 40)
+    )
     assert ("95% interval" in result.out) == (count == 400)
 
 

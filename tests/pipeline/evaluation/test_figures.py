@@ -85,7 +85,7 @@ def test_an_ablations_too(cli, recipe):
     clean = f"{auroc_of_fresh(file):.3f}"
     assert f"({clean} without the duplicates of training memes)" in printed
     for text in (printed, *(Path(f"runs/a/results.{end}").read_text() for end in ("md", "tex"))):
-        [row] = (line for line in text.splitlines() if "ngram" in line and " baseline" in line)
+        [row] = (line for line in text.splitlines() if re.search(r"ngram.* baseline\W*$", line))
         assert "without duplicates" in text and clean in row
 
 
@@ -147,7 +147,7 @@ def test_a_split_with_too_few_groups_shows_no_figure_anywhere(cli, recipe):
     printed = cli("ablate", data, "--recipe", recipe, "--heads", "ngram", "--out", "runs/b").out
     page = Path("runs/b/report.html").read_text()
     assert not figure.search(printed + Path("runs/b/results.md").read_text())
-    assert "<svg" not in page and not figure.search(page.partition("Labels to check")[0])
+    assert "<svg" not in page and not figure.search(page.rpartition("Labels to check")[0])
     assert {row["too_few"] for row in read_csv(Path("runs/b/results.csv"))} == {"ranked_by,mean"}
     assert [entry["score"] for entry in list_runs()] == [None, None]
 

@@ -63,7 +63,6 @@ def test_the_page_in_chromium(report, page):
     assert "sentiment.sum" in page.locator(".importance text").all_text_contents()
     slices = [row.split("\t")[:2] for row in page.locator("#slices tr").all_inner_texts()]
     assert ["script: Bengali", "1"] in slices and ["Source: forum", "6"] in slices
-    assert ["confounders: the same picture as a meme with another label", "1"] in slices
     assert not [name for name, _ in slices if name.startswith(("label", "img", "id", "text:"))]
     assert page.locator("#classes tr", has_text="majority").inner_text().split("\t")[1:3] == [
         "0.0%",
