@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats, Inputs, Integers, take
+from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labels, take
 from memefuse.classifiers.calibration import MIN_PROBABILITY, softmax
 
 
@@ -31,12 +31,12 @@ def project(
     """
     count, tried = (len(next(iter(each.values()))) for each in (inputs, partners))
     picture, text = modalities
-    has_others = bool(inputs.keys() - {*picture, *text})
+    has_others = any(not isinstance(inputs[n], Labels) for n in inputs.keys() - {*picture, *text})
 
     def logits(own: Inputs, *swaps: tuple[Collection[str], int]) -> Floats:
         size = len(next(iter(own.values())))
         given = {n: partners[n].take(np.full(size, row)) for names, row in swaps for n in names}
-        return np.log(predict({**own, **given}).clip(MIN_PROBABILITY), dtype=np.float64)
+        return np.log(predict({**own, **given}).astype(np.float64).clip(MIN_PROBABILITY))
 
     # With both swapped, only the other blocks still tell memes apart.
     rows: Integers = np.arange(count if has_others else 1)

@@ -95,6 +95,6 @@ def inpaint(image: Image.Image, boxes: NDArray[Any]) -> Image.Image:
         cv2.polylines(mask, outline, True, 255, max(3, int(2 * MARGIN * min(measure(corners)))))
     # The fill has no fine detail, so half the size looks the same in a third of the time.
     holes = Image.fromarray(mask)
-    halves = (np.asarray(each.reduce(2)) for each in (image, holes))
-    fill = Image.fromarray(cv2.inpaint(*halves, INPAINT_RADIUS, cv2.INPAINT_NS))
+    pixels, mask = np.asarray(image.reduce(2)), np.asarray(holes.reduce(2))
+    fill = Image.fromarray(cv2.inpaint(pixels, mask, INPAINT_RADIUS, cv2.INPAINT_NS))
     return Image.composite(fill.resize(image.size), image, holes)

@@ -33,6 +33,7 @@ from memefuse.pipeline.recipes import Recipe, Variant
 from memefuse.pipeline.recipes.recipe import check_metric
 from memefuse.pipeline.runs.ablation_folder import (
     DATASETS,
+    OUTCOMES,
     REPORT_FILE,
     TRANSFER_COLUMNS,
     check_folder,
@@ -323,6 +324,11 @@ def _conclude(study: Study) -> Study:
     if not trials[wanted := study.baseline].outcome:
         note = f"The baseline “{wanted}” did not run, so “{first}” stands in its place."
         study.baseline, study.notes = first, [note, *study.notes]
+    if any(t.modalities and t.outcome and not t.outcome.additive.size for t in trials.values()):
+        study.notes.append(
+            "Variants that an earlier release trained have no additive projection. To train them "
+            f"again, delete the folder {OUTCOMES}."
+        )
     warnings = [*find_design_warnings(design)]
     for head, outcome in ((t.head, t.outcome) for t in trials.values() if t.head and t.outcome):
         warnings += find_head_warnings(head, outcome)
@@ -367,7 +373,9 @@ def _run_transfer(
         design = replace(pooled, rounds=(Round(train, val, np.concatenate(others)),))
         design = pooling.without_shared(design, links)
         trials = [
-            replace(comparison.first.trials[n], outcome=None) for n in names if len(design.targets)
+            replace(comparison.first.trials[n], outcome=None, modalities=None)
+            for n in names
+            if len(design.targets)
         ]
         Trainer(design, extracted, recipe, options).run(trials, outcomes)
         notes += [

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from memefuse.classifiers.metrics import Predictions
 from memefuse.classifiers.statistics import Estimate, Scored, compare_pairs
 from memefuse.pipeline.evaluation.confounders import KINDS, Pairs, share_in_order
 from memefuse.pipeline.evaluation.scores import Scores
@@ -45,7 +46,7 @@ def with_interval(name: str, own: Estimate | None) -> dict[str, float | None]:
 
 
 def _with_projections(scores: Mapping[str, Scores]) -> Scored:
-    variants, seeds = {}, {}
+    variants, seeds = dict[str, Predictions](), {}
     for name, own in scores.items():
         additive = replace(own, outcome=replace(own.outcome, proba=own.outcome.additive))
         variants |= {f"model {name}": own.calibrated, f"projection {name}": additive.calibrated}

@@ -1,7 +1,7 @@
 """Writing an ablation's results: its tables, its plots and its page."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from memefuse.classifiers.metrics import METRIC_TITLES
@@ -53,7 +53,7 @@ def write_results(
     else:
         template, plotted = "report.html", metric
         context, drawn = details(study, best, memes)
-        as_id = str if memes else _without_path
+        as_id = str if memes else tables.without_path
         columns = files.LABELS_COLUMNS if memes else files.LABELS_COLUMNS[:-2]
         if not memes:
             public["failures"] = [dict.fromkeys(each) for each in public["failures"]]
@@ -92,9 +92,3 @@ def _transfer(record: Record, metric: str) -> tuple[dict[str, Any], dict[str, pl
         for name, stem in stems.items()
     }
     return {"transfer": cells and tables.transfer_table(record, cells), "matrices": stems}, drawn
-
-
-def _without_path(name: str) -> str:
-    """An id is the picture's name if the manifest has none, and that may be a whole path."""
-    path = PureWindowsPath(name)  # It reads the paths of every system.
-    return path.name if path.root or name.startswith(("../", "~")) else name

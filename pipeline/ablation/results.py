@@ -20,7 +20,7 @@ from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
 from memefuse.pipeline.ownership import version_and_date
 from memefuse.pipeline.report.interaction import gap_of
 from memefuse.pipeline.report.summary import summarise
-from memefuse.pipeline.report.tables import shown
+from memefuse.pipeline.report.tables import VERDICTS, shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 from memefuse.pipeline.stages.extraction import Extraction
 
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 Result = dict[str, Any]  # A row of `results.csv`.
 
-VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}
 AVERAGED = ("ranked_by", "without_duplicates", *METRICS)
 MAX_SHARED = 0.05  # A smaller overlap between two datasets hardly changes an interval.
 

@@ -177,11 +177,12 @@ def _add_modalities(
     """
     ordered = sorted(variants.items(), key=lambda pair: pair[0] != baseline)
     model = next((variant for _, variant in ordered if _takes_a_vector(variant)), Variant())
+    stages = {name.partition(".")[0] for name in model.features or recipe.features}
     variants, names = dict(variants), []
     for part in (part for part in ("image", "text") if has_modality(dataset, recipe, part)):
         readers = [n for n, stage in recipe.stages.items() if _reads_only(stage.extractor, part)]
         if readers:
-            is_erased = part == "image" and ERASED in (model.features or ())
+            is_erased = part == "image" and ERASED in stages
             features = [ERASED if is_erased else part if part in readers else readers[0]]
             name = f"{ERASED if is_erased else part} alone"
             forms = [

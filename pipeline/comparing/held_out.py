@@ -1,13 +1,15 @@
 """Which memes a run learned from, in training or in validation, or else why that is not known."""
 
 import csv
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from memefuse.pipeline.data import Dataset
-from memefuse.pipeline.evaluation.duplicates import Flags
+from memefuse.pipeline.evaluation.duplicates import MOST_COPIES, Flags
 from memefuse.pipeline.predicting.labelled import LabelledRun
-from memefuse.pipeline.predicting.learned import LearnedMemes, recorded_memes
+from memefuse.pipeline.predicting.learned import LearnedMemes, Seen, recorded_memes
 from memefuse.pipeline.runs.predictions import as_cell
 from memefuse.pipeline.runs.run_folder import REFERENCE_FILE, predictions_name
 from memefuse.pipeline.runs.saved_run import as_read_errors
@@ -22,7 +24,18 @@ def learned_by(run: LabelledRun, search: LearnedMemes, declared: Flags) -> Flags
     if _is_own(run, search.dataset):  # Then even a run that records no memes names its splits.
         named = _in_own_splits(run, search) & ~declared
     seen = [*recorded_memes(run), *search.seen_at(named)]
+    if "image" in run.model.reads:
+        named |= _has_picture(search, seen)
     return named | search.training_copies(run) | search.duplicates(run, seen)
+
+
+def _has_picture(search: LearnedMemes, seen: Sequence[Seen]) -> Flags:
+    """Whether each meme has a seen one's very picture, as with a translation of its text."""
+    families = Counter(search.families.kin_of(picture, None).copies for picture, *_ in {*seen})
+    # One picture under a great many texts is a placeholder.
+    return np.array(
+        [bool(own.copies) and 0 < families[own.copies] <= MOST_COPIES for own in search.kin]
+    )
 
 
 def why_unknown(run: LabelledRun, search: LearnedMemes) -> str | None:

@@ -19,7 +19,7 @@ from memefuse.pipeline.ownership import (
 )
 from memefuse.pipeline.paths import expand, require_folder
 from memefuse.pipeline.report.html import make_card, previews, render
-from memefuse.pipeline.report.tables import Record, as_csv
+from memefuse.pipeline.report.tables import Record, as_csv, without_path
 
 FORMAT = 1
 RECORD_FILE, PAGE_FILE, FLIPS_FILE = "comparison.json", "report.html", "flips.csv"
@@ -93,8 +93,7 @@ def _flips(paired: Paired, classes: Sequence[str], memes: bool) -> str:
         for own in paired.answers.values():
             said, proba = own.predicted[0, row], own.proba[0, row].tolist()
             cells += [classes[said], proba[1 if len(classes) == 2 else said]]
-        # An id is the picture's name if the manifest has none, and that may be a whole path.
-        name = meme.id if memes or not meme.id.startswith(("/", "../", "~")) else Path(meme.id).name
+        name = meme.id if memes else without_path(meme.id)
         values = [name, meme.split, classes[paired.truth.y[row]], *cells]
         values += [meme.image and str(meme.image), shown_text(meme)]
         rows.append(dict(zip(columns, values, strict=False)))

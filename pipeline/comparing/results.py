@@ -13,9 +13,8 @@ from memefuse.pipeline.data import Meme
 from memefuse.pipeline.evaluation.duplicates import Flags
 from memefuse.pipeline.predicting.labelled import LabelledRun
 from memefuse.pipeline.predicting.prediction import Prediction
-from memefuse.pipeline.report.tables import Record
+from memefuse.pipeline.report.tables import VERDICTS, Record
 
-VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}
 CLAUSES = {"better": "better than", "within noise": "within noise of", "worse": "worse than"}
 
 

@@ -91,7 +91,9 @@ def train_variant(
         fit_round(model := head.model_copy(), views, design, rows)
         outcome = predict_round(model, views, design, rows, shuffled)
         outcome = replace(outcome, seconds=np.array([[time.perf_counter() - start]]))
-        if modalities:
+        if modalities and head.fusion == "late":  # A sum already, but of probabilities.
+            outcome = replace(outcome, additive=outcome.proba)
+        elif modalities:
             outcome = replace(outcome, additive=_project(model, views, design, rows, modalities))
         outcomes.append(outcome)
     return _join(outcomes)

@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 
 from memefuse.classifiers.statistics import Estimate
-from memefuse.pipeline.report.tables import Record, TextTable, figure, interval, recommended
+from memefuse.pipeline.report.tables import (
+    VERDICTS,
+    Record,
+    TextTable,
+    figure,
+    interval,
+    recommended,
+)
 
-VERDICTS: dict[int | None, str] = {1: "combines", 0: "within noise", -1: "worse"}
+COMBINING = VERDICTS | {1: "combines"}
 SHARED = {"confounders": "all pairs", "same_picture": "same photo", "same_text": "same words"}
 
 
@@ -26,7 +33,7 @@ def _projections(record: Record, rows: Sequence[Record]) -> TextTable:
         [
             *(row["variant"], figure(row["auroc"]), figure(row["additive"]), f"{gap.value:+z.3f}"),
             interval(gap.low, gap.high, "+z.3f"),
-            "additive" if gap.low == gap.high == 0 else VERDICTS.get(gap.sign, "too few memes"),
+            "additive" if gap.low == gap.high == 0 else COMBINING.get(gap.sign, "too few memes"),
         ]
         for row in rows
         if row["interaction"] is not None
@@ -39,6 +46,11 @@ def _projections(record: Record, rows: Sequence[Record]) -> TextTable:
         f"{len(body)} at once."
     )
     notes = []
+    if record["sees_printed_words"]:
+        notes.append(
+            "Where the picture still has its words, its own score may combine the two, and that "
+            "counts as additive. --recipe erased keeps them apart."
+        )
     if joint := record["joint_features"]:
         notes.append(
             "Some features are not of the picture alone or of the text alone, and whatever they "

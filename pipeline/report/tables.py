@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from memefuse.pipeline.runs.predictions import as_cell, csv_text
 Record = Mapping[str, Any]
 
 INTERVAL = "95% CI"  # In a compact table, the header of the interval of the column before.
+VERDICTS: dict[int | None, str] = {1: "better", 0: "within noise", -1: "worse"}  # By sign.
 MARKS = {"better": " ↑", "worse": " ↓"}
 # What Markdown would read as markup, or turn into a link.
 MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -221,6 +222,12 @@ def interval(low: float | None, high: float | None, form: str, compact: bool = F
 
 def one_line(text: str) -> str:
     return re.sub(r"\s+", " ", printable(text))
+
+
+def without_path(name: str) -> str:
+    """An id is the picture's name if the manifest has none, and that may be a whole path."""
+    path = PureWindowsPath(name)  # It reads the paths of every system.
+    return path.name if path.root or name.startswith(("../", "~")) else name
 
 
 def without_folders(value: Any, known: Iterable[str | Path]) -> Any:

@@ -166,6 +166,8 @@ def test_comparing_models(cli):
     follow("guides/compare.md", cli)
     assert len(variants("runs/grid")) > 4
     assert {"concatenation", "gated sum", "less dropout"} < variants("runs/study")
+    compared = json.loads(Path("runs/memes-comparison/comparison.json").read_text())
+    assert [row["run"] for row in compared["results"]] == ["old", "new"] and compared["scored"]
 
 
 @pytest.mark.slow

@@ -61,6 +61,7 @@ def compare(cli, recipe, monkeypatch):
         stages.words.extractor = "words"
         [variants]
         svm = { features = ["colour", "words"], head = "svm" }
+        late = { features = ["colour", "words"], head = "linear", fusion = "late" }
         linear = { features = ["colour", "words"], head = "linear" }"""
     )
 
@@ -79,7 +80,7 @@ def test_where_picture_and_words_must_disagree_only_a_head_that_combines_them_ca
     assert svm["interaction"] == pytest.approx(1 - svm["additive"]) and svm["interaction_low"] > 0.3
     assert (linear["interaction"], linear["interaction_high"]) == (0, 0)
     assert alone["additive"] is None
-    assert "lead over a mere sum of picture and words" in record["summary"]
+    assert "lead over the sum of a picture's score and a text's" in record["summary"]
     assert record["best"]["over_additive"]["verdict"] == "better"
 
     assert record["confounders"] == {"confounders": 48, "same_picture": 24, "same_text": 24}
@@ -96,10 +97,12 @@ def test_needing_both_is_not_combining_them(compare):
     assert rows["svm"]["additive"] == rows["linear"]["additive"] == 1
 
 
-def test_a_linear_head_is_additive_though_it_pools_frames(compare):
+def test_linear_and_late_fusion_are_additive_though_they_pool_frames(compare):
     random = np.random.default_rng(0)
     noisy = write_memes("noisy", lambda *parts: int(sum(parts) + random.normal() > 1), True)
-    linear = compare(noisy)[1]["linear"]
+    rows = compare(noisy)[1]
+    linear = rows["linear"]
+    assert (rows["late"]["interaction_low"], rows["late"]["interaction_high"]) == (0, 0)
     assert 0.6 < linear["auroc"] < 0.95 and linear["interaction"] == pytest.approx(0, abs=1e-3)
 
 

@@ -183,6 +183,7 @@ def test_edited_copies_of_pictures_are_left_out_or_the_runs_are_refused(cli, pic
         "words 1": meme(
             1, "QUITE ANOTHER THING"
         ),  # A near duplicate, by its template and its text.
+        "mots traduits": meme(2),
         "new": meme(50),
         "newer": meme(51),
     }
@@ -192,10 +193,10 @@ def test_edited_copies_of_pictures_are_left_out_or_the_runs_are_refused(cli, pic
     rows = [{"img": f"x{n}.png", "text": text, "label": n % 2} for n, text in enumerate(pictures)]
     data = write_jsonl(Path("new/memes.jsonl"), rows)
     command = ["compare", *picture_runs, data, *TRANSCRIPT, "--json"]
-    assert cli(*command).json["learned"] == {"one": 4, "two": 4}
+    assert cli(*command).json["learned"] == {"one": 5, "two": 5}
     shutil.rmtree(cache)  # As on another machine.
     assert "lacks some training pictures" in cli(*command).error
-    assert counts(cli(*command, "--trained-on", "old").json) == (2, 4)
+    assert counts(cli(*command, "--trained-on", "old").json) == (2, 5)
 
 
 def test_a_meme_that_fails_for_one_run_is_left_out_of_all(cli, data, recipe, filled_cache):

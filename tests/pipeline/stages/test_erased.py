@@ -1,6 +1,5 @@
 """Stages that read the picture with its words erased."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from memefuse.pipeline.recipes.recipe import BUILT_IN
 from memefuse.pipeline.runs.reference import Reference
 from memefuse.pipeline.stages.plan import make_plan
 
-from helpers import make_dataset, read_jsonl, scores
+from helpers import extend, make_dataset, read_jsonl, scores
 
 TOP = np.array([[[0, 0], [600, 0], [600, 150], [0, 150]]], float)
 
@@ -80,6 +79,10 @@ def test_forgetting_a_meme_removes_its_erased_picture_and_all_that_follows(erase
 
 
 @pytest.mark.usefixtures("blank_plots")
-def test_the_picture_alone_is_erased_if_the_baseline_is(ablate):
-    rows = json.loads(ablate("--features", "image-erased,text", "--heads", "linear").out)["results"]
-    assert {row["features"] for row in rows} == {"image-erased,text", "image-erased", "text", ""}
+def test_the_picture_alone_is_erased_if_the_baseline_is(ablate, recipe):
+    own = extend(recipe, 'features = ["image-erased.embedding", "text"]')
+    rows = ablate("--recipe", own, "--heads", "linear").json["results"]
+    assert {row["features"] for row in rows if "alone" in row["variant"]} == {
+        "image-erased",
+        "text",
+    }
