@@ -13,8 +13,9 @@ from PIL import Image
 from rows import read_suite
 
 from memefuse.classifiers.words import split_words
-from memefuse.features import EXTRACTORS
 from memefuse.features.device import Device
+from memefuse.features.ocr.erasing import Eraser
+from memefuse.features.ocr.tesseract import ByScript
 from memefuse.pipeline.data.media.loader import decode_image
 from memefuse.pipeline.data.media.source import read_source
 
@@ -31,10 +32,10 @@ def save_sheet(pictures: list[Image.Image], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sample", type=int, default=50, help="so many fixed memes of each")
+    parser.add_argument("--sample", type=int, default=24, help="so many fixed memes of each")
     parser.add_argument("--sheets", type=Path, help="a folder for the pictures, before and after")
     arguments = parser.parse_args()
-    erase, read = (EXTRACTORS[kind]().load(Device("cpu")) for kind in ("eraser", "auto"))
+    erase, read = Eraser().load(Device("cpu")), ByScript().load(Device("cpu"))
 
     def words(pictures: list[Image.Image]) -> list[Counter[str]]:
         texts = read([{"image": picture} for picture in pictures])["text"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memefuse.classifiers.blocks import Floats, Inputs, Integers, Labels, take
+from memefuse.classifiers.blocks import Floats, Inputs, Labels, take
 from memefuse.classifiers.calibration import MIN_PROBABILITY, softmax
 
 
@@ -36,11 +36,11 @@ def project(
     def logits(own: Inputs, *swaps: tuple[Collection[str], int]) -> Floats:
         size = len(next(iter(own.values())))
         given = {n: partners[n].take(np.full(size, row)) for names, row in swaps for n in names}
-        return np.log(predict({**own, **given}).astype(np.float64).clip(MIN_PROBABILITY))
+        proba = predict({**own, **given}).clip(MIN_PROBABILITY)
+        return np.asarray(np.log(proba, dtype=np.float64))
 
     # With both swapped, only the other blocks still tell memes apart.
-    rows: Integers = np.arange(count if has_others else 1)
-    rest = take(inputs, rows)
+    rest = take(inputs, np.arange(count if has_others else 1))
     total = sum(
         logits(inputs, (text, row))
         + logits(inputs, (picture, row))
