@@ -1,10 +1,8 @@
 """An ablation's results: a row for each variant and dataset, their means, and the best."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -24,12 +22,9 @@ from memefuse.pipeline.report.tables import VERDICTS, shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 from memefuse.pipeline.stages.extraction import Extraction
 
-log = logging.getLogger(__name__)
-
 Result = dict[str, Any]  # A row of `results.csv`.
 
 AVERAGED = ("ranked_by", "without_duplicates", *METRICS)
-MAX_SHARED = 0.05  # A smaller overlap between two datasets hardly changes an interval.
 
 
 @dataclass
@@ -131,7 +126,6 @@ class Comparison:
         own: dict[str, Any] = {"datasets": [*self.studies]}
         if len(studies) > 1:
             notes = [*self._single_dataset_gains(), *notes]
-            warnings += self._overlaps()
         else:
             memes, trials = first.design.dataset.memes, first.trials.values()
             failed, outputs = first.extracted.failures, first.extracted.outputs
@@ -263,22 +257,6 @@ class Comparison:
             if len(better) == 1:
                 loss = f", and loses to it on {' and '.join(worse)}" if worse else ""
                 yield f"“{variant}” beats the baseline only on {better[0]}{loss}."
-
-    def _overlaps(self) -> Iterator[str]:
-        """Warn of shared memes, since the mean's interval assumes independent datasets."""
-        scored = {
-            name: {(s.design.index.pictures[r], s.design.memes[r].text) for r in s.design.scored}
-            for name, s in self.studies.items()
-        }
-        for first, second in combinations(scored, 2):
-            shared = len(scored[first] & scored[second])
-            if shared > MAX_SHARED * min(len(scored[first]), len(scored[second])):
-                warning = (
-                    f"{first} and {second} share {shared} scored memes, so the intervals of their "
-                    "mean are too narrow."
-                )
-                log.warning("%s", warning)
-                yield warning
 
 
 def list_trained(studies: Sequence[Study]) -> list[str]:

@@ -120,8 +120,8 @@ def find_overlaps(designs: Sequence[Design]) -> Iterator[str]:
             if shared := len(own.scored) - len(leakage.clean):
                 yield (
                     f"Scored memes of {own.dataset.name} that have a duplicate in "
-                    f"{other.dataset.name}: {shared} of {len(own.scored)}. To that extent, the two "
-                    "are not independent evidence."
+                    f"{other.dataset.name}: {shared} of {len(own.scored)}. If they are many, the "
+                    "intervals of the mean are too narrow."
                 )
 
 

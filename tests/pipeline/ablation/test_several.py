@@ -215,8 +215,8 @@ def test_datasets_that_share_memes_get_a_warning(run):
     first = texts("first")
     paths = save("first", first), save("second", texts("second")), save("part", first[:30])
     result = run("ablate", *paths, *spelled_for("ablate", NGRAM), "--folds", 3)
-    [warning] = [line for line in result.json["warnings"] if "too narrow" in line]
-    assert warning.startswith("first and part share 30 ")
+    _, warning = [line for line in result.json["warnings"] if "too narrow" in line]
+    assert warning.startswith("Scored memes of part that have a duplicate in first: 30 of 30.")
     assert warning in result.err and warning in Path("out/report.html").read_text()
 
 
