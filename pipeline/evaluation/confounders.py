@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from memefuse.classifiers.blocks import Floats, Integers
+from memefuse.classifiers.calibration import MIN_PROBABILITY
 from memefuse.classifiers.statistics import FEWEST_GROUPS, LEVEL, Z_95, Estimate, wilson
 from memefuse.pipeline.data.text import bare_text
 from memefuse.pipeline.evaluation.design import Design
@@ -16,6 +17,7 @@ from memefuse.pipeline.evaluation.scores import Scores
 # What a pair shares: either part, its photo under other words, or its words on another photo.
 KINDS = ("confounders", "same_picture", "same_text")
 MOST_MEMES = 200  # Of one template or text, since their pairs grow as the square.
+TIE = 1e-4  # In log-odds. Equal inputs are rounded differently in different rows of a batch.
 
 Pairs = Integers  # (pairs, 2): positions among the scored memes.
 
@@ -70,7 +72,8 @@ def share_in_order(datasets: Sequence[tuple[Scores, Pairs]]) -> Estimate | None:
 def _by_group(scores: Scores, pairs: Pairs) -> Floats:
     """Shape (2, groups): the pairs that are in the right order, and all. A tie counts as half."""
     truth, [proba], (a, b) = scores.design.truth, scores.calibrated.proba, pairs.T
-    lead_of_a, lead_of_b = (proba[own, truth.y[a]] - proba[own, truth.y[b]] for own in (a, b))
+    logs = np.log(proba.clip(MIN_PROBABILITY))
+    odds_of_a, odds_of_b = (logs[own, truth.y[a]] - logs[own, truth.y[b]] for own in (a, b))
     groups = np.unique(truth.groups[a], return_inverse=True)[1]
-    right = (1 + np.sign(lead_of_a - lead_of_b)) / 2
+    right = np.where(abs(odds_of_a - odds_of_b) < TIE, 0.5, odds_of_a > odds_of_b)
     return np.array([np.bincount(groups, right), np.bincount(groups)], float)

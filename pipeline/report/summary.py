@@ -48,7 +48,7 @@ def summarise(record: Record) -> Summary:
     if (lead := best["over_additive"]) and lead["low"] == lead["high"] == 0:
         leads.append(Claim("It ", "only adds", " a score of the picture to one of the text.", ""))
     elif lead:
-        other = f"the sum of a picture's score and a text's, with AUROC {lead['score']:.3f}"
+        other = f"an additive model of picture and text, with AUROC {lead['score']:.3f}"
         leads.append(_claim(lead, other))
     return Summary(headline, _score(record), leads, [*_remarks(record)], warnings)
 

@@ -80,7 +80,7 @@ def test_where_picture_and_words_must_disagree_only_a_head_that_combines_them_ca
     assert svm["interaction"] == pytest.approx(1 - svm["additive"]) and svm["interaction_low"] > 0.3
     assert (linear["interaction"], linear["interaction_high"]) == (0, 0)
     assert alone["additive"] is None
-    assert "lead over the sum of a picture's score and a text's" in record["summary"]
+    assert "lead over an additive model of picture and text" in record["summary"]
     assert record["best"]["over_additive"]["verdict"] == "better"
 
     assert record["confounders"] == {"confounders": 48, "same_picture": 24, "same_text": 24}

@@ -54,7 +54,7 @@ def test_pairs_share_one_part_and_differ_in_label():
 
 
 def test_a_tie_counts_half_and_few_photos_give_no_figure():
-    proba = [0.1, 0.2, 0.8, 0.9, 0.3, 0.4, 0.5, 0.5, 0.7, 0.6]
+    proba = [0.1, 0.2, 0.8, 0.9, 0.3, 0.4, 0.5, 0.5 + 1e-7, 0.7, 0.6]
     assert share(captioned([2] * 5), proba).value == 3.5 / 5
     assert share(captioned([2] * 4), proba[:8]) is None
     assert share(captioned([2] * 5), proba, "same_text") is None
