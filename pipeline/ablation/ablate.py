@@ -18,6 +18,7 @@ from memefuse.pipeline.data.text_column import POST
 from memefuse.pipeline.errors import InputError, as_input_errors
 from memefuse.pipeline.evaluation import pooling
 from memefuse.pipeline.evaluation.design import Design, Round, make_design
+from memefuse.pipeline.evaluation.inputs import find_modalities
 from memefuse.pipeline.evaluation.outcome import majority_baseline
 from memefuse.pipeline.evaluation.scores import (
     Scores,
@@ -256,6 +257,8 @@ def _prepare(
         with trial.attempt():
             for stage in (f.stage for f in trial.features if f.stage in extracted.unavailable):
                 raise InputError(extracted.unavailable[stage])
+            assert trial.head is not None
+            trial.modalities = find_modalities(trial.head, trial.features, extracted.stages)
     design = make_design(splits, extracted, recipe, options)
     design = replace(design, input_warnings=(*design.input_warnings, *left_out))
     design = design.in_folds(folds) if folds else design.on_split([*splits.names][-1])

@@ -16,9 +16,8 @@ from memefuse.pipeline.evaluation.design import Design
 from memefuse.pipeline.evaluation.pooling import MEAN
 from memefuse.pipeline.evaluation.scores import Scores, compare_scores, estimate
 from memefuse.pipeline.ownership import version_and_date
-from memefuse.pipeline.report.interaction import gap_of
 from memefuse.pipeline.report.summary import summarise
-from memefuse.pipeline.report.tables import VERDICTS, shown
+from memefuse.pipeline.report.tables import VERDICTS, estimate_of, shown
 from memefuse.pipeline.runs.ablation_folder import COLUMNS
 from memefuse.pipeline.stages.extraction import Extraction
 
@@ -208,10 +207,11 @@ class Comparison:
         """
         best = self.ranking[self.best]
         if self.best == self.baseline:
-            return {name: _negated(_difference(self.ranking[name])) for name in rivals}
+            return {n: _negated(estimate_of(self.ranking[n], "difference")) for n in rivals}
         gaps = compare_scores(self.metric, self._shared, self.best)[1]
         # The table's interval already holds for whichever variant came first.
-        return {name: _negated(gaps[name]) for name in rivals} | {self.baseline: _difference(best)}
+        leads = {name: _negated(gaps[name]) for name in rivals}
+        return leads | {self.baseline: estimate_of(best, "difference")}
 
     def _any_beats_majority(self) -> bool | None:
         gaps = compare_scores(self.metric, self._shared, MAJORITY)[1]
@@ -278,14 +278,10 @@ def _as_columns(metric: str, score: Estimate, gap: Estimate | None) -> Result:
 
 def _over_additive(row: Result) -> dict[str, Any] | None:
     """A variant's lead over its additive projection, if that has an interval."""
-    if (gap := gap_of(row)).sign is None:
+    if (gap := estimate_of(row, "interaction")).sign is None:
         return None
     ends = {"low": gap.low, "high": gap.high, "verdict": VERDICTS[gap.sign]}
     return {"score": row["additive"], "difference": gap.value, **ends}
-
-
-def _difference(row: Result) -> Estimate:
-    return Estimate(row["difference"], row["difference_low"], row["difference_high"])
 
 
 def _negated(gap: Estimate) -> Estimate:

@@ -24,7 +24,6 @@ from memefuse.pipeline.evaluation.inputs import (
     SECOND_LABEL,
     FeatureBlocks,
     choose_features,
-    find_modalities,
     load_backbones,
 )
 from memefuse.pipeline.evaluation.outcome import Outcome, shuffled_features, train_variant
@@ -54,7 +53,7 @@ class Trial:
     swaps: list[str] = field(default_factory=list)  # See `_find_swaps`.
     outcome: Outcome | None = None
     shuffled: list[str] = field(default_factory=list)  # The features of `outcome.shuffled`.
-    modalities: Modalities | None = None  # Set if it has features of both.
+    modalities: Modalities | None = None  # Set if it is to get an additive projection.
     is_new: bool = False  # Trained in this run, and not loaded from an earlier one.
 
     def prepare(
@@ -199,8 +198,6 @@ class Trainer:
             texts = own.values if isinstance(own := inputs.get(RAW_TEXT), Texts) else None
             identity["views"] = [views.owners.tolist(), views.weights.tolist(), texts]
         trial.shuffled = shuffled_features(head, inputs)
-        if not design.members:  # Nothing reports the projection of a transfer.
-            trial.modalities = find_modalities(head, trial.features, extracted.stages)
         return folder / f"{digest_json(identity)}.safetensors"
 
 

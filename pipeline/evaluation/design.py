@@ -290,9 +290,8 @@ def _find_stage_warnings(extracted: Extraction) -> Iterator[str]:
     }
     for name, output in outputs.items():
         if not (stage := output.stage).weights_absent:
-            sources = {source.name: source.signature for source, _ in stage.sources.values()}
             found = [
-                stage.extractor.warning_for_sources(sources),
+                stage.extractor.warning_for_sources(stage.source_signatures),
                 stage.extractor.warning_for_outputs(output.read_all),
             ]
             yield from (f"{name}: {warning}" for warning in found if warning)

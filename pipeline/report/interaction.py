@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from memefuse.classifiers.statistics import Estimate
 from memefuse.pipeline.report.tables import (
     VERDICTS,
     Record,
     TextTable,
+    estimate_of,
     figure,
     interval,
     recommended,
@@ -23,11 +23,6 @@ def interaction_tables(record: Record, rows: Sequence[Record]) -> dict[str, Text
     return {name: table for name, table in found.items() if table.body}
 
 
-def gap_of(row: Record) -> Estimate:
-    """A variant's lead over its additive projection."""
-    return Estimate(row["interaction"], row["interaction_low"], row["interaction_high"])
-
-
 def _projections(record: Record, rows: Sequence[Record]) -> TextTable:
     body = [
         [
@@ -37,7 +32,7 @@ def _projections(record: Record, rows: Sequence[Record]) -> TextTable:
         ]
         for row in rows
         if row["interaction"] is not None
-        for gap in [gap_of(row)]
+        for gap in [estimate_of(row, "interaction")]
     ]
     caption = (
         "“Additive” is the AUROC of a variant's projection (Hessel and Lee 2020): a score for the "

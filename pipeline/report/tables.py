@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from memefuse.classifiers.metrics import METRIC_TITLES
+from memefuse.classifiers.statistics import Estimate
 from memefuse.pipeline.data.text import printable
 from memefuse.pipeline.runs.predictions import as_cell, csv_text
 
@@ -37,6 +38,11 @@ class TextTable(NamedTuple):
 def shown(row: Record, column: str) -> float | None:
     """A figure of a row of `results.csv`, or None if it rests on too few groups."""
     return None if column in (row["too_few"] or "").split(",") else row[column]
+
+
+def estimate_of(row: Record, column: str) -> Estimate:
+    """A figure of a row of `results.csv`, with its interval."""
+    return Estimate(row[column], row[f"{column}_low"], row[f"{column}_high"])
 
 
 def recommended(record: Record) -> str:

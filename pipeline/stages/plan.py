@@ -187,9 +187,8 @@ def _check_sources(stage: Stage) -> None:
     if stage.weights_absent:  # It computes nothing now, and was checked when it did.
         return
     try:
-        signatures = {source.name: source.signature for source, _ in stage.sources.values()}
-        stage.extractor.check_sources(signatures)
+        stage.extractor.check_sources(stage.source_signatures)
     except ModelError as error:
         raise _IncompatibleSource(f"stage {stage.name}: {error}") from error
-    if warning := stage.extractor.warning_for_sources(signatures):
+    if warning := stage.extractor.warning_for_sources(stage.source_signatures):
         log.warning("%s: %s", stage.name, warning)

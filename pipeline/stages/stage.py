@@ -64,6 +64,10 @@ class Stage:
         return {key: value for key, value in self.store.identity.items() if key in SIGNATURE_KEYS}
 
     @property
+    def source_signatures(self) -> dict[str, Signature]:
+        return {source.name: source.signature for source, _ in self.sources.values()}
+
+    @property
     def reads(self) -> set[str]:
         """The parts of a meme that its values depend on, through earlier stages too."""
         own = {part for part in self.extractor.reads if part not in self.sources}
