@@ -6,6 +6,14 @@ const [MODERATOR, ANONYMOUS] = ["memefuse-moderator", "memefuse-anonymous"];
 const entryName = ({ moderator, key }) => PREFIX + JSON.stringify([question.name, folded(moderator), key]);
 let isStorageSound = true;
 
+// If a page opens its storage before Chromium has registered the page, it gets an empty one, and all
+// that it writes is lost without an error. Reading the cookies waits until the page is registered.
+try {
+  document.cookie;
+} catch {
+  isStorageSound = false; // A sandboxed frame has neither.
+}
+
 function withStorage(use) {
   try {
     return use(localStorage);

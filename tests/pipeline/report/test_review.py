@@ -201,6 +201,17 @@ def test_two_tabs_share_their_decisions(tab):
     expect(tab.locator("#unsaved")).to_contain_text("Download started")
 
 
+def test_every_load_reads_and_writes_the_browsers_storage(tab):
+    # The script alone, since the sooner it runs, the more often it is ahead of Chromium.
+    script = (ROOT / "pipeline/report/parts/decision_storage.js").read_text(encoding="utf-8")
+    count = "var loads = withStorage((storage) => (storage.loads = Number(storage.loads ?? 0) + 1))"
+    page = Path("page.html").absolute()
+    page.write_text(f"<script>{script}{count}</script>", encoding="utf-8")
+    for loads in range(1, 151):
+        tab.goto(page.as_uri())
+        assert tab.evaluate("loads") == loads
+
+
 @pytest.mark.parametrize("trouble", [FULL, OFF], ids=["full", "off"])
 def test_without_storage_it_says_so_and_a_file_brings_decisions_back(trouble, tab):
     tab.add_init_script(trouble)
