@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import huggingface_hub as hub
 import torch
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 from pydantic import BaseModel
 from safetensors import safe_open
 from torch import Tensor
@@ -120,7 +120,16 @@ def _find(extractor: Extractor, name: str) -> Path | None:
 
 
 def _download(extractor: Extractor, *names: str) -> None:
+    """Fetch those of these files that the model has."""
     for name in names:
-        if not (_find(extractor, name) or Path(extractor.model).is_dir()):
-            with suppress(RemoteEntryNotFoundError):
-                hub.hf_hub_download(extractor.model, name, revision=extractor.revision)
+        if _find(extractor, name) or Path(extractor.model).is_dir():
+            continue
+        try:
+            hub.hf_hub_download(extractor.model, name, revision=extractor.revision)
+        except RemoteEntryNotFoundError:
+            pass
+        except LocalEntryNotFoundError as error:
+            # A mirror's plain 404 is reported as if it were a lost connection.
+            cause = error.__cause__
+            if not (isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404):
+                raise

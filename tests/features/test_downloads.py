@@ -9,9 +9,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from memefuse.features import ModelError
+from memefuse.features import EXTRACTORS, ModelError
 from memefuse.features.device import Device
 from memefuse.features.sentiment.t4sa import T4saVgg
+from memefuse.features.siglip.checkpoint import read_tower
+from memefuse.features.siglip.towers import ImageTower
 
 from helpers import extend
 from tiny_models import save_sentence_encoder
@@ -25,7 +27,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Answer)
         self.folder, self.breaks, self.url = folder, True, f"http://127.0.0.1:{self.server_port}"
-        self.is_gated = False
+        self.is_gated = self.is_mirror = False
 
 
 class Answer(BaseHTTPRequestHandler):
@@ -38,7 +40,7 @@ class Answer(BaseHTTPRequestHandler):
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha1(data).hexdigest())
         self.send_header("Content-Length", len(data) - start)
-        if not data:
+        if not data and not self.server.is_mirror:
             self.send_header("X-Error-Code", reason)
         self.end_headers()
         is_cut = self.server.breaks and path.suffix in (".safetensors", ".pth")
@@ -86,6 +88,12 @@ def test_offline_the_model_is_named_and_the_earlier_stages_are_kept(hub, fetch, 
     hub.server_close()
     assert "the connection to huggingface.co" in fetch().error
     assert features("--features", "text").json["stages"]["text"]["cached"] == 72
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_first_download_of_siglip_gives_our_own_tower(is_mirror, hub, models):
+    hub.folder, hub.breaks, hub.is_mirror = models / "siglip", False, is_mirror
+    assert read_tower(EXTRACTORS["siglip-image"](model="own/siglip", revision=COMMIT), ImageTower)
 
 
 @pytest.mark.parametrize("revision", ["main", COMMIT])
