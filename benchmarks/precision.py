@@ -1,7 +1,6 @@
 """What a faster precision costs in accuracy: `make bench NAME=precision DATA=FOLDER`.
 
-FOLDER holds a folder, or a `.toml` file, for each dataset. No test split is read. A CPU without
-bfloat16 instructions rounds the same values and multiplies them in float32, as those do.
+FOLDER holds a folder, or a `.toml` file, for each dataset. No test split is read.
 """
 
 import argparse
@@ -19,20 +18,6 @@ from memefuse.pipeline import Dataset, Options
 FEATURES = ["image", "text"]
 FOLDS = 5
 LARGE_MOVE = 0.02
-
-
-def emulate_bfloat16() -> None:
-    from torch import Tensor, nn
-
-    from memefuse.features import device
-
-    def multiply(self: nn.Linear, input: Tensor) -> Tensor:
-        return nn.functional.linear(input.float(), self.weight.float()).bfloat16()
-
-    if not device.has_bfloat16():
-        print("bfloat16 is emulated")
-        device.has_bfloat16 = lambda: True
-        device._RoundedLinear.multiply = multiply  # type: ignore[method-assign]
 
 
 def describe_cosines(exact: Inputs, fast: Inputs) -> None:
@@ -80,7 +65,10 @@ def main() -> None:
     parser.add_argument("--heads", nargs="+", default=["mlp", "linear", "svm", "lightgbm"])
     arguments = parser.parse_args()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does, ahead of torch.
-    emulate_bfloat16()
+    from memefuse.features.device import has_bfloat16
+
+    if arguments.precision == "auto" and not has_bfloat16():
+        parser.error("this CPU has no bfloat16, so `auto` is float32 here")
     options = Options(cache=arguments.cache, precision=arguments.precision, device="cpu")
     for dataset in read_suite(arguments.folder, arguments.sample):
         compare(dataset, options, arguments.heads)

@@ -230,10 +230,8 @@ class _RoundedLinear(nn.Linear):
     """Only the product is rounded. Rounding SigLIP's large biases too adds to the error."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.multiply(input.to(self.weight.dtype)).float().add_(self.bias)
-
-    def multiply(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input, self.weight)
+        product = nn.functional.linear(input.to(self.weight.dtype), self.weight)
+        return product.float().add_(self.bias)
 
 
 class TanhGelu(nn.Module):
