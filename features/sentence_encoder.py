@@ -115,7 +115,8 @@ class SentenceEncoder(TextReader):
 
     def _require_known_activation(self, subfolder: str) -> None:
         """Refuse an activation that is not torch's, which the library would replace with tanh."""
-        name = (self._read(f"{subfolder}/config.json") or {}).get("activation_function", "torch.")
+        config = self._read(Path(subfolder, "config.json").as_posix()) or {}
+        name = config.get("activation_function", "torch.")
         if not name.startswith("torch."):
             raise unavailable(self, f"its activation {name} is code of its own")
 
@@ -155,12 +156,10 @@ class SentenceEncoder(TextReader):
 
     def _read(self, name: str) -> Any:
         """One of the model's JSON files, or None if it has no such file."""
-        from transformers.utils.hub import cached_file
+        from memefuse.features.hub_files import fetch_file
 
-        options: Any = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
         with loading(self):
-            path = cached_file(self.model, name, **options)
-            return json.loads(Path(path).read_bytes()) if path else None
+            return json.loads(path.read_bytes()) if (path := fetch_file(self, name)) else None
 
 
 def _class_name(path: str) -> str:

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 import huggingface_hub as hub
 import torch
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError
 from pydantic import BaseModel
 from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 
 from memefuse.features.base import Extractor
+from memefuse.features.hub_files import fetch_file, find_file
 from memefuse.features.siglip.towers import ImageTower, Sizes, TextTower
 from memefuse.features.weights import loading
 
@@ -27,14 +28,17 @@ FILTERS = {2: "bilinear", 3: "bicubic"}  # By Pillow's numbers.
 
 def read_tower(extractor: Extractor, kind: type[Tower]) -> Tower | None:
     with loading(extractor):
-        _download(extractor, CONFIG)
+        fetch_file(extractor, CONFIG)
         if (config := _read_json(extractor, CONFIG)).get("model_type") != "siglip":
             return None
-        if not _find(extractor, WEIGHTS):  # They come last, so later starts need ask for nothing.
+        # The weights come last, so later starts need ask for nothing.
+        if not find_file(extractor, WEIGHTS):
             with suppress(LocalEntryNotFoundError):  # Offline, transformers may have other files.
-                _download(extractor, ADAPTER, PROCESSOR, PICTURES, TOKENIZER, WEIGHTS)
-        sizes, path = Sizes(**config.get(f"{kind.part}_config") or {}), _find(extractor, WEIGHTS)
-        if not path or _find(extractor, ADAPTER) or sizes.hidden_act != Sizes().hidden_act:
+                for name in (ADAPTER, PROCESSOR, PICTURES, TOKENIZER, WEIGHTS):
+                    fetch_file(extractor, name)
+        sizes = Sizes(**config.get(f"{kind.part}_config") or {})
+        path = find_file(extractor, WEIGHTS)
+        if not path or find_file(extractor, ADAPTER) or sizes.hidden_act != Sizes().hidden_act:
             return None
         with torch.device("meta"):
             tower = kind(sizes)
@@ -98,38 +102,15 @@ def read_pieces(extractor: Extractor, words: int) -> Any:
             return None
         from sentencepiece import SentencePieceProcessor
 
-        if not (_find(extractor, PIECES) or Path(extractor.model).is_dir()):
+        if not (find_file(extractor, PIECES) or Path(extractor.model).is_dir()):
             with suppress(Exception):  # An offline or read-only machine can do without it.
                 url = hub.hf_hub_url(extractor.model, PIECES, revision=extractor.revision)
                 hub.get_hf_file_metadata(url, timeout=3)  # A download would keep on trying.
-                _download(extractor, PIECES)
-        pieces = SentencePieceProcessor(str(path)) if (path := _find(extractor, PIECES)) else None
+                fetch_file(extractor, PIECES)
+        path = find_file(extractor, PIECES)
+        pieces = SentencePieceProcessor(str(path)) if path else None
     return pieces if pieces and len(pieces) == words else None
 
 
 def _read_json(extractor: Extractor, name: str) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if (path := _find(extractor, name)) else {}
-
-
-def _find(extractor: Extractor, name: str) -> Path | None:
-    """One of the model's files, if it is on this machine."""
-    if (folder := Path(extractor.model)).is_dir():
-        return folder / name if (folder / name).is_file() else None
-    cached = hub.try_to_load_from_cache(extractor.model, name, revision=extractor.revision)
-    return Path(cached) if isinstance(cached, str) else None
-
-
-def _download(extractor: Extractor, *names: str) -> None:
-    """Fetch those of these files that the model has."""
-    for name in names:
-        if _find(extractor, name) or Path(extractor.model).is_dir():
-            continue
-        try:
-            hub.hf_hub_download(extractor.model, name, revision=extractor.revision)
-        except RemoteEntryNotFoundError:
-            pass
-        except LocalEntryNotFoundError as error:
-            # A mirror's plain 404 is reported as if it were a lost connection.
-            cause = error.__cause__
-            if not (isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404):
-                raise
+    return dict(json.loads(path.read_bytes())) if (path := find_file(extractor, name)) else {}

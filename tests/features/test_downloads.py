@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -15,6 +16,7 @@ from memefuse.features.sentiment.t4sa import T4saVgg
 from memefuse.features.siglip.checkpoint import read_tower
 from memefuse.features.siglip.towers import ImageTower
 
+from contract import MEMES
 from helpers import extend
 from tiny_models import save_sentence_encoder
 
@@ -28,11 +30,16 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Answer)
         self.folder, self.breaks, self.url = folder, True, f"http://127.0.0.1:{self.server_port}"
         self.is_gated = self.is_mirror = False
+        self.failing = None  # The name of a file whose requests fail.
 
 
 class Answer(BaseHTTPRequestHandler):
     def do_HEAD(self):
         path = self.server.folder / self.path.partition("?")[0][1:].split("/", 4)[-1]
+        if path.name == self.server.failing:
+            self.send_response(503)
+            self.end_headers()
+            return b""
         data = path.read_bytes() if path.is_file() and not self.server.is_gated else b""
         start = int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
         status, reason = (401, "GatedRepo") if self.server.is_gated else (404, "EntryNotFound")
@@ -94,6 +101,27 @@ def test_offline_the_model_is_named_and_the_earlier_stages_are_kept(hub, fetch, 
 def test_a_first_download_of_siglip_gives_our_own_tower(is_mirror, hub, models):
     hub.folder, hub.breaks, hub.is_mirror = models / "siglip", False, is_mirror
     assert read_tower(EXTRACTORS["siglip-image"](model="own/siglip", revision=COMMIT), ImageTower)
+
+
+def test_a_failed_request_is_not_taken_for_a_file_that_the_model_lacks(hub):
+    hub.folder, hub.breaks = save_sentence_encoder(Path("model").absolute()), False
+    hub.failing = "config_sentence_transformers.json"  # It has the model's prompt.
+    extractor = EXTRACTORS["sentence-encoder"](model="own/sentences", revision=COMMIT)
+    with pytest.raises(ModelError, match=r"cannot load the model own/sentences .*503"):
+        extractor.load(Device("cpu"))
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_file_that_the_model_lacks_is_not_missed_offline(is_mirror, hub, monkeypatch):
+    hub.folder, hub.breaks = save_sentence_encoder(Path("model").absolute()), False
+    hub.is_mirror = is_mirror
+    (hub.folder / (lacked := "config_sentence_transformers.json")).unlink()
+    extractor = EXTRACTORS["sentence-encoder"](model="own/sentences", revision=COMMIT)
+    online = extractor.load(Device("cpu"))(MEMES)
+    hub.failing = lacked
+    # The hub's answer is remembered, but a mirror's is not.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", is_mirror)
+    np.testing.assert_equal(extractor.load(Device("cpu"))(MEMES), online)
 
 
 @pytest.mark.parametrize("revision", ["main", COMMIT])
